@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.20)
+project(seqassets LANGUAGES CXX)
+
+option(SEQASSETS_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Link a target of our own to this to get the project's warnings.
+add_library(seqassets_warnings INTERFACE)
+target_compile_options(seqassets_warnings INTERFACE
+  -Wall -Wextra -Wpedantic -Wconversion -Wshadow $<$<BOOL:${SEQASSETS_WERROR}>:-Werror>)
+
+if(SKBUILD)
+  set(PYBIND11_FINDPYTHON ON)
+  find_package(pybind11 CONFIG REQUIRED)
+endif()

@@ -1,0 +1,1 @@
+"""Turn raw sequence data into versioned, training-ready datasets."""
