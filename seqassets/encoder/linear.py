@@ -1,0 +1,70 @@
+"""A linear layer together with the step that follows it, fused where oneDNN can do that."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from seqassets.encoder.hardware import token_budget
+
+
+class PlainLinear:
+    """Public torch operators, for any device. Inputs are [tokens, features]."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self.weight = weight
+        self.bias = bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight, self.bias)
+
+    def then_gelu(self, x: Tensor) -> Tensor:
+        return functional.gelu(self(x))
+
+    def then_add(self, x: Tensor, residual: Tensor) -> Tensor:
+        return self(x).add_(residual)
+
+
+class FusedLinear(PlainLinear):
+    """oneDNN's operators: the weight is laid out once, and the next step costs no extra pass."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        tokens = token_budget(weight.device)
+        super().__init__(torch.ops.mkldnn._reorder_linear_weight(weight, tokens), bias)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._product(x, self.weight, self.bias, "none", [], "")
+
+    def then_gelu(self, x: Tensor) -> Tensor:
+        # The last argument names the approximation: with none, this is the exact GELU.
+        return self._product(x, self.weight, self.bias, "gelu", [], "none")
+
+    def then_add(self, x: Tensor, residual: Tensor) -> Tensor:
+        return self._product(x, residual, self.weight, self.bias, "add")
+
+    @staticmethod
+    def _product(*arguments: object) -> Tensor:
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(*arguments)
+        return result
+
+
+def choose_linear(device: torch.device, dtype: torch.dtype) -> type[PlainLinear]:
+    """The fastest kind of layer that works here."""
+    return FusedLinear if device.type == "cpu" and _fusing_works(dtype) else PlainLinear
+
+
+def _fusing_works(dtype: torch.dtype) -> bool:
+    """The operators are private to torch, so they may be missing or have changed meaning."""
+    x, weight, residual = torch.randn(3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+    def results(kind: type[PlainLinear]) -> Tensor:
+        layer = kind((weight / 8).to(dtype), weight[0].to(dtype))
+        rows = x.to(dtype)
+        return torch.cat(
+            [layer(rows), layer.then_gelu(rows), layer.then_add(rows, residual.to(dtype))]
+        )
+
+    tolerance = max(4 * torch.finfo(dtype).eps, 1e-5)
+    try:
+        return torch.allclose(results(FusedLinear), results(PlainLinear), tolerance, tolerance)
+    except (AttributeError, RuntimeError, TypeError):
+        return False

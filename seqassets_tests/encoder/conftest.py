@@ -1,0 +1,16 @@
+import pytest
+
+from seqassets.encoder import hardware
+from seqassets_tests.tiny_models import save_tiny_model
+
+
+@pytest.fixture
+def any_precision(monkeypatch):
+    """Compute in 16 bits even on a processor that has to emulate them."""
+    monkeypatch.setattr(hardware, "is_native", lambda precision, device: True)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A saved tiny RoBERTa."""
+    return save_tiny_model("roberta", tmp_path / "model")
