@@ -1,0 +1,43 @@
+"""A file of a source, and what can be said of it without opening it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from seqassets.config.source import ReadSettings
+from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    name: str
+    """What messages and traces call it: relative to the project where its pattern was."""
+    split: str
+    settings: ReadSettings
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """What was passed over beside it. Reading the file reports these."""
+
+
+def format_by_name(file: SourceFile) -> str | None:
+    """The format that the settings and the suffix give, if they give one."""
+    if file.settings.format:
+        return file.settings.format
+    by_suffix = format_by_suffix(file.path)
+    given = file.settings.model_dump(exclude_defaults=True).keys()
+    if by_suffix in (None, "text") and "unit" in given:
+        return "text"
+    if by_suffix in (None, "text", "smi") and given & set(CSV_SETTINGS):
+        return "csv"
+    return by_suffix
+
+
+def one_row_a_file(file: SourceFile) -> bool:
+    """Whether the whole file is one row, so that a shard should hold many files."""
+    name = format_by_name(file)
+    if name == "text":
+        return file.settings.unit == "file"
+    return name is not None and FORMATS[name].one_row_a_file
+
+
+def default_shard_rows(file: SourceFile) -> int:
+    return FORMATS[format_by_name(file) or "text"].shard_rows

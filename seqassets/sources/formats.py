@@ -1,0 +1,43 @@
+"""The table of formats. A new one is a module with `read(request)`, and a line here."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True)
+class Format:
+    module: str
+    """Its module in this package, imported only when a file is read."""
+    suffixes: tuple[str, ...]
+    settings: tuple[str, ...] = ()
+    """Which of the settings that not every format has apply to this one."""
+    magic: bytes | None = None
+    open_columns: bool = False
+    """Whether a column may first appear in any record."""
+    one_row_a_file: bool = False
+    shard_rows: int = 100_000
+
+
+CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names")
+COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
+
+FORMATS = {
+    "csv": Format("csv", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS)),
+    "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), ("encoding",), open_columns=True),
+    "json": Format("json", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
+    "jsonl": Format("json", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
+    "text": Format("text", (".txt",), ("encoding", "unit")),
+    "parquet": Format("parquet", (".parquet", ".pq"), magic=b"PAR1\x15"),
+}
+
+
+def suffix_of(path: PurePath) -> str:
+    """The suffix that tells the format: `.csv` for `A.CSV.gz`."""
+    if path.suffix.lower() in COMPRESSION_SUFFIXES:
+        path = path.with_suffix("")
+    return path.suffix.lower()
+
+
+def format_by_suffix(path: PurePath) -> str | None:
+    suffix = suffix_of(path)
+    return next((name for name, format in FORMATS.items() if suffix in format.suffixes), None)

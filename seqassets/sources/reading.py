@@ -1,0 +1,59 @@
+"""Reads any source file: picks its format's reader, and shapes what that yields."""
+
+import importlib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from seqassets.errors import SeqassetsError
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.files import SourceFile, format_by_name
+from seqassets.sources.formats import FORMATS, Format
+from seqassets.sources.opening import Decompressed, open_file
+from seqassets.sources.request import Request
+from seqassets.sources.schemas import conform
+from seqassets.sources.shaping import Shaper
+
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*["{\[])')
+
+
+def read_file(
+    file: SourceFile,
+    *,
+    named: Collection[str] = (),
+    required: Mapping[str, str] = {},
+    schema: pa.Schema | None = None,
+    place: str = "source",
+) -> Iterator[Chunk]:
+    """Stream a file's rows.
+
+    A column that matches one of `named` takes that spelling. `required` maps each column that must
+    exist to the place that asks for it. Chunks may differ in schema unless `schema` is given.
+    """
+    request = Request(file, named, required, schema, place)
+    format = _format(file, place)
+    reader = importlib.import_module(f"{__package__}.{format.module}")
+    shaper = Shaper(request, format.open_columns)
+    warnings = file.warnings
+    for chunk in shaper.shape(reader.read(request)):
+        rows = chunk.rows if schema is None else conform(chunk.rows, schema, file.name)
+        yield replace(chunk, rows=rows, warnings=(*warnings, *chunk.warnings))
+        warnings = ()
+
+
+def _format(file: SourceFile, place: str) -> Format:
+    if file.settings.format:
+        return FORMATS[file.settings.format]
+    with open_file(file) as handle:
+        head = Decompressed(file, handle).read(256)
+    for format in FORMATS.values():
+        if format.magic and head.startswith(format.magic):
+            return format
+    if name := format_by_name(file) or ("json" if _JSON_START.match(head) else None):
+        return FORMATS[name]
+    raise SeqassetsError(
+        f"Cannot tell the format of {file.name}. Set format: in {place} to one of: "
+        f"{', '.join(FORMATS)}."
+    )

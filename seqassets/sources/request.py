@@ -1,0 +1,93 @@
+"""What a reader is asked for, and how the project's column names meet a file's."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from seqassets.errors import SeqassetsError
+from seqassets.sources.files import SourceFile
+
+
+def fold(name: str) -> str:
+    """A column name without what does not count in a match."""
+    return name.strip().casefold()
+
+
+@dataclass
+class Findings:
+    """What a reader learns of a file that bears on its typed cells."""
+
+    decimal_comma: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    file: SourceFile
+    named: Collection[str]
+    required: Mapping[str, str]
+    schema: pa.Schema | None
+    place: str
+    findings: Findings = field(default_factory=Findings)
+
+    @cached_property
+    def selection(self) -> list[tuple[str | None, str | int]]:
+        """What `columns:` lists: each new name, if any, and its column."""
+        columns = self.file.settings.columns or []
+        return list(columns.items()) if isinstance(columns, dict) else [(None, c) for c in columns]
+
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """From a file's column to the name that `columns:` gives it."""
+        return {old: new for new, old in self.selection if new and isinstance(old, str)}
+
+    @cached_property
+    def needed(self) -> dict[str, str]:
+        """The columns that the file itself must have, each with the setting that asks for it."""
+        settings = self.file.settings
+        made = {*settings.concat, *(new for new, _ in self.selection)}
+        asked = {name: f"column: in {place}" for name, place in self.required.items()}
+        for key in ("explode", "split_column"):
+            if name := getattr(settings, key):
+                asked[name] = f"{key}: in {self.place}"
+        asked = dict.fromkeys(settings.types, f"types: in {self.place}") | asked
+        asked = {name: setting for name, setting in asked.items() if name not in made}
+        for _, column in self.selection:
+            if isinstance(column, str) and column not in settings.concat:
+                asked[column] = f"columns: in {self.place}"
+        for parts in settings.concat.values():
+            asked |= {part: f"concat: in {self.place}" for part in parts if isinstance(part, str)}
+        return asked
+
+    @cached_property
+    def spellings(self) -> list[str]:
+        return list(dict.fromkeys([*self.needed, *sorted(self.named)]))
+
+    def respell(self, names: Sequence[str]) -> list[str]:
+        """The file's column names, spelled as the project file spells them."""
+        result = list(names)
+        for wanted in self.spellings:
+            matches = [index for index, name in enumerate(names) if name == wanted] or [
+                index
+                for index, name in enumerate(result)
+                if fold(name) == fold(wanted) and name not in self.spellings
+            ]
+            if len(matches) > 1:
+                found = " and ".join(f'"{names[index]}"' for index in matches)
+                raise SeqassetsError(
+                    f'{self.file.name} has more than one column that could be "{wanted}": {found}. '
+                    f"Use one's exact spelling, or rename them with names: in {self.place}."
+                )
+            if matches:
+                result[matches[0]] = wanted
+        return result
+
+    def missing(self, column: str | int, names: Sequence[str], setting: str) -> SeqassetsError:
+        shown = [name if len(name) <= 60 else name[:57] + "..." for name in names[:50]]
+        more = f" and {len(names) - 50:,} more" if len(names) > 50 else ""
+        label = f'"{column}"' if isinstance(column, str) else column
+        return SeqassetsError(
+            f"{self.file.name} has no column {label}. It has: {', '.join(shown)}{more}. "
+            f"Set {setting}."
+        )
