@@ -1,5 +1,7 @@
 """A linear layer together with the step that follows it, fused where oneDNN can do that."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -30,21 +32,19 @@ class FusedLinear(PlainLinear):
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         tokens = token_budget(weight.device)
         super().__init__(torch.ops.mkldnn._reorder_linear_weight(weight, tokens), bias)
+        # Left to choose an overload, torch formats an error, tensors and all, for each wrong one.
+        self._unary: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default
+        self._binary: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.binary
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._product(x, self.weight, self.bias, "none", [], "")
+        return self._unary(x, self.weight, self.bias, "none", [], "")
 
     def then_gelu(self, x: Tensor) -> Tensor:
         # The last argument names the approximation: with none, this is the exact GELU.
-        return self._product(x, self.weight, self.bias, "gelu", [], "none")
+        return self._unary(x, self.weight, self.bias, "gelu", [], "none")
 
     def then_add(self, x: Tensor, residual: Tensor) -> Tensor:
-        return self._product(x, residual, self.weight, self.bias, "add")
-
-    @staticmethod
-    def _product(*arguments: object) -> Tensor:
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(*arguments)
-        return result
+        return self._binary(x, residual, self.weight, self.bias, "add")
 
 
 def choose_linear(device: torch.device, dtype: torch.dtype) -> type[PlainLinear]:

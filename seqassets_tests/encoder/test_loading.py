@@ -153,3 +153,9 @@ def test_loading_is_silent_and_leaves_logging_as_it_was(folder, capfd, caplog, m
     transformers.AutoModel.from_pretrained(folder)
     assert "Loading weights" in capfd.readouterr().err
     assert "lm_head" in caplog.text
+
+
+def test_relative_positions_set_no_limit():
+    encoder = Encoder(tiny_model("t5", d_ff=64, d_kv=8, max_position_embeddings=None))
+    assert encoder.max_length is None
+    assert np.isfinite(encoder.encode(*flatten([[5] * 600]))).all()

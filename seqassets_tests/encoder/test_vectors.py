@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ SMILES = [
     "c1ccccc1",
 ]
 CPU = torch.device("cpu")
+DOES_NOTHING = SimpleNamespace(default=lambda x, *rest: x, binary=lambda x, *rest: x)
 
 
 def check(model, rows=None, **options):
@@ -175,7 +177,7 @@ def test_the_fused_operators_pass_their_probe():
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("operator", [None, lambda x, *rest: x], ids=["gone", "changed"])
+@pytest.mark.parametrize("operator", [None, DOES_NOTHING], ids=["gone", "changed"])
 def test_plain_operators_stand_in_for_the_fused(operator, precision, monkeypatch, any_precision):
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", operator, raising=False)
     assert choose_linear(CPU, getattr(torch, precision)) is PlainLinear
