@@ -12,12 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.decoding import Decoder
+from seqassets.sources.decoding import LF, Decoder, count_line_ends
 from seqassets.sources.files import SourceFile
 from seqassets.sources.opening import Decompressed, open_file
 
 BLOCK_BYTES = 4 << 20
-LF = ord("\n")
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class TextStream:
         self._fill(BLOCK_BYTES)
         while True:
             data = self._unread
-            line = self._end_line - data.count(b"\n")
+            line = self._end_line - count_line_ends(data)
             if whole_lines and self._ended and data and not data.endswith(b"\n"):
                 data += b"\n"
             cut = data.rfind(b"\n") + 1 if whole_lines else len(data)
@@ -78,7 +77,7 @@ class TextStream:
             if block.last:
                 return
             if len(self._unread) > self.file.settings.max_record_bytes + 1:
-                raise self.too_large(self._end_line - self._unread.count(b"\n"))
+                raise self.too_large(self._end_line - count_line_ends(self._unread))
             # Doubling keeps a long record from being scanned once for every block of it.
             self._fill(len(self._unread) + max(len(self._unread), BLOCK_BYTES))
 

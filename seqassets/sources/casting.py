@@ -10,6 +10,12 @@ from seqassets.sources.chunk import Chunk
 from seqassets.sources.schemas import as_text
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "null", "none", "\\n"])
+# Marks between thousands, in numbers where they cannot be a decimal mark.
+_GROUPED = {
+    ",": r"^[-+]?[1-9]\d{0,2},\d{3}((,\d{3})+|(,\d{3})*\.\d+)$",
+    r"\.": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+,\d+$",
+    r"[\pZ']": r"^[-+]?[1-9]\d{0,2}([\pZ']\d{3})+([.,]\d+)?$",
+}
 _TRUTHS = {"yes": "true", "y": "true", "t": "true", "no": "false", "n": "false", "f": "false"}
 
 
@@ -50,6 +56,10 @@ def _tidy(texts: pa.StringArray, kind: pa.DataType, decimal_comma: bool) -> pa.S
     cells = pc.ascii_lower(pc.utf8_trim_whitespace(texts))
     cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
     cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+    for mark, pattern in _GROUPED.items():
+        grouped = pc.match_substring_regex(cells, pattern)
+        if grouped.true_count:
+            cells = pc.if_else(grouped, pc.replace_substring_regex(cells, mark, ""), cells)
     if decimal_comma:
         cells = pc.replace_substring(cells, ",", ".")
     if not pa.types.is_floating(kind):

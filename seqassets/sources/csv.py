@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from seqassets.sources.blocks import LF, Block, TextStream, malformed, mask, open_text
+from seqassets.sources.blocks import Block, TextStream, malformed, mask, open_text
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.csv_layout import Layout, find_layout
 from seqassets.sources.csv_records import split_records
+from seqassets.sources.decoding import LF
 from seqassets.sources.request import Request
 
 _QUOTE = ord('"')

@@ -46,6 +46,11 @@ def find_layout(stream: TextStream, request: Request) -> Layout | None:
         names = settings.names
         has_header = bool(settings.header_line) or _is_named_header(sample, first, len(names))
         _check_count(request, [first, *below], len(names))
+        if not has_header and _heads_numbers(first, below):
+            stream.warnings.append(
+                f"{request.file.name}, line {first.line} looks like a header, and was read as a "
+                f"row. If names: should replace it, set header_line: {first.line}."
+            )
     else:
         names, has_header = _names(stream, request, first, below), True
         _check_header(request, sample, names, first, below)
@@ -157,6 +162,15 @@ def _check_count(request: Request, records: list[Record], count: int) -> None:
             f"{request.file.name} has {len(records[0].cells)} cells on line {records[0].line}, "
             f"but names: in {request.place} lists {count}. Name every column, or set delimiter:."
         )
+
+
+def _heads_numbers(record: Record, below: list[Record]) -> bool:
+    """Whether the record has no number, and a word of it stands over a column of them."""
+    if any(map(_NUMBER.fullmatch, record.cells)):
+        return False
+    columns = zip(*(other.cells for other in below), strict=False)
+    pairs = zip(record.cells, columns, strict=False)
+    return any(cell and all(map(_NUMBER.fullmatch, column)) for cell, column in pairs)
 
 
 def _looks_like_data(record: Record, others: list[Record]) -> bool:

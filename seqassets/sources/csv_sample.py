@@ -11,6 +11,7 @@ from seqassets.sources.request import Request, fold
 
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_RECORDS = 200
+_TABLE_SHARE = 0.8
 # Rarest in running text first: that is how a tie is settled.
 _DELIMITERS = "\t;,|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
@@ -107,7 +108,13 @@ def _choose(samples: list[Sample], request: Request) -> Sample | None:
     if settings.header_line:
         headers = [(sample, sample.records[0]) for sample in samples if sample.records]
     if headers:
-        split = [(sample, record) for sample, record in headers if len(record.cells) > 1]
+        # A name alone on the first line heads one column, unless it is the title of a table.
+        alone = all(len(r.cells) == 1 and s.matches(r) for s in samples for r in s.records[:1])
+        split = [
+            (sample, record)
+            for sample, record in headers
+            if len(record.cells) > 1 and (not alone or sample.regularity >= _TABLE_SHARE)
+        ]
         best = max(split, key=lambda h: (h[0].matches(h[1]), _merit(h[0])), default=None)
         return best and best[0]
     chosen = max(samples, key=_merit)
@@ -118,7 +125,7 @@ def _choose(samples: list[Sample], request: Request) -> Sample | None:
     # Under a header of one cell, running text has a comma in some lines; a table has it in all.
     first = next(i for i, record in enumerate(chosen.body) if len(record.cells) > 1)
     rest = [len(record.cells) == chosen.width for record in chosen.body[first:]]
-    return None if first and sum(rest) < 0.8 * len(rest) else chosen
+    return None if first and sum(rest) < _TABLE_SHARE * len(rest) else chosen
 
 
 def _merit(sample: Sample) -> tuple[float, int]:

@@ -3,9 +3,12 @@
 import codecs
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files import SourceFile
 
+LF, _CR = b"\n\r"
 _HEAD_BYTES = 512
 _EVIDENCE_BYTES = 1 << 16
 _MARKS = {
@@ -32,6 +35,19 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("seqassets.cp1252", _as_windows_1252)
 
 
+def count_line_ends(data: bytes) -> int:
+    # Several times as quick as bytes.count.
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+
+
+def _with_lf(data: bytes) -> bytes:
+    # Deleting one byte is much quicker than replacing two, and right when no CR stands alone.
+    codes = np.frombuffer(data, np.uint8)
+    if codes[-1] != _CR and not ((codes[:-1] == _CR) & (codes[1:] != LF)).any():
+        return data.replace(b"\r", b"")
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
 class Decoder:
     def __init__(
         self, file: SourceFile, read: Callable[[int], bytes], warn: Callable[[str], None]
@@ -52,8 +68,8 @@ class Decoder:
             held = data[-1:] if data.endswith((b"\r", b"\x1a")) and raw else b""
             data = data.removesuffix(held if raw else b"\x1a")
             if b"\r" in data:
-                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            line_ends = data.count(b"\n")
+                data = _with_lf(data)
+            line_ends = count_line_ends(data)
             self._line += line_ends
             yield data, line_ends
             if not raw:
@@ -72,7 +88,7 @@ class Decoder:
         if self._encoding is None and b"\0" in head:
             raise SeqassetsError(
                 f"{self._file.name} holds zero bytes, so it is binary, an archive, or UTF-16 "
-                "without a byte-order mark. If it is text, set encoding:, such as utf-16-le."
+                "without a byte-order mark. If it is text, set encoding: to utf-16-le or utf-8."
             )
         return head
 

@@ -36,7 +36,8 @@ def read(request: Request) -> Iterator[Chunk]:
 
 def _is_lines(request: Request, lines: list[bytes]) -> bool:
     if not lines or not lines[0].startswith((b"[", b"{")):
-        return True
+        # A comment above an indented document does not make its lines records.
+        return not {b"[", b"{"} & set(lines[:5])
     if lines[0].startswith(b"{"):
         # An indented object opens alone, or goes on with a key.
         return lines[0] != b"{" and not (len(lines) > 1 and re.match(rb'"[^"]*"\s*:', lines[1]))

@@ -59,6 +59,7 @@ class RowBuilder:
             known = self.types[key] if key in self.types else self._final_type(key)
             if known != pa.string():
                 known = widen_type(known, self._infer(values, key))
+                self._check_keys(_count_keys(known), key)
             self.types[key] = known
         columns = {key: self._column(key, kind) for key, kind in self.types.items()}
         chunk = self._stream.chunk(pa.record_batch(columns), self._lines, self._skipped)
@@ -141,6 +142,11 @@ def _spelled(values: list[Any], kind: pa.DataType) -> list[Any]:
             for value, member in zip(objects, members, strict=True):
                 value[field.name] = member
     return values
+
+
+def _count_keys(kind: pa.DataType) -> int:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return sum(map(_count_keys, inner)) + (kind.num_fields if pa.types.is_struct(kind) else 0)
 
 
 def _is_json_type(kind: pa.DataType) -> bool:

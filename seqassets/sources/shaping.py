@@ -32,7 +32,8 @@ class Shaper:
                 continue
             names = self._request.respell(chunk.rows.schema.names)
             count += chunk.rows.num_rows
-            if not self._open_columns or count >= _PATIENCE_ROWS:
+            settled = count >= _PATIENCE_ROWS if self._open_columns else count or chunk.skipped
+            if settled:
                 self._check(names)
             columns = self._select(names, chunk.rows)
             rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)

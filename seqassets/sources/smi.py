@@ -72,12 +72,7 @@ def _parse(stream: TextStream, block: Block, header: int, has_blocks: bool) -> C
 
 def _first_word(lines: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
     """Each line's first word, and the rest of it or null."""
-    split = pc.ascii_split_whitespace if _is_ascii(lines) else pc.utf8_split_whitespace
-    words = split(lines, max_splits=1)
+    words = pc.utf8_split_whitespace(lines, max_splits=1)
     offsets = words.offsets.to_numpy()
     second = pa.array(offsets[:-1] + 1, mask=np.diff(offsets) < 2)
     return words.values.take(offsets[:-1]), words.values.take(second)
-
-
-def _is_ascii(lines: pa.StringArray) -> bool:
-    return bool(pc.string_is_ascii(lines).false_count == 0)

@@ -1,0 +1,145 @@
+"""Whatever the block size, and whichever path reads a block, the rows are the same."""
+
+import csv
+import io
+import json
+import re
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from seqassets.sources import csv as csv_reader
+from seqassets.sources import decoding, json_lines
+from seqassets_tests.sources.reading import read
+
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+sizes = st.sampled_from([1, 2, 7, 30, 100, 10_000])
+line_ends = st.sampled_from(["\n", "\r\n", "\r"])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    # Small files would otherwise be read whole with their first bytes.
+    with (
+        mock.patch.multiple(decoding, _HEAD_BYTES=4, _EVIDENCE_BYTES=4),
+        mock.patch("seqassets.sources.csv_sample._SAMPLE_BYTES", 8),
+        mock.patch("seqassets.sources.csv_sample.HEADER_WITHIN", 1),
+        mock.patch("seqassets.sources.json._SAMPLE_BYTES", 8),
+        mock.patch("seqassets.sources.smi._SAMPLE_BYTES", 1),
+        mock.patch.multiple(json_lines, _FIRST_LINES=1, _FEW_LINES=2),
+    ):
+        yield tmp_path_factory.mktemp("blocks")
+
+
+@seeded
+@given(
+    st.lists(st.lists(st.text('ab,"\n é#', max_size=5), min_size=1, max_size=3), max_size=12),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    line_ends,
+    sizes,
+)
+def test_csv_gives_back_what_was_written(folder, records, quoting, line_end, size):
+    out = io.StringIO("x,y\n" + "p,q\n" * 14)
+    out.seek(0, io.SEEK_END)
+    rows, bad = {line: ["p", "q"] for line in range(2, 16)}, []
+    for cells in records:
+        line = out.getvalue().count("\n") + 1
+        csv.writer(out, quoting=quoting, lineterminator="\n").writerow(cells)
+        if any(cells := [cell.strip() for cell in cells]):
+            rows.update({line: cells}) if len(cells) == 2 else bad.append(line)
+    result = read(folder / "a.csv", out.getvalue().replace("\n", line_end), block_bytes=size)
+    assert dict(zip(result.lines, ([*r.values()] for r in result.rows), strict=True)) == rows
+    assert [record.line for record in result.skipped] == bad
+
+
+@seeded
+@given(
+    st.lists(st.sampled_from([*'a,,""\n\n é\ufeff\x1f', '"a",', '"\n"', "a,b\n"]), max_size=40),
+    st.sampled_from(["x", "x,y"]),
+    sizes,
+)
+def test_csv_paths_agree_on_any_text(folder, parts, header, size):
+    content = f"{header}\n" + header.upper().join(["", *["\n"] * 45]) + "".join(parts)
+    quick = read(folder / "a.csv", content, block_bytes=size, header_line=1)
+    with mock.patch.object(csv_reader, "_parse_tidy", return_value=None):
+        assert quick == read(folder / "a.csv", header_line=1)
+
+
+@seeded
+@given(st.text("ab é\n\n\u00a0", max_size=60), line_ends, sizes)
+def test_text(folder, text, line_end, size):
+    path, content = folder / "a.txt", text.replace("\n", line_end)
+    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if line.strip()}
+    result = read(path, content, block_bytes=size)
+    assert (result.lines, result["text"]) == (list(lines), list(lines.values()))
+    paragraphs = {}
+    for number, line in lines.items():
+        start = max(paragraphs) if number - 1 in lines else number
+        paragraphs.setdefault(start, []).append(line)
+    result = read(path, unit="paragraph", block_bytes=size)
+    assert result.lines == list(paragraphs)
+    assert result["text"] == ["\n".join(paragraph) for paragraph in paragraphs.values()]
+
+
+@seeded
+@given(st.text("CN#é \t\n\n\u00a0\x1c", max_size=60), sizes)
+def test_smi(folder, text, size):
+    words = {n: re.split(r"\s+", x.strip(), maxsplit=1) for n, x in enumerate(text.split("\n"), 1)}
+    rows = {n: [*w, None][:2] for n, w in words.items() if w[0] and not w[0].startswith("#")}
+    result = read(folder / "a.smi", text, block_bytes=size)
+    assert dict(zip(result.lines, ([*r.values()] for r in result.rows), strict=True)) == rows
+
+
+keys = st.sampled_from("abc")
+values = st.recursive(
+    st.sampled_from([None, True, 1, -20, 1.0, 2.5e-9, "", 'é"\n', "2024-01-01", "1", "😀"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+def merged(column):
+    """What a column of JSON values should read as."""
+    kinds = {type(value) for value in column if value is not None}
+    if kinds == {dict}:
+        names = {name for value in column if value for name in value}
+        members = {name: merged([(value or {}).get(name) for value in column]) for name in names}
+        return [
+            None if value is None else {name: members[name][index] for name in names}
+            for index, value in enumerate(column)
+        ]
+    if kinds == {list}:
+        items = iter(merged([item for value in column for item in value or ()]))
+        return [value and [next(items) for _ in value] for value in column]
+    if len(kinds) <= 1 or kinds == {int, float}:
+        return column
+    return [
+        v if type(v) in (str, type(None)) else json.dumps(v, ensure_ascii=False) for v in column
+    ]
+
+
+@seeded
+@given(st.lists(st.dictionaries(keys, values, min_size=1), min_size=1, max_size=6), sizes)
+def test_json(folder, rows, size):
+    rows = [row for row in rows for _ in range(2)]
+    for content in ("\n".join(map(json.dumps, rows)), json.dumps(rows)):
+        result = read(folder / "a.json", content, block_bytes=size)
+        assert result.rows == merged(rows)
+        assert result.lines == list(range(1, len(rows) + 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "slow_path"),
+    [
+        ("a.csv", 'a,b\n"x\n""y""",1\n\nz,2\n', "seqassets.sources.csv._parse_exactly"),
+        ("a.jsonl", '{"a": 1}\n{"a": 2}\n', "seqassets.sources.json_lines._parse_exactly"),
+    ],
+)
+def test_tidy_blocks_take_the_quick_path(folder, name, content, slow_path):
+    module = csv_reader if name == "a.csv" else json_lines
+    with mock.patch(slow_path, wraps=module._parse_exactly) as slow:
+        assert len(read(folder / name, content).rows) == 2
+    # JSON's first lines are parsed exactly, to learn the types.
+    assert slow.call_count == (name == "a.jsonl")

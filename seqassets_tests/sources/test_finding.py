@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import pytest
+from pydantic import ValidationError
+
+from seqassets.config.source import Source
+from seqassets.errors import SeqassetsError
+from seqassets.sources import default_shard_rows, find_files, one_row_a_file, read_file
+
+
+def find(root, names, path, **settings):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("a,b\nx,y\n")
+    return find_files(Source(path=path, **settings), root, "source", root / "store")
+
+
+@pytest.mark.parametrize("path", [".", "**/*.csv", "*", ["d/2.csv", "d"]])
+def test_natural_order_without_hidden_files_repeats_or_the_store(tmp_path, path):
+    names = ["d/10.csv", "d/2.csv", "d/e/1.csv", "d/.1.csv", ".git/1.csv", "store/1.csv"]
+    assert [file.name for file in find(tmp_path, names, path)] == ["d/2.csv", "d/10.csv", names[2]]
+
+
+def test_a_folder_tells_what_it_passes_over(tmp_path):
+    (file,) = find(tmp_path, ["d/a.csv", "d/SOURCE.txt", "d/readme.txt", "d/b.sdf"], "d")
+    warning = next(read_file(file)).warnings[0]
+    assert warning.startswith("Passed over d/b.sdf, d/readme.txt, d/SOURCE.txt")
+
+
+def test_a_folder_of_several_formats_needs_a_choice(tmp_path):
+    with pytest.raises(SeqassetsError, match=r"several formats: csv \(a.csv\), text \(b.txt\)"):
+        find(tmp_path, ["d/a.csv", "d/b.txt"], "d")
+    assert [file.name for file in find(tmp_path, [], "d", format="text")] == ["d/b.txt"]
+
+
+def test_a_glob_that_matches_nothing(tmp_path):
+    with pytest.raises(SeqassetsError, match=r'"\*.tsv" in source.path matches no file'):
+        find(tmp_path, ["a.csv"], "*.tsv")
+
+
+def test_literal_and_absolute_names(tmp_path):
+    files = find(tmp_path, ["a[1].csv", "b.csv"], ["a[1].csv", str(tmp_path / "b*")])
+    assert [file.name for file in files] == ["a[1].csv", (tmp_path / "b.csv").as_posix()]
+
+
+def test_entries_override_the_sources_settings(tmp_path):
+    text = {"path": "b.txt", "format": "text", "unit": "file"}
+    path = {"train": ["a.csv", text], "valid": {"path": "c.csv", "delimiter": "tab"}}
+    files = find(tmp_path, ["a.csv", "b.txt", "c.csv"], path, delimiter=";")
+    assert [(f.split, f.settings.delimiter, one_row_a_file(f)) for f in files] == [
+        ("train", ";", False),
+        ("train", None, True),
+        ("valid", "\t", False),
+    ]
+    assert default_shard_rows(files[0]) == 100_000
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"format": "cvs"}, 'Did you mean "csv"'),
+        ({"types": {"a": "flaot32"}}, 'Did you mean "float32"'),
+        ({"format": "json", "delimiter": ";"}, "delimiter: does not apply to format: json"),
+        ({"encoding": "zlib"}, 'no encoding "zlib"'),
+        ({"delimiter": "||"}, "one ASCII character"),
+        ({"columns": [0]}, "counted from 1"),
+        ({"names": ["a", "a"]}, "a name of its own"),
+        ({"path": {"../up": "a"}}, "cannot name a split"),
+        ({"path": []}, "expected a file"),
+        ({"path": [{"path": "a", "fromat": "csv"}]}, 'Did you mean "format"'),
+        ({"path": [{"path": "a", "format": "cvs"}]}, 'Did you mean "csv"'),
+        ({"path": {"valid": "a"}, "split_column": "s"}, "keep one of them"),
+    ],
+)
+def test_bad_settings_get_one_clear_error(settings, message):
+    with pytest.raises(ValidationError, match=message) as error:
+        Source(**{"path": "a"} | settings)
+    assert error.value.error_count() == 1
+
+
+def test_finding_files_loads_no_arrow():
+    code = "import sys; from seqassets.sources import find_files; print('pyarrow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
