@@ -1,1 +1,58 @@
 """Turn raw sequence data into versioned, training-ready datasets."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqassets.asset import Asset
+    from seqassets.defs.definitions import definitions
+    from seqassets.errors import SeqassetsError, UsageError
+    from seqassets.project import Project, open
+    from seqassets.stages.base import Stage
+    from seqassets.stages.output import Output
+    from seqassets.stages.roles import Column, File, Pretrained, RunOnly, Upstream
+    from seqassets.stages.task import Input, Task
+    from seqassets.store.rows import Rows
+
+__all__ = [
+    "Asset",
+    "Column",
+    "File",
+    "Input",
+    "Output",
+    "Pretrained",
+    "Project",
+    "Rows",
+    "RunOnly",
+    "SeqassetsError",
+    "Stage",
+    "Task",
+    "Upstream",
+    "UsageError",
+    "definitions",
+    "open",
+]
+
+# Each name is imported on first use, so `import seqassets` costs nothing.
+_HOMES = {
+    "asset": ["Asset"],
+    "defs.definitions": ["definitions"],
+    "errors": ["SeqassetsError", "UsageError"],
+    "project": ["Project", "open"],
+    "stages.base": ["Stage"],
+    "stages.output": ["Output"],
+    "stages.roles": ["Column", "File", "Pretrained", "RunOnly", "Upstream"],
+    "stages.task": ["Input", "Task"],
+    "store.rows": ["Rows"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,24 @@ def data():
     if not folder:
         pytest.skip("set SEQASSETS_TEST_DATA to the folder of real test files")
     return Path(folder).resolve(strict=True)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    from seqassets_tests.lab import Lab
+
+    return Lab(tmp_path / "project")
+
+
+@pytest.fixture
+def own_stages(lab):
+    """Put `my_stages.py` beside the project file."""
+    return lab.write("my_stages.py", (Path(__file__).parent / "my_stages.py").read_text())
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a tiny "bert", "roberta" or "gpt2", with a SMILES tokenizer."""
+    from seqassets_tests.tiny_models import save_tiny_model
+
+    return cache(lambda family: str(save_tiny_model(family, tmp_path_factory.mktemp(family))))

@@ -1,0 +1,85 @@
+"""What the benchmarks share: test data, a build as a user runs it, and the table of results."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+from seqassets.cli.output import print_table
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    heap: int
+    """Peak anonymous memory in bytes, summed over processes. Mapped files do not count."""
+    output: str
+
+    def asset(self, name: str) -> dict[str, Any]:
+        """What `build --json` said of an asset."""
+        return dict(json.loads(self.output)["assets"][name])
+
+
+def real_data(name: str) -> Path:
+    if not (folder := os.environ.get("SEQASSETS_TEST_DATA")):
+        sys.exit("Set SEQASSETS_TEST_DATA to the folder of real test files.")
+    return (Path(folder) / name).resolve(strict=True)
+
+
+def define(folder: Path, source: dict[str, Any], **stages: dict[str, Any]) -> Path:
+    """Write a project with one pipeline, `p`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file, pipeline = folder / "seqassets.yaml", {"source": source, "stages": stages}
+    file.write_text(yaml.safe_dump({"pipelines": {"p": pipeline}}, sort_keys=False))
+    return file
+
+
+def build(project: Path, *options: str) -> Measured:
+    return run([sys.executable, "-m", "seqassets", "build", "--json", "-f", str(project), *options])
+
+
+def run(command: Sequence[str]) -> Measured:
+    """Run a whole command, and watch its memory."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        started, heap = time.perf_counter(), 0
+        process = psutil.Popen(command, stdout=output, stderr=errors)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [member.memory_info() for member in (process, *process.children(True))]
+                heap = max(heap, sum(memory.rss - memory.shared for memory in family))
+            time.sleep(0.05)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            raise subprocess.SubprocessError(f"{' '.join(command)} failed:\n{errors.read()}")
+        return Measured(seconds, heap, output.read())
+
+
+def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = work(*arguments, **options)
+    return time.perf_counter() - started, result
+
+
+def report(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    print(f"\n{title} ({_processor()}, {os.cpu_count()} cores)")
+    print_table(header, rows)
+
+
+def _processor() -> str:
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        return next(line for line in lines if line.startswith("model name")).split(": ")[1]
+    return platform.processor()

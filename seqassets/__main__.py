@@ -1,0 +1,3 @@
+from seqassets.cli import main
+
+main()

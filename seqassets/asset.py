@@ -1,0 +1,73 @@
+"""One version of an asset, opened for reading."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from seqassets.errors import SeqassetsError
+from seqassets.store.hashing import digest
+from seqassets.store.snapshot import Snapshot
+from seqassets.store.token_columns import TokenInfo
+
+if TYPE_CHECKING:
+    import datasets
+    import pandas
+
+
+class Asset:
+    """It never changes: a later build leaves it as it is, in other processes too."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def __repr__(self) -> str:
+        return f"<Asset {self.name} {self.version or '(partial)'}>"
+
+    @property
+    def name(self) -> str:
+        return self._snapshot.asset
+
+    @property
+    def version(self) -> str | None:
+        """None for the finished shards of a build that is not done."""
+        return self._snapshot.version.id if self._snapshot.version else None
+
+    @property
+    def path(self) -> Path:
+        """This version's own folder. Unlike the link `store/<pipeline>/<stage>`, it never moves."""
+        if self._snapshot.folder is None:
+            why = "is read in place" if self.version else "is only partly built"
+            raise SeqassetsError(f"{self.name} {why}, so it has no folder. Use .arrow() instead.")
+        return self._snapshot.folder
+
+    @property
+    def splits(self) -> list[str]:
+        return list(self._snapshot.splits)
+
+    @property
+    def vocab_size(self) -> int | None:
+        """The size of the vocabulary behind `input_ids`, if that is known."""
+        schema = self._snapshot.schema
+        if schema is None or "input_ids" not in schema.names:
+            return None
+        return TokenInfo.of(schema.field("input_ids")).vocab_size
+
+    def arrow(self, split: str = "train") -> pa.Table:
+        """The split's rows, mapped from disk: this takes no memory."""
+        return self._snapshot.table(split)
+
+    def dataset(self, split: str = "train") -> "datasets.Dataset":
+        """The split as a Hugging Face dataset."""
+        import datasets
+
+        files = self._snapshot.files_of(split)
+        if self._snapshot.folder:
+            return datasets.load_from_disk(str(self.path / split))
+        # Without a fingerprint, `datasets` would copy every row in order to hash it.
+        fingerprint = digest([file.part.content for file in files])[:16]
+        return datasets.Dataset(self.arrow(split), fingerprint=fingerprint)
+
+    def pandas(self, split: str = "train") -> "pandas.DataFrame":
+        """A copy of the split's rows, in memory."""
+        return self.arrow(split).to_pandas()

@@ -1,0 +1,1 @@
+"""Answering questions about a store. It knows nothing of building."""

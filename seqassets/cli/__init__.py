@@ -1,0 +1,46 @@
+"""The `seqassets` command. Each command imports what it needs only when it runs."""
+
+import os
+import sys
+
+import typer
+
+from seqassets.cli import building, inspecting, starting
+from seqassets.errors import SeqassetsError
+from seqassets.wording import printable
+
+app = typer.Typer(
+    help="Turn raw sequence data into versioned, training-ready datasets.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    starting.init,
+    starting.demo,
+    building.plan,
+    building.build,
+    building.ui,
+    inspecting.status,
+    inspecting.show,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        app(prog_name="seqassets")
+    except (SeqassetsError, OSError) as error:
+        if os.environ.get("SEQASSETS_DEBUG"):
+            raise
+        print("Error:", printable(_message(error), keep="\n"), file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror}. Put that right and run again; finished shards are kept."
+    return str(error)

@@ -1,0 +1,104 @@
+"""The commands `plan`, `build` and `ui`."""
+
+import re
+from collections import defaultdict
+from typing import Annotated, Any
+
+import typer
+
+from seqassets.cli.options import DEFAULT_FILE, File, Json, Selection, open_project
+from seqassets.cli.output import print_json, print_line, print_table, stray_output_diverted
+from seqassets.errors import UsageError
+from seqassets.wording import duration, size, spans, tally
+
+
+def plan(selection: Selection = None, file: File = DEFAULT_FILE, json: Json = False) -> None:
+    """Say which shards are due and why. Builds nothing."""
+    from seqassets.engine.progress import default_reporter
+    from seqassets.engine.reasons import explain
+
+    project = open_project(file)._project_file()
+    with stray_output_diverted():
+        assets = explain(project, selection or [], default_reporter())
+    if json:
+        print_json({"assets": assets})
+    elif any(asset["due"] for asset in assets.values()):
+        rows = [_plan_row(name, asset) for name, asset in assets.items()]
+        print_table(["Asset", "Due", "Shards", "Estimate", "Why"], rows)
+    else:
+        print_line("Nothing is due.")
+
+
+def _plan_row(name: str, asset: dict[str, Any]) -> list[Any]:
+    by_reason = defaultdict(list)
+    for due in asset["due"]:
+        by_reason[due["reason"]].append(due["shard"])
+    why = "; ".join(
+        reason if len(shards) == asset["shards"] else f"shard {spans(shards)}: {reason}"
+        for reason, shards in by_reason.items()
+    )
+    is_known = asset["due"] and asset["seconds"] is not None
+    estimate = f"{duration(asset['seconds'])}, {size(asset['bytes'])}" if is_known else ""
+    return [name, len(asset["due"]), asset["shards"], estimate, why or "up to date"]
+
+
+def build(
+    selection: Selection = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Processes to use. By default, as many as help.")
+    ] = None,
+    shards: Annotated[
+        str | None, typer.Option(metavar="0-9,12", help="Build only these shards.")
+    ] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Move hub names to their newest commits.")
+    ] = False,
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Build what is due, as a Dagster run that the UI shows."""
+    project, only = open_project(file), None if shards is None else _shard_numbers(shards)
+    with stray_output_diverted():
+        report = project.build(*selection or [], workers=workers, shards=only, update=update)
+    if json:
+        print_json(report)
+    else:
+        print_build(report)
+
+
+def print_build(report: dict[str, Any]) -> None:
+    print_table(
+        ["Asset", "Built", "Reused", "Rows", "Version", "Set aside"],
+        (
+            [
+                name,
+                *(asset[key] for key in ("built", "reused", "rows")),
+                asset["version"] or f"{asset['missing']:,} still due",
+                tally(asset["set_aside"]),
+            ]
+            for name, asset in report["assets"].items()
+        ),
+    )
+    if not report["runs"]:
+        print_line("Nothing was due.")
+
+
+def _shard_numbers(text: str) -> set[int]:
+    numbers: set[int] = set()
+    for item in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,7})(?:-(\d{1,7}))?\s*", item)
+        if not match or not (span := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise UsageError(f'--shards: "{item}" is no number or rising range. Write 3 or 0-9,12.')
+        numbers.update(span)
+    return numbers
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 3000,
+    file: File = DEFAULT_FILE,
+) -> None:
+    """Start Dagster's web server and daemon."""
+    project = open_project(file)._project_file()
+    from seqassets.defs.ui import serve
+
+    serve(project, port)

@@ -1,0 +1,28 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from seqassets.project import Project
+
+DEFAULT_FILE = Path("seqassets.yaml")
+
+File = Annotated[Path, typer.Option("-f", metavar="FILE", help="The project file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+AssetName = Annotated[str, typer.Argument(metavar="ASSET", help="As in zinc/tokens.")]
+Selection = Annotated[
+    list[str] | None,
+    typer.Argument(help="Pipelines or assets, with what they depend on. By default, all."),
+]
+VersionId = Annotated[str | None, typer.Option(help="An older version. By default, the current.")]
+
+
+def open_project(file: Path) -> "Project":
+    from seqassets.cli.output import stray_output_diverted
+    from seqassets.project import open
+
+    with stray_output_diverted():
+        return open(file)

@@ -1,0 +1,81 @@
+"""Printing reports. Users' text stays text: it is never read as markup or as terminal escapes."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from seqassets.wording import printable
+
+_PIPE_WIDTH = 10_000
+
+
+def print_json(report: Any) -> None:
+    print(json.dumps(_as_json(report), indent=2))
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, bytes):
+        return value.hex()
+    if value is None or isinstance(value, int | str):
+        return value
+    if hasattr(value, "as_integer_ratio"):  # DuckDB sums integers as decimals.
+        return int(value) if value == int(value) else float(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def print_line(text: str = "") -> None:
+    print(printable(text))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Integers are grouped in thousands and set to the right. An empty header is left out."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = list(rows)
+    table = Table(box=None, pad_edge=False, show_header=any(header))
+    for index, title in enumerate(header):
+        is_number = any(type(row[index]) is int for row in rows)
+        table.add_column(
+            Text(printable(title)),
+            justify="right" if is_number else "left",
+            overflow="fold",
+            no_wrap=is_number or (index == 0 and len(header) < 10),
+        )
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return f"{value:,}" if type(value) is int else printable(str(value))
+
+
+@contextmanager
+def stray_output_diverted() -> Iterator[None]:
+    """Send whatever a user's stage prints, in a worker too, to standard error."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,0 +1,53 @@
+"""The commands `init` and `demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqassets import starters
+from seqassets.cli.building import print_build
+from seqassets.cli.inspecting import print_asset
+from seqassets.cli.options import DEFAULT_FILE, File, Json, open_project
+from seqassets.cli.output import print_json, print_line, stray_output_diverted
+
+Folder = Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")]
+
+
+def init(
+    kind: Annotated[str, typer.Argument(help=f"One of: {', '.join(starters.KINDS)}.")],
+    folder: Folder = Path(),
+    file: File = DEFAULT_FILE,
+) -> None:
+    """Write a commented starter project, with a small sample that builds as it stands."""
+    starters.write_starters(folder / file, [kind])
+    print_line(f"Wrote {folder / file}, and a sample under {(folder / file).parent / 'data'}.")
+    print_line(starters.note(kind))
+    print_line(f"Next: seqassets build{_file_option(folder / file)}")
+
+
+def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = False) -> None:
+    """Make a project of all the starters, build it, and show what came out."""
+    from seqassets.catalog.describe import describe
+
+    path = starters.write_demo(folder / file)
+    project = open_project(path)
+    with stray_output_diverted():
+        report = project.build()
+    if json:
+        print_json(report)
+        return
+    for name, pipeline in project._project_file().pipelines.items():
+        with_rows = [asset for asset in pipeline.assets if report["assets"][asset]["rows"]]
+        print_line()
+        print_asset(describe(project.asset(with_rows[-1])._snapshot, None, 1))
+        if name in starters.KINDS:
+            print_line(starters.note(name))
+    print_line()
+    print_build(report)
+    print_line(f"Next: seqassets ui{_file_option(path)}")
+
+
+def _file_option(path: Path) -> str:
+    return "" if path == DEFAULT_FILE else f" -f {shlex.quote(str(path))}"

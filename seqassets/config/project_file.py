@@ -1,0 +1,174 @@
+"""The project file: its pipelines, and which asset reads which."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from seqassets.config.names import RAW, pipeline_name_problem, stage_name_problem
+from seqassets.config.settings import Settings
+from seqassets.config.source import Source
+from seqassets.config.yaml_file import Place, YamlFile
+from seqassets.errors import UsageError, suggest
+from seqassets.stages.base import Stage
+from seqassets.stages.registry import find_stage
+from seqassets.stages.roles import Role, settings_in_role
+from seqassets.store.layout import Store
+
+
+class _PipelineSettings(Settings):
+    schedule: str | None = None
+    source: dict[str, Any]
+    stages: dict[str, Any] | None = None
+
+    @field_validator("schedule")
+    @classmethod
+    def _is_cron(cls, schedule: str | None) -> str | None:
+        if schedule is not None:
+            from croniter import croniter
+
+            if not croniter.is_valid(schedule) or len(schedule.split()) > 5:
+                raise ValueError('expected five cron fields, as in "0 2 * * *" for 02:00 daily')
+        return schedule
+
+
+class _ProjectSettings(Settings):
+    store: str = Field("store", min_length=1)
+    pipelines: dict[str, Any] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Node:
+    """A stage in its pipeline. Assets are named `pipeline/stage`."""
+
+    asset: str
+    place: str
+    use: str
+    settings: dict[str, Any]
+    stage: Stage
+    input: str
+    upstream: Mapping[str, str]
+    """By setting, the other assets that the stage reads."""
+
+    @property
+    def dependencies(self) -> list[str]:
+        return list(dict.fromkeys([self.input, *self.upstream.values()]))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    source: Source
+    source_settings: dict[str, Any]
+    schedule: str | None
+    nodes: Mapping[str, Node]
+
+    @property
+    def raw(self) -> str:
+        return f"{self.name}/{RAW}"
+
+    @property
+    def assets(self) -> list[str]:
+        """In an order in which they can be built."""
+        return [self.raw, *self.nodes]
+
+    def is_partitioned(self, asset: str) -> bool:
+        return asset == self.raw or self.nodes[asset].stage.partitioned
+
+
+@dataclass(frozen=True)
+class ProjectFile:
+    path: Path
+    store: Store
+    pipelines: Mapping[str, Pipeline]
+
+    @staticmethod
+    def load(path: Path) -> "ProjectFile":
+        """Read and check the whole file. It reads no data and touches no store."""
+        file = YamlFile(path.absolute())
+        settings = file.validate(_ProjectSettings, file.content, ())
+        pipelines = {name: _pipeline(file, name, raw) for name, raw in settings.pipelines.items()}
+        store = Store((file.path.parent / Path(settings.store).expanduser()).resolve())
+        store.check_format()
+        return ProjectFile(file.path, store, pipelines)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def assets(self) -> list[str]:
+        return [asset for pipeline in self.pipelines.values() for asset in pipeline.assets]
+
+    def pipeline_of(self, asset: str) -> Pipeline:
+        return self.pipelines[asset.partition("/")[0]]
+
+    def select(self, *selection: str) -> dict[str, list[str]]:
+        """By pipeline, the named pipelines' or assets' assets and all that they depend on."""
+        wanted = set() if selection else set(self.assets)
+        for name in selection:
+            if name not in (choices := [*self.pipelines, *self.assets]):
+                raise UsageError(
+                    f'There is no pipeline or asset "{name}". {suggest(name, choices)}'
+                )
+            wanted.update(self.pipelines[name].assets if name in self.pipelines else [name])
+        for pipeline in self.pipelines.values():
+            for node in reversed(list(pipeline.nodes.values())):
+                if node.asset in wanted:
+                    wanted.update(node.dependencies)
+        return {
+            name: [asset for asset in pipeline.assets if asset in wanted]
+            for name, pipeline in self.pipelines.items()
+            if pipeline.raw in wanted
+        }
+
+
+def _pipeline(file: YamlFile, name: str, content: Any) -> Pipeline:
+    place = ("pipelines", name)
+    if problem := pipeline_name_problem(name):
+        raise file.error(place, problem)
+    settings = file.validate(_PipelineSettings, content, place)
+    source = file.validate(Source, settings.source, (*place, "source"))
+    earlier: dict[str, Node] = {}
+    for stage, written in (settings.stages or {}).items():
+        earlier[stage] = _node(file, (*place, "stages", stage), written, earlier)
+    nodes = {node.asset: node for node in earlier.values()}
+    return Pipeline(name, source, settings.source, settings.schedule, nodes)
+
+
+def _node(file: YamlFile, place: Place, content: Any, earlier: Mapping[str, Node]) -> Node:
+    _, pipeline, _, name = place
+    if problem := stage_name_problem(str(name)):
+        raise file.error(place, problem)
+    if not isinstance(content, dict) or not isinstance(use := content.get("use"), str):
+        raise file.error(place, "say which stage this is, as in {use: filter, ...}.")
+    try:
+        kind = find_stage(use, file.path.parent)
+    except ValueError as error:
+        raise file.error((*place, "use"), str(error)) from error
+    settings = {key: value for key, value in content.items() if key != "use"}
+    stage = file.validate(kind, settings, place)
+    if stage.drop and not stage.holds_rows:
+        raise file.error((*place, "drop"), f"{use} writes files, not columns. Remove this.")
+
+    def earlier_asset(setting: str, named: str, choices: list[str]) -> str:
+        if named not in choices:
+            fault = "cannot be read as rows" if named in earlier else "is not an earlier stage"
+            raise file.error((*place, setting), f'"{named}" {fault}. {suggest(named, choices)}')
+        return f"{pipeline}/{named}"
+
+    with_rows = [RAW, *(key for key, node in earlier.items() if node.stage.holds_rows)]
+    return Node(
+        asset=f"{pipeline}/{name}",
+        place=".".join(map(str, place)),
+        use=use,
+        settings=settings,
+        stage=stage,
+        input=earlier_asset("input", stage.input or with_rows[-1], with_rows),
+        upstream={
+            setting: earlier_asset(setting, named, [RAW, *earlier])
+            for setting, named in settings_in_role(stage, Role.UPSTREAM).items()
+        },
+    )

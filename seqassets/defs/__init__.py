@@ -1,0 +1,1 @@
+"""Assets, jobs, schedules and runs. Nothing outside this package imports Dagster."""

@@ -1,0 +1,56 @@
+"""One Dagster asset for each stage, and one job for each pipeline."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import dagster as dg
+
+from seqassets.config.project_file import Pipeline
+from seqassets.defs.metadata import asset_key
+from seqassets.defs.partitions import job_name, partitions_of
+from seqassets.defs.steps import Step
+from seqassets.engine.builder import Builder
+from seqassets.errors import SeqassetsError
+
+BuilderFor = Callable[[dg.AssetExecutionContext], Builder]
+
+
+def pipeline_definitions(pipeline: Pipeline, builder_for: BuilderFor) -> dg.Definitions:
+    with warnings.catch_warnings():
+        # Backfill policies are in beta, which is nothing that a user can act on.
+        warnings.simplefilter("ignore", dg.BetaWarning)
+        assets = [_asset(pipeline, asset, builder_for) for asset in pipeline.assets]
+    job = dg.define_asset_job(
+        job_name(pipeline),
+        selection=assets,
+        description=f"Builds the due shards of {pipeline.name}, and reuses the rest.",
+        # Shards spread over workers inside a step. A process for each step would only add seconds.
+        executor_def=dg.in_process_executor,
+    )
+    return dg.Definitions(assets=assets, jobs=[job])
+
+
+def _asset(pipeline: Pipeline, asset: str, builder_for: BuilderFor) -> dg.AssetsDefinition:
+    node, is_partitioned = pipeline.nodes.get(asset), pipeline.is_partitioned(asset)
+    about = type(node.stage).__doc__ if node else "One record of the source, as it was read."
+
+    @dg.asset(
+        key=asset_key(asset),
+        deps=[asset_key(name) for name in node.dependencies] if node else [],
+        description=inspect.cleandoc(about) if about else None,
+        group_name=pipeline.name,
+        metadata={"settings": node.settings if node else pipeline.source_settings},
+        partitions_def=partitions_of(pipeline) if is_partitioned else None,
+        backfill_policy=dg.BackfillPolicy.single_run() if is_partitioned else None,
+        # A stage that reads a whole input is skipped in a run that leaves some of it unbuilt.
+        output_required=False,
+    )
+    def materialize(context: dg.AssetExecutionContext) -> Any:
+        try:
+            yield from Step(context, builder_for(context), asset).run()
+        except SeqassetsError as error:
+            raise dg.Failure(str(error), allow_retries=False) from error
+
+    return materialize

@@ -1,0 +1,72 @@
+"""A pipeline's shards as Dagster partitions, with the keys 00000, 00001, ..."""
+
+from collections.abc import Iterable
+
+import dagster as dg
+
+from seqassets.config.project_file import Pipeline
+from seqassets.wording import runs
+
+# Recording about this many partitions takes as long as starting one more run.
+_WORTH_A_RUN = 130
+
+
+def partitions_of(pipeline: Pipeline) -> dg.DynamicPartitionsDefinition:
+    return dg.DynamicPartitionsDefinition(name=_name(pipeline))
+
+
+def key_of(shard: int) -> str:
+    return f"{shard:05d}"
+
+
+def key_count(instance: dg.DagsterInstance, pipeline: Pipeline) -> int:
+    return len(instance.get_dynamic_partitions(_name(pipeline)))
+
+
+def sync_keys(instance: dg.DagsterInstance, pipeline: Pipeline, shard_count: int) -> None:
+    """Give each shard a key. Ranges follow insertion order, so keys come and go at the tail."""
+    known = key_count(instance, pipeline)
+    if known < shard_count:
+        instance.add_dynamic_partitions(
+            _name(pipeline), list(map(key_of, range(known, shard_count)))
+        )
+    # A run fails if a key of its range disappears under it.
+    elif known > shard_count and not runs_in_flight(instance, pipeline):
+        for number in reversed(range(shard_count, known)):
+            instance.delete_dynamic_partition(_name(pipeline), key_of(number))
+
+
+def runs_in_flight(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[dg.DagsterRun]:
+    status = dg.DagsterRunStatus
+    unfinished = [status.QUEUED, status.STARTING, status.STARTED, status.CANCELING]
+    return [
+        run
+        for run in instance.get_runs(dg.RunsFilter(statuses=unfinished))
+        if run.job_name == job_name(pipeline)
+        or any(key.path[0] == pipeline.name for key in run.asset_selection or ())
+    ]
+
+
+def job_name(pipeline: Pipeline) -> str:
+    """The pipeline's name, unless Dagster keeps that for itself."""
+    try:
+        dg.GraphDefinition(name=pipeline.name)
+    except dg.DagsterInvalidDefinitionError:
+        return f"{pipeline.name}_job"
+    return pipeline.name
+
+
+def ranges_to_run(shards: Iterable[int], stage_count: int) -> list[range]:
+    """One range a run: shards that lie far apart get a run each."""
+    return runs(set(shards), gap=_WORTH_A_RUN // stage_count)
+
+
+def range_tags(shards: range) -> dict[str, str]:
+    return {
+        "dagster/asset_partition_range_start": key_of(shards[0]),
+        "dagster/asset_partition_range_end": key_of(shards[-1]),
+    }
+
+
+def _name(pipeline: Pipeline) -> str:
+    return f"{pipeline.name}_shards"

@@ -1,0 +1,90 @@
+"""The step that materializes one asset over a range of shards."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import dagster as dg
+
+from seqassets.config.project_file import Pipeline
+from seqassets.defs.metadata import asset_key, shard_metadata
+from seqassets.defs.partitions import key_count, key_of, sync_keys
+from seqassets.engine.builder import Builder
+from seqassets.engine.planner import reads_shard_by_shard
+from seqassets.errors import SeqassetsError
+from seqassets.wording import spans
+
+Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any]]
+
+# Set on a run whose range reached the last key, when its first step found more shards than keys.
+_TO_THE_END = "seqassets/includes_new_shards"
+
+
+class Step:
+    def __init__(self, context: dg.AssetExecutionContext, builder: Builder, asset: str) -> None:
+        self._context, self._builder, self._asset = context, builder, asset
+        self._pipeline: Pipeline = builder.project.pipeline_of(asset)
+        self._is_partitioned = self._pipeline.is_partitioned(asset)
+        self._range = [int(key) for key in context.partition_keys] if self._is_partitioned else [0]
+        self._shards = set(self._range)
+
+    def run(self) -> Events:
+        started, self._builder.run_id = datetime.now(UTC), self._context.run.run_id
+        try:
+            is_done = self._build()
+        except BaseException as error:  # Cancelling a run raises no ordinary exception.
+            # Events of their own leave the finished shards green when the step fails.
+            with suppress(Exception):
+                self._builder.record(self._asset, started, self._shards, str(error) or repr(error))
+                yield from self._events(sorted(self._shards))
+            raise
+        self._builder.record(self._asset, started, self._shards)
+        if not is_done:
+            return
+        if not self._is_partitioned:
+            yield dg.MaterializeResult(metadata=self._metadata(0))
+            return
+        for number in self._range:
+            if metadata := self._metadata(number):
+                self._context.add_asset_metadata(metadata, partition_key=key_of(number))
+        yield from self._events(sorted(self._shards.difference(self._range)))
+        yield dg.MaterializeResult()
+
+    def _build(self) -> bool:
+        instance, run_id = self._context.instance, self._context.run.run_id
+        if self._asset == self._pipeline.raw:
+            count = len(self._builder.ingest(self._pipeline).shards)
+            if self._range[-1] + 1 == key_count(instance, self._pipeline) < count:
+                instance.add_run_tags(run_id, {_TO_THE_END: "true"})
+            sync_keys(instance, self._pipeline, count)
+        run = instance.get_run_by_id(run_id)
+        if run and _TO_THE_END in run.tags and self._is_partitioned:
+            self._shards.update(range(self._range[-1], key_count(instance, self._pipeline)))
+        missing = self._shards.intersection(self._builder.build(self._asset, self._shards).due)
+        if not missing:
+            return True
+        node = self._pipeline.nodes[self._asset]
+        waiting = {asset: self._builder.planner.plan(asset).due for asset in node.dependencies}
+        needs = "; ".join(f"shards {spans(due)} of {name}" for name, due in waiting.items() if due)
+        if reads_shard_by_shard(node.stage) and missing.intersection(waiting[node.input]):
+            raise SeqassetsError(
+                f"{self._asset} needs shards {spans(missing)} of {node.input}, which are not "
+                f"built. Materialize those first, or launch the job {self._pipeline.name}."
+            )
+        self._builder.reporter.warn(f"{self._asset} was skipped. It needs {needs}.")
+        return False
+
+    def _metadata(self, number: int) -> dict[str, Any] | None:
+        plan = self._builder.planner.plan(self._asset)
+        # A source that shrank leaves keys past its last shard until the run is over.
+        if number >= len(plan.shards) or not (manifest := plan.shards[number].manifest):
+            return None
+        built = number in self._builder.work[self._asset].built
+        return shard_metadata(manifest, plan.version, built=built)
+
+    def _events(self, numbers: Sequence[int]) -> Events:
+        for number in numbers if self._is_partitioned else ():
+            if metadata := self._metadata(number):
+                key = asset_key(self._asset)
+                yield dg.AssetMaterialization(key, partition=key_of(number), metadata=metadata)

@@ -1,0 +1,111 @@
+"""`seqassets ui`: Dagster's web server and daemon for one project."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import yaml
+
+from seqassets.config.project_file import ProjectFile
+from seqassets.defs import location
+from seqassets.defs.instance import dagster_home, open_instance
+from seqassets.defs.mirror import mirror
+from seqassets.defs.partitions import job_name
+from seqassets.engine.builder import Builder
+from seqassets.engine.progress import default_reporter
+from seqassets.errors import SeqassetsError
+from seqassets.store.durable import write_file
+
+_HOST = "127.0.0.1"
+_LOCATION = "seqassets"
+_SECONDS_TO_STOP = 10
+
+
+def serve(project: ProjectFile, port: int) -> None:
+    """Run until interrupted, and leave no process behind."""
+    if _is_listening(port):
+        raise SeqassetsError(f"Port {port} is in use. Choose another with --port.")
+    builder = Builder(project, default_reporter())
+    project.store.create()
+    for pipeline in project.pipelines.values():
+        # The number of partitions is known only once the source has been read.
+        try:
+            builder.ingest(pipeline)
+        except SeqassetsError as error:
+            builder.reporter.warn(str(error))
+    with open_instance(project.store) as instance:
+        mirror(instance, project)
+    log = project.store.private / "ui.log"
+    with suppress(KeyboardInterrupt), _dagster(project, port, log) as server:
+        while server.poll() is None and not _is_listening(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            builder.reporter.say(_welcome(project, port))
+        server.wait()
+        raise SeqassetsError(f"Dagster stopped with status {server.returncode}. See {log}.")
+
+
+def _welcome(project: ProjectFile, port: int) -> str:
+    home = f"http://{_HOST}:{port}"
+    jobs = [
+        f"  {home}/locations/{_LOCATION}/jobs/{job_name(p)}" for p in project.pipelines.values()
+    ]
+    return "\n".join([f"The UI is at {home}. Build from a job's page:", *jobs, "Ctrl-C stops it."])
+
+
+@contextmanager
+def _dagster(project: ProjectFile, port: int, log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    workspace = project.store.private / "workspace.yaml"
+    module = {"module_name": location.__name__, "location_name": _LOCATION}
+    write_file(workspace, yaml.safe_dump({"load_from": [{"python_module": module}]}))
+    command = ["dagster", "dev", "--host", _HOST, "--port", str(port), "-w", str(workspace)]
+    environment = {
+        **os.environ,
+        "DAGSTER_HOME": str(dagster_home(project.store)),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        location.PROJECT_VARIABLE: str(project.path),
+    }
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            [sys.executable, "-m", *command],
+            cwd=project.store.private,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield server
+    finally:
+        _stop(server)
+
+
+def _stop(server: "subprocess.Popen[bytes]") -> None:
+    """Ask first, so that runs are marked as cancelled; then end whatever is left."""
+    family: list[psutil.Process] = []
+    with suppress(psutil.NoSuchProcess, KeyboardInterrupt):
+        head = psutil.Process(server.pid)
+        family = [head, *head.children(recursive=True)]
+        head.send_signal(signal.SIGINT)
+        psutil.wait_procs(family, _SECONDS_TO_STOP)
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    with suppress(ProcessLookupError):
+        os.killpg(server.pid, signal.SIGKILL)
+    server.wait()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

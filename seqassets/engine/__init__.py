@@ -1,0 +1,1 @@
+"""Planning and building: it reads sources, runs stages and publishes versions."""

@@ -1,0 +1,89 @@
+"""Making a version out of finished shards, and the checks that it must pass to be published."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.config.project_file import Node
+from seqassets.engine.plans import AssetPlan
+from seqassets.engine.recipes import content_of
+from seqassets.errors import SeqassetsError
+from seqassets.store.hashing import digest
+from seqassets.store.layout import Store
+from seqassets.store.ledger import LEDGER, read_ledger
+from seqassets.store.positions import Positions
+from seqassets.store.records import Span, Version, encode_schema
+from seqassets.store.rows import part_files
+from seqassets.store.shard_writer import schema_difference
+from seqassets.wording import tally
+
+
+def assemble(store: Store, node: Node, plan: AssetPlan, inputs: Mapping[str, Version]) -> Version:
+    assert plan.recipe
+    shards = [shard for planned in plan.shards if (shard := planned.built)]
+    files = [file for shard in shards for file in part_files(store, shard)]
+    schemas = [file.schema() for file in {file.part.columns: file for file in files}.values()]
+    if len(schemas) > 1:
+        raise SeqassetsError(f"{node.asset}: {schema_difference(*schemas[:2])}")
+    splits = dict.fromkeys([*plan.splits, *(file.part.split for file in files)])
+    version = Version(
+        asset=node.asset,
+        id="",
+        created=datetime.now(UTC),
+        recipe=plan.recipe,
+        settings=node.stage.model_dump(mode="json", exclude_defaults=True),
+        input=node.input,
+        input_versions={asset: version.id for asset, version in inputs.items()},
+        splits=list(splits) if node.stage.holds_rows else [],
+        arrow_schema=encode_schema(schemas[0]) if schemas else None,
+        shards=shards,
+    )
+    facts = [plan.recipe.model_dump(), version.input_versions, content_of(version)]
+    return version.model_copy(update={"id": digest(facts)[:16]})
+
+
+def checked(store: Store, node: Node, version: Version, source: Version) -> Version:
+    """The version, with its count of unselected rows, if every input row is accounted for."""
+    unaccounted = source.rows - _accounted(store, version, source)
+    if unaccounted and node.stage.holds_rows and not node.stage.samples:
+        raise SeqassetsError(
+            f"{node.asset} lost {unaccounted:,} of the {source.rows:,} rows of {source.asset}: "
+            "they were neither used nor set aside. Pass the rows that the stage drops to "
+            "out.set_aside, or declare samples = True if it is meant to select."
+        )
+    if node.stage.holds_rows and not version.rows:
+        why = f"Set aside: {tally(version.set_aside)}. " if version.set_aside else ""
+        raise SeqassetsError(
+            f"{node.asset} keeps none of the {source.rows:,} rows of {source.asset}. "
+            f"{why}Check the settings in {node.place}."
+        )
+    return version.model_copy(update={"unselected": unaccounted})
+
+
+def _accounted(store: Store, version: Version, source: Version) -> int:
+    """How many distinct input rows were used or set aside."""
+    if not _overlap([span for shard in version.shards for span in shard.inputs]):
+        manifests = [shard.manifest for shard in version.shards]
+        return sum(manifest.used + sum(manifest.set_aside.values()) for manifest in manifests)
+    positions = Positions(source)
+    seen = np.zeros(source.rows, np.bool_)
+    for shard in version.shards:
+        if version.arrow_schema is None:
+            for span in shard.inputs:
+                seen[positions.of_span(span)] = True
+        elif shard.inputs:
+            ledger = store.shard_folder(shard.manifest.fingerprint) / LEDGER
+            origins: pa.ChunkedArray = read_ledger(ledger, ["origin"])["origin"]
+            seen[positions.of_origins(shard.inputs, origins.to_numpy())] = True
+    return int(np.count_nonzero(seen))
+
+
+def _overlap(spans: list[Span]) -> bool:
+    by_split = defaultdict(list)
+    for span in spans:
+        by_split[span.split].append((span.first, span.stop))
+    return any(a[1] > b[0] for found in by_split.values() for a, b in pairwise(sorted(found)))

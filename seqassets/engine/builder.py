@@ -1,0 +1,195 @@
+"""Building what is due, one asset at a time, and publishing each asset once it is whole."""
+
+import time
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from seqassets.config.project_file import Node, Pipeline, ProjectFile
+from seqassets.engine.assembly import checked
+from seqassets.engine.failures import blamed_on
+from seqassets.engine.ingest import Ingest
+from seqassets.engine.input_checks import check_input
+from seqassets.engine.job import Job
+from seqassets.engine.planner import Planner
+from seqassets.engine.plans import AssetPlan
+from seqassets.engine.progress import Reporter
+from seqassets.engine.stage_run import StageRun
+from seqassets.errors import SeqassetsError
+from seqassets.store.records import Version
+from seqassets.store.runs import RunRecord
+from seqassets.store.versions import Draft, Versions
+from seqassets.wording import counted, duration
+
+
+@dataclass
+class Work:
+    """What a builder has done for one asset."""
+
+    built: set[int] = field(default_factory=set)
+    seconds: float = 0
+
+
+class Builder:
+    def __init__(
+        self,
+        project: ProjectFile,
+        reporter: Reporter,
+        *,
+        workers: int | None = None,
+        shards: Container[int] | None = None,
+    ) -> None:
+        self.project, self.reporter = project, reporter
+        self.planner = Planner(project)
+        self.work = {asset: Work() for asset in project.assets}
+        self.run_id: str | None = None
+        self.shards = shards
+        """The only shards that may be built, if not all."""
+        self._store, self._workers = project.store, workers
+        self._ingested: set[str] = set()
+
+    def pin(self, assets: Sequence[str], *, update: bool = False) -> None:
+        for asset in assets:
+            if node := self.project.pipeline_of(asset).nodes.get(asset):
+                with blamed_on(node.place):
+                    self.planner.resolver.pin(node, update=update)
+
+    def ingest(self, pipeline: Pipeline) -> AssetPlan:
+        """Read what changed in the source and publish `raw`, once in this builder's life."""
+        if pipeline.name not in self._ingested:
+            started = time.time()
+            ingest = Ingest(self.project, pipeline, self.reporter)
+            self._store.create()
+            self._store.sweep_scratch()
+            version = ingest.run()
+            self._publish(version, lambda: not ingest.changed_files())
+            self.planner.start_from(version)
+            self._ingested.add(pipeline.name)
+            fingerprints = enumerate(shard.manifest.fingerprint for shard in version.shards)
+            built = {number for number, name in fingerprints if name in ingest.created}
+            self.work[pipeline.raw] = Work(built, time.time() - started)
+            if built:
+                self._announce(pipeline.raw, len(built), time.time() - started)
+        return self.planner.plan(pipeline.raw)
+
+    def build(self, asset: str, shards: Container[int] | None = None) -> AssetPlan:
+        """Build the due shards among these whose inputs exist, and publish the asset if whole."""
+        pipeline = self.project.pipeline_of(asset)
+        if not self.planner.has_started(pipeline.raw):
+            self._start_from_published(pipeline)
+        if asset == pipeline.raw:
+            return self.planner.plan(asset)
+        needed = self.project.select(asset)[pipeline.name]
+        self.pin(needed)
+        for earlier in needed[1:-1]:
+            self.publish_if_whole(earlier)
+        with self._timed(asset) as work:
+            plan = self.planner.plan(asset)
+            if plan.needs_summaries or self._ready(plan, shards):
+                plan = self._run(pipeline.nodes[asset], plan, shards, work)
+            self.publish_if_whole(asset)
+        return plan
+
+    def publish_if_whole(self, asset: str) -> None:
+        plan, node = self.planner.plan(asset), self.planner.node(asset)
+        source = self.planner.plan(node.input).version
+        if not (version := plan.version) or not source:
+            return
+        if not Versions(self._store, asset).is_published(version):
+            version = checked(self._store, node, version, source)
+        self._publish(version, lambda: self._is_still_planned(node, version))
+
+    def record(
+        self, asset: str, started: datetime, shards: set[int], error: str | None = None
+    ) -> None:
+        """Add the work on these shards of the asset to the store's log."""
+        plan = self.planner.plan(asset)
+        built = shards & self.work[asset].built
+        whole = shards.intersection(range(len(plan.shards))).difference(plan.due)
+        RunRecord(
+            run_id=self.run_id,
+            asset=asset,
+            started=started,
+            seconds=(datetime.now(UTC) - started).total_seconds(),
+            built=len(built),
+            reused=len(whole - built),
+            version=plan.version.id if plan.version and not error else None,
+            error=error,
+        ).save(self._store)
+
+    def _start_from_published(self, pipeline: Pipeline) -> None:
+        """A later step of a run keeps to the rows that its first step read."""
+        current = Versions(self._store, pipeline.raw).current()
+        if current and AssetPlan.of_version(self._store, current).version:
+            self.planner.start_from(current)
+        else:
+            self.ingest(pipeline)
+
+    def _ready(self, plan: AssetPlan, shards: Container[int] | None) -> list[int]:
+        ready = [number for number in plan.due if plan.shards[number].fingerprint]
+        if not self.planner.node(plan.asset).stage.partitioned:
+            return ready
+        limits = [limit for limit in (shards, self.shards) if limit is not None]
+        return [number for number in ready if all(number in limit for limit in limits)]
+
+    def _run(
+        self, node: Node, plan: AssetPlan, shards: Container[int] | None, work: Work
+    ) -> AssetPlan:
+        assert plan.recipe and plan.context
+        splits, files = self.planner.plan(node.input).splits, self.planner.input_files(node)
+        job = Job(
+            node.asset, self.project.folder, node.settings, plan.recipe, plan.context, splits, files
+        )
+        check_input(node, plan.context, splits, files)
+        with ExitStack() as stack:
+            folder = stack.enter_context(self._store.scratch())
+            run = stack.enter_context(closing(StageRun(job, folder, self._workers, self.reporter)))
+            stack.callback(self.planner.forget_after, node.asset)
+            job.post(folder, len(plan.shards))
+            if plan.needs_summaries:
+                run.summarize()
+                plan = self.planner.replan(node.asset)
+            draft = Draft(fingerprints=[shard.fingerprint for shard in plan.shards])
+            Versions(self._store, node.asset).write_draft(draft)
+            for number in stack.enter_context(closing(run.build(plan, self._ready(plan, shards)))):
+                work.built.add(number)
+                manifest = plan.shards[number].manifest
+                for warning in manifest.warnings if manifest else []:
+                    self.reporter.warn(f"{node.asset}: {warning}")
+        work.seconds -= run.start_up
+        self.planner.settle(plan)
+        return plan
+
+    @contextmanager
+    def _timed(self, asset: str) -> Iterator[Work]:
+        work, started = self.work[asset], time.time()
+        built, seconds = len(work.built), work.seconds
+        yield work
+        work.seconds += time.time() - started
+        if len(work.built) > built:
+            self._announce(asset, len(work.built) - built, work.seconds - seconds)
+
+    def _announce(self, asset: str, built: int, seconds: float) -> None:
+        self.reporter.say(f"{asset}: built {counted(built, 'shard')} in {duration(seconds)}")
+
+    def _publish(self, version: Version, is_still_wanted: Callable[[], bool]) -> None:
+        versions = Versions(self._store, version.asset)
+        if versions.is_published(version):
+            versions.discard_draft()
+        elif not versions.publish(version, is_still_wanted):
+            raise SeqassetsError(
+                f"{version.asset} was not published, because its settings or its input changed "
+                "while it was being built. Its shards are kept: build again."
+            )
+
+    def _is_still_planned(self, node: Node, version: Version) -> bool:
+        for asset, expected in version.input_versions.items():
+            if Versions(self._store, asset).current_id() != expected:
+                return False
+        try:
+            now = ProjectFile.load(self.project.path).pipeline_of(node.asset).nodes[node.asset]
+        except (SeqassetsError, KeyError):
+            # A file in the middle of an edit says nothing against this version.
+            return True
+        return (now.use, now.settings) == (node.use, node.settings)

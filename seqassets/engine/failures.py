@@ -1,0 +1,43 @@
+"""Turning whatever a stage raises into an error that says where it happened."""
+
+import errno
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import seqassets
+from seqassets.errors import SeqassetsError
+
+_NOT_THE_USERS = (
+    str(Path(seqassets.__file__).parent),
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+)
+
+
+@contextmanager
+def blamed_on(work: str) -> Iterator[None]:
+    try:
+        yield
+    except SeqassetsError as error:
+        if str(error).startswith(("pipelines.", work)):
+            raise
+        raise type(error)(f"{work}: {error}") from error
+    except Exception as error:
+        raise SeqassetsError(f"{work}: {_describe(error)}") from error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{os.strerror(error.errno)}. Free some space and build again; finished shards stay."
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_absolute()
+    ]
+    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    frame = (own or frames)[-1]
+    return (
+        f"{type(error).__name__}: {error} (in {frame.name}, {Path(frame.filename).name}, line "
+        f"{frame.lineno}). Set SEQASSETS_DEBUG=1 to see the traceback."
+    )

@@ -1,0 +1,235 @@
+"""Bringing a pipeline's source into the store. Only files that changed are read."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from functools import cached_property, reduce
+
+import pyarrow as pa
+
+from seqassets.config.project_file import Pipeline, ProjectFile
+from seqassets.engine.cutter import Cutter
+from seqassets.engine.progress import Reporter
+from seqassets.engine.reading import LINES_DRAFT, Outcome, Pass, SchemaWidened
+from seqassets.engine.source_checks import check_columns_agree, check_malformed
+from seqassets.errors import SeqassetsError
+from seqassets.sources import (
+    SourceFile,
+    default_shard_rows,
+    find_files,
+    one_row_a_file,
+    read_file,
+    widen,
+)
+from seqassets.sources.chunk import Chunk
+from seqassets.store.durable import write_file
+from seqassets.store.hashing import digest, schema_digest
+from seqassets.store.layout import MANIFEST, read_record
+from seqassets.store.ledger import LINES, LedgerWriter
+from seqassets.store.records import Recipe, SourceStamp, Version, decode_schema, encode_schema
+from seqassets.store.versions import lines_file
+
+# Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
+_READERS = "1"
+
+Group = Sequence[SourceFile]
+
+
+class SourceChanged(Exception):
+    """A file would have to be read."""
+
+
+class Ingest:
+    def __init__(self, project: ProjectFile, pipeline: Pipeline, reporter: Reporter) -> None:
+        self._store, self._pipeline, self._reporter = project.store, pipeline, reporter
+        self._source = pipeline.source
+        self._place = f"pipelines.{pipeline.name}.source"
+        self._files = find_files(self._source, project.folder, self._place, project.store.root)
+        self._stamps = {file.name: _stamp(file) for file in self._files}
+        self._may_read = self._may_write = True
+        self._has_read = False
+        self.created: set[str] = set()
+        """The fingerprints of the shards that were new to the store."""
+
+    def run(self) -> Version:
+        """Read what changed, publishing raw shards on the way. The version is not yet published."""
+        groups = self._groups()
+        outcomes = self._outcomes(groups, None)
+        warning = check_malformed(outcomes, self._source.max_bad_rows, self._place)
+        if warning and self._has_read:
+            self._reporter.warn(warning)
+        schemas = check_columns_agree(outcomes, self._place)
+        schema = reduce(widen, schemas)
+        if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
+            outcomes = self._outcomes(groups, schema)
+        return self._version(outcomes, schema)
+
+    def rehearse(self) -> Version:
+        """What `run` would give, found without writing anything."""
+        self._may_write = False
+        return self.run()
+
+    def recall(self) -> Version | None:
+        """What `run` would give, if that is known without reading any data."""
+        self._may_read = False
+        try:
+            return self.run()
+        except SourceChanged:
+            return None
+
+    def changed_files(self) -> list[str]:
+        """The files that are no longer as they were when this ingest began."""
+        return [file.name for file in self._files if _stamp(file) != self._stamps[file.name]]
+
+    @cached_property
+    def _named(self) -> list[str]:
+        stages = [node.stage for node in self._pipeline.nodes.values()]
+        # A user's `column: str` may not exist yet, so it is not required, but it does set the case.
+        plain = [getattr(stage, "column", None) for stage in stages]
+        needed = [name for stage in stages for name in stage.needed_columns()]
+        return sorted({name for name in [*plain, *needed] if isinstance(name, str)})
+
+    @cached_property
+    def _required(self) -> dict[str, str]:
+        nodes = [node for node in self._pipeline.nodes.values() if node.input == self._pipeline.raw]
+        return {name: node.place for node in nodes for name in node.stage.needed_columns()}
+
+    def _shard_rows(self, file: SourceFile) -> int:
+        return self._source.shard_rows or default_shard_rows(file)
+
+    def _groups(self) -> list[Group]:
+        """Each file alone, except that files of one row each are read a shard's worth at a time."""
+        groups: list[list[SourceFile]] = []
+        for file in self._files:
+            last = groups[-1][-1] if groups else None
+            alike = last and (last.split, last.settings) == (file.split, file.settings)
+            joins = last and alike and one_row_a_file(last) and one_row_a_file(file)
+            if joins and len(groups[-1]) < self._shard_rows(file):
+                groups[-1].append(file)
+            else:
+                groups.append([file])
+        return list(groups)
+
+    def _outcomes(self, groups: list[Group], schema: pa.Schema | None) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        shards: Counter[str] = Counter()
+        limit = self._source.max_shards
+        for group in groups:
+            if limit and shards[group[0].split] >= limit and not group[0].settings.split_column:
+                continue
+            outcome = self._outcome(group, shards, None)
+            if schema and outcome.arrow_schema not in (None, encode_schema(schema)):
+                outcome = self._outcome(group, shards, schema)
+            shards.update(shard.manifest.parts[0].split for shard in outcome.shards)
+            outcomes.append(outcome)
+        return outcomes
+
+    def _outcome(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
+        first, limit = group[0], self._source.max_shards
+        key = [
+            _READERS,
+            [self._stamps[file.name].model_dump() for file in group],
+            first.settings.model_dump(mode="json", exclude_defaults=True),
+            [first.split, self._shard_rows(first), limit and [limit, before]],
+            schema and schema_digest(schema),
+        ]
+        path = self._store.cache("readings") / f"{digest(key)}.json"
+        if (known := read_record(Outcome, path)) and self._still_holds(known):
+            return known
+        if not self._may_read:
+            raise SourceChanged
+        self._has_read = True
+        try:
+            outcome = self._read(group, before, schema)
+        except SchemaWidened as widened:
+            outcome = self._read(group, before, widened.schema)
+        for file in group:
+            if _stamp(file) != self._stamps[file.name]:
+                raise SeqassetsError(
+                    f"{file.name} changed while it was being read. Build again once it is complete."
+                )
+        for warning in outcome.warnings:
+            self._reporter.warn(warning)
+        if self._may_write:
+            write_file(path, outcome.model_dump_json())
+        return outcome
+
+    def _still_holds(self, known: Outcome) -> bool:
+        if known.arrow_schema:
+            columns = decode_schema(known.arrow_schema).names
+            folded = {name.strip().casefold() for name in columns}
+            renaming = {name.casefold() for name in set(known.named) ^ set(self._named)}
+            if renaming & folded or not self._required.keys() <= set(columns):
+                return False
+        folders = (self._store.shard_folder(shard.manifest.fingerprint) for shard in known.shards)
+        files = [lines_file(self._store, known.reading), *(path / MANIFEST for path in folders)]
+        return all(file.exists() for file in files)
+
+    def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
+        total = sum(self._stamps[file.name].size for file in group)
+        title = f"{self._pipeline.raw} ({group[0].name})"
+        with (
+            self._store.scratch() if self._may_write else nullcontext() as scratch,
+            self._reporter.progress(title, total, "bytes") as update,
+        ):
+            done = 0
+
+            def read(file: SourceFile) -> Iterator[Chunk]:
+                nonlocal done
+                for chunk in read_file(
+                    file,
+                    named=self._named,
+                    required=self._required,
+                    schema=schema,
+                    place=self._place,
+                ):
+                    yield chunk
+                    update(done + chunk.position)
+                done += self._stamps[file.name].size
+
+            lines = LedgerWriter(scratch / LINES_DRAFT, LINES) if scratch else None
+            rows, limit = self._shard_rows(group[0]), self._source.max_shards
+            cutter = Cutter(self._store, scratch, lines, rows, limit, before)
+            try:
+                return Pass(group, cutter).run(read, self._named)
+            finally:
+                self.created |= cutter.created
+
+    def _version(self, outcomes: list[Outcome], schema: pa.Schema) -> Version:
+        shards = [shard for outcome in outcomes for shard in outcome.shards]
+        readings = [outcome.reading for outcome in outcomes]
+        named = [file.split for file in self._files if not file.settings.split_column]
+        splits = list(dict.fromkeys([*named, *(s for reading in readings for s in reading.rows)]))
+        facts = [
+            splits,
+            [
+                [shard.manifest.fingerprint, shard.in_place and shard.in_place.model_dump()]
+                for shard in shards
+            ],
+            [[reading.files, reading.lines.checksum] for reading in readings],
+        ]
+        return Version(
+            asset=self._pipeline.raw,
+            id=digest(facts)[:16],
+            created=datetime.now(UTC),
+            recipe=Recipe(use="source", code=_READERS),
+            settings=self._pipeline.source_settings,
+            input=None,
+            input_versions={},
+            splits=splits,
+            arrow_schema=encode_schema(schema),
+            shards=shards,
+            readings=readings,
+        )
+
+
+def _stamp(file: SourceFile) -> SourceStamp:
+    try:
+        status = file.path.stat()
+    except OSError as error:
+        raise SeqassetsError(
+            f"{file.name} cannot be read: {error.strerror}. Restore it."
+        ) from error
+    changed = (status.st_mtime_ns, status.st_ctime_ns)
+    return SourceStamp(name=file.name, size=status.st_size, changed=changed)

@@ -1,0 +1,93 @@
+"""What a worker does. It is told of a stage once, through a file, and then given small tasks."""
+
+import pickle
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqassets.engine.failures import blamed_on
+from seqassets.engine.plans import PlannedShard
+from seqassets.engine.summaries import Summaries
+from seqassets.stages.base import Context, Stage
+from seqassets.stages.output import Output
+from seqassets.stages.registry import find_stage
+from seqassets.stages.task import Input, Task
+from seqassets.store.records import Manifest, Recipe, Span
+from seqassets.store.rows import PartFile
+from seqassets.store.shard_writer import publish_shard
+
+_JOB = "job.pickle"
+_PROGRESS = "progress.f4"
+
+
+@dataclass(frozen=True)
+class Job:
+    asset: str
+    project_folder: Path
+    settings: Mapping[str, Any]
+    recipe: Recipe
+    context: Context
+    splits: list[str]
+    input_files: list[list[PartFile]]
+
+    def post(self, folder: Path, shard_count: int) -> None:
+        (folder / _JOB).write_bytes(pickle.dumps(self))
+        np.zeros(shard_count, np.float32).tofile(folder / _PROGRESS)
+
+
+def shares_done(folder: Path) -> "np.ndarray[Any, np.dtype[np.float32]]":
+    """How far each shard of a posted job has come, from 0 to 1."""
+    return np.fromfile(folder / _PROGRESS, np.float32)
+
+
+@lru_cache(maxsize=1)
+def take_up(folder: Path) -> tuple[Job, Stage, Input]:
+    """Kept between tasks, so a worker loads a model once and maps its input once."""
+    job: Job = pickle.loads((folder / _JOB).read_bytes())
+    with blamed_on(job.asset):
+        kind = find_stage(job.recipe.use, job.project_folder)
+        stage = kind.model_validate(job.settings)._bound_to(job.context)
+        stage.prepare()
+    return job, stage, Input(job.splits, job.input_files)
+
+
+def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
+    """Like `build_shard`, it gives the time at which the real work began."""
+    job, stage, whole = take_up(folder)
+    started = time.time()
+    part = whole.split(span.split, span.first, span.stop)
+    with blamed_on(f"{job.asset}, shard {span.first}"):
+        Summaries(job.context.store, job.recipe).save(part, stage.summarize(part))
+    return started, None
+
+
+def build_shard(folder: Path, number: int, shard: PlannedShard) -> tuple[float, Manifest]:
+    job, stage, whole = take_up(folder)
+    started, store = time.time(), job.context.store
+    assert shard.fingerprint
+    if manifest := store.manifest(shard.fingerprint):
+        return started, manifest
+    task = Task([whole.split(s.split, s.first, s.stop) for s in shard.inputs], shard.params)
+    with (
+        blamed_on(f"{job.asset}, shard {number}" if stage.partitioned else job.asset),
+        store.scratch() as draft,
+        (folder / _PROGRESS).open("r+b", buffering=0) as progress,
+    ):
+
+        def report(share: float) -> None:
+            progress.seek(4 * number)
+            progress.write(np.float32(share).tobytes())
+
+        task._on_progress = report
+        out = Output(draft, shard.input_rows, stage.drop)
+        if task.inputs or task.params:
+            stage.build(task, out)
+        facts = out._finish(stage.holds_rows)
+        report(1)
+        seconds = time.time() - started
+        return started, publish_shard(store, draft, shard.fingerprint, seconds=seconds, **facts)

@@ -1,0 +1,138 @@
+"""Working out each asset's shards and their fingerprints. It builds nothing."""
+
+from collections.abc import Sequence
+
+from seqassets.config.project_file import Node, ProjectFile
+from seqassets.engine.assembly import assemble
+from seqassets.engine.failures import blamed_on
+from seqassets.engine.plans import AssetPlan, PlannedShard
+from seqassets.engine.recipes import Resolver, recipe_of
+from seqassets.engine.summaries import Summaries
+from seqassets.errors import SeqassetsError
+from seqassets.stages.base import Stage
+from seqassets.stages.task import Input, Task
+from seqassets.store.hashing import digest
+from seqassets.store.records import Version
+from seqassets.store.rows import PartFile, part_files
+from seqassets.store.versions import Versions
+
+
+def reads_shard_by_shard(stage: Stage) -> bool:
+    """Whether each output shard needs only the input shard of its number, not the whole input."""
+    return stage.partitioned and type(stage).plan is Stage.plan
+
+
+class Planner:
+    """Plans an asset from the plans of those that it reads, starting at a version of `raw`."""
+
+    def __init__(self, project: ProjectFile) -> None:
+        self._project, self._store = project, project.store
+        self._plans: dict[str, AssetPlan] = {}
+        self.resolver = Resolver(project)
+
+    def start_from(self, raw: Version) -> None:
+        self.forget_after(raw.asset)
+        self._plans[raw.asset] = AssetPlan.of_version(self._store, raw)
+
+    def has_started(self, raw: str) -> bool:
+        return raw in self._plans
+
+    def plan(self, asset: str) -> AssetPlan:
+        if asset not in self._plans:
+            self._plans[asset] = self._plan(self.node(asset))
+        return self._plans[asset]
+
+    def replan(self, asset: str) -> AssetPlan:
+        del self._plans[asset]
+        return self.plan(asset)
+
+    def node(self, asset: str) -> Node:
+        return self._project.pipeline_of(asset).nodes[asset]
+
+    def forget_after(self, asset: str) -> None:
+        """Drop the plans that rest on this asset's."""
+        stale = {asset}
+        for node in self._project.pipeline_of(asset).nodes.values():
+            if stale.intersection(node.dependencies):
+                stale.add(node.asset)
+                self._plans.pop(node.asset, None)
+
+    def input_files(self, node: Node) -> list[list[PartFile]]:
+        """The parts of each shard of the stage's input. A shard that is not built has none."""
+        shards = (planned.built for planned in self.plan(node.input).shards)
+        return [part_files(self._store, shard) if shard else [] for shard in shards]
+
+    def settle(self, plan: AssetPlan) -> None:
+        """Give the plan its version, if it has become whole."""
+        node = self.node(plan.asset)
+        inputs = self._versions(node.dependencies)
+        if plan.version is None and not plan.due and len(inputs) == len(node.dependencies):
+            plan.version = assemble(self._store, node, plan, inputs)
+
+    def _versions(self, assets: Sequence[str]) -> dict[str, Version]:
+        return {asset: version for asset in assets if (version := self.plan(asset).version)}
+
+    def _plan(self, node: Node) -> AssetPlan:
+        source, stage = self.plan(node.input), node.stage
+        # One key space a pipeline: every partitioned asset has as many shards as `raw`.
+        count = len(self.plan(self._project.pipeline_of(node.asset).raw).shards)
+        shards = [PlannedShard() for _ in range(count if stage.partitioned else 1)]
+        plan = AssetPlan(node.asset, shards, list(stage.output_splits(source.splits)))
+        inputs = self._versions(node.dependencies)
+        if self.resolver.unpinned(node) or not inputs.keys() >= set(node.upstream.values()):
+            return plan
+        plan.context = self.resolver.context(node, inputs)
+        plan.recipe = recipe_of(node, plan.context)
+        if unchanged := self._unchanged(plan, inputs):
+            return unchanged
+        if source.version or reads_shard_by_shard(stage):
+            self._plan_tasks(node, plan)
+            self.settle(plan)
+        return plan
+
+    def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
+        """The same recipe on the same versions gives the same plan, so it is not made again."""
+        current = Versions(self._store, plan.asset).current()
+        if not current or not plan.recipe:
+            return None
+        if digest(current.recipe.model_dump()) != digest(plan.recipe.model_dump()):
+            return None
+        if current.input_versions != {asset: version.id for asset, version in inputs.items()}:
+            return None
+        known = AssetPlan.of_version(self._store, current)
+        return known if known.version else None
+
+    def _plan_tasks(self, node: Node, plan: AssetPlan) -> None:
+        assert plan.recipe and plan.context
+        source = self.plan(node.input)
+        stage = node.stage._bound_to(plan.context)
+        summaries = Summaries(self._store, plan.recipe)
+        whole = Input(source.splits, self.input_files(node), summaries.load)
+        if type(stage).summarize is not Stage.summarize and not reads_shard_by_shard(stage):
+            plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
+        if plan.needs_summaries:
+            return
+        with blamed_on(node.asset):
+            tasks = list(stage.plan(whole))
+            if len(tasks) > len(plan.shards):
+                raise SeqassetsError(
+                    f"plan gave {len(tasks):,} tasks for {len(plan.shards):,} shards. Give a "
+                    "partitioned stage at most input.shard_count tasks, and any other stage one."
+                )
+            tasks += [Task()] * (len(plan.shards) - len(tasks))
+            recipe, waiting = digest(plan.recipe.model_dump()), set(source.due)
+            for number, task in enumerate(tasks):
+                if number not in waiting:
+                    plan.shards[number] = self._planned(recipe, task)
+
+    def _planned(self, recipe: str, task: Task) -> PlannedShard:
+        inputs = [rows for rows in task.inputs if len(rows)]
+        contents = [[rows.split, rows.content] for rows in inputs]
+        fingerprint = digest([recipe, contents, dict(task.params)])
+        return PlannedShard(
+            fingerprint,
+            self._store.manifest(fingerprint),
+            [rows._span for rows in inputs],
+            task.params,
+            sum(len(rows) for rows in inputs),
+        )

@@ -1,0 +1,116 @@
+"""Running one stage's summaries and tasks on workers."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from seqassets.engine.job import Job, build_shard, shares_done, summarize_part, take_up
+from seqassets.engine.plans import AssetPlan
+from seqassets.engine.progress import Reporter
+from seqassets.engine.summaries import Summaries
+from seqassets.engine.workers import ProcessPool, ThisProcess, Workers, core_count
+from seqassets.stages.task import Input
+
+T = TypeVar("T")
+
+# Below this much input, starting processes takes longer than they save.
+_POOL_BYTES = 64_000_000
+
+
+class StageRun:
+    def __init__(self, job: Job, folder: Path, workers: int | None, reporter: Reporter) -> None:
+        self._job, self._folder, self._reporter = job, folder, reporter
+        self._worker_count = workers
+        self._workers: Workers | None = None
+        self.start_up = 0.0
+        """The seconds that went on imports, downloads and starting processes."""
+
+    def summarize(self) -> None:
+        summaries = Summaries(self._job.context.store, self._job.recipe)
+        parts = Input(self._job.splits, self._job.input_files).parts()
+        parts = [part for part in parts if not summaries.has(part)]
+        title, total, done = f"{self._job.asset} (summing up)", sum(map(len, parts)), 0
+        with self._reporter.progress(title, total, "rows") as update:
+            for index, _ in self._run(summarize_part, [(part._span,) for part in parts], total):
+                done += len(parts[index])
+                update(done)
+
+    def build(self, plan: AssetPlan, numbers: Sequence[int]) -> Generator[int, None, None]:
+        """Build these shards, and yield each one's number once its manifest is in the plan."""
+        twins = defaultdict(list)
+        for number in numbers:
+            twins[plan.shards[number].fingerprint].append(number)
+        groups = list(twins.values())
+        calls = [(first, plan.shards[first]) for first, *_ in groups]
+        weights = np.zeros(len(plan.shards))
+        for number, shard in calls:
+            weights[number] = shard.input_rows
+        # Tasks that each read the whole input would otherwise count it many times over.
+        total = min(int(weights.sum()), sum(part.rows for part in self._input_parts()))
+        weights *= total / max(weights.sum(), 1)
+        self._prepare()
+        with self._following(total, weights):
+            for index, manifest in self._run(build_shard, calls, total):
+                for number in groups[index]:
+                    plan.shards[number].manifest = manifest
+                    yield number
+
+    def close(self) -> None:
+        if self._workers:
+            self._workers.close()
+        take_up.cache_clear()
+
+    def _input_parts(self) -> list[Any]:
+        return [file.part for files in self._job.input_files for file in files]
+
+    def _prepare(self) -> None:
+        """Here first, so that there is one download and one error, not one for each worker."""
+        started = time.time()
+        take_up(self._folder)
+        self.start_up += time.time() - started
+
+    def _run(
+        self, work: Callable[..., tuple[float, T]], calls: Sequence[tuple[Any, ...]], rows: int
+    ) -> Iterator[tuple[int, T]]:
+        self._prepare()
+        asked, starts = time.time(), []
+        self._workers = self._workers or self._choose_workers(len(calls), rows)
+        for index, (started, result) in self._workers.run(
+            work, [(self._folder, *c) for c in calls]
+        ):
+            starts.append(started)
+            yield index, result
+        self.start_up += min(starts, default=asked) - asked
+
+    def _choose_workers(self, tasks: int, rows: int) -> Workers:
+        count = self._worker_count
+        if count is None:
+            _, stage, _ = take_up(self._folder)
+            parts = self._input_parts()
+            size = sum(part.size for part in parts) * rows / max(1, sum(p.rows for p in parts))
+            count = 1 if stage.multithreaded or size < _POOL_BYTES else core_count()
+        return ProcessPool(min(count, tasks)) if min(count, tasks) > 1 else ThisProcess()
+
+    @contextmanager
+    def _following(self, total: int, weights: Any) -> Iterator[None]:
+        """Show progress within shards too, since embedding one can take many minutes."""
+        finished = threading.Event()
+        with self._reporter.progress(self._job.asset, total, "rows") as update:
+
+            def follow() -> None:
+                while not finished.wait(0.25):
+                    update(float((shares_done(self._folder) * weights).sum()))
+
+            thread = threading.Thread(target=follow, daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                finished.set()
+                thread.join()

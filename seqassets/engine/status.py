@@ -1,0 +1,57 @@
+"""Each asset's published version, and whether it is up to date. No data is read."""
+
+from contextlib import suppress
+from typing import Any
+
+from seqassets.config.project_file import Pipeline, ProjectFile
+from seqassets.engine.ingest import Ingest
+from seqassets.engine.planner import Planner
+from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError
+from seqassets.store.records import Version
+from seqassets.store.versions import Versions
+from seqassets.wording import counted
+
+
+def status_of(project: ProjectFile) -> dict[str, dict[str, Any]]:
+    report = {}
+    for pipeline in project.pipelines.values():
+        planner, problem = _planner(project, pipeline)
+        for asset in pipeline.assets:
+            current = Versions(project.store, asset).current()
+            state = _state(planner, asset, current) if planner else problem
+            if current is None and not Versions(project.store, asset).draft():
+                state = "never built"
+            report[asset] = {
+                "state": state,
+                "version": current and current.id,
+                "created": current and current.created,
+                "shards": len(current.shards) if current else 0,
+                "rows": current.rows if current else 0,
+                "bytes": current.size if current else 0,
+                "splits": current.split_rows if current else {},
+                "set_aside": current.set_aside if current else {},
+            }
+    return report
+
+
+def _planner(project: ProjectFile, pipeline: Pipeline) -> tuple[Planner | None, str]:
+    try:
+        raw = Ingest(project, pipeline, Reporter()).recall()
+    except SeqassetsError:
+        return None, "source unreadable"
+    if raw is None:
+        return None, "source changed"
+    planner = Planner(project)
+    planner.start_from(raw)
+    return planner, ""
+
+
+def _state(planner: Planner, asset: str, current: Version | None) -> str:
+    with suppress(SeqassetsError):
+        plan = planner.plan(asset)
+        if plan.due:
+            return f"{counted(len(plan.due), 'shard')} due"
+        is_current = plan.version and current and plan.version.id == current.id
+        return "up to date" if is_current else "not published"
+    return "cannot be planned"

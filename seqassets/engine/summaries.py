@@ -1,0 +1,51 @@
+"""The cache of what a stage's `summarize` gave for each part."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from seqassets.store.durable import sync, write_file
+from seqassets.store.hashing import digest
+from seqassets.store.layout import Store
+from seqassets.store.records import Recipe
+from seqassets.store.rows import Rows, map_arrow
+
+
+class Summaries:
+    def __init__(self, store: Store, recipe: Recipe) -> None:
+        self._store = store
+        self._recipe = digest(recipe.model_dump())
+
+    def has(self, part: Rows) -> bool:
+        return self._path(part, "arrow").exists() or self._path(part, "json").exists()
+
+    def load(self, part: Rows) -> Any:
+        """A table is mapped, so summaries need not fit in memory."""
+        table = self._path(part, "arrow")
+        return (
+            map_arrow(table)
+            if table.exists()
+            else json.loads(self._path(part, "json").read_bytes())
+        )
+
+    def save(self, part: Rows, summary: Any) -> None:
+        if not isinstance(summary, pa.Table | pa.RecordBatch):
+            write_file(self._path(part, "json"), json.dumps(summary))
+            return
+        final = self._path(part, "arrow")
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with self._store.scratch() as folder:
+            draft = folder / final.name
+            with (
+                pa.OSFile(str(draft), "wb") as file,
+                pa.ipc.new_stream(file, summary.schema) as out,
+            ):
+                out.write(summary)
+            sync(draft)
+            draft.replace(final)
+
+    def _path(self, part: Rows, suffix: str) -> Path:
+        name = digest([self._recipe, part.split, part.content])
+        return self._store.cache("summaries") / f"{name}.{suffix}"

@@ -1,0 +1,90 @@
+"""A project, or a bare store, as Python code sees it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from seqassets.asset import Asset
+from seqassets.config.project_file import ProjectFile
+from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.store.layout import Store
+from seqassets.store.records import Version
+from seqassets.store.snapshot import Snapshot
+from seqassets.store.versions import Versions
+
+PROJECT_FILE = "seqassets.yaml"
+
+
+def open(path: str | os.PathLike[str] = PROJECT_FILE) -> "Project":
+    """Open a project by its file or its folder, or a store's folder for reading only."""
+    path = Path(path).expanduser()
+    if (store := Store(path.resolve())).exists and not (path / PROJECT_FILE).exists():
+        store.check_format()
+        return Project(store, None)
+    file = ProjectFile.load(path / PROJECT_FILE if path.is_dir() else path)
+    return Project(file.store, file)
+
+
+class Project:
+    """Get one from `seqassets.open`."""
+
+    def __init__(self, store: Store, file: ProjectFile | None) -> None:
+        self._store, self._file = store, file
+
+    def __repr__(self) -> str:
+        return f"<Project {self._file.path if self._file else self._store.root}>"
+
+    def build(
+        self,
+        *selection: str,
+        workers: int | None = None,
+        shards: Iterable[int] | None = None,
+        update: bool = False,
+    ) -> dict[str, Any]:
+        """Build what is due, as the command does, and return what `build --json` prints."""
+        from seqassets.defs.build import build
+
+        # The file may have been edited since it was opened.
+        self._file = ProjectFile.load(self._project_file().path)
+        self._store = self._file.store
+        return build(self._file, selection, workers=workers, shards=shards, update=update)
+
+    def asset(self, name: str, *, version: str | None = None, partial: bool = False) -> Asset:
+        """The current version of `pipeline/stage`, or an older one.
+
+        With `partial`, and a build running or cut short: the shards that it has finished.
+        """
+        if partial and version:
+            raise UsageError("A version is always whole. Give version or partial, not both.")
+        if partial and (draft := Snapshot.of_draft(self._store, name)):
+            return Asset(draft)
+        return Asset(Snapshot.of_version(self._store, self._version(name, version)))
+
+    def _project_file(self) -> ProjectFile:
+        if self._file is None:
+            raise UsageError(
+                f"{self._store.root} is a store, which opens for reading only. "
+                "Open the project file instead."
+            )
+        return self._file
+
+    def _asset_names(self) -> list[str]:
+        """Those in the project file, and then any others that the store still holds."""
+        stored = [found.asset for found in Versions.of_all_assets(self._store)]
+        return list(dict.fromkeys([*(self._file.assets if self._file else []), *stored]))
+
+    def _version(self, asset: str, version: str | None = None) -> Version:
+        if asset not in (names := self._asset_names()):
+            raise UsageError(f'There is no asset "{asset}". {suggest(asset, names)}')
+        versions = Versions(self._store, asset)
+        known = list(dict.fromkeys(entry.version for entry in reversed(versions.history())))
+        if not known:
+            raise SeqassetsError(f"{asset} has not been built. Run: seqassets build {asset}")
+        if version is not None and version not in known:
+            raise UsageError(f'{asset} has no version "{version}". {suggest(version, known)}')
+        if found := versions.get(version or known[0]):
+            return found
+        raise SeqassetsError(
+            f"The folder of version {version or known[0]} of {asset} is gone. Build it again."
+        )

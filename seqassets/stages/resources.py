@@ -1,0 +1,132 @@
+"""What a stage reads besides rows: local files, and hub repositories at a fixed commit."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from seqassets.errors import SeqassetsError
+from seqassets.store.durable import write_file
+
+Select = Callable[[Sequence[str]], Sequence[str]]
+
+_TOKENIZER_FILES = (
+    *("config.json", "tokenizer*", "vocab*", "merges.txt", "*tokens*.json", "*.model", "*.codes"),
+    *("*.tiktoken", "*.spm", "chat_template*", "*.py"),
+)
+
+
+def usual_files(setting: str, names: Sequence[str]) -> Sequence[str]:
+    """For a setting called `tokenizer` or `model`, the files that loading one needs; else all."""
+    if setting == "tokenizer":
+        return _matching(names, *_TOKENIZER_FILES)
+    if setting == "model":
+        weights = _matching(names, "model*.safetensors*") or _matching(names, "pytorch_model*.bin*")
+        return [*_matching(names, "config.json", "*.py"), *weights]
+    return names
+
+
+def _matching(names: Sequence[str], *patterns: str) -> list[str]:
+    return [
+        name
+        for name in names
+        if "/" not in name and any(fnmatch(name, pattern) for pattern in patterns)
+    ]
+
+
+@dataclass(frozen=True)
+class LocalResource:
+    identity: str
+    path: Path
+
+    def fetch(self, select: Select) -> Path:
+        return self.path
+
+
+@dataclass(frozen=True)
+class HubResource:
+    repository: str
+    commit: str
+    cache: Path
+    """Where the repository's list of files is kept, so that a later build needs no network."""
+
+    @property
+    def identity(self) -> str:
+        return f"{self.repository}@{self.commit}"
+
+    def fetch(self, select: Select) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        with _hub_errors(self.repository):
+            names = select(self._file_names())
+            paths = [hf_hub_download(self.repository, name, revision=self.commit) for name in names]
+        if not paths:
+            raise SeqassetsError(
+                f"{self.repository} holds none of the files that this stage needs. Check the name."
+            )
+        return Path(paths[0]).parents[names[0].count("/")]
+
+    def _file_names(self) -> list[str]:
+        from huggingface_hub import model_info
+
+        listing = self.cache / f"{self.commit}.json"
+        if not listing.exists():
+            try:
+                files = model_info(self.repository, revision=self.commit).siblings or []
+            except Exception:
+                if folder := _downloaded(self.repository, self.commit):
+                    return file_names(folder)
+                raise
+            write_file(listing, json.dumps([file.rfilename for file in files]))
+        return list(json.loads(listing.read_text()))
+
+
+Resource = LocalResource | HubResource
+
+
+def file_names(folder: Path) -> list[str]:
+    """The files in and below a folder, less hidden ones."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(
+        path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts)
+    )
+
+
+def latest_commit(repository: str, revision: str | None, *, offline_too: bool) -> str:
+    """Ask the hub. If it does not answer and `offline_too`, take the copy already downloaded."""
+    from huggingface_hub import model_info
+
+    with _hub_errors(repository):
+        try:
+            return str(model_info(repository, revision=revision).sha)
+        except Exception:
+            if offline_too and (folder := _downloaded(repository, revision)):
+                return folder.name
+            raise
+
+
+def _downloaded(repository: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    for name in ("config.json", "tokenizer_config.json"):
+        if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str):
+            return Path(path).parent
+    return None
+
+
+@contextmanager
+def _hub_errors(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except SeqassetsError:
+        raise
+    # The client raises errors of its own, of its HTTP library and of the system.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise SeqassetsError(
+            f'"{repository}" is not a folder, and the Hugging Face hub did not give it ({cause}). '
+            "Check the name, the revision and the network; log in with `hf auth login` if it is "
+            "private; or give the path of a local copy."
+        ) from error

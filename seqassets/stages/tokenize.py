@@ -1,0 +1,102 @@
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import NonNegativeInt, PositiveInt
+
+from seqassets.stages.base import Stage
+from seqassets.stages.hub_tokenizer import Flat, HubTokenizer
+from seqassets.stages.output import Output
+from seqassets.stages.roles import Column, Pretrained, RunOnly
+from seqassets.stages.task import Batch, Task
+from seqassets.store.token_columns import is_text, unflatten
+
+
+class Tokenize(Stage):
+    """One row of the input, with its text as token ids in `input_ids`, and their `length`."""
+
+    version = 1
+    multithreaded = True
+    batch_rows = 8192
+
+    column: Column
+    tokenizer: Pretrained
+    revision: RunOnly[str | None] = None
+    max_length: PositiveInt | None = None
+    special_tokens: bool = True
+    append_eos: bool = False
+    pad_id: NonNegativeInt | None = None
+    trust_remote_code: bool = False
+
+    _tokenizer: HubTokenizer
+    _prefix: list[int]
+    _suffix: list[int]
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        self._require_type(schema, self.column, is_text, "text")
+
+    def prepare(self) -> None:
+        self._tokenizer = HubTokenizer(self)
+        facts = self._tokenizer.facts
+        self._prefix, self._suffix = (
+            (facts.prefix, facts.suffix) if self.special_tokens else ([], [])
+        )
+        if self.append_eos:
+            if facts.eos_id is None:
+                raise self._error(f"{self.tokenizer} has no end token to append.", "append_eos")
+            if self._suffix[-1:] != [facts.eos_id]:
+                self._suffix = [*self._suffix, facts.eos_id]
+        specials = len(self._prefix + self._suffix)
+        if self.max_length and self.max_length <= specials:
+            cause = f"The {specials} special tokens leave no room within {self.max_length} ids."
+            raise self._error(cause, "max_length")
+
+    def build(self, task: Task, out: Output) -> None:
+        info = self._tokenizer.info
+        if self.pad_id is not None:
+            info = replace(info, pad_id=self.pad_id)
+        schema = pa.schema([info.field("input_ids", pa.list_(pa.int32())), ("length", pa.int32())])
+        for batch in task.batches(self.batch_rows):
+            split, rows, origins = out.keep_filled(batch, self.column)
+            if not rows.num_rows:
+                continue
+            ids, offsets = self._encode(rows[self.column], out)
+            added = pa.record_batch([unflatten(ids, offsets), np.diff(offsets)], schema=schema)
+            # A mask belongs to the ids that these replace.
+            rows = rows.select([name for name in rows.schema.names if name != "attention_mask"])
+            self._warn_of_replacing(rows.schema, schema.names, out)
+            out.write_with(Batch(split, rows, origins), added)
+
+    def _encode(self, texts: pa.Array, out: Output) -> Flat:
+        facts = self._tokenizer.facts
+        ids, offsets = self._tokenizer.encode(texts.to_pylist())
+        too_long = 0
+        if self.max_length:
+            room = self.max_length - len(self._prefix + self._suffix)
+            too_long = int(np.count_nonzero(np.diff(offsets) > room))
+            if too_long:
+                ids, offsets = _cut((ids, offsets), room, facts.truncates_left)
+        out.count("truncated", too_long)
+        out.count("unknown", np.count_nonzero(ids == facts.unknown_id))
+        ids, offsets = _wrap((ids, offsets), self._prefix, self._suffix)
+        out.count("tokens", len(ids))
+        return ids, offsets
+
+
+def _cut(rows: Flat, room: int, from_left: bool) -> Flat:
+    ids, offsets = rows
+    lengths = np.minimum(np.diff(offsets), room)
+    starts = offsets[1:] - lengths if from_left else offsets[:-1]
+    kept: NDArray[np.int64] = np.concatenate([[0], np.cumsum(lengths)])
+    return ids[np.arange(kept[-1]) + np.repeat(starts - kept[:-1], lengths)], kept
+
+
+def _wrap(rows: Flat, prefix: list[int], suffix: list[int]) -> Flat:
+    ids, offsets = rows
+    if not (specials := prefix + suffix):
+        return rows
+    places = np.stack([offsets[:-1]] * len(prefix) + [offsets[1:]] * len(suffix), axis=1)
+    wrapped = np.insert(ids, places.ravel(), np.tile(specials, len(places)))
+    return wrapped, offsets + np.arange(len(offsets)) * len(specials)

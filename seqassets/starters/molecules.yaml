@@ -1,0 +1,26 @@
+pipelines:
+  molecules:
+    source:
+      # Synthetic SMILES, made by seeded code. Point this at your own files: data/*.csv.gz
+      path: data/synthetic_molecules.csv
+      # Small, so that the sample has several shards. Leave it out for real data (100_000).
+      shard_rows: 250
+    stages:
+      filtered:
+        use: filter
+        column: smiles
+        min_length: 6
+        max_length: 89
+      # all-MiniLM-L6-v2 is a stand-in: it is small and quick, and it knows no chemistry.
+      # For real use, write entropy/roberta_zinc_480m as both the tokenizer and the model.
+      tokens:
+        use: tokenize
+        column: smiles
+        tokenizer: sentence-transformers/all-MiniLM-L6-v2
+        max_length: 256
+      embeddings:
+        use: embed
+        model: sentence-transformers/all-MiniLM-L6-v2
+        pooling: mean
+        # bfloat16 is faster where the hardware has it. Each shard is checked against float32.
+        precision: float32

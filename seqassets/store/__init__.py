@@ -1,0 +1,1 @@
+"""The store on disk: immutable shards, and the versions that list them."""

@@ -1,0 +1,63 @@
+"""Writes that a crash cannot leave half done: a temporary name, a sync, and one rename."""
+
+import errno
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_file(path: Path, content: str) -> None:
+    """Make `path` hold `content`. A reader sees the old file or the new one."""
+    temporary = _beside(path)
+    try:
+        temporary.write_text(content, encoding="utf-8")
+        sync(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def point_link(link: Path, target: Path) -> None:
+    """Make `link` a relative link to `target`, in one step."""
+    temporary = _beside(link)
+    temporary.symlink_to(os.path.relpath(target, link.parent))
+    temporary.replace(link)
+    sync(link.parent)
+
+
+def publish_folder(draft: Path, final: Path) -> bool:
+    """Move a finished folder into place. If another builder got there first, theirs stays."""
+    for folder, _, names in os.walk(draft):
+        for name in names:
+            path = Path(folder, name)
+            status = path.lstat()
+            # A link's target was synced when its own folder was published.
+            if status.st_nlink == 1 and not path.is_symlink():
+                sync(path)
+        sync(Path(folder))
+    final.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.rename(final)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        shutil.rmtree(draft)
+        return False
+    sync(final.parent)
+    return True
+
+
+def _beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex}")

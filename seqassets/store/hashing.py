@@ -1,0 +1,142 @@
+"""Hashes that name things: values, bytes on disk, and the content of rows."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+
+def digest(value: Any) -> str:
+    """Hash JSON-like data, in which numpy arrays and Arrow tables may appear. Key order counts."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, default=_as_json).encode())
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        data = np.ascontiguousarray(value).tobytes()
+        return [value.dtype.str, value.shape, xxhash.xxh3_128_hexdigest(data)]
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        hasher = ContentHasher(value.schema)
+        for batch in pa.table(value).to_batches():
+            hasher.update(batch)
+        return hasher.hexdigest()
+    raise TypeError(
+        f"a {type(value).__name__} cannot be fingerprinted; "
+        "use JSON values, numpy arrays or Arrow tables"
+    )
+
+
+def checksum(path: Path) -> str:
+    """Hash a file's bytes."""
+    hasher = xxhash.xxh3_128()
+    block = memoryview(bytearray(1 << 18))
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(block):
+            hasher.update(block[:size])
+    return hasher.hexdigest()
+
+
+def schema_digest(schema: pa.Schema) -> str:
+    """Hash the columns' names, types and metadata."""
+    return digest([[describe_field(field) for field in schema], _metadata(schema)])
+
+
+def describe_field(field: pa.Field) -> list[Any]:
+    """All that tells one column from another, as JSON values."""
+    return [field.name, str(field.type), field.nullable, _metadata(field)]
+
+
+def _metadata(owner: pa.Schema | pa.Field) -> list[tuple[str, str]]:
+    return sorted((key.hex(), value.hex()) for key, value in (owner.metadata or {}).items())
+
+
+class ContentHasher:
+    """Hashes a schema and its values, however they are cut into batches.
+
+    Equal tables give different IPC bytes, through batch boundaries, padding and whatever lies
+    under a null. So each column is taken apart into plain streams (null positions, lengths,
+    values), and each stream has its own running hash.
+    """
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema_digest(schema)
+        self._columns = [_ColumnHasher() for _ in schema]
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        for hasher, column in zip(self._columns, batch.columns, strict=True):
+            hasher.update(column)
+
+    def hexdigest(self) -> str:
+        return digest([self._schema, [column.state() for column in self._columns]])
+
+
+class _ColumnHasher:
+    def __init__(self) -> None:
+        self._count = 0
+        self._nulls = xxhash.xxh3_128()
+        self._values = xxhash.xxh3_128()
+        self._children: dict[int, _ColumnHasher] = {}
+
+    def state(self) -> list[Any]:
+        children = [child.state() for _, child in sorted(self._children.items())]
+        return [self._count, self._nulls.hexdigest(), self._values.hexdigest(), children]
+
+    def update(self, array: pa.Array) -> None:
+        array = _in_plain_layout(array)
+        start, self._count = self._count, self._count + len(array)
+        if array.null_count:
+            positions = np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False))
+            self._nulls.update((positions.astype("<i8") + start).data)
+            array = array.drop_null()
+        if len(array):
+            self._update_valid(array)
+
+    def _update_valid(self, array: pa.Array) -> None:
+        kind = array.type
+        if pa.types.is_struct(kind):
+            for index, child in enumerate(array.flatten()):
+                self._child(index).update(child)
+        elif pa.types.is_nested(kind):
+            self._values.update(array.value_lengths().to_numpy().astype("<i8").data)
+            self._child(0).update(array.flatten())
+        elif kind in _OFFSET_TYPES:
+            _, offset_buffer, data = array.buffers()
+            offsets = np.frombuffer(
+                offset_buffer, _OFFSET_TYPES[kind], array.offset + len(array) + 1
+            )[array.offset :]
+            self._child(0).update(pa.array(np.diff(offsets)))
+            self._values.update(memoryview(data or b"")[offsets[0] : offsets[-1]])
+        else:
+            width = kind.byte_width
+            self._values.update(array.buffers()[1].slice(array.offset * width, len(array) * width))
+
+    def _child(self, index: int) -> "_ColumnHasher":
+        return self._children.setdefault(index, _ColumnHasher())
+
+
+_OFFSET_TYPES = {
+    pa.string(): "<i4",
+    pa.binary(): "<i4",
+    pa.large_string(): "<i8",
+    pa.large_binary(): "<i8",
+}
+
+
+def _in_plain_layout(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return _in_plain_layout(array.storage)
+    if pa.types.is_dictionary(kind):
+        return _in_plain_layout(array.dictionary_decode())
+    if pa.types.is_boolean(kind):
+        return array.cast(pa.uint8())
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return array.cast(pa.large_binary())
+    if pa.types.is_map(kind):
+        return array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    return array

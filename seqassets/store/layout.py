@@ -1,0 +1,115 @@
+"""Where things lie in a store."""
+
+import json
+import os
+import shutil
+import socket
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from seqassets.errors import SeqassetsError
+from seqassets.store.durable import write_file
+from seqassets.store.hashing import digest
+from seqassets.store.records import Manifest
+
+FORMAT = 1
+PRIVATE = ".seqassets"
+MANIFEST = "manifest.json"
+
+R = TypeVar("R", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Store:
+    """A store's folder. Nothing inside it names an absolute path to it, so it can be moved."""
+
+    root: Path
+
+    @property
+    def private(self) -> Path:
+        return self.root / PRIVATE
+
+    @property
+    def exists(self) -> bool:
+        return self._format_file.exists()
+
+    @property
+    def _format_file(self) -> Path:
+        return self.private / "store.json"
+
+    def create(self) -> None:
+        if not self.exists:
+            write_file(self._format_file, json.dumps({"format": FORMAT}))
+
+    def check_format(self) -> None:
+        if self.exists and (found := json.loads(self._format_file.read_text())["format"]) > FORMAT:
+            raise SeqassetsError(
+                f"The store {self.root} has format {found}, and this release reads formats up to "
+                f"{FORMAT}. Upgrade seqassets."
+            )
+
+    def shard_folder(self, fingerprint: str) -> Path:
+        return self.private / "shards" / fingerprint[:2] / fingerprint
+
+    def manifest(self, fingerprint: str) -> Manifest | None:
+        """The shard's manifest, if the shard has been built."""
+        return read_record(Manifest, self.shard_folder(fingerprint) / MANIFEST)
+
+    def asset_folder(self, asset: str) -> Path:
+        return self.private / "assets" / asset
+
+    def version_folder(self, asset: str, version: str) -> Path:
+        return self.asset_folder(asset) / version
+
+    def tokenizer_file(self, tokenizer: str) -> Path:
+        """The store's copy of a tokenizer that a column names, so that ids decode offline."""
+        return self.private / "tokenizers" / f"{digest(tokenizer)}.json"
+
+    def cache(self, kind: str) -> Path:
+        """A folder of results that can be worked out again."""
+        return self.private / "cache" / kind
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A new folder on the store's file system, removed afterwards unless it was moved."""
+        folder = self.private / "scratch" / f"{process_name()}@{uuid.uuid4().hex}"
+        folder.mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def sweep_scratch(self) -> None:
+        """Remove what killed builds on this machine left behind."""
+        for folder in (self.private / "scratch").glob("*@*"):
+            if has_ended(folder.name.rpartition("@")[0]):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def read_record(model: type[R], path: Path) -> R | None:
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError as error:
+        raise SeqassetsError(
+            f"{path} is damaged: {error.errors()[0]['msg']}. Delete its folder and build again."
+        ) from error
+
+
+def process_name() -> str:
+    return f"{socket.gethostname()}@{os.getpid()}"
+
+
+def has_ended(process: str) -> bool:
+    """Whether the process of this `process_name` is known to be gone."""
+    import psutil
+
+    host, _, pid = process.rpartition("@")
+    return host == socket.gethostname() and not psutil.pid_exists(int(pid))

@@ -1,0 +1,77 @@
+"""Ledgers: what became of each input. A shard has one for rows, a reading one for lines.
+
+They are Parquet with delta encoding, so a run of consecutive numbers takes almost no space.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+LEDGER = "ledger.parquet"
+
+# An entry has a `split` and `row` if it went into the output, and a `reason` if it was set aside.
+_OUTCOME = [
+    ("split", pa.string()),
+    ("row", pa.int64()),
+    ("reason", pa.string()),
+    ("value", pa.string()),
+]
+ORIGINS = pa.schema([("origin", pa.int64()), *_OUTCOME])
+"""`origin` counts through the shard's inputs, and `row` through its part of `split`."""
+LINES = pa.schema([("file", pa.int64()), ("line", pa.int64()), *_OUTCOME])
+"""`file` indexes the reading's files, and `row` counts through the reading's rows of `split`."""
+
+_GROUP_ROWS = 1 << 17
+
+
+class LedgerWriter:
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        import pyarrow.parquet as pq
+
+        numbers = [field.name for field in schema if field.type == pa.int64()]
+        self._schema = schema
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_rows = 0
+        self._writer = pq.ParquetWriter(
+            path,
+            schema,
+            compression="zstd",
+            use_dictionary=["split", "reason"],
+            column_encoding=dict.fromkeys(numbers, "DELTA_BINARY_PACKED"),
+            write_statistics=[*numbers, "reason"],
+            store_schema=False,
+        )
+
+    def add(self, count: int, **columns: Any) -> None:
+        """Add `count` entries. A column is a sequence, or one value for all; the rest are null."""
+        arrays = [_as_column(columns.get(field.name), field.type, count) for field in self._schema]
+        self._waiting.append(pa.record_batch(arrays, schema=self._schema))
+        self._waiting_rows += count
+        if self._waiting_rows >= _GROUP_ROWS:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._writer.close()
+
+    def _flush(self) -> None:
+        if self._waiting_rows:
+            self._writer.write_table(pa.Table.from_batches(self._waiting))
+        self._waiting, self._waiting_rows = [], 0
+
+
+def _as_column(values: Any, kind: pa.DataType, count: int) -> pa.Array:
+    if values is None:
+        return pa.nulls(count, kind)
+    if isinstance(values, str | int | np.integer):
+        return pa.repeat(pa.scalar(values, kind), count)
+    return values.cast(kind) if isinstance(values, pa.Array) else pa.array(values, kind)
+
+
+def read_ledger(path: Path, columns: list[str] | None = None) -> pa.Table:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path) as file:
+        return file.read(columns, use_threads=False)

@@ -1,0 +1,36 @@
+"""Numbering a version's rows. A row's position counts through the splits, laid end to end."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqassets.store.records import Span, Version
+
+Numbers = NDArray[np.int64]
+
+
+class Positions:
+    def __init__(self, version: Version) -> None:
+        self.splits = version.splits
+        self._shard_count = len(version.shards)
+        rows = np.zeros((len(self.splits), self._shard_count), np.int64)
+        for number, shard in enumerate(version.shards):
+            for part in shard.manifest.parts:
+                rows[self.splits.index(part.split), number] = part.rows
+        self._starts = np.concatenate([[0], rows.cumsum()])
+
+    def start(self, split: str, shard: int = 0) -> int:
+        """The position of the split's first row in this shard or a later one."""
+        return int(self._starts[self.splits.index(split) * self._shard_count + shard])
+
+    def of_span(self, span: Span) -> slice:
+        return slice(self.start(span.split, span.first), self.start(span.split, span.stop))
+
+    def of_origins(self, inputs: Sequence[Span], origins: Numbers) -> Numbers:
+        """The positions of rows that a later shard's ledger numbers through its `inputs`."""
+        slices = [self.of_span(span) for span in inputs]
+        firsts = np.cumsum([0, *(rows.stop - rows.start for rows in slices)])[:-1]
+        shifts = np.array([rows.start for rows in slices], np.int64) - firsts
+        positions: Numbers = origins + shifts[np.searchsorted(firsts, origins, "right") - 1]
+        return positions

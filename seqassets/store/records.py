@@ -1,0 +1,195 @@
+"""What the store writes down about shards and versions. These models are the format on disk."""
+
+import base64
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+OWN_FILES = "files"
+"""The subfolder of a shard that holds the files a stage wrote itself."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class StoredFile(Record):
+    name: str
+    size: int
+    checksum: str
+
+
+class Part(Record):
+    """One shard's rows of one split. It is never empty."""
+
+    split: str
+    rows: int
+    size: int
+    content: str
+    """The hash of its schema and values."""
+    columns: str
+    """The hash of its schema alone."""
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.content}.arrow"
+
+
+class Manifest(Record):
+    """What a shard holds. It says nothing of where the shard stands, so any version can use it."""
+
+    fingerprint: str
+    parts: list[Part] = []
+    files: list[StoredFile] = []
+    """Every file in the shard's folder but the manifest."""
+    used: int = 0
+    """How many input rows went into the output."""
+    set_aside: dict[str, int] = {}
+    """How many input rows were set aside, by reason."""
+    counts: dict[str, int] = {}
+    measures: dict[str, float] = {}
+    warnings: list[str] = []
+    seconds: float = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def own_files(self) -> dict[str, StoredFile]:
+        """The files that the stage wrote itself, by the names that it gave them."""
+        prefix = f"{OWN_FILES}/"
+        return {f.name.removeprefix(prefix): f for f in self.files if f.name.startswith(prefix)}
+
+
+class Span(Record):
+    """The rows of one split in the shards `first` up to, but not including, `stop`."""
+
+    split: str
+    first: int
+    stop: int
+
+
+class SourceStamp(Record):
+    """A source file as it was when read. While it looks the same, it is not read again."""
+
+    name: str
+    size: int
+    changed: tuple[int, int]
+
+
+class InPlace(Record):
+    """Where a raw shard's rows lie, when the source is read where it is."""
+
+    file: SourceStamp
+    path: str
+    """Absolute, or relative to the store."""
+    first_row: int
+
+
+class Shard(Record):
+    """A shard in its place in a version."""
+
+    manifest: Manifest
+    inputs: list[Span] = []
+    """The rows that its origins count through, end to end."""
+    in_place: InPlace | None = None
+
+
+class Reading(Record):
+    """One pass over a source file, or over a run of files that each give one row."""
+
+    files: list[str]
+    size: int
+    lines: StoredFile
+    """The table that gives the file and line of each row, and of each record that gave none."""
+    rows: dict[str, int]
+    shard_count: int
+    set_aside: dict[str, int]
+
+
+class Recipe(Record):
+    """All that decides a stage's output, apart from its input rows."""
+
+    use: str
+    code: str
+    settings: dict[str, Any] = {}
+    """Only those that change output and are not at their default."""
+    resources: dict[str, str] = {}
+    """By setting, the content hash of the file, model or other asset that it names."""
+
+
+class Version(Record):
+    """A whole asset: its shards, and the versions that they were made from."""
+
+    asset: str
+    id: str
+    created: datetime
+    recipe: Recipe
+    settings: dict[str, Any]
+    """As written in the project file."""
+    input: str | None
+    """The asset whose rows the shards' spans refer to."""
+    input_versions: dict[str, str]
+    splits: list[str]
+    arrow_schema: str | None
+    """None for an asset that holds files, not rows."""
+    shards: list[Shard]
+    readings: list[Reading] = []
+    unselected: int = 0
+    """How many input rows a sampling stage left."""
+
+    @property
+    def row_schema(self) -> pa.Schema | None:
+        return decode_schema(self.arrow_schema) if self.arrow_schema else None
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.manifest.rows for shard in self.shards)
+
+    @property
+    def size(self) -> int:
+        return sum(shard.manifest.size for shard in self.shards)
+
+    @property
+    def is_in_place(self) -> bool:
+        return any(shard.in_place for shard in self.shards)
+
+    @property
+    def split_rows(self) -> dict[str, int]:
+        rows = dict.fromkeys(self.splits, 0)
+        for shard in self.shards:
+            for part in shard.manifest.parts:
+                rows[part.split] += part.rows
+        return rows
+
+    @property
+    def set_aside(self) -> dict[str, int]:
+        tallies = [shard.manifest.set_aside for shard in self.shards]
+        return add_up(tallies + [reading.set_aside for reading in self.readings])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return add_up([shard.manifest.counts for shard in self.shards])
+
+
+def add_up(tallies: list[dict[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for tally in tallies:
+        total.update(tally)
+    return dict(total)
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))

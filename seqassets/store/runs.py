@@ -1,0 +1,23 @@
+"""The log of builds: one record for each asset that a run worked on."""
+
+import uuid
+from datetime import datetime
+
+from seqassets.store.durable import write_file
+from seqassets.store.layout import Store
+from seqassets.store.records import Record
+
+
+class RunRecord(Record):
+    run_id: str | None
+    """Dagster's."""
+    asset: str
+    started: datetime
+    seconds: float
+    built: int
+    reused: int
+    version: str | None
+    error: str | None
+
+    def save(self, store: Store) -> None:
+        write_file(store.private / "runs" / f"{uuid.uuid4().hex}.json", self.model_dump_json())

@@ -1,0 +1,83 @@
+"""Writing one shard, and publishing it whole."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from seqassets.errors import SeqassetsError
+from seqassets.store.durable import publish_folder
+from seqassets.store.hashing import ContentHasher, checksum, schema_digest
+from seqassets.store.layout import MANIFEST, Store
+from seqassets.store.records import Manifest, Part, StoredFile
+
+
+class PartWriter:
+    """Streams one split's rows to an Arrow file. With no folder, it only hashes them."""
+
+    def __init__(self, split: str, schema: pa.Schema, folder: Path | None) -> None:
+        self.split, self.schema = split, schema
+        self.rows = self.size = 0
+        self._hasher = ContentHasher(schema)
+        self._path = folder / f"{split}.writing" if folder else None
+        if self._path:
+            self._file = pa.OSFile(str(self._path), "wb")
+            self._stream = pa.ipc.new_stream(self._file, schema)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        if not batch.schema.equals(self.schema):
+            raise SeqassetsError(schema_difference(self.schema, batch.schema))
+        self._hasher.update(batch)
+        if self._path:
+            self._stream.write_batch(batch)
+        self.rows += batch.num_rows
+        self.size += batch.nbytes
+
+    def finish(self) -> Part:
+        part = Part(
+            split=self.split,
+            rows=self.rows,
+            size=self.size,
+            content=self._hasher.hexdigest(),
+            columns=schema_digest(self.schema),
+        )
+        if self._path:
+            self._stream.close()
+            self._file.close()
+            self._path.replace(self._path.with_name(part.file_name))
+        return part
+
+
+def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) -> Manifest:
+    """Seal a scratch folder as a shard. Of two builders the first wins, and both get its copy."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = [seal_file(path, folder) for path in paths]
+    manifest = Manifest(fingerprint=fingerprint, files=files, **facts)
+    (folder / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+    final = store.shard_folder(fingerprint)
+    if publish_folder(folder, final):
+        return manifest
+    if first := store.manifest(fingerprint):
+        return first
+    raise SeqassetsError(f"The shard {final} has lost its manifest. Delete it and build again.")
+
+
+def seal_file(path: Path, folder: Path) -> StoredFile:
+    # Public folders hold hard links to this file, and an edit there would damage the shard.
+    path.chmod(path.stat().st_mode & ~0o222)
+    name = path.relative_to(folder).as_posix()
+    return StoredFile(name=name, size=path.stat().st_size, checksum=checksum(path))
+
+
+def schema_difference(first: pa.Schema, second: pa.Schema) -> str:
+    """Say how two schemas that should be one differ."""
+    if first.names != second.names:
+        detail = f"some have the columns {first.names} and others {second.names}"
+    elif pair := next(((a, b) for a, b in zip(first, second, strict=True) if a != b), None):
+        detail = f'column "{pair[0].name}" is {pair[0].type} in some and {pair[1].type} in others'
+    else:
+        detail = "their metadata differs"
+    return (
+        f"The rows do not share one schema: {detail}. Have the stage give each column an "
+        "explicit type, as in pa.array(values, pa.int64())."
+    )

@@ -1,0 +1,63 @@
+"""The files that make up an asset at one moment."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.store.layout import Store
+from seqassets.store.public_folder import data_file_name
+from seqassets.store.records import Shard, Version
+from seqassets.store.rows import PartFile, part_files
+from seqassets.store.versions import Versions
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    store: Store
+    asset: str
+    version: Version | None
+    folder: Path | None
+    splits: list[str]
+    schema: pa.Schema | None
+    files: list[PartFile]
+
+    @staticmethod
+    def of_version(store: Store, version: Version) -> "Snapshot":
+        folder = Versions(store, version.asset).data_folder(version.id)
+        # The version's own links are read, so it stays whole whatever becomes of the shards.
+        files = [
+            file
+            if shard.in_place
+            else replace(file, path=folder / file.part.split / data_file_name(number, file.part))
+            for number, shard in enumerate(version.shards)
+            for file in part_files(store, shard)
+        ]
+        public = None if version.is_in_place else folder
+        return Snapshot(
+            store, version.asset, version, public, version.splits, version.row_schema, files
+        )
+
+    @staticmethod
+    def of_draft(store: Store, asset: str) -> "Snapshot | None":
+        """The finished shards of a build that is running, or that stopped short."""
+        if not (draft := Versions(store, asset).draft()):
+            return None
+        manifests = (store.manifest(name) for name in draft.fingerprints if name)
+        files = [file for m in manifests if m for file in part_files(store, Shard(manifest=m))]
+        if not files:
+            raise SeqassetsError(f"No rows of {asset} are finished yet. Try again later.")
+        splits = list(dict.fromkeys(file.part.split for file in files))
+        return Snapshot(store, asset, None, None, splits, files[0].schema(), files)
+
+    def files_of(self, split: str) -> list[PartFile]:
+        if self.schema is None:
+            raise UsageError(f"{self.asset} holds files, not rows. They are in {self.folder}.")
+        if split not in self.splits:
+            raise UsageError(f'{self.asset} has no split "{split}". {suggest(split, self.splits)}')
+        return [file for file in self.files if file.part.split == split]
+
+    def table(self, split: str) -> pa.Table:
+        batches = [batch for file in self.files_of(split) for batch in file.table().to_batches()]
+        return pa.Table.from_batches(batches, self.schema)

@@ -1,0 +1,43 @@
+"""The store's copies of tokenizers. Loading one needs neither transformers nor the network."""
+
+from typing import TYPE_CHECKING
+
+from seqassets.store.durable import write_file
+from seqassets.store.layout import Store, read_record
+from seqassets.store.records import Record
+
+if TYPE_CHECKING:
+    import tokenizers
+
+
+class StoredTokenizer(Record):
+    name: str
+    """As the `tokenizer` metadata of a column of ids gives it."""
+    definition: str
+    """In the JSON format of the `tokenizers` library."""
+    encodes: bool = True
+    """False where the real tokenizer is Python code, and the definition serves only to decode."""
+    vocab_size: int
+    pad_id: int | None = None
+    eos_id: int | None = None
+    unknown_id: int | None = None
+    prefix: list[int] = []
+    suffix: list[int] = []
+    """`prefix` and `suffix` are the special tokens that go around a text."""
+    max_length: int | None = None
+    truncates_left: bool = False
+
+    @staticmethod
+    def load(store: Store, name: str) -> "StoredTokenizer | None":
+        return read_record(StoredTokenizer, store.tokenizer_file(name))
+
+    def save(self, store: Store) -> None:
+        write_file(store.tokenizer_file(self.name), self.model_dump_json())
+
+    def backend(self) -> "tokenizers.Tokenizer":
+        from tokenizers import Tokenizer
+
+        backend = Tokenizer.from_str(self.definition)
+        backend.no_truncation()
+        backend.no_padding()
+        return backend

@@ -1,0 +1,69 @@
+"""A build that is cut short keeps its finished shards, and the next one completes it."""
+
+import signal
+
+import dagster as dg
+import psutil
+import pytest
+
+from seqassets.defs.instance import open_instance
+from seqassets_tests.lab import Lab, numbered, wait_until
+
+
+def define(lab, shut):
+    lab.write("a.csv", numbered(20))
+    return lab.define(
+        {"path": "a.csv", "shard_rows": 5},
+        gate={"use": "my_stages:Gate", "at": "17", "shut": str(shut)},
+        dealt={"use": "my_stages:Deal"},
+    )
+
+
+def start_and_wait_at_the_gate(lab, *options):
+    define(lab, lab.write("shut", "wait"))
+    build = lab.start("build", *options)
+    pid = lab.folder / "shut.pid"
+    wait_until(lambda: pid.exists() and pid.read_text())
+    wait_until(lambda: len(lab.reasons()["gate"]) == 1)
+    return build, psutil.Process(int(pid.read_text()))
+
+
+def run_statuses(lab):
+    with open_instance(lab.project._store) as instance:
+        return [run.status for run in reversed(instance.get_runs())]
+
+
+@pytest.mark.parametrize(("stop", "workers"), [("SIGKILL", 1), ("SIGKILL", 2), ("SIGINT", 2)])
+def test_a_stopped_build_resumes_to_the_same_data(lab, own_stages, tmp_path, stop, workers):
+    build, at_the_gate = start_and_wait_at_the_gate(lab, "--workers", workers)
+    assert lab.asset("gate", partial=True).arrow().num_rows == 15
+    build.send_signal(getattr(signal, stop))
+    assert "Traceback" not in build.communicate()[1]
+    wait_until(lambda: not at_the_gate.is_running() or at_the_gate.status() == "zombie")
+    assert not (lab.store / "p/gate").exists()
+
+    (lab.folder / "shut").unlink()
+    report = lab.json("build")["assets"]
+    assert (report["p/gate"]["built"], report["p/gate"]["reused"]) == (1, 3)
+    assert not list((lab.store / ".seqassets/scratch").iterdir())
+    assert run_statuses(lab) == [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.SUCCESS]
+
+    unbroken = Lab(tmp_path / "unbroken")
+    unbroken.write("my_stages.py", own_stages.read_text())
+    define(unbroken, "absent").build()
+    assert unbroken.asset("dealt").version == report["p/dealt"]["version"]
+    assert unbroken.asset("dealt").arrow().equals(lab.asset("dealt").arrow())
+
+
+def test_a_worker_that_dies_is_reported(lab, own_stages):
+    define(lab, lab.write("shut", "die"))
+    assert "A worker process died" in lab.run("build", "--workers", 2, status=1).stderr
+
+
+def test_a_build_that_was_overtaken_does_not_publish(lab, own_stages):
+    slow, _ = start_and_wait_at_the_gate(lab)
+    lab.write("a.csv", numbered(15))
+    lab.build()
+    (lab.folder / "shut").unlink()
+    assert "p/gate was not published" in slow.communicate()[1]
+    assert lab.asset("gate").arrow().num_rows == 15

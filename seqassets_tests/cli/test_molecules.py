@@ -1,0 +1,63 @@
+"""From a chemist's file to embeddings, through the real command."""
+
+import csv
+import gzip
+import subprocess
+import sys
+
+import datasets
+import pytest
+
+
+def define(lab, model, source):
+    lab.define(
+        source,
+        filtered={"use": "filter", "column": "smiles", "min_length": 6, "max_length": 89},
+        tokens={"use": "tokenize", "column": "smiles", "tokenizer": model},
+        embeddings={"use": "embed", "model": model},
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "names", "kept"),
+    [("rdkit/wehi_mols.csv", ["smiles", "id"], 10_000), ("moleculenet/HIV.csv.gz", None, 40_150)],
+)
+def test_real_files_give_their_kept_rows_in_order(lab, data, tiny_model, name, names, kept):
+    path = data / "molecules" / name
+    source = {"path": str(path), "shard_rows": 9_000, **({"names": names} if names else {})}
+    define(lab, tiny_model("roberta"), source)
+    report = lab.json("build", "--workers", 2)["assets"]["p/embeddings"]
+    assert (report["rows"], report["counts"]["encoded"], report["reused"]) == (kept, kept, 0)
+    with (gzip.open if name.endswith(".gz") else open)(path, "rt") as file:
+        expected = [row for row in csv.DictReader(file, names) if 6 <= len(row["smiles"]) <= 89]
+    rows = datasets.load_from_disk(lab.store / "p/embeddings")["train"]
+    assert rows.column_names == [*expected[0], "input_ids", "length", "embedding"]
+    assert rows.select_columns(list(expected[0])).to_list() == expected
+
+
+def test_a_file_without_a_header_is_pointed_to_names(lab, data, tiny_model):
+    define(lab, tiny_model("roberta"), data / "molecules/rdkit/wehi_mols.csv")
+    error = lab.run("build", status=1).stderr
+    assert 'has no column "smiles"' in error and "names:" in error
+
+
+def test_the_starter_builds_and_a_second_build_does_nothing(lab):
+    assert "stand-in" in lab.run("init", "molecules").stdout
+    assert "entropy/roberta_zinc_480m" in lab.file.read_text()
+    assert "already exists" in lab.run("init", "molecules", status=2).stderr
+    assert "never built" in lab.run("plan").stdout
+    first = lab.run("build")
+    assert "too_long" in first.stdout
+    assert all(line.startswith("molecules/") for line in first.stderr.splitlines())
+
+    again = """if True:
+        import sys, seqassets
+        report = seqassets.open().build()
+        assert report["runs"] == [] and not any(a["built"] for a in report["assets"].values())
+        assert not {"dagster", "torch", "transformers", "huggingface_hub"} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", again], cwd=lab.folder, check=True)
+    assert lab.run("plan").stdout == "Nothing is due.\n"
+    assert {asset["state"] for asset in lab.json("status")["assets"].values()} == {"up to date"}
+    shown = lab.run("show", "molecules/embeddings").stdout
+    assert "float32[384]" in shown and "[CLS]" in shown and "SYNTHETIC-0001" in shown

@@ -1,0 +1,82 @@
+import duckdb
+import pytest
+
+import seqassets
+from seqassets.config.names import pipeline_name_problem
+from seqassets.config.project_file import ProjectFile
+
+GOOD = """\
+pipelines:
+  zinc:
+    source:
+      path: a.csv
+      shard_rows: 100_000
+    stages:
+      filtered:
+        use: filter
+        column: smiles
+        min_length: 6
+      tokens: {use: tokenize, column: smiles, tokenizer: some/name}
+      vectors: {use: embed, model: some/name}
+"""
+
+MISTAKES = [
+    (
+        "min_length",
+        "min_lenght",
+        r'line 10: pipelines.zinc.stages.filtered.min_lenght: .*"min_length"',
+    ),
+    ("shard_rows", "shardrows", 'line 5: .*Did you mean "shard_rows"'),
+    ("stages:", "stage:", 'line 6: .*Did you mean "stages"'),
+    ("use: filter", "use: filtre", 'line 8: .*Did you mean "filter"'),
+    ("        use: filter\n", "", "line 7: .*say which stage"),
+    (": 6", ": six", 'line 10: .*expected a valid integer, but found "six"'),
+    (": 6", ": yes", "line 10: .*true or false does not fit"),
+    (": 6", ": -1", "line 10: .*greater than or equal to 0"),
+    (": 6", ": 6\n        max_length: 5", "line 7: .*min_length is above max_length"),
+    (": 6", ": 6\n        min_length: 7", "line 11: .*line 10 has this key too"),
+    (": 6", ": 6\n        where: a >", "line 11: .*not one SQL condition"),
+    ("column: smiles, ", "", "line 11: pipelines.zinc.stages.tokens.column: .*needed"),
+    ("model:", "pooling: men, model:", 'line 12: .*Did you mean "mean"'),
+    ("model:", "input: token, model:", 'line 12: .*not an earlier stage. Did you mean "tokens"'),
+    ("tokenizer:", "input: vectors, tokenizer:", "line 11: .*not an earlier stage"),
+    ("zinc:", "Zinc:", "line 2: .*lower-case"),
+    ("zinc:", "runs:", 'line 2: .*"runs" has a meaning in SQL'),
+    ("tokens:", "raw:", 'line 11: .*"raw" names the rows of the source'),
+    ("a.csv", "*.csv", "line 4: this is not valid YAML.*quote"),
+    ("      path", "\tpath", "line 4: .*not tabs"),
+    ("    stages:", "    schedule: 99 2 * * *\n    stages:", "line 6: .*five cron fields"),
+    ("use: filter", "use: absent:Stage", "line 8: .*importing absent failed"),
+    ("use: filter", "use: my_stages:Uper", 'line 8: .*Did you mean "Upper"'),
+    (GOOD, "", "line 1: expected settings"),
+]
+
+
+@pytest.mark.parametrize(("right", "wrong", "message"), MISTAKES)
+def test_a_mistake_is_refused_with_its_place(lab, own_stages, right, wrong, message):
+    lab.write("seqassets.yaml", GOOD.replace(right, wrong))
+    with pytest.raises(seqassets.UsageError, match=f"^seqassets.yaml, {message}"):
+        seqassets.open(lab.file)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(lab, encoding):
+    lab.write("seqassets.yaml", GOOD.replace("\n", "\r\n").encode(encoding))
+    zinc = ProjectFile.load(lab.file).pipelines["zinc"]
+    assert zinc.source.shard_rows == 100_000
+    assert [node.input for node in zinc.nodes.values()] == zinc.assets[:-1]
+
+
+def test_a_selection_takes_what_it_depends_on(lab):
+    lab.write("seqassets.yaml", GOOD.replace("tokenizer:", "input: raw, tokenizer:"))
+    project = ProjectFile.load(lab.file)
+    assert project.select("zinc/tokens") == {"zinc": ["zinc/raw", "zinc/tokens"]}
+    assert project.select("zinc") == project.select() == {"zinc": project.assets}
+    with pytest.raises(seqassets.UsageError, match='Did you mean "zinc/tokens"'):
+        project.select("zinc/token")
+
+
+def test_every_name_that_is_allowed_works_in_sql():
+    for (word,) in duckdb.sql("select keyword_name from duckdb_keywords()").fetchall():
+        pipeline = "p" if pipeline_name_problem(word) else word
+        assert duckdb.extract_statements(f"select * from {pipeline}.{word}")

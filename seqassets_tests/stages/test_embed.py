@@ -1,0 +1,106 @@
+import csv
+import json
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from seqassets import SeqassetsError
+from seqassets.encoder import Encoder
+from seqassets.stages.embed import Embed
+
+
+def vectors(lab, stage="vectors"):
+    return np.array(lab.column(stage, "embedding"))
+
+
+def padded_masked_mean(name, texts):
+    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="right")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
+    with torch.inference_mode():
+        hidden = AutoModel.from_pretrained(name, dtype=torch.float32)(**batch).last_hidden_state
+    mask = batch["attention_mask"].unsqueeze(-1)
+    return ((hidden * mask).sum(1) / mask.sum(1)).double()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base", "distilbert/distilgpt2"],
+)
+def test_real_models_agree_with_a_padded_forward_pass(lab, data, name):
+    with (data / "molecules/rdkit/wehi_mols.csv").open() as file:
+        smiles = [row[0] for row in islice(csv.reader(file), 32)]
+    lab.write("a.csv", "\n".join(["smiles", *smiles]))
+    lab.define(
+        "a.csv",
+        tokens={"use": "tokenize", "column": "smiles", "tokenizer": name},
+        float32={"use": "embed", "model": name},
+        bfloat16={"use": "embed", "model": name, "precision": "bfloat16", "input": "tokens"},
+    ).build()
+    expected = padded_masked_mean(name, smiles)
+    for stage, bound in (("float32", 0.99999), ("bfloat16", 0.999)):
+        assert torch.cosine_similarity(torch.tensor(vectors(lab, stage)), expected).min() >= bound
+        assert bound <= lab.version(stage).shards[0].manifest.measures["worst_cosine"] < 1.000001
+
+
+def embed_ids(lab, model, rows, **settings):
+    lab.write("a.jsonl", "\n".join(map(json.dumps, rows)))
+    lab.define("a.jsonl", vectors={"use": "embed", "model": model, **settings}).build()
+    return vectors(lab)
+
+
+def test_padding_under_a_mask_changes_nothing_and_empty_rows_are_set_aside(lab, tiny_model):
+    plain = embed_ids(lab, tiny_model("roberta"), [{"input_ids": [5, 6, 7]}, {"input_ids": [8]}])
+    rows = [([5, 6, 7, 1], [1, 1, 1, 0]), ([9, 9], [0, 0]), ([], []), ([1, 1, 8], [0, 0, 1])]
+    padded = [{"input_ids": ids, "attention_mask": mask} for ids, mask in rows]
+    np.testing.assert_allclose(embed_ids(lab, tiny_model("roberta"), padded), plain, atol=1e-5)
+    assert lab.version("vectors").set_aside == {"empty": 2}
+    assert lab.version("vectors").counts == {"encoded": 2}
+
+
+def test_a_shard_is_streamed_in_windows_in_input_order(lab, tiny_model, monkeypatch):
+    rows = [{"input_ids": [5 + n] * (1 + n * 7 % 5)} for n in range(11)]
+    whole = embed_ids(lab, tiny_model("gpt2"), rows)
+    windows, encode = [], Encoder.encode
+
+    def counted(self, ids, offsets, **options):
+        windows.append(len(offsets) - 1)
+        return encode(self, ids, offsets, **options)
+
+    monkeypatch.setattr(Encoder, "encode", counted)
+    monkeypatch.setattr(Embed, "batch_rows", 4)
+    unit = embed_ids(lab, tiny_model("gpt2"), rows, normalize=True, dtype="float16")
+    assert windows == [4, 4, 3]
+    np.testing.assert_allclose(unit, whole / np.linalg.norm(whole, axis=1)[:, None], atol=1e-3)
+    kind = lab.asset("vectors").dataset().data.schema.field("embedding").type
+    assert kind == pa.list_(pa.float16(), whole.shape[1])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [(lambda v: v + 0.3 * np.roll(v, 1), "below 0.999"), (lambda v: v * np.nan, "not finite")],
+)
+def test_an_inaccurate_shard_fails(lab, tiny_model, monkeypatch, spoil, message):
+    encode = Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda *a, **o: spoil(encode(*a, **o)))
+    with pytest.raises(SeqassetsError, match=f"{message}. Raise precision: to float32"):
+        embed_ids(lab, tiny_model("bert"), [{"input_ids": [5, 6]}], precision="bfloat16")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"input_ids": [5, 9999]}, r"p/vectors, shard 0: .*9,?999"),
+        ({"input_ids": [5] * 129}, "129.*128"),
+        ({"input_ids": [5, None]}, "null in place of a token id"),
+        ({"input_ids": "CCO"}, "needs lists of token ids"),
+        ({"text": "CCO"}, 'no column "input_ids"'),
+    ],
+)
+def test_rows_that_the_model_cannot_take(lab, tiny_model, row, message):
+    with pytest.raises(SeqassetsError, match=message):
+        embed_ids(lab, tiny_model("roberta"), [row])
