@@ -16,3 +16,5 @@ if(SKBUILD)
   set(PYBIND11_FINDPYTHON ON)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
+
+add_subdirectory(rows)

@@ -1,7 +1,8 @@
 """One version of an asset, opened for reading."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
@@ -13,6 +14,8 @@ from seqassets.store.token_columns import TokenInfo
 if TYPE_CHECKING:
     import datasets
     import pandas
+
+    from seqassets.loaders.loader import Loader
 
 
 class Asset:
@@ -71,3 +74,41 @@ class Asset:
     def pandas(self, split: str = "train") -> "pandas.DataFrame":
         """A copy of the split's rows, in memory."""
         return self.arrow(split).to_pandas()
+
+    def loader(
+        self,
+        split: str = "train",
+        batch_size: int | None = None,
+        *,
+        seed: int = 0,
+        shuffle: bool = True,
+        drop_last: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+        columns: Sequence[str] | None = None,
+        pad_id: int | None = None,
+        padding_side: Literal["left", "right"] = "right",
+        group_by_length: bool = False,
+        max_tokens: int | None = None,
+    ) -> "Loader":
+        """Dicts of PyTorch tensors, in an order that seed, epoch and step alone decide.
+
+        `batch_size` (32, unless `max_tokens` is given) and `max_tokens` are for one rank.
+        """
+        from seqassets.loaders.loader import Loader
+
+        return Loader(
+            self._snapshot,
+            split,
+            batch_size=batch_size,
+            seed=seed,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            rank=rank,
+            world_size=world_size,
+            columns=columns,
+            pad_id=pad_id,
+            padding_side=padding_side,
+            group_by_length=group_by_length,
+            max_tokens=max_tokens,
+        )

@@ -14,6 +14,12 @@ from seqassets.store.versions import Versions
 
 
 def schedule_of(project_file: Path, pipeline: Pipeline) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        name=f"{pipeline.name}_schedule",
+        job_name=job_name(pipeline),
+        cron_schedule=str(pipeline.schedule),
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if runs_in_flight(context.instance, pipeline):
             return dg.SkipReason(f"A run of {pipeline.name} is still going.")
@@ -26,13 +32,7 @@ def schedule_of(project_file: Path, pipeline: Pipeline) -> dg.ScheduleDefinition
             dg.RunRequest(tags=range_tags(shards)) if shards else dg.SkipReason("Nothing is due.")
         )
 
-    return dg.ScheduleDefinition(
-        name=f"{pipeline.name}_schedule",
-        job_name=job_name(pipeline),
-        cron_schedule=pipeline.schedule,
-        execution_fn=tick,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-    )
+    return tick
 
 
 def _due_range(project: ProjectFile, pipeline: Pipeline, keys: range) -> range:

@@ -137,11 +137,19 @@ class Builder:
         self, node: Node, plan: AssetPlan, shards: Container[int] | None, work: Work
     ) -> AssetPlan:
         assert plan.recipe and plan.context
-        splits, files = self.planner.plan(node.input).splits, self.planner.input_files(node)
+        source, files = self.planner.plan(node.input), self.planner.input_files(node)
+        check_input(node, plan.context, source.splits, files)
         job = Job(
-            node.asset, self.project.folder, node.settings, plan.recipe, plan.context, splits, files
+            asset=node.asset,
+            project_folder=self.project.folder,
+            settings=node.settings,
+            recipe=plan.recipe,
+            context=plan.context,
+            input=node.input,
+            input_version=source.version.id if source.version else None,
+            splits=source.splits,
+            input_files=files,
         )
-        check_input(node, plan.context, splits, files)
         with ExitStack() as stack:
             folder = stack.enter_context(self._store.scratch())
             run = stack.enter_context(closing(StageRun(job, folder, self._workers, self.reporter)))

@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from seqassets.catalog.origins import Lineage
 from seqassets.engine.failures import blamed_on
 from seqassets.engine.plans import PlannedShard
 from seqassets.engine.summaries import Summaries
+from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Context, Stage
-from seqassets.stages.output import Output
+from seqassets.stages.output import BadRow, Output
 from seqassets.stages.registry import find_stage
 from seqassets.stages.task import Input, Task
 from seqassets.store.records import Manifest, Recipe, Span
 from seqassets.store.rows import PartFile
 from seqassets.store.shard_writer import publish_shard
+from seqassets.store.versions import Versions
 
 _JOB = "job.pickle"
 _PROGRESS = "progress.f4"
@@ -32,6 +35,8 @@ class Job:
     settings: Mapping[str, Any]
     recipe: Recipe
     context: Context
+    input: str
+    input_version: str | None
     splits: list[str]
     input_files: list[list[PartFile]]
 
@@ -86,8 +91,22 @@ def build_shard(folder: Path, number: int, shard: PlannedShard) -> tuple[float, 
         task._on_progress = report
         out = Output(draft, shard.input_rows, stage.drop)
         if task.inputs or task.params:
-            stage.build(task, out)
+            try:
+                stage.build(task, out)
+            except BadRow as bad:
+                problem, origin = bad.args
+                raise SeqassetsError(f"{_whereabouts(job, shard, origin)}: {problem}") from bad
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started
         return started, publish_shard(store, draft, shard.fingerprint, seconds=seconds, **facts)
+
+
+def _whereabouts(job: Job, shard: PlannedShard, origin: int) -> str:
+    versions = Versions(job.context.store, job.input)
+    if job.input_version and (version := versions.get(job.input_version)):
+        lineage = Lineage(job.context.store, version)
+        rows = lineage.positions.of_origins(shard.inputs, np.array([origin]))
+        for source in lineage.sources(rows).to_pylist():
+            return f"{source['file']}, line {source['line']}"
+    return f"row {origin:,} of its input"

@@ -61,7 +61,7 @@ class Pass:
             self._warnings.update(dict.fromkeys(chunk.warnings))
             skipped = list(chunk.skipped)
             if chunk.rows.num_rows:
-                chunk = replace(chunk, rows=self._conformed(chunk.rows, chunks))
+                chunk = replace(chunk, rows=self._conformed(chunk.rows, file, chunks))
                 if file.settings.split_column:
                     skipped += self._route(chunk, number, file.settings.split_column)
                 else:
@@ -73,7 +73,7 @@ class Pass:
         return self._outcome(named)
 
     def _conformed(
-        self, rows: pa.RecordBatch, later: Iterator[tuple[int, Chunk]]
+        self, rows: pa.RecordBatch, file: SourceFile, later: Iterator[tuple[int, Chunk]]
     ) -> pa.RecordBatch:
         if self._schema is None:
             self._schema = rows.schema
@@ -81,7 +81,7 @@ class Pass:
             return rows
         wider = widen(self._schema, rows.schema)
         if wider == self._schema:
-            return conform(rows, wider)
+            return conform(rows, wider, file.name)
         # Look at all the rest now, so that the second pass is the last.
         rest = (chunk.rows.schema for _, chunk in later if chunk.rows.num_rows)
         raise SchemaWidened(reduce(widen, rest, wider))

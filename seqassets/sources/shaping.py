@@ -37,8 +37,10 @@ class Shaper:
                 self._check(names)
             columns = self._select(names, chunk.rows)
             rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
-            chunk = self._cast(self._explode(replace(chunk, rows=rows)))
-            yield replace(chunk, skipped=sorted(chunk.skipped, key=lambda record: record.line))
+            shaped = self._cast(self._explode(replace(chunk, rows=rows)))
+            skipped = sorted(shaped.skipped, key=lambda record: record.line)
+            rows = _with_field_metadata(shaped.rows, chunk.rows.schema)
+            yield replace(shaped, rows=rows, skipped=skipped)
         if count:
             self._check(names)
 
@@ -111,6 +113,15 @@ class Shaper:
             if (column := self._new_name(name)) in chunk.rows.schema.names:
                 chunk = cast_cells(chunk, str(column), type_name, decimal_comma=decimal_comma)
         return chunk
+
+
+def _with_field_metadata(rows: pa.RecordBatch, original: pa.Schema) -> pa.RecordBatch:
+    """A column of ids says there which tokenizer and pad id it has."""
+    notes = {(field.name, field.type): field.metadata for field in original if field.metadata}
+    if not notes:
+        return rows
+    fields = [field.with_metadata(notes.get((field.name, field.type), {})) for field in rows.schema]
+    return pa.record_batch(rows.columns, pa.schema(fields, rows.schema.metadata))
 
 
 def _join(parts: list[pa.Array]) -> pa.StringArray:

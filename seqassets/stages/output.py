@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,10 @@ from seqassets.store.records import OWN_FILES
 from seqassets.store.shard_writer import PartWriter
 
 SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
+
+
+class BadRow(SeqassetsError):
+    """Its arguments are the problem and the row's origin."""
 
 
 class Output:
@@ -89,6 +93,10 @@ class Output:
         for column in columns:
             batch = self.keep(batch, pc.invert(is_empty(batch.rows[column])), "empty")
         return batch
+
+    def refuse(self, origin: Any, problem: str) -> NoReturn:
+        """Fail the build over one input row. The error names the row's file and line."""
+        raise BadRow(problem, int(origin))
 
     def file(self, name: str) -> Path:
         """A path to write. The file appears under `name` in the asset's public folder."""

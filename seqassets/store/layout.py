@@ -112,4 +112,9 @@ def has_ended(process: str) -> bool:
     import psutil
 
     host, _, pid = process.rpartition("@")
-    return host == socket.gethostname() and not psutil.pid_exists(int(pid))
+    if host != socket.gethostname():
+        return False
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

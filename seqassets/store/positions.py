@@ -1,6 +1,6 @@
 """Numbering a version's rows. A row's position counts through the splits, laid end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,18 @@ class Positions:
         """The position of the split's first row in this shard or a later one."""
         return int(self._starts[self.splits.index(split) * self._shard_count + shard])
 
+    def of_rows(self, split: str, rows: Numbers) -> Numbers:
+        return rows + self.start(split)
+
+    def as_rows(self, positions: Numbers) -> tuple[NDArray[np.str_], Numbers]:
+        """Each position's split, and its row within that."""
+        starts = self._starts[: -1 : self._shard_count]
+        which = np.searchsorted(starts, positions, "right") - 1
+        return np.array(self.splits)[which], positions - starts[which]
+
+    def shards_of(self, positions: Numbers) -> Numbers:
+        return (np.searchsorted(self._starts, positions, "right") - 1) % self._shard_count
+
     def of_span(self, span: Span) -> slice:
         return slice(self.start(span.split, span.first), self.start(span.split, span.stop))
 
@@ -34,3 +46,10 @@ class Positions:
         shifts = np.array([rows.start for rows in slices], np.int64) - firsts
         positions: Numbers = origins + shifts[np.searchsorted(firsts, origins, "right") - 1]
         return positions
+
+
+def grouped(keys: Numbers) -> Iterator[tuple[int, Numbers]]:
+    """Each distinct key, with the indices at which it stands."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
+from seqassets.store.gather import Gatherer
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Part, Shard, Span
@@ -87,8 +90,21 @@ class Rows:
             for batch in file.table().to_batches():
                 yield from cut_batch(batch, max_rows)
 
+    def take(self, numbers: Any) -> Iterator[pa.RecordBatch]:
+        """The rows of these numbers, in the order given, in batches of about 16 MB."""
+        return self._gatherer.take(np.asarray(numbers, np.int64)) if len(numbers) else iter(())
+
+    @cached_property
+    def _gatherer(self) -> Gatherer:
+        size = sum(file.part.size for file in self._files)
+        return Gatherer(self.table, _rows_in_a_batch(len(self), size, BATCH_ROWS))
+
 
 def cut_batch(batch: pa.RecordBatch, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
-    step = max(1, min(max_rows, batch.num_rows * BATCH_BYTES // max(1, batch.nbytes)))
+    step = _rows_in_a_batch(batch.num_rows, batch.nbytes, max_rows)
     for start in range(0, batch.num_rows, step):
         yield batch.slice(start, step)
+
+
+def _rows_in_a_batch(rows: int, size: int, max_rows: int) -> int:
+    return max(1, min(max_rows, rows * BATCH_BYTES // max(1, size)))

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 
@@ -64,7 +65,7 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(gated):
     with suppress(OSError):  # The terminal closes when the command ends.
         while chunk := os.read(screen, 4096):
             seen += chunk
-            if b" left" in seen or len(seen) > 100_000:
+            if b"42% of 12 rows" in seen or len(seen) > 100_000:
                 shut.unlink(missing_ok=True)
     assert build.wait() == 0
-    assert b"42% of 12 rows" in seen and b"rows/s" in seen and "━".encode() in seen
+    assert re.search("p/gate .*━.*42% of 12 rows, .* rows/s, .* left", seen.decode())

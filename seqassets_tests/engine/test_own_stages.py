@@ -141,3 +141,10 @@ def test_some_shards_can_be_built_and_read_before_the_rest(lab):
     assert list(partial.dataset()["id"]) == partial.pandas()["id"].tolist() == ids
     assert lab.build() == {"raw": [], "upper": [1], "letters": [0]}
     assert lab.asset("upper", partial=True).version == lab.asset("upper").version
+
+
+def test_a_refused_row_is_named_by_its_file_and_line(lab):
+    body = "def build(self, task, out): out.refuse(2, 'Correct it.')"
+    lab.write("odd.py", f"import seqassets\nclass Odd(seqassets.Stage):\n {body}")
+    with pytest.raises(SeqassetsError, match=r"p/odd, shard 0: a\.csv, line 8: Correct it"):
+        lab.define(SOURCE, dealt=use("Deal"), odd={"use": "odd:Odd"}).build()

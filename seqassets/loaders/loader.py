@@ -1,0 +1,135 @@
+"""The general loader: an asset's rows as dicts of tensors."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+from seqassets.errors import UsageError
+from seqassets.loaders.collate import Collator, chosen_columns, stored_lengths
+from seqassets.loaders.order import Epoch, Order
+from seqassets.loaders.stepped import SteppedLoader
+from seqassets.store.hashing import digest
+from seqassets.store.positions import Numbers
+from seqassets.store.snapshot import Snapshot
+
+_DEFAULT_BATCH_SIZE = 32
+
+
+class Loader(SteppedLoader[dict[str, Any]]):
+    """Get one from `Asset.loader`. No row comes twice in an epoch, on any rank."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        split: str,
+        *,
+        batch_size: int | None,
+        seed: int,
+        shuffle: bool,
+        drop_last: bool,
+        rank: int | None,
+        world_size: int | None,
+        columns: Sequence[str] | None,
+        pad_id: int | None,
+        padding_side: str,
+        group_by_length: bool,
+        max_tokens: int | None,
+    ) -> None:
+        super().__init__(rank, world_size)
+        for name, size in (("batch_size", batch_size), ("max_tokens", max_tokens)):
+            if size is not None and size < 1:
+                raise UsageError(f"{name} is {size}. Give 1 or more.")
+        if seed < 0:
+            raise UsageError(f"seed is {seed}. Give 0 or more.")
+        if padding_side not in ("left", "right"):
+            raise UsageError(f'padding_side is "{padding_side}". Give "left" or "right".')
+        parts = [file.part for file in snapshot.files_of(split)]
+        self._snapshot, self._split = snapshot, split
+        self._row_count = sum(part.rows for part in parts)
+        self._content = digest([part.content for part in parts])[:16]
+        self._columns = chosen_columns(snapshot.schema, snapshot.asset, columns)
+        self._pad_id, self._on_left = pad_id, padding_side == "left"
+        self._batch_size = batch_size or (None if max_tokens else _DEFAULT_BATCH_SIZE)
+        self._max_tokens = max_tokens
+        self._choices = (seed, shuffle, drop_last, group_by_length)
+        self._planned: tuple[tuple[int, int], Epoch] | None = None
+        self._check_sizes()
+
+    def rows(self, step: int, epoch: int | None = None) -> list[int]:
+        """The numbers within the split, as `trace` takes them, of this rank's rows at a step."""
+        epoch = self.epoch if epoch is None else epoch
+        if not 0 <= step < (count := self._step_count(epoch)):
+            raise UsageError(f"Epoch {epoch} has the steps 0 to {count - 1}, and not {step}.")
+        return list(self._own_rows(epoch, step).tolist())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker maps the files for itself.
+        state = super().__getstate__() | {"_planned": None}
+        return {
+            name: value for name, value in state.items() if name not in ("_collate", "_lengths")
+        }
+
+    def _step_count(self, epoch: int) -> int:
+        return len(self._epoch(epoch).starts)
+
+    def _batch(self, epoch: int, step: int) -> dict[str, Any] | None:
+        rows = self._own_rows(epoch, step)
+        return self._collate(rows) if len(rows) else None
+
+    def _order_settings(self) -> dict[str, Any]:
+        return {"content": self._content, **asdict(self._order)}
+
+    def _own_rows(self, epoch: int, step: int) -> Numbers:
+        rows = self._epoch(epoch).batch(step)
+        rank, ranks = self._ranks()
+        each, extra = divmod(len(rows), ranks)
+        start = rank * each + min(rank, extra)
+        return rows[start : start + each + (rank < extra)]
+
+    def _epoch(self, number: int) -> Epoch:
+        key = (number, self.world_size)
+        if self._planned is None or self._planned[0] != key:
+            epoch = self._order.epoch(number, self._row_count, self._lengths, self.world_size)
+            self._planned = (key, epoch)
+        return self._planned[1]
+
+    @property
+    def _order(self) -> Order:
+        ranks = self.world_size
+        return Order(
+            *self._choices,
+            global_batch_size=self._batch_size and self._batch_size * ranks,
+            global_max_tokens=self._max_tokens and self._max_tokens * ranks,
+            row_multiple=self._max_tokens and Order.multiple_for(ranks),
+        )
+
+    @cached_property
+    def _lengths(self) -> Numbers | None:
+        if not (self._max_tokens or self._order.group_by_length):
+            return None
+        return stored_lengths(self._snapshot.table(self._split), self._snapshot.asset)
+
+    @cached_property
+    def _collate(self) -> Collator:
+        table, asset = self._snapshot.table(self._split), self._snapshot.asset
+        return Collator(table, asset, self._columns, self._pad_id, self._on_left)
+
+    def _check_sizes(self) -> None:
+        rows = f'"{self._split}" of {self._snapshot.asset}'
+        if not self._row_count:
+            raise UsageError(f"The split {rows} has no rows. Choose another.")
+        if (
+            self._max_tokens
+            and self._lengths is not None
+            and self._lengths.max() > self._max_tokens
+        ):
+            raise UsageError(
+                f"Row {self._lengths.argmax():,} in {rows} has {self._lengths.max():,} tokens, "
+                f"more than max_tokens, {self._max_tokens:,}. Raise it, or cut the rows."
+            )
+        if not len(self):
+            raise UsageError(
+                f"The split {rows} has {self._row_count:,} rows, fewer than one batch on "
+                f"{self.world_size} ranks. Lower batch_size, or pass drop_last=False."
+            )
