@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from seqassets.asset import Asset
     from seqassets.defs.definitions import definitions
+    from seqassets.defs.resource import ProjectResource
     from seqassets.errors import SeqassetsError, UsageError
     from seqassets.project import Project, open
     from seqassets.stages.base import Stage
@@ -22,6 +23,7 @@ __all__ = [
     "Output",
     "Pretrained",
     "Project",
+    "ProjectResource",
     "Rows",
     "RunOnly",
     "SeqassetsError",
@@ -37,6 +39,7 @@ __all__ = [
 _HOMES = {
     "asset": ["Asset"],
     "defs.definitions": ["definitions"],
+    "defs.resource": ["ProjectResource"],
     "errors": ["SeqassetsError", "UsageError"],
     "project": ["Project", "open"],
     "stages.base": ["Stage"],

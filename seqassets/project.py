@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from seqassets.asset import Asset
 from seqassets.config.project_file import ProjectFile
@@ -12,6 +14,9 @@ from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.versions import Versions
+
+if TYPE_CHECKING:
+    import duckdb
 
 PROJECT_FILE = "seqassets.yaml"
 
@@ -61,6 +66,65 @@ class Project:
             return Asset(draft)
         return Asset(Snapshot.of_version(self._store, self._version(name, version)))
 
+    def sql(self, query: str, parameters: Any = None) -> pa.Table:
+        """Query the catalog and the current rows. `parameters` fill in `?` or `$name`."""
+        from seqassets.catalog.connection import run_query
+
+        return run_query(self._store, query, parameters, self._asset_names())
+
+    def connect(self) -> "duckdb.DuckDBPyConnection":
+        """A DuckDB connection that keeps to the versions current now. It blocks no build."""
+        from seqassets.catalog.connection import open_catalog
+
+        return open_catalog(self._store)
+
+    def trace(
+        self,
+        name: str,
+        *,
+        row: int | None = None,
+        split: str | None = None,
+        version: str | None = None,
+        file: str | os.PathLike[str] | None = None,
+        line: int | None = None,
+    ) -> dict[str, Any]:
+        """From an asset's `row` back to its sources, or from a pipeline's `line` to its rows."""
+        from seqassets.catalog.tracing import trace_line, trace_row
+
+        if row is not None and file is None and line is None:
+            return trace_row(self._store, self._version(name, version), split, row)
+        if line is None or (row, split, version) != (None, None, None):
+            raise UsageError("Trace an asset with a row, or a pipeline with a file and a line.")
+        pipeline = name.partition("/")[0]
+        assets = [asset for asset in self._asset_names() if asset.startswith(f"{pipeline}/")]
+        if not assets:
+            names = [asset.partition("/")[0] for asset in self._asset_names()]
+            raise UsageError(f'There is no pipeline "{pipeline}". {suggest(pipeline, names)}')
+        if self._file:
+            assets = [asset for asset in assets if asset in self._file.assets] or assets
+        folder = self._file.folder if self._file else Path.cwd()
+        return trace_line(self._store, self._version(f"{pipeline}/raw"), assets, folder, file, line)
+
+    def diff(
+        self, name: str, *, version: str | None = None, against: str | None = None
+    ) -> dict[str, Any]:
+        """How a version of an asset, by default the current, differs from the one before."""
+        from seqassets.catalog.diff import diff
+
+        new = self._version(name, version)
+        published = [entry.version for entry in Versions(self._store, name).history()]
+        place = len(published) - 1 - published[::-1].index(new.id)
+        if against is None and not place:
+            raise SeqassetsError(f"{name} has no version before {new.id} to compare it with.")
+        return diff(self._store, self._version(name, against or published[place - 1]), new)
+
+    def pin(self, name: str, *, version: str | None = None, remove: bool = False) -> str:
+        """Mark a version, by default the current, as one to keep; or unmark it. Gives its id."""
+        self._project_file()
+        found = self._version(name, version).id
+        Versions(self._store, name).set_pinned(found, not remove)
+        return found
+
     def _project_file(self) -> ProjectFile:
         if self._file is None:
             raise UsageError(
@@ -78,7 +142,7 @@ class Project:
         if asset not in (names := self._asset_names()):
             raise UsageError(f'There is no asset "{asset}". {suggest(asset, names)}')
         versions = Versions(self._store, asset)
-        known = list(dict.fromkeys(entry.version for entry in reversed(versions.history())))
+        known = versions.ids()
         if not known:
             raise SeqassetsError(f"{asset} has not been built. Run: seqassets build {asset}")
         if version is not None and version not in known:

@@ -42,12 +42,15 @@ class Join(seqassets.Stage):
     size: int = 2
 
     def build(self, task, out):
-        for split, rows, origins in task.batches():
-            whole = len(rows) // self.size * self.size
-            words = np.array(rows["text"].to_pylist())[:whole].reshape(-1, self.size)
+        start = 0
+        for part in task.inputs:
+            text, origins = part.table["text"].combine_chunks(), np.arange(len(part)) + start
+            whole = len(part) // self.size * self.size
+            words = np.array(text.to_pylist())[:whole].reshape(-1, self.size)
             joined = pa.table({"text": pa.array(map(" ".join, words), pa.string())})
-            out.write(split, joined, origins[:whole].reshape(-1, self.size).tolist())
-            out.set_aside(origins[whole:], "left_over", rows["text"][whole:])
+            out.write(part.split, joined, origins[:whole].reshape(-1, self.size).tolist())
+            out.set_aside(origins[whole:], "left_over", text[whole:])
+            start += len(part)
 
 
 class Number(seqassets.Stage):

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from seqassets.cli import building, inspecting, starting
+from seqassets.cli import building, inspecting, querying, starting, versioning
 from seqassets.errors import SeqassetsError
 from seqassets.wording import printable
 
@@ -24,6 +24,10 @@ for command in (
     building.ui,
     inspecting.status,
     inspecting.show,
+    querying.sql,
+    querying.trace,
+    versioning.diff,
+    versioning.pin,
 ):
     app.command()(command)
 

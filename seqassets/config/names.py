@@ -4,7 +4,7 @@ import re
 
 RAW = "raw"
 
-_CATALOG = "assets lineage rejects runs shards sources versions"
+_CATALOG = "assets lineage origins rejects runs shards sources versions"
 _DUCKDB_SCHEMAS = "information_schema main memory pg_catalog system temp"
 # The words that cannot stand before a dot. After one, as a stage's name does, any word can.
 _DUCKDB_KEYWORDS = """

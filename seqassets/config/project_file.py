@@ -74,6 +74,19 @@ class Pipeline:
         """In an order in which they can be built."""
         return [self.raw, *self.nodes]
 
+    def named_columns(self) -> list[str]:
+        """The columns that stages mention. A source's columns take these spellings."""
+        stages = [node.stage for node in self.nodes.values()]
+        # A user's plain `column: str` may be one that their stage makes, so it is not needed.
+        plain = [getattr(stage, "column", None) for stage in stages]
+        needed = [name for stage in stages for name in stage.needed_columns()]
+        return sorted({name for name in [*plain, *needed] if isinstance(name, str)})
+
+    def required_columns(self) -> dict[str, str]:
+        """The columns that the source must have, each with the place that asks for it."""
+        nodes = [node for node in self.nodes.values() if node.input == self.raw]
+        return {name: node.place for node in nodes for name in node.stage.needed_columns()}
+
     def is_partitioned(self, asset: str) -> bool:
         return asset == self.raw or self.nodes[asset].stage.partitioned
 

@@ -5,7 +5,14 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, ValidationError, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from seqassets.config.settings import Settings
 from seqassets.errors import suggest
@@ -41,6 +48,8 @@ Column = Annotated[Any, PlainValidator(_column)]
 class ReadSettings(Settings):
     """How one file becomes rows."""
 
+    model_config = ConfigDict(serialize_by_alias=True)
+
     format: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
@@ -53,6 +62,8 @@ class ReadSettings(Settings):
     concat: dict[str, Annotated[list[Column], Field(min_length=1)]] = Field(default_factory=dict)
     explode: str | None = None
     split_column: str | None = None
+    # The name `copy` belongs to a method of pydantic's models.
+    copy_rows: bool = Field(False, alias="copy")
     max_record_bytes: int = Field(64 << 20, ge=1, le=1 << 30)
 
     @field_validator("format")
@@ -134,9 +145,13 @@ class Source(ReadSettings):
     @model_validator(mode="after")
     def _entries_agree(self) -> Self:
         by_column = any(entry.settings.split_column for entry in self.entries())
-        if by_column and _names_splits(self.path):
+        if by_column and self.names_splits:
             raise ValueError("both path: and split_column: name the splits; keep one of them")
         return self
+
+    @property
+    def names_splits(self) -> bool:
+        return _names_splits(self.path)
 
     def entries(self) -> list[Entry]:
         """Every file, folder and glob in order, each with its split and its full settings."""
@@ -158,8 +173,8 @@ def _inherited(shared: dict[str, Any], format: str | None) -> dict[str, Any]:
 
 def _read_settings(given: dict[str, Any]) -> ReadSettings:
     for key in given:
-        if key not in ReadSettings.model_fields:
-            nearest = suggest(str(key), ReadSettings.model_fields)
+        if key not in ReadSettings.setting_names():
+            nearest = suggest(str(key), ReadSettings.setting_names())
             raise ValueError(f'an entry has no setting "{key}". {nearest}')
     try:
         return ReadSettings.model_validate(given)

@@ -134,7 +134,7 @@ def _field_names(model: type[BaseModel], location: Place) -> list[str]:
     for step in location:
         if field := model.model_fields.get(str(step)):
             model = _model_within(field.annotation) or model
-    return list(model.model_fields)
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _model_within(annotation: Any) -> type[BaseModel] | None:

@@ -15,6 +15,7 @@ PROJECT_VARIABLE = "SEQASSETS_PROJECT"
 def defs() -> dg.Definitions:
     """The project that the environment names, or else the demo."""
     project_file = os.environ.get(PROJECT_VARIABLE) or write_demo(Path("demo/seqassets.yaml"))
+    # The executor is for runs that the asset graph launches, which belong to no job of ours.
     return dg.Definitions.merge(
         definitions(project_file), dg.Definitions(executor=dg.in_process_executor)
     )

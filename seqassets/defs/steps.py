@@ -11,7 +11,6 @@ from seqassets.config.project_file import Pipeline
 from seqassets.defs.metadata import asset_key, shard_metadata
 from seqassets.defs.partitions import key_count, key_of, sync_keys
 from seqassets.engine.builder import Builder
-from seqassets.engine.planner import reads_shard_by_shard
 from seqassets.errors import SeqassetsError
 from seqassets.wording import spans
 
@@ -67,7 +66,7 @@ class Step:
         node = self._pipeline.nodes[self._asset]
         waiting = {asset: self._builder.planner.plan(asset).due for asset in node.dependencies}
         needs = "; ".join(f"shards {spans(due)} of {name}" for name, due in waiting.items() if due)
-        if reads_shard_by_shard(node.stage) and missing.intersection(waiting[node.input]):
+        if not node.stage.needs_whole_input() and missing.intersection(waiting[node.input]):
             raise SeqassetsError(
                 f"{self._asset} needs shards {spans(missing)} of {node.input}, which are not "
                 f"built. Materialize those first, or launch the job {self._pipeline.name}."

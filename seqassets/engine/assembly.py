@@ -38,6 +38,7 @@ def assemble(store: Store, node: Node, plan: AssetPlan, inputs: Mapping[str, Ver
         settings=node.stage.model_dump(mode="json", exclude_defaults=True),
         input=node.input,
         input_versions={asset: version.id for asset, version in inputs.items()},
+        input_rows=inputs[node.input].rows,
         splits=list(splits) if node.stage.holds_rows else [],
         arrow_schema=encode_schema(schemas[0]) if schemas else None,
         shards=shards,

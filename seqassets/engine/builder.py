@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from seqassets.catalog.rejects import index_rejects
 from seqassets.config.project_file import Node, Pipeline, ProjectFile
 from seqassets.engine.assembly import checked
 from seqassets.engine.failures import blamed_on
@@ -190,6 +191,8 @@ class Builder:
                 f"{version.asset} was not published, because its settings or its input changed "
                 "while it was being built. Its shards are kept: build again."
             )
+        else:
+            index_rejects(self._store, version)
 
     def _is_still_planned(self, node: Node, version: Version) -> bool:
         for asset, expected in version.input_versions.items():

@@ -1,7 +1,9 @@
 """Cutting the rows of a source into raw shards, as they stream by."""
 
+import shutil
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.ledger import LedgerWriter
-from seqassets.store.records import Manifest, Shard
+from seqassets.store.records import InPlace, Manifest, Shard
 from seqassets.store.shard_writer import PartWriter, publish_shard
 
 SHARD_BYTES = 512_000_000
@@ -33,7 +35,7 @@ class _OpenShard:
         self.rows += batch.num_rows
         self.size += batch.nbytes
         # Files of one row each would otherwise give batches of one row each.
-        if self.size - self.writer.size >= _SMALL_BATCH_BYTES:
+        if self.size - self.writer.size >= _SMALL_BATCH_BYTES or not self.writer.path:
             self.flush()
 
     def flush(self) -> None:
@@ -54,8 +56,11 @@ class Cutter:
     max_shards: int | None
     shards_before: Counter[str]
     """By split, the shards that earlier files gave."""
+    place_of: Callable[[int, pa.Schema], InPlace] | None = None
+    """For a file that is read in place: where the rows from this one on lie."""
     rows: Counter[str] = field(default_factory=Counter)
     created: set[str] = field(default_factory=set)
+    _rows_closed: int = 0
     _open: dict[str, _OpenShard] = field(default_factory=dict)
     _closed: dict[str, list[Shard]] = field(default_factory=dict)
 
@@ -89,7 +94,9 @@ class Cutter:
         folder = self.scratch / f"{split}-{number}" if self.scratch else None
         if folder:
             folder.mkdir()
-        self._open[split] = _OpenShard(PartWriter(split, schema, folder), folder)
+        self._open[split] = _OpenShard(
+            PartWriter(split, schema, None if self.place_of else folder), folder
+        )
         return self._open[split]
 
     def _close(self, split: str) -> None:
@@ -97,14 +104,16 @@ class Cutter:
         shard.flush()
         part = shard.writer.finish()
         # Named by its rows alone, so an edit elsewhere in the file leaves it as it is.
-        fingerprint = digest(["raw", split, part.content])
+        fingerprint = digest(["in place" if self.place_of else "raw", split, part.content])
         manifest = self.store.manifest(fingerprint)
         if shard.folder and manifest:
-            (shard.folder / part.file_name).unlink()
+            shutil.rmtree(shard.folder)
         elif shard.folder:
             seconds = time.perf_counter() - shard.started
             facts = {"parts": [part], "seconds": seconds}
             manifest = publish_shard(self.store, shard.folder, fingerprint, **facts)
             self.created.add(fingerprint)
         manifest = manifest or Manifest(fingerprint=fingerprint, parts=[part])
-        self._closed[split].append(Shard(manifest=manifest))
+        place = self.place_of(self._rows_closed, shard.writer.schema) if self.place_of else None
+        self._closed[split].append(Shard(manifest=manifest, in_place=place))
+        self._rows_closed += part.rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from seqassets.engine.planner import Planner, reads_shard_by_shard
+from seqassets.engine.planner import Planner
 
 
 def due_shards(
@@ -14,8 +14,8 @@ def due_shards(
     found: dict[str, list[int]] = {}
     for asset in stages:
         node, due = planner.node(asset), planner.plan(asset).due
-        by_shard = reads_shard_by_shard(node.stage)
-        needed_whole = node.upstream.values() if by_shard else node.dependencies
+        whole = node.stage.needs_whole_input()
+        needed_whole = node.dependencies if whole else node.upstream.values()
         if any(left_over[other] for other in needed_whole):
             found[asset] = []
         else:

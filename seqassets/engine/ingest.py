@@ -1,10 +1,13 @@
 """Bringing a pipeline's source into the store. Only files that changed are read."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from functools import cached_property, reduce
+from functools import reduce
+from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,18 +19,28 @@ from seqassets.engine.source_checks import check_columns_agree, check_malformed
 from seqassets.errors import SeqassetsError
 from seqassets.sources import (
     SourceFile,
+    columns_in_place,
     default_shard_rows,
     find_files,
+    may_be_read_in_place,
     one_row_a_file,
     read_file,
     widen,
 )
 from seqassets.sources.chunk import Chunk
+from seqassets.store.arrow_files import stamp_of
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.layout import MANIFEST, read_record
 from seqassets.store.ledger import LINES, LedgerWriter
-from seqassets.store.records import Recipe, SourceStamp, Version, decode_schema, encode_schema
+from seqassets.store.records import (
+    InPlace,
+    Recipe,
+    SourceStamp,
+    Version,
+    decode_schema,
+    encode_schema,
+)
 from seqassets.store.versions import lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
@@ -47,6 +60,7 @@ class Ingest:
         self._place = f"pipelines.{pipeline.name}.source"
         self._files = find_files(self._source, project.folder, self._place, project.store.root)
         self._stamps = {file.name: _stamp(file) for file in self._files}
+        self._named, self._required = pipeline.named_columns(), pipeline.required_columns()
         self._may_read = self._may_write = True
         self._has_read = False
         self.created: set[str] = set()
@@ -82,18 +96,9 @@ class Ingest:
         """The files that are no longer as they were when this ingest began."""
         return [file.name for file in self._files if _stamp(file) != self._stamps[file.name]]
 
-    @cached_property
-    def _named(self) -> list[str]:
-        stages = [node.stage for node in self._pipeline.nodes.values()]
-        # A user's `column: str` may not exist yet, so it is not required, but it does set the case.
-        plain = [getattr(stage, "column", None) for stage in stages]
-        needed = [name for stage in stages for name in stage.needed_columns()]
-        return sorted({name for name in [*plain, *needed] if isinstance(name, str)})
-
-    @cached_property
-    def _required(self) -> dict[str, str]:
-        nodes = [node for node in self._pipeline.nodes.values() if node.input == self._pipeline.raw]
-        return {name: node.place for node in nodes for name in node.stage.needed_columns()}
+    @property
+    def _reading_options(self) -> dict[str, Any]:
+        return {"named": self._named, "required": self._required, "place": self._place}
 
     def _shard_rows(self, file: SourceFile) -> int:
         return self._source.shard_rows or default_shard_rows(file)
@@ -132,7 +137,7 @@ class Ingest:
             [self._stamps[file.name].model_dump() for file in group],
             first.settings.model_dump(mode="json", exclude_defaults=True),
             [first.split, self._shard_rows(first), limit and [limit, before]],
-            schema and schema_digest(schema),
+            [schema and schema_digest(schema), self._path_in_place(first)],
         ]
         path = self._store.cache("readings") / f"{digest(key)}.json"
         if (known := read_record(Outcome, path)) and self._still_holds(known):
@@ -177,24 +182,44 @@ class Ingest:
 
             def read(file: SourceFile) -> Iterator[Chunk]:
                 nonlocal done
-                for chunk in read_file(
-                    file,
-                    named=self._named,
-                    required=self._required,
-                    schema=schema,
-                    place=self._place,
-                ):
+                for chunk in read_file(file, schema=schema, **self._reading_options):
                     yield chunk
                     update(done + chunk.position)
                 done += self._stamps[file.name].size
 
             lines = LedgerWriter(scratch / LINES_DRAFT, LINES) if scratch else None
             rows, limit = self._shard_rows(group[0]), self._source.max_shards
-            cutter = Cutter(self._store, scratch, lines, rows, limit, before)
+            place_of = self._placer(group[0], schema)
+            cutter = Cutter(self._store, scratch, lines, rows, limit, before, place_of)
             try:
                 return Pass(group, cutter).run(read, self._named)
             finally:
                 self.created |= cutter.created
+
+    def _placer(
+        self, file: SourceFile, schema: pa.Schema | None
+    ) -> Callable[[int, pa.Schema], InPlace] | None:
+        path = self._path_in_place(file)
+        if not path or not (
+            columns := columns_in_place(file, schema=schema, **self._reading_options)
+        ):
+            return None
+        return lambda first_row, found: InPlace(
+            file=self._stamps[file.name],
+            path=path,
+            first_row=first_row,
+            columns=columns,
+            arrow_schema=encode_schema(found),
+        )
+
+    def _path_in_place(self, file: SourceFile) -> str | None:
+        """Relative to the store where the project's path is relative, so that both can move."""
+        if not may_be_read_in_place(file):
+            return None
+        path = file.path.parent.resolve() / file.path.name
+        return (
+            str(path) if Path(file.name).is_absolute() else os.path.relpath(path, self._store.root)
+        )
 
     def _version(self, outcomes: list[Outcome], schema: pa.Schema) -> Version:
         shards = [shard for outcome in outcomes for shard in outcome.shards]
@@ -207,7 +232,7 @@ class Ingest:
                 [shard.manifest.fingerprint, shard.in_place and shard.in_place.model_dump()]
                 for shard in shards
             ],
-            [[reading.files, reading.lines.checksum] for reading in readings],
+            [[reading.files, reading.sizes, reading.lines.checksum] for reading in readings],
         ]
         return Version(
             asset=self._pipeline.raw,
@@ -226,10 +251,8 @@ class Ingest:
 
 def _stamp(file: SourceFile) -> SourceStamp:
     try:
-        status = file.path.stat()
+        return stamp_of(file.path, file.name)
     except OSError as error:
         raise SeqassetsError(
             f"{file.name} cannot be read: {error.strerror}. Restore it."
         ) from error
-    changed = (status.st_mtime_ns, status.st_ctime_ns)
-    return SourceStamp(name=file.name, size=status.st_size, changed=changed)

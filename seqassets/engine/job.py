@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from seqassets.catalog.origins import Lineage
+from seqassets.catalog.lineage import Lineage
 from seqassets.engine.failures import blamed_on
 from seqassets.engine.plans import PlannedShard
 from seqassets.engine.summaries import Summaries

@@ -17,11 +17,6 @@ from seqassets.store.rows import PartFile, part_files
 from seqassets.store.versions import Versions
 
 
-def reads_shard_by_shard(stage: Stage) -> bool:
-    """Whether each output shard needs only the input shard of its number, not the whole input."""
-    return stage.partitioned and type(stage).plan is Stage.plan
-
-
 class Planner:
     """Plans an asset from the plans of those that it reads, starting at a version of `raw`."""
 
@@ -85,7 +80,7 @@ class Planner:
         plan.recipe = recipe_of(node, plan.context)
         if unchanged := self._unchanged(plan, inputs):
             return unchanged
-        if source.version or reads_shard_by_shard(stage):
+        if source.version or not stage.needs_whole_input():
             self._plan_tasks(node, plan)
             self.settle(plan)
         return plan
@@ -108,7 +103,7 @@ class Planner:
         stage = node.stage._bound_to(plan.context)
         summaries = Summaries(self._store, plan.recipe)
         whole = Input(source.splits, self.input_files(node), summaries.load)
-        if type(stage).summarize is not Stage.summarize and not reads_shard_by_shard(stage):
+        if type(stage).summarize is not Stage.summarize and stage.needs_whole_input():
             plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
         if plan.needs_summaries:
             return

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources import SourceFile, conform, widen
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.stages.output import SPLIT_NAME
-from seqassets.store.durable import sync
+from seqassets.store.durable import move_file
 from seqassets.store.records import Reading, Record, Shard, StoredFile, encode_schema
 from seqassets.store.shard_writer import seal_file
 from seqassets.store.versions import lines_file
@@ -126,14 +125,14 @@ class Pass:
         shards = cutter.finish()
         reading = Reading(
             files=[file.name for file in self._files],
-            size=sum(file.path.stat().st_size for file in self._files),
+            sizes=[file.path.stat().st_size for file in self._files],
             lines=self._seal_lines(),
             rows={split: rows for split, rows in cutter.rows.items() if rows},
             shard_count=len(shards),
             set_aside=dict(self._set_aside),
         )
         if cutter.scratch:
-            _publish_lines(cutter.scratch / LINES_DRAFT, lines_file(cutter.store, reading))
+            move_file(cutter.scratch / LINES_DRAFT, lines_file(cutter.store, reading))
         return Outcome(
             reading=reading,
             shards=shards,
@@ -150,10 +149,3 @@ class Pass:
         self._cutter.lines.close()
         sealed = seal_file(self._cutter.scratch / LINES_DRAFT, self._cutter.scratch)
         return sealed.model_copy(update={"name": f"{sealed.checksum}.parquet"})
-
-
-def _publish_lines(draft: Path, final: Path) -> None:
-    sync(draft)
-    final.parent.mkdir(exist_ok=True)
-    draft.replace(final)
-    sync(final.parent)

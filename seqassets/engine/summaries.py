@@ -6,11 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.store.durable import sync, write_file
+from seqassets.store.arrow_files import map_arrow, write_arrow
+from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Recipe
-from seqassets.store.rows import Rows, map_arrow
+from seqassets.store.rows import Rows
 
 
 class Summaries:
@@ -34,17 +35,9 @@ class Summaries:
         if not isinstance(summary, pa.Table | pa.RecordBatch):
             write_file(self._path(part, "json"), json.dumps(summary))
             return
-        final = self._path(part, "arrow")
-        final.parent.mkdir(parents=True, exist_ok=True)
         with self._store.scratch() as folder:
-            draft = folder / final.name
-            with (
-                pa.OSFile(str(draft), "wb") as file,
-                pa.ipc.new_stream(file, summary.schema) as out,
-            ):
-                out.write(summary)
-            sync(draft)
-            draft.replace(final)
+            batches = pa.table(summary).to_batches()
+            write_arrow(self._path(part, "arrow"), summary.schema, batches, folder)
 
     def _path(self, part: Rows, suffix: str) -> Path:
         name = digest([self._recipe, part.split, part.content])

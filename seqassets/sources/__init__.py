@@ -5,18 +5,25 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from seqassets.sources.chunk import Chunk, Skipped
-    from seqassets.sources.files import SourceFile, default_shard_rows, one_row_a_file
+    from seqassets.sources.files import (
+        SourceFile,
+        default_shard_rows,
+        may_be_read_in_place,
+        one_row_a_file,
+    )
     from seqassets.sources.finding import find_files
-    from seqassets.sources.reading import read_file
+    from seqassets.sources.reading import columns_in_place, read_file
     from seqassets.sources.schemas import conform, widen
 else:
     _MODULES = {
         "Chunk": "chunk",
         "Skipped": "chunk",
         "SourceFile": "files",
+        "columns_in_place": "reading",
         "conform": "schemas",
         "default_shard_rows": "files",
         "find_files": "finding",
+        "may_be_read_in_place": "files",
         "one_row_a_file": "files",
         "read_file": "reading",
         "widen": "schemas",
@@ -32,9 +39,11 @@ __all__ = [
     "Chunk",
     "Skipped",
     "SourceFile",
+    "columns_in_place",
     "conform",
     "default_shard_rows",
     "find_files",
+    "may_be_read_in_place",
     "one_row_a_file",
     "read_file",
     "widen",

@@ -41,3 +41,7 @@ def one_row_a_file(file: SourceFile) -> bool:
 
 def default_shard_rows(file: SourceFile) -> int:
     return FORMATS[format_by_name(file) or "text"].shard_rows
+
+
+def may_be_read_in_place(file: SourceFile) -> bool:
+    return format_by_name(file) == "arrow" and not file.settings.copy_rows

@@ -10,6 +10,7 @@ from seqassets.config.source import Entry, Source
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files import SourceFile
 from seqassets.sources.formats import FORMATS, format_by_suffix, suffix_of
+from seqassets.sources.saved_datasets import saved_files
 
 # Lower-case source.txt is as likely to be half of a translation corpus.
 _NOTES = re.compile(
@@ -26,15 +27,41 @@ def find_files(
     files: dict[tuple[Path, str, str], SourceFile] = {}
     for entry in source.entries():
         pattern = Path(entry.pattern).expanduser()
-        taken, passed_over = _expand(entry, pattern, root, store, place)
         base = None if pattern.is_absolute() else root
+        if saved := _saved_dataset(entry, pattern, root, source, place):
+            taken, passed_over = saved, []
+        else:
+            paths, passed_over = _expand(entry, pattern, root, store, place)
+            taken = [(entry.split, path) for path in paths]
         warnings = _passed_over([_name(path, base) for path in passed_over], place)
         settings = entry.settings.model_dump_json()
-        for path in taken:
-            file = SourceFile(path, _name(path, base), entry.split, entry.settings, warnings)
-            files.setdefault((path, entry.split, settings), file)
+        for split, path in taken:
+            file = SourceFile(path, _name(path, base), split, entry.settings, warnings)
+            files.setdefault((path, split, settings), file)
             warnings = ()
     return list(files.values())
+
+
+def _saved_dataset(
+    entry: Entry, pattern: Path, root: Path, source: Source, place: str
+) -> list[tuple[str, Path]]:
+    """The splits and files of the `save_to_disk` folders that an entry names, if it names such."""
+    if entry.settings.format not in (None, "arrow"):
+        return []
+    names = glob.glob(str(pattern), root_dir=root)  # noqa: PTH207
+    folders = sorted((_absolute(root / name) for name in names or [str(pattern)]), key=_natural)
+    found = [file for folder in folders for file in saved_files(folder) or []]
+    if source.names_splits and any(split for split, _ in found):
+        raise SeqassetsError(
+            f'"{entry.pattern}" in {place}.path has splits of its own. Give it as the whole path, '
+            f"or name one of its splits, as in {entry.pattern}/{found[0][0]}."
+        )
+    if found and (other := next((f for f in folders if saved_files(f) is None), None)):
+        raise SeqassetsError(
+            f'"{entry.pattern}" in {place}.path matches saved datasets, and also {other.name}. '
+            "Narrow it, or list a pattern for each."
+        )
+    return [(split or entry.split, path) for split, path in found]
 
 
 def _expand(
@@ -56,6 +83,9 @@ def _expand(
     seen: set[Path] = set()
     folders = sorted(path for path in matches if path.is_dir())
     inside = {path for folder in folders for path in _walk(folder, store, seen)} - direct
+    for folder in sorted(path.parent for path in inside if path.name == "state.json"):
+        if saved_files(folder) is not None:
+            raise SeqassetsError(f"{where} holds the saved dataset {folder}. Name that itself.")
     if not direct and not inside:
         raise SeqassetsError(f"{where} matches no file. Looked for {literal}.")
     taken = _less_notes(direct) | _data_files(_less_notes(inside), entry, where)

@@ -27,6 +27,7 @@ FORMATS = {
     "json": Format("json", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
     "jsonl": Format("json", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
     "text": Format("text", (".txt",), ("encoding", "unit")),
+    "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
     "parquet": Format("parquet", (".parquet", ".pq"), magic=b"PAR1\x15"),
 }
 

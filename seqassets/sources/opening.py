@@ -46,7 +46,11 @@ class Decompressed:
         if self._codec == "xz":
             self._stream = lzma.LZMAFile(handle)  # noqa: SIM115
         elif self._codec:
-            self._stream = pa.CompressedInputStream(_Borrowed(handle), self._codec)
+            self._stream = pa.CompressedInputStream(Borrowed(handle), self._codec)
+
+    @property
+    def is_compressed(self) -> bool:
+        return self._codec is not None
 
     def read(self, size: int) -> bytes:
         try:
@@ -60,12 +64,12 @@ class Decompressed:
             ) from error
 
 
-class _Borrowed:
+class Borrowed:
     """Lends a file to Arrow, which would otherwise close it."""
 
     closed = False
 
-    def __init__(self, handle: BinaryIO) -> None:
+    def __init__(self, handle: BinaryIO | Decompressed) -> None:
         self.read = handle.read
 
     def close(self) -> None:

@@ -43,6 +43,20 @@ def read_file(
         warnings = ()
 
 
+def columns_in_place(
+    file: SourceFile,
+    *,
+    named: Collection[str],
+    required: Mapping[str, str],
+    schema: pa.Schema | None,
+    place: str,
+) -> list[int] | None:
+    """The indices of the columns that `read_file` gives, if it gives them just as they lie."""
+    from seqassets.sources import arrow
+
+    return arrow.columns_in_place(Request(file, named, required, schema, place))
+
+
 def _format(file: SourceFile, place: str) -> Format:
     if file.settings.format:
         return FORMATS[file.settings.format]

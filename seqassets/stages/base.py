@@ -73,6 +73,10 @@ class Stage(Settings):
             return [Task([input.split(name) for name in input.splits])]
         return [Task(input.shard(number)) for number in range(input.shard_count)]
 
+    def needs_whole_input(self) -> bool:
+        """False if each shard can be built as soon as the input shard of its number exists."""
+        return not self.partitioned or type(self).plan is not Stage.plan
+
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         """Refuse an input that the stage cannot work on, before any task starts."""
 

@@ -12,7 +12,7 @@ from seqassets.stages.columns import has_length, real_lengths
 from seqassets.stages.output import Output
 from seqassets.stages.roles import Column
 from seqassets.stages.task import Batch, Task
-from seqassets.store.sql import connect, first_line, queryable
+from seqassets.store.sql import LazyTable, connect, first_line
 
 if TYPE_CHECKING:
     import duckdb
@@ -86,7 +86,7 @@ class Filter(DroppingStage):
     def _meets_condition(self, rows: pa.RecordBatch) -> pa.Array:
         import duckdb
 
-        relation = self._connection.from_arrow(queryable(pa.table(rows)))
+        relation = self._connection.from_arrow(LazyTable(rows.schema, lambda: [rows]))
         try:
             # Filtering refuses aggregates and windows, whose result would depend on the batch.
             relation.filter(duckdb.SQLExpression(str(self.where)))

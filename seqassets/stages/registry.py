@@ -13,8 +13,12 @@ from seqassets.stages.base import Stage
 from seqassets.store.hashing import digest
 
 BUILT_IN = (
+    "dedupe",
     "embed",
     "filter",
+    "lengths",
+    "shuffle",
+    "split",
     "tokenize",
 )
 

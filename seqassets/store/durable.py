@@ -21,11 +21,16 @@ def write_file(path: Path, content: str) -> None:
     temporary = _beside(path)
     try:
         temporary.write_text(content, encoding="utf-8")
-        sync(temporary)
-        temporary.replace(path)
+        move_file(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
-    sync(path.parent)
+
+
+def move_file(draft: Path, final: Path) -> None:
+    sync(draft)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(final)
+    sync(final.parent)
 
 
 def point_link(link: Path, target: Path) -> None:

@@ -21,14 +21,18 @@ def _as_json(value: Any) -> Any:
         data = np.ascontiguousarray(value).tobytes()
         return [value.dtype.str, value.shape, xxhash.xxh3_128_hexdigest(data)]
     if isinstance(value, pa.Table | pa.RecordBatch):
-        hasher = ContentHasher(value.schema)
-        for batch in pa.table(value).to_batches():
-            hasher.update(batch)
-        return hasher.hexdigest()
+        return content_hash(pa.table(value))
     raise TypeError(
         f"a {type(value).__name__} cannot be fingerprinted; "
         "use JSON values, numpy arrays or Arrow tables"
     )
+
+
+def content_hash(table: pa.Table) -> str:
+    hasher = ContentHasher(table.schema)
+    for batch in table.to_batches():
+        hasher.update(batch)
+    return hasher.hexdigest()
 
 
 def checksum(path: Path) -> str:
@@ -87,7 +91,7 @@ class _ColumnHasher:
         return [self._count, self._nulls.hexdigest(), self._values.hexdigest(), children]
 
     def update(self, array: pa.Array) -> None:
-        array = _in_plain_layout(array)
+        array = in_plain_layout(array)
         start, self._count = self._count, self._count + len(array)
         if array.null_count:
             positions = np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False))
@@ -127,12 +131,12 @@ _OFFSET_TYPES = {
 }
 
 
-def _in_plain_layout(array: pa.Array) -> pa.Array:
+def in_plain_layout(array: pa.Array) -> pa.Array:
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):
-        return _in_plain_layout(array.storage)
+        return in_plain_layout(array.storage)
     if pa.types.is_dictionary(kind):
-        return _in_plain_layout(array.dictionary_decode())
+        return in_plain_layout(array.dictionary_decode())
     if pa.types.is_boolean(kind):
         return array.cast(pa.uint8())
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):

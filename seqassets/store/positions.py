@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.store.records import Span, Version
@@ -27,11 +28,11 @@ class Positions:
     def of_rows(self, split: str, rows: Numbers) -> Numbers:
         return rows + self.start(split)
 
-    def as_rows(self, positions: Numbers) -> tuple[NDArray[np.str_], Numbers]:
+    def as_rows(self, positions: Numbers) -> tuple[pa.Array, Numbers]:
         """Each position's split, and its row within that."""
         starts = self._starts[: -1 : self._shard_count]
         which = np.searchsorted(starts, positions, "right") - 1
-        return np.array(self.splits)[which], positions - starts[which]
+        return pa.array(self.splits, pa.string()).take(which), positions - starts[which]
 
     def shards_of(self, positions: Numbers) -> Numbers:
         return (np.searchsorted(self._starts, positions, "right") - 1) % self._shard_count

@@ -92,6 +92,9 @@ class InPlace(Record):
     path: str
     """Absolute, or relative to the store."""
     first_row: int
+    columns: list[int]
+    """Which of the file's columns the rows have."""
+    arrow_schema: str
 
 
 class Shard(Record):
@@ -107,7 +110,7 @@ class Reading(Record):
     """One pass over a source file, or over a run of files that each give one row."""
 
     files: list[str]
-    size: int
+    sizes: list[int]
     lines: StoredFile
     """The table that gives the file and line of each row, and of each record that gave none."""
     rows: dict[str, int]
@@ -143,6 +146,7 @@ class Version(Record):
     """None for an asset that holds files, not rows."""
     shards: list[Shard]
     readings: list[Reading] = []
+    input_rows: int = 0
     unselected: int = 0
     """How many input rows a sampling stage left."""
 

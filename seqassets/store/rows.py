@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
+from seqassets.store.arrow_files import map_arrow, rows_in_place
 from seqassets.store.gather import Gatherer
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import Part, Shard, Span
+from seqassets.store.records import InPlace, Part, Shard, Span, decode_schema
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 16 << 20
@@ -25,8 +26,11 @@ class PartFile:
 
     part: Part
     path: Path
+    in_place: InPlace | None = None
 
     def table(self) -> pa.Table:
+        if self.in_place:
+            return rows_in_place(self.path, self.in_place, self.part)
         try:
             table = map_arrow(self.path)
         except (OSError, pa.ArrowInvalid) as error:
@@ -36,7 +40,7 @@ class PartFile:
         return table
 
     def schema(self) -> pa.Schema:
-        return self.table().schema
+        return decode_schema(self.in_place.arrow_schema) if self.in_place else self.table().schema
 
     def _damaged(self, cause: str) -> SeqassetsError:
         return SeqassetsError(
@@ -44,13 +48,9 @@ class PartFile:
         )
 
 
-def map_arrow(path: Path) -> pa.Table:
-    # The mapping outlives the descriptor, so thousands of shards do not use up the open files.
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_stream(file).read_all()
-
-
 def part_files(store: Store, shard: Shard) -> list[PartFile]:
+    if place := shard.in_place:
+        return [PartFile(part, store.root / place.path, place) for part in shard.manifest.parts]
     folder = store.shard_folder(shard.manifest.fingerprint)
     return [PartFile(part, folder / part.file_name) for part in shard.manifest.parts]
 

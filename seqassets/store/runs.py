@@ -4,7 +4,7 @@ import uuid
 from datetime import datetime
 
 from seqassets.store.durable import write_file
-from seqassets.store.layout import Store
+from seqassets.store.layout import Store, read_record
 from seqassets.store.records import Record
 
 
@@ -18,6 +18,11 @@ class RunRecord(Record):
     reused: int
     version: str | None
     error: str | None
+
+    @staticmethod
+    def all_in(store: Store) -> list["RunRecord"]:
+        found = (read_record(RunRecord, path) for path in (store.private / "runs").glob("*.json"))
+        return sorted(filter(None, found), key=lambda record: record.started)
 
     def save(self, store: Store) -> None:
         write_file(store.private / "runs" / f"{uuid.uuid4().hex}.json", self.model_dump_json())

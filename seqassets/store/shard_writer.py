@@ -19,16 +19,16 @@ class PartWriter:
         self.split, self.schema = split, schema
         self.rows = self.size = 0
         self._hasher = ContentHasher(schema)
-        self._path = folder / f"{split}.writing" if folder else None
-        if self._path:
-            self._file = pa.OSFile(str(self._path), "wb")
+        self.path = folder / f"{split}.writing" if folder else None
+        if self.path:
+            self._file = pa.OSFile(str(self.path), "wb")
             self._stream = pa.ipc.new_stream(self._file, schema)
 
     def write(self, batch: pa.RecordBatch) -> None:
         if not batch.schema.equals(self.schema):
             raise SeqassetsError(schema_difference(self.schema, batch.schema))
         self._hasher.update(batch)
-        if self._path:
+        if self.path:
             self._stream.write_batch(batch)
         self.rows += batch.num_rows
         self.size += batch.nbytes
@@ -41,10 +41,10 @@ class PartWriter:
             content=self._hasher.hexdigest(),
             columns=schema_digest(self.schema),
         )
-        if self._path:
+        if self.path:
             self._stream.close()
             self._file.close()
-            self._path.replace(self._path.with_name(part.file_name))
+            self.path.replace(self.path.with_name(part.file_name))
         return part
 
 

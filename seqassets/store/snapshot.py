@@ -26,15 +26,16 @@ class Snapshot:
     @staticmethod
     def of_version(store: Store, version: Version) -> "Snapshot":
         folder = Versions(store, version.asset).data_folder(version.id)
+        is_in_place = version.is_in_place
         # The version's own links are read, so it stays whole whatever becomes of the shards.
         files = [
             file
-            if shard.in_place
+            if is_in_place
             else replace(file, path=folder / file.part.split / data_file_name(number, file.part))
             for number, shard in enumerate(version.shards)
             for file in part_files(store, shard)
         ]
-        public = None if version.is_in_place else folder
+        public = None if is_in_place else folder
         return Snapshot(
             store, version.asset, version, public, version.splits, version.row_schema, files
         )

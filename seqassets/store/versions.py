@@ -69,6 +69,19 @@ class Versions:
     def get(self, version: str) -> Version | None:
         return read_record(Version, self.folder / version / VERSION)
 
+    def ids(self) -> list[str]:
+        """Every version that was ever current, the latest first."""
+        return list(dict.fromkeys(entry.version for entry in reversed(self.history())))
+
+    def pinned(self) -> set[str]:
+        return {path.name for path in (self.folder / "pins").glob("[!.]*")}
+
+    def set_pinned(self, version: str, pinned: bool) -> None:
+        if pinned:
+            write_file(self.folder / "pins" / version, "")
+        else:
+            (self.folder / "pins" / version).unlink(missing_ok=True)
+
     def draft(self) -> Draft | None:
         return read_record(Draft, self.folder / "draft.json")
 

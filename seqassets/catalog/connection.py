@@ -1,0 +1,121 @@
+"""DuckDB over a store: the catalog's tables, and each asset's rows as `<pipeline>.<stage>`."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from seqassets.catalog.fates import FATES, fates_of
+from seqassets.catalog.lineage import Lineage
+from seqassets.catalog.rejects import REJECTS, rejects_of
+from seqassets.catalog.tables import record_tables
+from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.store.layout import Store
+from seqassets.store.records import Version
+from seqassets.store.snapshot import Snapshot
+from seqassets.store.sql import LazyTable, connect, first_line
+from seqassets.store.versions import Versions
+
+_LINEAGE = """
+    create view lineage as
+    select * exclude (first, stop), unnest(range(first, stop)) as input_shard from _parts._spans
+"""
+
+
+def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
+    """Each asset's version is chosen now, so no query can see half of one."""
+    current = [found for each in Versions.of_all_assets(store) if (found := each.current())]
+    connection = connect()
+    for name, table in record_tables(store, current).items():
+        _add_view(connection, "_parts" if name.startswith("_") else "main", name, table)
+    for version in current:
+        if (schema := version.row_schema) is not None:
+            rows = partial(_rows, store, version)
+            table = LazyTable(schema.append(pa.field("_split", pa.string())), rows)
+            _add_view(connection, *version.asset.split("/"), table)
+    rejects = {_labels(v): partial(rejects_of, store, v) for v in current if v.set_aside}
+    _add_union(connection, "rejects", ["asset"], REJECTS, rejects)
+    fates = {_labels(v, v.input): partial(_fates, store, v) for v in current if v.input}
+    _add_union(connection, "origins", ["asset", "input_asset"], FATES, fates)
+    connection.execute(_LINEAGE)
+    return connection
+
+
+def run_query(store: Store, query: str, parameters: Any, assets: Sequence[str]) -> pa.Table:
+    with open_catalog(store) as connection:
+        try:
+            if not connection.extract_statements(query):
+                raise UsageError("The query is empty. Try: select * from assets")
+            return connection.execute(query, parameters).to_arrow_table()
+        except duckdb.CatalogException as error:
+            raise _unknown_table(store, query, assets) or _bad_query(error) from error
+        except (duckdb.Error, OSError, pa.ArrowException) as error:
+            raise _bad_query(error) from error
+
+
+def _add_view(connection: duckdb.DuckDBPyConnection, schema: str, name: str, table: Any) -> None:
+    connection.execute(f'create schema if not exists "{schema}"; use "{schema}"')
+    connection.from_arrow(table).create_view(name)
+    connection.execute("use main")
+
+
+def _add_union(
+    connection: duckdb.DuckDBPyConnection,
+    name: str,
+    labels: Sequence[str],
+    schema: pa.Schema,
+    parts: dict[tuple[str, ...], Callable[[], Iterator[pa.RecordBatch]]],
+) -> None:
+    """One part an asset, under constant labels, so that `where asset = ...` reads no other."""
+    selects = []
+    for number, (values, batches) in enumerate((parts or {("",) * len(labels): tuple}).items()):
+        _add_view(connection, "_parts", f"{name}_{number}", LazyTable(schema, batches))
+        constants = ", ".join(f"'{v}' as {label}" for label, v in zip(labels, values, strict=True))
+        selects.append(f"select {constants}, * from _parts.{name}_{number}")
+    connection.execute(f"create view {name} as {' union all '.join(selects)}")
+
+
+def _labels(version: Version, *more: str | None) -> tuple[str, ...]:
+    return (version.asset, *map(str, more))
+
+
+def _fates(store: Store, version: Version) -> Iterator[pa.RecordBatch]:
+    return fates_of(Lineage(store, version))
+
+
+def _rows(store: Store, version: Version) -> Iterator[pa.RecordBatch]:
+    snapshot = Snapshot.of_version(store, version)
+    for split in snapshot.splits:
+        for file in snapshot.files_of(split):
+            for batch in file.table().to_batches():
+                yield batch.append_column("_split", pa.repeat(split, len(batch)))
+
+
+def _unknown_table(store: Store, query: str, assets: Sequence[str]) -> SeqassetsError | None:
+    """DuckDB cannot know that a table it lacks is an asset that is not built, or a typing slip."""
+    tables = {asset.replace("/", "."): asset for asset in assets}
+    pipelines = {table.partition(".")[0] for table in tables}
+    for pipeline, stage in re.findall(r'(?:from|join)\s+"?(\w+)"?\."?(\w+)', query.lower()):
+        table = f"{pipeline}.{stage}"
+        if table not in tables and pipeline in pipelines:
+            return UsageError(f'There is no asset "{table}". {suggest(table, tables)}')
+        if table in tables:
+            if not (version := Versions(store, asset := tables[table]).current()):
+                return SeqassetsError(f"{asset} has not been built. Run: seqassets build {asset}")
+            if version.arrow_schema is None:
+                return UsageError(
+                    f"{asset} holds files, not rows. They are in {store.root / asset}."
+                )
+    return None
+
+
+def _bad_query(error: Exception) -> SeqassetsError:
+    # An error raised while a table was scanned comes back wrapped, with its traceback.
+    message = str(error).partition("\n\nLINE")[0].partition(" Detail: Python exception")[0]
+    cause = " ".join(message.split()) or first_line(error)
+    if isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException):
+        return UsageError(f"The query is wrong. {cause}")
+    return SeqassetsError(f"The query failed. {cause}")

@@ -1,0 +1,98 @@
+"""What differs between two versions of an asset, and between the versions behind them."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from seqassets.store.hashing import digest
+from seqassets.store.layout import Store
+from seqassets.store.records import Version
+from seqassets.store.versions import Versions
+
+
+def diff(store: Store, old: Version, new: Version) -> dict[str, Any]:
+    olds, news = _ancestry(store, old), _ancestry(store, new)
+    raw = f"{new.asset.partition('/')[0]}/raw"
+    before, after = ({s.manifest.fingerprint for s in v.shards} for v in (old, new))
+    rebuilt = [n for n, shard in enumerate(new.shards) if shard.manifest.fingerprint not in before]
+    gone = range(len(new.shards), len(old.shards))
+    return {
+        "asset": new.asset,
+        "old": old.id,
+        "new": new.id,
+        "settings": {
+            asset: changes
+            for asset in reversed({**news, **olds})
+            if (changes := _changes(_settings(olds.get(asset)), _settings(news.get(asset))))
+        },
+        "sources": _source_changes(_files(olds.get(raw)), _files(news.get(raw))),
+        "shards": {
+            "added": [number for number in rebuilt if number >= len(old.shards)],
+            "changed": [number for number in rebuilt if number < len(old.shards)],
+            "removed": [n for n in gone if old.shards[n].manifest.fingerprint not in after],
+            "same": len(new.shards) - len(rebuilt),
+        },
+        "counts": _changes(_counts(old), _counts(new), absent=0),
+    }
+
+
+def _ancestry(store: Store, version: Version) -> dict[str, Version]:
+    found, waiting = {version.asset: version}, [version]
+    while waiting:
+        for asset, name in waiting.pop().input_versions.items():
+            if asset not in found and (earlier := Versions(store, asset).get(name)):
+                found[asset] = earlier
+                waiting.append(earlier)
+    return found
+
+
+def _settings(version: Version | None) -> dict[str, Any]:
+    if version is None:
+        return {}
+    recipe = version.recipe
+    # Another asset's content is left to that asset's own entry.
+    contents = {
+        f"{name} (content)": identity
+        for name, identity in recipe.resources.items()
+        if f"{version.asset.partition('/')[0]}/{version.settings.get(name)}"
+        not in version.input_versions
+    }
+    return {"use": recipe.use, "code": recipe.code, **version.settings, **contents}
+
+
+def _counts(version: Version) -> dict[str, int]:
+    by_split = version.split_rows if len(version.splits) > 1 else {}
+    return {
+        "rows": version.rows,
+        **{f"rows in {split}": rows for split, rows in by_split.items()},
+        **{f"set aside: {reason}": rows for reason, rows in version.set_aside.items()},
+        "unselected": version.unselected,
+        **version.counts,
+    }
+
+
+def _changes(old: Mapping[str, Any], new: Mapping[str, Any], absent: Any = None) -> dict[str, Any]:
+    pairs = {name: (old.get(name, absent), new.get(name, absent)) for name in {**old, **new}}
+    return {name: {"old": a, "new": b} for name, (a, b) in pairs.items() if digest(a) != digest(b)}
+
+
+def _files(raw: Version | None) -> dict[str, str]:
+    """For each file, a hash that changes when its rows or their lines do."""
+    states: dict[str, list[Any]] = defaultdict(list)
+    shards = iter(raw.shards if raw else [])
+    for reading in raw.readings if raw else []:
+        rows = [next(shards).manifest.parts[0].content for _ in range(reading.shard_count)]
+        for file, size in zip(reading.files, reading.sizes, strict=True):
+            # Files of one row each share shards, so a shard's change says nothing of any one.
+            states[file].append(
+                [size, *([rows, reading.lines.checksum] * (len(reading.files) == 1))]
+            )
+    return {file: digest(state) for file, state in states.items()}
+
+
+def _source_changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, list[str]]:
+    return {
+        "added": [file for file in new if file not in old],
+        "changed": [file for file in new if old.get(file, new[file]) != new[file]],
+        "removed": [file for file in old if file not in new],
+    }

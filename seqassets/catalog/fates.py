@@ -1,0 +1,73 @@
+"""What became of each row of a version's input: used, set aside or unselected."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.catalog.lineage import NOWHERE, Lineage
+from seqassets.store.positions import Numbers, Positions
+from seqassets.store.rows import BATCH_ROWS
+
+FATES = pa.schema(
+    {
+        "input_split": pa.string(),
+        "input_row": pa.int64(),
+        "fate": pa.string(),
+        "split": pa.string(),
+        "row": pa.int64(),
+        "reason": pa.string(),
+        "value": pa.string(),
+    }
+)
+
+
+def fates_of(lineage: Lineage, only: Numbers | None = None) -> Iterator[pa.RecordBatch]:
+    """One entry for each link from an input row to a row, and one for each input row with none.
+
+    `only` narrows that to the input rows at these positions.
+    """
+    assert lineage.parent
+    inputs, version = lineage.parent.positions, lineage.version
+    unseen = np.full(lineage.parent.version.rows, only is None)
+    unseen[only if only is not None else []] = True
+    given = np.zeros(len(unseen), np.bool_)
+    for number, shard in enumerate(version.shards):
+        slices = [inputs.of_span(span) for span in shard.inputs]
+        if only is not None and not any(
+            ((only >= s.start) & (only < s.stop)).any() for s in slices
+        ):
+            continue
+        ledger = lineage.ledger(number)
+        if only is not None:
+            ledger = ledger.filter(np.isin(ledger["input"].to_numpy(), only))
+        unseen[ledger["input"].to_numpy()] = False
+        if len(ledger):
+            yield _from_ledger(ledger.combine_chunks().to_batches()[0], inputs, lineage.positions)
+        # Files are made from all the rows that their task was given.
+        for rows in slices if version.arrow_schema is None else []:
+            given[rows] = True
+    for fate, left in (("used", unseen & given), ("unselected", unseen & ~given)):
+        positions = np.flatnonzero(left)
+        for start in range(0, len(positions), BATCH_ROWS):
+            splits, rows = inputs.as_rows(positions[start : start + BATCH_ROWS])
+            nulls = [pa.nulls(len(rows), field.type) for field in list(FATES)[3:]]
+            yield pa.record_batch([splits, rows, pa.repeat(fate, len(rows)), *nulls], FATES)
+
+
+def _from_ledger(ledger: pa.RecordBatch, inputs: Positions, outputs: Positions) -> pa.RecordBatch:
+    positions = ledger["position"].to_numpy()
+    unused = positions == NOWHERE
+    rows = np.zeros(len(ledger), np.int64)
+    if not unused.all():
+        rows[~unused] = outputs.as_rows(positions[~unused])[1]
+    columns = [
+        *inputs.as_rows(ledger["input"].to_numpy()),
+        pc.if_else(unused, "set_aside", "used"),
+        ledger["split"],
+        pa.array(rows, mask=unused),
+        ledger["reason"],
+        ledger["value"],
+    ]
+    return pa.record_batch(columns, FATES)

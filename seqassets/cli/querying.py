@@ -1,0 +1,80 @@
+"""The commands `sql` and `trace`."""
+
+from itertools import groupby
+from typing import Annotated, Any
+
+import typer
+
+from seqassets.cli.options import DEFAULT_FILE, File, Json, VersionId, open_project
+from seqassets.cli.output import print_json, print_line, print_table
+from seqassets.wording import abridged, counted, spans
+
+_SHOWN_ROWS = 1000
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="In DuckDB's SQL. Try: from assets")],
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Query the catalog, and each asset's rows as PIPELINE.STAGE."""
+    table = open_project(file).sql(query)
+    # A query may give two columns one name, and a JSON object can hold only one of them.
+    names = table.column_names
+    names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
+    table = table.rename_columns(names)
+    if json:
+        print_json(table.to_pylist(maps_as_pydicts="lossy"))
+        return
+    rows = table.slice(0, _SHOWN_ROWS).to_pylist(maps_as_pydicts="lossy")
+    print_table(
+        names, [[v if type(v) is int else abridged(v) for v in row.values()] for row in rows]
+    )
+    if len(table) > _SHOWN_ROWS:
+        print_line(f"The first {_SHOWN_ROWS:,} of {counted(len(table), 'row')}. --json gives all.")
+
+
+def trace(
+    name: Annotated[
+        str, typer.Argument(metavar="ASSET|PIPELINE", help="An asset with --row, else a pipeline.")
+    ],
+    row: Annotated[int | None, typer.Option(help="A row of the asset, counted from 0.")] = None,
+    split: Annotated[str | None, typer.Option(help="The row's split. By default, train.")] = None,
+    version: VersionId = None,
+    source: Annotated[str | None, typer.Option("--file", help="A file of the source.")] = None,
+    line: Annotated[int | None, typer.Option(help="A line of it, counted from 1.")] = None,
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Follow a row back to its source lines, or a line on to its rows or to why it was dropped."""
+    project = open_project(file)
+    report = project.trace(name, row=row, split=split, version=version, file=source, line=line)
+    if json:
+        print_json(report)
+    elif "sources" in report:
+        steps = [(step["asset"], _grouped(step["rows"], "split", "row")) for step in report["path"]]
+        print_table(["", ""], [*steps, ("source", _grouped(report["sources"], "file", "line"))])
+    else:
+        print_line(f"{report['file']}, line {report['line']}")
+        fates = [(f"  {asset}", _fate(found)) for asset, found in report["assets"].items()]
+        stale = [
+            (f"  {asset}", "built from an earlier state of the source") for asset in report["stale"]
+        ]
+        print_table(["", ""], fates + stale)
+
+
+def _grouped(places: list[dict[str, Any]], owner: str, unit: str) -> str:
+    """As in `train, rows 3-5; test, row 9`."""
+    groups = ((key, [p[unit] for p in group]) for key, group in groupby(places, lambda p: p[owner]))
+    return "; ".join(
+        f"{key}, {unit}{'s' * (len(found) > 1)} {spans(found)}" for key, found in groups
+    )
+
+
+def _fate(found: dict[str, Any]) -> str:
+    said = [_grouped(found["rows"], "split", "row")] if found["rows"] else []
+    for drop in found["set_aside"]:
+        said.append(
+            f"set aside as {drop['reason']}" + (f": {drop['value']}" if drop["value"] else "")
+        )
+    return "; ".join(said) or found["fate"] or "not reached"

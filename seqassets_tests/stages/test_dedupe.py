@@ -1,0 +1,49 @@
+import gzip
+
+import pytest
+
+from seqassets.stages import dedupe
+
+
+@pytest.mark.parametrize("shard_rows", [4_000, 100_000])
+def test_the_first_of_each_real_molecule_is_kept_in_order(lab, data, monkeypatch, shard_rows):
+    monkeypatch.setattr(dedupe, "_BUCKET_ROWS", 9_000)
+    path = data / "molecules/rdkit/znp.50k.smi.gz"
+    source = {"path": str(path), "shard_rows": shard_rows}
+    lab.define(source, unique={"use": "dedupe", "column": "smiles"}).build()
+    firsts = {}
+    for line in gzip.decompress(path.read_bytes()).decode().splitlines():
+        firsts.setdefault(*line.split())
+    assert lab.column("unique", "id") == list(firsts.values())
+    assert lab.version("unique").set_aside == {"duplicate": 5_703}
+
+
+@pytest.mark.parametrize(
+    ("settings", "train", "valid"),
+    [
+        ({}, "ab", "c"),
+        ({"across_splits": False}, "ab", "cb"),
+        ({"only_splits": ["valid"]}, "aba", "cb"),
+    ],
+)
+def test_earlier_splits_win_unless_told_otherwise(lab, settings, train, valid):
+    lab.write("train.csv", "id,text\n1,a\n2,b\n3,a\n")
+    lab.write("valid.csv", "id,text\n4,c\n5,\n6,b\n7,c\n8,\n")
+    source = {"path": {"train": "train.csv", "valid": "valid.csv"}, "shard_rows": 2}
+    lab.define(source, unique={"use": "dedupe", "column": "text", **settings}).build()
+    assert "".join(lab.column("unique", "text")) == train
+    assert "".join(lab.column("unique", "text", "valid")) == valid
+    assert lab.version("unique").set_aside["empty"] == 2
+
+
+def test_a_duplicate_names_the_row_kept_and_appending_spares_earlier_shards(lab):
+    rows = "".join(f'{{"input_ids": {ids}}}\n' for ids in ([1], [1, 2], [3], [1, 2]))
+    lab.write("a.jsonl", rows)
+    source = {"path": "a.jsonl", "shard_rows": 2}
+    lab.define(source, unique={"use": "dedupe", "column": "input_ids"}).build()
+    lab.write("a.jsonl", rows + '{"input_ids": [3]}')
+    assert lab.build()["unique"] == [2]
+    assert lab.project.sql("select line, value from rejects order by line").to_pydict() == {
+        "line": [4, 5],
+        "value": ["same as train row 1: 1 2", "same as train row 2: 3"],
+    }
