@@ -1,7 +1,7 @@
 """DuckDB over a store: the catalog's tables, and each asset's rows as `<pipeline>.<stage>`."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,8 @@ def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
         if (schema := version.row_schema) is not None:
             rows = partial(_rows, store, version)
             table = LazyTable(schema.append(pa.field("_split", pa.string())), rows)
-            _add_view(connection, *version.asset.split("/"), table)
+            pipeline, stage = version.asset.split("/")
+            _add_view(connection, pipeline, stage, table)
     rejects = {_labels(v): partial(rejects_of, store, v) for v in current if v.set_aside}
     _add_union(connection, "rejects", ["asset"], REJECTS, rejects)
     fates = {_labels(v, v.input): partial(_fates, store, v) for v in current if v.input}
@@ -49,7 +50,9 @@ def run_query(store: Store, query: str, parameters: Any, assets: Sequence[str]) 
         try:
             if not connection.extract_statements(query):
                 raise UsageError("The query is empty. Try: select * from assets")
-            return connection.execute(query, parameters).to_arrow_table()
+            result = connection.sql(query, params=parameters)
+            # A statement such as COPY has no result.
+            return pa.table({}) if result is None else result.to_arrow_table()
         except duckdb.CatalogException as error:
             raise _unknown_table(store, query, assets) or _bad_query(error) from error
         except (duckdb.Error, OSError, pa.ArrowException) as error:
@@ -67,7 +70,7 @@ def _add_union(
     name: str,
     labels: Sequence[str],
     schema: pa.Schema,
-    parts: dict[tuple[str, ...], Callable[[], Iterator[pa.RecordBatch]]],
+    parts: Mapping[tuple[str, ...], Callable[[], Iterable[pa.RecordBatch]]],
 ) -> None:
     """One part an asset, under constant labels, so that `where asset = ...` reads no other."""
     selects = []

@@ -46,8 +46,8 @@ def fates_of(lineage: Lineage, only: Numbers | None = None) -> Iterator[pa.Recor
         if len(ledger):
             yield _from_ledger(ledger.combine_chunks().to_batches()[0], inputs, lineage.positions)
         # Files are made from all the rows that their task was given.
-        for rows in slices if version.arrow_schema is None else []:
-            given[rows] = True
+        for span in slices if version.arrow_schema is None else []:
+            given[span] = True
     for fate, left in (("used", unseen & given), ("unselected", unseen & ~given)):
         positions = np.flatnonzero(left)
         for start in range(0, len(positions), BATCH_ROWS):

@@ -56,7 +56,7 @@ def trace_line(
     name, lineage = _file_name(raw, folder, file), Lineage(store, raw)
     entries = _entries_of_line(lineage, name, line)
     positions = entries["position"].to_numpy()
-    reached = {(raw.asset, raw.id): positions[positions != NOWHERE]}
+    reached: dict[tuple[str, str], Numbers] = {(raw.asset, raw.id): positions[positions != NOWHERE]}
     found = {raw.asset: _outcome(lineage, reached[raw.asset, raw.id], entries)}
 
     def follow(lineage: Lineage) -> Numbers | None:

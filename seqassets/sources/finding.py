@@ -28,9 +28,8 @@ def find_files(
     for entry in source.entries():
         pattern = Path(entry.pattern).expanduser()
         base = None if pattern.is_absolute() else root
-        if saved := _saved_dataset(entry, pattern, root, source, place):
-            taken, passed_over = saved, []
-        else:
+        passed_over: list[Path] = []
+        if not (taken := _saved_dataset(entry, pattern, root, source, place)):
             paths, passed_over = _expand(entry, pattern, root, store, place)
             taken = [(entry.split, path) for path in paths]
         warnings = _passed_over([_name(path, base) for path in passed_over], place)

@@ -49,7 +49,7 @@ def test_every_input_row_is_used_set_aside_or_unselected(built):
         "p/subset": [20, 15, 0, 5],
         "p/letters": [15, 11, 0, 4],
         "p/rare": [15, 15, 0, 0],
-        "p/table": [15, 14, 1, 0],
+        "p/table": [15, 12, 3, 0],  # Its input's parts have 5, 5, 1 and 4 rows.
     }
     row_by_row = """
         select asset, count(distinct (input_split, input_row)), count_if(fate = 'used')::int,

@@ -1,0 +1,142 @@
+"""Time a shuffled subset beside `datasets`, and `shuffle` and `dedupe` in few shards and in many.
+
+Every time includes syncing the output to disk. The source is in the page cache, except where a row
+says that it is not.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import datasets
+import harness
+from corpus import write_corpus
+
+from seqassets.config.project_file import ProjectFile
+from seqassets.engine.builder import Builder
+from seqassets.engine.progress import Reporter
+from seqassets.store.durable import sync
+from seqassets.wording import size
+
+SEED = 42
+
+
+def splits_of(rows: int) -> dict[str, int]:
+    return {"train": rows // 2, "test": rows // 10}
+
+
+def with_datasets(corpus: Path, out: Path, rows: int) -> float:
+    def save() -> None:
+        shuffled, start = source.shuffle(seed=SEED, keep_in_memory=True), 0
+        for name, count in splits_of(rows).items():
+            shuffled.select(range(start, start + count), keep_in_memory=True).save_to_disk(
+                out / name
+            )
+            start += count
+        for path in out.rglob("*"):
+            sync(path)
+
+    source = datasets.load_from_disk(corpus)
+    seconds, _ = harness.timed(save)
+    shutil.rmtree(out)
+    return seconds
+
+
+def plain_copy(source: Path, target: Path, count: int) -> float:
+    def copy() -> None:
+        with source.open("rb") as reader, target.open("wb") as writer:
+            for _ in range(count >> 20):
+                writer.write(reader.read(1 << 20))
+        sync(target)
+
+    seconds, _ = harness.timed(copy)
+    target.unlink()
+    return seconds
+
+
+def with_seqassets(corpus: Path, folder: Path, rows: int) -> tuple[harness.Measured, int]:
+    """The whole command on an empty store, and the bytes of the subset."""
+    stage = {"use": "shuffle", "seed": SEED, "splits": splits_of(rows)}
+    measured = harness.build(harness.define(folder, {"path": str(corpus)}, subset=stage))
+    written = sum(path.stat().st_size for path in (folder / "store/p/subset").rglob("*.arrow"))
+    shutil.rmtree(folder)
+    return measured, written
+
+
+def stage_seconds(corpus: Path, folder: Path, shard_rows: int, stage: dict[str, Any]) -> float:
+    """The stage's own work, without Dagster's bookkeeping around it."""
+    project = harness.define(folder, {"path": str(corpus), "shard_rows": shard_rows}, made=stage)
+    builder = Builder(ProjectFile.load(project), Reporter(lambda line: None))
+    builder.build("p/made")
+    shutil.rmtree(folder)
+    return builder.work["p/made"].seconds
+
+
+def evict(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def compare(folder: Path, rows: int, repeats: int) -> None:
+    corpus, small, work = folder / "corpus", folder / "small", folder / "work"
+    source_size = write_corpus(corpus, rows)
+    write_corpus(small, rows // 10)
+    evict(corpus / "dataset.arrow")
+    cold, written = with_seqassets(corpus, work, rows)
+    ours, peers, copies = [], [], []
+    for _ in range(repeats):
+        ours.append(with_seqassets(corpus, work, rows)[0])
+        peers.append(with_datasets(corpus, work, rows))
+        copies.append(plain_copy(corpus / "dataset.arrow", folder / "copy", written))
+    tenth, _ = with_seqassets(small, work, rows // 10)
+    peer = statistics.median(peers)
+
+    def row(name: str, times: list[float], heap: int | None = None) -> list[str]:
+        middle, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
+        return [name, f"{middle:.1f}", spread, f"{peer / middle:.1f}", size(heap) if heap else ""]
+
+    table = [
+        row("shuffle().select().save_to_disk()", peers),
+        row("seqassets, the stage", [run.asset("p/subset")["seconds"] for run in ours]),
+        row("A plain copy of as many bytes", copies),
+        row("seqassets, whole command", [run.seconds for run in ours], max(r.heap for r in ours)),
+        row("The same, source not in the page cache", [cold.seconds], cold.heap),
+        ["The same, a tenth of the size", f"{tenth.seconds:.1f}", "", "", size(tenth.heap)],
+    ]
+    taken = sum(splits_of(rows).values())
+    title = f"{taken:,} of {rows:,} rows, {size(written)} of {size(source_size)}"
+    harness.report(title, ["", "Seconds", "Range", "x datasets", "Heap"], table)
+
+
+def many_shards(folder: Path, rows: int) -> None:
+    stages = {"shuffle": {"seed": SEED}, "dedupe": {"column": "input_ids"}}
+    table = []
+    for use, settings in stages.items():
+        few, many = (
+            stage_seconds(
+                folder / "corpus", folder / "work", rows // count, {"use": use, **settings}
+            )
+            for count in (20, 1000)
+        )
+        table.append([use, f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"])
+    harness.report(f"All {rows:,} rows, seconds", ["", "20 shards", "1,000 shards", "Ratio"], table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    datasets.disable_progress_bars()
+    with tempfile.TemporaryDirectory() as name:
+        compare(Path(name), arguments.rows, arguments.repeats)
+        many_shards(Path(name), arguments.rows)
+
+
+if __name__ == "__main__":
+    main()
