@@ -36,7 +36,7 @@ def build(
         if only is not None and not any(number in only for number in range(count)):
             raise UsageError(f"{name} has the shards 0 to {count - 1}. Select some of those.")
         due = due_shards(builder.planner, assets, only)
-        if new_rows := builder.work[pipeline.raw].built:
+        if new_rows := [n for n in builder.work[pipeline.raw].built if only is None or n in only]:
             due = {pipeline.raw: sorted(new_rows), **due}
         if due:
             from seqassets.defs.runs import execute

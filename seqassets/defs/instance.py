@@ -10,6 +10,7 @@ from seqassets.defs.partitions import runs_in_flight
 from seqassets.store.durable import write_file
 from seqassets.store.layout import Store, has_ended
 
+LOCATION_NAME = "seqassets"
 PROCESS_TAG = "seqassets/process"
 
 _SETTINGS = """\

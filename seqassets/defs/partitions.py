@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import dagster as dg
 
 from seqassets.config.project_file import Pipeline
+from seqassets.errors import SeqassetsError
 from seqassets.wording import runs
 
 # Recording about this many partitions takes as long as starting one more run.
@@ -25,15 +26,23 @@ def key_count(instance: dg.DagsterInstance, pipeline: Pipeline) -> int:
 
 def sync_keys(instance: dg.DagsterInstance, pipeline: Pipeline, shard_count: int) -> None:
     """Give each shard a key. Ranges follow insertion order, so keys come and go at the tail."""
-    known = key_count(instance, pipeline)
-    if known < shard_count:
-        instance.add_dynamic_partitions(
-            _name(pipeline), list(map(key_of, range(known, shard_count)))
-        )
+    name, wanted = _name(pipeline), list(map(key_of, range(shard_count)))
+    known = list(instance.get_dynamic_partitions(name))
+    # The UI lets people add keys of their own, which would break the order.
+    pairs = enumerate(zip(known, wanted, strict=False))
+    agreed = next((n for n, (a, b) in pairs if a != b), min(len(known), shard_count))
     # A run fails if a key of its range disappears under it.
-    elif known > shard_count and not runs_in_flight(instance, pipeline):
-        for number in reversed(range(shard_count, known)):
-            instance.delete_dynamic_partition(_name(pipeline), key_of(number))
+    if known[agreed:] and not runs_in_flight(instance, pipeline):
+        for key in reversed(known[agreed:]):
+            instance.delete_dynamic_partition(name, key)
+    if wanted[agreed:]:
+        instance.add_dynamic_partitions(name, wanted[agreed:])
+
+
+def shard_of(key: str) -> int:
+    if not key.isdecimal():
+        raise SeqassetsError(f'The partition "{key}" is no shard. Choose from 00000, 00001, ...')
+    return int(key)
 
 
 def runs_in_flight(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[dg.DagsterRun]:

@@ -6,7 +6,7 @@ import dagster as dg
 
 from seqassets.config.project_file import Pipeline
 from seqassets.defs.assets import pipeline_definitions
-from seqassets.defs.instance import PROCESS_TAG, close_dead_runs, open_instance
+from seqassets.defs.instance import LOCATION_NAME, PROCESS_TAG, close_dead_runs, open_instance
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, range_tags, ranges_to_run, sync_keys
 from seqassets.engine.builder import Builder
@@ -20,6 +20,8 @@ _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 def execute(builder: Builder, pipeline: Pipeline, due: Mapping[str, Sequence[int]]) -> list[str]:
     """Run the job over the due shards of these assets, and give the ids of its runs."""
     job = pipeline_definitions(pipeline, lambda _: builder).resolve_job_def(job_name(pipeline))
+    # A job's page lists only the runs that name its code location.
+    tags = {PROCESS_TAG: process_name(), ".dagster/repository": f"__repository__@{LOCATION_NAME}"}
     run_ids = []
     with open_instance(builder.project.store) as instance:
         close_dead_runs(instance, pipeline)
@@ -30,7 +32,7 @@ def execute(builder: Builder, pipeline: Pipeline, due: Mapping[str, Sequence[int
                     run_config=_QUIET,
                     instance=instance,
                     asset_selection=[asset_key(asset) for asset in assets],
-                    tags={PROCESS_TAG: process_name(), **(range_tags(shards) if shards else {})},
+                    tags=tags | (range_tags(shards) if shards else {}),
                 )
             except dg.DagsterExecutionInterruptedError as interruption:
                 raise KeyboardInterrupt from interruption

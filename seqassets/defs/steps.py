@@ -9,7 +9,7 @@ import dagster as dg
 
 from seqassets.config.project_file import Pipeline
 from seqassets.defs.metadata import asset_key, shard_metadata
-from seqassets.defs.partitions import key_count, key_of, sync_keys
+from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
 from seqassets.engine.builder import Builder
 from seqassets.errors import SeqassetsError
 from seqassets.wording import spans
@@ -25,7 +25,7 @@ class Step:
         self._context, self._builder, self._asset = context, builder, asset
         self._pipeline: Pipeline = builder.project.pipeline_of(asset)
         self._is_partitioned = self._pipeline.is_partitioned(asset)
-        self._range = [int(key) for key in context.partition_keys] if self._is_partitioned else [0]
+        self._range = list(map(shard_of, context.partition_keys)) if self._is_partitioned else [0]
         self._shards = set(self._range)
 
     def run(self) -> Events:

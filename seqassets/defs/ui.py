@@ -15,7 +15,7 @@ import yaml
 
 from seqassets.config.project_file import ProjectFile
 from seqassets.defs import location
-from seqassets.defs.instance import dagster_home, open_instance
+from seqassets.defs.instance import LOCATION_NAME, dagster_home, open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import job_name
 from seqassets.engine.builder import Builder
@@ -24,7 +24,6 @@ from seqassets.errors import SeqassetsError
 from seqassets.store.durable import write_file
 
 _HOST = "127.0.0.1"
-_LOCATION = "seqassets"
 _SECONDS_TO_STOP = 10
 
 
@@ -55,7 +54,7 @@ def serve(project: ProjectFile, port: int) -> None:
 def _welcome(project: ProjectFile, port: int) -> str:
     home = f"http://{_HOST}:{port}"
     jobs = [
-        f"  {home}/locations/{_LOCATION}/jobs/{job_name(p)}" for p in project.pipelines.values()
+        f"  {home}/locations/{LOCATION_NAME}/jobs/{job_name(p)}" for p in project.pipelines.values()
     ]
     return "\n".join([f"The UI is at {home}. Build from a job's page:", *jobs, "Ctrl-C stops it."])
 
@@ -63,7 +62,7 @@ def _welcome(project: ProjectFile, port: int) -> str:
 @contextmanager
 def _dagster(project: ProjectFile, port: int, log: Path) -> Iterator["subprocess.Popen[bytes]"]:
     workspace = project.store.private / "workspace.yaml"
-    module = {"module_name": location.__name__, "location_name": _LOCATION}
+    module = {"module_name": location.__name__, "location_name": LOCATION_NAME}
     write_file(workspace, yaml.safe_dump({"load_from": [{"python_module": module}]}))
     command = ["dagster", "dev", "--host", _HOST, "--port", str(port), "-w", str(workspace)]
     environment = {

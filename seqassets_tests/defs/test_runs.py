@@ -89,6 +89,13 @@ def test_a_run_covers_only_what_is_due_and_keys_follow_the_source(lab, instance)
     assert instance.get_dynamic_partitions("p_shards") == KEYS[:2]
 
 
+def test_a_key_that_someone_added_is_taken_out(lab, instance):
+    instance.add_dynamic_partitions("p_shards", ["00000", "mine", "00001"])
+    lab.project.build("p/gate", shards=[1])
+    assert instance.get_dynamic_partitions("p_shards") == KEYS
+    assert statuses(instance) == [None, "MATERIALIZED", None]
+
+
 def test_shards_far_apart_get_a_run_each():
     assert ranges_to_run([0, 3, 900, 901], 4) == [range(4), range(900, 902)]
 
