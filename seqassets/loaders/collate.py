@@ -11,9 +11,7 @@ import torch
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.gather import NativeColumn, gatherer_for
 from seqassets.store.positions import Numbers
-from seqassets.store.token_columns import TokenInfo, is_list
-
-IGNORED_LABEL = -100
+from seqassets.store.token_columns import IGNORED_LABEL, TokenInfo, is_list
 
 
 class Collator:

@@ -118,6 +118,15 @@ class Stage(Settings):
     def _error(self, cause: str, setting: str) -> SeqassetsError:
         return SeqassetsError(f"{cause} Set {setting}: in {self._context.place}.")
 
+    def _only_where(self, choice: str, values_for: Mapping[str, Sequence[str]]) -> None:
+        """For a validator: refuse a setting that does nothing under the value of `choice`."""
+        for setting, values in values_for.items():
+            is_set = getattr(self, setting) != type(self).model_fields[setting].default
+            if is_set and getattr(self, choice) not in values:
+                raise ValueError(
+                    f"{setting}: applies only to {choice}: {' or '.join(values)}. Remove it"
+                )
+
     def _require_type(
         self, schema: pa.Schema, column: str, fits: Callable[[pa.DataType], bool], wanted: str
     ) -> None:

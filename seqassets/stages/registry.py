@@ -15,6 +15,7 @@ from seqassets.store.hashing import digest
 BUILT_IN = (
     "embed",
     "filter",
+    "pack",
     "tokenize",
 )
 

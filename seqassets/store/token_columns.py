@@ -1,6 +1,8 @@
 """Columns of token ids, which carry their tokenizer, vocabulary size and pad id as metadata."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets.errors import SeqassetsError
+
+Flat = tuple[NDArray[np.int32], NDArray[np.int64]]
+"""Rows of ids end to end, and n + 1 offsets from 0."""
+
+IGNORED_LABEL = -100
+"""What `labels` holds where nothing is to be predicted."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,11 @@ def flatten(lists: pa.Array) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
     offsets = np.zeros(len(lists) + 1, np.int64)
     np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), out=offsets[1:])
     return lists.flatten().to_numpy(zero_copy_only=False), offsets
+
+
+def flat_rows(rows: Sequence[Sequence[int]]) -> Flat:
+    offsets = np.cumsum([0, *map(len, rows)], dtype=np.int64)
+    return np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets
 
 
 def unflatten(items: NDArray[np.integer], offsets: NDArray[np.int64]) -> pa.Array:

@@ -1,0 +1,1 @@
+"""The three ways in which `pack` makes rows of one length."""

@@ -1,0 +1,118 @@
+import json
+import random
+from itertools import chain
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqassets import SeqassetsError, UsageError
+from seqassets.stages.packing import best_fit as fitting
+from seqassets.store import rows as stored_rows
+
+
+def documents(sizes):
+    """Every id is distinct, and above the pad id, 0."""
+    ids = iter(range(1, sum(sizes) + 1))
+    return [[next(ids) for _ in range(size)] for size in sizes]
+
+
+def pack(lab, rows, shard_rows=1000, **settings):
+    rows = [row if isinstance(row, dict) else {"input_ids": row} for row in rows]
+    lab.write("a.jsonl", "\n".join(map(json.dumps, rows)))
+    source = {"path": "a.jsonl", "shard_rows": shard_rows}
+    lab.define(source, packed={"use": "pack", **settings}).build()
+    return lab.asset("packed").arrow().to_pydict()
+
+
+@pytest.mark.parametrize("shard_rows", [1, 2, 7, 1000])
+def test_blocks_are_the_running_text_for_any_shards(lab, shard_rows, monkeypatch):
+    monkeypatch.setattr(stored_rows, "BATCH_BYTES", 100)
+    rows = documents([3, 0, 1, 1, 1, 2, 40, 8, 0, 0, 7, 1, 5, 5, 2, 2, 5, 1, 0, 1])
+    text = list(chain(*rows))
+    blocks = pack(lab, rows, shard_rows, length=8)
+    assert blocks == {"input_ids": [text[start : start + 8] for start in range(0, 80, 8)]}
+    assert lab.version("packed").counts == {"dropped_ids": 5}
+    assert lab.version("packed").set_aside == {"empty": 4, "remainder": 2}
+
+
+def test_blocks_leave_out_padding_and_carry_labels(lab):
+    row = {"input_ids": [0, 5, 6, 7], "attention_mask": [0, 1, 1, 1], "labels": [-100, 5, 6, 7]}
+    assert pack(lab, [row, row], 1, length=2) == {
+        "input_ids": [[5, 6], [7, 5], [6, 7]],
+        "labels": [[-100, 6], [7, -100], [6, 7]],
+    }
+
+
+def test_an_append_rebuilds_only_the_last_blocks(lab):
+    pack(lab, documents([5] * 8), 2, length=4)
+    lab.write("a.jsonl", "\n".join(json.dumps({"input_ids": ids}) for ids in documents([5] * 10)))
+    assert lab.build()["packed"] == [3, 4]
+
+
+@pytest.mark.parametrize(("keep_end", "last"), [(False, 5), (True, 7)])
+def test_pad_cuts_and_fills_every_column_of_ids(lab, keep_end, last):
+    rows = [
+        {"name": "a", "input_ids": [1, 2], "labels": [-100, 2], "src_ids": [8], "length": 2},
+        {"name": "b", "input_ids": [], "labels": [], "src_ids": [], "length": 0},
+        {"name": "c", "input_ids": [3, 4, 5, 6, 7], "labels": [3, 4, 5, 6, 7], "src_ids": [8, 8]},
+    ]
+    assert pack(lab, rows, 1, mode="pad", length=3, pad_id=9, keep_end=keep_end) == {
+        "name": ["a", "c"],
+        "input_ids": [[1, 2, 9], [3, 4, last]],
+        "labels": [[-100, 2, -100], [3, 4, last]],
+        "attention_mask": [[1, 1, 0], [1, 1, 1]],
+        "src_ids": [[8, 9], [8, 8]],
+        "src_mask": [[1, 0], [1, 1]],
+        "length": [2, 3],
+    }
+    assert lab.version("packed").counts == {"truncated": 1, "truncated_sources": 0}
+
+
+@given(st.lists(st.integers(1, 20), max_size=60))
+def test_best_fit_fills_rows_as_placing_one_at_a_time_does(sizes):
+    fills = []
+    for size in sorted(sizes, reverse=True):
+        fullest = max((fill for fill in fills if fill + size <= 20), default=0)
+        if fullest:
+            fills.remove(fullest)
+        fills.append(fullest + size)
+    targets = fitting.best_fit(np.array(sizes, np.int64), 20)
+    assert sorted(np.bincount(targets, sizes)) == sorted(fills)
+
+
+@pytest.mark.parametrize("too_long", ["split", "cut"])
+def test_best_fit_keeps_documents_whole_with_their_labels(lab, too_long, monkeypatch):
+    monkeypatch.setattr(fitting, "_IDS_AT_ONCE", 64)
+    monkeypatch.setattr(stored_rows, "BATCH_BYTES", 1000)
+    texts = documents([*random.Random(0).choices(range(1, 17), k=60), 0, 37, 32])
+    rows = [{"input_ids": ids, "labels": [n + 5000 for n in ids]} for ids in texts]
+    packed = pack(lab, rows, 40, mode="best_fit", length=16, pad_id=0, too_long=too_long)
+    ids, mask, positions, labels = (np.array(column) for column in packed.values())
+    assert list(packed) == ["input_ids", "attention_mask", "position_ids", "labels"]
+    assert np.array_equal(mask, ids != 0)
+    assert np.array_equal(labels, np.where(positions > 0, ids + 5000, -100))
+    found = np.split(ids[mask == 1], np.flatnonzero(positions[mask == 1] == 0)[1:])
+    limit = 16 if too_long == "cut" else 99
+    pieces = [text[n : n + 16] for text in texts for n in range(0, min(len(text), limit), 16)]
+    assert sorted(piece.tolist() for piece in found) == pieces
+    counted = "truncated" if too_long == "cut" else "split"
+    assert lab.version("packed").counts == {counted: 2, "padding": np.sum(mask == 0)}
+    assert lab.version("packed").set_aside == {"empty": 1}
+
+
+@pytest.mark.parametrize(
+    ("row", "settings", "error", "message"),
+    [
+        ([1], {"mode": "pad"}, SeqassetsError, "No pad id is known.*Set pad_id: in pipelines.p"),
+        ([1], {"keep_end": True}, UsageError, "keep_end: applies only to mode: pad"),
+        ([1], {}, SeqassetsError, "keeps none.*remainder"),
+        (["a"], {}, SeqassetsError, "needs lists of integers"),
+        ([2**40], {}, SeqassetsError, "does not fit in 32 bits"),
+        ({"input_ids": [1, 2], "labels": [1]}, {}, SeqassetsError, '"labels" of another length'),
+    ],
+)
+def test_what_cannot_be_packed_is_explained(lab, row, settings, error, message):
+    with pytest.raises(error, match=message):
+        pack(lab, [row], length=4, **settings)
