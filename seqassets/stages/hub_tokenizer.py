@@ -1,19 +1,15 @@
 """A Hugging Face tokenizer that gives flat arrays, with the ids that `AutoTokenizer` gives."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Stage
-from seqassets.store.token_columns import TokenInfo
+from seqassets.stages.quick_tokenizer import QuickTokenizer
+from seqassets.store.token_columns import Flat, TokenInfo, flat_rows
 from seqassets.store.tokenizers import StoredTokenizer
-
-Flat = tuple[NDArray[np.int32], NDArray[np.int64]]
-"""Rows of ids end to end, and n + 1 offsets from 0."""
 
 # transformers writes 1e30 for a tokenizer with no limit.
 _NO_LIMIT = 10**9
@@ -32,16 +28,24 @@ class HubTokenizer:
             stored.save(store)
         self.facts = stored
         self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
-        self._backend = stored.backend()
+        self._quick = QuickTokenizer(stored, store) if stored.encodes else None
 
-    def encode(self, texts: Sequence[str]) -> Flat:
+    def encode(self, texts: Sequence[str] | pa.Array) -> Flat:
         """Whole texts, without the special tokens that go around them."""
-        if self._auto is not None and not self.facts.encodes:
-            rows = self._auto(texts, add_special_tokens=False, verbose=False)["input_ids"]
-        else:
-            rows = [e.ids for e in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
-        offsets = np.cumsum([0, *map(len, rows)], dtype=np.int64)
-        return np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets
+        strings = (
+            texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else list(texts)
+        )
+        if not strings:
+            return flat_rows([])
+        if self._quick:
+            return self._quick.encode(strings)
+        assert self._auto is not None
+        return flat_rows(self._auto(strings, add_special_tokens=False, verbose=False)["input_ids"])
+
+    @property
+    def warning(self) -> str | None:
+        """What the user should be told about the encoding so far."""
+        return self._quick.warning if self._quick else None
 
 
 def auto_tokenizer(stage: Stage) -> Any:

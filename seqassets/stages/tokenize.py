@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveInt
 
 from seqassets.stages.base import Stage
-from seqassets.stages.hub_tokenizer import Flat, HubTokenizer
+from seqassets.stages.hub_tokenizer import HubTokenizer
 from seqassets.stages.output import Output
 from seqassets.stages.roles import Column, Pretrained, RunOnly
 from seqassets.stages.task import Batch, Task
-from seqassets.store.token_columns import is_text, unflatten
+from seqassets.store.token_columns import Flat, is_text, unflatten
 
 
 class Tokenize(Stage):
@@ -71,7 +71,9 @@ class Tokenize(Stage):
 
     def _encode(self, texts: pa.Array, out: Output) -> Flat:
         facts = self._tokenizer.facts
-        ids, offsets = self._tokenizer.encode(texts.to_pylist())
+        ids, offsets = self._tokenizer.encode(texts)
+        if warning := self._tokenizer.warning:
+            out.warn(warning)
         too_long = 0
         if self.max_length:
             room = self.max_length - len(self._prefix + self._suffix)
@@ -79,7 +81,9 @@ class Tokenize(Stage):
             if too_long:
                 ids, offsets = _cut((ids, offsets), room, facts.truncates_left)
         out.count("truncated", too_long)
-        out.count("unknown", np.count_nonzero(ids == facts.unknown_id))
+        out.count(
+            "unknown", facts.unknown_id is not None and np.count_nonzero(ids == facts.unknown_id)
+        )
         ids, offsets = _wrap((ids, offsets), self._prefix, self._suffix)
         out.count("tokens", len(ids))
         return ids, offsets

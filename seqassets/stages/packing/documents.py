@@ -1,6 +1,6 @@
 """Rows of ids, and the columns that run alongside them, as flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,7 +73,7 @@ def runs(starts: Numbers, lengths: Numbers) -> Numbers:
 
 
 def fixed_rows(
-    grids: dict[str, NDArray[np.integer]], tokens: dict[str, TokenInfo]
+    grids: Mapping[str, NDArray[np.integer]], tokens: dict[str, TokenInfo]
 ) -> pa.RecordBatch:
     """Matrices as columns of fixed-size lists. `tokens` describes those that hold ids."""
     arrays = [
