@@ -51,6 +51,7 @@ class ReadSettings(Settings):
     columns: Annotated[Any, PlainValidator(_selection)] = None
     types: dict[str, str] = Field(default_factory=dict)
     concat: dict[str, Annotated[list[Column], Field(min_length=1)]] = Field(default_factory=dict)
+    constants: dict[str, bool | int | float | str] = Field(default_factory=dict)
     explode: str | None = None
     split_column: str | None = None
     max_record_bytes: int = Field(64 << 20, ge=1, le=1 << 30)

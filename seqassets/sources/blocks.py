@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from seqassets.errors import SeqassetsError
@@ -36,6 +37,12 @@ class Block:
     def lines(self) -> pa.StringArray:
         """The lines with their line ends, not copied."""
         return self.spans(self.offsets)
+
+    def filled_lines(self) -> tuple[pa.StringArray, NDArray[np.int64]]:
+        """The lines that are not blank, and their numbers."""
+        lines = self.lines()
+        kept = np.flatnonzero(~mask(pc.utf8_is_space(lines)))
+        return lines if len(kept) == len(lines) else lines.take(kept), self.line + kept
 
     def spans(self, offsets: NDArray[np.int32]) -> pa.StringArray:
         buffers = pa.py_buffer(offsets), pa.py_buffer(self.data)

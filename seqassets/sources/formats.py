@@ -27,6 +27,7 @@ FORMATS = {
     "json": Format("json", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
     "jsonl": Format("json", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
     "text": Format("text", (".txt",), ("encoding", "unit")),
+    "e2e": Format("e2e", (".txt",), ("encoding",)),
     "parquet": Format("parquet", (".parquet", ".pq"), magic=b"PAR1\x15"),
 }
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
-from seqassets.sources.blocks import TextStream, mask
+from seqassets.sources.blocks import TextStream
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.json_values import RowBuilder, too_deep
 
@@ -20,10 +20,7 @@ _PARTS = 8
 
 def read_lines(stream: TextStream, builder: RowBuilder) -> Iterator[Chunk]:
     for block in stream.blocks():
-        lines = block.lines()
-        kept = np.flatnonzero(~mask(pc.utf8_is_space(lines)))
-        lines = lines if len(kept) == len(lines) else lines.take(kept)
-        numbers = block.line + kept
+        lines, numbers = block.filled_lines()
         # The first lines show Arrow what types to expect.
         first = 0 if builder.types else _FIRST_LINES
         if first:

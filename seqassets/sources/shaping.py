@@ -1,4 +1,4 @@
-"""Applies `concat`, `columns`, `explode` and `types`, in that order, to any reader's chunks."""
+"""Applies `concat`, `constants`, `columns`, `explode` and `types`, in that order, to chunks."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -66,11 +66,18 @@ class Shaper:
             name: _join([columns[name_of(part, "concat")] for part in parts])
             for name, parts in settings.concat.items()
         }
+        if taken := settings.constants.keys() & columns.keys():
+            raise SeqassetsError(
+                f'{request.file.name} already has a column "{min(taken)}". Give it another name '
+                f"under constants: in {request.place}."
+            )
+        columns |= {name: pa.repeat(value, len(rows)) for name, value in settings.constants.items()}
         if not request.selection:
             return columns
         chosen = [(new, name_of(old, "columns")) for new, old in request.selection]
         kept = {new or old: columns[old] for new, old in chosen}
-        for name in (*settings.concat, self._new_name(settings.explode), settings.split_column):
+        made = (*settings.concat, *settings.constants)
+        for name in (*made, self._new_name(settings.explode), settings.split_column):
             if name and name not in kept:
                 kept[name] = columns[name]
         for name, place in request.required.items():

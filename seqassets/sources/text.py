@@ -22,10 +22,8 @@ def read(request: Request) -> Iterator[Chunk]:
 
 
 def _lines(stream: TextStream, block: Block) -> Chunk:
-    lines = block.lines()
-    kept = np.flatnonzero(~mask(pc.utf8_is_space(lines)))
-    texts = lines if len(kept) == len(lines) else lines.take(kept)
-    return stream.chunk(_without_line_end(texts), block.line + kept)
+    lines, numbers = block.filled_lines()
+    return stream.chunk(_without_line_end(lines), numbers)
 
 
 def _paragraphs(stream: TextStream, block: Block) -> Chunk:
