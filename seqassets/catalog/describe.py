@@ -72,8 +72,7 @@ def _head(snapshot: Snapshot, split: str, count: int) -> pa.Table:
 
 
 def _column(field: pa.Field) -> dict[str, Any]:
-    tokens = {key: value for key, value in vars(TokenInfo.of(field)).items() if value is not None}
-    return {"name": field.name, "type": type_name(field.type), **tokens}
+    return {"name": field.name, "type": type_name(field.type), **TokenInfo.of(field).known()}
 
 
 def type_name(kind: pa.DataType) -> str:

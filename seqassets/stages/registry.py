@@ -14,9 +14,14 @@ from seqassets.store.hashing import digest
 
 BUILT_IN = (
     "embed",
+    "encode_words",
+    "export",
     "filter",
     "pack",
+    "split_words",
+    "token_table",
     "tokenize",
+    "vocab",
 )
 
 # For each module imported from a project folder: that folder, and the source that was run.

@@ -11,7 +11,7 @@ from seqassets.stages.hub_tokenizer import HubTokenizer
 from seqassets.stages.output import Output
 from seqassets.stages.roles import Column, Pretrained, RunOnly
 from seqassets.stages.task import Batch, Task
-from seqassets.store.token_columns import Flat, is_text, unflatten
+from seqassets.store.token_columns import Flat, is_text, unflatten, wrapped
 
 
 class Tokenize(Stage):
@@ -84,7 +84,7 @@ class Tokenize(Stage):
         out.count(
             "unknown", facts.unknown_id is not None and np.count_nonzero(ids == facts.unknown_id)
         )
-        ids, offsets = _wrap((ids, offsets), self._prefix, self._suffix)
+        ids, offsets = wrapped((ids, offsets), self._prefix, self._suffix)
         out.count("tokens", len(ids))
         return ids, offsets
 
@@ -95,12 +95,3 @@ def _cut(rows: Flat, room: int, from_left: bool) -> Flat:
     starts = offsets[1:] - lengths if from_left else offsets[:-1]
     kept: NDArray[np.int64] = np.concatenate([[0], np.cumsum(lengths)])
     return ids[np.arange(kept[-1]) + np.repeat(starts - kept[:-1], lengths)], kept
-
-
-def _wrap(rows: Flat, prefix: list[int], suffix: list[int]) -> Flat:
-    ids, offsets = rows
-    if not (specials := prefix + suffix):
-        return rows
-    places = np.stack([offsets[:-1]] * len(prefix) + [offsets[1:]] * len(suffix), axis=1)
-    wrapped = np.insert(ids, places.ravel(), np.tile(specials, len(places)))
-    return wrapped, offsets + np.arange(len(offsets)) * len(specials)

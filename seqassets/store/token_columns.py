@@ -31,8 +31,11 @@ class TokenInfo:
         numbers = {key: int(found[key]) for key in ("vocab_size", "pad_id") if key in found}
         return TokenInfo(found.get("tokenizer"), **numbers)
 
+    def known(self) -> dict[str, str | int]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
     def field(self, name: str, kind: pa.DataType) -> pa.Field:
-        known = {key: str(value) for key, value in vars(self).items() if value is not None}
+        known = {key: str(value) for key, value in self.known().items()}
         return pa.field(name, kind, metadata=known or None)
 
 
@@ -56,14 +59,28 @@ def is_padded(schema: pa.Schema, column: str) -> bool:
 
 def flatten(lists: pa.Array) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
     """A list column as its items end to end, and n + 1 offsets from 0. A null list is empty."""
+    return lists.flatten().to_numpy(zero_copy_only=False), offsets_of(lists)
+
+
+def offsets_of(lists: pa.Array) -> NDArray[np.int64]:
     offsets = np.zeros(len(lists) + 1, np.int64)
     np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), out=offsets[1:])
-    return lists.flatten().to_numpy(zero_copy_only=False), offsets
+    return offsets
 
 
 def flat_rows(rows: Sequence[Sequence[int]]) -> Flat:
     offsets = np.cumsum([0, *map(len, rows)], dtype=np.int64)
     return np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets
+
+
+def wrapped(rows: Flat, prefix: list[int], suffix: list[int]) -> Flat:
+    """Each row between these special tokens."""
+    ids, offsets = rows
+    if not (specials := prefix + suffix):
+        return rows
+    places = np.stack([offsets[:-1]] * len(prefix) + [offsets[1:]] * len(suffix), axis=1)
+    longer = np.insert(ids, places.ravel(), np.tile(specials, len(places)))
+    return longer, offsets + np.arange(len(offsets)) * len(specials)
 
 
 def unflatten(items: NDArray[np.integer], offsets: NDArray[np.int64]) -> pa.Array:

@@ -1,0 +1,35 @@
+"""Parquet files, and the dataset card that tells `load_dataset` which split each belongs to."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from textwrap import indent
+
+import pyarrow as pa
+import yaml
+
+from seqassets.stages.task import Batch
+from seqassets.store.token_columns import TokenInfo
+
+
+def write_parquet(batches: Iterable[Batch], schema: pa.Schema, path: Path) -> None:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        for batch in batches:
+            writer.write_batch(batch.rows.select(schema.names))
+
+
+def write_card(splits: Sequence[str], schema: pa.Schema, path: Path) -> None:
+    """It gives no row counts, so that a change to one split leaves the others' shards alone."""
+    files = [{"split": name.replace("-", "_"), "path": f"{name}/*.parquet"} for name in splits]
+    header = {"configs": [{"config_name": "default", "data_files": files}]}
+    columns = {
+        field.name: {"type": str(field.type), **TokenInfo.of(field).known()} for field in schema
+    }
+    path.write_text(
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n# Dataset card\n\n"
+        "Exported by seqassets. Open this folder with `datasets.load_dataset`.\n\n"
+        f"## Splits\n\n{', '.join(f'`{name}`' for name in splits)}\n\n## Columns\n\n"
+        + indent(yaml.safe_dump(columns, sort_keys=False, allow_unicode=True), "    "),
+        encoding="utf-8",
+    )

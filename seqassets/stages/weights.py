@@ -1,0 +1,79 @@
+"""Matrices from weight files, and making them narrower."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqassets.errors import SeqassetsError
+
+Matrix = NDArray[np.float32]
+
+
+def read_table(path: Path, name: str) -> Matrix:
+    state = _read_state(path, name)
+    if list(state) != ["weight"] or state["weight"].ndim != 2:
+        raise _unfit(name, state, 'one matrix, "weight", as torch.nn.Embedding has')
+    return state["weight"]
+
+
+def projected(vectors: Matrix, path: Path, name: str) -> Matrix:
+    """Through one linear layer, or through two with tanh between, as Diffusion-LM's `down_proj`."""
+    state = _read_state(path, name)
+    # A whole checkpoint will do.
+    own = {k.removeprefix("down_proj."): v for k, v in state.items() if k.startswith("down_proj.")}
+    state = own or state
+    layers = ["0.", "2."] if "0.weight" in state else [""]
+    weights, biases = ({f"{layer}{part}" for layer in layers} for part in ("weight", "bias"))
+    if not weights <= state.keys() <= weights | biases:
+        raise _unfit(name, state, "a Linear, or a Sequential of Linear, Tanh and Linear")
+    for layer in layers:
+        weight = state[f"{layer}weight"]
+        if weight.shape[1:] != vectors.shape[1:]:
+            raise _unfit(name, state, f"a layer that takes {vectors.shape[1]} numbers")
+        vectors = vectors @ weight.T + state.get(f"{layer}bias", np.float32(0))
+        vectors = vectors if layer == layers[-1] else np.tanh(vectors)
+    return vectors
+
+
+def principal_components(vectors: Matrix, count: int) -> Matrix:
+    """The centred vectors along their `count` widest axes."""
+    centred = vectors - vectors.mean(0, np.float64).astype(np.float32)
+    blocks = (
+        block.astype(np.float64) for block in np.array_split(centred, len(centred) // 8192 + 1)
+    )
+    axes = np.linalg.eigh(sum(block.T @ block for block in blocks))[1][:, ::-1][:, :count]
+    # An axis has no direction of its own, and libraries differ in the one that they give.
+    axes = axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(count)])
+    return np.asarray(centred @ axes.astype(np.float32), np.float32)
+
+
+def _read_state(path: Path, name: str) -> dict[str, Matrix]:
+    """What PyTorch or safetensors saved. No code in the file runs."""
+    import torch
+    from safetensors.torch import load_file
+
+    try:
+        with path.open("rb") as file:
+            # The content decides, because a file's name is not part of any fingerprint.
+            is_safetensors = file.read(9)[8:] == b"{"
+            file.seek(0)
+            state = (
+                load_file(path) if is_safetensors else torch.load(file, "cpu", weights_only=True)
+            )
+        state = state if isinstance(state, Mapping) else {"weight": state}
+        arrays = {str(key): tensor.detach().float().numpy() for key, tensor in state.items()}
+    except Exception as error:  # Each format raises types of its own.
+        raise SeqassetsError(
+            f"{name} does not load as plain tensors ({type(error).__name__}). "
+            "Write it with torch.save(module.state_dict(), path)."
+        ) from error
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise SeqassetsError(f"{name} holds NaN or infinity. Give weights from another checkpoint.")
+    return arrays
+
+
+def _unfit(name: str, state: Mapping[str, Matrix], wanted: str) -> SeqassetsError:
+    held = ", ".join(f"{key} {list(array.shape)}" for key, array in list(state.items())[:5])
+    return SeqassetsError(f"{name} holds {held or 'nothing'}. Give the state dict of {wanted}.")
