@@ -1,5 +1,6 @@
 """Batches for training and inference. They read the store, and know nothing of building."""
 
+from seqassets.loaders.diffusion import diffusion_batches
 from seqassets.loaders.loader import Loader
 
-__all__ = ["Loader"]
+__all__ = ["Loader", "diffusion_batches"]

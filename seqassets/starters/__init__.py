@@ -8,7 +8,10 @@ from pathlib import Path
 
 from seqassets.errors import UsageError, suggest
 
-KINDS = ("molecules",)
+KINDS = (
+    "molecules",
+    "text",
+)
 
 _HEAD = """\
 # `seqassets plan` says what is due, `seqassets build` builds it, and `seqassets ui` shows it.
