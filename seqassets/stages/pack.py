@@ -41,6 +41,9 @@ class Pack(Stage):
     def needed_columns(self) -> list[str]:
         return ["input_ids", *(["src_ids"] if self.source_length else [])]
 
+    def needs_whole_input(self) -> bool:
+        return self.mode != "best_fit"
+
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         along = ["src_ids", *FILLERS] if self.mode == "pad" else ["labels"]
         for name in ("input_ids", *(name for name in along if name in schema.names)):
@@ -66,6 +69,8 @@ class Pack(Stage):
     def plan(self, input: Input) -> Sequence[Task]:
         if self.mode == "block":
             return plan_blocks(input, self.length)
+        if self.mode == "best_fit":
+            return super().plan(input)
         params = {}
         if any(input.summary(part) for part in input.parts()[:1]):
             params = {"source_length": self.source_length or self._usual_source_length(input)}

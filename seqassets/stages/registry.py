@@ -13,11 +13,15 @@ from seqassets.stages.base import Stage
 from seqassets.store.hashing import digest
 
 BUILT_IN = (
+    "dedupe",
     "embed",
     "encode_words",
     "export",
     "filter",
+    "lengths",
     "pack",
+    "shuffle",
+    "split",
     "split_words",
     "token_table",
     "tokenize",
