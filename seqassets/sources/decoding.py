@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files import SourceFile
@@ -38,6 +39,16 @@ codecs.register_error("seqassets.cp1252", _as_windows_1252)
 def count_line_ends(data: bytes) -> int:
     # Several times as quick as bytes.count.
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+
+
+def _is_utf8(data: bytes) -> bool:
+    # Several times as quick as decoding and encoding again.
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    try:
+        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(data)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _with_lf(data: bytes) -> bytes:
@@ -101,6 +112,8 @@ class Decoder:
                 self._guess(raw)
             self._decoder = codecs.getincrementaldecoder(self._encoding or "utf-8")()
         state = self._decoder.getstate()
+        if self._encoding == "utf-8" and not state[0] and _is_utf8(raw):
+            return raw
         try:
             return self._decoder.decode(raw, final=not raw).encode()
         except UnicodeError as error:
