@@ -12,7 +12,7 @@ from seqassets.store.tokenizers import StoredTokenizer
 
 # `tokenizers` is some 30 times as slow, so the sample has to stay a small share of a batch.
 _SAMPLE_TEXTS = 12
-_SAMPLE_CHARACTERS = 2048
+_SAMPLE_CHARACTERS = 1024
 _PROBE = " It's  1234567 e\u0301té,\tÉTÉ\r\n\n  \u00a0\ufb01 漢字 🙂 I'LL x_y=[0.5]; "
 _PROBED_TOKENS = 64
 

@@ -100,6 +100,9 @@ def test_best_fit_keeps_documents_whole_with_their_labels(lab, too_long, monkeyp
     counted = "truncated" if too_long == "cut" else "split"
     assert lab.version("packed").counts == {counted: 2, "padding": np.sum(mask == 0)}
     assert lab.version("packed").set_aside == {"empty": 1}
+    for row in (0, len(ids) // 2, len(ids) - 1):
+        lines = [line for line, text in enumerate(texts, 1) if set(text) & set(ids[row])]
+        assert sorted(s["line"] for s in lab.project.trace("p/packed", row=row)["sources"]) == lines
 
 
 @pytest.mark.parametrize(

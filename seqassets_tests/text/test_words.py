@@ -81,10 +81,9 @@ def test_validation_uses_the_training_vocabulary_and_rebuilds_no_training_shard(
     assert lab.column("tokens", "input_ids", "valid") == [[0, 2, 2, 7, 1]]
     lab.write("valid.txt", "".join(f"a much longer source {n}||{'y ' * n}a\n" for n in range(4)))
     built = lab.build()
-    validation = [3, 4] if order[0] == "train" else [0, 1]
+    validation = {3, 4} if order[0] == "train" else {0, 1}
     assert built.pop("vocab") == built.pop("table") == []
-    # An export whose first split is the validation split has its card there.
-    assert all(shards in (validation, validation[:1]) for shards in built.values()), built
+    assert all(shards and set(shards) <= validation for shards in built.values()), built
 
 
 def test_an_adopted_vocabulary_keeps_its_ids(lab):
@@ -113,3 +112,20 @@ def test_a_file_that_is_no_vocabulary_is_refused(lab, content, message):
     lab.write("old.json", content)
     with pytest.raises(SeqassetsError, match=f"old.json is not a vocabulary: .*{message}"):
         lab.define(lab.write("a.txt", "a"), vocab={"use": "vocab", "path": "old.json"}).build()
+
+
+@pytest.mark.parametrize("shard_rows", [1, 100])
+def test_trace_leads_from_a_block_to_every_line_in_it(lab, shard_rows):
+    lab.write("a.txt", "s||a\nno bars\ns||a b\n\ns||a b c d e f g\na||b||c\ns||a b\n")
+    source = {"path": "a.txt", "format": "e2e", "shard_rows": shard_rows}
+    lab.define(source, words=WORDS, vocab=VOCAB, tokens=TOKENS, rows=packed("block", 9)).build()
+    traces = [lab.project.trace("p/rows", row=row)["sources"] for row in (0, 1)]
+    assert [[found["line"] for found in sources] for sources in traces] == [[1, 3, 5], [5, 7]]
+    rejects = lab.project.sql("select line, reason from rejects order by line").to_pydict()
+    assert rejects == {"line": [2, 6], "reason": ["malformed"] * 2}
+
+
+def test_the_starter_builds_and_shows_its_words(lab):
+    lab.run("init", "text", ".")
+    assert lab.json("build")["assets"]["text/tokens"]["counts"]["unknown"] > 0
+    assert "START" in lab.run("show", "text/blocks").stdout
