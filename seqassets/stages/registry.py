@@ -15,11 +15,17 @@ from seqassets.store.hashing import digest
 BUILT_IN = (
     "dedupe",
     "embed",
+    "encode_words",
+    "export",
     "filter",
     "lengths",
+    "pack",
     "shuffle",
     "split",
+    "split_words",
+    "token_table",
     "tokenize",
+    "vocab",
 )
 
 # For each module imported from a project folder: that folder, and the source that was run.
