@@ -5,9 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from seqassets.catalog.passages import Passage, passages
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
-from seqassets.store.token_columns import TokenInfo, holds_ids, is_list, is_padded
+from seqassets.store.token_columns import TokenInfo, holds_ids, is_list
 from seqassets.store.tokenizers import StoredTokenizer
 
 
@@ -31,21 +32,27 @@ def describe(snapshot: Snapshot, split: str | None, row_count: int) -> dict[str,
         "split": None,
         "first_rows": [],
         "decoded": [],
+        "passages": [],
     }
     if snapshot.schema is not None:
         split = split or next(name for name, rows in version.split_rows.items() if rows)
         head = _head(snapshot, split, row_count)
+        texts = decode(snapshot, head)
         report |= {
             "split": split,
             "first_rows": head.to_pylist(),
-            "decoded": decode(snapshot, head),
+            "decoded": [
+                {name: "".join(piece["text"] for piece in found) for name, found in row.items()}
+                for row in texts
+            ],
+            "passages": texts,
         }
     return report
 
 
-def decode(snapshot: Snapshot, rows: pa.Table) -> list[dict[str, str]]:
+def decode(snapshot: Snapshot, rows: pa.Table) -> list[dict[str, list[Passage]]]:
     """For each row, the text of each column of ids whose tokenizer the store has."""
-    texts: list[dict[str, str]] = [{} for _ in range(rows.num_rows)]
+    texts: list[dict[str, list[Passage]]] = [{} for _ in range(rows.num_rows)]
     for field in rows.schema:
         name = TokenInfo.of(field).tokenizer
         stored = StoredTokenizer.load(snapshot.store, name) if name else None
@@ -53,12 +60,7 @@ def decode(snapshot: Snapshot, rows: pa.Table) -> list[dict[str, str]]:
             continue
         backend = stored.backend()
         for text, row in zip(texts, rows.to_pylist(), strict=True):
-            ids = row[field.name] or []
-            if is_padded(rows.schema, field.name):
-                ids = [
-                    token for token, real in zip(ids, row["attention_mask"], strict=True) if real
-                ]
-            text[field.name] = backend.decode(ids, skip_special_tokens=False)
+            text[field.name] = passages(backend, rows.schema, field.name, row)
     return texts
 
 

@@ -9,6 +9,9 @@ from seqassets.cli.options import DEFAULT_FILE, AssetName, File, Json, VersionId
 from seqassets.cli.output import print_json, print_line, print_table
 from seqassets.wording import abridged, counted, size, tally
 
+_DECODED_CHARACTERS = 2000
+_LEGEND = {"labelled": "⟦Labelled tokens⟧ are in brackets.", "cut_after": "✂ marks a cut."}
+
 
 def status(file: File = DEFAULT_FILE, json: Json = False) -> None:
     """Show every asset at a glance. Reads no data."""
@@ -66,16 +69,33 @@ def print_asset(report: dict[str, Any]) -> None:
         print_line()
         print_table(["Column", "Type", ""], map(_column_row, report["columns"]))
     for number, (row, texts) in enumerate(
-        zip(report["first_rows"], report["decoded"], strict=True)
+        zip(report["first_rows"], report["passages"], strict=True)
     ):
         cells = []
         for name, value in row.items():
             cells.append((f"  {name}", abridged(value)))
             if name in texts:
-                cells.append(("    decoded", abridged(texts[name], 2000)))
+                cells.append(("    decoded", _marked(texts[name])))
         print_line()
         print_line(f"Row {number} of {report['split']}")
         print_table(["", ""], cells)
+    shown = [piece for row in report["passages"] for found in row.values() for piece in found]
+    if legend := [words for key, words in _LEGEND.items() if any(piece[key] for piece in shown)]:
+        print_line()
+        print_line(" ".join(legend))
+
+
+def _marked(passages: list[dict[str, Any]]) -> str:
+    """A long passage loses its middle, so that every mark shows with the text around it."""
+    half = max(_DECODED_CHARACTERS // (2 * len(passages)), 100)
+    pieces = []
+    for passage in passages:
+        text = passage["text"]
+        if len(text) > 2 * half + 40:
+            text = f"{text[:half]} ...({len(text) - 2 * half:,} characters)... {text[-half:]}"
+        pieces.append(f"⟦{text}⟧" if passage["labelled"] else text)
+        pieces.append("✂" if passage["cut_after"] else "")
+    return "".join(pieces)
 
 
 def _column_row(column: dict[str, Any]) -> list[str]:

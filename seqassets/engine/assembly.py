@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from seqassets.catalog.origins import Lineage
 from seqassets.config.project_file import Node
 from seqassets.engine.plans import AssetPlan
 from seqassets.engine.recipes import content_of
@@ -48,6 +49,8 @@ def assemble(store: Store, node: Node, plan: AssetPlan, inputs: Mapping[str, Ver
 
 def checked(store: Store, node: Node, version: Version, source: Version) -> Version:
     """The version, with its count of unselected rows, if every input row is accounted for."""
+    if node.stage.needs_every_record():
+        _require_every_record(node, Lineage(store, source))
     unaccounted = source.rows - _accounted(store, version, source)
     if unaccounted and node.stage.holds_rows and not node.stage.samples:
         raise SeqassetsError(
@@ -62,6 +65,20 @@ def checked(store: Store, node: Node, version: Version, source: Version) -> Vers
             f"{why}Check the settings in {node.place}."
         )
     return version.model_copy(update={"unselected": unaccounted})
+
+
+def _require_every_record(node: Node, lineage: Lineage) -> None:
+    while lineage.parent:
+        lineage = lineage.parent
+    for number, reading in enumerate(lineage.version.readings):
+        if reading.set_aside:
+            lines = lineage.lines(number)
+            first = lines.filter(lines["reason"].is_valid()).slice(0, 1).to_pylist()[0]
+            raise SeqassetsError(
+                f"{first['file']}, line {first['line']}: this record gave no row "
+                f"({first['reason']}: {first['value']}). {node.asset} needs every record, since "
+                "leaving one out would change the number of every later row. Correct it."
+            )
 
 
 def _accounted(store: Store, version: Version, source: Version) -> int:

@@ -1,5 +1,6 @@
 """Batches for training and inference. They read the store, and know nothing of building."""
 
 from seqassets.loaders.loader import Loader
+from seqassets.loaders.sample_library import SampleLibrary
 
-__all__ = ["Loader"]
+__all__ = ["Loader", "SampleLibrary"]

@@ -87,6 +87,10 @@ class Stage(Settings):
         """The columns that the input must have."""
         return list(settings_in_role(self, Role.COLUMN).values())
 
+    def needs_every_record(self) -> bool:
+        """True refuses a source that set any record aside, for rows whose numbers matter."""
+        return False
+
     def select_files(self, setting: str, names: Sequence[str]) -> Sequence[str]:
         """Which files of the folder or repository that `setting` names the stage needs."""
         return usual_files(setting, names)

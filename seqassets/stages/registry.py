@@ -16,6 +16,7 @@ BUILT_IN = (
     "embed",
     "filter",
     "pack",
+    "prompt",
     "tokenize",
 )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from seqassets.errors import UsageError, suggest
 
-KINDS = ("molecules",)
+KINDS = ("molecules", "prompts")
 
 _HEAD = """\
 # `seqassets plan` says what is due, `seqassets build` builds it, and `seqassets ui` shows it.

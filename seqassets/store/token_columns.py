@@ -36,6 +36,17 @@ class TokenInfo:
         return pa.field(name, kind, metadata=known or None)
 
 
+def cut_field(name: str, column: str) -> pa.Field:
+    """A column that says how many ids of `column` come before a cut. Null means no cut."""
+    return pa.field(name, pa.int32(), metadata={"cut_in": column})
+
+
+def cut_column(schema: pa.Schema, column: str) -> str | None:
+    """The name of the `cut_field` for a column of ids, if there is one."""
+    marks = (f.name for f in schema if (f.metadata or {}).get(b"cut_in") == column.encode())
+    return next(marks, None)
+
+
 def is_list(kind: pa.DataType) -> bool:
     return bool(
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)

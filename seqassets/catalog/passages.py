@@ -1,0 +1,46 @@
+"""A row of ids as text, divided where its labels start and stop, and where it was cut."""
+
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+from os.path import commonprefix
+from typing import Any, TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.store.token_columns import IGNORED_LABEL, cut_column, holds_ids, is_padded
+
+
+class Passage(TypedDict):
+    text: str
+    labelled: bool
+    cut_after: bool
+
+
+def passages(
+    tokenizer: Any, schema: pa.Schema, column: str, row: Mapping[str, Any]
+) -> list[Passage]:
+    ids = np.array(row[column] or [], np.int64)
+    real = ids >= 0
+    if is_padded(schema, column):
+        real &= np.array(row["attention_mask"] or [], np.bool_)
+    labelled = np.zeros(len(ids), np.bool_)
+    has_labels = "labels" in schema.names and holds_ids(schema.field("labels").type)
+    if column == "input_ids" and has_labels and len(row["labels"] or []) == len(ids):
+        labelled = np.array(row["labels"] or []) != IGNORED_LABEL
+    cut = row.get(cut_column(schema, column) or "")
+    tokens, labelled = ids[real].tolist(), labelled[real]
+
+    stops = {len(tokens), *(np.flatnonzero(np.diff(labelled)) + 1).tolist()}
+    if cut is not None and cut <= len(tokens):
+        stops.add(cut)
+    bounds = [0, *sorted(stops)]
+    # A piece decoded alone could lose its leading space, or half of a character.
+    starts = [tokenizer.decode(tokens[:stop], skip_special_tokens=False) for stop in bounds]
+    whole = starts[-1]
+    shared = (len(commonprefix([start, whole])) for start in starts)  # noqa: RUF071
+    places = accumulate(shared, max)
+    return [
+        Passage(text=whole[a:b], labelled=bool(labelled[first:stop].any()), cut_after=stop == cut)
+        for (first, stop), (a, b) in zip(pairwise(bounds), pairwise(places), strict=True)
+    ]

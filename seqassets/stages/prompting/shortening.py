@@ -1,0 +1,78 @@
+"""Shortening the inputs of prompts until the prompts fit.
+
+A text's ids change with what surrounds it, so each try encodes the whole prompt. All the rows of a
+batch are tried together, and most are settled in three or four rounds.
+"""
+
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.stages.prompting.encoder import PromptEncoder
+from seqassets.stages.prompting.examples import Examples
+from seqassets.stages.prompting.ragged import lengths_of, replaced
+from seqassets.store.positions import Numbers
+
+_ROUNDS_OF_GUESSING = 5
+NOT_CUT = -1
+
+
+def shorten(
+    examples: Examples, ids: pa.Array, room: Numbers, encoder: PromptEncoder
+) -> tuple[list[str], pa.Array, Numbers]:
+    """The prompts, their ids, and how many ids come before each cut.
+
+    A prompt that is over its `room` even with an empty input is left as it is.
+    """
+    prompts, cuts = list(examples.prompts), np.full(len(ids), NOT_CUT)
+    lengths = lengths_of(ids)
+    over = np.flatnonzero(lengths > room)
+    if not len(over):
+        return prompts, ids, cuts
+    rows, kept = _characters_that_fit(examples, over, lengths[over], room[over], encoder)
+    if not len(rows):
+        return prompts, ids, cuts
+    texts = _rendered(examples, rows, kept)
+    short = encoder.encode(texts)
+    for row, text, new in zip(rows, texts, short, strict=True):
+        prompts[row] = text
+        cuts[row] = _before_shared_end(new.values.to_numpy(), ids[row].values.to_numpy())
+    return prompts, replaced(ids, rows, short), cuts
+
+
+def _characters_that_fit(
+    examples: Examples, rows: Numbers, lengths: Numbers, room: Numbers, encoder: PromptEncoder
+) -> tuple[Numbers, Numbers]:
+    """The rows that can fit, and for each a length of input that fills its room, or all but."""
+    shortest = lengths_of(encoder.encode(_rendered(examples, rows, np.zeros_like(rows))))
+    can_fit = shortest <= room
+    rows, room = rows[can_fit], room[can_fit]
+    # `low` characters give `low_ids` ids, which fit. `high` characters give too many.
+    low, low_ids = np.zeros_like(rows), shortest[can_fit]
+    high = np.array([len(examples.inputs[row]) for row in rows], np.int64)
+    high_ids = lengths[can_fit]
+    for attempt in count():
+        unsettled = np.flatnonzero((low_ids < room) & (high - low > 1))
+        if not len(unsettled):
+            break
+        # Interpolation is quick on even text, and halving bounds the rounds on any other.
+        share = (room - low_ids) / (high_ids - low_ids)
+        if attempt >= _ROUNDS_OF_GUESSING and attempt % 2:
+            share[:] = 0.5
+        guess = np.clip(low + (share * (high - low)).astype(np.int64), low + 1, high - 1)[unsettled]
+        found = lengths_of(encoder.encode(_rendered(examples, rows[unsettled], guess)))
+        fits = found <= room[unsettled]
+        low[unsettled[fits]], low_ids[unsettled[fits]] = guess[fits], found[fits]
+        high[unsettled[~fits]], high_ids[unsettled[~fits]] = guess[~fits], found[~fits]
+    return rows, low
+
+
+def _rendered(examples: Examples, rows: Numbers, characters: Numbers) -> list[str]:
+    pairs = zip(rows.tolist(), characters.tolist(), strict=True)
+    return [examples.render(row, examples.inputs[row][:stop]) for row, stop in pairs]
+
+
+def _before_shared_end(short: Numbers, whole: Numbers) -> int:
+    differing = np.flatnonzero(short != whole[len(whole) - len(short) :])
+    return int(differing[-1]) + 1 if len(differing) else 0
