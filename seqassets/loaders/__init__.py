@@ -2,5 +2,6 @@
 
 from seqassets.loaders.diffusion import diffusion_batches
 from seqassets.loaders.loader import Loader
+from seqassets.loaders.sample_library import SampleLibrary
 
-__all__ = ["Loader", "diffusion_batches"]
+__all__ = ["Loader", "SampleLibrary", "diffusion_batches"]

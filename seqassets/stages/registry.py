@@ -20,6 +20,7 @@ BUILT_IN = (
     "filter",
     "lengths",
     "pack",
+    "prompt",
     "shuffle",
     "split",
     "split_words",

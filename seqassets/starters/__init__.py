@@ -11,6 +11,7 @@ from seqassets.errors import UsageError, suggest
 KINDS = (
     "molecules",
     "text",
+    "prompts",
 )
 
 _HEAD = """\
