@@ -1,0 +1,189 @@
+#include "files/smf_reader.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "files/open_notes.h"
+#include "piece/errors.h"
+
+namespace midi {
+namespace {
+
+constexpr std::string_view kCutShort = "the file or one of its tracks is cut short";
+constexpr std::string_view kMissingTracks = "there are fewer tracks than the header says";
+constexpr std::string_view kExtraTracks = "tracks beyond the header's count were passed over";
+constexpr std::string_view kGarbled = "a track was read only up to bytes that are no event";
+constexpr std::string_view kBadEvent = "events with impossible values were passed over";
+
+constexpr int64_t kStillOpen = -1;
+
+// A variable-length quantity, which has at most four bytes.
+inline std::optional<uint32_t> read_quantity(ByteReader& in) {
+  uint32_t value = 0;
+  for (int size = 0; size < 4; ++size) {
+    const uint8_t byte = in.byte();
+    value = value << 7 | (byte & 0x7fu);
+    if (byte < 0x80) return value;
+  }
+  return {};
+}
+
+// Adds track chunks to a song. Each stands alone: programs and open notes do not carry over.
+class ChunkReader {
+ public:
+  ChunkReader(Song& song, Warnings& warnings) : song_(song), warnings_(warnings) {}
+
+  void read(Bytes chunk) {
+    tick_ = 0;
+    programs_ = {};
+    notes_.clear();
+    open_.clear();
+    if (const auto flaw = read_events(ByteReader(chunk))) warnings_.insert(*flaw);
+    if (open_.any()) {
+      warnings_.insert(kUnclosedNotes);
+      std::erase_if(notes_, [](const Song::Note& note) { return note.end == kStillOpen; });
+    }
+    split_into_tracks();
+  }
+
+ private:
+  // Returns the flaw that ended the reading early, if one did.
+  std::optional<std::string_view> read_events(ByteReader in) {
+    uint8_t running_status = 0;
+    while (in.left() > 0) {
+      const auto wait = read_quantity(in);
+      if (!wait) return kGarbled;
+      if (in.left() == 0) return kCutShort;
+      tick_ += *wait;
+      const uint8_t status = in.peek() < 0x80 ? running_status : in.byte();
+      if (status == 0) return kGarbled;
+
+      if (status < 0xf0) {
+        running_status = status;
+        const uint8_t first = in.byte();
+        const uint8_t second = (status & 0xe0) == 0xc0 ? 0 : in.byte();
+        if (!in.overran()) on_channel_message(status, first, second);
+      } else if (status == 0xff || status == 0xf0 || status == 0xf7) {
+        const uint8_t meta_type = status == 0xff ? in.byte() : 0;
+        if (meta_type == 0x2f) break;  // end of track
+        const auto size = read_quantity(in);
+        if (!size) return kGarbled;
+        const Bytes data = in.take(*size);
+        if (meta_type == 0x58 && !in.overran()) on_meter(data);
+      } else {  // a message meant for a cable: song position, clock and the like
+        in.take(status == 0xf2 ? 2 : status == 0xf1 || status == 0xf3 ? 1 : 0);
+      }
+      if (in.overran()) return kCutShort;
+    }
+    return {};
+  }
+
+  void on_channel_message(uint8_t status, uint8_t first, uint8_t second) {
+    const unsigned kind = status & 0xf0u;
+    const unsigned channel = status & 0x0fu;
+    if ((first | second) > 127) {
+      warnings_.insert(kBadEvent);
+    } else if (kind == 0x90 && second > 0) {
+      if (song_.notes.size() + notes_.size() == kMaxNotes) throw Unreadable("too many notes");
+      const auto voice = static_cast<uint16_t>(channel * 128 + programs_[channel]);
+      notes_.push_back({tick_, kStillOpen, first, second, voice});
+      open_.open(channel * 128 + first);
+    } else if (kind == 0x80 || kind == 0x90) {
+      if (const auto note = open_.close(channel * 128 + first)) notes_[*note].end = tick_;
+    } else if (kind == 0xc0) {
+      programs_[channel] = first;
+    }
+  }
+
+  void on_meter(Bytes data) {
+    if (data.size() >= 2 && data[1] < 8) {
+      const Meter meter{data[0], static_cast<uint8_t>(1 << data[1])};
+      if (meter.length(song_.ticks_per_quarter) > 0) return song_.meters.push_back({tick_, meter});
+    }
+    warnings_.insert(kBadEvent);
+  }
+
+  // A counting sort by voice, which keeps file order.
+  void split_into_tracks() {
+    voices_.clear();
+    for (const Song::Note& note : notes_) {
+      if (places_[note.voice]++ == 0) voices_.push_back(note.voice);
+    }
+    std::sort(voices_.begin(), voices_.end());
+    auto place = static_cast<uint32_t>(song_.notes.size());
+    for (const uint16_t voice : voices_) {
+      const uint32_t count = places_[voice];
+      song_.tracks.push_back(
+          {static_cast<uint8_t>(voice % 128), voice / 128 == kDrumChannel, count});
+      places_[voice] = place;
+      place += count;
+    }
+    if (voices_.size() == 1) {
+      song_.notes.insert(song_.notes.end(), notes_.begin(), notes_.end());
+    } else {
+      song_.notes.resize(place);
+      for (const Song::Note& note : notes_) song_.notes[places_[note.voice]++] = note;
+    }
+    for (const uint16_t voice : voices_) places_[voice] = 0;
+  }
+
+  Song& song_;
+  Warnings& warnings_;
+  int64_t tick_ = 0;
+  std::array<uint8_t, 16> programs_{};
+  std::vector<Song::Note> notes_;
+  OpenNotes open_{16 * 128};
+  std::vector<uint16_t> voices_;
+  std::array<uint32_t, 16 * 128> places_{};  // all zero between chunks
+};
+
+// The MIDI file inside a RIFF wrapper, or else the bytes as they are.
+Bytes unwrap_riff(Bytes file) {
+  ByteReader in(file);
+  if (in.tag() != "RIFF") return file;
+  in.take(4);
+  if (in.tag() != "RMID") return file;
+  while (in.left() > 0) {
+    const std::string_view tag = in.tag();
+    const Bytes body = in.take(in.little_endian(4));
+    if (tag == "data") return body;
+    in.take(body.size() % 2);
+  }
+  return file;
+}
+
+}  // namespace
+
+Song read_song(Bytes file, Warnings& warnings) {
+  if (file.empty()) throw Unreadable("empty file");
+  ByteReader in(unwrap_riff(file));
+  if (in.tag() != "MThd") throw Unreadable("not MIDI");
+  ByteReader header(in.take(in.big_endian(4)));
+  const uint32_t type = header.big_endian(2);
+  uint32_t tracks_left = header.big_endian(2);
+  const uint32_t division = header.big_endian(2);
+  if (in.overran() || header.overran() || type > 2 || division == 0) {
+    throw Unreadable("damaged header");
+  }
+  if (type == 2) throw Unreadable("type 2 (independent sequences)");
+  if (division & 0x8000) throw Unreadable("SMPTE division (no bars)");
+
+  Song song;
+  song.ticks_per_quarter = division;
+  song.notes.reserve(std::min(in.left() / 6, kMaxNotes));  // a note takes six bytes or more
+  ChunkReader chunks(song, warnings);
+  while (tracks_left > 0 && in.left() >= 8) {
+    const std::string_view tag = in.tag();
+    const Bytes body = in.take(in.big_endian(4));
+    if (tag != "MTrk") continue;
+    if (in.overran()) warnings.insert(kCutShort);
+    chunks.read(body);
+    --tracks_left;
+  }
+  if (tracks_left > 0) warnings.insert(kMissingTracks);
+  if (tracks_left == 0 && in.tag() == "MTrk") warnings.insert(kExtraTracks);
+  return song;
+}
+
+}  // namespace midi

@@ -1,0 +1,99 @@
+"""The Arrow columns of pieces, and their passage to and from the native core without a copy.
+
+Times are in 480ths of a quarter note. A row has:
+
+- `notes`, by track and then bar. `onset` counts from the start of the note's bar, and `residual`
+  is how far the true onset lies from that, in 480ths of one of those units.
+- `tracks`, those with notes.
+- `bars`. `steps` is the length in twelfths of a quarter.
+- `cells`: at `track * len(bars) + bar`, the place in `notes` of that bar's first note; and last,
+  the number of notes.
+- `window_tracks`: for windows of 4, 8, 12 and 16 bars in turn, how many tracks qualify from each
+  bar. `most_tracks` has the greatest count for each length, and is all that opening a corpus reads.
+- `notes_hash`, equal for pieces whose notes have the same times, lengths and pitches, whatever
+  their resolution, tracks, instruments and velocities.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets.errors import UsageError
+from seqassets.midi import _core
+
+Columns = dict[str, tuple[NDArray[np.int32], NDArray[Any]]]
+
+
+def _list_of(**fields: pa.DataType) -> pa.DataType:
+    return pa.list_(pa.struct(fields))
+
+
+_LISTS = pa.schema(
+    {
+        "notes": _list_of(
+            onset=pa.uint32(),
+            residual=pa.int16(),
+            duration=pa.uint32(),
+            pitch=pa.uint8(),
+            velocity=pa.uint8(),
+        ),
+        "tracks": _list_of(instrument=pa.uint8(), is_drum=pa.uint8()),
+        "bars": _list_of(numerator=pa.uint8(), denominator=pa.uint8(), steps=pa.uint16()),
+        "cells": pa.list_(pa.uint32()),
+        "window_tracks": pa.list_(pa.uint8()),
+        "most_tracks": pa.list_(pa.uint8()),
+    }
+)
+PIECE_SCHEMA = _LISTS.append(pa.field("notes_hash", pa.uint64()))
+
+
+def to_arrow(columns: Columns, hashes: NDArray[np.uint64]) -> pa.RecordBatch:
+    """Wrap what a native parser returns as a batch of `PIECE_SCHEMA`."""
+    arrays = []
+    for field in _LISTS:
+        item = field.type.value_type
+        if pa.types.is_struct(item):
+            offsets, values = zip(*(columns[f"{field.name}.{p.name}"] for p in item), strict=True)
+            items = pa.StructArray.from_arrays(values, fields=list(item))
+            arrays.append(pa.ListArray.from_arrays(offsets[0], items))
+        else:
+            arrays.append(pa.ListArray.from_arrays(*columns[field.name]))
+    return pa.RecordBatch.from_arrays([*arrays, pa.array(hashes)], schema=PIECE_SCHEMA)
+
+
+def borrow_chunks(pieces: pa.Table) -> list[Columns]:
+    """Views of each chunk's buffers. The native core checks the offsets and values in them.
+
+    Raises:
+        UsageError: The table does not hold pieces.
+        _core.Damaged: Its buffers are not as long as it claims, or it has nulls.
+    """
+    for field in _LISTS:
+        place = pieces.schema.get_field_index(field.name)
+        if place < 0 or pieces.schema.field(place).type != field.type:
+            raise UsageError(
+                f'There is no column "{field.name}" as parse_midi writes it. '
+                "Read the output of that stage, and drop none of its columns."
+            )
+    lists = pieces.select(_LISTS.names)
+    try:
+        lists.validate()
+        return [dict(_borrow(batch)) for batch in lists.to_batches() if batch.num_rows]
+    except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+        raise _core.Damaged(str(error)) from None
+
+
+def _borrow(batch: pa.RecordBatch) -> Iterator[tuple[str, tuple[NDArray[np.int32], NDArray[Any]]]]:
+    for name, lists in zip(_LISTS.names, batch.columns, strict=True):
+        items = lists.values
+        if lists.null_count or items.null_count:
+            raise _core.Damaged(f'the column "{name}" has nulls')
+        offsets = lists.offsets.to_numpy()
+        if isinstance(items, pa.StructArray):
+            for place, part in enumerate(items.type):
+                yield f"{name}.{part.name}", (offsets, items.field(place).to_numpy())
+        else:
+            yield name, (offsets, items.to_numpy())
