@@ -91,7 +91,7 @@ class Encoder:
                 'Pass, say, batch["input_ids"][0].'
             )
         try:
-            return Piece(_core.decode(np.require(row, np.int64, "CA"), self.name))
+            return Piece(_core.decode(np.require(row, np.int64, ["C", "A"]), self.name))
         except _core.Unreadable as reason:
             raise SeqassetsError(f"Cannot decode these ids: {reason}. Pass fewer.") from None
 

@@ -103,16 +103,23 @@ class Sampler:
             self._native = _core.Sampler(borrow_chunks(pieces), native_settings)
 
     def draw(self, epoch: int, rows: ArrayLike, *, threads: int = 1) -> Batch:
-        """The rows with these numbers, in any order. Neither they nor epochs ever run out."""
+        """The rows with these numbers, in any order. Neither they nor epochs ever run out.
+
+        A row that finds no window to fit `max_length` in 10,000 tries raises `UsageError`.
+        """
         numbers = np.asarray(rows)
         is_whole = numbers.dtype.kind in "iu" or not numbers.size
         if numbers.ndim != 1 or not is_whole or numbers.min(initial=0) < 0:
             raise UsageError("Row numbers must be a list of whole numbers, from 0.")
         if not 0 <= epoch < 1 << 64 or threads < 1:
-            raise UsageError(f"epoch must be 0 or more and threads 1 or more: {epoch=}, {threads=}.")
+            raise UsageError(
+                f"epoch must be 0 or more and threads 1 or more: {epoch=}, {threads=}."
+            )
         with self._naming_the_place():
             native = self._native.draw(
-                epoch if self.is_training else 0, np.require(numbers, np.uint64, "CA"), threads
+                epoch if self.is_training else 0,
+                np.require(numbers, np.uint64, ["C", "A"]),
+                threads,
             )
         return Batch(native, self.settings)
 

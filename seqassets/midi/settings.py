@@ -48,7 +48,8 @@ class SamplingSettings(Settings):
         le=LONGEST_ROW,
         validation_alias=AliasChoices("max_length", "max_seq_len"),
     )
-    """A longer window loses tracks, then bars, and is then drawn again. It is never cropped."""
+    """A longer window loses tracks, down to `min_tracks`; then bars, down to the fewest that the
+    encoder allows; and is then drawn again. It is never cropped."""
     no_max_length: bool = False
 
     batch_size: int = Field(default=32, ge=1)
@@ -73,7 +74,7 @@ class SamplingSettings(Settings):
     @field_validator("num_bars", mode="before")
     @classmethod
     def _allow_one_count(cls, value: object) -> object:
-        return (value,) if isinstance(value, int) else value
+        return (value,) if type(value) is int else value
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
