@@ -76,3 +76,9 @@ def test_synthetic_songs_are_seeded_varied_and_clean(songs, pieces):
     assert len(pieces["notes_hash"].unique()) == len(songs)
     assert not any(read_midi(song).warnings for song in songs)
     assert min(min(most) for most in pieces["most_tracks"].to_pylist()) >= 3
+
+
+def test_the_hash_never_changes():
+    """Splits are drawn from it, so a new one would move songs from test to train."""
+    (notes_hash,) = table_of(midi_file(quarters([60, 62, 64, 65])))["notes_hash"].to_pylist()
+    assert notes_hash == 10071970257026492453

@@ -210,3 +210,12 @@ def test_impossible_rows_are_refused(pieces, epoch, rows):
 def test_a_batch_too_large_for_memory_is_refused(pieces):
     with pytest.raises(UsageError, match="Lower max_length or batch_size"):
         Sampler(pieces, SamplingSettings()).draw(0, np.arange(4_000_000), threads=2)
+
+
+def test_a_seed_draws_the_same_rows_in_every_build():
+    """Stored batches must go on matching live ones."""
+    files = midi_file(*[quarters(range(40, 80))] * 4), midi_file(*[quarters(range(50, 90))] * 3)
+    assert [tuple(window.values()) for _, window in draw(table_of(*files), 2, 2, seed=1)] == [
+        (0, 0, 4, [2, 1, 0, 3], [4, 15, 0, 4], 5, pytest.approx(1.008865)),
+        (1, 1, 4, [0, 1, 2], [6, 0, 0], 3, pytest.approx(0.828705)),
+    ]
