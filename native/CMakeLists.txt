@@ -16,4 +16,6 @@ if(SKBUILD)
   set(PYBIND11_FINDPYTHON ON)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
+
 add_subdirectory(midi)
+add_subdirectory(rows)

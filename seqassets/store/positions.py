@@ -1,0 +1,56 @@
+"""Numbering a version's rows. A row's position counts through the splits, laid end to end."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets.store.records import Span, Version
+
+Numbers = NDArray[np.int64]
+
+
+class Positions:
+    def __init__(self, version: Version) -> None:
+        self.splits = version.splits
+        self._shard_count = len(version.shards)
+        rows = np.zeros((len(self.splits), self._shard_count), np.int64)
+        for number, shard in enumerate(version.shards):
+            for part in shard.manifest.parts:
+                rows[self.splits.index(part.split), number] = part.rows
+        self._starts = np.concatenate([[0], rows.cumsum()])
+
+    def start(self, split: str, shard: int = 0) -> int:
+        """The position of the split's first row in this shard or a later one."""
+        return int(self._starts[self.splits.index(split) * self._shard_count + shard])
+
+    def of_rows(self, split: str, rows: Numbers) -> Numbers:
+        return rows + self.start(split)
+
+    def as_rows(self, positions: Numbers) -> tuple[pa.Array, Numbers]:
+        """Each position's split, and its row within that."""
+        starts = self._starts[: -1 : self._shard_count]
+        which = np.searchsorted(starts, positions, "right") - 1
+        return pa.array(self.splits, pa.string()).take(which), positions - starts[which]
+
+    def shards_of(self, positions: Numbers) -> Numbers:
+        return (np.searchsorted(self._starts, positions, "right") - 1) % self._shard_count
+
+    def of_span(self, span: Span) -> slice:
+        return slice(self.start(span.split, span.first), self.start(span.split, span.stop))
+
+    def of_origins(self, inputs: Sequence[Span], origins: Numbers) -> Numbers:
+        """The positions of rows that a later shard's ledger numbers through its `inputs`."""
+        slices = [self.of_span(span) for span in inputs]
+        firsts = np.cumsum([0, *(rows.stop - rows.start for rows in slices)])[:-1]
+        shifts = np.array([rows.start for rows in slices], np.int64) - firsts
+        positions: Numbers = origins + shifts[np.searchsorted(firsts, origins, "right") - 1]
+        return positions
+
+
+def grouped(keys: Numbers) -> Iterator[tuple[int, Numbers]]:
+    """Each distinct key, with the indices at which it stands."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
