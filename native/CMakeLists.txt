@@ -17,4 +17,5 @@ if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
 
+add_subdirectory(midi)
 add_subdirectory(rows)
