@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from seqassets.catalog.origins import Lineage
+from seqassets.catalog.lineage import Lineage
 from seqassets.config.project_file import Node
 from seqassets.engine.plans import AssetPlan
 from seqassets.engine.recipes import content_of

@@ -18,6 +18,7 @@ class Format:
     shard_rows: int = 100_000
 
 
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names")
 COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 
@@ -30,6 +31,7 @@ FORMATS = {
     "e2e": Format("e2e", (".txt",), ("encoding",)),
     "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
     "parquet": Format("parquet", (".parquet", ".pq"), magic=b"PAR1\x15"),
+    "cells": Format("cells", (".h5ad", ".loom", ".h5"), magic=HDF5_MAGIC),
 }
 
 

@@ -21,6 +21,7 @@ BUILT_IN = (
     "lengths",
     "pack",
     "prompt",
+    "rank_genes",
     "shuffle",
     "split",
     "split_words",

@@ -10,6 +10,7 @@ from seqassets.errors import UsageError, suggest
 
 KINDS = (
     "molecules",
+    "genes",
     "text",
     "prompts",
 )

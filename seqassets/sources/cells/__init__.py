@@ -1,0 +1,97 @@
+"""Single-cell count matrices in h5ad, loom and Cell Ranger files. One row is one cell."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.errors import SeqassetsError, import_extra
+from seqassets.sources.cells.layouts import Layout, layout_of
+from seqassets.sources.cells.matrices import Block
+from seqassets.sources.cells.tables import Attribute
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.formats import HDF5_MAGIC
+from seqassets.sources.opening import Decompressed, open_file
+from seqassets.sources.request import Request
+from seqassets.store.cell_columns import (
+    COUNT_COLUMNS,
+    FILTER_PASS,
+    GENE_COUNTS,
+    GENE_LIST,
+    GENE_POSITIONS,
+)
+from seqassets.store.name_lists import name_list_key
+from seqassets.store.token_columns import unflatten
+
+_PASSING = pa.array(["1", "1.0", "true"])
+
+
+def read(request: Request) -> Iterator[Chunk]:
+    with _opened(request) as root:
+        yield from _chunks(layout_of(root, request), request.file.path.stat().st_size)
+
+
+@contextmanager
+def _opened(request: Request) -> Iterator[Any]:
+    file, h5py = request.file, import_extra("h5py", "cells")
+    if not h5py.is_hdf5(file.path):
+        with open_file(file) as handle:
+            is_packed = Decompressed(file, handle).read(len(HDF5_MAGIC)) == HDF5_MAGIC
+        raise SeqassetsError(
+            f"{file.name} is compressed as a whole, so it cannot be read in blocks. Unpack it."
+            if is_packed
+            else f"{file.name} is not an HDF5 file. Set path: in {request.place} to an .h5ad or "
+            ".loom file, or to Cell Ranger's .h5."
+        )
+    try:
+        # Without a lock, so that a file that a notebook has open, or one on NFS, can be read.
+        with h5py.File(file.path, "r", locking=False) as root:
+            yield root
+    except (OSError, KeyError, ValueError, IndexError, RuntimeError) as error:
+        cause = str(error).strip("'\"")
+        raise SeqassetsError(
+            f"{file.name} is cut off or damaged ({cause}). Copy it, or write it, again."
+        ) from error
+
+
+def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
+    attributes, warnings = _clear_of_count_columns(layout.attributes), layout.warnings
+    key = name_list_key(layout.genes)
+    name_lists, start = {key: layout.genes}, 0
+    for block in layout.matrix.blocks():
+        stop = start + len(block.offsets) - 1
+        columns = {name: read(start, stop) for name, read in attributes.items()}
+        if FILTER_PASS in columns:
+            spelled = pc.utf8_lower(columns[FILTER_PASS].cast(pa.string()))
+            columns[FILTER_PASS] = pc.is_in(spelled, _PASSING)
+        if not layout.is_gene.all():
+            block = _only(block, layout.is_gene[block.genes])
+        columns[GENE_LIST] = pa.repeat(key, stop - start)
+        columns[GENE_POSITIONS] = unflatten(block.genes, block.offsets)
+        columns[GENE_COUNTS] = unflatten(block.values, block.offsets)
+        yield Chunk(
+            pa.record_batch(columns),
+            np.arange(start + 1, stop + 1),
+            warnings=warnings,
+            position=size * stop // layout.matrix.cells,
+            name_lists=name_lists,
+        )
+        name_lists, warnings, start = {}, [], stop
+
+
+def _clear_of_count_columns(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
+    def free(name: str) -> str:
+        renamed = name
+        while renamed in COUNT_COLUMNS or (renamed != name and renamed in attributes):
+            renamed = f"obs_{renamed}"
+        return renamed
+
+    return {free(name): read for name, read in attributes.items()}
+
+
+def _only(block: Block, wanted: Any) -> Block:
+    kept = np.flatnonzero(wanted)
+    return Block(np.searchsorted(kept, block.offsets), block.genes[kept], block.values[kept])

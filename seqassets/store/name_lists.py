@@ -1,0 +1,30 @@
+"""Long lists of names that rows refer to by position. The store keeps each once, by its hash."""
+
+import json
+from collections.abc import Sequence
+
+from seqassets.errors import SeqassetsError
+from seqassets.store.durable import write_file
+from seqassets.store.hashing import digest
+from seqassets.store.layout import Store
+
+
+def name_list_key(names: Sequence[str]) -> str:
+    return digest(list(names))[:16]
+
+
+def save_name_list(store: Store, names: Sequence[str]) -> None:
+    write_file(store.name_list_file(name_list_key(names)), json.dumps(list(names)))
+
+
+def load_name_list(store: Store, key: str) -> list[str]:
+    try:
+        names = list(json.loads(store.name_list_file(key).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        names = None
+    if names is None or name_list_key(names) != key:
+        raise SeqassetsError(
+            f'The rows refer to the list of names "{key}", and {store.name_list_file(key)} is '
+            "missing or damaged. Delete it if it is there, and build from the original files."
+        )
+    return names
