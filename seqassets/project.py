@@ -11,6 +11,7 @@ from seqassets.asset import Asset
 from seqassets.config.project_file import ProjectFile
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
+from seqassets.store.leases import hold_for_reading, version_entry
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.versions import Versions
@@ -147,8 +148,10 @@ class Project:
             raise SeqassetsError(f"{asset} has not been built. Run: seqassets build {asset}")
         if version is not None and version not in known:
             raise UsageError(f'{asset} has no version "{version}". {suggest(version, known)}')
-        if found := versions.get(version or known[0]):
-            return found
-        raise SeqassetsError(
-            f"The folder of version {version or known[0]} of {asset} is gone. Build it again."
-        )
+        version = version or known[0]
+        hold_for_reading(self._store, [version_entry(asset, version)])
+        if version != known[0] and version not in versions.stored():
+            raise SeqassetsError(
+                f"Version {version} of {asset} was freed by gc. To keep one, use seqassets pin."
+            )
+        return versions.require(version)

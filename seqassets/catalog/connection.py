@@ -14,6 +14,7 @@ from seqassets.catalog.rejects import REJECTS, rejects_of
 from seqassets.catalog.tables import record_tables
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
+from seqassets.store.leases import hold_for_reading, version_entry
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.sql import LazyTable, connect, first_line
@@ -28,6 +29,7 @@ _LINEAGE = """
 def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
     """Each asset's version is chosen now, so no query can see half of one."""
     current = [found for each in Versions.of_all_assets(store) if (found := each.current())]
+    hold_for_reading(store, [version_entry(version.asset, version.id) for version in current])
     connection = connect()
     for name, table in record_tables(store, current).items():
         _add_view(connection, "_parts" if name.startswith("_") else "main", name, table)

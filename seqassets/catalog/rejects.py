@@ -36,7 +36,7 @@ def index_rejects(store: Store, version: Version) -> None:
 
 
 def _index(store: Store, version: Version) -> Path:
-    return store.cache("rejects") / version.asset / f"{version.id}.arrow"
+    return store.version_cache(version.asset, version.id) / "rejects.arrow"
 
 
 def _traced(store: Store, version: Version) -> Iterator[pa.RecordBatch]:

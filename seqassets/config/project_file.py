@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from seqassets.config.names import RAW, pipeline_name_problem, stage_name_problem
+from seqassets.config.operation import Compute, Schedule
 from seqassets.config.settings import Settings
 from seqassets.config.source import Source
 from seqassets.config.yaml_file import Place, YamlFile
 from seqassets.errors import UsageError, suggest
+from seqassets.sources.formats import format_by_suffix
 from seqassets.stages.base import Stage
 from seqassets.stages.registry import find_stage
 from seqassets.stages.roles import Role, settings_in_role
@@ -19,23 +21,14 @@ from seqassets.store.layout import Store
 
 
 class _PipelineSettings(Settings):
-    schedule: str | None = None
+    schedule: Schedule | None = None
     source: dict[str, Any]
     stages: dict[str, Any] | None = None
-
-    @field_validator("schedule")
-    @classmethod
-    def _is_cron(cls, schedule: str | None) -> str | None:
-        if schedule is not None:
-            from croniter import croniter
-
-            if not croniter.is_valid(schedule) or len(schedule.split()) > 5:
-                raise ValueError('expected five cron fields, as in "0 2 * * *" for 02:00 daily')
-        return schedule
 
 
 class _ProjectSettings(Settings):
     store: str = Field("store", min_length=1)
+    compute: Compute = Compute()
     pipelines: dict[str, Any] = Field(min_length=1)
 
 
@@ -62,7 +55,7 @@ class Pipeline:
     name: str
     source: Source
     source_settings: dict[str, Any]
-    schedule: str | None
+    schedule: Schedule | None
     nodes: Mapping[str, Node]
 
     @property
@@ -90,12 +83,25 @@ class Pipeline:
     def is_partitioned(self, asset: str) -> bool:
         return asset == self.raw or self.nodes[asset].stage.partitioned
 
+    def may_have_several_splits(self, asset: str) -> bool:
+        if asset == self.raw:
+            entries = self.source.entries()
+            # A folder or a glob with no suffix may be a saved dataset with splits of its own.
+            return len({entry.split for entry in entries}) > 1 or any(
+                entry.settings.split_column or not format_by_suffix(Path(entry.pattern))
+                for entry in entries
+            )
+        node = self.nodes[asset]
+        given = ["train", "other"] if self.may_have_several_splits(node.input) else ["train"]
+        return node.stage.holds_rows and len(node.stage.output_splits(given)) > 1
+
 
 @dataclass(frozen=True)
 class ProjectFile:
     path: Path
     store: Store
     pipelines: Mapping[str, Pipeline]
+    compute: Compute
 
     @staticmethod
     def load(path: Path) -> "ProjectFile":
@@ -105,7 +111,7 @@ class ProjectFile:
         pipelines = {name: _pipeline(file, name, raw) for name, raw in settings.pipelines.items()}
         store = Store((file.path.parent / Path(settings.store).expanduser()).resolve())
         store.check_format()
-        return ProjectFile(file.path, store, pipelines)
+        return ProjectFile(file.path, store, pipelines, settings.compute)
 
     @property
     def folder(self) -> Path:

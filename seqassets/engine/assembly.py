@@ -1,4 +1,4 @@
-"""Making a version out of finished shards, and the checks that it must pass to be published."""
+"""Making a version out of finished shards, and counting the input rows that it left."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -48,24 +48,18 @@ def assemble(store: Store, node: Node, plan: AssetPlan, inputs: Mapping[str, Ver
     return version.model_copy(update={"id": digest(facts)[:16]})
 
 
-def checked(store: Store, node: Node, version: Version, source: Version) -> Version:
-    """The version, with its count of unselected rows, if every input row is accounted for."""
+def with_unselected(store: Store, node: Node, version: Version, source: Version) -> Version:
+    """The version, with its count of the input rows that it neither used nor set aside."""
     if node.stage.needs_every_record():
         _require_every_record(node, Lineage(store, source))
-    unaccounted = source.rows - _accounted(store, version, source)
-    if unaccounted and node.stage.holds_rows and not node.stage.samples:
-        raise SeqassetsError(
-            f"{node.asset} lost {unaccounted:,} of the {source.rows:,} rows of {source.asset}: "
-            "they were neither used nor set aside. Pass the rows that the stage drops to "
-            "out.set_aside, or declare samples = True if it is meant to select."
-        )
     if node.stage.holds_rows and not version.rows:
         why = f"Set aside: {tally(version.set_aside)}. " if version.set_aside else ""
         raise SeqassetsError(
             f"{node.asset} keeps none of the {source.rows:,} rows of {source.asset}. "
             f"{why}Check the settings in {node.place}."
         )
-    return version.model_copy(update={"unselected": unaccounted})
+    unselected = source.rows - _accounted(store, version, source)
+    return version.model_copy(update={"unselected": unselected})
 
 
 def _require_every_record(node: Node, lineage: Lineage) -> None:

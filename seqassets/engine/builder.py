@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from seqassets.catalog.rejects import index_rejects
+from seqassets.config.operation import Compute, Schedule
 from seqassets.config.project_file import Node, Pipeline, ProjectFile
-from seqassets.engine.assembly import checked
+from seqassets.engine.assembly import with_unselected
+from seqassets.engine.checks import Checker, CheckFailed, CheckResult
 from seqassets.engine.failures import blamed_on
 from seqassets.engine.ingest import Ingest
 from seqassets.engine.input_checks import check_input
@@ -16,8 +18,10 @@ from seqassets.engine.job import Job
 from seqassets.engine.planner import Planner
 from seqassets.engine.plans import AssetPlan
 from seqassets.engine.progress import Reporter
+from seqassets.engine.quiet import once_quiet
 from seqassets.engine.stage_run import StageRun
 from seqassets.errors import SeqassetsError
+from seqassets.store.leases import Lease, holding_everything
 from seqassets.store.records import Version
 from seqassets.store.runs import RunRecord
 from seqassets.store.versions import Draft, Versions
@@ -38,16 +42,22 @@ class Builder:
         project: ProjectFile,
         reporter: Reporter,
         *,
-        workers: int | None = None,
+        compute: Compute | None = None,
         shards: Container[int] | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
-        self.project, self.reporter = project, reporter
-        self.planner = Planner(project)
+        """Under a `schedule`, it waits for files to be complete and counts failed attempts."""
+        self.project, self.reporter, self.schedule = project, reporter, schedule
+        self.lease = Lease(project.store)
+        self.planner = Planner(project, self.lease)
+        self.checks: dict[str, list[CheckResult]] = {}
+        self.barred: dict[str, set[int]] = {}
+        """By asset, the shards that must not be tried."""
         self.work = {asset: Work() for asset in project.assets}
         self.run_id: str | None = None
         self.shards = shards
         """The only shards that may be built, if not all."""
-        self._store, self._workers = project.store, workers
+        self._store, self._compute = project.store, compute or project.compute
         self._ingested: set[str] = set()
 
     def pin(self, assets: Sequence[str], *, update: bool = False) -> None:
@@ -59,19 +69,22 @@ class Builder:
     def ingest(self, pipeline: Pipeline) -> AssetPlan:
         """Read what changed in the source and publish `raw`, once in this builder's life."""
         if pipeline.name not in self._ingested:
+            ingest = self._settled_ingest(pipeline)
             started = time.time()
-            ingest = Ingest(self.project, pipeline, self.reporter)
             self._store.create()
             self._store.sweep_scratch()
-            version = ingest.run()
+            with holding_everything(self._store):
+                version = ingest.run()
+                self.planner.start_from(version)
+            seconds = time.time() - started
+            self._check(version)
             self._publish(version, lambda: not ingest.changed_files())
-            self.planner.start_from(version)
             self._ingested.add(pipeline.name)
             fingerprints = enumerate(shard.manifest.fingerprint for shard in version.shards)
             built = {number for number, name in fingerprints if name in ingest.created}
-            self.work[pipeline.raw] = Work(built, time.time() - started)
+            self.work[pipeline.raw] = Work(built, seconds)
             if built:
-                self._announce(pipeline.raw, len(built), time.time() - started)
+                self._announce(pipeline.raw, len(built), seconds)
         return self.planner.plan(pipeline.raw)
 
     def build(self, asset: str, shards: Container[int] | None = None) -> AssetPlan:
@@ -89,7 +102,7 @@ class Builder:
             plan = self.planner.plan(asset)
             if plan.needs_summaries or self._ready(plan, shards):
                 plan = self._run(pipeline.nodes[asset], plan, shards, work)
-            self.publish_if_whole(asset)
+        self.publish_if_whole(asset)
         return plan
 
     def publish_if_whole(self, asset: str) -> None:
@@ -97,8 +110,12 @@ class Builder:
         source = self.planner.plan(node.input).version
         if not (version := plan.version) or not source:
             return
-        if not Versions(self._store, asset).is_published(version):
-            version = checked(self._store, node, version, source)
+        versions = Versions(self._store, asset)
+        if not versions.is_published(version):
+            version = with_unselected(self._store, node, version, source)
+        elif plan.recipe:  # It was assembled afresh, and lacks the count that the stored one has.
+            version = versions.require(version.id)
+        self._check(version)
         self._publish(version, lambda: self._is_still_planned(node, version))
 
     def record(
@@ -119,6 +136,25 @@ class Builder:
             error=error,
         ).save(self._store)
 
+    def _settled_ingest(self, pipeline: Pipeline) -> Ingest:
+        def look() -> Ingest:
+            return Ingest(self.project, pipeline, self.reporter)
+
+        if not self.schedule:
+            return look()
+        return once_quiet(look, self.schedule.quiet_seconds, self.reporter)
+
+    def _check(self, version: Version) -> None:
+        asset = version.asset
+        with blamed_on(asset):
+            results = Checker(self._store, self.project.pipeline_of(asset), version).run()
+        self.checks[asset] = results
+        for result in results:
+            if result.blocking and not result.passed:
+                is_out = Versions(self._store, asset).is_published(version)
+                state = "" if is_out else ", so it is not published"
+                raise CheckFailed(f"{asset} fails the {result.name} check{state}. {result.message}")
+
     def _start_from_published(self, pipeline: Pipeline) -> None:
         """A later step of a run keeps to the rows that its first step read."""
         current = Versions(self._store, pipeline.raw).current()
@@ -128,7 +164,8 @@ class Builder:
             self.ingest(pipeline)
 
     def _ready(self, plan: AssetPlan, shards: Container[int] | None) -> list[int]:
-        ready = [number for number in plan.due if plan.shards[number].fingerprint]
+        barred = self.barred.get(plan.asset, ())
+        ready = [n for n in plan.due if plan.shards[n].fingerprint and n not in barred]
         if not self.planner.node(plan.asset).stage.partitioned:
             return ready
         limits = [limit for limit in (shards, self.shards) if limit is not None]
@@ -150,10 +187,11 @@ class Builder:
             input_version=source.version.id if source.version else None,
             splits=source.splits,
             input_files=files,
+            counts_attempts=self.schedule is not None,
         )
         with ExitStack() as stack:
             folder = stack.enter_context(self._store.scratch())
-            run = stack.enter_context(closing(StageRun(job, folder, self._workers, self.reporter)))
+            run = stack.enter_context(closing(StageRun(job, folder, self._compute, self.reporter)))
             stack.callback(self.planner.forget_after, node.asset)
             job.post(folder, len(plan.shards))
             if plan.needs_summaries:
@@ -186,6 +224,7 @@ class Builder:
         versions = Versions(self._store, version.asset)
         if versions.is_published(version):
             versions.discard_draft()
+            versions.mend()
         elif not versions.publish(version, is_still_wanted):
             raise SeqassetsError(
                 f"{version.asset} was not published, because its settings or its input changed "

@@ -1,12 +1,18 @@
 """Which shards a run should cover."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
+from seqassets.engine.attempts import Attempts
 from seqassets.engine.planner import Planner
+from seqassets.engine.plans import AssetPlan
+from seqassets.store.layout import Store
 
 
 def due_shards(
-    planner: Planner, assets: Sequence[str], only: Container[int] | None = None
+    planner: Planner,
+    assets: Sequence[str],
+    only: Container[int] | None = None,
+    barred: Mapping[str, Container[int]] = {},
 ) -> dict[str, list[int]]:
     """By stage, the due shards among `only` whose inputs exist or would be built on the way."""
     raw, *stages = assets
@@ -21,6 +27,15 @@ def due_shards(
         else:
             everything = only is None or not node.stage.partitioned
             wanted = [number for number in due if everything or number in (only or ())]
-            found[asset] = [number for number in wanted if number not in left_over[node.input]]
+            blocked = (left_over[node.input], barred.get(asset, ()))
+            found[asset] = [n for n in wanted if not any(n in numbers for numbers in blocked)]
         left_over[asset] = set(due) - set(found[asset])
     return {asset: numbers for asset, numbers in found.items() if numbers}
+
+
+def failed_shards(store: Store, plan: AssetPlan, at_least: int = 1) -> dict[int, str]:
+    """The due shards that scheduled builds have tried so often, each with its last error."""
+    attempts = Attempts(store)
+    named = ((number, name) for number in plan.due if (name := plan.shards[number].fingerprint))
+    found = {number: attempts.errors(name) for number, name in named}
+    return {number: errors[-1] for number, errors in found.items() if len(errors) >= at_least}

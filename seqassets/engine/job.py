@@ -3,7 +3,7 @@
 import pickle
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from seqassets.catalog.lineage import Lineage
+from seqassets.engine.attempts import Attempts
 from seqassets.engine.failures import blamed_on
+from seqassets.engine.gpus import keep_to_one_gpu
 from seqassets.engine.plans import PlannedShard
 from seqassets.engine.summaries import Summaries
 from seqassets.errors import SeqassetsError
@@ -19,6 +21,7 @@ from seqassets.stages.base import Context, Stage
 from seqassets.stages.output import BadRow, Output
 from seqassets.stages.registry import find_stage
 from seqassets.stages.task import Input, Task
+from seqassets.store.layout import process_name
 from seqassets.store.records import Manifest, Recipe, Span
 from seqassets.store.rows import PartFile
 from seqassets.store.shard_writer import publish_shard
@@ -39,6 +42,8 @@ class Job:
     input_version: str | None
     splits: list[str]
     input_files: list[list[PartFile]]
+    counts_attempts: bool
+    posted_by: str = field(default_factory=process_name)
 
     def post(self, folder: Path, shard_count: int) -> None:
         (folder / _JOB).write_bytes(pickle.dumps(self))
@@ -53,12 +58,25 @@ def shares_done(folder: Path) -> "np.ndarray[Any, np.dtype[np.float32]]":
 @lru_cache(maxsize=1)
 def take_up(folder: Path) -> tuple[Job, Stage, Input]:
     """Kept between tasks, so a worker loads a model once and maps its input once."""
-    job: Job = pickle.loads((folder / _JOB).read_bytes())
+    try:
+        job: Job = pickle.loads((folder / _JOB).read_bytes())
+    except FileNotFoundError as error:
+        raise SeqassetsError(
+            f"The worker {process_name()} cannot see {folder}. Mount the project and its store "
+            "on every worker, under the same path."
+        ) from error
     with blamed_on(job.asset):
         kind = find_stage(job.recipe.use, job.project_folder)
         stage = kind.model_validate(job.settings)._bound_to(job.context)
+        if stage.wanted_device() == "cuda" and process_name() != job.posted_by:
+            keep_to_one_gpu()
         stage.prepare()
     return job, stage, Input(job.splits, job.input_files)
+
+
+def put_down() -> None:
+    """Let go of the stage, and so of its model."""
+    take_up.cache_clear()
 
 
 def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
@@ -71,12 +89,31 @@ def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
     return started, None
 
 
-def build_shard(folder: Path, number: int, shard: PlannedShard) -> tuple[float, Manifest]:
+def build_shard(
+    folder: Path, number: int, shard: PlannedShard
+) -> tuple[float, Manifest | SeqassetsError]:
+    """A shard's failure is returned, not raised, so that the others can go on."""
+    job, _, _ = take_up(folder)
+    started, attempts = time.time(), Attempts(job.context.store)
+    assert shard.fingerprint
+    if manifest := job.context.store.manifest(shard.fingerprint):
+        return started, manifest
+    if job.counts_attempts:
+        attempts.begin(shard.fingerprint)
+    try:
+        manifest = _build(folder, number, shard)
+    except SeqassetsError as error:
+        if job.counts_attempts:
+            attempts.fail(shard.fingerprint, str(error))
+        return started, error
+    attempts.forget(shard.fingerprint)
+    return started, manifest
+
+
+def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
     job, stage, whole = take_up(folder)
     started, store = time.time(), job.context.store
     assert shard.fingerprint
-    if manifest := store.manifest(shard.fingerprint):
-        return started, manifest
     task = Task([whole.split(s.split, s.first, s.stop) for s in shard.inputs], shard.params)
     with (
         blamed_on(f"{job.asset}, shard {number}" if stage.partitioned else job.asset),
@@ -85,6 +122,9 @@ def build_shard(folder: Path, number: int, shard: PlannedShard) -> tuple[float, 
     ):
 
         def report(share: float) -> None:
+            # A cluster's workers outlive a cancelled build, and learn of it only so.
+            if not folder.exists():
+                raise SeqassetsError("The build was stopped.")
             progress.seek(4 * number)
             progress.write(np.float32(share).tobytes())
 
@@ -99,7 +139,7 @@ def build_shard(folder: Path, number: int, shard: PlannedShard) -> tuple[float, 
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started
-        return started, publish_shard(store, draft, shard.fingerprint, seconds=seconds, **facts)
+        return publish_shard(store, draft, shard.fingerprint, seconds=seconds, **facts)
 
 
 def _whereabouts(job: Job, shard: PlannedShard, origin: int) -> str:

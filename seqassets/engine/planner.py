@@ -12,6 +12,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Stage
 from seqassets.stages.task import Input, Task
 from seqassets.store.hashing import digest
+from seqassets.store.leases import Lease, version_entry
 from seqassets.store.records import Version
 from seqassets.store.rows import PartFile, part_files
 from seqassets.store.versions import Versions
@@ -20,14 +21,15 @@ from seqassets.store.versions import Versions
 class Planner:
     """Plans an asset from the plans of those that it reads, starting at a version of `raw`."""
 
-    def __init__(self, project: ProjectFile) -> None:
-        self._project, self._store = project, project.store
+    def __init__(self, project: ProjectFile, lease: Lease | None = None) -> None:
+        """With a lease, every shard that a plan counts on is safe from `gc`."""
+        self._project, self._store, self._lease = project, project.store, lease
         self._plans: dict[str, AssetPlan] = {}
         self.resolver = Resolver(project)
 
     def start_from(self, raw: Version) -> None:
         self.forget_after(raw.asset)
-        self._plans[raw.asset] = AssetPlan.of_version(self._store, raw)
+        self._plans[raw.asset] = self._of_version(raw)
 
     def has_started(self, raw: str) -> bool:
         return raw in self._plans
@@ -63,6 +65,7 @@ class Planner:
         inputs = self._versions(node.dependencies)
         if plan.version is None and not plan.due and len(inputs) == len(node.dependencies):
             plan.version = assemble(self._store, node, plan, inputs)
+            self._hold([version_entry(plan.asset, plan.version.id)])
 
     def _versions(self, assets: Sequence[str]) -> dict[str, Version]:
         return {asset: version for asset in assets if (version := self.plan(asset).version)}
@@ -87,15 +90,25 @@ class Planner:
 
     def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
         """The same recipe on the same versions gives the same plan, so it is not made again."""
-        current = Versions(self._store, plan.asset).current()
-        if not current or not plan.recipe:
+        versions = Versions(self._store, plan.asset)
+        current = versions.current()
+        if not current or not plan.recipe or not versions.is_whole(current.id):
             return None
         if digest(current.recipe.model_dump()) != digest(plan.recipe.model_dump()):
             return None
         if current.input_versions != {asset: version.id for asset, version in inputs.items()}:
             return None
-        known = AssetPlan.of_version(self._store, current)
+        known = self._of_version(current)
         return known if known.version else None
+
+    def _of_version(self, version: Version) -> AssetPlan:
+        fingerprints = [shard.manifest.fingerprint for shard in version.shards]
+        self._hold([version_entry(version.asset, version.id), *fingerprints])
+        return AssetPlan.of_version(self._store, version)
+
+    def _hold(self, entries: list[str]) -> None:
+        if self._lease:
+            self._lease.hold(entries)
 
     def _plan_tasks(self, node: Node, plan: AssetPlan) -> None:
         assert plan.recipe and plan.context
@@ -118,16 +131,19 @@ class Planner:
             recipe, waiting = digest(plan.recipe.model_dump()), set(source.due)
             for number, task in enumerate(tasks):
                 if number not in waiting:
-                    plan.shards[number] = self._planned(recipe, task)
+                    plan.shards[number] = _planned(recipe, task)
+        named = [(shard, shard.fingerprint) for shard in plan.shards if shard.fingerprint]
+        self._hold([fingerprint for _, fingerprint in named])
+        for shard, fingerprint in named:
+            shard.manifest = self._store.manifest(fingerprint)
 
-    def _planned(self, recipe: str, task: Task) -> PlannedShard:
-        inputs = [rows for rows in task.inputs if len(rows)]
-        contents = [[rows.split, rows.content] for rows in inputs]
-        fingerprint = digest([recipe, contents, dict(task.params)])
-        return PlannedShard(
-            fingerprint,
-            self._store.manifest(fingerprint),
-            [rows._span for rows in inputs],
-            task.params,
-            sum(len(rows) for rows in inputs),
-        )
+
+def _planned(recipe: str, task: Task) -> PlannedShard:
+    inputs = [rows for rows in task.inputs if len(rows)]
+    contents = [[rows.split, rows.content] for rows in inputs]
+    return PlannedShard(
+        fingerprint=digest([recipe, contents, dict(task.params)]),
+        inputs=[rows._span for rows in inputs],
+        params=task.params,
+        input_rows=sum(len(rows) for rows in inputs),
+    )

@@ -10,23 +10,30 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from seqassets.engine.job import Job, build_shard, shares_done, summarize_part, take_up
+from seqassets.config.operation import Compute
+from seqassets.engine.cluster import Cluster
+from seqassets.engine.gpus import visible_gpus
+from seqassets.engine.job import Job, build_shard, put_down, shares_done, summarize_part, take_up
 from seqassets.engine.plans import AssetPlan
 from seqassets.engine.progress import Reporter
 from seqassets.engine.summaries import Summaries
 from seqassets.engine.workers import ProcessPool, ThisProcess, Workers, core_count
+from seqassets.errors import SeqassetsError, UsageError
 from seqassets.stages.task import Input
+from seqassets.store.records import Manifest
+from seqassets.wording import spans
 
 T = TypeVar("T")
 
 # Below this much input, starting processes takes longer than they save.
 _POOL_BYTES = 64_000_000
+# When this many fail before any succeeds, the fault is not in the shards, and someone is waiting.
+_FIRST_FAILURES = 3
 
 
 class StageRun:
-    def __init__(self, job: Job, folder: Path, workers: int | None, reporter: Reporter) -> None:
-        self._job, self._folder, self._reporter = job, folder, reporter
-        self._worker_count = workers
+    def __init__(self, job: Job, folder: Path, compute: Compute, reporter: Reporter) -> None:
+        self._job, self._folder, self._compute, self._reporter = job, folder, compute, reporter
         self._workers: Workers | None = None
         self.start_up = 0.0
         """The seconds that went on imports, downloads and starting processes."""
@@ -42,7 +49,10 @@ class StageRun:
                 update(done)
 
     def build(self, plan: AssetPlan, numbers: Sequence[int]) -> Generator[int, None, None]:
-        """Build these shards, and yield each one's number once its manifest is in the plan."""
+        """Build these shards, and yield each one's number once its manifest is in the plan.
+
+        A shard that fails does not stop the others. Its error is raised at the end.
+        """
         twins = defaultdict(list)
         for number in numbers:
             twins[plan.shards[number].fingerprint].append(number)
@@ -55,16 +65,25 @@ class StageRun:
         total = min(int(weights.sum()), sum(part.rows for part in self._input_parts()))
         weights *= total / max(weights.sum(), 1)
         self._prepare()
+        failures: dict[int, SeqassetsError] = {}
         with self._following(total, weights):
-            for index, manifest in self._run(build_shard, calls, total):
-                for number in groups[index]:
-                    plan.shards[number].manifest = manifest
-                    yield number
+            for count, (index, outcome) in enumerate(self._run(build_shard, calls, total), 1):
+                if isinstance(outcome, Manifest):
+                    for number in groups[index]:
+                        plan.shards[number].manifest = outcome
+                        yield number
+                    continue
+                failures[groups[index][0]] = outcome
+                is_hopeless = count == len(failures) == _FIRST_FAILURES
+                if isinstance(outcome, UsageError) or (is_hopeless and not self._job.counts_attempts):
+                    break
+        if failures:
+            raise _joined(failures)
 
     def close(self) -> None:
         if self._workers:
             self._workers.close()
-        take_up.cache_clear()
+        put_down()
 
     def _input_parts(self) -> list[Any]:
         return [file.part for files in self._job.input_files for file in files]
@@ -89,9 +108,13 @@ class StageRun:
         self.start_up += min(starts, default=asked) - asked
 
     def _choose_workers(self, tasks: int, rows: int) -> Workers:
-        count = self._worker_count
-        if count is None:
-            _, stage, _ = take_up(self._folder)
+        if self._compute.scheduler:
+            return Cluster(self._compute.scheduler, self._reporter)
+        _, stage, _ = take_up(self._folder)
+        count = self._compute.workers
+        if count is None and stage.wanted_device() == "cuda":
+            count = len(visible_gpus())
+        if not count:
             parts = self._input_parts()
             size = sum(part.size for part in parts) * rows / max(1, sum(p.rows for p in parts))
             count = 1 if stage.multithreaded or size < _POOL_BYTES else core_count()
@@ -114,3 +137,11 @@ class StageRun:
             finally:
                 finished.set()
                 thread.join()
+
+
+def _joined(failures: dict[int, SeqassetsError]) -> SeqassetsError:
+    first, *others = sorted(failures)
+    error = failures[first]
+    if others:
+        error.args = (f"{error}\nAlso failed: shard {spans(others)}.",)
+    return error

@@ -4,11 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from seqassets.config.project_file import Pipeline, ProjectFile
+from seqassets.engine.due import failed_shards
 from seqassets.engine.ingest import Ingest
 from seqassets.engine.planner import Planner
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
-from seqassets.store.records import Version
+from seqassets.store.layout import Store
 from seqassets.store.versions import Versions
 from seqassets.wording import counted
 
@@ -19,7 +20,7 @@ def status_of(project: ProjectFile) -> dict[str, dict[str, Any]]:
         planner, problem = _planner(project, pipeline)
         for asset in pipeline.assets:
             current = Versions(project.store, asset).current()
-            state = _state(planner, asset, current) if planner else problem
+            state = _state(project.store, planner, asset) if planner else problem
             if current is None and not Versions(project.store, asset).draft():
                 state = "never built"
             report[asset] = {
@@ -47,11 +48,12 @@ def _planner(project: ProjectFile, pipeline: Pipeline) -> tuple[Planner | None, 
     return planner, ""
 
 
-def _state(planner: Planner, asset: str, current: Version | None) -> str:
+def _state(store: Store, planner: Planner, asset: str) -> str:
     with suppress(SeqassetsError):
         plan = planner.plan(asset)
         if plan.due:
-            return f"{counted(len(plan.due), 'shard')} due"
-        is_current = plan.version and current and plan.version.id == current.id
+            failed = len(failed_shards(store, plan))
+            return f"{counted(len(plan.due), 'shard')} due" + (f", {failed:,} failed" * bool(failed))
+        is_current = plan.version and Versions(store, asset).is_published(plan.version)
         return "up to date" if is_current else "not published"
     return "cannot be planned"

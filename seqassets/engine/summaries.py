@@ -40,5 +40,6 @@ class Summaries:
             write_arrow(self._path(part, "arrow"), summary.schema, batches, folder)
 
     def _path(self, part: Rows, suffix: str) -> Path:
-        name = digest([self._recipe, part.split, part.content])
-        return self._store.cache("summaries") / f"{name}.{suffix}"
+        (file,) = part._files
+        name = digest([self._recipe, part.split])
+        return self._store.part_cache(file.part.content) / f"summary-{name}.{suffix}"

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
+from seqassets.config.checks import CheckSettings, ValueCheck
 from seqassets.config.settings import Settings
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.stages.output import Output
@@ -45,8 +46,11 @@ class Stage(Settings):
     """True if one task keeps every core busy, so that by default it gets no more workers."""
     batch_rows: ClassVar[int] = BATCH_ROWS
     """The most rows that `transform` is given at once."""
+    value_checks: ClassVar[tuple[ValueCheck, ...]] = ()
+    """The checks on the values that it makes, besides row accounting and leakage."""
 
     input: RunOnly[str | None] = None
+    checks: RunOnly[CheckSettings] = CheckSettings()
     drop: list[str] = []
 
     _context: Context
@@ -86,6 +90,14 @@ class Stage(Settings):
     def output_splits(self, splits: Sequence[str]) -> Sequence[str]:
         """The splits that the asset has even if no row lands in them, given the input's."""
         return splits
+
+    def groups(self, rows: pa.RecordBatch) -> pa.RecordBatch | None:
+        """For the leakage check: the group of each of its own rows, which no two splits share."""
+        return None
+
+    def wanted_device(self) -> str:
+        """`cpu`, `cuda:N`, or `cuda` for one worker on each visible GPU, if there are any."""
+        return "cpu"
 
     def needed_columns(self) -> list[str]:
         """The columns that the input must have."""

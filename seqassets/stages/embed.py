@@ -19,7 +19,7 @@ from seqassets.store.token_columns import holds_ids, real_tokens
 if TYPE_CHECKING:
     from seqassets.encoder import Encoder
 
-_MIN_COSINE = 0.999
+MIN_COSINE = 0.999
 _SAMPLE_ROWS = 4
 
 
@@ -29,6 +29,7 @@ class Embed(Stage):
     version = 1
     multithreaded = True
     batch_rows = 8192
+    value_checks = ("embeddings",)
 
     model: Pretrained
     revision: RunOnly[str | None] = None
@@ -45,6 +46,9 @@ class Embed(Stage):
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         self._require_type(schema, "input_ids", holds_ids, "lists of token ids")
+
+    def wanted_device(self) -> str:
+        return self.device or "cuda"
 
     def prepare(self) -> None:
         self.locate("model")
@@ -106,10 +110,10 @@ class Embed(Stage):
         sample = np.unique(by_length[np.linspace(0, len(by_length) - 1, _SAMPLE_ROWS).astype(int)])
         ids, offsets = real_tokens(rows.take(sample))
         cosine = self._encoder.worst_cosine(ids, offsets, vectors[sample].astype(np.float32))
-        if not cosine >= _MIN_COSINE:
+        if not cosine >= MIN_COSINE:
             raise self._inaccurate(
                 f"gave a vector whose cosine with the plain float32 result is {cosine:.5f}, "
-                f"below {_MIN_COSINE}"
+                f"below {MIN_COSINE}"
             )
         return cosine
 

@@ -16,6 +16,7 @@ class EncodeWords(Stage):
     """One row of the input, with START, its words and END in `input_ids`, and any `src_ids`."""
 
     version = 1
+    value_checks = ("vocabulary",)
 
     vocab: Upstream
 

@@ -25,6 +25,7 @@ class Pack(Stage):
     """`length` ids: a block of the running text, one padded row, or several whole documents."""
 
     version = 1
+    value_checks = ("vocabulary", "truncation")
 
     length: PositiveInt
     mode: Literal["block", "pad", "best_fit"] = "block"

@@ -30,6 +30,7 @@ class Prompt(Stage):
     """One row of the input, as the text of a `prompt`, its `input_ids` and any `labels`."""
 
     version = 1
+    value_checks = ("vocabulary", "truncation")
     multithreaded = True
     batch_rows = 8192
 

@@ -87,6 +87,14 @@ class Split(SplittingStage):
                 hashes = row_hashes(hashed, hashed.schema.names, self.seed)
                 _deal(batch, hashes[:, 0] >> (64 - _HASH_BITS), self._hash_limits(), out)
 
+    def groups(self, rows: pa.RecordBatch) -> pa.RecordBatch | None:
+        # `drop:` may have taken the column away.
+        if not (columns := [name for name in self.needed_columns() if name in rows.schema.names]):
+            return None
+        if self._is_by_scaffold:
+            return pa.record_batch({"scaffold": _scaffolds(rows[columns[0]])})
+        return rows.select(columns)
+
     @property
     def _is_by_scaffold(self) -> bool:
         return isinstance(self.group_by, dict)

@@ -18,6 +18,7 @@ class Tokenize(Stage):
     """One row of the input, with its text as token ids in `input_ids`, and their `length`."""
 
     version = 1
+    value_checks = ("vocabulary", "truncation")
     multithreaded = True
     batch_rows = 8192
 

@@ -6,11 +6,12 @@ import shutil
 import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import xxhash
 from pydantic import BaseModel, ValidationError
 
 from seqassets.errors import SeqassetsError
@@ -21,8 +22,15 @@ from seqassets.store.records import Manifest
 FORMAT = 1
 PRIVATE = ".seqassets"
 MANIFEST = "manifest.json"
+REPAIR = "Run seqassets verify --repair, and build again."
+
+_SEAL = b',"seal":"'
 
 R = TypeVar("R", bound=BaseModel)
+
+
+class DamagedRecord(SeqassetsError):
+    """One of the store's JSON files is not as it was written."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,16 @@ class Store:
             write_file(self._format_file, json.dumps({"format": FORMAT}))
 
     def check_format(self) -> None:
-        if self.exists and (found := json.loads(self._format_file.read_text())["format"]) > FORMAT:
+        try:
+            found = int(json.loads(self._format_file.read_bytes())["format"])
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except (ValueError, KeyError, TypeError) as error:
+            raise SeqassetsError(
+                f"{self._format_file} is damaged. If no newer release has written to this store, "
+                f'make it hold {{"format": {FORMAT}}}.'
+            ) from error
+        if found > FORMAT:
             raise SeqassetsError(
                 f"The store {self.root} has format {found}, and this release reads formats up to "
                 f"{FORMAT}. Upgrade seqassets."
@@ -56,6 +73,9 @@ class Store:
 
     def shard_folder(self, fingerprint: str) -> Path:
         return self.private / "shards" / fingerprint[:2] / fingerprint
+
+    def shard_folders(self) -> list[Path]:
+        return sorted((self.private / "shards").glob("*/*"))
 
     def manifest(self, fingerprint: str) -> Manifest | None:
         """The shard's manifest, if the shard has been built."""
@@ -75,6 +95,19 @@ class Store:
         """A folder of results that can be worked out again."""
         return self.private / "cache" / kind
 
+    def part_cache(self, content: str) -> Path:
+        """A folder of results about the part with this content hash. It goes when the part does."""
+        return self.cache("parts") / content
+
+    def version_cache(self, asset: str, version: str) -> Path:
+        """The same for a version."""
+        return self.cache("versions") / asset / version
+
+    def discard(self, folder: Path) -> None:
+        """Delete a folder so that nobody sees half of it."""
+        with self.scratch() as trash, suppress(FileNotFoundError):
+            folder.rename(trash / folder.name)
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A new folder on the store's file system, removed afterwards unless it was moved."""
@@ -92,28 +125,35 @@ class Store:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+def sealed(record: BaseModel) -> str:
+    """The record as JSON, with a last key that holds the checksum of all before it."""
+    body = record.model_dump_json().removesuffix("}")
+    return f'{body}{_SEAL.decode()}{xxhash.xxh3_64_hexdigest(body.encode())}"}}'
+
+
 def read_record(model: type[R], path: Path) -> R | None:
     try:
-        return model.model_validate_json(path.read_bytes())
+        content = path.read_bytes()
     except FileNotFoundError:
         return None
-    except ValidationError as error:
-        raise SeqassetsError(
-            f"{path} is damaged: {error.errors()[0]['msg']}. Delete its folder and build again."
-        ) from error
+    body, has_seal, seal = content.rpartition(_SEAL)
+    if not has_seal or seal == f'{xxhash.xxh3_64_hexdigest(body)}"}}'.encode():
+        with suppress(ValidationError):
+            return model.model_validate_json(content)
+    raise DamagedRecord(f"{path} is damaged. {REPAIR}")
 
 
 def process_name() -> str:
     return f"{socket.gethostname()}@{os.getpid()}"
 
 
-def has_ended(process: str) -> bool:
-    """Whether the process of this `process_name` is known to be gone."""
+def has_ended(process: str, *, if_unknown: bool = False) -> bool:
+    """Whether the process of this `process_name` is gone. Only its own machine can tell."""
     import psutil
 
     host, _, pid = process.rpartition("@")
     if host != socket.gethostname():
-        return False
+        return if_unknown
     try:
         return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

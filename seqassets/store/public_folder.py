@@ -1,15 +1,17 @@
 """A version's public folder: a Hugging Face `DatasetDict`, or plain files. It holds only links."""
 
+import base64
 import json
 import os
 from pathlib import Path
 
-import pyarrow as pa
-
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
-from seqassets.store.layout import Store
-from seqassets.store.records import Part, Version
+from seqassets.store.layout import REPAIR, Store
+from seqassets.store.records import Part, StoredFile, Version
+
+# An Arrow stream is its schema, its batches, and this.
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def data_file_name(shard: int, part: Part) -> str:
@@ -19,60 +21,74 @@ def data_file_name(shard: int, part: Part) -> str:
 
 
 def write_public_folder(store: Store, version: Version, folder: Path, final: Path) -> None:
-    """Fill `folder`, which will be moved to `final`."""
-    folder.mkdir()
-    links: dict[str, Path] = {}
+    """Add what `folder` lacks. It is, or will be moved to, `final`."""
+    folder.mkdir(exist_ok=True)
+    for name, (target, _) in linked_files(store, version).items():
+        _link_file(target, folder / name, final / name)
+    for name, content in descriptions(version).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        if not (folder / name).exists():
+            (folder / name).write_bytes(content)
+
+
+def linked_files(store: Store, version: Version) -> dict[str, tuple[Path, StoredFile]]:
+    """By its name in the public folder, each shard's file and the record of it."""
+    links: dict[str, tuple[Path, StoredFile]] = {}
     for number, shard in enumerate(version.shards):
         source = store.shard_folder(shard.manifest.fingerprint)
+        files = {file.name: file for file in shard.manifest.files}
         for part in shard.manifest.parts:
-            links[f"{part.split}/{data_file_name(number, part)}"] = source / part.file_name
+            name = f"{part.split}/{data_file_name(number, part)}"
+            links[name] = source / part.file_name, files[part.file_name]
         for name, file in shard.manifest.own_files.items():
             if name in links:
                 raise SeqassetsError(
                     f'Two shards of {version.asset} wrote the file "{name}". '
                     "Give each task its own file name through its params."
                 )
-            links[name] = source / file.name
-    for name, target in links.items():
-        _link_file(target, folder / name, final / name)
-    if (schema := version.row_schema) is not None:
-        (folder / "dataset_dict.json").write_text(json.dumps({"splits": version.splits}))
-        for split in version.splits:
-            _describe_split(version, split, schema, folder / split)
+            links[name] = source / file.name, file
+    return links
+
+
+def descriptions(version: Version) -> dict[str, bytes]:
+    """By name, the small files that make the folder a `DatasetDict`."""
+    if version.arrow_schema is None:
+        return {}
+    files = {"dataset_dict.json": json.dumps({"splits": version.splits}).encode()}
+    for split in version.splits:
+        names = [
+            data_file_name(number, part)
+            for number, shard in enumerate(version.shards)
+            for part in shard.manifest.parts
+            if part.split == split
+        ]
+        if not names:
+            # `datasets` takes a file with no rows, but not an empty list of files.
+            names = [f"empty-{version.id}.arrow"]
+            files[f"{split}/{names[0]}"] = base64.b64decode(version.arrow_schema) + _END_OF_STREAM
+        state: dict[str, object] = {
+            "_data_files": [{"filename": name} for name in names],
+            "_fingerprint": digest([split, names])[:16],
+            "_format_columns": None,
+            "_format_kwargs": {},
+            "_format_type": None,
+            "_output_all_columns": False,
+            "_split": None,
+        }
+        files[f"{split}/state.json"] = json.dumps(state, indent=2).encode()
+        # With no features here, `datasets` takes them from the Arrow schema, in its own spelling.
+        files[f"{split}/dataset_info.json"] = b"{}"
+    return files
 
 
 def _link_file(target: Path, link: Path, final: Path) -> None:
     link.parent.mkdir(parents=True, exist_ok=True)
     try:
         link.hardlink_to(target)
+    except FileExistsError:
+        pass
     except FileNotFoundError as error:
-        raise SeqassetsError(f"{target} is missing. Delete its folder and build again.") from error
+        raise SeqassetsError(f"{target} is missing. {REPAIR}") from error
     except OSError:
         # Some file systems have no hard links, and all limit their number.
         link.symlink_to(os.path.relpath(target, final.parent))
-
-
-def _describe_split(version: Version, split: str, schema: pa.Schema, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    names = [
-        data_file_name(number, part)
-        for number, shard in enumerate(version.shards)
-        for part in shard.manifest.parts
-        if part.split == split
-    ]
-    if not names:
-        # `datasets` takes a file with no rows, but not an empty list of files.
-        names = [f"empty-{version.id}.arrow"]
-        pa.ipc.new_stream(str(folder / names[0]), schema).close()
-    state: dict[str, object] = {
-        "_data_files": [{"filename": name} for name in names],
-        "_fingerprint": digest([split, names])[:16],
-        "_format_columns": None,
-        "_format_kwargs": {},
-        "_format_type": None,
-        "_output_all_columns": False,
-        "_split": None,
-    }
-    (folder / "state.json").write_text(json.dumps(state, indent=2))
-    # With no features here, `datasets` takes them from the Arrow schema, in its own spelling.
-    (folder / "dataset_info.json").write_text("{}")

@@ -13,7 +13,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.store.arrow_files import map_arrow, rows_in_place
 from seqassets.store.gather import Gatherer
 from seqassets.store.hashing import digest
-from seqassets.store.layout import Store
+from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import InPlace, Part, Shard, Span, decode_schema
 
 BATCH_ROWS = 65_536
@@ -43,9 +43,7 @@ class PartFile:
         return decode_schema(self.in_place.arrow_schema) if self.in_place else self.table().schema
 
     def _damaged(self, cause: str) -> SeqassetsError:
-        return SeqassetsError(
-            f"{self.path} cannot be read: {cause}. Delete its folder and build again."
-        )
+        return SeqassetsError(f"{self.path} cannot be read: {cause}. {REPAIR}")
 
 
 def part_files(store: Store, shard: Shard) -> list[PartFile]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import publish_folder
 from seqassets.store.hashing import ContentHasher, checksum, schema_digest
-from seqassets.store.layout import MANIFEST, Store
+from seqassets.store.layout import MANIFEST, REPAIR, Store, sealed
 from seqassets.store.records import Manifest, Part, StoredFile
 
 
@@ -53,13 +53,13 @@ def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) ->
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     files = [seal_file(path, folder) for path in paths]
     manifest = Manifest(fingerprint=fingerprint, files=files, **facts)
-    (folder / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
+    (folder / MANIFEST).write_text(sealed(manifest), encoding="utf-8")
     final = store.shard_folder(fingerprint)
     if publish_folder(folder, final):
         return manifest
     if first := store.manifest(fingerprint):
         return first
-    raise SeqassetsError(f"The shard {final} has lost its manifest. Delete it and build again.")
+    raise SeqassetsError(f"The shard {final} has lost its manifest. {REPAIR}")
 
 
 def seal_file(path: Path, folder: Path) -> StoredFile:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
+from seqassets.store.leases import hold_for_reading
 from seqassets.store.public_folder import data_file_name
 from seqassets.store.records import Shard, Version
 from seqassets.store.rows import PartFile, part_files
@@ -45,6 +46,7 @@ class Snapshot:
         """The finished shards of a build that is running, or that stopped short."""
         if not (draft := Versions(store, asset).draft()):
             return None
+        hold_for_reading(store, filter(None, draft.fingerprints))
         manifests = (store.manifest(name) for name in draft.fingerprints if name)
         files = [file for m in manifests if m for file in part_files(store, Shard(manifest=m))]
         if not files:

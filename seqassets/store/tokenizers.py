@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, read_record
+from seqassets.store.layout import Store, read_record, sealed
 from seqassets.store.records import Record
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class StoredTokenizer(Record):
         return read_record(StoredTokenizer, store.tokenizer_file(name))
 
     def save(self, store: Store) -> None:
-        write_file(store.tokenizer_file(self.name), self.model_dump_json())
+        write_file(store.tokenizer_file(self.name), sealed(self))
 
     def backend(self) -> "tokenizers.Tokenizer":
         from tokenizers import Tokenizer

@@ -1,18 +1,21 @@
 """An asset's versions: which is current, which came before, and publishing the next."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import point_link, publish_folder, write_file
-from seqassets.store.layout import Store, read_record
+from seqassets.store.layout import REPAIR, DamagedRecord, Store, read_record, sealed
 from seqassets.store.public_folder import write_public_folder
 from seqassets.store.records import Reading, Record, Version
 
 VERSION = "version.json"
 DATA = "data"
+# In a version's folder, it says that damaged files were taken out and have yet to be put back.
+_GAPS = "gaps"
 
 
 class Publication(Record):
@@ -69,9 +72,22 @@ class Versions:
     def get(self, version: str) -> Version | None:
         return read_record(Version, self.folder / version / VERSION)
 
+    def require(self, version: str) -> Version:
+        if found := self.get(version):
+            return found
+        raise SeqassetsError(f"Version {version} of {self.asset} has lost its record. {REPAIR}")
+
     def ids(self) -> list[str]:
-        """Every version that was ever current, the latest first."""
+        """Every version that was ever current, the latest first. `gc` may have freed some."""
         return list(dict.fromkeys(entry.version for entry in reversed(self.history())))
+
+    def stored(self) -> list[str]:
+        """The versions that have a folder."""
+        return sorted(path.name for path in self.folder.glob("[0-9a-f]" * 16))
+
+    def linked_id(self) -> str | None:
+        """The version that the public link leads to. A crash can leave it behind the current."""
+        return self.link.readlink().parent.name if self.link.is_symlink() else None
 
     def pinned(self) -> set[str]:
         return {path.name for path in (self.folder / "pins").glob("[!.]*")}
@@ -86,7 +102,7 @@ class Versions:
         return read_record(Draft, self.folder / "draft.json")
 
     def write_draft(self, draft: Draft) -> None:
-        write_file(self.folder / "draft.json", draft.model_dump_json())
+        write_file(self.folder / "draft.json", sealed(draft))
 
     def discard_draft(self) -> None:
         (self.folder / "draft.json").unlink(missing_ok=True)
@@ -94,7 +110,11 @@ class Versions:
     def is_published(self, version: Version) -> bool:
         data = self.data_folder(version.id)
         linked = version.is_in_place or (data.is_dir() and self.link.resolve() == data.resolve())
-        return linked and self.current_id() == version.id and data.parent.is_dir()
+        return linked and self.is_whole(version.id) and self.current_id() == version.id
+
+    def is_whole(self, version: str) -> bool:
+        folder = self.folder / version
+        return (folder / VERSION).exists() and not (folder / _GAPS).exists()
 
     def publish(self, version: Version, is_still_wanted: Callable[[], bool]) -> bool:
         """Make `version` current, copying no data, unless a newer plan has overtaken it."""
@@ -106,13 +126,13 @@ class Versions:
                 "folder, as some copying tools leave it. Move it away and build again."
             )
         self._write_folder(version)
+        self.mend()
         with FileLock(self.folder / "publish.lock"):
             if not is_still_wanted():
                 return False
             if self.current_id() != version.id:
                 entry = Publication(version=version.id, time=datetime.now(UTC))
-                history = History(published=[*self.history(), entry])
-                write_file(self.folder / "history.json", history.model_dump_json())
+                self._write_history([*self.history(), entry])
             if version.is_in_place:
                 self.link.unlink(missing_ok=True)
             else:
@@ -120,12 +140,41 @@ class Versions:
             self.discard_draft()
         return True
 
+    def take_out(self, version: str, damaged: Path) -> None:
+        """Remove a file from a version's public folder, for `mend` to put back."""
+        write_file(self.folder / version / _GAPS, "")
+        damaged.unlink(missing_ok=True)
+
+    def mend(self) -> None:
+        """Fill the gaps of each version whose shards all exist again."""
+        for gaps in self.folder.glob(f"*/{_GAPS}"):
+            version, data = self.require(gaps.parent.name), gaps.parent / DATA
+            found = (self.store.manifest(shard.manifest.fingerprint) for shard in version.shards)
+            pairs = zip(found, version.shards, strict=True)
+            if all(now and now.files == then.manifest.files for now, then in pairs):
+                write_public_folder(self.store, version, data, data)
+                gaps.unlink(missing_ok=True)
+
+    def rewrite_history(self) -> None:
+        """Make up for a lost history from the versions' own records."""
+        entries = []
+        for name in self.stored():
+            with suppress(DamagedRecord):
+                if version := self.get(name):
+                    entries.append(Publication(version=name, time=version.created))
+        self._write_history(sorted(entries, key=lambda e: (e.version == self.linked_id(), e.time)))
+
+    def _write_history(self, published: list[Publication]) -> None:
+        write_file(self.folder / "history.json", sealed(History(published=published)))
+
     def _write_folder(self, version: Version) -> None:
         final = self.folder / version.id
-        if final.exists():
+        if self.is_whole(version.id):
             return
         with self.store.scratch() as draft:
             if not version.is_in_place:
                 write_public_folder(self.store, version, draft / DATA, final / DATA)
-            (draft / VERSION).write_text(version.model_dump_json(), encoding="utf-8")
+            (draft / VERSION).write_text(sealed(version), encoding="utf-8")
+            if final.exists() and not self.is_whole(version.id):
+                self.store.discard(final)
             publish_folder(draft, final)

@@ -4,6 +4,7 @@ A text's ids change with what surrounds it, so each try encodes the whole prompt
 batch are tried together, and most are settled in three or four rounds.
 """
 
+import re
 from itertools import count
 
 import numpy as np
@@ -15,6 +16,7 @@ from seqassets.stages.prompting.ragged import lengths_of, replaced
 from seqassets.store.positions import Numbers
 
 _ROUNDS_OF_GUESSING = 5
+_REST_OF_WORD = re.compile(r"(?<=\w)\w{1,30}\b")
 NOT_CUT = -1
 
 
@@ -65,7 +67,21 @@ def _characters_that_fit(
         fits = found <= room[unsettled]
         low[unsettled[fits]], low_ids[unsettled[fits]] = guess[fits], found[fits]
         high[unsettled[~fits]], high_ids[unsettled[~fits]] = guess[~fits], found[~fits]
-    return rows, low
+    return rows, _to_end_of_word(examples, rows, low, room, encoder)
+
+
+def _to_end_of_word(
+    examples: Examples, rows: Numbers, characters: Numbers, room: Numbers, encoder: PromptEncoder
+) -> Numbers:
+    """A whole word often takes no more ids than its first letters."""
+    pairs = zip(rows.tolist(), characters.tolist(), strict=True)
+    rests = [_REST_OF_WORD.match(examples.inputs[row], stop) for row, stop in pairs]
+    longer = np.array([rest.end() if rest else 0 for rest in rests], np.int64)
+    if len(cut := np.flatnonzero(longer)):
+        found = lengths_of(encoder.encode(_rendered(examples, rows[cut], longer[cut])))
+        whole = cut[found <= room[cut]]
+        characters[whole] = longer[whole]
+    return characters
 
 
 def _rendered(examples: Examples, rows: Numbers, characters: Numbers) -> list[str]:

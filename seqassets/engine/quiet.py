@@ -1,0 +1,34 @@
+"""Waiting until nothing is writing to a source's files."""
+
+import time
+from collections.abc import Callable
+
+from seqassets.engine.ingest import Ingest
+from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError
+from seqassets.wording import duration
+
+_LOOKS = 10
+
+
+def seconds_until_quiet(ingest: Ingest, quiet_seconds: float) -> float:
+    """A file dated in the future, by another machine's clock, waits no longer than a new one."""
+    last_change = ingest.last_change()
+    age = quiet_seconds if last_change is None else max(time.time() - last_change, 0)
+    return max(quiet_seconds - age, 0)
+
+
+def once_quiet(look: Callable[[], Ingest], quiet_seconds: float, reporter: Reporter) -> Ingest:
+    """The source's files at a moment after which none changed for so long.
+
+    Files that arrive meanwhile are left for the next time, so a steady stream holds nothing up.
+    """
+    for _ in range(_LOOKS):
+        ingest = look()
+        if wait := seconds_until_quiet(ingest, quiet_seconds):
+            reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")
+            time.sleep(wait)
+        if not (busy := ingest.changed_files() or ingest.files_being_written()):
+            return ingest
+        time.sleep(0 if wait else quiet_seconds)
+    raise SeqassetsError(f"{busy[0]} is still being written. The next tick looks again.")
