@@ -57,6 +57,8 @@ class ReadSettings(Settings):
     header_line: int | None = Field(None, ge=1)
     names: list[str] | None = Field(None, min_length=1)
     unit: Literal["line", "paragraph", "file"] = "line"
+    layer: str | None = None
+    gene_column: str | None = None
     columns: Annotated[Any, PlainValidator(_selection)] = None
     types: dict[str, str] = Field(default_factory=dict)
     concat: dict[str, Annotated[list[Column], Field(min_length=1)]] = Field(default_factory=dict)

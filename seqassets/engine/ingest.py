@@ -33,6 +33,7 @@ from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.layout import MANIFEST, read_record
 from seqassets.store.ledger import LINES, LedgerWriter
+from seqassets.store.name_lists import name_list_file
 from seqassets.store.records import (
     InPlace,
     Recipe,
@@ -95,6 +96,11 @@ class Ingest:
     def changed_files(self) -> list[str]:
         """The files that are no longer as they were when this ingest began."""
         return [file.name for file in self._files if _stamp(file) != self._stamps[file.name]]
+
+    def last_change(self) -> float | None:
+        """When the newest file was last modified, in Unix seconds, as this ingest first saw it."""
+        newest = max((stamp.changed[0] for stamp in self._stamps.values()), default=0)
+        return newest / 1e9 if newest else None
 
     @property
     def _reading_options(self) -> dict[str, Any]:
@@ -169,6 +175,7 @@ class Ingest:
                 return False
         folders = (self._store.shard_folder(shard.manifest.fingerprint) for shard in known.shards)
         files = [lines_file(self._store, known.reading), *(path / MANIFEST for path in folders)]
+        files += [name_list_file(self._store, key) for key in known.name_lists]
         return all(file.exists() for file in files)
 
     def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:

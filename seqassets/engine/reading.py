@@ -15,6 +15,7 @@ from seqassets.sources import SourceFile, conform, widen
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.stages.output import SPLIT_NAME
 from seqassets.store.durable import move_file
+from seqassets.store.name_lists import save_name_list
 from seqassets.store.records import Reading, Record, Shard, StoredFile, encode_schema
 from seqassets.store.shard_writer import seal_file
 from seqassets.store.versions import lines_file
@@ -35,6 +36,7 @@ class Outcome(Record):
     malformed: int
     examples: list[str]
     warnings: list[str]
+    name_lists: list[str] = []
 
 
 class SchemaWidened(Exception):
@@ -52,12 +54,14 @@ class Pass:
         self._malformed = 0
         self._examples: list[str] = []
         self._warnings: dict[str, None] = {}
+        self._name_lists: list[str] = []
 
     def run(self, read: Callable[[SourceFile], Iterator[Chunk]], named: list[str]) -> Outcome:
         chunks = ((n, chunk) for n, file in enumerate(self._files) for chunk in read(file))
         for number, chunk in chunks:
             file = self._files[number]
             self._warnings.update(dict.fromkeys(chunk.warnings))
+            self._keep_name_lists(chunk)
             skipped = list(chunk.skipped)
             if chunk.rows.num_rows:
                 chunk = replace(chunk, rows=self._conformed(chunk.rows, file, chunks))
@@ -70,6 +74,13 @@ class Pass:
                         break
             self._skip(number, skipped)
         return self._outcome(named)
+
+    def _keep_name_lists(self, chunk: Chunk) -> None:
+        """Before the rows, so that no published shard refers to a list that the store lacks."""
+        self._name_lists += chunk.name_lists
+        if self._cutter.scratch:
+            for names in chunk.name_lists.values():
+                save_name_list(self._cutter.store, names)
 
     def _conformed(
         self, rows: pa.RecordBatch, file: SourceFile, later: Iterator[tuple[int, Chunk]]
@@ -141,6 +152,7 @@ class Pass:
             malformed=self._malformed,
             examples=self._examples,
             warnings=list(self._warnings),
+            name_lists=self._name_lists,
         )
 
     def _seal_lines(self) -> StoredFile:

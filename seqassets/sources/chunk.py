@@ -1,7 +1,7 @@
 """What every reader yields."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -30,3 +30,5 @@ class Chunk:
     warnings: Sequence[str] = ()
     position: int = 0
     """How many of the file's bytes on disk have been read, for progress."""
+    name_lists: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By key, the lists of names that this chunk's rows and later ones refer to."""

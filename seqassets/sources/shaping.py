@@ -12,6 +12,7 @@ from seqassets.sources.casting import cast_cells
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.request import Request
 from seqassets.sources.schemas import as_text, is_list
+from seqassets.store.cell_columns import COUNT_COLUMNS, FILTER_PASS
 
 # Where any record may bring a new column, this many rows without a needed one settle it.
 _PATIENCE_ROWS = 100_000
@@ -80,6 +81,9 @@ class Shaper:
         for name in (*made, self._new_name(settings.explode), settings.split_column):
             if name and name not in kept:
                 kept[name] = columns[name]
+        # `columns:` narrows a cell's attributes. Without these it would be another cell.
+        if columns.keys() >= set(COUNT_COLUMNS):
+            kept |= {n: columns[n] for n in (FILTER_PASS, *COUNT_COLUMNS) if n in columns}
         for name, place in request.required.items():
             if name not in kept:
                 raise SeqassetsError(

@@ -9,7 +9,6 @@ from pydantic import PositiveInt, ValidationInfo, field_validator
 
 from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Stage
-from seqassets.stages.columns import wrap_rows
 from seqassets.stages.gene_dictionaries import MODEL_VERSIONS, Dictionaries, ModelVersion
 from seqassets.stages.gene_ranking import Expressed, rank, shared_columns
 from seqassets.stages.output import Output
@@ -24,7 +23,7 @@ from seqassets.store.cell_columns import (
 )
 from seqassets.store.name_lists import load_name_list
 from seqassets.store.rows import Rows
-from seqassets.store.token_columns import TokenInfo, flatten, unflatten
+from seqassets.store.token_columns import TokenInfo, flatten, unflatten, wrapped
 from seqassets.store.tokenizers import StoredTokenizer
 
 _MIN_MATCH_RATE = 0.1
@@ -121,8 +120,9 @@ class RankGenes(Stage):
         rows = batch.rows.drop_columns(list(COUNT_COLUMNS))
         batch = out.keep(batch._replace(rows=rows), known > 0, "empty")
         offsets = np.cumsum(np.append(0, np.minimum(known[known > 0], room)))
-        ids, offsets = wrap_rows((ids.astype(model.id_type), offsets), facts.prefix, facts.suffix)
-        column, info = unflatten(ids, offsets), TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
+        ids, offsets = wrapped((ids.astype(np.int32), offsets), facts.prefix, facts.suffix)
+        column = unflatten(ids.astype(model.id_type, copy=False), offsets)
+        info = TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
         schema = pa.schema([info.field("input_ids", column.type), ("length", pa.int32())])
         self._warn_of_replacing(rows.schema, schema.names, out)
         out.write_with(batch, pa.record_batch([column, np.diff(offsets)], schema=schema))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import write_file
@@ -13,18 +14,23 @@ def name_list_key(names: Sequence[str]) -> str:
     return digest(list(names))[:16]
 
 
+def name_list_file(store: Store, key: str) -> Path:
+    return store.private / "name_lists" / f"{key}.json"
+
+
 def save_name_list(store: Store, names: Sequence[str]) -> None:
-    write_file(store.name_list_file(name_list_key(names)), json.dumps(list(names)))
+    write_file(name_list_file(store, name_list_key(names)), json.dumps(list(names)))
 
 
 def load_name_list(store: Store, key: str) -> list[str]:
+    path = name_list_file(store, key)
     try:
-        names = list(json.loads(store.name_list_file(key).read_bytes()))
+        names = list(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         names = None
     if names is None or name_list_key(names) != key:
         raise SeqassetsError(
-            f'The rows refer to the list of names "{key}", and {store.name_list_file(key)} is '
-            "missing or damaged. Delete it if it is there, and build from the original files."
+            f'The rows refer to the list of names "{key}", and {path} is missing or damaged. '
+            "Delete it if it is there, and build from the original files."
         )
     return names
