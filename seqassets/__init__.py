@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset
+    from seqassets.defs.component import ProjectComponent
     from seqassets.defs.definitions import definitions
     from seqassets.defs.resource import ProjectResource
     from seqassets.errors import SeqassetsError, UsageError
@@ -23,6 +24,7 @@ __all__ = [
     "Output",
     "Pretrained",
     "Project",
+    "ProjectComponent",
     "ProjectResource",
     "Rows",
     "RunOnly",
@@ -38,6 +40,7 @@ __all__ = [
 # Each name is imported on first use, so `import seqassets` costs nothing.
 _HOMES = {
     "asset": ["Asset"],
+    "defs.component": ["ProjectComponent"],
     "defs.definitions": ["definitions"],
     "defs.resource": ["ProjectResource"],
     "errors": ["SeqassetsError", "UsageError"],

@@ -45,6 +45,7 @@ class Project:
         self,
         *selection: str,
         workers: int | None = None,
+        scheduler: str | None = None,
         shards: Iterable[int] | None = None,
         update: bool = False,
     ) -> dict[str, Any]:
@@ -54,7 +55,14 @@ class Project:
         # The file may have been edited since it was opened.
         self._file = ProjectFile.load(self._project_file().path)
         self._store = self._file.store
-        return build(self._file, selection, workers=workers, shards=shards, update=update)
+        return build(
+            self._file,
+            selection,
+            workers=workers,
+            scheduler=scheduler,
+            shards=shards,
+            update=update,
+        )
 
     def asset(self, name: str, *, version: str | None = None, partial: bool = False) -> Asset:
         """The current version of `pipeline/stage`, or an older one.

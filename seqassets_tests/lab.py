@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 import seqassets
+from seqassets.config.operation import Compute
 from seqassets.config.project_file import ProjectFile
 from seqassets.engine.builder import Builder
 from seqassets.engine.progress import Reporter
@@ -38,10 +39,11 @@ class Lab:
         self.file.write_text(yaml.safe_dump({"pipelines": {"p": pipeline}}, sort_keys=False))
         return self
 
-    def build(self, **options):
+    def build(self, workers=None, **options):
         """Build with the engine alone, which saves a second of Dagster. Gives the shards built."""
         project = ProjectFile.load(self.file)
-        builder = Builder(project, Reporter(self.said.append), **options)
+        compute = Compute(workers=workers) if workers else None
+        builder = Builder(project, Reporter(self.said.append), compute=compute, **options)
         for pipeline in project.pipelines.values():
             builder.ingest(pipeline)
             for asset in pipeline.assets:

@@ -134,3 +134,38 @@ class Gate(seqassets.Stage):
             while shut.exists():
                 time.sleep(0.02)
         return batch
+
+
+class Where(seqassets.Stage):
+    """Notes which process built each shard, on which GPU, and how often it has loaded."""
+
+    notes: seqassets.RunOnly[str]
+    company: seqassets.RunOnly[int] = 2
+
+    def wanted_device(self):
+        return "cuda"
+
+    def prepare(self):
+        with Path(self.notes, f"{os.getpid()}.loads").open("a") as loads:
+            loads.write("load\n")
+
+    def transform(self, batch):
+        Path(self.notes, f"{os.getpid()}.gpu").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+        # Otherwise the first worker to start could take every shard.
+        while len(list(Path(self.notes).glob("*.gpu"))) < self.company:
+            time.sleep(0.02)
+        return batch
+
+
+class Ids(seqassets.Stage):
+    """Turns each row's id into a token, in a vocabulary of ten, and into a vector."""
+
+    value_checks = ("vocabulary", "embeddings")
+    divide_by: float = 1
+
+    def transform(self, batch):
+        ids = batch["id"].cast(pa.int32())
+        tokens = pa.field("input_ids", pa.list_(pa.int32()), metadata={"vocab_size": "10"})
+        vectors = pa.FixedSizeListArray.from_arrays(pc.divide(ids.cast("float"), self.divide_by), 1)
+        schema = pa.schema([tokens, ("embedding", vectors.type)])
+        return pa.record_batch([[[n] for n in ids.to_pylist()], vectors], schema)

@@ -50,4 +50,4 @@ def test_defaults_are_frozen():
         for use in BUILT_IN
     }
     frozen = json.loads((Path(__file__).parent / "stage_defaults.json").read_text())
-    assert json.loads(json.dumps(found)) == frozen
+    assert json.loads(json.dumps(found, default=dict)) == frozen

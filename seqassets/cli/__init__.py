@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from seqassets.cli import building, inspecting, querying, starting, versioning
+from seqassets.cli import building, inspecting, querying, starting, upkeep, versioning
 from seqassets.errors import SeqassetsError
 from seqassets.wording import printable
 
@@ -28,6 +28,8 @@ for command in (
     querying.trace,
     versioning.diff,
     versioning.pin,
+    upkeep.verify,
+    upkeep.gc,
 ):
     app.command()(command)
 

@@ -1,7 +1,7 @@
 """The commands `plan`, `build` and `ui`."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Annotated, Any
 
 import typer
@@ -12,19 +12,33 @@ from seqassets.errors import UsageError
 from seqassets.wording import duration, size, spans, tally
 
 
-def plan(selection: Selection = None, file: File = DEFAULT_FILE, json: Json = False) -> None:
-    """Say which shards are due and why. Builds nothing."""
+def plan(
+    selection: Selection = None,
+    sample: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="ROWS", help="Estimate by timing a build of this many rows."),
+    ] = None,
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Say which shards are due and why, with estimated time and disk. Builds nothing."""
     from seqassets.engine.progress import default_reporter
     from seqassets.engine.reasons import explain
 
     project = open_project(file)._project_file()
     with stray_output_diverted():
-        assets = explain(project, selection or [], default_reporter())
+        assets = explain(project, selection or [], default_reporter(), sample)
     if json:
         print_json({"assets": assets})
     elif any(asset["due"] for asset in assets.values()):
         rows = [_plan_row(name, asset) for name, asset in assets.items()]
         print_table(["Asset", "Due", "Shards", "Estimate", "Why"], rows)
+        due = [asset for asset in assets.values() if asset["due"]]
+        if all(asset["seconds"] is not None for asset in due):
+            seconds, disk = (sum(asset[key] for asset in due) for key in ("seconds", "bytes"))
+            print_line(f"In all, about {duration(seconds)} with one worker, and {size(disk)}.")
+        elif not sample:
+            print_line("For an estimate of what was never built, add --sample 1000.")
     else:
         print_line("Nothing is due.")
 
@@ -47,6 +61,9 @@ def build(
     workers: Annotated[
         int | None, typer.Option(min=1, help="Processes to use. By default, as many as help.")
     ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Build on this Dask cluster.")
+    ] = None,
     shards: Annotated[
         str | None, typer.Option(metavar="0-9,12", help="Build only these shards.")
     ] = None,
@@ -59,7 +76,9 @@ def build(
     """Build what is due, as a Dagster run that the UI shows."""
     project, only = open_project(file), None if shards is None else _shard_numbers(shards)
     with stray_output_diverted():
-        report = project.build(*selection or [], workers=workers, shards=only, update=update)
+        report = project.build(
+            *selection or [], workers=workers, scheduler=scheduler, shards=only, update=update
+        )
     if json:
         print_json(report)
     else:
@@ -79,8 +98,22 @@ def print_build(report: dict[str, Any]) -> None:
             for name, asset in report["assets"].items()
         ),
     )
+    _print_checks(report)
     if not report["runs"]:
         print_line("Nothing was due.")
+
+
+def _print_checks(report: dict[str, Any]) -> None:
+    results = [(name, c) for name, asset in report["assets"].items() for c in asset["checks"]]
+    # What one stage leaks, every later stage leaks too.
+    failed = defaultdict(list)
+    for name, check in results:
+        if not check["passed"]:
+            failed[check["name"], check["message"]].append(name)
+    if passed := Counter(check["name"] for _, check in results if check["passed"]):
+        print_line(f"Checks passed: {tally(passed)}.")
+    for (check, message), names in failed.items():
+        print_line(f"Warning from the {check} check of {', '.join(names)}: {message}")
 
 
 def _shard_numbers(text: str) -> set[int]:

@@ -1,6 +1,5 @@
-"""One Dagster asset for each stage, and one job for each pipeline."""
+"""One Dagster asset for each stage, with its checks, and one job for each pipeline."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +7,16 @@ from typing import Any
 import dagster as dg
 
 from seqassets.config.project_file import Pipeline
-from seqassets.defs.metadata import asset_key
+from seqassets.defs.metadata import asset_key, description
 from seqassets.defs.partitions import job_name, partitions_of
 from seqassets.defs.steps import Step
 from seqassets.engine.builder import Builder
+from seqassets.engine.checks import DESCRIPTIONS, checks_of
 from seqassets.errors import SeqassetsError
 
 BuilderFor = Callable[[dg.AssetExecutionContext], Builder]
+
+GPU_POOL = "gpu"
 
 
 def pipeline_definitions(pipeline: Pipeline, builder_for: BuilderFor) -> dg.Definitions:
@@ -34,18 +36,29 @@ def pipeline_definitions(pipeline: Pipeline, builder_for: BuilderFor) -> dg.Defi
 
 def _asset(pipeline: Pipeline, asset: str, builder_for: BuilderFor) -> dg.AssetsDefinition:
     node, is_partitioned = pipeline.nodes.get(asset), pipeline.is_partitioned(asset)
-    about = type(node.stage).__doc__ if node else "One record of the source, as it was read."
-
-    @dg.asset(
-        key=asset_key(asset),
+    key = asset_key(asset)
+    spec = dg.AssetSpec(
+        key,
         deps=[asset_key(name) for name in node.dependencies] if node else [],
-        description=inspect.cleandoc(about) if about else None,
+        description=description(pipeline, asset),
         group_name=pipeline.name,
         metadata={"settings": node.settings if node else pipeline.source_settings},
         partitions_def=partitions_of(pipeline) if is_partitioned else None,
-        backfill_policy=dg.BackfillPolicy.single_run() if is_partitioned else None,
         # A stage that reads a whole input is skipped in a run that leaves some of it unbuilt.
-        output_required=False,
+        skippable=True,
+    )
+
+    @dg.multi_asset(
+        name=key.to_python_identifier(),
+        specs=[spec],
+        # Checks are of whole versions, so a step that leaves shards unbuilt gives no results.
+        check_specs=[
+            dg.AssetCheckSpec(name, asset=key, description=DESCRIPTIONS[name])
+            for name in checks_of(pipeline, asset)
+        ],
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.single_run() if is_partitioned else None,
+        pool=GPU_POOL if node and node.stage.wanted_device() != "cpu" else None,
     )
     def materialize(context: dg.AssetExecutionContext) -> Any:
         try:

@@ -3,11 +3,14 @@
 Dagster takes seconds to import, so that waits until a run is needed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from seqassets.config.project_file import ProjectFile
+from seqassets.config.operation import Compute
+from seqassets.config.project_file import Pipeline, ProjectFile
 from seqassets.engine.builder import Builder
+from seqassets.engine.cluster import check_reachable
 from seqassets.engine.due import due_shards
 from seqassets.engine.progress import default_reporter
 from seqassets.errors import UsageError
@@ -19,34 +22,60 @@ def build(
     selection: Sequence[str],
     *,
     workers: int | None = None,
+    scheduler: str | None = None,
     shards: Iterable[int] | None = None,
     update: bool = False,
 ) -> dict[str, Any]:
-    if workers is not None and workers < 1:
-        raise UsageError(f"workers is {workers}. Give 1 or more.")
+    compute = _compute(project, workers, scheduler)
     selected = project.select(*selection)
     only = shards if shards is None or isinstance(shards, range) else set(shards)
-    builder = Builder(project, default_reporter(), workers=workers, shards=only)
-    for assets in selected.values():
-        builder.pin(assets, update=update)
+    builder = Builder(project, default_reporter(), compute=compute, shards=only)
     runs: list[str] = []
-    for name, assets in selected.items():
-        pipeline = project.pipelines[name]
-        count = len(builder.ingest(pipeline).shards)
-        if only is not None and not any(number in only for number in range(count)):
-            raise UsageError(f"{name} has the shards 0 to {count - 1}. Select some of those.")
-        due = due_shards(builder.planner, assets, only)
-        if new_rows := [n for n in builder.work[pipeline.raw].built if only is None or n in only]:
-            due = {pipeline.raw: sorted(new_rows), **due}
-        if due:
-            from seqassets.defs.runs import execute
-
-            runs += execute(builder, pipeline, due)
-        # A renamed source, say, gives new versions of the same shards. That needs no run.
-        for asset in assets[1:]:
-            builder.publish_if_whole(asset)
+    try:
+        for assets in selected.values():
+            builder.pin(assets, update=update)
+        for name, assets in selected.items():
+            runs += _build_pipeline(builder, project.pipelines[name], assets)
+    finally:
+        builder.lease.release()
     outcome = {asset: _outcome(builder, asset) for assets in selected.values() for asset in assets}
     return {"assets": outcome, "runs": runs}
+
+
+def to_be_run(builder: Builder, assets: Sequence[str]) -> dict[str, list[int]]:
+    """What is due, and the raw shards that were just read, which a run has yet to record."""
+    only: Container[int] | None = builder.shards
+    due = due_shards(builder.planner, assets, only, builder.barred)
+    new_rows = [n for n in builder.work[assets[0]].built if only is None or n in only]
+    return {assets[0]: sorted(new_rows), **due} if new_rows else due
+
+
+def _compute(project: ProjectFile, workers: int | None, scheduler: str | None) -> Compute:
+    if workers is not None and workers < 1:
+        raise UsageError(f"workers is {workers}. Give 1 or more.")
+    if workers and scheduler:
+        raise UsageError("A cluster has its own workers. Give --workers or --scheduler, not both.")
+    is_given = workers or scheduler
+    compute = Compute(workers=workers, scheduler=scheduler) if is_given else project.compute
+    if compute.scheduler:
+        check_reachable(compute.scheduler)
+    return compute
+
+
+def _build_pipeline(builder: Builder, pipeline: Pipeline, assets: Sequence[str]) -> list[str]:
+    count, only, runs = len(builder.ingest(pipeline).shards), builder.shards, []
+    if only is not None and not any(number in only for number in range(count)):
+        raise UsageError(f"{pipeline.name} has the shards 0 to {count - 1}. Select some of those.")
+    if due := to_be_run(builder, assets):
+        from seqassets.defs.instance import open_instance
+        from seqassets.defs.runs import execute
+
+        with open_instance(builder.project.store) as instance:
+            runs = execute(instance, builder, pipeline, due)
+    # A renamed source, say, gives new versions of the same shards. That needs no run.
+    for asset in assets[1:]:
+        builder.publish_if_whole(asset)
+    return runs
 
 
 def _outcome(builder: Builder, asset: str) -> dict[str, Any]:
@@ -64,4 +93,5 @@ def _outcome(builder: Builder, asset: str) -> dict[str, Any]:
         "seconds": round(work.seconds, 3),
         "counts": add_up([manifests[number].counts for number in work.built]),
         "set_aside": plan.version.set_aside if plan.version else add_up(tallies),
+        "checks": [asdict(result) for result in builder.checks.get(asset, [])],
     }

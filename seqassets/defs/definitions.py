@@ -8,13 +8,13 @@ import dagster as dg
 from seqassets.config.project_file import ProjectFile
 from seqassets.defs.assets import pipeline_definitions
 from seqassets.defs.mirror import mirror
-from seqassets.defs.schedules import schedule_of
+from seqassets.defs.schedules import schedule_definitions
 from seqassets.engine.builder import Builder
 from seqassets.engine.progress import Reporter
 
 
 def definitions(project_file: str | os.PathLike[str] = "seqassets.yaml") -> dg.Definitions:
-    """The project's assets, jobs and schedules, and a sensor that keeps its partitions in step."""
+    """The project's assets, checks, jobs and schedules, and a sensor that mirrors its store."""
     project = ProjectFile.load(Path(project_file))
     pipelines = project.pipelines.values()
 
@@ -25,15 +25,16 @@ def definitions(project_file: str | os.PathLike[str] = "seqassets.yaml") -> dg.D
 
     @dg.sensor(
         name=f"{next(iter(project.pipelines))}_store_sync",
-        description="Keeps the partitions in step with the shards in the store.",
+        description="Keeps partitions, previews and pictures in step with the store.",
+        minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def store_sync(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         mirror(context.instance, ProjectFile.load(project.path))
         return dg.SkipReason("The partitions match the store.")
 
-    schedules = [schedule_of(project.path, pipeline) for pipeline in pipelines if pipeline.schedule]
     return dg.Definitions.merge(
         *(pipeline_definitions(pipeline, builder_for) for pipeline in pipelines),
-        dg.Definitions(sensors=[store_sync], schedules=schedules),
+        *(schedule_definitions(project.path, pipeline) for pipeline in pipelines),
+        dg.Definitions(sensors=[store_sync]),
     )

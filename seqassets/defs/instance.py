@@ -5,19 +5,26 @@ from pathlib import Path
 
 import dagster as dg
 
-from seqassets.config.project_file import Pipeline
-from seqassets.defs.partitions import runs_in_flight
+from seqassets.defs.partitions import unfinished_runs
 from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, has_ended
+from seqassets.store.layout import Store, has_ended, process_name
 
 LOCATION_NAME = "seqassets"
 PROCESS_TAG = "seqassets/process"
+# A job's page lists only the runs that name its code location in this tag.
+REPOSITORY_TAG = ".dagster/repository"
 
 _SETTINGS = """\
 telemetry:
   enabled: false
 nux:
   enabled: false
+concurrency:
+  pools: {default_limit: 1, granularity: op}
+run_monitoring:
+  enabled: true
+  free_slots_after_run_end_seconds: 1
+  poll_interval_seconds: 10
 """
 
 
@@ -47,8 +54,15 @@ def open_instance(store: Store) -> dg.DagsterInstance:
         return dg.DagsterInstance.local_temp(str(dagster_home(store)), overrides=overrides)
 
 
-def close_dead_runs(instance: dg.DagsterInstance, pipeline: Pipeline) -> None:
-    """A killed `build` cannot end its own run, which would stay in progress for ever."""
-    for run in runs_in_flight(instance, pipeline):
+def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """Name this process as the run's, so that its death can be noticed."""
+    if PROCESS_TAG not in run.tags:
+        instance.add_run_tags(run.run_id, {PROCESS_TAG: process_name()})
+
+
+def close_dead_runs(instance: dg.DagsterInstance) -> None:
+    """A killed process cannot end its own run, which would stay in progress and hold its GPU."""
+    for run in unfinished_runs(instance):
         if PROCESS_TAG in run.tags and has_ended(run.tags[PROCESS_TAG]):
             instance.report_run_failed(run, "The process was killed. Finished shards are kept.")
+            instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)

@@ -1,26 +1,111 @@
-"""What the UI shows about a shard."""
+"""What the UI shows about a shard, and about an asset as a whole."""
 
+import base64
+import inspect
+import re
 from typing import Any
 
 import dagster as dg
+import pyarrow as pa
 
+from seqassets.catalog.describe import describe, type_name
+from seqassets.catalog.pictures import picture_of
+from seqassets.config.project_file import Pipeline
+from seqassets.engine.checks import CheckResult
+from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
+from seqassets.store.snapshot import Snapshot
+from seqassets.store.token_columns import TokenInfo
+from seqassets.wording import abridged, printable, size
+
+_PREVIEW_ROWS = 3
+_LISTED_FILES = 20
+
+
+def asset_key(asset: str) -> dg.AssetKey:
+    return dg.AssetKey(asset.split("/"))
+
+
+def description(pipeline: Pipeline, asset: str) -> str:
+    """What one row is, and the code that loads it."""
+    node = pipeline.nodes.get(asset)
+    about = type(node.stage).__doc__ if node else "One record of the source, as it was read."
+    use = "rows = asset.dataset(asset.splits[0])  # or .arrow, .pandas, .loader"
+    if node and not node.stage.holds_rows:
+        use = "files = list(asset.path.iterdir())"
+    code = f'import seqassets\n\nasset = seqassets.open().asset("{asset}")\n{use}'
+    return f"{inspect.cleandoc(about or '')}\n\n```python\n{code}\n```".strip()
 
 
 def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) -> dict[str, Any]:
     """A range has one data version in Dagster, so each shard's fingerprint goes here."""
     return {
-        "rows": manifest.rows,
-        "bytes": manifest.size,
-        **{f"set aside: {reason}": count for reason, count in manifest.set_aside.items()},
-        **manifest.counts,
-        **manifest.measures,
-        "seconds": round(manifest.seconds, 3),
+        "shard rows": manifest.rows,
+        "shard bytes": manifest.size,
+        **{f"shard set aside: {reason}": count for reason, count in manifest.set_aside.items()},
+        **{f"shard {name}": value for name, value in (manifest.counts | manifest.measures).items()},
+        "shard seconds": round(manifest.seconds, 3),
         "reused": not built,
         "fingerprint": manifest.fingerprint,
         **({"version": version.id} if version else {}),
+        **({"dagster/column_schema": _columns(version.row_schema)} if version else {}),
     }
 
 
-def asset_key(asset: str) -> dg.AssetKey:
-    return dg.AssetKey(asset.split("/"))
+def overview(store: Store, version: Version) -> dict[str, Any]:
+    """It reads a few thousand rows at most."""
+    snapshot = Snapshot.of_version(store, version)
+    report = describe(snapshot, None, _PREVIEW_ROWS)
+    found: dict[str, Any] = {
+        "version": version.id,
+        "size": size(version.size),
+        "bytes": version.size,
+        "shards": len(version.shards),
+        **{f"rows in {split}": rows for split, rows in report["splits"].items()},
+        **{f"set aside: {reason}": rows for reason, rows in version.set_aside.items()},
+        **({"unselected": version.unselected} if version.unselected else {}),
+    }
+    if snapshot.schema is not None:
+        found |= {"dagster/row_count": version.rows, "preview": _preview(report)}
+    if files := list(report["files"].items())[:_LISTED_FILES]:
+        found["files"] = ", ".join(f"{name} ({size(length)})" for name, length in files)
+    if picture := picture_of(snapshot):
+        image = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+        found[picture.title] = dg.MetadataValue.md(f"![{picture.title}]({image})")
+    return found
+
+
+def check_fields(asset: str, result: CheckResult) -> dict[str, Any]:
+    return {
+        "asset_key": asset_key(asset),
+        "check_name": result.name,
+        "passed": result.passed,
+        "severity": dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
+        "description": result.message,
+    }
+
+
+def _columns(schema: pa.Schema | None) -> dg.TableSchema:
+    def about(field: pa.Field) -> str | None:
+        return ", ".join(f"{k} {v}" for k, v in TokenInfo.of(field).known().items()) or None
+
+    return dg.TableSchema(
+        [dg.TableColumn(f.name, type_name(f.type), about(f)) for f in schema or []]
+    )
+
+
+def _preview(report: dict[str, Any]) -> dg.MarkdownMetadataValue:
+    """One column of the table for each row, since rows are long and few."""
+    pairs = list(zip(report["first_rows"], report["decoded"], strict=True))
+    lines = [["", *(f"Row {n} of {report['split']}" for n in range(len(pairs)))]]
+    lines.append(["---"] * len(lines[0]))
+    for column in (column["name"] for column in report["columns"]):
+        lines.append([_plain(column), *(_plain(abridged(row[column])) for row, _ in pairs)])
+        if column in pairs[0][1]:
+            lines.append(["*decoded*", *(_plain(abridged(texts[column])) for _, texts in pairs)])
+    return dg.MetadataValue.md("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+
+
+def _plain(text: str) -> str:
+    """Data is never read as Markdown, which could make the browser fetch an image."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", printable(text))

@@ -1,6 +1,6 @@
 """A pipeline's shards as Dagster partitions, with the keys 00000, 00001, ..."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import dagster as dg
 
@@ -45,15 +45,26 @@ def shard_of(key: str) -> int:
     return int(key)
 
 
-def runs_in_flight(instance: dg.DagsterInstance, pipeline: Pipeline) -> list[dg.DagsterRun]:
+def unfinished_runs(instance: dg.DagsterInstance) -> Sequence[dg.DagsterRun]:
     status = dg.DagsterRunStatus
     unfinished = [status.QUEUED, status.STARTING, status.STARTED, status.CANCELING]
+    return instance.get_runs(dg.RunsFilter(statuses=unfinished))
+
+
+def runs_in_flight(
+    instance: dg.DagsterInstance, pipeline: Pipeline, *, backfills_too: bool = False
+) -> list[dg.DagsterRun]:
+    jobs = [job_name(pipeline), *([backfill_name(pipeline)] if backfills_too else [])]
     return [
         run
-        for run in instance.get_runs(dg.RunsFilter(statuses=unfinished))
-        if run.job_name == job_name(pipeline)
+        for run in unfinished_runs(instance)
+        if run.job_name in jobs
         or any(key.path[0] == pipeline.name for key in run.asset_selection or ())
     ]
+
+
+def backfill_name(pipeline: Pipeline) -> str:
+    return f"{pipeline.name}__backfill"
 
 
 def job_name(pipeline: Pipeline) -> str:

@@ -8,13 +8,14 @@ from typing import Any
 import dagster as dg
 
 from seqassets.config.project_file import Pipeline
-from seqassets.defs.metadata import asset_key, shard_metadata
+from seqassets.defs.instance import claim_run
+from seqassets.defs.metadata import asset_key, check_fields, shard_metadata
 from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
 from seqassets.engine.builder import Builder
 from seqassets.errors import SeqassetsError
 from seqassets.wording import spans
 
-Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any]]
+Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckResult]
 
 # Set on a run whose range reached the last key, when its first step found more shards than keys.
 _TO_THE_END = "seqassets/includes_new_shards"
@@ -25,10 +26,23 @@ class Step:
         self._context, self._builder, self._asset = context, builder, asset
         self._pipeline: Pipeline = builder.project.pipeline_of(asset)
         self._is_partitioned = self._pipeline.is_partitioned(asset)
-        self._range = list(map(shard_of, context.partition_keys)) if self._is_partitioned else [0]
+        has_range = self._is_partitioned and context.selected_asset_keys
+        self._range = list(map(shard_of, context.partition_keys)) if has_range else [0]
         self._shards = set(self._range)
 
     def run(self) -> Events:
+        context = self._context
+        # Under any other executor, a run outlives the process of each step.
+        if context.job_def.executor_def.name == dg.in_process_executor.name:
+            claim_run(context.instance, context.run)
+        with self._builder.reporter.copying_to(context.log.info, context.log.warning):
+            if context.selected_asset_keys:
+                yield from self._materialize()
+            else:
+                self._builder.check_published(self._asset)
+        yield from self._check_results()
+
+    def _materialize(self) -> Events:
         started, self._builder.run_id = datetime.now(UTC), self._context.run.run_id
         try:
             is_done = self._build()
@@ -37,18 +51,26 @@ class Step:
             with suppress(Exception):
                 self._builder.record(self._asset, started, self._shards, str(error) or repr(error))
                 yield from self._events(sorted(self._shards))
+                yield from self._check_results()
             raise
         self._builder.record(self._asset, started, self._shards)
         if not is_done:
             return
+        key = asset_key(self._asset)
         if not self._is_partitioned:
-            yield dg.MaterializeResult(metadata=self._metadata(0))
+            yield dg.MaterializeResult(asset_key=key, metadata=self._metadata(0))
             return
         for number in self._range:
             if metadata := self._metadata(number):
-                self._context.add_asset_metadata(metadata, partition_key=key_of(number))
+                self._context.add_asset_metadata(metadata, key, key_of(number))
         yield from self._events(sorted(self._shards.difference(self._range)))
-        yield dg.MaterializeResult()
+        yield dg.MaterializeResult(asset_key=key)
+
+    def _check_results(self) -> Events:
+        wanted = {key.name for key in self._context.selected_asset_check_keys}
+        for result in self._builder.checks.get(self._asset, []):
+            if result.name in wanted:
+                yield dg.AssetCheckResult(**check_fields(self._asset, result))
 
     def _build(self) -> bool:
         instance, run_id = self._context.instance, self._context.run.run_id

@@ -1,5 +1,6 @@
 """`seqassets ui`: Dagster's web server and daemon for one project."""
 
+import json
 import os
 import signal
 import socket
@@ -7,7 +8,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
@@ -19,7 +21,7 @@ from seqassets.defs.instance import LOCATION_NAME, dagster_home, open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import job_name
 from seqassets.engine.builder import Builder
-from seqassets.engine.progress import default_reporter
+from seqassets.engine.progress import Reporter, default_reporter
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import write_file
 
@@ -36,9 +38,12 @@ def serve(project: ProjectFile, port: int) -> None:
     for pipeline in project.pipelines.values():
         # The number of partitions is known only once the source has been read.
         try:
-            builder.ingest(pipeline)
+            # A schedule's own run reads it, once it is sure that the files are complete.
+            if not pipeline.schedule:
+                builder.ingest(pipeline)
         except SeqassetsError as error:
             builder.reporter.warn(str(error))
+    builder.lease.release()
     with open_instance(project.store) as instance:
         mirror(instance, project)
     log = project.store.private / "ui.log"
@@ -47,8 +52,39 @@ def serve(project: ProjectFile, port: int) -> None:
             time.sleep(0.2)
         if server.poll() is None:
             builder.reporter.say(_welcome(project, port))
-        server.wait()
+        _follow_edits(project.path, server, port, builder.reporter)
         raise SeqassetsError(f"Dagster stopped with status {server.returncode}. See {log}.")
+
+
+def _follow_edits(
+    project_file: Path, server: "subprocess.Popen[bytes]", port: int, reporter: Reporter
+) -> None:
+    """Until the server stops, have it load the project again whenever the file changes."""
+    loaded = project_file.read_bytes()
+    while server.poll() is None:
+        time.sleep(0.5)
+        # An editor may be replacing the file just now. The next look will find it.
+        with suppress(OSError):
+            if (content := project_file.read_bytes()) == loaded:
+                continue
+            try:
+                ProjectFile.load(project_file)
+            except SeqassetsError as error:
+                reporter.say(f"{error}\nThe UI keeps the last graph that was valid.")
+            else:
+                _reload(port)
+                reporter.say(f"Loaded {project_file.name} again.")
+            loaded = content
+
+
+def _reload(port: int) -> None:
+    location = f'repositoryLocationName: "{LOCATION_NAME}"'
+    query = f"mutation {{ reloadRepositoryLocation({location}) {{ __typename }} }}"
+    # Not urllib, which would send this through the user's proxy.
+    with closing(HTTPConnection(_HOST, port)) as connection:
+        headers = {"Content-Type": "application/json"}
+        connection.request("POST", "/graphql", json.dumps({"query": query}), headers)
+        connection.getresponse().read()
 
 
 def _welcome(project: ProjectFile, port: int) -> str:

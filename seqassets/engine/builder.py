@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -94,6 +94,22 @@ class Builder:
             self._start_from_published(pipeline)
         if asset == pipeline.raw:
             return self.planner.plan(asset)
+        try:
+            return self._build(pipeline, asset, shards)
+        except SeqassetsError:
+            # Trying these again straight away would only give the same error.
+            barred = self.barred.setdefault(asset, set())
+            with suppress(SeqassetsError):
+                barred.update(n for n in self.planner.plan(asset).due if not shards or n in shards)
+            raise
+
+    def check_published(self, asset: str) -> None:
+        """Put the results for the current version in `checks`."""
+        if not (version := Versions(self._store, asset).current()):
+            raise SeqassetsError(f"{asset} has not been built, so there is nothing to check.")
+        self.checks[asset] = Checker(self._store, self.project.pipeline_of(asset), version).run()
+
+    def _build(self, pipeline: Pipeline, asset: str, shards: Container[int] | None) -> AssetPlan:
         needed = self.project.select(asset)[pipeline.name]
         self.pin(needed)
         for earlier in needed[1:-1]:

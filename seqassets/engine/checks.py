@@ -47,12 +47,12 @@ class CheckFailed(SeqassetsError):
     """A blocking check failed."""
 
 
-def checks_of(pipeline: Pipeline, asset: str) -> dict[str, Action]:
+def checks_of(pipeline: Pipeline, asset: str, *, has_splits: bool = False) -> dict[str, Action]:
     """The checks that apply to an asset, each with what its failure does."""
     node = pipeline.nodes.get(asset)
     settings = node.stage.checks if node else CheckSettings()
     names: list[str] = ["accounting", *node.stage.value_checks] if node else []
-    if pipeline.may_have_several_splits(asset):
+    if has_splits or pipeline.may_have_several_splits(asset):
         names.append("leakage")
     actions: dict[str, Action] = {name: getattr(settings, name, "block") for name in names}
     return {name: action for name, action in actions.items() if action != "skip"}
@@ -72,8 +72,8 @@ class Checker:
             "vocabulary": lambda: self._kept("vocabulary", self._vocabulary),
             "embeddings": lambda: self._kept("embeddings", self._embeddings),
         }
-        results = []
-        for name, action in checks_of(self._pipeline, self._version.asset).items():
+        results, asset, has_splits = [], self._version.asset, len(self._version.splits) > 1
+        for name, action in checks_of(self._pipeline, asset, has_splits=has_splits).items():
             found = finders[name]()
             results.append(CheckResult(name, found.passed, action == "block", found.message))
         return results
@@ -114,6 +114,8 @@ class Checker:
         return Finding(passed=False, message=f"{message} {remedy}")
 
     def _leakage(self) -> Finding:
+        if len(self._version.splits) < 2:
+            return Finding(passed=True, message="There is only one split.")
         node = self._pipeline.nodes.get(self._version.asset)
         leak = find_leak(self._store, self._version, _whole_rows, "rows")
         if leak:
@@ -143,7 +145,9 @@ class Checker:
                 message = f'Shard {shard} has a value in "{column}" that is not finite.'
                 return Finding(passed=False, message=f"{message} Check {self._node.place}.")
         measures = [shard.manifest.measures for shard in self._version.shards]
-        if not (cosines := [found["worst_cosine"] for found in measures if "worst_cosine" in found]):
+        if not (
+            cosines := [found["worst_cosine"] for found in measures if "worst_cosine" in found]
+        ):
             return Finding(passed=True, message="All are finite.")
         message = f"All are finite, and the worst cosine of the samples is {min(cosines):.7f}."
         return Finding(passed=min(cosines) >= MIN_COSINE, message=message)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 
+from seqassets.config.operation import Schedule
 from seqassets.engine.attempts import Attempts
 from seqassets.engine.planner import Planner
 from seqassets.engine.plans import AssetPlan
@@ -39,3 +40,13 @@ def failed_shards(store: Store, plan: AssetPlan, at_least: int = 1) -> dict[int,
     named = ((number, name) for number in plan.due if (name := plan.shards[number].fingerprint))
     found = {number: attempts.errors(name) for number, name in named}
     return {number: errors[-1] for number, errors in found.items() if len(errors) >= at_least}
+
+
+def given_up(
+    planner: Planner, assets: Sequence[str], schedule: Schedule
+) -> dict[str, dict[int, str]]:
+    """By asset, the failed shards that a schedule tries no more."""
+    found = {
+        a: failed_shards(planner.store, planner.plan(a), schedule.max_attempts) for a in assets
+    }
+    return {asset: failed for asset, failed in found.items() if failed}

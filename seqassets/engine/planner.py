@@ -23,7 +23,7 @@ class Planner:
 
     def __init__(self, project: ProjectFile, lease: Lease | None = None) -> None:
         """With a lease, every shard that a plan counts on is safe from `gc`."""
-        self._project, self._store, self._lease = project, project.store, lease
+        self._project, self.store, self._lease = project, project.store, lease
         self._plans: dict[str, AssetPlan] = {}
         self.resolver = Resolver(project)
 
@@ -57,14 +57,14 @@ class Planner:
     def input_files(self, node: Node) -> list[list[PartFile]]:
         """The parts of each shard of the stage's input. A shard that is not built has none."""
         shards = (planned.built for planned in self.plan(node.input).shards)
-        return [part_files(self._store, shard) if shard else [] for shard in shards]
+        return [part_files(self.store, shard) if shard else [] for shard in shards]
 
     def settle(self, plan: AssetPlan) -> None:
         """Give the plan its version, if it has become whole."""
         node = self.node(plan.asset)
         inputs = self._versions(node.dependencies)
         if plan.version is None and not plan.due and len(inputs) == len(node.dependencies):
-            plan.version = assemble(self._store, node, plan, inputs)
+            plan.version = assemble(self.store, node, plan, inputs)
             self._hold([version_entry(plan.asset, plan.version.id)])
 
     def _versions(self, assets: Sequence[str]) -> dict[str, Version]:
@@ -90,7 +90,7 @@ class Planner:
 
     def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
         """The same recipe on the same versions gives the same plan, so it is not made again."""
-        versions = Versions(self._store, plan.asset)
+        versions = Versions(self.store, plan.asset)
         current = versions.current()
         if not current or not plan.recipe or not versions.is_whole(current.id):
             return None
@@ -104,7 +104,7 @@ class Planner:
     def _of_version(self, version: Version) -> AssetPlan:
         fingerprints = [shard.manifest.fingerprint for shard in version.shards]
         self._hold([version_entry(version.asset, version.id), *fingerprints])
-        return AssetPlan.of_version(self._store, version)
+        return AssetPlan.of_version(self.store, version)
 
     def _hold(self, entries: list[str]) -> None:
         if self._lease:
@@ -114,7 +114,7 @@ class Planner:
         assert plan.recipe and plan.context
         source = self.plan(node.input)
         stage = node.stage._bound_to(plan.context)
-        summaries = Summaries(self._store, plan.recipe)
+        summaries = Summaries(self.store, plan.recipe)
         whole = Input(source.splits, self.input_files(node), summaries.load)
         if type(stage).summarize is not Stage.summarize and stage.needs_whole_input():
             plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
@@ -135,7 +135,7 @@ class Planner:
         named = [(shard, shard.fingerprint) for shard in plan.shards if shard.fingerprint]
         self._hold([fingerprint for _, fingerprint in named])
         for shard, fingerprint in named:
-            shard.manifest = self._store.manifest(fingerprint)
+            shard.manifest = self.store.manifest(fingerprint)
 
 
 def _planned(recipe: str, task: Task) -> PlannedShard:

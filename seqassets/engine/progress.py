@@ -25,27 +25,37 @@ class Reporter:
         say: Callable[[str], None] = _to_standard_error,
         warn: Callable[[str], None] | None = None,
     ) -> None:
-        self.say = say
+        self._say = say
         self._warn = warn or (lambda message: say(f"Warning: {message}"))
+        self._copies: list[tuple[Callable[[str], None], Callable[[str], None]]] = []
         self._warned: set[str] = set()
+
+    def say(self, message: str) -> None:
+        self._say(message)
+        self._copy(message)
 
     def warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            self._warn(message)
+            for warn in (self._warn, *(warn for _, warn in self._copies)):
+                warn(message)
+
+    @contextmanager
+    def copying_to(self, say: Callable[[str], None], warn: Callable[[str], None]) -> Iterator[None]:
+        """Report in a second place too, such as a run's log."""
+        self._copies = [] if say == self._say else [(say, warn)]
+        try:
+            yield
+        finally:
+            self._copies = []
 
     @contextmanager
     def progress(self, title: str, total: int, unit: str) -> Iterator[Update]:
-        started = last_line = time.monotonic()
+        yield _now_and_then(self.say, title, total, unit)
 
-        def update(done: float) -> None:
-            nonlocal last_line
-            now = time.monotonic()
-            if now - last_line >= _SECONDS_BETWEEN_LINES:
-                last_line = now
-                self.say(f"{title}: {_pace(done, total, unit, now - started)}")
-
-        yield update
+    def _copy(self, message: str) -> None:
+        for say, _ in self._copies:
+            say(message)
 
 
 class BarReporter(Reporter):
@@ -62,13 +72,31 @@ class BarReporter(Reporter):
         started = time.monotonic()
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task(printable(title), total=max(total, 1), pace="")
-            yield lambda done: bar.update(
-                task, completed=done, pace=_pace(done, total, unit, time.monotonic() - started)
-            )
+            log = _now_and_then(self._copy, title, total, unit)
+
+            def update(done: float) -> None:
+                pace = _pace(done, total, unit, time.monotonic() - started)
+                bar.update(task, completed=done, pace=pace)
+                log(done)
+
+            yield update
 
 
 def default_reporter() -> Reporter:
     return BarReporter() if sys.stderr.isatty() else Reporter()
+
+
+def _now_and_then(say: Callable[[str], None], title: str, total: int, unit: str) -> Update:
+    started = last_line = time.monotonic()
+
+    def update(done: float) -> None:
+        nonlocal last_line
+        now = time.monotonic()
+        if now - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line = now
+            say(f"{title}: {_pace(done, total, unit, now - started)}")
+
+    return update
 
 
 def _pace(done: float, total: int, unit: str, seconds: float) -> str:

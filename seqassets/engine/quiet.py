@@ -1,11 +1,13 @@
 """Waiting until nothing is writing to a source's files."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from seqassets.engine.ingest import Ingest
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
+from seqassets.sources import SourceFile
 from seqassets.wording import duration
 
 _LOOKS = 10
@@ -28,7 +30,18 @@ def once_quiet(look: Callable[[], Ingest], quiet_seconds: float, reporter: Repor
         if wait := seconds_until_quiet(ingest, quiet_seconds):
             reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")
             time.sleep(wait)
-        if not (busy := ingest.changed_files() or ingest.files_being_written()):
+        if not (busy := ingest.changed_files() or _open_for_writing(ingest._files)):
             return ingest
         time.sleep(0 if wait else quiet_seconds)
     raise SeqassetsError(f"{busy[0]} is still being written. The next tick looks again.")
+
+
+def _open_for_writing(files: Sequence[SourceFile]) -> list[str]:
+    """A download can stall for longer than any quiet time. Linux tells of its own writers."""
+    import psutil
+
+    written: set[str] = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            written.update(f.path for f in process.open_files() if getattr(f, "mode", "r") != "r")
+    return [file.name for file in files if str(file.path.resolve()) in written]

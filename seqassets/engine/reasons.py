@@ -1,9 +1,10 @@
-"""Saying why each due shard is due, and what building it will take."""
+"""Saying why each due shard is due."""
 
 from collections import Counter
 from typing import Any
 
 from seqassets.config.project_file import ProjectFile
+from seqassets.engine.estimates import cost_from_past, costs_from_sample, estimate
 from seqassets.engine.ingest import Ingest
 from seqassets.engine.planner import Planner
 from seqassets.engine.plans import AssetPlan
@@ -13,13 +14,19 @@ from seqassets.store.records import Manifest, Recipe, Version
 from seqassets.store.versions import Versions
 
 
-def explain(project: ProjectFile, selection: list[str], reporter: Reporter) -> dict[str, Any]:
+def explain(
+    project: ProjectFile, selection: list[str], reporter: Reporter, sample_rows: int | None = None
+) -> dict[str, Any]:
     """By asset, the due shards and their reasons. It reads changed files, and writes no data."""
     planner, report = Planner(project), {}
     for name, assets in project.select(*selection).items():
         pipeline = project.pipelines[name]
         raw = Ingest(project, pipeline, reporter).rehearse()
         planner.start_from(raw)
+        is_due = any(planner.plan(asset).due for asset in assets)
+        sampled = {}
+        if sample_rows and is_due:
+            sampled = costs_from_sample(project, assets, raw, sample_rows, reporter)
         for asset in assets:
             plan, current = planner.plan(asset), Versions(project.store, asset).current()
             if current is None or not plan.due:
@@ -31,7 +38,7 @@ def explain(project: ProjectFile, selection: list[str], reporter: Reporter) -> d
             report[asset] = {
                 "shards": len(plan.shards),
                 "due": [{"shard": number, "reason": reasons[number]} for number in plan.due],
-                **_estimate(len(plan.due), current),
+                **estimate(plan, sampled.get(asset) or cost_from_past(plan, current)),
             }
     return report
 
@@ -101,12 +108,3 @@ def _recipe_change(old: Recipe, new: Recipe) -> str | None:
 def _changed(what: str, old: dict[str, Any], new: dict[str, Any]) -> str:
     names = [name for name in {**old, **new} if digest(old.get(name)) != digest(new.get(name))]
     return f"{what} changed: {', '.join(names)}"
-
-
-def _estimate(due: int, current: Version | None) -> dict[str, float | None]:
-    """From the average shard of the current version, with one worker."""
-    if current is None:
-        return {"seconds": None, "bytes": None}
-    share = due / len(current.shards)
-    seconds = sum(shard.manifest.seconds for shard in current.shards)
-    return {"seconds": round(seconds * share, 1), "bytes": round(current.size * share)}

@@ -75,7 +75,9 @@ class StageRun:
                     continue
                 failures[groups[index][0]] = outcome
                 is_hopeless = count == len(failures) == _FIRST_FAILURES
-                if isinstance(outcome, UsageError) or (is_hopeless and not self._job.counts_attempts):
+                if isinstance(outcome, UsageError) or (
+                    is_hopeless and not self._job.counts_attempts
+                ):
                     break
         if failures:
             raise _joined(failures)

@@ -65,7 +65,9 @@ def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
                 garbage.others.append(store.version_cache(versions.asset, name))
     contents = {p.content for v in kept.values() for s in v.shards for p in s.manifest.parts}
     lines = {lines_file(store, reading) for v in kept.values() for reading in v.readings}
-    garbage.shards = _older((f for f in store.shard_folders() if f.name not in fingerprints), cutoff)
+    garbage.shards = _older(
+        (f for f in store.shard_folders() if f.name not in fingerprints), cutoff
+    )
     garbage.others += _older(set((store.private / "lines").glob("*")) - lines, cutoff)
     # A build may be working from parts that no version lists yet.
     if not held:

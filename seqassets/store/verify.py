@@ -137,6 +137,15 @@ class Verifier:
         return None if self._checksums[status.st_ino] == expected.checksum else _UNREADABLE
 
 
+def stored_bytes(store: Store) -> int:
+    """About how much a `Verifier` will read."""
+    total = 0
+    for path in (store.private / "shards").rglob("*.*"):
+        with suppress(OSError):
+            total += path.stat().st_size
+    return total
+
+
 def repair(store: Store, found: list[Damage]) -> None:
     """Take away what is damaged. A build then makes it again, as it would if it had never been."""
     for damage in found:

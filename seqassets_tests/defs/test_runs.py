@@ -10,24 +10,11 @@ from seqassets.config.project_file import ProjectFile
 from seqassets.defs.instance import open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import range_tags, ranges_to_run
+from seqassets.engine.checks import DESCRIPTIONS
 from seqassets_tests.lab import numbered
 
 GATE = dg.AssetKey(["p", "gate"])
 KEYS = ["00000", "00001", "00002"]
-
-
-@pytest.fixture
-def instance(lab, own_stages):
-    lab.write("a.csv", numbered(12))
-    lab.define(
-        {"path": "a.csv", "shard_rows": 5},
-        gate={"use": "my_stages:Gate", "at": "11", "shut": str(lab.folder / "shut")},
-        letters={"use": "my_stages:Letters"},
-        rare={"use": "my_stages:Rarity", "letters": "letters"},
-    )
-    lab.project._store.create()
-    with open_instance(lab.project._store) as instance:
-        yield instance
 
 
 def statuses(instance, key=GATE):
@@ -67,7 +54,7 @@ def test_a_build_is_one_run_with_metadata_for_each_shard(lab, instance):
     events = [r.asset_materialization for r in instance.fetch_materializations(GATE, 9).records]
     shards = zip(KEYS, lab.version("gate").shards, strict=True)
     assert {
-        event.partition: (event.metadata["rows"].value, event.metadata["fingerprint"].value)
+        event.partition: (event.metadata["shard rows"].value, event.metadata["fingerprint"].value)
         for event in events
     } == {key: (shard.manifest.rows, shard.manifest.fingerprint) for key, shard in shards}
 
@@ -146,18 +133,94 @@ def test_the_user_s_dagster_home_is_respected(lab, instance, tmp_path, monkeypat
         assert (own.get_runs_count(), instance.get_runs_count()) == (1, 0)
 
 
-def test_a_schedule_runs_what_is_due_and_otherwise_skips(lab, instance):
-    lab.file.write_text(lab.file.read_text() + '    schedule: "0 2 * * *"\n')
-    schedule = seqassets.definitions(lab.file).resolve_schedule_def("p_schedule")
+def test_a_partition_that_failed_turns_green_only_once_it_is_built(lab, instance):
+    lab.project.build()
+    lab.write("shut", "raise")
+    lab.file.write_text(lab.file.read_text().replace("at: '11'", "at: '10'"))
+    with pytest.raises(seqassets.SeqassetsError):
+        lab.project.build()
+    mirror(instance, ProjectFile.load(lab.file))
+    assert statuses(instance)[2] == "FAILED"
+    (lab.folder / "shut").unlink()
+    lab.build()
+    mirror(instance, ProjectFile.load(lab.file))
+    assert statuses(instance)[2] == "MATERIALIZED"
 
-    def tick():
-        result = schedule(dg.build_schedule_context(instance))
-        if isinstance(result, dg.RunRequest):
-            job = seqassets.definitions(lab.file).resolve_job_def("p")
-            return job.execute_in_process(instance=instance, tags=result.tags).success
-        return result.skip_message
 
-    assert [tick(), tick()] == [True, "Nothing is due."]
-    lab.write("a.csv", numbered(17))
-    assert [tick(), tick()] == [True, "Nothing is due."]
-    assert lab.asset("rare").arrow().num_rows == 17
+def test_the_overview_is_made_once_and_shows_data_as_plain_text(lab, instance):
+    lab.write("a.csv", "id,text\n1,![x](y) | z\n2,\n")
+    lab.define("a.csv", ids={"use": "my_stages:Ids"}, kept={"use": "filter", "column": "text"})
+    lab.build()
+    for _ in range(2):
+        mirror(instance, ProjectFile.load(lab.file))
+    (record,) = instance.fetch_observations(dg.AssetKey(["p", "kept"]), 9).records
+    shown = {key: value.value for key, value in record.asset_observation.metadata.items()}
+    assert (shown["dagster/row_count"], shown["set aside: empty"]) == (1, 1)
+    assert r"\!\[x\]\(y\) \| z" in shown["preview"]
+    assert shown["lengths"].startswith("![lengths](data:image/png;base64,iVBOR")
+    assert latest_checks(instance, "ids") == {
+        "accounting": True,
+        "vocabulary": True,
+        "embeddings": True,
+    }
+
+
+def latest_checks(instance, stage):
+    keys = [dg.AssetCheckKey(dg.AssetKey(["p", stage]), name) for name in DESCRIPTIONS]
+    found = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    return {key.name: r.evaluation.passed for key, r in found.items() if r.evaluation}
+
+
+def test_checks_are_recorded_when_they_pass_and_when_they_block(lab, instance):
+    lab.write("a.csv", numbered(9))
+    lab.define("a.csv", ids={"use": "my_stages:Ids"}).project.build()
+    assert latest_checks(instance, "ids")["vocabulary"]
+    lab.write("a.csv", numbered(11))
+    with pytest.raises(seqassets.SeqassetsError, match="fails the vocabulary check"):
+        lab.project.build()
+    assert latest_checks(instance, "ids") == {
+        "accounting": True,
+        "vocabulary": False,
+        "embeddings": True,
+    }
+
+
+def test_checks_run_alone_on_the_published_version(lab, instance):
+    lab.build()
+    assets = seqassets.definitions(lab.file).assets
+    only_checks = dg.AssetSelection.checks_for_assets(GATE)
+    result = dg.materialize(assets, selection=only_checks, instance=instance)
+    assert [found.passed for found in result.get_asset_check_evaluations()] == [True]
+    assert not result.get_asset_materialization_events()
+
+
+def test_only_a_stage_that_may_use_a_gpu_is_in_the_pool(lab):
+    lab.define(
+        "a.csv",
+        anywhere={"use": "embed", "model": "m"},
+        on_cpu={"use": "embed", "model": "m", "device": "cpu"},
+    )
+    pools = {asset.key.path[1]: asset.op.pool for asset in seqassets.definitions(lab.file).assets}
+    assert pools == {"raw": None, "anywhere": "gpu", "on_cpu": None}
+
+
+def test_the_definitions_merge_into_a_user_s_own(lab, instance):
+    @dg.asset(deps=[dg.AssetKey(["p", "letters"])])
+    def model():
+        pass
+
+    merged = dg.Definitions.merge(seqassets.definitions(lab.file), dg.Definitions(assets=[model]))
+    dg.Definitions.validate_loadable(merged)
+    graph = merged.resolve_asset_graph()
+    assert graph.get(model.key).parent_keys == {dg.AssetKey(["p", "letters"])}
+
+
+def test_the_component_loads_from_a_defs_folder(lab, instance, monkeypatch):
+    lab.write("theirs/__init__.py", "")
+    lab.write("theirs/defs/__init__.py", "")
+    component = "type: seqassets.ProjectComponent\nattributes: {path: ../../../seqassets.yaml}\n"
+    lab.write("theirs/defs/data/defs.yaml", component)
+    lab.write("pyproject.toml", '[tool.dg.project]\nroot_module = "theirs"\n')
+    monkeypatch.syspath_prepend(lab.folder)
+    loaded = dg.load_from_defs_folder(project_root=lab.folder)
+    assert GATE in loaded.resolve_all_asset_keys()

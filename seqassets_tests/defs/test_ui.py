@@ -1,39 +1,20 @@
 """The real web server and daemon, driven by a real browser."""
 
-import json
-import os
+import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
-import urllib.request
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from seqassets_tests.defs.servers import free_port, graphql, run_statuses, stopped_afterwards, ui
 from seqassets_tests.lab import numbered, wait_until
 
 CLONE = Path(__file__).parents[2]
-# Without these, Chromium calls its maker's servers.
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def graphql(port, query):
-    body, headers = json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
-    with suppress(OSError):
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/graphql", body, headers)
-        return json.load(urllib.request.urlopen(request))["data"]
-    return None
+expect.set_options(timeout=120_000)
 
 
 def partition_keys(port):
@@ -43,36 +24,22 @@ def partition_keys(port):
     }
 
 
-@contextmanager
-def stopped_afterwards(server):
-    """Ask the server to stop, and check that nothing it started is left."""
-    family = []
-    try:
-        yield
-        family = psutil.Process(server.pid).children(recursive=True)
-    finally:
-        server.send_signal(signal.SIGINT)
-        server.wait(60)
-    _, alive = psutil.wait_procs(family, 30)
-    assert not [process for process in alive if process.status() != "zombie"]
+def finished(port, count):
+    def statuses():
+        found = run_statuses(port)
+        return len(found) >= count and set(found) <= {"SUCCESS", "FAILURE", "CANCELED"} and found
+
+    return wait_until(statuses, 300)
 
 
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        assert not os.environ.get("CI"), "CI installs chromium"
-        pytest.skip("install chromium for the browser test")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1400, "height": 800})
-        page.route(lambda url: "//127.0.0.1:" not in url, lambda route: route.abort())
-        page.set_default_timeout(120_000)
-        yield page
-        browser.close()
+def launch_all(page):
+    page.get_by_role("button", name="Materialize all").click()
+    page.get_by_role("button", name="All", exact=True).click()
+    page.get_by_role("button", name=re.compile("^Launch")).click()
 
 
 def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
-    model, port = tiny_model("roberta"), free_port()
+    model = tiny_model("roberta")
     source = {"path": str(data / "molecules/rdkit/wehi_mols.csv"), "names": ["smiles", "id"]}
     lab.define(
         {**source, "shard_rows": 4_000},
@@ -81,29 +48,62 @@ def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
         embeddings={"use": "embed", "model": model},
     )
     (earlier_run,) = lab.project.build("p/filtered", shards=[0])["runs"]
-    server = lab.start("ui", "--port", port)
-    with stopped_afterwards(server):
-        assert f"http://127.0.0.1:{port}" in server.stderr.readline()
-        job_page = server.stderr.readline().strip()
-        assert wait_until(lambda: partition_keys(port))["p/embeddings"] == [
-            "00000",
-            "00001",
-            "00002",
-        ]
+    with ui(lab) as (port, job_page):
+        keys = wait_until(lambda: partition_keys(port))["p/embeddings"]
+        assert keys == ["00000", "00001", "00002"]
         page.goto(f"{job_page}/runs")
-        expect(page.get_by_text(earlier_run[:8])).to_be_visible(timeout=120_000)
+        expect(page.get_by_text(earlier_run[:8])).to_be_visible()
+
+        page.goto(f"http://127.0.0.1:{port}/asset-groups?query=key:%22p/filtered%22")
+        page.get_by_role("button", name=re.compile("^Materialize")).first.click()
+        page.get_by_role("button", name="Latest", exact=True).click()
+        page.get_by_role("button", name=re.compile("^Launch")).click()
+        assert finished(port, 2) == ["SUCCESS"] * 2
+        assert lab.reasons()["filtered"].keys() == {1}
+
         page.goto(job_page)
-        page.get_by_role("button", name="Materialize all").click()
-        page.get_by_role("button", name="All", exact=True).click()
-        page.get_by_test_id("launch-button").click()
+        launch_all(page)
+        assert finished(port, 3) == ["SUCCESS"] * 3
 
-        def statuses():
-            runs = graphql(port, "{ runsOrError { ... on Runs { results { status } } } }")
-            found = [run["status"] for run in runs["runsOrError"]["results"]]
-            return len(found) > 1 and set(found) <= {"SUCCESS", "FAILURE"} and found
-
-        assert wait_until(statuses, 300) == ["SUCCESS", "SUCCESS"]
+        observed = '{ assetNodeOrError(assetKey: {path: ["p", "embeddings"]}) { ... on AssetNode '
+        observed += "{ assetObservations(limit: 1) { timestamp } } } }"
+        wait_until(lambda: graphql(port, observed)["assetNodeOrError"]["assetObservations"])
+        page.goto(f"http://127.0.0.1:{port}/assets/p/embeddings")
+        for text in ("one vector pooled", 'asset("p/embeddings")', "float32[", "rows in train"):
+            expect(page.get_by_text(text).first).to_be_visible()
+        page.get_by_role("row", name="projection").get_by_text("Markdown").click()
+        expect(page.get_by_role("img", name="projection")).to_be_visible()
     assert lab.asset("embeddings").dataset().num_rows == 10_000
+
+
+def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages, page):
+    lab.write("a.csv", numbered(20))
+    gate = {"use": "my_stages:Gate", "at": "17", "shut": str(lab.write("shut", "wait"))}
+    lab.define({"path": "a.csv", "shard_rows": 5}, gate=gate)
+    lab.file.write_text(lab.file.read_text() + "compute: {workers: 2}\n")
+    pid = lab.folder / "shut.pid"
+
+    def cancel_at_the_gate(port, earlier_runs):
+        worker = psutil.Process(int(wait_until(lambda: pid.exists() and pid.read_text())))
+        wait_until(lambda: len(lab.reasons()["gate"]) == 1)
+        pid.unlink()
+        run = graphql(port, "{ runsOrError { ... on Runs { results { id } } } }")
+        page.goto(f"http://127.0.0.1:{port}/runs/{run['runsOrError']['results'][0]['id']}")
+        page.get_by_role("button", name="Terminate", exact=True).click()
+        page.get_by_role("button", name=re.compile("^Terminate 1 run")).click()
+        assert finished(port, earlier_runs + 1) == ["CANCELED"] * (earlier_runs + 1)
+        wait_until(lambda: not worker.is_running() or worker.status() == "zombie")
+
+    with ui(lab) as (port, job_page):
+        wait_until(lambda: partition_keys(port))
+        page.goto(job_page)
+        launch_all(page)
+        cancel_at_the_gate(port, 0)
+        command = lab.start("build")
+        cancel_at_the_gate(port, 1)
+        assert "Traceback" not in command.communicate()[1]
+    (lab.folder / "shut").unlink()
+    assert lab.build()["gate"] == [3]
 
 
 def test_a_busy_port_is_named(lab):

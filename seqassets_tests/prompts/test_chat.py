@@ -89,5 +89,5 @@ def test_another_kind_of_template_and_the_rows_that_it_refuses(lab, tmp_path):
 
 
 def test_messages_of_another_shape_are_refused(lab):
-    with pytest.raises(SeqassetsError, match='"messages" must be a list of objects .* role and'):
+    with pytest.raises(SeqassetsError, match=r'"messages" must be a list of objects .* role and'):
         chats(lab, [[{"from": "human", "value": "Hi"}]])

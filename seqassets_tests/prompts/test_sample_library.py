@@ -108,7 +108,7 @@ def test_what_is_missing_is_named(built, monkeypatch):
     with pytest.raises(UsageError, match='p/raw has no column "prompt"'):
         SampleLibrary(built.asset("raw"))
     library = SampleLibrary(built.asset("unanswered"))
-    with pytest.raises(UsageError, match="fields: {output: COLUMN}"):
+    with pytest.raises(UsageError, match=r"fields: \{output: COLUMN\}"):
         library.targets[0]
     monkeypatch.setitem(sys.modules, "mlperf_loadgen", None)
     with pytest.raises(SeqassetsError, match=r'pip install ".\[loadgen\]"'):

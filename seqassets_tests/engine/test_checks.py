@@ -1,0 +1,86 @@
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets_tests.lab import numbered
+
+
+def results(lab, stage):
+    checks = lab.project.build()["assets"][f"p/{stage}"]["checks"]
+    return {check["name"]: (check["passed"], check["message"]) for check in checks}
+
+
+def leaky(lab, **checks):
+    lab.write("train.csv", numbered(9))
+    lab.write("test.csv", numbered(4, start=7))
+    source = {"path": {"train": "train.csv", "test": "test.csv"}, "shard_rows": 4}
+    return lab.define(source, kept={"use": "filter", "column": "text", "checks": checks})
+
+
+def test_a_row_in_two_splits_is_a_warning_that_build_prints(lab):
+    out = leaky(lab).run("build").stdout
+    assert "leakage check of p/raw, p/kept: 2 of the 4 rows of test also occur in train." in out
+    assert "The first is row 0, and there row 7." in out
+    assert "Checks passed: 1 accounting." in out
+    assert lab.asset("kept").arrow("test").num_rows == 4
+
+
+def test_leakage_can_block_publishing_and_changing_that_rebuilds_nothing(lab):
+    with pytest.raises(SeqassetsError, match="p/kept fails the leakage check, so it is not publ"):
+        leaky(lab, leakage="block").build()
+    assert not (lab.store / "p/kept").exists()
+    assert leaky(lab, leakage="skip").build()["kept"] == []
+    assert "leakage" not in results(lab, "kept")
+    with pytest.raises(SeqassetsError, match=r"fails the leakage check\."):
+        leaky(lab, leakage="block").build()
+
+
+def test_a_group_in_two_splits_is_found(lab):
+    lab.write("train.csv", "who,text\n" + "".join(f"{n % 20},a{n}\n" for n in range(100)))
+    lab.write("test.csv", "who,text\n99,b\n")
+    halves = {"use": "split", "from_split": "train", "group_by": "who"}
+    halves["splits"] = {"train": 0.5, "valid": "rest"}
+    lab.define({"path": {"train": "train.csv", "test": "test.csv"}}, halves=halves).build()
+    assert results(lab, "halves")["leakage"][0]
+    lab.write("test.csv", "who,text\n99,b\n3,c\n")
+    lab.build()
+    passed, message = results(lab, "halves")["leakage"]
+    assert not passed
+    assert message.startswith("1 of the 2 rows of test share their group with a row of")
+
+
+def test_kept_hashes_give_the_same_answer(lab, monkeypatch):
+    monkeypatch.setattr("seqassets.engine.leakage._WORTH_KEEPING_BYTES", 0)
+    leaky(lab).build()
+    assert list((lab.store / ".seqassets/cache/parts").glob("*/hashes-*"))
+    lab.write("test.csv", numbered(5, start=6))
+    lab.build()
+    assert results(lab, "kept")["leakage"][1].startswith("3 of the 5 rows")
+
+
+def test_an_id_beyond_the_vocabulary_keeps_the_old_version(lab, own_stages):
+    lab.write("a.csv", numbered(10))
+    lab.define({"path": "a.csv", "shard_rows": 5}, ids={"use": "my_stages:Ids"}).build()
+    lab.write("a.csv", numbered(11))
+    with pytest.raises(SeqassetsError, match=r'Shard 2 has the id 10 in "input_ids".* ends at 9'):
+        lab.build()
+    assert lab.asset("ids").arrow().num_rows == 10
+
+
+def test_a_vector_that_is_not_finite_blocks(lab, own_stages):
+    lab.write("a.csv", numbered(3))
+    with pytest.raises(SeqassetsError, match='Shard 0 has a value in "embedding" that is not fin'):
+        lab.define("a.csv", ids={"use": "my_stages:Ids", "divide_by": 0}).build()
+
+
+def test_the_share_of_truncated_rows(lab, tiny_model):
+    lab.write("a.csv", "smiles\n" + "C\n" * 9 + "CNO" * 20 + "\n")
+    tokens = {"use": "tokenize", "column": "smiles", "tokenizer": tiny_model("bert")}
+    tokens["max_length"] = 8
+    lab.define("a.csv", tokens=tokens).build()
+    passed, message = results(lab, "tokens")["truncation"]
+    assert not passed
+    assert message.startswith("1 of 10 input rows (10.0%) were cut short.")
+    lab.define("a.csv", tokens=tokens | {"checks": {"max_truncated": 0.1, "truncation": "block"}})
+    assert results(lab, "tokens")["truncation"][0]
+    with pytest.raises(SeqassetsError, match="fails the truncation check"):
+        lab.define("a.csv", tokens=tokens | {"checks": {"truncation": "block"}}).build()

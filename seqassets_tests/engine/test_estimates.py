@@ -1,0 +1,22 @@
+import pytest
+
+from seqassets_tests.lab import numbered
+
+
+def test_plan_estimates_from_a_sample_and_then_from_past_shards(lab, own_stages):
+    lab.write("a.csv", numbered(40_000, start=10_000))
+    lab.define(
+        {"path": "a.csv", "shard_rows": 10_000},
+        upper={"use": "my_stages:Upper", "column": "text"},
+        some={"use": "shuffle", "splits": {"train": 30_000}},
+    )
+    assert "add --sample" in lab.run("plan").stdout
+    sampled = lab.json("plan", "--sample", 4_000)["assets"]
+    assert not lab.store.exists()
+    assert sampled["p/some"]["bytes"] is None
+    lab.build(shards=[0])
+    from_first = lab.json("plan")["assets"]["p/upper"]["bytes"]
+    lab.build()
+    size = lab.version("upper").size
+    assert sampled["p/upper"]["bytes"] == pytest.approx(size, rel=0.1)
+    assert from_first == pytest.approx(size * 3 / 4, rel=0.01)

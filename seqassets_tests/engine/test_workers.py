@@ -1,0 +1,105 @@
+"""Shards on a real Dask cluster, and workers that keep to one GPU each."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import psutil
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets_tests.defs.servers import free_port
+from seqassets_tests.lab import Lab, numbered, wait_until
+
+# No GPU is needed to see which one each process is given.
+TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "test-a,test-b"}
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The address of a scheduler with two workers."""
+    port = free_port()
+    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
+    # Even with no dashboard, each process serves its health, by default on every interface.
+    local += ["--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, *local, "--nthreads", "1", "--no-nanny"]
+    with ExitStack() as stack:
+        for arguments in (["scheduler", "--port", str(port), *local], worker, worker):
+            command = [sys.executable, "-m", "dask", *arguments]
+            process = subprocess.Popen(command, cwd=tmp_path, env=os.environ | TWO_GPUS)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+        from distributed import Client
+
+        with Client(address, timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address
+
+
+def contents(lab, stage):
+    return [part.content for shard in lab.version(stage).shards for part in shard.manifest.parts]
+
+
+def gpus_and_loads(notes):
+    workers = sorted(notes.glob("*.gpu"), key=lambda note: note.read_text())
+    return [(note.read_text(), note.with_suffix(".loads").read_text()) for note in workers]
+
+
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(lab, own_stages, cluster):
+    def define(lab, company):
+        lab.write("a.csv", numbered(40))
+        return lab.define(
+            {"path": "a.csv", "shard_rows": 5},
+            where={"use": "my_stages:Where", "notes": str(lab.folder), "company": company},
+            gate={"use": "my_stages:Gate", "at": "22", "shut": str(lab.folder / "shut")},
+            unique={"use": "dedupe", "column": "text"},
+            mixed={"use": "shuffle", "seed": 1, "splits": {"train": "rest", "test": 7}},
+        )
+
+    shut, pid = lab.write("shut", "wait"), lab.folder / "shut.pid"
+    build = define(lab, 2).start("build", "--scheduler", cluster)
+    victim = psutil.Process(int(wait_until(lambda: pid.exists() and pid.read_text())))
+    assert "worker" in victim.cmdline()
+    victim.kill()
+    shut.unlink()
+    assert build.wait() == 0, build.communicate()[1]
+    assert gpus_and_loads(lab.folder) == [("test-a", "load\n"), ("test-b", "load\n")]
+
+    local = Lab(lab.folder.parent / "local")
+    local.write("my_stages.py", own_stages.read_text())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        define(local, 1).build()
+    assert contents(lab, "mixed") == contents(local, "mixed")
+
+    lab.write("shut", "raise")
+    lab.file.write_text(
+        lab.file.read_text().replace("'22'", "'23'") + f"compute: {{scheduler: '{cluster}'}}\n"
+    )
+    assert "p/gate, shard 4: ValueError: the gate is shut" in lab.run("build", status=1).stderr
+
+
+def test_each_visible_gpu_gets_a_process(lab, own_stages, monkeypatch):
+    monkeypatch.setenv(*next(iter(TWO_GPUS.items())))
+    lab.write("a.csv", numbered(30))
+    where = {"use": "my_stages:Where", "notes": str(lab.folder)}
+    lab.define({"path": "a.csv", "shard_rows": 5}, where=where).build()
+    assert gpus_and_loads(lab.folder) == [("test-a", "load\n"), ("test-b", "load\n")]
+
+
+def test_an_unreachable_scheduler_is_named_before_any_work(lab):
+    lab.write("a.csv", numbered(1))
+    address = f"tcp://127.0.0.1:{free_port()}"
+    error = lab.define("a.csv").run("build", "--scheduler", address, status=1).stderr
+    assert f"No Dask scheduler answers at {address}: Connection refused" in error
+    assert "tcp://HOST:PORT" in lab.run("build", "--scheduler", "127.0.0.1", status=2).stderr
+    assert not lab.store.exists()
+
+
+def test_a_failing_shard_does_not_stop_the_later_ones(lab, own_stages):
+    lab.write("a.csv", numbered(15))
+    gate = {"use": "my_stages:Gate", "at": "0", "shut": str(lab.write("shut", "raise"))}
+    with pytest.raises(SeqassetsError, match="shard 0"):
+        lab.define({"path": "a.csv", "shard_rows": 5}, gate=gate).build()
+    assert lab.reasons()["gate"].keys() == {0}

@@ -1,0 +1,91 @@
+"""SIGKILL, at each step that changes the store and at random moments."""
+
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import sys
+import time
+from itertools import count
+
+import pytest
+
+from seqassets_tests.faults.project import assert_whole, content, define
+from seqassets_tests.lab import Lab
+
+KILLS = int(os.environ.get("SEQASSETS_TEST_KILLS", "6"))
+
+
+@pytest.fixture(scope="module")
+def processes():
+    """New processes that start with the imports done, so that a kill lands in the work."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["seqassets.defs.runs", "duckdb", "filelock", __name__])
+    return context
+
+
+def build_until_step(folder, last):
+    steps = count(1)
+
+    def on_event(event, arguments):
+        # All that readers or later builds can see arrives by a rename.
+        if event == "os.rename" and next(steps) == last:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(on_event)
+    Lab(folder).build()
+
+
+def build_with_dagster(folder):
+    Lab(folder).project.build()
+
+
+def unbroken(folder, rows):
+    lab = define(folder, rows)
+    lab.build()
+    return content(lab)
+
+
+def test_a_kill_before_each_rename_of_a_build(tmp_path, processes):
+    old, new = unbroken(tmp_path / "old", 9), unbroken(tmp_path / "new", 10)
+    for step in count(1):
+        folder = shutil.copytree(tmp_path / "old", tmp_path / str(step), symlinks=True)
+        lab = define(folder, 10)
+        process = processes.Process(target=build_until_step, args=(folder, step))
+        process.start()
+        process.join()
+        assert_whole(lab, old, new)
+        lab.build()
+        assert_whole(lab, new)
+        assert not list((lab.store / ".seqassets/scratch").iterdir())
+        if process.exitcode != -signal.SIGKILL:
+            break
+    assert (process.exitcode, step > 25) == (0, True)
+
+
+def test_kills_at_random_moments(tmp_path, processes):
+    chance, lab = random.Random(0), define(tmp_path / "project")
+
+    def start():
+        process = processes.Process(target=build_with_dagster, args=(lab.folder,))
+        process.start()
+        return process, time.monotonic()
+
+    process, started = start()
+    process.join()
+    whole_run, before, kills = time.monotonic() - started, content(lab), 0
+    for rows in count(10):
+        shutil.rmtree(tmp_path / "unbroken", ignore_errors=True)
+        after = unbroken(tmp_path / "unbroken", rows)
+        define(lab.folder, rows)
+        process, _ = start()
+        process.join(chance.uniform(0, whole_run))
+        process.kill()
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL)
+        assert_whole(lab, before, after)
+        lab.project.build()
+        assert_whole(lab, before := after)
+        if (kills := kills + (process.exitcode != 0)) == KILLS:
+            break
