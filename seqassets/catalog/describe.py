@@ -5,14 +5,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.catalog.passages import Passage, passages
+from seqassets.catalog.passages import Passage, music_passages, passages
+from seqassets.errors import UsageError
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.token_columns import TokenInfo, holds_ids, is_list
 from seqassets.store.tokenizers import StoredTokenizer
+from seqassets.wording import counted
 
 
-def describe(snapshot: Snapshot, split: str | None, row_count: int) -> dict[str, Any]:
+def describe(
+    snapshot: Snapshot, split: str | None, row_count: int, first: int = 0
+) -> dict[str, Any]:
     version = snapshot.version
     assert version, "only a whole version is described"
     report = {
@@ -30,13 +34,13 @@ def describe(snapshot: Snapshot, split: str | None, row_count: int) -> dict[str,
         "files": _own_files(version),
         "columns": [_column(field) for field in snapshot.schema or []],
         "split": None,
+        "first_row": first,
         "first_rows": [],
         "decoded": [],
         "passages": [],
     }
     if snapshot.schema is not None:
-        split = split or next(name for name, rows in version.split_rows.items() if rows)
-        head = _head(snapshot, split, row_count)
+        split, head = rows_from(snapshot, split, first, row_count)
         texts = decode(snapshot, head)
         report |= {
             "split": split,
@@ -51,8 +55,11 @@ def describe(snapshot: Snapshot, split: str | None, row_count: int) -> dict[str,
 
 
 def decode(snapshot: Snapshot, rows: pa.Table) -> list[dict[str, list[Passage]]]:
-    """For each row, the text of each column of ids whose tokenizer the store has."""
-    texts: list[dict[str, list[Passage]]] = [{} for _ in range(rows.num_rows)]
+    """For each row, the text of each column of ids whose tokenizer the store has.
+
+    Music has no text, so it is summed up in words.
+    """
+    texts = [music_passages(rows.slice(number, 1)) for number in range(rows.num_rows)]
     for field in rows.schema:
         name = TokenInfo.of(field).tokenizer
         stored = StoredTokenizer.load(snapshot.store, name) if name else None
@@ -64,13 +71,26 @@ def decode(snapshot: Snapshot, rows: pa.Table) -> list[dict[str, list[Passage]]]
     return texts
 
 
-def _head(snapshot: Snapshot, split: str, count: int) -> pa.Table:
+def rows_from(
+    snapshot: Snapshot, split: str | None, first: int, count: int
+) -> tuple[str, pa.Table]:
+    """A split, by default the first that has rows, and up to `count` of its rows from `first`."""
+    filled = {file.part.split for file in snapshot.files}
+    split = split or next((name for name in snapshot.splits if name in filled), "train")
+    files = snapshot.files_of(split)
+    if first and first >= (total := sum(file.part.rows for file in files)):
+        raise UsageError(
+            f'The split "{split}" of {snapshot.asset} has {counted(total, "row")}, counted from 0. '
+            f"Choose a row below {total:,}."
+        )
     batches: list[pa.RecordBatch] = []
-    for file in snapshot.files_of(split):
+    for file in files:
         if (wanted := count - sum(map(len, batches))) <= 0:
             break
-        batches += file.table().slice(0, wanted).to_batches()
-    return pa.Table.from_batches(batches, snapshot.schema)
+        if first < file.part.rows:
+            batches += file.table().slice(first, wanted).to_batches()
+        first = max(0, first - file.part.rows)
+    return split, pa.Table.from_batches(batches, snapshot.schema)
 
 
 def _column(field: pa.Field) -> dict[str, Any]:
@@ -81,6 +101,8 @@ def type_name(kind: pa.DataType) -> str:
     """As in `float32[768]` and `int32[]`."""
     if is_list(kind):
         return f"{type_name(kind.value_type)}[{getattr(kind, 'list_size', '')}]"
+    if pa.types.is_struct(kind):
+        return "{" + ", ".join(f"{part.name}: {type_name(part.type)}" for part in kind) + "}"
     return f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)
 
 

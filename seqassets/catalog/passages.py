@@ -8,7 +8,10 @@ from typing import Any, TypedDict
 import numpy as np
 import pyarrow as pa
 
+from seqassets.midi.piece import Piece
+from seqassets.midi.rows import first_row_piece, music_column
 from seqassets.store.token_columns import IGNORED_LABEL, cut_column, holds_ids, is_padded
+from seqassets.wording import counted
 
 
 class Passage(TypedDict):
@@ -44,3 +47,18 @@ def passages(
         Passage(text=whole[a:b], labelled=bool(labelled[first:stop].any()), cut_after=stop == cut)
         for (first, stop), (a, b) in zip(pairwise(bounds), pairwise(places), strict=True)
     ]
+
+
+def music_passages(rows: pa.Table) -> dict[str, list[Passage]]:
+    """Under the column that holds the first row's music, if any does, a line that sums it up."""
+    if not (column := music_column(rows.schema)) or not (piece := first_row_piece(rows)):
+        return {}
+    return {column: [Passage(text=music_summary(piece), labelled=False, cut_after=False)]}
+
+
+def music_summary(piece: Piece) -> str:
+    tracks = ", ".join(
+        f"{'drums' if track.is_drum else f'program {track.instrument}'} ({track.note_count:,})"
+        for track in piece.tracks
+    )
+    return f"{counted(piece.bar_count, 'bar')}, {counted(piece.note_count, 'note')}: {tracks}"

@@ -1,15 +1,21 @@
 """The commands `status` and `show`."""
 
 import os
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from seqassets.cli.options import DEFAULT_FILE, AssetName, File, Json, VersionId, open_project
 from seqassets.cli.output import print_json, print_line, print_table
+from seqassets.errors import UsageError
 from seqassets.wording import abridged, counted, size, tally
 
+if TYPE_CHECKING:
+    from seqassets.store.snapshot import Snapshot
+
 _DECODED_CHARACTERS = 2000
+_RECORDS = 4
 _LEGEND = {"labelled": "⟦Labelled tokens⟧ are in brackets.", "cut_after": "✂ marks a cut."}
 
 
@@ -34,6 +40,10 @@ def show(
     asset: AssetName,
     split: Annotated[str | None, typer.Option(help="The split to show rows of.")] = None,
     rows: Annotated[int, typer.Option(min=0, help="How many rows to show.")] = 3,
+    row: Annotated[int, typer.Option(min=0, help="The first row to show, from 0.")] = 0,
+    midi: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write that row as a MIDI file instead.")
+    ] = None,
     version: VersionId = None,
     file: File = DEFAULT_FILE,
     json: Json = False,
@@ -41,11 +51,32 @@ def show(
     """Show one asset's schema, counts and first rows, decoded."""
     from seqassets.catalog.describe import describe
 
-    report = describe(open_project(file).asset(asset, version=version)._snapshot, split, rows)
+    snapshot = open_project(file).asset(asset, version=version)._snapshot
+    report = (
+        _write_midi(snapshot, split, row, midi) if midi else describe(snapshot, split, rows, row)
+    )
     if json:
         print_json(report)
+    elif midi:
+        print_line(f"Wrote row {row:,} of {report['split']} to {midi}: {report['music']}")
     else:
         print_asset(report)
+
+
+def _write_midi(snapshot: "Snapshot", split: str | None, row: int, path: Path) -> dict[str, Any]:
+    from seqassets.catalog.describe import rows_from
+    from seqassets.catalog.passages import music_summary
+    from seqassets.midi.rows import first_row_piece
+
+    split, rows = rows_from(snapshot, split, row, 1)
+    if not (piece := first_row_piece(rows)):
+        raise UsageError(
+            f'There is no music in row {row:,} of the split "{split}" of {snapshot.asset}. '
+            "--midi takes a row that parse_midi or midi_batches made."
+        )
+    piece.write(path)
+    facts = {"asset": snapshot.asset, "split": split, "row": row}
+    return {**facts, "file": str(path), "music": music_summary(piece)}
 
 
 def print_asset(report: dict[str, Any]) -> None:
@@ -69,11 +100,11 @@ def print_asset(report: dict[str, Any]) -> None:
         print_line()
         print_table(["Column", "Type", ""], map(_column_row, report["columns"]))
     for number, (row, texts) in enumerate(
-        zip(report["first_rows"], report["passages"], strict=True)
+        zip(report["first_rows"], report["passages"], strict=True), report["first_row"]
     ):
         cells = []
         for name, value in row.items():
-            cells.append((f"  {name}", abridged(value)))
+            cells.append((f"  {name}", _shown(value)))
             if name in texts:
                 cells.append(("    decoded", _marked(texts[name])))
         print_line()
@@ -83,6 +114,15 @@ def print_asset(report: dict[str, Any]) -> None:
     if legend := [words for key, words in _LEGEND.items() if any(piece[key] for piece in shown)]:
         print_line()
         print_line(" ".join(legend))
+
+
+def _shown(value: Any) -> str:
+    """Of a list of records, such as notes, the first in full says more than the start of many."""
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return abridged(value)
+    count = 1 if len(value) > _RECORDS else _RECORDS
+    more = f", ... {len(value):,} in all" if len(value) > count else ""
+    return f"[{', '.join(map(abridged, value[:count]))}{more}]"
 
 
 def _marked(passages: list[dict[str, Any]]) -> str:

@@ -50,6 +50,25 @@ _LISTS = pa.schema(
 PIECE_SCHEMA = _LISTS.append(pa.field("notes_hash", pa.uint64()))
 
 
+MUSIC = pa.field("music", pa.binary())
+"""The sources' column of unparsed files."""
+JAGGED_MUSIC = MUSIC.with_metadata({"format": "jagged"})
+
+
+def holds_jagged(field: pa.Field) -> bool:
+    return (field.metadata or {}).get(b"format") == b"jagged"
+
+
+def holds_bytes(kind: pa.DataType) -> bool:
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def missing_piece_column(schema: pa.Schema) -> str | None:
+    """The first column that the sampler needs and the schema lacks, or has with another type."""
+    found = dict(zip(schema.names, schema.types, strict=True))
+    return next((field.name for field in _LISTS if found.get(field.name) != field.type), None)
+
+
 def to_arrow(columns: Columns, hashes: NDArray[np.uint64]) -> pa.RecordBatch:
     """Wrap what a native parser returns as a batch of `PIECE_SCHEMA`."""
     arrays = []
@@ -71,13 +90,11 @@ def borrow_chunks(pieces: pa.Table) -> list[Columns]:
         UsageError: The table does not hold pieces.
         _core.Damaged: Its buffers are not as long as it claims, or it has nulls.
     """
-    for field in _LISTS:
-        place = pieces.schema.get_field_index(field.name)
-        if place < 0 or pieces.schema.field(place).type != field.type:
-            raise UsageError(
-                f'There is no column "{field.name}" as parse_midi writes it. '
-                "Read the output of that stage, and drop none of its columns."
-            )
+    if name := missing_piece_column(pieces.schema):
+        raise UsageError(
+            f'There is no column "{name}" as parse_midi writes it. '
+            "Read the output of that stage, and drop none of its columns."
+        )
     lists = pieces.select(_LISTS.names)
     try:
         lists.validate()

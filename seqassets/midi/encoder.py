@@ -21,6 +21,9 @@ GENRES = (
     *("rock", "soundtrack"),
 )
 
+TOKENIZER_PREFIX = "midigpt:"
+"""With an encoder's name, the `tokenizer` metadata of a column of its ids."""
+
 
 @dataclass(frozen=True)
 class Encoder:

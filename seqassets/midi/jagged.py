@@ -24,8 +24,10 @@ class JaggedRecord(NamedTuple):
     """Its place in the header, from 1, counted across the splits."""
     content: bytes
     """Decompressed, for `parse_jagged_records`. Empty if there is a `problem`."""
-    problem: str | None = None
+    problem: str | None
     """Why it could not be read."""
+    stored_size: int
+    """The bytes that it takes in the `.arr` file, by the header."""
 
 
 def read_jagged(path: str | os.PathLike[str]) -> Iterator[JaggedRecord]:
@@ -41,10 +43,10 @@ def read_jagged(path: str | os.PathLike[str]) -> Iterator[JaggedRecord]:
             for number, item in enumerate(items, 1):
                 split, start, end, size = item.item()
                 try:
-                    record = JaggedRecord(SPLITS[split], number, _read(file, start, end, size))
-                except _core.Unreadable as problem:
-                    record = JaggedRecord(SPLITS[split], number, b"", str(problem))
-                yield record
+                    content, problem = _read(file, start, end, size), None
+                except _core.Unreadable as reason:
+                    content, problem = b"", str(reason)
+                yield JaggedRecord(SPLITS[split], number, content, problem, max(0, end - start))
     except _core.Unreadable as reason:
         raise SeqassetsError(
             f"{header} is {reason}, so it is no Jagged header. Copy it again from its source."

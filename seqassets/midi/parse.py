@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from seqassets.errors import UsageError
 from seqassets.midi import _core
-from seqassets.midi.columns import to_arrow
+from seqassets.midi.columns import holds_bytes, holds_jagged, to_arrow
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,17 @@ def parse_jagged_records(records: pa.Array | pa.ChunkedArray) -> Parsed:
     return _parse(records, _core.read_jagged_records)
 
 
+def parse_column(rows: pa.RecordBatch | pa.Table, name: str) -> Parsed:
+    """Parse a column of either kind. The `jagged` source marks its own."""
+    is_jagged = holds_jagged(rows.schema.field(name))
+    return (parse_jagged_records if is_jagged else parse_midi_files)(rows[name])
+
+
 def _parse(
     column: pa.Array | pa.ChunkedArray,
     read: Callable[[NDArray[np.int64], NDArray[np.uint8]], tuple[Any, ...]],
 ) -> Parsed:
-    if column.type not in (pa.binary(), pa.large_binary(), pa.binary_view()):
+    if not holds_bytes(column.type):
         raise UsageError(f"This column holds {column.type}. Name the one with the files' bytes.")
     column = column.cast(pa.large_binary())
     if isinstance(column, pa.ChunkedArray):

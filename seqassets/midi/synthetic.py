@@ -1,14 +1,13 @@
 """Short songs made by seeded code, for samples that need no download and no licence."""
 
 import random
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_QUARTER = 480
-_EIGHTH = _QUARTER // 2
-_DRUM_CHANNEL = 9
+from seqassets.midi.file_bytes import DRUM_CHANNEL, QUARTER, meter_event, midi_file
+
+_EIGHTH = QUARTER // 2
 _KICK, _SNARE, _HI_HAT = 36, 38, 42
 _SCALES = ((0, 2, 4, 5, 7, 9, 11), (0, 2, 3, 5, 7, 8, 10))
 _PROGRESSIONS = ((0, 4, 5, 3), (0, 5, 3, 4), (0, 3, 0, 4), (5, 3, 0, 4), (0, 5, 1, 4))
@@ -49,27 +48,26 @@ def synthetic_song(seed: int) -> bytes:
         (_bass, 2, chance.choice((32, 33, 38))),
     ]
     if chance.random() < 0.8:
-        band.append((_drums, _DRUM_CHANNEL, 0))
+        band.append((_drums, DRUM_CHANNEL, 0))
 
     tempo = (60_000_000 // chance.randint(84, 140)).to_bytes(3, "big")
-    meter = bytes([style.beats, 2, 24, 8])
-    chunks = [_chunk([(0, b"\xff\x51\x03" + tempo), (0, b"\xff\x58\x04" + meter)])]
+    tracks = [[(0, b"\xff\x51\x03" + tempo), (0, meter_event(style.beats, 4))]]
     for part, channel, program in band:
         sections = [[list(part(style, root)) for root in roots] for roots in (verse, chorus)]
         events = [(0, bytes([0xC0 | channel, program]))]
         for number, bar in enumerate(bar for section in form for bar in sections[section]):
             for note in bar:
-                start = number * style.beats * _QUARTER + note.start
+                start = number * style.beats * QUARTER + note.start
                 velocity = note.velocity + chance.randint(-6, 6)
                 events.append((start, bytes([0x90 | channel, note.pitch, velocity])))
                 events.append((start + note.length, bytes([0x80 | channel, note.pitch, 0])))
-        chunks.append(_chunk(sorted(events, key=lambda event: event[0])))
-    return struct.pack(">4sIHHH", b"MThd", 6, 1, len(chunks), _QUARTER) + b"".join(chunks)
+        tracks.append(events)
+    return midi_file(tracks)
 
 
 def _melody(style: _Style, root: int) -> Iterator[_Note]:
     degree = root + style.chance.choice((2, 4, 7))
-    start, end = 0, style.beats * _QUARTER
+    start, end = 0, style.beats * QUARTER
     while start < end:
         length = min(style.chance.choice((1, 1, 2, 2, 3, 4)) * _EIGHTH, end - start)
         yield _Note(start, length, style.pitch(degree), 96)
@@ -81,29 +79,18 @@ def _chords(style: _Style, root: int) -> Iterator[_Note]:
     beats = style.chance.choice((1, style.beats))
     for beat in range(0, style.beats, beats):
         for interval in (0, 2, 4):
-            yield _Note(beat * _QUARTER, beats * _QUARTER, style.pitch(root + interval - 7), 64)
+            yield _Note(beat * QUARTER, beats * QUARTER, style.pitch(root + interval - 7), 64)
 
 
 def _bass(style: _Style, root: int) -> Iterator[_Note]:
     for beat in range(style.beats):
         interval = style.chance.choice((0, 2, 4)) if beat else 0
-        yield _Note(beat * _QUARTER, _QUARTER, style.pitch(root + interval - 14), 84)
+        yield _Note(beat * QUARTER, QUARTER, style.pitch(root + interval - 14), 84)
 
 
 def _drums(style: _Style, _root: int) -> Iterator[_Note]:
     for beat in range(style.beats):
-        yield _Note(beat * _QUARTER, _EIGHTH, _SNARE if beat % 2 else _KICK, 100)
-        yield _Note(beat * _QUARTER, _EIGHTH, _HI_HAT, 72)
+        yield _Note(beat * QUARTER, _EIGHTH, _SNARE if beat % 2 else _KICK, 100)
+        yield _Note(beat * QUARTER, _EIGHTH, _HI_HAT, 72)
         if style.chance.random() < 0.7:
-            yield _Note(beat * _QUARTER + _EIGHTH, _EIGHTH, _HI_HAT, 56)
-
-
-def _chunk(events: Sequence[tuple[int, bytes]]) -> bytes:
-    body, now = bytearray(), 0
-    for tick, message in events:
-        wait = tick - now
-        body.extend(0x80 | (wait >> shift) & 0x7F for shift in (21, 14, 7) if wait >> shift)
-        body += bytes([wait & 0x7F]) + message
-        now = tick
-    body += b"\x00\xff\x2f\x00"
-    return struct.pack(">4sI", b"MTrk", len(body)) + body
+            yield _Note(beat * QUARTER + _EIGHTH, _EIGHTH, _HI_HAT, 56)

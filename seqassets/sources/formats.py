@@ -16,11 +16,21 @@ class Format:
     """Whether a column may first appear in any record."""
     one_row_a_file: bool = False
     shard_rows: int = 100_000
+    containers: tuple[str, ...] = ()
+    """Those of its suffixes that hold many files. They do not tell the format."""
+    split_column: str | None = None
+    """Where its rows name their own splits."""
+    index_suffix: str | None = None
+    """Added to a file's name, this names the index that is read with it."""
 
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names")
 COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
+MIDI_SUFFIXES = (".mid", ".midi", ".rmi", ".kar")
+TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
 
 FORMATS = {
     "csv": Format("csv", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS)),
@@ -30,8 +40,19 @@ FORMATS = {
     "text": Format("text", (".txt",), ("encoding", "unit")),
     "e2e": Format("e2e", (".txt",), ("encoding",)),
     "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
-    "parquet": Format("parquet", (".parquet", ".pq"), magic=b"PAR1\x15"),
+    "parquet": Format("parquet", _PARQUET_SUFFIXES, magic=b"PAR1\x15"),
     "cells": Format("cells", (".h5ad", ".loom", ".h5"), magic=HDF5_MAGIC),
+    "midi": Format(
+        "midi",
+        (*MIDI_SUFFIXES, *MIDI_CONTAINERS),
+        magic=b"MThd\0",
+        one_row_a_file=True,
+        shard_rows=1_000,
+        containers=MIDI_CONTAINERS,
+    ),
+    "jagged": Format(
+        "jagged", (".arr",), shard_rows=1_000, split_column="split", index_suffix=".header"
+    ),
 }
 
 
@@ -44,4 +65,7 @@ def suffix_of(path: PurePath) -> str:
 
 def format_by_suffix(path: PurePath) -> str | None:
     suffix = suffix_of(path)
-    return next((name for name, format in FORMATS.items() if suffix in format.suffixes), None)
+    for name, format in FORMATS.items():
+        if suffix in format.suffixes and suffix not in format.containers:
+            return name
+    return None

@@ -13,6 +13,7 @@ KINDS = (
     "genes",
     "text",
     "prompts",
+    "midi",
 )
 
 _HEAD = """\

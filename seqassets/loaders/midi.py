@@ -1,0 +1,128 @@
+"""Batches of MIDI tokens, drawn afresh from parsed pieces."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from seqassets.errors import UsageError, suggest
+from seqassets.loaders.stepped import SteppedLoader
+from seqassets.midi.encoder import Encoder
+from seqassets.midi.jagged import SPLITS
+from seqassets.midi.sampler import Batch, Sampler
+from seqassets.midi.settings import SamplingSettings
+from seqassets.store.hashing import digest
+
+if TYPE_CHECKING:
+    from seqassets.asset import Asset
+
+_OLD_SPELLINGS = {"encoding": "encoder", "max_seq_len": "max_length"}
+
+
+class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
+    """Dicts of int64 `input_ids`, `attention_mask` and `labels`: windows of bars and tracks.
+
+    A row is a pure function of the pieces, the settings, the epoch and the row's number, so
+    threads, workers and ranks neither repeat nor change it. Each pass is the next epoch.
+
+    Args:
+        pieces: The asset of a `parse_midi` stage, or of a later one that keeps its columns.
+        split: "train" by default. `split_id` 0, 1 and 2 stand for train, valid and test.
+        threads: How many fill each batch.
+        settings: Those of the stage `midi_batches`, such as `seed`, `encoder` and `batch_size`.
+    """
+
+    def __init__(
+        self,
+        pieces: "Asset",
+        split: str | None = None,
+        *,
+        split_id: int | None = None,
+        threads: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **settings: Any,
+    ) -> None:
+        from seqassets.asset import Asset
+
+        super().__init__(rank, world_size)
+        if not isinstance(pieces, Asset):
+            raise UsageError(
+                f"MidiBatches reads an asset, not a {type(pieces).__name__}. Pass, say, "
+                'seqassets.open("seqassets.yaml").asset("songs/splits").'
+            )
+        if threads < 1:
+            raise UsageError(f"threads is {threads}. Give 1 or more.")
+        self._snapshot, self._threads = pieces._snapshot, threads
+        self._split, self._settings = _chosen_split(split, split_id), _checked(settings)
+        self._is_training = self._sampler.is_training  # Opening it refuses a corpus with no window.
+
+    @property
+    def encoder(self) -> Encoder:
+        """It has the `vocab_size`, and can `decode` a row."""
+        return Encoder(self._settings.encoder_name, quantize=self._settings.quantize)
+
+    def windows(self, step: int, epoch: int | None = None) -> list[list[dict[str, Any]]]:
+        """Where each of this rank's rows at a step came from, as `midi_batches` stores it."""
+        if not 0 <= step < len(self):
+            raise UsageError(f"An epoch has the steps 0 to {len(self) - 1}, and not {step}.")
+        return list(self._draw(self.epoch if epoch is None else epoch, step).windows().to_pylist())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker maps the files for itself.
+        return {name: value for name, value in super().__getstate__().items() if name != "_sampler"}
+
+    def _step_count(self, epoch: int) -> int:
+        return self._settings.batches_per_epoch
+
+    def _batch(self, epoch: int, step: int) -> dict[str, torch.Tensor]:
+        arrays = self._draw(epoch, step).arrays()
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def _order_settings(self) -> dict[str, Any]:
+        settings = self._settings
+        parts = [file.part.content for file in self._snapshot.files_of(self._split)]
+        return {
+            **settings.model_dump(mode="json", exclude={"batch_size", "accum_steps", "expressive"}),
+            "content": digest(parts)[:16],
+            "encoder": settings.encoder_name,
+            "is_training": self._is_training,
+            "global_batch_size": settings.rows_per_batch * self.world_size,
+        }
+
+    def _draw(self, epoch: int, step: int) -> Batch:
+        rank, ranks = self._ranks()
+        count = self._settings.rows_per_batch
+        first = (step * ranks + rank) * count
+        return self._sampler.draw(epoch, np.arange(first, first + count), threads=self._threads)
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        table, asset = self._snapshot.table(self._split), self._snapshot.asset
+        return Sampler(table, self._settings, split=self._split, place=asset)
+
+
+def _chosen_split(split: str | None, split_id: int | None) -> str:
+    if split_id is None:
+        return split or "train"
+    if split is not None or split_id not in range(len(SPLITS)):
+        raise UsageError("Give either split, or split_id: 0 for train, 1 for valid, 2 for test.")
+    return SPLITS[split_id]
+
+
+def _checked(settings: dict[str, Any]) -> SamplingSettings:
+    known = [*SamplingSettings.setting_names(), *_OLD_SPELLINGS]
+    for name in settings:
+        if name not in known:
+            raise UsageError(f'MidiBatches has no setting "{name}". {suggest(name, known)}')
+        if _OLD_SPELLINGS.get(name) in settings:
+            raise UsageError(f"{name} is another spelling of {_OLD_SPELLINGS[name]}. Give one.")
+    try:
+        return SamplingSettings.model_validate(settings)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = "".join(f"{name}={settings[str(name)]!r}: " for name in first["loc"][:1])
+        problem = first["msg"].removeprefix("Value error, ")
+        raise UsageError(f"MidiBatches: {where}{problem}.") from None
