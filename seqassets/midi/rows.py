@@ -15,8 +15,6 @@ from seqassets.midi.parse import parse_column, parse_midi_files
 from seqassets.midi.piece import Piece, read_midi
 from seqassets.store.token_columns import TokenInfo, real_tokens
 
-Rows = pa.RecordBatch | pa.Table
-
 
 @dataclass(frozen=True)
 class Notes:
@@ -39,7 +37,7 @@ def music_column(schema: pa.Schema) -> str | None:
     return MUSIC.name if has_files else None
 
 
-def first_row_notes(rows: Rows) -> Notes | None:
+def first_row_notes(rows: pa.RecordBatch | pa.Table) -> Notes | None:
     """The notes of the first row, or None if it holds none. Of token ids, the first window."""
     if not (piece := _first_parsed(rows)):
         return None
@@ -47,10 +45,21 @@ def first_row_notes(rows: Rows) -> Notes | None:
     return Notes(start / QUARTER, end / QUARTER, _numbers(piece["notes"], "pitch"), track)
 
 
-def first_row_piece(rows: Rows) -> Piece | None:
+def first_row_piece(rows: pa.RecordBatch | pa.Table) -> Piece | None:
     """The same music as `first_row_notes`, to write as a file."""
+    if rows.num_rows and (encoder := _encoder_of(rows.schema)):
+        decoded = _decoded(rows, encoder)
+        return decoded if decoded.note_count else None
     piece = _first_parsed(rows)
     return read_midi(_as_file(piece)) if piece else None
+
+
+def _decoded(rows: pa.RecordBatch | pa.Table, encoder: Encoder) -> Piece:
+    return encoder.decode(real_tokens(_first(rows))[0])
+
+
+def _first(rows: pa.RecordBatch | pa.Table) -> pa.RecordBatch:
+    return pa.concat_batches(pa.table(rows).slice(0, 1).to_batches())
 
 
 def _encoder_of(schema: pa.Schema) -> Encoder | None:
@@ -61,14 +70,13 @@ def _encoder_of(schema: pa.Schema) -> Encoder | None:
     return next(map(Encoder, names), None)
 
 
-def _first_parsed(rows: Rows) -> dict[str, pa.Array] | None:
+def _first_parsed(rows: pa.RecordBatch | pa.Table) -> dict[str, pa.Array] | None:
     """The lists of the first row, as `parse_midi` would store it."""
     if not rows.num_rows or not (column := music_column(rows.schema)):
         return None
-    row = pa.concat_batches(pa.table(rows).slice(0, 1).to_batches())
+    row = _first(rows)
     if encoder := _encoder_of(row.schema):
-        file = encoder.decode(real_tokens(row)[0]).to_bytes()
-        row = parse_midi_files(pa.array([file])).pieces
+        row = parse_midi_files(pa.array([_decoded(row, encoder).to_bytes()])).pieces
     elif column == MUSIC.name:
         row = parse_column(row, column).pieces
     piece = {name: row[name].flatten() for name in ("notes", "tracks", "bars", "cells")}
@@ -81,13 +89,13 @@ def _numbers(records: pa.StructArray, name: str) -> NDArray[np.int64]:
 
 def _bar_starts(bars: pa.StructArray) -> NDArray[np.int64]:
     lengths = 4 * QUARTER * _numbers(bars, "numerator") // _numbers(bars, "denominator").clip(1)
-    return lengths.cumsum() - lengths
+    return np.asarray(lengths.cumsum() - lengths, np.int64)
 
 
 def _placed(piece: dict[str, pa.Array]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Each note's start and end in ticks, and its track."""
     notes, bar_count = piece["notes"], len(piece["bars"])
-    sizes = np.diff(np.asarray(piece["cells"], np.int64))
+    sizes = np.diff(np.asarray(piece["cells"], np.int64)).astype(np.int64)
     is_whole = len(sizes) == bar_count * len(piece["tracks"]) and sizes.sum() == len(notes)
     if not is_whole or sizes.min() < 0:
         raise SeqassetsError(

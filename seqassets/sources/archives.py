@@ -54,13 +54,13 @@ def tar_members(stream: Decompressed, name: str) -> Iterator[Member]:
     rationed = _Rationed(stream)
     try:
         with tarfile.open(fileobj=cast(BinaryIO, rationed), mode="r|", errors="replace") as archive:
-            for entry in archive:
+            while entry := archive.next():
+                vars(archive)["members"].clear()  # It would keep every header.
                 rationed.limit = archive.offset + _HEADER_BYTES
                 if not entry.isdir():
                     yield Member(entry.name, partial(_untar, archive, entry))
-            # tarfile takes a missing or garbled header for the end of the archive.
-            if archive.fileobj.tell() < archive.offset + tarfile.BLOCKSIZE:
-                raise tarfile.ReadError("it has no end mark")
+            # tarfile takes a garbled header for the end of the archive.
+            rationed.may_end = True
             rest = iter(partial(archive.fileobj.read, 1 << 20), b"")
             if any(block.strip(b"\0") for block in rest):
                 raise tarfile.ReadError("it goes on after its last readable file")
@@ -79,15 +79,20 @@ def _untar(archive: tarfile.TarFile, entry: tarfile.TarInfo, size: int) -> bytes
 
 
 class _Rationed:
-    """tarfile holds a whole header in memory, however long that claims to be."""
+    """tarfile believes any size: it holds a header of gigabytes, and skips on past the end."""
 
     def __init__(self, stream: Decompressed) -> None:
         self._stream = stream
         self.position, self.limit = 0, _HEADER_BYTES
+        self.may_end = False
 
     def read(self, size: int) -> bytes:
         data = self._stream.read(size)
         self.position += len(data)
+        if self.may_end:
+            return data
+        if not data:
+            raise tarfile.ReadError("it ends too soon")
         if self.position > self.limit:
             raise tarfile.ReadError("a header is too long")
         return data

@@ -94,7 +94,11 @@ class MidiBatches(SamplingSettings, Stage):
 
     def _as_rows(self, batch: Batch, number: int) -> pa.RecordBatch:
         label_kind = np.int32 if -(1 << 31) <= self.pad_value < 1 << 31 else np.int64
-        kinds = {"input_ids": np.int32, "attention_mask": np.int8, "labels": label_kind}
+        kinds: dict[str, type[np.integer]] = {
+            "input_ids": np.int32,
+            "attention_mask": np.int8,
+            "labels": label_kind,
+        }
         columns = {
             name: unflatten(ids.astype(kinds[name]).ravel(), np.arange(len(ids) + 1) * ids.shape[1])
             for name, ids in batch.arrays().items()

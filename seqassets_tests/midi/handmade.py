@@ -51,6 +51,12 @@ def table_of(*files):
     return pa.table(parsed.pieces)
 
 
+def with_songs(lab, songs):
+    for number, song in enumerate(songs):
+        lab.write(f"songs/{number}.mid", song)
+    return lab
+
+
 def notes_of(file):
     """Each note of a file as (onset in its bar, duration, pitch), in 480ths of a quarter."""
     return timings(table_of(file).to_pylist()[0])
