@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,7 +7,8 @@ import pytest
 from seqassets import SeqassetsError
 from seqassets.midi import read_midi
 from seqassets.midi.rows import first_row_notes, first_row_piece
-from seqassets_tests.midi.handmade import meter, midi_file, play, table_of
+from seqassets_tests.midi.handmade import meter, midi_file, play, table_of, with_songs
+from seqassets_tests.test_docs import blocks
 
 WALTZ = midi_file(meter(3, 4), play([(0, 96, 60), (384, 240, 64)]), play([(48, 24, 36)], channel=9))
 
@@ -81,3 +84,21 @@ def test_the_starter_builds_and_its_rows_can_be_heard(lab):
     refused = lab.run("show", "midi/raw", "--midi", "stray.mid", status=2)
     assert "no music in row 0" in refused.stderr
     assert "has 62 rows" in lab.run("show", "midi/raw", "--row", 62, status=2).stderr
+
+
+def test_the_manuals_examples_work(lab, songs, monkeypatch):
+    (project,) = blocks("docs/midi.md", "yaml")
+    lab.write("seqassets.yaml", project.replace("train: 1000, valid: 50", "train: 1"))
+    lab.write("song.mid", songs[0])
+    with_songs(lab, songs).build()
+    monkeypatch.chdir(lab.folder)
+    sizes = []
+
+    def model(input_ids, attention_mask, labels):
+        sizes.append(len(input_ids))
+        return SimpleNamespace(loss=0)
+
+    for example in blocks("docs/midi.md", "python"):
+        exec(example, {"model": model})
+    assert sizes == [32] * 1000
+    assert len(read_midi("out.mid").tracks) == 2
