@@ -108,9 +108,16 @@ def _borrow(batch: pa.RecordBatch) -> Iterator[tuple[str, tuple[NDArray[np.int32
         items = lists.values
         if lists.null_count or items.null_count:
             raise _core.Damaged(f'the column "{name}" has nulls')
-        offsets = lists.offsets.to_numpy()
+        offsets = _view(lists.offsets)
         if isinstance(items, pa.StructArray):
             for place, part in enumerate(items.type):
-                yield f"{name}.{part.name}", (offsets, items.field(place).to_numpy())
+                yield f"{name}.{part.name}", (offsets, _view(items.field(place)))
         else:
-            yield name, (offsets, items.to_numpy())
+            yield name, (offsets, _view(items))
+
+
+def _view(array: pa.Array) -> NDArray[Any]:
+    # `to_numpy` imports pandas, which takes longer than opening a corpus does.
+    if array.null_count:
+        raise _core.Damaged("a column has nulls")
+    return np.from_dlpack(array)

@@ -134,8 +134,8 @@ def test_a_damaged_entry_spoils_no_other(tmp_path):
     (tmp_path / "x.arr").write_bytes(block + b"\xff" * 20)
     (tmp_path / "x.arr.header").write_bytes(jagged_header(problems))
     assert list(read_jagged(tmp_path / "x.arr")) == [
-        (SPLITS[item[0]], number, b"" if problem else RECORD, problem)
-        for number, (item, problem) in enumerate(problems.items(), 1)
+        (SPLITS[split], number, b"" if problem else RECORD, problem, max(0, stop - start))
+        for number, ((split, start, stop, _), problem) in enumerate(problems.items(), 1)
     ]
 
 
