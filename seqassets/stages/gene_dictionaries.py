@@ -87,9 +87,7 @@ class Dictionaries:
         for gene, token in genes.items():
             median = found[_MEDIANS].get(gene)
             if not (isinstance(median, int | float) and 0 < median < np.inf):
-                raise self._wrong(
-                    paths[_MEDIANS], f"has no median for {gene}, a {version.name} gene"
-                )
+                raise self._wrong(paths[_MEDIANS], f"has no median for {gene}, a {version.name} gene")
             self.medians[token] = median
         aliases = {**found.get(_SYMBOLS, {}), **found[_ALIASES]}
         self._token_of = {
@@ -137,9 +135,7 @@ class Dictionaries:
     def _read(self, path: Path) -> dict[Any, Any]:
         with path.open("rb") as file:
             if file.peek().startswith(b"version https://git-lfs"):
-                raise SeqassetsError(
-                    f"{path} is a Git LFS pointer, not the data. Run: git lfs pull"
-                )
+                raise SeqassetsError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
             try:
                 content = _PlainUnpickler(file).load()
             # A broken pickle can raise nearly anything.

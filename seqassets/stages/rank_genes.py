@@ -122,10 +122,7 @@ class RankGenes(Stage):
         batch = out.keep(batch._replace(rows=rows), known > 0, "empty")
         offsets = np.cumsum(np.append(0, np.minimum(known[known > 0], room)))
         ids, offsets = wrap_rows((ids.astype(model.id_type), offsets), facts.prefix, facts.suffix)
-        column, info = (
-            unflatten(ids, offsets),
-            TokenInfo(facts.name, facts.vocab_size, facts.pad_id),
-        )
+        column, info = unflatten(ids, offsets), TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
         schema = pa.schema([info.field("input_ids", column.type), ("length", pa.int32())])
         self._warn_of_replacing(rows.schema, schema.names, out)
         out.write_with(batch, pa.record_batch([column, np.diff(offsets)], schema=schema))
