@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.midi.rows import first_row_notes
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.token_columns import holds_ids, is_padded, real_tokens
 
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SAMPLE_FILES = 16
-_ROWS_A_FILE = 250
+_SAMPLE_ROWS = 4000
+_SAMPLE_BYTES = 16 << 20
 _INK = "#4f43dd"
 
 
@@ -32,7 +34,7 @@ def picture_of(snapshot: Snapshot) -> Picture | None:
     figure = Figure(figsize=(5.6, 2.6), layout="constrained")
     axes, sample = figure.subplots(), _sample(snapshot)
     axes.spines[["top", "right"]].set_visible(False)
-    for draw in (_projection, _length_histogram):
+    for draw in (_projection, _piano_roll, _length_histogram):
         if title := draw(axes, sample):
             png = io.BytesIO()
             figure.savefig(png, format="png", dpi=100)
@@ -47,7 +49,8 @@ def _sample(snapshot: Snapshot) -> pa.RecordBatch:
         return [int(n) for n in np.linspace(0, count - 1, min(count, most))]
 
     files = [snapshot.files[n] for n in spread(len(snapshot.files), _SAMPLE_FILES)]
-    most = _ROWS_A_FILE * _SAMPLE_FILES // len(files)
+    row_bytes = max(file.part.size // file.part.rows + 1 for file in files)
+    most = max(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes) // len(files), 1)
     tables = (file.table() for file in files)
     rows = [table.slice(n, 1) for table in tables for n in spread(len(table), most)]
     return pa.concat_batches(pa.concat_tables(rows).to_batches())
@@ -73,6 +76,15 @@ def _projection(axes: "Axes", rows: pa.RecordBatch) -> str | None:
     axes.set(xticks=[], yticks=[], title=f"{names[-1]}, {len(vectors):,} rows")
     axes.set(xlabel=f"First component, {shares[0]:.0%}", ylabel=f"Second, {shares[1]:.0%}")
     return "projection"
+
+
+def _piano_roll(axes: "Axes", rows: pa.RecordBatch) -> str | None:
+    if not (notes := first_row_notes(rows)):
+        return None
+    colours = [f"C{track % 10}" for track in notes.track]
+    axes.hlines(notes.pitch, notes.start, notes.end, colours, linewidth=2)
+    axes.set(xlabel="Quarter notes", ylabel="Pitch", title="The first row, a colour a track")
+    return "piano roll"
 
 
 def _length_histogram(axes: "Axes", rows: pa.RecordBatch) -> str | None:

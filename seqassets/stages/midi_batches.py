@@ -23,6 +23,7 @@ class MidiBatches(SamplingSettings, Stage):
     """One row of a training batch: the token ids of a window of bars and tracks of one piece."""
 
     version = 1
+    value_checks = ("vocabulary",)
     samples = True
 
     batches: Annotated[dict[str, _Count], Field(min_length=1)] | None = None

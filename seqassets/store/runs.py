@@ -4,7 +4,7 @@ import uuid
 from datetime import datetime
 
 from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, read_record
+from seqassets.store.layout import Store, read_record, sealed
 from seqassets.store.records import Record
 
 
@@ -25,4 +25,4 @@ class RunRecord(Record):
         return sorted(filter(None, found), key=lambda record: record.started)
 
     def save(self, store: Store) -> None:
-        write_file(store.private / "runs" / f"{uuid.uuid4().hex}.json", self.model_dump_json())
+        write_file(store.private / "runs" / f"{uuid.uuid4().hex}.json", sealed(self))

@@ -12,9 +12,8 @@ from seqassets.store.hashing import checksum
 from seqassets.store.layout import MANIFEST, DamagedRecord, Store, read_record
 from seqassets.store.leases import holding_everything
 from seqassets.store.public_folder import descriptions, linked_files
-from seqassets.store.records import Manifest, StoredFile, Version
+from seqassets.store.records import Manifest, Record, StoredFile, Version
 from seqassets.store.rows import part_files
-from seqassets.store.tokenizers import StoredTokenizer
 from seqassets.store.versions import VERSION, Versions, lines_file
 
 _UNREADABLE = "is not as it was written"
@@ -47,8 +46,9 @@ class Verifier:
                 found += self._asset(versions)
             for folder in self._store.shard_folders():
                 found += self._shard(folder, None)
-            for path in (self._store.private / "tokenizers").glob("*.json"):
-                found += _record(partial(read_record, StoredTokenizer, path), path, path.unlink)
+            for pattern in ("tokenizers/*.json", "runs/*.json", "cache/readings/*.json"):
+                for path in self._store.private.glob(pattern):
+                    found += _record(partial(read_record, Record, path), path, path.unlink)
         # A shard is met once for each version that has it, and the latest comes first.
         distinct: dict[Path, Damage] = {}
         for damage in found:

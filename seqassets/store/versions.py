@@ -105,7 +105,9 @@ class Versions:
         write_file(self.folder / "draft.json", sealed(draft))
 
     def discard_draft(self) -> None:
-        (self.folder / "draft.json").unlink(missing_ok=True)
+        # On a read-only store, even unlinking what is not there fails.
+        if (path := self.folder / "draft.json").exists():
+            path.unlink(missing_ok=True)
 
     def is_published(self, version: Version) -> bool:
         data = self.data_folder(version.id)

@@ -8,7 +8,7 @@ def test_plan_estimates_from_a_sample_and_then_from_past_shards(lab, own_stages)
     lab.define(
         {"path": "a.csv", "shard_rows": 10_000},
         upper={"use": "my_stages:Upper", "column": "text"},
-        some={"use": "shuffle", "splits": {"train": 30_000}},
+        some={"use": "shuffle", "seed": 0, "splits": {"train": 30_000}},
     )
     assert "add --sample" in lab.run("plan").stdout
     sampled = lab.json("plan", "--sample", 4_000)["assets"]

@@ -69,7 +69,9 @@ def test_a_summary_of_train_ignores_a_change_to_valid(lab):
 
 
 def test_a_stage_that_loses_rows_is_not_published(lab):
-    with pytest.raises(SeqassetsError, match="p/some lost 3 of the 12 rows of p/raw"):
+    with pytest.raises(
+        SeqassetsError, match=r"p/some fails the accounting check.* lost 3 of the 12 rows of p/raw"
+    ):
         lab.define(SOURCE, some=use("Careless")).build()
     assert not (lab.store / "p/some").exists()
     lab.define(SOURCE, some=use("Sample")).build()

@@ -18,7 +18,7 @@ def define(folder, rows=9, shard_rows=5):
     return lab.define(
         {"path": "a.jsonl", "shard_rows": shard_rows},
         kept={"use": "filter", "where": "text != 'word1'"},
-        mixed={"use": "shuffle", "splits": {"train": "rest", "test": 2}},
+        mixed={"use": "shuffle", "seed": 0, "splits": {"train": "rest", "test": 2}},
         lengths={"use": "lengths"},
     )
 

@@ -72,7 +72,8 @@ def test_a_pin_keeps_a_version_and_its_ancestors(tmp_path):
 
 def test_a_reader_holds_its_version_until_it_ends(tmp_path):
     lab, _ = build(tmp_path, 9)
-    script = "import seqassets; a = seqassets.open().asset('p/kept'); input('open\\n'); print(len(a.arrow()))"
+    script = "import seqassets; a = seqassets.open().asset('p/kept'); input('open\\n')"
+    script += "; print(len(a.arrow()))"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     reader, killed = (
         subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) for _ in range(2)
