@@ -1,12 +1,17 @@
 """The lasting Dagster instance that `build` and `ui` share."""
 
 import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
+from sqlalchemy.exc import DBAPIError
 
 from seqassets.defs.partitions import unfinished_runs
-from seqassets.store.durable import write_file
+from seqassets.errors import SeqassetsError
+from seqassets.store.durable import publish_folder
 from seqassets.store.layout import Store, has_ended, process_name
 
 LOCATION_NAME = "seqassets"
@@ -30,17 +35,40 @@ run_monitoring:
 
 def dagster_home(store: Store) -> Path:
     """The user's `DAGSTER_HOME`, or else a home inside the store."""
-    if own := os.environ.get("DAGSTER_HOME"):
-        return Path(own).expanduser()
-    home = store.private / "dagster"
-    if not (home / "dagster.yaml").exists():
-        write_file(home / "dagster.yaml", _SETTINGS)
-    return home
+    own = os.environ.get("DAGSTER_HOME")
+    return Path(own).expanduser() if own else store.private / "dagster"
 
 
-def open_instance(store: Store) -> dg.DagsterInstance:
+@contextmanager
+def open_instance(store: Store) -> Iterator[dg.DagsterInstance]:
     from filelock import FileLock
 
+    home = dagster_home(store)
+    try:
+        # Two processes that create the instance's tables at once would trip over each other.
+        with FileLock(store.private / "dagster.lock"):
+            if not os.environ.get("DAGSTER_HOME") and not (home / "dagster.yaml").exists():
+                _create_home(store, home)
+            instance = _instance_at(home)
+        with instance:
+            yield instance
+    except (sqlite3.Error, DBAPIError) as error:
+        raise SeqassetsError(
+            f"Dagster cannot keep its records in {home}: {getattr(error, 'orig', error)}. Check "
+            "that it has space and can be written, and run again; finished shards are kept."
+        ) from error
+
+
+def _create_home(store: Store, home: Path) -> None:
+    """Out of sight, since Dagster cannot open a database that was left with half its tables."""
+    with store.scratch() as draft:
+        (draft / "dagster.yaml").write_text(_SETTINGS)
+        _instance_at(draft).dispose()
+        store.discard(home)
+        publish_folder(draft, home)
+
+
+def _instance_at(home: Path) -> dg.DagsterInstance:
     overrides = {
         # Capturing a step's output would take the terminal away from the progress bar.
         "compute_logs": {
@@ -49,9 +77,7 @@ def open_instance(store: Store) -> dg.DagsterInstance:
         },
         "telemetry": {"enabled": False},
     }
-    # Two processes that create the instance's tables at once would trip over each other.
-    with FileLock(store.private / "dagster.lock"):
-        return dg.DagsterInstance.local_temp(str(dagster_home(store)), overrides=overrides)
+    return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
 
 
 def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:

@@ -222,5 +222,5 @@ def test_the_component_loads_from_a_defs_folder(lab, instance, monkeypatch):
     lab.write("theirs/defs/data/defs.yaml", component)
     lab.write("pyproject.toml", '[tool.dg.project]\nroot_module = "theirs"\n')
     monkeypatch.syspath_prepend(lab.folder)
-    loaded = dg.load_from_defs_folder(project_root=lab.folder)
+    loaded = dg.load_from_defs_folder(path_within_project=lab.folder)
     assert GATE in loaded.resolve_all_asset_keys()

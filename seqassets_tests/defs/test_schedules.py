@@ -80,11 +80,11 @@ def test_a_failing_shard_holds_up_no_other_and_is_given_up(lab, instance):
 
 
 def test_on_change_does_not_repeat_a_failure_for_ever(lab, instance):
-    lab.write("a.csv", "id,text\n")
+    lab.define("a.csv", none={"use": "filter", "where": "id = '50'"})
     schedule(lab, "{on_change: true, quiet_seconds: 0, max_attempts: 1}")
     assert tick_and_run(lab, instance) is False
     assert "nothing has changed since" in tick_and_run(lab, instance)
-    lab.write("a.csv", numbered(2))
+    lab.write("a.csv", numbered(51))
     assert tick_and_run(lab, instance) is True
 
 

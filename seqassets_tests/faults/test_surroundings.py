@@ -37,7 +37,7 @@ def test_a_full_disk_at_any_stage_loses_nothing(tmp_path):
         cp -a store after"""
     errors = [e for e in with_own_mounts(lab, script).stderr.splitlines() if e.startswith("Error")]
     assert len(errors) == 3
-    assert all("space" in error or "disk is full" in error for error in errors), errors
+    assert all("space" in error for error in errors), errors
     (lab.folder / "after").replace(lab.store)
     assert_whole(lab, old, content(unbroken))
     lab.run("build")
