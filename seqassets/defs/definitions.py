@@ -25,8 +25,7 @@ def definitions(project_file: str | os.PathLike[str] = "seqassets.yaml") -> dg.D
 
     @dg.sensor(
         name=f"{next(iter(project.pipelines))}_store_sync",
-        description="Keeps partitions, previews and pictures in step with the store.",
-        minimum_interval_seconds=15,
+        description="Keeps the partitions in step with the shards in the store.",
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def store_sync(context: dg.SensorEvaluationContext) -> dg.SkipReason:

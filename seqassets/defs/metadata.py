@@ -39,6 +39,7 @@ def description(pipeline: Pipeline, asset: str) -> str:
 
 def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) -> dict[str, Any]:
     """A range has one data version in Dagster, so each shard's fingerprint goes here."""
+    schema = version.row_schema if version else None
     return {
         "shard rows": manifest.rows,
         "shard bytes": manifest.size,
@@ -48,7 +49,7 @@ def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) 
         "reused": not built,
         "fingerprint": manifest.fingerprint,
         **({"version": version.id} if version else {}),
-        **({"dagster/column_schema": _columns(version.row_schema)} if version else {}),
+        **({"dagster/column_schema": _columns(schema)} if schema else {}),
     }
 
 
@@ -57,7 +58,6 @@ def overview(store: Store, version: Version) -> dict[str, Any]:
     snapshot = Snapshot.of_version(store, version)
     report = describe(snapshot, None, _PREVIEW_ROWS)
     found: dict[str, Any] = {
-        "version": version.id,
         "size": size(version.size),
         "bytes": version.size,
         "shards": len(version.shards),
@@ -85,13 +85,11 @@ def check_fields(asset: str, result: CheckResult) -> dict[str, Any]:
     }
 
 
-def _columns(schema: pa.Schema | None) -> dg.TableSchema:
+def _columns(schema: pa.Schema) -> dg.TableSchema:
     def about(field: pa.Field) -> str | None:
         return ", ".join(f"{k} {v}" for k, v in TokenInfo.of(field).known().items()) or None
 
-    return dg.TableSchema(
-        [dg.TableColumn(f.name, type_name(f.type), about(f)) for f in schema or []]
-    )
+    return dg.TableSchema([dg.TableColumn(f.name, type_name(f.type), about(f)) for f in schema])
 
 
 def _preview(report: dict[str, Any]) -> dg.MarkdownMetadataValue:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import dagster as dg
 
@@ -16,17 +17,14 @@ from seqassets.errors import SeqassetsError
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 
-Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
+Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 # A sensor's tick times out, so a long backlog is spread over several.
 _EVENTS_AT_ONCE = 300
 
 
 def mirror(instance: dg.DagsterInstance, project: ProjectFile) -> None:
-    """Give each shard its key, and show what is published.
-
-    Previews and pictures are made here and not in a run, so a build does not pay for them.
-    """
+    """Give each shard its key, and show what was published with no run, or in another instance."""
     close_dead_runs(instance)
     room = _EVENTS_AT_ONCE
     for pipeline in project.pipelines.values():
@@ -55,45 +53,41 @@ class _PipelineMirror:
                 current[asset] = version.id
                 # A damaged asset must not keep the others from being shown.
                 with suppress(SeqassetsError):
-                    yield from self._materializations(version)
-                    yield from self._overview(version)
+                    yield from self._unreported(version)
 
-    def _materializations(self, version: Version) -> Iterator[Event]:
-        key = asset_key(version.asset)
-        unknown: list[tuple[int, str | None]]
-        if self._pipeline.is_partitioned(version.asset):
-            keys = [key_of(number) for number in range(len(version.shards))]
-            partitions = partitions_of(self._pipeline)
-            found = self._instance.get_status_by_partition(key, keys, partitions) or {}
-            states = [status.name if (status := found.get(name)) else None for name in keys]
-            # A shard of a killed run may be finished. One that really failed is still due.
-            is_done = "FAILED" in states and self._is_up_to_date(version)
-            wrong = (None, "FAILED") if is_done else (None,)
-            unknown = [(n, keys[n]) for n, state in enumerate(states) if state in wrong]
-        else:
-            unknown = [] if self._instance.get_latest_materialization_event(key) else [(0, None)]
-        for number, name in unknown:
-            metadata = shard_metadata(version.shards[number].manifest, version, built=False)
-            yield dg.AssetMaterialization(key, partition=name, metadata=metadata)
+    def _unreported(self, version: Version) -> Iterator[Event]:
+        key, is_partitioned = asset_key(version.asset), self._pipeline.is_partitioned(version.asset)
+
+        def made(number: int, more: dict[str, Any]) -> dg.AssetMaterialization:
+            own = shard_metadata(version.shards[number].manifest, version, built=False)
+            partition = key_of(number) if is_partitioned else None
+            return dg.AssetMaterialization(key, partition=partition, metadata=more | own)
+
+        states = self._states(version) if is_partitioned else ["MATERIALIZED"]
+        # A shard of a killed run may be finished. One that really failed is still due.
+        wrong = (None, "FAILED") if "FAILED" in states and self._is_up_to_date(version) else (None,)
+        unknown = [number for number, state in enumerate(states) if state in wrong]
+        yield from (made(number, {}) for number in unknown[1:])
+        if unknown or (set(states) == {"MATERIALIZED"} and not self._shows_overview(version)):
+            declared = checks_of(self._pipeline, version.asset)
+            for result in Checker(self._store, self._pipeline, version).run():
+                if result.name in declared:
+                    yield dg.AssetCheckEvaluation(**check_fields(version.asset, result))
+            yield made(min(unknown, default=0), overview(self._store, version))
+
+    def _states(self, version: Version) -> list[str | None]:
+        keys, key = [key_of(n) for n in range(len(version.shards))], asset_key(version.asset)
+        found = self._instance.get_status_by_partition(key, keys, partitions_of(self._pipeline))
+        return [status.name if (status := (found or {}).get(name)) else None for name in keys]
 
     def _is_up_to_date(self, version: Version) -> bool:
         planned = self._planner.plan(version.asset).version
         return planned is not None and planned.id == version.id
 
-    def _overview(self, version: Version) -> Iterator[Event]:
-        """The asset's page shows an observation only if it is newer than every materialization."""
-        key = asset_key(version.asset)
-        made = self._instance.fetch_materializations(key, 1).records
-        for record in self._instance.fetch_observations(key, 1).records:
-            shown = record.asset_observation and record.asset_observation.metadata.get("version")
-            is_newest = not made or record.storage_id > made[0].storage_id
-            if shown and shown.value == version.id and is_newest:
-                return
-        # A run reports the checks of what it publishes. These are for a version that none did.
-        declared = checks_of(self._pipeline, version.asset)
-        reported = made and made[0].run_id and made[0].asset_materialization
-        if not reported or reported.metadata.get("version") != dg.MetadataValue.text(version.id):
-            for result in Checker(self._store, self._pipeline, version).run():
-                if result.name in declared:
-                    yield dg.AssetCheckEvaluation(**check_fields(version.asset, result))
-        yield dg.AssetObservation(key, metadata=overview(self._store, version))
+    def _shows_overview(self, version: Version) -> bool:
+        """Or else the shards of a newer build that is unfinished, which name no version."""
+        event = self._instance.get_latest_materialization_event(asset_key(version.asset))
+        if not event or not event.asset_materialization:
+            return False
+        shown = event.asset_materialization.metadata
+        return "version" not in shown or (shown["version"].value == version.id and "size" in shown)

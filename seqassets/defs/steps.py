@@ -9,10 +9,11 @@ import dagster as dg
 
 from seqassets.config.project_file import Pipeline
 from seqassets.defs.instance import claim_run
-from seqassets.defs.metadata import asset_key, check_fields, shard_metadata
+from seqassets.defs.metadata import asset_key, check_fields, overview, shard_metadata
 from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
 from seqassets.engine.builder import Builder
 from seqassets.errors import SeqassetsError
+from seqassets.store.versions import Versions
 from seqassets.wording import spans
 
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckResult]
@@ -56,15 +57,31 @@ class Step:
         self._builder.record(self._asset, started, self._shards)
         if not is_done:
             return
-        key = asset_key(self._asset)
+        key, plan = asset_key(self._asset), self._builder.planner.plan(self._asset)
         if not self._is_partitioned:
-            yield dg.MaterializeResult(asset_key=key, metadata=self._metadata(0))
+            yield dg.MaterializeResult(asset_key=key, metadata=self._with_overview(0))
             return
         for number in self._range:
             if metadata := self._metadata(number):
                 self._context.add_asset_metadata(metadata, key, key_of(number))
         yield from self._events(sorted(self._shards.difference(self._range)))
         yield dg.MaterializeResult(asset_key=key)
+        # An asset's page shows its latest materialization alone, so the overview must come last.
+        if plan.version:
+            number = min(self._range[0], len(plan.shards) - 1)
+            yield dg.AssetMaterialization(
+                key, partition=key_of(number), metadata=self._with_overview(number)
+            )
+
+    def _with_overview(self, number: int) -> dict[str, Any]:
+        metadata = self._metadata(number) or {}
+        store = self._builder.project.store
+        try:
+            version = Versions(store, self._asset).require(metadata["version"])
+            return overview(store, version) | metadata
+        except Exception as error:  # The asset is published, whatever becomes of its picture.
+            self._context.log.warning(f"There is no preview of {self._asset}: {error!r}")
+            return metadata
 
     def _check_results(self) -> Events:
         wanted = {key.name for key in self._context.selected_asset_check_keys}

@@ -119,7 +119,7 @@ class Checker:
         node = self._pipeline.nodes.get(self._version.asset)
         leak = find_leak(self._store, self._version, _whole_rows, "rows")
         if leak:
-            leak += " Put a dedupe stage before the splits are made, or split with group_by:."
+            leak += " A dedupe stage keeps only the first of each."
         elif node and type(node.stage).groups is not Stage.groups:
             leak = find_leak(self._store, self._version, node.stage.groups, "groups")
         return Finding(passed=not leak, message=leak or "The splits have nothing in common.")

@@ -23,6 +23,8 @@ pipelines:
         labels: true
         # A longer row loses the end of its input, and keeps "### Response:" and its answer.
         max_length: 128
+        # The build warns if a larger share of the rows is cut (0.05 by default).
+        checks: {max_truncated: 0.15}
       packed:
         use: pack
         mode: best_fit

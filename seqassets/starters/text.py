@@ -24,15 +24,17 @@ _RARE = ("bustling", "candlelit", "snug", "airy", "rustic", "elegant", "noisy", 
 
 
 def write_sample(folder: Path) -> None:
-    draw = random.Random(0)
+    draw, seen = random.Random(0), set()
     for split, count in (("train", 1000), ("valid", 250)):
         lines = []
-        for _ in range(count):
+        while len(lines) < count:
             facts = {name: draw.choice(values) for name, values in _FACTS.items()}
             text = f"{draw.choice(_OPENINGS)} {draw.choice(_CLOSINGS)}".format(**facts)
             # Real text has rare words, so the sample has a few to show what becomes of them.
             if draw.random() < 0.04:
                 text += f" The room is {draw.choice(_RARE)} ."
             source = " | ".join(f"{name} : {value}" for name, value in facts.items())
-            lines.append(f"{source}||{text}\n")
+            if text not in seen:
+                seen.add(text)
+                lines.append(f"{source}||{text}\n")
         (folder / f"synthetic_restaurants_{split}.txt").write_text("".join(lines))

@@ -20,7 +20,7 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         page = browser.new_page(viewport={"width": 1400, "height": 800})
         page.route(lambda url: "//127.0.0.1:" not in url, lambda route: route.abort())
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         yield page
         browser.close()
 

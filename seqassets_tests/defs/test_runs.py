@@ -153,8 +153,8 @@ def test_the_overview_is_made_once_and_shows_data_as_plain_text(lab, instance):
     lab.build()
     for _ in range(2):
         mirror(instance, ProjectFile.load(lab.file))
-    (record,) = instance.fetch_observations(dg.AssetKey(["p", "kept"]), 9).records
-    shown = {key: value.value for key, value in record.asset_observation.metadata.items()}
+    (record,) = instance.fetch_materializations(dg.AssetKey(["p", "kept"]), 9).records
+    shown = {key: value.value for key, value in record.asset_materialization.metadata.items()}
     assert (shown["dagster/row_count"], shown["set aside: empty"]) == (1, 1)
     assert r"\!\[x\]\(y\) \| z" in shown["preview"]
     assert shown["lengths"].startswith("![lengths](data:image/png;base64,iVBOR")

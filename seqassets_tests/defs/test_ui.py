@@ -47,15 +47,16 @@ def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
         tokens={"use": "tokenize", "column": "smiles", "tokenizer": model},
         embeddings={"use": "embed", "model": model},
     )
-    (earlier_run,) = lab.project.build("p/filtered", shards=[0])["runs"]
+    (earlier_run,) = lab.json("build", "p/filtered", "--shards", 0)["runs"]
     with ui(lab) as (port, job_page):
         keys = wait_until(lambda: partition_keys(port))["p/embeddings"]
         assert keys == ["00000", "00001", "00002"]
         page.goto(f"{job_page}/runs")
         expect(page.get_by_text(earlier_run[:8])).to_be_visible()
 
-        page.goto(f"http://127.0.0.1:{port}/asset-groups?query=key:%22p/filtered%22")
-        page.get_by_role("button", name=re.compile("^Materialize")).first.click()
+        page.goto(f"http://127.0.0.1:{port}/locations/seqassets/asset-groups/p")
+        page.get_by_text("filtered", exact=True).first.click()
+        page.get_by_role("button", name="Materialize selected").click()
         page.get_by_role("button", name="Latest", exact=True).click()
         page.get_by_role("button", name=re.compile("^Launch")).click()
         assert finished(port, 2) == ["SUCCESS"] * 2
@@ -65,9 +66,6 @@ def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
         launch_all(page)
         assert finished(port, 3) == ["SUCCESS"] * 3
 
-        observed = '{ assetNodeOrError(assetKey: {path: ["p", "embeddings"]}) { ... on AssetNode '
-        observed += "{ assetObservations(limit: 1) { timestamp } } } }"
-        wait_until(lambda: graphql(port, observed)["assetNodeOrError"]["assetObservations"])
         page.goto(f"http://127.0.0.1:{port}/assets/p/embeddings")
         for text in ("one vector pooled", 'asset("p/embeddings")', "float32[", "rows in train"):
             expect(page.get_by_text(text).first).to_be_visible()
