@@ -69,9 +69,13 @@ def _projection(axes: "Axes", rows: pa.RecordBatch) -> str | None:
     if len(vectors) < 3:
         return None
     vectors -= vectors.mean(axis=0)
-    _, spread, directions = np.linalg.svd(vectors, full_matrices=False)
-    shares = spread**2 / max((spread**2).sum(), np.finfo(float).tiny)
-    x, y = directions[:2] @ vectors.T
+    # A few rounds of subspace iteration find two components at a fraction of an SVD's cost.
+    basis = np.random.default_rng(0).standard_normal((vectors.shape[1], 6))
+    for _ in range(6):
+        basis, _ = np.linalg.qr(vectors.T @ (vectors @ basis))
+    scores, spread, _ = np.linalg.svd(vectors @ basis, full_matrices=False)
+    shares = spread**2 / max((vectors**2).sum(), np.finfo(float).tiny)
+    x, y = (scores * spread).T[:2]
     axes.scatter(x, y, s=5, alpha=0.5, color=_INK, linewidths=0)
     axes.set(xticks=[], yticks=[], title=f"{names[-1]}, {len(vectors):,} rows")
     axes.set(xlabel=f"First component, {shares[0]:.0%}", ylabel=f"Second, {shares[1]:.0%}")

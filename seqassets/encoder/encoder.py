@@ -1,6 +1,6 @@
 """Turn rows of token ids into vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -12,6 +12,7 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from seqassets.encoder import hardware, loading
+from seqassets.encoder.attention import unpack
 from seqassets.encoder.batches import Integers, gather_run, plan_batches
 from seqassets.encoder.hardware import Precision
 from seqassets.encoder.packed import PackedForward, can_pack
@@ -26,7 +27,8 @@ class Encoder:
 
     The model is put in float32 and evaluation mode, may be moved to the device, and is kept as
     the reference for `worst_cosine`. `precision` is a floor: the attribute of that name tells
-    what is really used. `max_length` is None for a model with no limit on positions.
+    what is really used. `max_length` is None for a model with no limit on positions. `notes`
+    says where a slower way had to be taken.
     """
 
     def __init__(
@@ -53,6 +55,8 @@ class Encoder:
         forward = PackedForward if can_pack(self._model) else ExactLengthForward
         self._forward = forward(self._model, self._device, getattr(torch, self.precision))
         self.method: str = forward.method
+        self.notes: list[str] = self._forward.notes
+        self._budget = hardware.token_budget(self._device)
 
     @classmethod
     def load(
@@ -86,13 +90,43 @@ class Encoder:
         lengths = np.diff(offsets)
         self._check_rows(ids[offsets[0] : offsets[-1]], lengths)
         vectors = np.empty((len(lengths), self.width), np.float32)
-        budget = hardware.token_budget(self._device)
-        for batch in plan_batches(lengths, budget, mix_lengths=self._forward.mixes_lengths):
-            rows = np.concatenate(batch)
-            vectors[rows] = self._encode_batch([gather_run(ids, offsets, run) for run in batch])
-            if on_progress:
-                on_progress(len(rows))
+        waiting = np.ones(len(lengths), np.bool_)
+        while len(rows := np.flatnonzero(waiting)):
+            try:
+                for done, found in self._batches(ids, offsets, rows):
+                    vectors[done], waiting[done] = found.numpy(), False
+                    if on_progress:
+                        on_progress(len(done))
+            except torch.OutOfMemoryError:
+                # Tried again out here, where the error no longer holds the batch's tensors.
+                self._halve_budget(int(lengths[waiting].max()))
         return vectors
+
+    def _batches(
+        self, ids: Integers, offsets: Integers, rows: Integers
+    ) -> Iterator[tuple[Integers, Tensor]]:
+        """Each batch's rows and vectors. A GPU has the next batch queued before this is read."""
+        lengths, mixes = offsets[rows + 1] - offsets[rows], self._forward.mixes_lengths
+        last: tuple[Integers, Callable[[], Tensor]] | None = None
+        for batch in plan_batches(lengths, self._budget, mix_lengths=mixes):
+            runs = [rows[run] for run in batch]
+            vectors = self._encode_batch([gather_run(ids, offsets, run) for run in runs])
+            if last:
+                yield last[0], last[1]()
+            last = np.concatenate(runs), hardware.start_fetching(vectors)
+        if last:
+            yield last[0], last[1]()
+
+    def _halve_budget(self, longest: int) -> None:
+        if self._budget <= longest:
+            raise SeqassetsError(
+                f"{self.device} has too little memory for {self._name} and a row of {longest:,} "
+                "tokens. Free it, lower precision: to bfloat16, or shorten the rows."
+            ) from None
+        self._budget //= 2
+        self.notes.append(
+            f"{self.device} ran out of memory; batches now hold {self._budget:,} tokens."
+        )
 
     @torch.inference_mode()
     def worst_cosine(
@@ -110,12 +144,12 @@ class Encoder:
         return float(np.min(cosines.numpy(), initial=1.0))
 
     @torch.inference_mode()
-    def _encode_batch(self, runs: list[NDArray[np.int64]]) -> NDArray[np.float32]:
-        states = self._forward([torch.from_numpy(run).to(self._device) for run in runs])
+    def _encode_batch(self, runs: list[NDArray[np.int64]]) -> Tensor:
+        flat = torch.from_numpy(np.concatenate([run.ravel() for run in runs]))
+        shapes = [torch.Size(run.shape) for run in runs]
+        states = self._forward(unpack(hardware.to_device(flat, self._device), shapes))
         vectors = torch.cat([_pool(hidden, self._pooling) for hidden in states])
-        if self._normalize:
-            vectors = functional.normalize(vectors)
-        return vectors.cpu().numpy()
+        return functional.normalize(vectors) if self._normalize else vectors
 
     @torch.no_grad()
     def _measure(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Choose the device, and the precision that is worth using on it."""
 
 import re
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -50,3 +51,23 @@ def is_native(precision: Precision, device: torch.device) -> bool:
 def token_budget(device: torch.device) -> int:
     """Tokens a batch: few enough to stay in a processor's cache, or enough to fill a GPU."""
     return 32_768 if device.type == "cuda" else 2_048
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def start_fetching(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """Queue a copy to the host's memory. The result waits for that copy, and gives it."""
+    if tensor.device.type != "cuda":
+        return lambda: tensor
+    host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+    host.copy_(tensor, non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> torch.Tensor:
+        copied.synchronize()
+        return host
+
+    return wait

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers import PreTrainedModel
 
+from seqassets.encoder.attention import Attention, fastest_attention, fault_of, unpack
 from seqassets.encoder.linear import PlainLinear, choose_linear
 
 
@@ -95,13 +95,23 @@ class PackedForward:
     def __init__(self, model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> None:
         layout = _LAYOUTS[type(model).__name__]
         linear = choose_linear(device, dtype)
-        self._dtype = dtype
+        self._device, self._dtype, self._heads = device, dtype, model.config.num_attention_heads
+        self.notes: list[str] = []
+        self._attention = fastest_attention(device, dtype)
+        shape = (self._heads, model.config.hidden_size)
+        if self._attention is not Attention and (
+            fault := fault_of(self._attention, *shape, device, dtype)
+        ):
+            self.notes.append(
+                f"Using plain attention: the fast kernel failed its self-check ({fault})."
+            )
+            self._attention = Attention
         # The stock module knows its family's rule for positions, and costs next to nothing.
         self._embed = model.embeddings
         if device != model.device:
             self._embed = copy.deepcopy(model.embeddings).to(device)
         self._layers = [
-            _Layer(stock, layout.parts, model.config.num_attention_heads, linear, device, dtype)
+            _Layer(stock, layout.parts, linear, device, dtype)
             for stock in model.get_submodule(layout.layers)
         ]
 
@@ -109,9 +119,10 @@ class PackedForward:
         """The last hidden state [rows, length, width] for each run of ids [rows, length]."""
         shapes = [run.shape for run in runs]
         hidden = torch.cat([self._embed(run).flatten(0, 1).to(self._dtype) for run in runs])
+        attend = self._attention(shapes, self._heads, self._device)
         for layer in self._layers:
-            hidden = layer(hidden, shapes)
-        return _unpack(hidden, shapes)
+            hidden = layer(hidden, attend)
+        return unpack(hidden, shapes)
 
 
 class _Layer:
@@ -119,7 +130,6 @@ class _Layer:
         self,
         stock: nn.Module,
         parts: _Parts,
-        heads: int,
         linear: type[PlainLinear],
         device: torch.device,
         dtype: torch.dtype,
@@ -134,7 +144,6 @@ class _Layer:
         def norm(path: str) -> Callable[[Tensor], Tensor]:
             return copy.deepcopy(stock.get_submodule(path)).to(device, dtype)
 
-        self._heads = heads
         self._query_key_value = product(parts.query, parts.key, parts.value)
         self._attention_out = product(parts.attention_out)
         self._attention_norm = norm(parts.attention_norm)
@@ -142,23 +151,7 @@ class _Layer:
         self._contract = product(parts.contract)
         self._output_norm = norm(parts.output_norm)
 
-    def __call__(self, hidden: Tensor, shapes: Sequence[torch.Size]) -> Tensor:
-        runs = _unpack(self._query_key_value(hidden), shapes)
-        context = [_attend(run, self._heads) for run in runs]
-        packed = torch.cat(context) if len(context) > 1 else context[0]
-        hidden = self._attention_norm(self._attention_out.then_add(packed, hidden))
+    def __call__(self, hidden: Tensor, attend: Attention) -> Tensor:
+        context = attend(self._query_key_value(hidden))
+        hidden = self._attention_norm(self._attention_out.then_add(context, hidden))
         return self._output_norm(self._contract.then_add(self._expand.then_gelu(hidden), hidden))
-
-
-def _attend(run: Tensor, heads: int) -> Tensor:
-    """Attention within each row: [rows, length, 3 * width] to [rows * length, width]."""
-    rows, length, _ = run.shape
-    query, key, value = run.view(rows, length, 3, heads, -1).permute(2, 0, 3, 1, 4)
-    context = functional.scaled_dot_product_attention(query, key, value)
-    return context.transpose(1, 2).reshape(rows * length, -1)
-
-
-def _unpack(tokens: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
-    """Views of packed tokens, one [rows, length, features] for each run."""
-    pieces = tokens.split([shape.numel() for shape in shapes])
-    return [piece.unflatten(0, shape) for piece, shape in zip(pieces, shapes, strict=True)]

@@ -28,6 +28,7 @@ class ExactLengthForward:
         self._model = model.to(device)
         self._device = device
         self._dtype = dtype
+        self.notes: list[str] = []
 
     def __call__(self, runs: Sequence[Tensor]) -> list[Tensor]:
         """The last hidden state [rows, length, width] for each run of ids [rows, length]."""

@@ -21,6 +21,7 @@ from seqassets.engine.progress import Reporter
 from seqassets.engine.quiet import once_quiet
 from seqassets.engine.stage_run import StageRun
 from seqassets.errors import SeqassetsError
+from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.leases import Lease, holding_everything
 from seqassets.store.records import Version
 from seqassets.store.runs import RunRecord
@@ -203,6 +204,7 @@ class Builder:
             input_version=source.version.id if source.version else None,
             splits=source.splits,
             input_files=files,
+            previous=KeyedRows(self._store, self.planner.with_same_recipe(plan)),
             counts_attempts=self.schedule is not None,
         )
         with ExitStack() as stack:

@@ -21,6 +21,7 @@ from seqassets.stages.base import Context, Stage
 from seqassets.stages.output import BadRow, Output
 from seqassets.stages.registry import find_stage
 from seqassets.stages.task import Input, Task
+from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.layout import process_name
 from seqassets.store.records import Manifest, Recipe, Span
 from seqassets.store.rows import PartFile
@@ -42,6 +43,7 @@ class Job:
     input_version: str | None
     splits: list[str]
     input_files: list[list[PartFile]]
+    previous: KeyedRows
     counts_attempts: bool
     posted_by: str = field(default_factory=process_name)
 
@@ -128,7 +130,7 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
             progress.seek(4 * number)
             progress.write(np.float32(share).tobytes())
 
-        task._on_progress = report
+        task.previous, task._on_progress = job.previous, report
         out = Output(draft, shard.input_rows, stage.drop)
         if task.inputs or task.params:
             try:

@@ -67,6 +67,16 @@ class Planner:
             plan.version = assemble(self.store, node, plan, inputs)
             self._hold([version_entry(plan.asset, plan.version.id)])
 
+    def with_same_recipe(self, plan: AssetPlan) -> Version | None:
+        """The current version, if only its input can differ from the plan's."""
+        current = Versions(self.store, plan.asset).current()
+        if not current or not plan.recipe:
+            return None
+        if digest(current.recipe.model_dump()) != digest(plan.recipe.model_dump()):
+            return None
+        self._hold([version_entry(current.asset, current.id)])
+        return current
+
     def _versions(self, assets: Sequence[str]) -> dict[str, Version]:
         return {asset: version for asset in assets if (version := self.plan(asset).version)}
 
@@ -90,11 +100,8 @@ class Planner:
 
     def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
         """The same recipe on the same versions gives the same plan, so it is not made again."""
-        versions = Versions(self.store, plan.asset)
-        current = versions.current()
-        if not current or not plan.recipe or not versions.is_whole(current.id):
-            return None
-        if digest(current.recipe.model_dump()) != digest(plan.recipe.model_dump()):
+        current = self.with_same_recipe(plan)
+        if not current or not Versions(self.store, plan.asset).is_whole(current.id):
             return None
         if current.input_versions != {asset: version.id for asset, version in inputs.items()}:
             return None

@@ -1,7 +1,8 @@
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +13,33 @@ from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Stage
 from seqassets.stages.columns import real_lengths
 from seqassets.stages.output import Output
+from seqassets.stages.repeats import Repeats
 from seqassets.stages.roles import Pretrained, RunOnly
-from seqassets.stages.task import Task
-from seqassets.store.token_columns import holds_ids, real_tokens
+from seqassets.stages.row_hashes import row_hashes
+from seqassets.stages.task import Batch, Task
+from seqassets.store.keyed_rows import Keys
+from seqassets.store.positions import Numbers
+from seqassets.store.token_columns import holds_ids, real_tokens, unflatten
 
 if TYPE_CHECKING:
     from seqassets.encoder import Encoder
 
 MIN_COSINE = 0.999
 _SAMPLE_ROWS = 4
+
+
+Vectors = NDArray[np.floating]
+
+
+class _Window(NamedTuple):
+    batch: Batch
+    keys: Keys
+    new: Numbers
+    """The rows that go through the model. `ids` are theirs."""
+    ids: tuple[NDArray[np.integer], NDArray[np.int64]]
+    copied: Numbers
+    """The rows that the last version has. `copies` are their vectors."""
+    copies: Vectors | None
 
 
 class Embed(Stage):
@@ -55,28 +74,77 @@ class Embed(Stage):
         importlib.import_module("seqassets.encoder")
 
     def build(self, task: Task, out: Output) -> None:
-        total, done, is_checked = sum(map(len, task.inputs)), 0, False
+        """A row goes through the model only if neither this shard nor the last version has it."""
+        keys = [_keys(rows) for part in task.inputs for rows in part.batches(self.batch_rows)]
+        repeats, total = Repeats(keys, out._folder), sum(map(len, task.inputs))
+        out.count("encoded", 0)
+        # While the model works on one window, a second thread writes the last and reads the next.
+        with ThreadPoolExecutor(1) as clerk:
+            windows = self._windows(task, out, keys, repeats)
+            upcoming, written = clerk.submit(next, windows, None), None
+            while window := upcoming.result():
+                upcoming = clerk.submit(next, windows, None)
+                vectors = self._vectors(window, repeats, lambda done: task.report(done / total))
+                if written:
+                    written.result()
+                else:
+                    out.measure("worst_cosine", self._checked_cosine(window.batch.rows, vectors))
+                written = clerk.submit(self._write, window, vectors, out)
+            if written:
+                written.result()
 
-        def advance(rows: int) -> None:
-            nonlocal done
-            done += rows
-            task.report(done / total)
-
-        for batch in task.batches(self.batch_rows):
-            done = int(batch.origins[0])
-            batch = out.keep_filled(batch, "input_ids")
+    def _windows(
+        self, task: Task, out: Output, keys: Sequence[Keys], repeats: Repeats
+    ) -> Iterator[_Window]:
+        # Progress follows the model, and not the reading, which runs ahead of it.
+        for whole, all_keys in zip(Task(task.inputs).batches(self.batch_rows), keys, strict=True):
+            batch = out.keep_filled(whole, "input_ids")
             if batch.rows.num_rows:
                 batch = out.keep(batch, real_lengths(batch.rows, "input_ids").cast("bool"), "empty")
             if not batch.rows.num_rows:
                 continue
-            vectors = self._vectors(batch.rows, advance)
-            if not is_checked:
-                out.measure("worst_cosine", self._checked_cosine(batch.rows, vectors))
-                is_checked = True
-            column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-            self._warn_of_replacing(batch.rows.schema, [self.output], out)
-            out.write_with(batch, pa.record_batch({self.output: column}))
-            out.count("encoded", len(vectors))
+            own_keys = all_keys[batch.origins - whole.origins[0]]
+            firsts = np.flatnonzero(repeats.is_first(batch.origins))
+            earlier = task.previous.find(own_keys[firsts])
+            new, copied, copies = firsts[earlier < 0], firsts[earlier >= 0], None
+            if len(copied):
+                column = task.previous.take(earlier[earlier >= 0], self.output)
+                copies = column.flatten().to_numpy().reshape(len(copied), -1)
+            yield _Window(
+                batch, own_keys, new, real_tokens(_ids(batch.rows).take(new)), copied, copies
+            )
+
+    def _vectors(
+        self, window: _Window, repeats: Repeats, report: Callable[[float], None]
+    ) -> Vectors:
+        origins = window.batch.origins
+        done = float(origins[0])
+
+        def advance(rows: int) -> None:
+            nonlocal done
+            done += rows * len(origins) / len(window.new)
+            report(done)
+
+        vectors = np.empty((len(origins), self._encoder.width), self.dtype)
+        vectors[window.new] = self._stored(self._encoder.encode(*window.ids, on_progress=advance))
+        if window.copies is not None:
+            vectors[window.copied] = window.copies
+        is_first = repeats.is_first(origins)
+        repeats.remember(origins[is_first], vectors[is_first])
+        if not is_first.all():
+            vectors[~is_first] = repeats.recall(origins[~is_first])
+        report(origins[-1] + 1)
+        return vectors
+
+    def _write(self, window: _Window, vectors: Vectors, out: Output) -> None:
+        column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        self._warn_of_replacing(window.batch.rows.schema, [self.output], out)
+        out.write_with(window.batch, pa.record_batch({self.output: column}))
+        if self.output not in self.drop:
+            out.write_keys(window.batch.split, window.keys)
+        out.count("encoded", len(window.new))
+        for note in list(self._encoder.notes):
+            out.warn(note)
 
     @cached_property
     def _encoder(self) -> "Encoder":
@@ -92,19 +160,16 @@ class Embed(Stage):
             trust_remote_code=self.trust_remote_code,
         )
 
-    def _vectors(
-        self, rows: pa.RecordBatch, advance: Callable[[int], None]
-    ) -> NDArray[np.floating]:
-        computed = self._encoder.encode(*real_tokens(rows), on_progress=advance)
+    def _stored(self, computed: Vectors) -> Vectors:
         if not np.isfinite(computed).all():
             raise self._inaccurate("gave values that are not finite")
         with np.errstate(over="ignore"):
-            stored: NDArray[np.floating] = computed.astype(self.dtype, copy=False)
+            stored: Vectors = computed.astype(self.dtype, copy=False)
         if not np.isfinite(stored).all():
             raise self._error(f"{self.model} gave values too large for {self.dtype}.", "dtype")
         return stored
 
-    def _checked_cosine(self, rows: pa.RecordBatch, vectors: NDArray[np.floating]) -> float:
+    def _checked_cosine(self, rows: pa.RecordBatch, vectors: Vectors) -> float:
         """Compare a few rows, from the shortest to the longest, with the stock float32 model."""
         by_length = np.argsort(real_lengths(rows, "input_ids").to_numpy(), kind="stable")
         sample = np.unique(by_length[np.linspace(0, len(by_length) - 1, _SAMPLE_ROWS).astype(int)])
@@ -124,3 +189,18 @@ class Embed(Stage):
             else f"Raise precision: to float32 in {self._context.place}"
         )
         return SeqassetsError(f"In {self.precision}, {self.model} {fault}. {remedy}.")
+
+
+def _ids(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows.select(
+        [name for name in ("input_ids", "attention_mask") if name in rows.schema.names]
+    )
+
+
+def _keys(rows: pa.RecordBatch) -> Keys:
+    """Equal for rows that the model cannot tell apart, whatever their padding or integer type."""
+    if pa.types.is_null(rows["input_ids"].type):
+        return np.zeros((rows.num_rows, 2), np.uint64)
+    ids, offsets = real_tokens(rows)
+    plain = pa.record_batch({"ids": unflatten(ids.astype(np.int64), offsets)})
+    return row_hashes(plain, ["ids"])

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.stages.columns import is_empty, previews
 from seqassets.stages.task import Batch, Origins
+from seqassets.store.keyed_rows import Keys, keys_file
 from seqassets.store.ledger import LEDGER, ORIGINS, LedgerWriter
 from seqassets.store.records import OWN_FILES
 from seqassets.store.shard_writer import PartWriter
@@ -68,6 +69,11 @@ class Output:
             else:
                 rows = rows.set_column(index, field, column)
         self.write(batch.split, rows, batch.origins)
+
+    def write_keys(self, split: str, keys: Keys) -> None:
+        """Name the rows just written, so that a later build finds them in `task.previous`."""
+        with (self._folder / keys_file(split)).open("ab") as file:
+            file.write(np.ascontiguousarray(keys, "<u8").data)
 
     def set_aside(self, origins: Any, reason: str, values: Any = None) -> None:
         """Record input rows that go no further. `values` shows people what each one held."""

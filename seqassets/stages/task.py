@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.records import Span
 from seqassets.store.rows import BATCH_ROWS, PartFile, Rows
 
@@ -21,6 +22,10 @@ class Batch(NamedTuple):
     origins: Origins
 
 
+def _ignore(share: float) -> None:
+    pass
+
+
 @dataclass
 class Task:
     """The work for one shard. Its output may depend on these two and the settings, nothing else."""
@@ -28,7 +33,9 @@ class Task:
     inputs: Sequence[Rows] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
     """JSON values, numpy arrays or Arrow tables."""
-    _on_progress: Callable[[float], None] = field(default=lambda share: None, init=False)
+    previous: KeyedRows = field(init=False, repr=False, compare=False)
+    """In `build`: the keyed rows of the published version, if it has the same settings and code."""
+    _on_progress: Callable[[float], None] = field(default_factory=lambda: _ignore, init=False)
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[Batch]:
         """Every input row in order, with its split and its origin. Progress follows along."""

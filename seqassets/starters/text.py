@@ -26,7 +26,7 @@ _RARE = ("bustling", "candlelit", "snug", "airy", "rustic", "elegant", "noisy", 
 def write_sample(folder: Path) -> None:
     draw, seen = random.Random(0), set()
     for split, count in (("train", 1000), ("valid", 250)):
-        lines = []
+        lines: list[str] = []
         while len(lines) < count:
             facts = {name: draw.choice(values) for name, values in _FACTS.items()}
             text = f"{draw.choice(_OPENINGS)} {draw.choice(_CLOSINGS)}".format(**facts)

@@ -1,6 +1,7 @@
 import csv
 import json
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,8 @@ from transformers import AutoModel, AutoTokenizer
 from seqassets import SeqassetsError
 from seqassets.encoder import Encoder
 from seqassets.stages.embed import Embed
+from seqassets.store.token_columns import flat_rows
+from seqassets_tests.faults.test_damage import flip
 
 
 def vectors(lab, stage="vectors"):
@@ -104,3 +107,43 @@ def test_an_inaccurate_shard_fails(lab, tiny_model, monkeypatch, spoil, message)
 def test_rows_that_the_model_cannot_take(lab, tiny_model, row, message):
     with pytest.raises(SeqassetsError, match=message):
         embed_ids(lab, tiny_model("roberta"), [row])
+
+
+def distinct_rows(numbers):
+    return [{"input_ids": [5 + n % 20, 5 + n // 20 % 20, 5 + n // 400]} for n in numbers]
+
+
+def encoded_by_build(lab, model, rows, **settings):
+    """How many rows go through the model. It also checks each vector against a direct call."""
+    lab.write("a.jsonl", "\n".join(map(json.dumps, rows)))
+    source = {"path": "a.jsonl", "shard_rows": 100}
+    built = lab.define(source, vectors={"use": "embed", "model": model, **settings}).build()
+    encoder = Encoder.load(Path(model), name="m", pooling=settings.get("pooling", "mean"))
+    expected = encoder.encode(*flat_rows([row["input_ids"] for row in rows]))
+    np.testing.assert_allclose(vectors(lab), expected, atol=1e-5)
+    return sum(
+        lab.version("vectors").shards[n].manifest.counts["encoded"] for n in built["vectors"]
+    )
+
+
+def test_equal_rows_of_a_shard_are_encoded_once_across_windows(lab, tiny_model, monkeypatch):
+    monkeypatch.setattr(Embed, "batch_rows", 8)
+    rows = distinct_rows([1, 1, *range(30), 29, *range(0, 30, 3), *[7] * 20])
+    assert encoded_by_build(lab, tiny_model("bert"), rows) == 30
+
+
+def test_rows_that_moved_to_another_shard_are_copied(lab, tiny_model):
+    model, only_vectors = tiny_model("roberta"), {"drop": ["input_ids"]}
+    assert encoded_by_build(lab, model, distinct_rows(range(10, 1010)), **only_vectors) == 1000
+    assert encoded_by_build(lab, model, distinct_rows(range(1010)), **only_vectors) == 10
+    mixed = distinct_rows(np.random.default_rng(0).permutation(1012).tolist())
+    assert encoded_by_build(lab, model, mixed, **only_vectors) == 2
+    assert encoded_by_build(lab, model, mixed[1:], pooling="cls", **only_vectors) == 1011
+
+
+@pytest.mark.parametrize("name", ["*.arrow", "*.keys"])
+def test_nothing_is_copied_from_a_damaged_shard(lab, tiny_model, name):
+    encoded_by_build(lab, tiny_model("bert"), distinct_rows(range(1, 201)))
+    fingerprint = lab.version("vectors").shards[1].manifest.fingerprint
+    flip(next(lab.project._store.shard_folder(fingerprint).glob(name)))
+    assert encoded_by_build(lab, tiny_model("bert"), distinct_rows(range(201))) == 101
