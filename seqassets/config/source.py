@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from seqassets.config.secrets import public_url, redacted, scheme_of
 from seqassets.config.settings import Settings
 from seqassets.errors import suggest
 from seqassets.sources.formats import FORMATS
@@ -22,6 +23,7 @@ TYPE_NAMES = (
     *("string", "bool", "float32", "float64"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
+URL_SCHEMES = ("s3", "gs", "hf", "https", "http")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|"}
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,63}")
 
@@ -67,6 +69,7 @@ class ReadSettings(Settings):
     split_column: str | None = None
     # The name `copy` belongs to a method of pydantic's models.
     copy_rows: bool = Field(False, alias="copy")
+    storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     max_record_bytes: int = Field(64 << 20, ge=1, le=1 << 30)
 
     @field_validator("format")
@@ -141,7 +144,8 @@ class Source(ReadSettings):
     @field_validator("path")
     @classmethod
     def _well_formed(cls, path: Any) -> Any:
-        for _, _, own in _flatten(path):
+        for _, pattern, own in _flatten(path):
+            _check_url(pattern)
             _read_settings(own)
         return path
 
@@ -163,6 +167,15 @@ class Source(ReadSettings):
             Entry(split, pattern, _read_settings(_inherited(shared, own.get("format")) | own))
             for split, pattern, own in _flatten(self.path)
         ]
+
+
+def _check_url(pattern: str) -> None:
+    scheme = scheme_of(pattern)
+    if scheme and scheme not in URL_SCHEMES:
+        known = ", ".join(f"{name}://" for name in URL_SCHEMES)
+        raise ValueError(f"{scheme}:// cannot be read. Give a plain path, or one of {known}")
+    if scheme in ("s3", "gs", "hf") and public_url(pattern) != pattern:
+        raise ValueError(f"{scheme}:// takes its keys from the environment or storage_options:")
 
 
 def _inherited(shared: dict[str, Any], format: str | None) -> dict[str, Any]:
@@ -209,5 +222,6 @@ def _patterns(path: Any, own: dict[str, Any]) -> list[tuple[str, dict[str, Any]]
     if isinstance(path, dict) and "path" in path:
         return _patterns(path["path"], own | {k: v for k, v in path.items() if k != "path"})
     raise ValueError(
-        f"expected a file, a folder, a glob, a mapping with path: or a list of these, not {path!r}"
+        "expected a file, a folder, a glob, a URL, a mapping with path: or a list of these, not "
+        f"{redacted(path)!r}"
     )

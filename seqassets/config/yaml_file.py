@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from seqassets.config.secrets import OPTIONS, redacted
 from seqassets.errors import UsageError, suggest
 
 Place = tuple[str | int, ...]
@@ -125,6 +126,8 @@ def _problem(error: Mapping[str, Any], model: type[BaseModel]) -> str:
     if kind == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{_shown(found)} is not allowed. {suggest(str(found), choices)}"
+    if OPTIONS in error["loc"]:
+        return "expected a mapping, such as {anon: true}."
     expected = error["msg"].partition(", unable")[0].replace("Input should be", "expected")
     hint = " Put it in quotes." if kind == "string_type" and isinstance(found, int | float) else ""
     return f"{expected[0].lower()}{expected[1:]}, but found {_shown(found)}.{hint}"
@@ -146,4 +149,5 @@ def _model_within(annotation: Any) -> type[BaseModel] | None:
 def _shown(value: Any) -> str:
     if value is None:
         return "nothing"
+    value = redacted(value)
     return f'"{value[:60]}"' if isinstance(value, str) else repr(value)[:60]

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from seqassets.config.project_file import Pipeline, ProjectFile
+from seqassets.config.secrets import redacted
 from seqassets.engine.cutter import Cutter
 from seqassets.engine.progress import Reporter
 from seqassets.engine.reading import LINES_DRAFT, Outcome, Pass, SchemaWidened
@@ -28,7 +29,6 @@ from seqassets.sources import (
     widen,
 )
 from seqassets.sources.chunk import Chunk
-from seqassets.store.arrow_files import stamp_of
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.layout import MANIFEST, read_record
@@ -37,7 +37,6 @@ from seqassets.store.name_lists import name_list_file
 from seqassets.store.records import (
     InPlace,
     Recipe,
-    SourceStamp,
     Version,
     decode_schema,
     encode_schema,
@@ -59,8 +58,11 @@ class Ingest:
         self._store, self._pipeline, self._reporter = project.store, pipeline, reporter
         self._source = pipeline.source
         self._place = f"pipelines.{pipeline.name}.source"
-        self._files = find_files(self._source, project.folder, self._place, project.store.root)
-        self._stamps = {file.name: _stamp(file) for file in self._files}
+        self._find = partial(
+            find_files, self._source, project.folder, self._place, project.store.root
+        )
+        self._files = self._find()
+        self._stamps = {file.name: file.stamp() for file in self._files}
         self._named, self._required = pipeline.named_columns(), pipeline.required_columns()
         self._may_read = self._may_write = True
         self._has_read = False
@@ -95,12 +97,18 @@ class Ingest:
 
     def changed_files(self) -> list[str]:
         """The files that are no longer as they were when this ingest began."""
-        return [file.name for file in self._files if _stamp(file) != self._stamps[file.name]]
+        # One listing answers for a thousand files on a server.
+        files = self._find() if any(file.remote for file in self._files) else self._files
+        now = {file.name: file.stamp() for file in files}
+        return [name for name, stamp in self._stamps.items() if now.get(name) != stamp]
 
     def last_change(self) -> float | None:
         """When the newest file was last modified, in Unix seconds, as this ingest first saw it."""
-        newest = max((stamp.changed[0] for stamp in self._stamps.values()), default=0)
-        return newest / 1e9 if newest else None
+        times = (
+            file.remote.modified if file.remote else self._stamps[file.name].changed[0] / 1e9
+            for file in self._files
+        )
+        return max(filter(None, times), default=None)
 
     @property
     def _reading_options(self) -> dict[str, Any]:
@@ -156,7 +164,7 @@ class Ingest:
         except SchemaWidened as widened:
             outcome = self._read(group, before, widened.schema)
         for file in group:
-            if _stamp(file) != self._stamps[file.name]:
+            if file.stamp(ask_again=True) != self._stamps[file.name]:
                 raise SeqassetsError(
                     f"{file.name} changed while it was being read. Build again once it is complete."
                 )
@@ -246,7 +254,7 @@ class Ingest:
             id=digest(facts)[:16],
             created=datetime.now(UTC),
             recipe=Recipe(use="source", code=_READERS),
-            settings=self._pipeline.source_settings,
+            settings=redacted(self._pipeline.source_settings),
             input=None,
             input_versions={},
             splits=splits,
@@ -254,12 +262,3 @@ class Ingest:
             shards=shards,
             readings=readings,
         )
-
-
-def _stamp(file: SourceFile) -> SourceStamp:
-    try:
-        return stamp_of(file.path, file.name)
-    except OSError as error:
-        raise SeqassetsError(
-            f"{file.name} cannot be read: {error.strerror}. Restore it."
-        ) from error

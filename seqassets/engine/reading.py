@@ -136,7 +136,7 @@ class Pass:
         shards = cutter.finish()
         reading = Reading(
             files=[file.name for file in self._files],
-            sizes=[file.path.stat().st_size for file in self._files],
+            sizes=[file.stamp().size for file in self._files],
             lines=self._seal_lines(),
             rows={split: rows for split, rows in cutter.rows.items() if rows},
             shard_count=len(shards),

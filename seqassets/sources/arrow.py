@@ -65,6 +65,10 @@ def _opened(
             if content.is_compressed:
                 stream = pa.ipc.open_stream(Borrowed(content))
                 yield handle, _with_features(stream.schema, request), iter(stream)
+            elif file.remote:
+                source = pa.PythonFile(handle, "r")
+                schema, batches = open_batches(source)
+                yield source, _with_features(schema, request), batches
             else:
                 with pa.memory_map(str(file.path)) as source:
                     schema, batches = open_batches(source)
@@ -78,8 +82,12 @@ def _opened(
 
 def _with_features(schema: pa.Schema, request: Request) -> pa.Schema:
     """Of a schema's metadata only the features of `datasets` are kept: they name class labels."""
-    features = saved_features(request.file.path.parent, request.file.path.name)
-    if features is None and (own := (schema.metadata or {}).get(b"huggingface")):
+    path, remote = request.file.path, request.file.remote
+    if not remote:
+        features = saved_features(path.parent, path.name)
+    else:
+        features = remote.path.server.has_folders and saved_features(remote.path.parent, path.name)
+    if not features and (own := (schema.metadata or {}).get(b"huggingface")):
         features = json.loads(own).get("info", {}).get("features")
     schema = schema.remove_metadata()
     if not features:

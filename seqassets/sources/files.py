@@ -4,18 +4,36 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seqassets.config.source import ReadSettings
+from seqassets.errors import SeqassetsError
 from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix
+from seqassets.sources.remote.files import RemoteFile
+from seqassets.store.arrow_files import stamp_of
+from seqassets.store.records import SourceStamp
 
 
 @dataclass(frozen=True)
 class SourceFile:
     path: Path
+    """For a file at a URL it gives only the suffix. `open_file` opens both kinds."""
     name: str
     """What messages and traces call it: relative to the project where its pattern was."""
     split: str
     settings: ReadSettings
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """What was passed over beside it. Reading the file reports these."""
+    remote: RemoteFile | None = None
+
+    def stamp(self, *, ask_again: bool = False) -> SourceStamp:
+        """A server is not asked about a file that it has listed, unless `ask_again`."""
+        if self.remote:
+            remote = self.remote.path.stat() if ask_again else self.remote
+            return SourceStamp(name=self.name, size=remote.size or 0, changed=(0, remote.tag))
+        try:
+            return stamp_of(self.path, self.name)
+        except OSError as error:
+            raise SeqassetsError(
+                f"{self.name} cannot be read: {error.strerror}. Restore it."
+            ) from error
 
 
 def format_by_name(file: SourceFile) -> str | None:
@@ -44,4 +62,4 @@ def default_shard_rows(file: SourceFile) -> int:
 
 
 def may_be_read_in_place(file: SourceFile) -> bool:
-    return format_by_name(file) == "arrow" and not file.settings.copy_rows
+    return format_by_name(file) == "arrow" and not file.settings.copy_rows and not file.remote

@@ -11,6 +11,7 @@ import pyarrow as pa
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files import SourceFile
 
+MATRIX_MARKET = b"%%MatrixMarket"
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
@@ -21,9 +22,9 @@ _COMPRESSIONS = {
 
 @contextmanager
 def open_file(file: SourceFile) -> Iterator[BinaryIO]:
-    """The file's bytes as they lie on disk."""
+    """The file's bytes as they lie on its disk or server."""
     try:
-        with file.path.open("rb") as handle:
+        with file.remote.open() if file.remote else file.path.open("rb") as handle:
             if handle.read(64).startswith(b"version https://git-lfs"):
                 raise SeqassetsError(
                     f"{file.name} is a Git LFS pointer, not the data. Run: git lfs pull"

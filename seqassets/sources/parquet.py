@@ -19,7 +19,7 @@ _MAX_BATCH_ROWS = 1 << 16
 def read(request: Request) -> Iterator[Chunk]:
     with open_file(request.file) as handle:
         try:
-            yield from _chunks(handle)
+            yield from _chunks(handle, request)
         except (pa.ArrowException, OSError) as error:
             raise SeqassetsError(
                 f"{request.file.name} is cut off, damaged or not Parquet ({str(error).strip()}). "
@@ -27,27 +27,35 @@ def read(request: Request) -> Iterator[Chunk]:
             ) from error
 
 
-def _chunks(handle: BinaryIO) -> Iterator[Chunk]:
+def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
     if not (size := handle.seek(0, 2)):
         return
     file = pq.ParquetFile(handle, buffer_size=1 << 20, pre_buffer=False)
     features = (file.schema_arrow.metadata or {}).get(b"huggingface")
-    schema = pa.schema(map(_plain_field, file.schema_arrow), features and {"huggingface": features})
+    names = file.schema_arrow.names
+    used = [name for name, is_used in zip(names, request.uses(names), strict=True) if is_used]
+    # The others stay as nulls, so that positions and messages are those of the whole file.
+    fields = [_plain_field(f) if f.name in used else (f.name, pa.null()) for f in file.schema_arrow]
+    schema = pa.schema(fields, features and {"huggingface": features})
     total, done = file.metadata.num_rows, 0
     if not total:
         yield Chunk(pa.RecordBatch.from_pylist([], schema), np.empty(0, np.int64), position=size)
         return
-    for batch in file.iter_batches(_batch_rows(file), use_threads=False):
+    wanted = used if len(used) < len(names) else None
+    for batch in file.iter_batches(_batch_rows(file, wanted), columns=wanted, use_threads=False):
         lines = np.arange(done + 1, done + len(batch) + 1, dtype=np.int64)
         done += len(batch)
+        if wanted is not None:
+            columns = [batch[name] if name in used else pa.nulls(len(batch)) for name in names]
+            batch = pa.record_batch(columns, names)
         yield Chunk(batch.cast(schema), lines, position=size * done // total)
 
 
-def _batch_rows(file: pq.ParquetFile) -> int:
+def _batch_rows(file: pq.ParquetFile, columns: list[str] | None) -> int:
     """How many rows make a block. Stored sizes alone understate a column of repeats."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     stored = max(group.total_byte_size / group.num_rows for group in groups if group.num_rows)
-    first = next(file.iter_batches(16, use_threads=False))
+    first = next(file.iter_batches(16, columns=columns, use_threads=False))
     row_bytes = max(stored, first.nbytes / len(first), 1)
     return int(min(max(blocks.BLOCK_BYTES / row_bytes, 1), _MAX_BATCH_ROWS))
 

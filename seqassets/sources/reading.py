@@ -11,7 +11,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files import SourceFile, format_by_name
 from seqassets.sources.formats import FORMATS, Format
-from seqassets.sources.opening import Decompressed, open_file
+from seqassets.sources.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.request import Request
 from seqassets.sources.schemas import conform
 from seqassets.sources.shaping import Shaper
@@ -65,6 +65,9 @@ def _format(file: SourceFile, place: str) -> Format:
     for format in FORMATS.values():
         if format.magic and head.startswith(format.magic):
             return format
+    if head.startswith(MATRIX_MARKET):
+        # Its reader knows what to use instead.
+        return FORMATS["cells"]
     if name := format_by_name(file) or ("json" if _JSON_START.match(head) else None):
         return FORMATS[name]
     raise SeqassetsError(

@@ -83,6 +83,15 @@ class Request:
                 result[matches[0]] = wanted
         return result
 
+    def uses(self, names: Sequence[str]) -> list[bool]:
+        """For each of the file's columns, whether its values can reach the rows."""
+        if not self.selection or len(set(names)) < len(names):
+            return [True] * len(names)
+        parts = [part for parts in self.file.settings.concat.values() for part in parts]
+        asked = {*self.needed, *parts, *(column for _, column in self.selection)}
+        numbered = enumerate(self.respell(names), 1)
+        return [position in asked or name in asked for position, name in numbered]
+
     def missing(self, column: str | int, names: Sequence[str], setting: str) -> SeqassetsError:
         shown = [name if len(name) <= 60 else name[:57] + "..." for name in names[:50]]
         more = f" and {len(names) - 50:,} more" if len(names) > 50 else ""

@@ -2,15 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from seqassets.errors import SeqassetsError
+from seqassets.sources.remote.files import RemotePath
 
+P = TypeVar("P", Path, RemotePath)
 _STATE = "state.json"
 _SPLITS = "dataset_dict.json"
 
 
-def saved_files(folder: Path) -> list[tuple[str | None, Path]] | None:
+def saved_files(folder: P) -> list[tuple[str | None, P]] | None:
     """The folder's data files in row order, each with its split if it names one.
 
     None if it is no such folder. The caches that `map` and `shuffle` leave there are not data.
@@ -23,7 +25,7 @@ def saved_files(folder: Path) -> list[tuple[str | None, Path]] | None:
     return None
 
 
-def saved_features(folder: Path, file_name: str) -> Any:
+def saved_features(folder: P, file_name: str) -> Any:
     """The features that the folder declares for this file, if it is one of its data files."""
     info = folder / "dataset_info.json"
     if not info.is_file() or (None, folder / file_name) not in (saved_files(folder) or []):
@@ -31,7 +33,7 @@ def saved_features(folder: Path, file_name: str) -> Any:
     return _read(info).get("features")
 
 
-def _data_files(folder: Path) -> list[Path]:
+def _data_files(folder: P) -> list[P]:
     state = folder / _STATE
     if _read(state).get("_indices_data_files"):
         raise SeqassetsError(
@@ -41,13 +43,13 @@ def _data_files(folder: Path) -> list[Path]:
     return [folder / entry["filename"] for entry in _entry(state, "_data_files")]
 
 
-def _entry(path: Path, key: str) -> list[Any]:
+def _entry(path: Path | RemotePath, key: str) -> list[Any]:
     if not isinstance(value := _read(path).get(key), list):
         raise SeqassetsError(f'{path} has no list "{key}". Save the dataset again.')
     return value
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path | RemotePath) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:

@@ -71,16 +71,20 @@ class RankGenes(Stage):
     def summarize(self, part: Rows) -> dict[str, dict[str, Any]]:
         """For each gene list, its first row, its counts, and how many are of known genes."""
         found: dict[str, dict[str, Any]] = {}
-        for _, rows, origins in Task([part]).batches(self.batch_rows):
+        start = 0
+        for rows in part.batches(self.batch_rows):
             cells, lists = self._expressed(rows), rows[GENE_LIST].dictionary_encode()
             sums = np.bincount(cells.columns, np.abs(cells.counts), len(cells.tokens))
+            # What is not a number is refused later, with its cell.
+            sums[~np.isfinite(sums)] = 0
             firsts, stop = np.unique(lists.indices.to_numpy(), return_index=True)[1], 0
-            for key, first in zip(lists.dictionary.to_pylist(), origins[firsts], strict=True):
+            for key, first in zip(lists.dictionary.to_pylist(), start + firsts, strict=True):
                 tokens, _ = self._gene_list(key)
                 own = sums[stop : (stop := stop + len(tokens))]
                 tally = found.setdefault(key, {"row": int(first), "all": 0.0, "known": 0.0})
                 tally["all"] += own.sum()
                 tally["known"] += own[tokens >= 0].sum()
+            start += rows.num_rows
         return found
 
     def plan(self, input: Input) -> Sequence[Task]:
@@ -97,7 +101,8 @@ class RankGenes(Stage):
                 part, row = firsts[key]
                 refusal = Task([part], {"unknown": key, "row": row, "rate": known / everything})
                 return [*[Task()] * part.shards.start, refusal]
-        return super().plan(input)
+        tasks = super().plan(input)
+        return [Task(task.inputs, {"rate": _match_rate(input, task.inputs)}) for task in tasks]
 
     def build(self, task: Task, out: Output) -> None:
         if key := task.params.get("unknown"):
@@ -108,19 +113,18 @@ class RankGenes(Stage):
                 batch = out.keep(batch, passed, FILTER_PASS)
             if batch.rows.num_rows:
                 self._encode(batch, out)
-        tallies = [tally for part in task.inputs for tally in self.summarize(part).values()]
-        if everything := sum(tally["all"] for tally in tallies):
-            out.measure("match_rate", sum(tally["known"] for tally in tallies) / everything)
+        if (rate := task.params.get("rate")) is not None:
+            out.measure("match_rate", rate)
 
     def _encode(self, batch: Batch, out: Output) -> None:
         model, facts, cells = self._model, self._tokenizer, self._expressed(batch.rows)
         self._require_counts(cells, batch, out)
         room = (self.max_length or model.max_length) - len(model.around)
-        ids, known = rank(cells, self._dictionaries.medians, room)
+        genes, known = rank(cells, self._dictionaries.medians, room)
         rows = batch.rows.drop_columns(list(COUNT_COLUMNS))
         batch = out.keep(batch._replace(rows=rows), known > 0, "empty")
         offsets = np.cumsum(np.append(0, np.minimum(known[known > 0], room)))
-        ids, offsets = wrapped((ids.astype(np.int32), offsets), facts.prefix, facts.suffix)
+        ids, offsets = wrapped((genes.astype(np.int32), offsets), facts.prefix, facts.suffix)
         column = unflatten(ids.astype(model.id_type, copy=False), offsets)
         info = TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
         schema = pa.schema([info.field("input_ids", column.type), ("length", pa.int32())])
@@ -179,3 +183,10 @@ class RankGenes(Stage):
             f"{self.model_version} knows, and at least a tenth must be. Unknown ids include "
             f"{examples}. Set gene_column: in the source to human Ensembl ids or gene symbols."
         )
+
+
+def _match_rate(input: Input, parts: Sequence[Rows]) -> float | None:
+    """The share of these cells' counts that are of known genes."""
+    tallies = [tally for part in parts for tally in input.summary(part).values()]
+    everything = sum(tally["all"] for tally in tallies)
+    return float(sum(tally["known"] for tally in tallies) / everything) if everything else None

@@ -16,7 +16,10 @@ _FILE_MAGIC = b"ARROW1"
 
 def open_batches(source: pa.NativeFile) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """The schema and batches of an IPC stream, or of a file in the IPC file format."""
-    if source.read_at(min(len(_FILE_MAGIC), source.size()), 0) != _FILE_MAGIC:
+    source.seek(0)
+    head = source.read(len(_FILE_MAGIC))
+    source.seek(0)
+    if head != _FILE_MAGIC:
         stream = pa.ipc.open_stream(source)
         return stream.schema, iter(stream)
     file = pa.ipc.open_file(source)

@@ -1,8 +1,10 @@
 """Single-cell count matrices in h5ad, loom and Cell Ranger files. One row is one cell."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +15,9 @@ from seqassets.sources.cells.layouts import Layout, layout_of
 from seqassets.sources.cells.matrices import Block
 from seqassets.sources.cells.tables import Attribute
 from seqassets.sources.chunk import Chunk
+from seqassets.sources.files import SourceFile
 from seqassets.sources.formats import HDF5_MAGIC
-from seqassets.sources.opening import Decompressed, open_file
+from seqassets.sources.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.request import Request
 from seqassets.store.cell_columns import (
     COUNT_COLUMNS,
@@ -30,31 +33,51 @@ _PASSING = pa.array(["1", "1.0", "true"])
 
 
 def read(request: Request) -> Iterator[Chunk]:
-    with _opened(request) as root:
-        yield from _chunks(layout_of(root, request), request.file.path.stat().st_size)
+    with open_file(request.file) as handle, _opened(handle, request) as root:
+        yield from _chunks(layout_of(root, request), request.file.stamp().size)
 
 
 @contextmanager
-def _opened(request: Request) -> Iterator[Any]:
-    file, h5py = request.file, import_extra("h5py", "cells")
-    if not h5py.is_hdf5(file.path):
-        with open_file(file) as handle:
-            is_packed = Decompressed(file, handle).read(len(HDF5_MAGIC)) == HDF5_MAGIC
+def _opened(handle: BinaryIO, request: Request) -> Iterator[Any]:
+    file, content = request.file, Decompressed(request.file, handle)
+    head = content.read(len(MATRIX_MARKET))
+    remedy = f"Set path: in {request.place} to an .h5ad or .loom file, or to Cell Ranger's .h5."
+    if head == MATRIX_MARKET:
+        raise SeqassetsError(f"{file.name} is in Matrix Market format, which is not read. {remedy}")
+    if not head.startswith(HDF5_MAGIC):
+        raise SeqassetsError(f"{file.name} is not an HDF5 file. {remedy}")
+    if content.is_compressed:
         raise SeqassetsError(
             f"{file.name} is compressed as a whole, so it cannot be read in blocks. Unpack it."
-            if is_packed
-            else f"{file.name} is not an HDF5 file. Set path: in {request.place} to an .h5ad or "
-            ".loom file, or to Cell Ranger's .h5."
         )
+    h5py = import_extra("h5py", "cells")
     try:
         # Without a lock, so that a file that a notebook has open, or one on NFS, can be read.
-        with h5py.File(file.path, "r", locking=False) as root:
+        with _on_disk(file, handle) as path, h5py.File(path, "r", locking=False) as root:
             yield root
     except (OSError, KeyError, ValueError, IndexError, RuntimeError) as error:
         cause = str(error).strip("'\"")
         raise SeqassetsError(
             f"{file.name} is cut off or damaged ({cause}). Copy it, or write it, again."
         ) from error
+
+
+@contextmanager
+def _on_disk(file: SourceFile, handle: BinaryIO) -> Iterator[str]:
+    """h5py reads under a lock that a download's thread may need to free garbage, and both hang."""
+    if not file.remote:
+        yield str(file.path)
+        return
+    with tempfile.NamedTemporaryFile(buffering=0) as copy:
+        handle.seek(0)
+        try:
+            shutil.copyfileobj(handle, copy)
+        except OSError as error:
+            raise SeqassetsError(
+                f"{file.name} is read from a copy in {tempfile.gettempdir()}, and copying it "
+                f"failed: {error.strerror}. Set TMPDIR to a folder with more room."
+            ) from error
+        yield copy.name
 
 
 def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
@@ -71,7 +94,9 @@ def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
             block = _only(block, layout.is_gene[block.genes])
         columns[GENE_LIST] = pa.repeat(key, stop - start)
         columns[GENE_POSITIONS] = unflatten(block.genes, block.offsets)
-        columns[GENE_COUNTS] = unflatten(block.values, block.offsets)
+        columns[GENE_COUNTS] = pa.ListArray.from_arrays(
+            block.offsets.astype(np.int32), block.values
+        )
         yield Chunk(
             pa.record_batch(columns),
             np.arange(start + 1, stop + 1),

@@ -52,7 +52,7 @@ def _h5ad(root: Any, request: Request) -> Layout:
         layers[f"layers/{name}" if name in layers else name] = f"layers/{name}"
     path = _layer(layers, "X", request)
     node = root[path]
-    if isinstance(node, Mapping):
+    if not hasattr(node, "dtype"):
         encoding = text(node.attrs["encoding-type"])
         if encoding not in ("csr_matrix", "csc_matrix"):
             raise ValueError(f"{path} is a {encoding}, not a matrix")
