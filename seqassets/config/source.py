@@ -58,11 +58,13 @@ class ReadSettings(Settings):
     quotes: bool = True
     header_line: int | None = Field(None, ge=1)
     names: list[str] | None = Field(None, min_length=1)
+    all_rows: bool = False
     unit: Literal["line", "paragraph", "file"] = "line"
     layer: str | None = None
     gene_column: str | None = None
     columns: Annotated[Any, PlainValidator(_selection)] = None
     types: dict[str, str] = Field(default_factory=dict)
+    decimal: Literal["point", "comma"] | None = None
     concat: dict[str, Annotated[list[Column], Field(min_length=1)]] = Field(default_factory=dict)
     constants: dict[str, bool | int | float | str] = Field(default_factory=dict)
     explode: str | None = None
@@ -215,6 +217,8 @@ def _flatten(path: Any) -> list[tuple[str, str, dict[str, Any]]]:
 
 
 def _patterns(path: Any, own: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    if isinstance(path, str) and re.search(r"[\0-\x1f]", path):
+        raise ValueError("this path holds a control character. Write / between folders, not \\")
     if isinstance(path, str) and path.strip():
         return [(path, own)]
     if isinstance(path, list) and path:

@@ -29,6 +29,7 @@ from seqassets.sources import (
     widen,
 )
 from seqassets.sources.chunk import Chunk
+from seqassets.sources.stamps import stamp
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.layout import MANIFEST, read_record
@@ -44,7 +45,7 @@ from seqassets.store.records import (
 from seqassets.store.versions import lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
-_READERS = "1"
+_READERS = "2"
 
 Group = Sequence[SourceFile]
 
@@ -62,7 +63,7 @@ class Ingest:
             find_files, self._source, project.folder, self._place, project.store.root
         )
         self._files = self._find()
-        self._stamps = {file.name: file.stamp() for file in self._files}
+        self._stamps = {file.name: stamp(file) for file in self._files}
         self._named, self._required = pipeline.named_columns(), pipeline.required_columns()
         self._may_read = self._may_write = True
         self._has_read = False
@@ -99,8 +100,8 @@ class Ingest:
         """The files that are no longer as they were when this ingest began."""
         # One listing answers for a thousand files on a server.
         files = self._find() if any(file.remote for file in self._files) else self._files
-        now = {file.name: file.stamp() for file in files}
-        return [name for name, stamp in self._stamps.items() if now.get(name) != stamp]
+        now = {file.name: stamp(file) for file in files}
+        return [name for name, then in self._stamps.items() if now.get(name) != then]
 
     def last_change(self) -> float | None:
         """When the newest file was last modified, in Unix seconds, as this ingest first saw it."""
@@ -164,7 +165,7 @@ class Ingest:
         except SchemaWidened as widened:
             outcome = self._read(group, before, widened.schema)
         for file in group:
-            if file.stamp(ask_again=True) != self._stamps[file.name]:
+            if stamp(file, ask_again=True) != self._stamps[file.name]:
                 raise SeqassetsError(
                     f"{file.name} changed while it was being read. Build again once it is complete."
                 )

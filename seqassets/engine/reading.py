@@ -13,6 +13,7 @@ from seqassets.engine.cutter import Cutter
 from seqassets.errors import SeqassetsError
 from seqassets.sources import SourceFile, conform, widen
 from seqassets.sources.chunk import Chunk, Skipped
+from seqassets.sources.stamps import stamp
 from seqassets.stages.output import SPLIT_NAME
 from seqassets.store.durable import move_file
 from seqassets.store.name_lists import save_name_list
@@ -136,7 +137,7 @@ class Pass:
         shards = cutter.finish()
         reading = Reading(
             files=[file.name for file in self._files],
-            sizes=[file.stamp().size for file in self._files],
+            sizes=[stamp(file).size for file in self._files],
             lines=self._seal_lines(),
             rows={split: rows for split, rows in cutter.rows.items() if rows},
             shard_count=len(shards),

@@ -1,5 +1,6 @@
 """Streams a text file in blocks of a few megabytes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from seqassets.sources.files import SourceFile
 from seqassets.sources.opening import Decompressed, open_file
 
 BLOCK_BYTES = 4 << 20
+_LEADING_MARKS = re.compile(rb"^(\xef\xbb\xbf)+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,11 @@ class TextStream:
                 data += b"\n"
             cut = data.rfind(b"\n") + 1 if whole_lines else len(data)
             self._unread = data[cut:]
-            block = Block(data[:cut], line, self._ended)
+            data = data[:cut]
+            # Joined files leave byte-order marks. Looking for one byte is quickest.
+            if whole_lines and b"\xef" in data and b"\xef\xbb\xbf" in data:
+                data = _LEADING_MARKS.sub(b"", data)
+            block = Block(data, line, self._ended)
             if whole_lines and cut > self.file.settings.max_record_bytes:
                 self.check_sizes(np.diff(block.offsets) - 1, line + np.arange(len(block.offsets)))
             yield block

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from seqassets.sources.blocks import Block, TextStream, malformed, mask, open_text
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.csv_layout import Layout, find_layout
+from seqassets.sources.csv_notes import without_notes
 from seqassets.sources.csv_records import split_records
 from seqassets.sources.decoding import LF
 from seqassets.sources.request import Request
@@ -25,12 +26,20 @@ def read(request: Request) -> Iterator[Chunk]:
         if layout is None:
             return
         request.findings.decimal_comma = layout.delimiter != ","
-        for block in stream.blocks():
-            block = _from_line(block, layout.first_line)
-            if layout.header is not None and block.line == layout.first_line:
-                block = _below_header(stream, block, layout)
-            chunk = _parse_tidy(stream, block, layout) or _parse_exactly(stream, block, layout)
-            yield _drop_non_rows(chunk, layout)
+        if layout.decimal == "point" or layout.delimiter != ",":
+            request.findings.decimal = layout.decimal
+        chunks = _chunks(stream, layout)
+        keeps_all = request.file.settings.all_rows
+        yield from chunks if keeps_all else without_notes(chunks, layout.units_line, request)
+
+
+def _chunks(stream: TextStream, layout: Layout) -> Iterator[Chunk]:
+    for block in stream.blocks():
+        block = _from_line(block, layout.first_line)
+        if layout.header is not None and block.line == layout.first_line:
+            block = _below_header(stream, block, layout)
+        chunk = _parse_tidy(stream, block, layout) or _parse_exactly(stream, block, layout)
+        yield _drop_non_rows(chunk, layout)
 
 
 def _from_line(block: Block, line: int) -> Block:
@@ -52,8 +61,7 @@ def _below_header(stream: TextStream, block: Block, layout: Layout) -> Block:
 def _parse_tidy(stream: TextStream, block: Block, layout: Layout) -> Chunk | None:
     """None unless every quote wraps a whole cell and every record has the usual cells."""
     settings = stream.file.settings
-    # Arrow would drop a byte-order mark here.
-    if not block.data or block.data.startswith(b"\xef\xbb\xbf"):
+    if not block.data:
         return None
     bounds = np.arange(len(block.offsets))
     if settings.quotes and b'"' in block.data:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.blocks import TextStream
+from seqassets.sources.casting import MISSING, decimal_mark
+from seqassets.sources.csv_notes import is_units
 from seqassets.sources.csv_records import Record
 from seqassets.sources.csv_sample import Sample, is_comment, take_sample
 from seqassets.sources.request import Request, fold
@@ -23,6 +25,8 @@ class Layout:
     """The first line that is not a title or a comment."""
     header: list[str] | None
     """The cells on that line, if they are a header."""
+    units_line: int | None
+    decimal: str | None
 
 
 def find_layout(stream: TextStream, request: Request) -> Layout | None:
@@ -53,10 +57,16 @@ def find_layout(stream: TextStream, request: Request) -> Layout | None:
             )
     else:
         names, has_header = _names(stream, request, first, below), True
-        _check_header(request, sample, names, first, below)
+        if not settings.header_line and not sample.matches(first):
+            _check_header(stream, request, names, first, below)
     header = first.cells[: len(names)] if has_header else None
     width = sample.width if sample.delimiter and sample.width > len(names) else len(names)
-    return Layout(sample.delimiter, names, width, first.line, header)
+    has_units = has_header and below and is_units(below[0], below[1:])
+    numbers = [index for index, name in enumerate(names) if request.is_number(name, index + 1)]
+    rows = [record.cells for record in (first, *below) if len(record.cells) >= len(names)]
+    decimal = decimal_mark(cells[index] for cells in rows for index in numbers)
+    units_line = below[0].line if has_units else None
+    return Layout(sample.delimiter, names, width, first.line, header, units_line, decimal)
 
 
 def _filled(record: Record) -> int:
@@ -91,6 +101,8 @@ def _header(sample: Sample, request: Request) -> Record:
         above = [r for r in sample.records if r.line < by_shape.line and _filled(r) > 1]
         if above and (not is_comment(above[-1]) or len(above[-1].cells) == sample.width):
             by_shape = above[-1]
+    elif not sample.matches(by_shape):
+        by_shape = _under_group_titles(by_shape, rows)
     by_name = sample.best_match
     if by_name is None or sample.matches(by_name) == sample.matches(by_shape):
         return by_shape
@@ -98,6 +110,14 @@ def _header(sample: Sample, request: Request) -> Record:
     passed = [r for r in rows if by_shape.line <= r.line < by_name.line]
     needed = {fold(name) for name in request.needed} & {fold(cell) for cell in by_name.cells}
     return by_name if not passed or (needed and len(passed) <= 3) else by_shape
+
+
+def _under_group_titles(record: Record, rows: list[Record]) -> Record:
+    """The header, where this record may only name groups of its columns, as merged cells do."""
+    under, *rest = [other for other in rows if other.line > record.line] or [record]
+    has_gaps = "" in record.cells[1 : _filled(under)]
+    is_whole = not any(cell.lower() in MISSING for cell in under.cells[: _filled(under)])
+    return under if has_gaps and is_whole and _heads_numbers(under, rest) else record
 
 
 def _warn_of_titles(stream: TextStream, sample: Sample, first: Record) -> None:
@@ -139,11 +159,16 @@ def _names(stream: TextStream, request: Request, header: Record, below: list[Rec
 
 
 def _check_header(
-    request: Request, sample: Sample, names: list[str], header: Record, below: list[Record]
+    stream: TextStream, request: Request, names: list[str], header: Record, below: list[Record]
 ) -> None:
-    if request.file.settings.header_line or sample.matches(header):
-        return
-    if not _looks_like_data(header, below):
+    """Judge a header that nothing in the project file confirms."""
+    if not _looks_like_data(header, below) and not _comes_again(header, below):
+        if below and not _heads_numbers(header, below) and not _heads_numbers(header, below[1:]):
+            stream.warnings.append(
+                f"{request.file.name}: took line {header.line} for the header "
+                f"({', '.join(names)[:80]}). If it is data, list the columns with names: in "
+                f"{request.place}; header_line: {header.line} confirms it."
+            )
         return
     remedy = (
         f"Line {header.line} looks like data, not a header. List the columns with names: in "
@@ -171,6 +196,15 @@ def _heads_numbers(record: Record, below: list[Record]) -> bool:
     columns = zip(*(other.cells for other in below), strict=False)
     pairs = zip(record.cells, columns, strict=False)
     return any(cell and all(map(_NUMBER.fullmatch, column)) for cell, column in pairs)
+
+
+def _comes_again(record: Record, below: list[Record]) -> bool:
+    """Whether a cell is also a value of its column, in a row that otherwise differs."""
+    for other in below:
+        same = [a == b for a, b in zip(record.cells, other.cells, strict=False) if a and b]
+        if any(same) and not all(same) and not other.cells[0].startswith("\ufeff"):
+            return True
+    return False
 
 
 def _looks_like_data(record: Record, others: list[Record]) -> bool:

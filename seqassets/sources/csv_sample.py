@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cached_property
 from itertools import islice
 
+from seqassets.errors import SeqassetsError
 from seqassets.sources.blocks import TextStream
 from seqassets.sources.csv_records import Record, split_records
 from seqassets.sources.request import Request, fold
@@ -15,6 +16,7 @@ _TABLE_SHARE = 0.8
 # Rarest in running text first: that is how a tie is settled.
 _DELIMITERS = "\t;,|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
+_WEB_PAGE = re.compile(r"\s*<(!doctype html|html[\s>])", re.IGNORECASE)
 HEADER_WITHIN = 30
 
 
@@ -67,6 +69,8 @@ def is_comment(record: Record) -> bool:
 def take_sample(stream: TextStream, request: Request) -> Sample:
     settings = request.file.settings
     text, line = _first_lines(stream, settings.header_line or 1), 1
+    if _WEB_PAGE.match(text):
+        raise SeqassetsError(f"{request.file.name} is a web page. Download the raw file instead.")
     delimiter = settings.delimiter
     if (declared := _SEP_LINE.match(text)) and declared[1].isascii():
         delimiter = delimiter or declared[1]

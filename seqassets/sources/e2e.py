@@ -17,6 +17,8 @@ def read(request: Request) -> Iterator[Chunk]:
             # The line end stays: it becomes a token that Diffusion-LM's evaluation looks for.
             lines, numbers = block.filled_lines()
             bars = pc.count_substring(lines, "||").to_numpy()
+            # Three bars can be cut in two places.
+            bars = bars + pc.count_substring(lines, "|||").to_numpy()
             skipped = [
                 malformed(numbers[n], f"expected one ||, found {bars[n]}", lines[n].as_py())
                 for n in np.flatnonzero(bars != 1)

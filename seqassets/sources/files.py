@@ -4,11 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from seqassets.config.source import ReadSettings
-from seqassets.errors import SeqassetsError
 from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix
 from seqassets.sources.remote.files import RemoteFile
-from seqassets.store.arrow_files import stamp_of
-from seqassets.store.records import SourceStamp
 
 
 @dataclass(frozen=True)
@@ -22,18 +19,6 @@ class SourceFile:
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """What was passed over beside it. Reading the file reports these."""
     remote: RemoteFile | None = None
-
-    def stamp(self, *, ask_again: bool = False) -> SourceStamp:
-        """A server is not asked about a file that it has listed, unless `ask_again`."""
-        if self.remote:
-            remote = self.remote.path.stat() if ask_again else self.remote
-            return SourceStamp(name=self.name, size=remote.size or 0, changed=(0, remote.tag))
-        try:
-            return stamp_of(self.path, self.name)
-        except OSError as error:
-            raise SeqassetsError(
-                f"{self.name} cannot be read: {error.strerror}. Restore it."
-            ) from error
 
 
 def format_by_name(file: SourceFile) -> str | None:

@@ -96,7 +96,8 @@ def _expand(
     inside = {path for folder in folders for path in _walk(folder, store, seen)} - direct
     refuse_saved_datasets(sorted(inside), where)
     if not direct and not inside:
-        raise SeqassetsError(f"{where} matches no file. Looked for {literal}.")
+        hint = " Write / between folders, not \\." if "\\" in entry.pattern else ""
+        raise SeqassetsError(f"{where} matches no file. Looked for {literal}.{hint}")
     return choose(direct, inside, entry, where)
 
 

@@ -17,6 +17,11 @@ _SAMPLE_BYTES = 1 << 20
 _CONTENT = re.compile(r"[^ \t\n]|\Z")
 # An error this near a block's end may be a word, number or escape that the next block finishes.
 _TOKEN_CHARACTERS = 16
+_NOT_JSON = {
+    ("//", "/*", "#"): "JSON has no comments",
+    ("```",): "a Markdown fence",
+    ("'", "\u201c"): 'JSON quotes with "',
+}
 
 
 def read(request: Request) -> Iterator[Chunk]:
@@ -111,7 +116,9 @@ class _Scanner:
         except json.JSONDecodeError as error:
             if error.pos >= horizon or (not last and error.msg.startswith("Unterminated string")):
                 return None
-            raise self._broken(line + text.count("\n", start, error.pos), error.msg) from None
+            found = text[error.pos : error.pos + 3]
+            cause = next((c for mark, c in _NOT_JSON.items() if found.startswith(mark)), error.msg)
+            raise self._broken(line + text.count("\n", start, error.pos), cause) from None
         except ValueError as error:
             raise self._broken(line, str(error)) from None
         except RecursionError:

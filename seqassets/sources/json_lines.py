@@ -49,8 +49,7 @@ def _parse_exactly(
 ) -> Chunk:
     for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True):
         try:
-            # Joined files leave a byte-order mark at the start of a line.
-            value = json.loads(line.removeprefix("\ufeff"))
+            value = json.loads(line)
         except ValueError as error:
             builder.refuse(number, f"broken JSON ({getattr(error, 'msg', error)})", line)
         except RecursionError:

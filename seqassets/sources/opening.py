@@ -20,6 +20,10 @@ _COMPRESSIONS = {
 }
 
 
+class BadCompression(SeqassetsError):
+    """The fault is in the file's bytes, and not in the way to them."""
+
+
 @contextmanager
 def open_file(file: SourceFile) -> Iterator[BinaryIO]:
     """The file's bytes as they lie on its disk or server."""
@@ -59,7 +63,7 @@ class Decompressed:
         except (OSError, EOFError, lzma.LZMAError) as error:
             if self._codec is None:
                 raise
-            raise SeqassetsError(
+            raise BadCompression(
                 f"{self._name} is a cut-off or damaged {self._codec} file ({error}). "
                 "Copy or download it again."
             ) from error

@@ -20,6 +20,9 @@ class Findings:
     """What a reader learns of a file that bears on its typed cells."""
 
     decimal_comma: bool = False
+    """Whether a comma can be a decimal mark there."""
+    decimal: str | None = None
+    """`point` or `comma`, if its first numbers show which it uses."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,12 @@ class Request:
         asked = {*self.needed, *parts, *(column for _, column in self.selection)}
         numbered = enumerate(self.respell(names), 1)
         return [position in asked or name in asked for position, name in numbered]
+
+    def is_number(self, name: str, position: int) -> bool:
+        """Whether `types:` makes numbers of the file's column."""
+        names = [name, *(new for new, old in self.selection if new and old in (name, position))]
+        kinds = map(self.file.settings.types.get, names)
+        return any(kind not in (None, "string", "bool") for kind in kinds)
 
     def missing(self, column: str | int, names: Sequence[str], setting: str) -> SeqassetsError:
         shown = [name if len(name) <= 60 else name[:57] + "..." for name in names[:50]]

@@ -119,10 +119,9 @@ class Shaper:
         )
 
     def _cast(self, chunk: Chunk) -> Chunk:
-        decimal_comma = self._request.findings.decimal_comma
         for name, type_name in self._settings.types.items():
             if (column := self._new_name(name)) in chunk.rows.schema.names:
-                chunk = cast_cells(chunk, str(column), type_name, decimal_comma=decimal_comma)
+                chunk = cast_cells(chunk, str(column), type_name, self._request)
         return chunk
 
 

@@ -48,6 +48,15 @@ MISTAKES = [
     ("    stages:", "    schedule: 99 2 * * *\n    stages:", "line 6: .*five cron fields"),
     ("use: filter", "use: absent:Stage", "line 8: .*importing absent failed"),
     ("use: filter", "use: my_stages:Uper", 'line 8: .*Did you mean "Upper"'),
+    ("100_000", "100,000", 'line 5: .*found "100,000". Write thousands as 100_000'),
+    ("100_000", "100.000", "line 5: .*may be meant as thousands"),
+    ("model:", "x: 1,000, model:", "line 12: .*a comma has cut a number"),
+    ("path: ", "path:\u00a0", "line 4: .*no-break space"),
+    ("      shard_rows", "\u00a0" * 6 + "shard_rows", "line 5: .*no-break space"),
+    ("a.csv", "\u201ca.csv\u201d", "line 4: .*curly quotes"),
+    ("a.csv", r'"data\new.csv"', "line 4: .*Write / between folders"),
+    ("pipelines:", "```yaml\npipelines:", "line 1: .*Markdown fence"),
+    ("shard_rows: ", "shard_rows:", "line 6: .*space after each colon"),
     (GOOD, "", "line 1: expected settings"),
 ]
 
@@ -65,6 +74,23 @@ def test_a_file_saved_on_windows_reads_the_same(lab, encoding):
     zinc = ProjectFile.load(lab.file).pipelines["zinc"]
     assert zinc.source.shard_rows == 100_000
     assert [node.input for node in zinc.nodes.values()] == zinc.assets[:-1]
+
+
+def test_values_mean_what_they_seem_to(lab):
+    constants = "constants: {zip: 007, at: 1:30, day: 2024-13-45, sign: =, n: 0}"
+    lab.write("seqassets.yaml", GOOD.replace("100_000", f"042\n      {constants}"))
+    source = ProjectFile.load(lab.file).pipelines["zinc"].source
+    assert source.shard_rows == 42
+    assert list(source.constants.values()) == ["007", "1:30", "2024-13-45", "=", 0]
+
+
+@pytest.mark.parametrize(
+    "value", ["!!int six", "!!bool x", "0x_", "[" * 2000 + "]" * 2000], ids=len
+)
+def test_a_value_that_yaml_cannot_build_is_refused(lab, value):
+    lab.write("seqassets.yaml", GOOD.replace("100_000", value))
+    with pytest.raises(seqassets.UsageError, match="Put that value in quotes"):
+        ProjectFile.load(lab.file)
 
 
 def test_a_selection_takes_what_it_depends_on(lab):

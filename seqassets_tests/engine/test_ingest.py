@@ -1,10 +1,13 @@
 import gzip
 import json
+import os
 
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.config.project_file import ProjectFile
 from seqassets.engine import cutter, ingest
+from seqassets.engine.progress import Reporter
 from seqassets.store.ledger import read_ledger
 from seqassets.store.versions import lines_file
 from seqassets_tests.lab import numbered
@@ -100,6 +103,13 @@ def test_a_column_takes_the_project_file_s_spelling_when_a_stage_names_it(lab):
     assert lab.asset("raw").arrow().column_names == ["ID", "Text"]
     lab.define("a.csv", kept=FILTER).build()
     assert lab.asset("kept").arrow().column_names == ["ID", "text"]
+
+
+def test_the_last_change_is_that_of_the_newest_file(lab):
+    for name, seconds in (("a.csv", 2e9), ("b.csv", 1e9)):
+        os.utime(lab.write(name, numbered(1)), (0, seconds))
+    project = ProjectFile.load(lab.define("*.csv").file)
+    assert ingest.Ingest(project, project.pipelines["p"], Reporter()).last_change() == 2e9
 
 
 BAD_INPUT = {

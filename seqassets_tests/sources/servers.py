@@ -25,9 +25,11 @@ def free_port():
 
 
 def rclone():
-    """The one that `.ci/run` installs, or else the one on the path."""
+    """The one that `.ci/run` installs, or else the one on the path, if it can serve S3."""
     own = Path(__file__).parents[2] / "build/tools/bin"
-    return shutil.which("rclone", path=f"{own}{os.pathsep}{os.environ['PATH']}")
+    found = shutil.which("rclone", path=f"{own}{os.pathsep}{os.environ['PATH']}")
+    usage = found and subprocess.run([found, "serve", "s3", "--help"], capture_output=True).stdout
+    return found if usage and b"--auth-key" in usage else None
 
 
 @contextmanager
@@ -39,7 +41,7 @@ def s3_server(folder):
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
 
         def is_listening():
-            assert process.poll() is None, "rclone ended; serve s3 needs release 1.65 or later"
+            assert process.poll() is None, "rclone ended"
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 

@@ -105,9 +105,9 @@ def test_typed_cells(path):
 
 
 def test_thousands_separators_that_cannot_be_decimal_marks(path):
-    cells = ["1,200.5", "1.200,5", "1\u00a0200,5", "1,200,500", "1,200", "1.2.3"]
+    cells = ["1,200.5", "1.200,5", "1\u00a0200,5", "1,200,500", "1.200.500", "1.2.3"]
     result = read(path, "\n".join(["x;y", *(f"{c};a" for c in cells)]), types={"x": "float64"})
-    assert result["x"] == [1200.5, 1200.5, 1200.5, 1_200_500, 1.2]
+    assert result["x"] == [1200.5, 1200.5, 1200.5, 1_200_500, 1_200_500]
     assert [record.line for record in result.skipped] == [7]
 
 

@@ -49,7 +49,7 @@ def web():
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):
     if not rclone():
-        pytest.skip("install rclone, which serves S3 for these tests")
+        pytest.skip("install rclone 1.65 or later, which serves S3 for these tests")
     folder = tmp_path_factory.mktemp("buckets")
     with s3_server(folder) as address:
         yield folder, address

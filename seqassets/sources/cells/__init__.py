@@ -19,6 +19,7 @@ from seqassets.sources.files import SourceFile
 from seqassets.sources.formats import HDF5_MAGIC
 from seqassets.sources.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.request import Request
+from seqassets.sources.stamps import stamp
 from seqassets.store.cell_columns import (
     COUNT_COLUMNS,
     FILTER_PASS,
@@ -34,7 +35,7 @@ _PASSING = pa.array(["1", "1.0", "true"])
 
 def read(request: Request) -> Iterator[Chunk]:
     with open_file(request.file) as handle, _opened(handle, request) as root:
-        yield from _chunks(layout_of(root, request), request.file.stamp().size)
+        yield from _chunks(layout_of(root, request), stamp(request.file).size)
 
 
 @contextmanager

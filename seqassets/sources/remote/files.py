@@ -1,5 +1,6 @@
 """Files and folders on a server, and what it says of them."""
 
+import hashlib
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,6 @@ from typing import Any, BinaryIO, cast
 from seqassets.config.secrets import public_url
 from seqassets.sources.remote.server import Missing, Server
 from seqassets.sources.remote.stream import RemoteStream
-from seqassets.store.hashing import digest
 
 # What S3 and HTTP, Google and the hub call the mark of a file's content, and its time.
 _TAGS = ("ETag", "md5Hash", "crc32c", "blob_id")
@@ -43,7 +43,7 @@ class RemotePath:
     def identity(self) -> str:
         """A hash of which file this is. A new password or signature leaves it as it is."""
         query = "" if self.server.has_folders else self.url.partition("?")[2]
-        return digest([str(self), [part for part in query.split("&") if not _SIGNING.match(part)]])
+        return _hash(str(self), *(part for part in query.split("&") if not _SIGNING.match(part)))
 
     def details(self) -> dict[str, Any]:
         def ask(system: Any) -> dict[str, Any]:
@@ -87,11 +87,15 @@ class RemoteFile:
     @property
     def tag(self) -> int:
         """A number that changes when the content does."""
-        return int(digest([self.path.identity, self.mark])[:15], 16)
+        return int(_hash(self.path.identity, self.mark)[:15], 16)
 
     def open(self) -> BinaryIO:
         path = self.path
         return cast(BinaryIO, RemoteStream(path.server, path.url, str(path), self.size))
+
+
+def _hash(*parts: str | None) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def _seconds(moment: datetime | str | None) -> float | None:
