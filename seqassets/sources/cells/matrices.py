@@ -47,8 +47,9 @@ class Matrix:
         return min(_MAX_BLOCK_CELLS, (1 << 32) // (self.genes + 1))
 
     def _entries(self, cells: Any, genes: Any, values: Any) -> Entries:
-        places: Entries = (cells * self.genes + genes).astype(np.uint64)
-        return places << np.uint64(32) | np.asarray(values, np.float32).view(np.uint32)
+        places = (cells * self.genes + genes).astype(np.uint64)
+        entries: Entries = places << np.uint64(32) | np.asarray(values, np.float32).view(np.uint32)
+        return entries
 
     def _block(self, entries: Entries, cells: int) -> Block:
         entries.sort()
