@@ -11,6 +11,7 @@ from seqassets.asset import Asset
 from seqassets.config.project_file import ProjectFile
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
+from seqassets.store.leases import hold_for_reading, version_entry
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.versions import Versions
@@ -44,6 +45,7 @@ class Project:
         self,
         *selection: str,
         workers: int | None = None,
+        scheduler: str | None = None,
         shards: Iterable[int] | None = None,
         update: bool = False,
     ) -> dict[str, Any]:
@@ -53,7 +55,14 @@ class Project:
         # The file may have been edited since it was opened.
         self._file = ProjectFile.load(self._project_file().path)
         self._store = self._file.store
-        return build(self._file, selection, workers=workers, shards=shards, update=update)
+        return build(
+            self._file,
+            selection,
+            workers=workers,
+            scheduler=scheduler,
+            shards=shards,
+            update=update,
+        )
 
     def asset(self, name: str, *, version: str | None = None, partial: bool = False) -> Asset:
         """The current version of `pipeline/stage`, or an older one.
@@ -147,8 +156,10 @@ class Project:
             raise SeqassetsError(f"{asset} has not been built. Run: seqassets build {asset}")
         if version is not None and version not in known:
             raise UsageError(f'{asset} has no version "{version}". {suggest(version, known)}')
-        if found := versions.get(version or known[0]):
-            return found
-        raise SeqassetsError(
-            f"The folder of version {version or known[0]} of {asset} is gone. Build it again."
-        )
+        version = version or known[0]
+        hold_for_reading(self._store, [version_entry(asset, version)])
+        if version != known[0] and version not in versions.stored():
+            raise SeqassetsError(
+                f"Version {version} of {asset} was freed by gc. To keep one, use seqassets pin."
+            )
+        return versions.require(version)

@@ -1,39 +1,74 @@
 """The lasting Dagster instance that `build` and `ui` share."""
 
 import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
+from sqlalchemy.exc import DBAPIError
 
-from seqassets.config.project_file import Pipeline
-from seqassets.defs.partitions import runs_in_flight
-from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, has_ended
+from seqassets.defs.partitions import unfinished_runs
+from seqassets.errors import SeqassetsError
+from seqassets.store.durable import publish_folder
+from seqassets.store.layout import Store, has_ended, process_name
 
 LOCATION_NAME = "seqassets"
 PROCESS_TAG = "seqassets/process"
+# A job's page lists only the runs that name its code location in this tag.
+REPOSITORY_TAG = ".dagster/repository"
 
 _SETTINGS = """\
 telemetry:
   enabled: false
 nux:
   enabled: false
+concurrency:
+  pools: {default_limit: 1, granularity: op}
+run_monitoring:
+  enabled: true
+  free_slots_after_run_end_seconds: 1
+  poll_interval_seconds: 10
 """
 
 
 def dagster_home(store: Store) -> Path:
     """The user's `DAGSTER_HOME`, or else a home inside the store."""
-    if own := os.environ.get("DAGSTER_HOME"):
-        return Path(own).expanduser()
-    home = store.private / "dagster"
-    if not (home / "dagster.yaml").exists():
-        write_file(home / "dagster.yaml", _SETTINGS)
-    return home
+    own = os.environ.get("DAGSTER_HOME")
+    return Path(own).expanduser() if own else store.private / "dagster"
 
 
-def open_instance(store: Store) -> dg.DagsterInstance:
+@contextmanager
+def open_instance(store: Store) -> Iterator[dg.DagsterInstance]:
     from filelock import FileLock
 
+    home = dagster_home(store)
+    try:
+        # Two processes that create the instance's tables at once would trip over each other.
+        with FileLock(store.private / "dagster.lock"):
+            if not os.environ.get("DAGSTER_HOME") and not (home / "dagster.yaml").exists():
+                _create_home(store, home)
+            instance = _instance_at(home)
+        with instance:
+            yield instance
+    except (sqlite3.Error, DBAPIError) as error:
+        raise SeqassetsError(
+            f"Dagster cannot keep its records in {home}: {getattr(error, 'orig', error)}. Check "
+            "that it has space and can be written, and run again; finished shards are kept."
+        ) from error
+
+
+def _create_home(store: Store, home: Path) -> None:
+    """Out of sight, since Dagster cannot open a database that was left with half its tables."""
+    with store.scratch() as draft:
+        (draft / "dagster.yaml").write_text(_SETTINGS)
+        _instance_at(draft).dispose()
+        store.discard(home)
+        publish_folder(draft, home)
+
+
+def _instance_at(home: Path) -> dg.DagsterInstance:
     overrides = {
         # Capturing a step's output would take the terminal away from the progress bar.
         "compute_logs": {
@@ -42,13 +77,18 @@ def open_instance(store: Store) -> dg.DagsterInstance:
         },
         "telemetry": {"enabled": False},
     }
-    # Two processes that create the instance's tables at once would trip over each other.
-    with FileLock(store.private / "dagster.lock"):
-        return dg.DagsterInstance.local_temp(str(dagster_home(store)), overrides=overrides)
+    return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
 
 
-def close_dead_runs(instance: dg.DagsterInstance, pipeline: Pipeline) -> None:
-    """A killed `build` cannot end its own run, which would stay in progress for ever."""
-    for run in runs_in_flight(instance, pipeline):
+def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
+    """Name this process as the run's, so that its death can be noticed."""
+    if PROCESS_TAG not in run.tags:
+        instance.add_run_tags(run.run_id, {PROCESS_TAG: process_name()})
+
+
+def close_dead_runs(instance: dg.DagsterInstance) -> None:
+    """A killed process cannot end its own run, which would stay in progress and hold its GPU."""
+    for run in unfinished_runs(instance):
         if PROCESS_TAG in run.tags and has_ended(run.tags[PROCESS_TAG]):
             instance.report_run_failed(run, "The process was killed. Finished shards are kept.")
+            instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
