@@ -24,7 +24,10 @@ def choose(
         raise SeqassetsError(
             f"{where} holds no file of a known format. Set format:, or name the files."
         )
-    return sorted(taken, key=natural), sorted((direct | inside) - taken, key=natural)
+    ends = [format.index_suffix for format in FORMATS.values() if format.index_suffix]
+    indexes = {f"{path}{end}" for path in taken for end in ends}
+    left = (path for path in (direct | inside) - taken if str(path) not in indexes)
+    return sorted(taken, key=natural), sorted(left, key=natural)
 
 
 def saved_datasets(

@@ -1,10 +1,10 @@
 """A file of a source, and what can be said of it without opening it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqassets.config.source import ReadSettings
-from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix
+from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix, suffix_of
 from seqassets.sources.remote.files import RemoteFile
 
 
@@ -39,7 +39,17 @@ def one_row_a_file(file: SourceFile) -> bool:
     name = format_by_name(file)
     if name == "text":
         return file.settings.unit == "file"
-    return name is not None and FORMATS[name].one_row_a_file
+    if name is None or suffix_of(file.path) in FORMATS[name].containers:
+        return False
+    return FORMATS[name].one_row_a_file
+
+
+def with_own_splits(file: SourceFile) -> SourceFile:
+    """The file with `split_column` set, if its format names each row's split."""
+    name = format_by_name(file)
+    if not (column := name and FORMATS[name].split_column) or file.settings.split_column:
+        return file
+    return replace(file, settings=file.settings.model_copy(update={"split_column": column}))
 
 
 def default_shard_rows(file: SourceFile) -> int:

@@ -16,7 +16,7 @@ from seqassets.sources.choosing import (
     refuse_saved_datasets,
     saved_datasets,
 )
-from seqassets.sources.files import SourceFile
+from seqassets.sources.files import SourceFile, with_own_splits
 from seqassets.sources.remote.finding import find_remote
 
 
@@ -37,9 +37,10 @@ def find_files(
         settings = entry.settings.model_copy(update={OPTIONS: {}})
         spelled = settings.model_dump_json()
         for file in found:
+            file = replace(file, settings=settings, warnings=(*warnings, *file.warnings))
             files.setdefault(
                 (file.name if file.remote else file.path, file.split, spelled),
-                replace(file, settings=settings, warnings=(*warnings, *file.warnings)),
+                file if source.names_splits else with_own_splits(file),
             )
             warnings = ()
     return list(files.values())

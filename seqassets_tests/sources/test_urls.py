@@ -243,13 +243,14 @@ def test_retries_are_bounded_and_the_file_is_not_blamed(lab, web, name):
 
 
 def test_what_is_missing_or_refused_is_named(lab, web, bucket):
-    web.files = {"a.csv": b"<html>Log in</html>", "b.csv": numbered(1).encode()}
+    web.files = {"a.csv": b"<html>Log in</html>", "b.csv": numbered(1).encode(), "a.arr": b"x"}
     web.faults = [403, 403]
     dead = f"http://127.0.0.1:{free_port()}"
     for source, message in [
         (f"{web.url}/none.csv", "none.csv is not on its server"),
         (f"{web.url}/a.csv", "is a web page"),
         (f"{web.url}/b.csv", "No access to"),
+        (f"{web.url}/a.arr", "Download it and its .header file"),
         (f"{web.url}/*.csv", "cannot list files"),
         (f"{dead}/a.csv", "after 5 tries"),
         (bucket.source("none.csv"), "none.csv is not on its server"),

@@ -7,7 +7,8 @@ from typing import Any
 from seqassets.config.source import Entry, Source
 from seqassets.errors import SeqassetsError
 from seqassets.sources.choosing import choose, natural, refuse_saved_datasets, saved_datasets
-from seqassets.sources.files import SourceFile
+from seqassets.sources.files import SourceFile, format_by_name
+from seqassets.sources.formats import FORMATS
 from seqassets.sources.remote.files import RemoteFile, RemotePath
 from seqassets.sources.remote.server import Server
 
@@ -63,7 +64,10 @@ def _source_file(file: RemoteFile, split: str, entry: Entry) -> SourceFile:
         "Download it if it may change."
     )
     warnings = () if file.mark else (unmarked,)
-    return SourceFile(Path(name), name, split, entry.settings, warnings, file)
+    found = SourceFile(Path(name), name, split, entry.settings, warnings, file)
+    if (format := format_by_name(found)) and (index := FORMATS[format].index_suffix):
+        raise SeqassetsError(f"{name} cannot be read at a URL. Download it and its {index} file.")
+    return found
 
 
 def _matches(pattern: RemotePath) -> Listing:
