@@ -108,7 +108,8 @@ class YamlFile:
             self._lines[*place, name] = start.start_mark.line + 1
             if earlier:
                 raise self.error((*place, name), f"line {earlier} has this key too. Keep one.")
-            if isinstance(name, str) and re.fullmatch(r"\d+", name) and value.value == "":
+            is_bare = isinstance(value, yaml.ScalarNode) and not (value.value or value.style)
+            if is_bare and isinstance(name, str) and re.fullmatch(r"\d{3}", name):
                 raise self.error((*place, name), f"a comma has cut a number in two. {_THOUSANDS}")
             if isinstance(name, str) and (pasted := _pasted(name)):
                 raise self.error((*place, name), pasted)
