@@ -1,21 +1,24 @@
 """A file of a source, and what can be said of it without opening it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqassets.config.source import ReadSettings
-from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix
+from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix, suffix_of
+from seqassets.sources.remote.files import RemoteFile
 
 
 @dataclass(frozen=True)
 class SourceFile:
     path: Path
+    """For a file at a URL it gives only the suffix. `open_file` opens both kinds."""
     name: str
     """What messages and traces call it: relative to the project where its pattern was."""
     split: str
     settings: ReadSettings
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """What was passed over beside it. Reading the file reports these."""
+    remote: RemoteFile | None = None
 
 
 def format_by_name(file: SourceFile) -> str | None:
@@ -36,7 +39,17 @@ def one_row_a_file(file: SourceFile) -> bool:
     name = format_by_name(file)
     if name == "text":
         return file.settings.unit == "file"
-    return name is not None and FORMATS[name].one_row_a_file
+    if name is None or suffix_of(file.path) in FORMATS[name].containers:
+        return False
+    return FORMATS[name].one_row_a_file
+
+
+def with_own_splits(file: SourceFile) -> SourceFile:
+    """The file with `split_column` set, if its format names each row's split."""
+    name = format_by_name(file)
+    if not (column := name and FORMATS[name].split_column) or file.settings.split_column:
+        return file
+    return replace(file, settings=file.settings.model_copy(update={"split_column": column}))
 
 
 def default_shard_rows(file: SourceFile) -> int:
@@ -44,4 +57,4 @@ def default_shard_rows(file: SourceFile) -> int:
 
 
 def may_be_read_in_place(file: SourceFile) -> bool:
-    return format_by_name(file) == "arrow" and not file.settings.copy_rows
+    return format_by_name(file) == "arrow" and not file.settings.copy_rows and not file.remote

@@ -20,6 +20,9 @@ class Findings:
     """What a reader learns of a file that bears on its typed cells."""
 
     decimal_comma: bool = False
+    """Whether a comma can be a decimal mark there."""
+    decimal: str | None = None
+    """`point` or `comma`, if its first numbers show which it uses."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,21 @@ class Request:
             if matches:
                 result[matches[0]] = wanted
         return result
+
+    def uses(self, names: Sequence[str]) -> list[bool]:
+        """For each of the file's columns, whether its values can reach the rows."""
+        if not self.selection or len(set(names)) < len(names):
+            return [True] * len(names)
+        parts = [part for parts in self.file.settings.concat.values() for part in parts]
+        asked = {*self.needed, *parts, *(column for _, column in self.selection)}
+        numbered = enumerate(self.respell(names), 1)
+        return [position in asked or name in asked for position, name in numbered]
+
+    def is_number(self, name: str, position: int) -> bool:
+        """Whether `types:` makes numbers of the file's column."""
+        names = [name, *(new for new, old in self.selection if new and old in (name, position))]
+        kinds = map(self.file.settings.types.get, names)
+        return any(kind not in (None, "string", "bool") for kind in kinds)
 
     def missing(self, column: str | int, names: Sequence[str], setting: str) -> SeqassetsError:
         shown = [name if len(name) <= 60 else name[:57] + "..." for name in names[:50]]

@@ -48,7 +48,8 @@ class Matrix:
 
     def _entries(self, cells: Any, genes: Any, values: Any) -> Entries:
         places = (cells * self.genes + genes).astype(np.uint64)
-        return places << np.uint64(32) | np.asarray(values, np.float32).view(np.uint32)
+        entries: Entries = places << np.uint64(32) | np.asarray(values, np.float32).view(np.uint32)
+        return entries
 
     def _block(self, entries: Entries, cells: int) -> Block:
         entries.sort()
