@@ -9,6 +9,7 @@ from pydantic import Field
 
 from seqassets.config.names import RAW, pipeline_name_problem, stage_name_problem
 from seqassets.config.operation import Compute, Schedule
+from seqassets.config.secrets import redacted
 from seqassets.config.settings import Settings
 from seqassets.config.source import Source
 from seqassets.config.yaml_file import Place, YamlFile
@@ -55,6 +56,7 @@ class Pipeline:
     name: str
     source: Source
     source_settings: dict[str, Any]
+    """As written, less any credentials."""
     schedule: Schedule | None
     nodes: Mapping[str, Node]
 
@@ -154,7 +156,7 @@ def _pipeline(file: YamlFile, name: str, content: Any) -> Pipeline:
     for stage, written in (settings.stages or {}).items():
         earlier[stage] = _node(file, (*place, "stages", stage), written, earlier)
     nodes = {node.asset: node for node in earlier.values()}
-    return Pipeline(name, source, settings.source, settings.schedule, nodes)
+    return Pipeline(name, source, redacted(settings.source), settings.schedule, nodes)
 
 
 def _node(file: YamlFile, place: Place, content: Any, earlier: Mapping[str, Node]) -> Node:

@@ -91,7 +91,7 @@ def _decide(
     elif schedule.on_change and seconds_until_quiet(ingest, schedule.quiet_seconds):
         return dg.SkipReason("The source has just changed, and may still be being written.")
     state = digest(
-        [project.path.read_bytes().hex(), [s.model_dump() for s in ingest._stamps.values()], due]
+        [project.path.read_bytes().hex(), [s.model_dump() for s in ingest.stamps.values()], due]
     )
     if schedule.on_change and _failures(instance, pipeline, state) >= schedule.max_attempts:
         return dg.SkipReason(

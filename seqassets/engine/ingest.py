@@ -12,7 +12,6 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.config.project_file import Pipeline, ProjectFile
-from seqassets.config.secrets import redacted
 from seqassets.engine.cutter import Cutter
 from seqassets.engine.progress import Reporter
 from seqassets.engine.reading import LINES_DRAFT, Outcome, Pass, SchemaWidened
@@ -32,7 +31,7 @@ from seqassets.sources.chunk import Chunk
 from seqassets.sources.stamps import stamp
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
-from seqassets.store.layout import MANIFEST, read_record
+from seqassets.store.layout import MANIFEST, read_record, sealed
 from seqassets.store.ledger import LINES, LedgerWriter
 from seqassets.store.name_lists import name_list_file
 from seqassets.store.records import (
@@ -45,7 +44,7 @@ from seqassets.store.records import (
 from seqassets.store.versions import lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
-_READERS = "2"
+_READERS = "1"
 
 Group = Sequence[SourceFile]
 
@@ -62,8 +61,8 @@ class Ingest:
         self._find = partial(
             find_files, self._source, project.folder, self._place, project.store.root
         )
-        self._files = self._find()
-        self._stamps = {file.name: stamp(file) for file in self._files}
+        self.files = self._find()
+        self.stamps = {file.name: stamp(file) for file in self.files}
         self._named, self._required = pipeline.named_columns(), pipeline.required_columns()
         self._may_read = self._may_write = True
         self._has_read = False
@@ -99,15 +98,15 @@ class Ingest:
     def changed_files(self) -> list[str]:
         """The files that are no longer as they were when this ingest began."""
         # One listing answers for a thousand files on a server.
-        files = self._find() if any(file.remote for file in self._files) else self._files
+        files = self._find() if any(file.remote for file in self.files) else self.files
         now = {file.name: stamp(file) for file in files}
-        return [name for name, then in self._stamps.items() if now.get(name) != then]
+        return [name for name, then in self.stamps.items() if now.get(name) != then]
 
     def last_change(self) -> float | None:
         """When the newest file was last modified, in Unix seconds, as this ingest first saw it."""
         times = (
-            file.remote.modified if file.remote else self._stamps[file.name].changed[0] / 1e9
-            for file in self._files
+            file.remote.modified if file.remote else self.stamps[file.name].changed[0] / 1e9
+            for file in self.files
         )
         return max(filter(None, times), default=None)
 
@@ -121,7 +120,7 @@ class Ingest:
     def _groups(self) -> list[Group]:
         """Each file alone, except that files of one row each are read a shard's worth at a time."""
         groups: list[list[SourceFile]] = []
-        for file in self._files:
+        for file in self.files:
             last = groups[-1][-1] if groups else None
             alike = last and (last.split, last.settings) == (file.split, file.settings)
             joins = last and alike and one_row_a_file(last) and one_row_a_file(file)
@@ -149,7 +148,7 @@ class Ingest:
         first, limit = group[0], self._source.max_shards
         key = [
             _READERS,
-            [self._stamps[file.name].model_dump() for file in group],
+            [self.stamps[file.name].model_dump() for file in group],
             first.settings.model_dump(mode="json", exclude_defaults=True),
             [first.split, self._shard_rows(first), limit and [limit, before]],
             [schema and schema_digest(schema), self._path_in_place(first)],
@@ -165,14 +164,14 @@ class Ingest:
         except SchemaWidened as widened:
             outcome = self._read(group, before, widened.schema)
         for file in group:
-            if stamp(file, ask_again=True) != self._stamps[file.name]:
+            if stamp(file, ask_again=True) != self.stamps[file.name]:
                 raise SeqassetsError(
                     f"{file.name} changed while it was being read. Build again once it is complete."
                 )
         for warning in outcome.warnings:
             self._reporter.warn(warning)
         if self._may_write:
-            write_file(path, outcome.model_dump_json())
+            write_file(path, sealed(outcome))
         return outcome
 
     def _still_holds(self, known: Outcome) -> bool:
@@ -188,7 +187,7 @@ class Ingest:
         return all(file.exists() for file in files)
 
     def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
-        total = sum(self._stamps[file.name].size for file in group)
+        total = sum(self.stamps[file.name].size for file in group)
         title = f"{self._pipeline.raw} ({group[0].name})"
         with (
             self._store.scratch() if self._may_write else nullcontext() as scratch,
@@ -201,7 +200,7 @@ class Ingest:
                 for chunk in read_file(file, schema=schema, **self._reading_options):
                     yield chunk
                     update(done + chunk.position)
-                done += self._stamps[file.name].size
+                done += self.stamps[file.name].size
 
             lines = LedgerWriter(scratch / LINES_DRAFT, LINES) if scratch else None
             rows, limit = self._shard_rows(group[0]), self._source.max_shards
@@ -221,7 +220,7 @@ class Ingest:
         ):
             return None
         return lambda first_row, found: InPlace(
-            file=self._stamps[file.name],
+            file=self.stamps[file.name],
             path=path,
             first_row=first_row,
             columns=columns,
@@ -240,7 +239,7 @@ class Ingest:
     def _version(self, outcomes: list[Outcome], schema: pa.Schema) -> Version:
         shards = [shard for outcome in outcomes for shard in outcome.shards]
         readings = [outcome.reading for outcome in outcomes]
-        named = [file.split for file in self._files if not file.settings.split_column]
+        named = [file.split for file in self.files if not file.settings.split_column]
         splits = list(dict.fromkeys([*named, *(s for reading in readings for s in reading.rows)]))
         facts = [
             splits,
@@ -255,7 +254,7 @@ class Ingest:
             id=digest(facts)[:16],
             created=datetime.now(UTC),
             recipe=Recipe(use="source", code=_READERS),
-            settings=redacted(self._pipeline.source_settings),
+            settings=self._pipeline.source_settings,
             input=None,
             input_versions={},
             splits=splits,

@@ -30,7 +30,7 @@ def once_quiet(look: Callable[[], Ingest], quiet_seconds: float, reporter: Repor
         if wait := seconds_until_quiet(ingest, quiet_seconds):
             reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")
             time.sleep(wait)
-        if not (busy := ingest.changed_files() or _open_for_writing(ingest._files)):
+        if not (busy := ingest.changed_files() or _open_for_writing(ingest.files)):
             return ingest
         time.sleep(0 if wait else quiet_seconds)
     raise SeqassetsError(f"{busy[0]} is still being written. The next tick looks again.")
@@ -44,4 +44,4 @@ def _open_for_writing(files: Sequence[SourceFile]) -> list[str]:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             written.update(f.path for f in process.open_files() if getattr(f, "mode", "r") != "r")
-    return [file.name for file in files if str(file.path.resolve()) in written]
+    return [file.name for file in files if not file.remote and str(file.path.resolve()) in written]

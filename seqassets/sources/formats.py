@@ -25,7 +25,7 @@ class Format:
 
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names")
+CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names", "all_rows")
 COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 MIDI_SUFFIXES = (".mid", ".midi", ".rmi", ".kar")
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
@@ -41,7 +41,7 @@ FORMATS = {
     "e2e": Format("e2e", (".txt",), ("encoding",)),
     "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
     "parquet": Format("parquet", _PARQUET_SUFFIXES, magic=b"PAR1\x15"),
-    "cells": Format("cells", (".h5ad", ".loom", ".h5"), magic=HDF5_MAGIC),
+    "cells": Format("cells", (".h5ad", ".loom", ".h5"), ("layer", "gene_column"), magic=HDF5_MAGIC),
     "midi": Format(
         "midi",
         (*MIDI_SUFFIXES, *MIDI_CONTAINERS),

@@ -7,7 +7,6 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from seqassets.errors import SeqassetsError
 from seqassets.midi.columns import MUSIC
 from seqassets.sources import parquet
 from seqassets.sources.archives import BadMember, Member, tar_members, zip_members
@@ -15,7 +14,7 @@ from seqassets.sources.binary_rows import BinaryRow, in_chunks
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files import SourceFile
 from seqassets.sources.formats import MIDI_CONTAINERS, MIDI_SUFFIXES, TAR_SUFFIXES, suffix_of
-from seqassets.sources.opening import Decompressed, open_file
+from seqassets.sources.opening import BadCompression, Decompressed, open_file
 from seqassets.sources.request import Request
 
 # A loose file's name stays out of its row, so that renaming it rebuilds nothing.
@@ -52,7 +51,7 @@ def _container(file: SourceFile, handle: BinaryIO) -> str | None:
 def _loose(file: SourceFile, handle: BinaryIO) -> BinaryRow | Skipped:
     try:
         content = Decompressed(file, handle).read(file.settings.max_record_bytes + 1)
-    except SeqassetsError as error:
+    except BadCompression as error:
         return Skipped(1, "malformed", str(error))
     return _within_limit(BinaryRow(1, None, content), file)
 

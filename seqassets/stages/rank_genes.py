@@ -33,6 +33,7 @@ class RankGenes(Stage):
     """One cell, as Geneformer's tokens in `input_ids`: its genes by falling count / median."""
 
     version = 1
+    value_checks = ("vocabulary",)
     batch_rows = 256
 
     model_version: Literal["V1", "V2"]

@@ -4,10 +4,9 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from seqassets.errors import SeqassetsError
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
-from seqassets.store.layout import Store
+from seqassets.store.layout import REPAIR, DamagedRecord, Store
 
 
 def name_list_key(names: Sequence[str]) -> str:
@@ -29,8 +28,5 @@ def load_name_list(store: Store, key: str) -> list[str]:
     except (OSError, ValueError, TypeError):
         names = None
     if names is None or name_list_key(names) != key:
-        raise SeqassetsError(
-            f'The rows refer to the list of names "{key}", and {path} is missing or damaged. '
-            "Delete it if it is there, and build from the original files."
-        )
+        raise DamagedRecord(f"{path}, which the rows refer to, is missing or damaged. {REPAIR}")
     return names

@@ -11,6 +11,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import checksum
 from seqassets.store.layout import MANIFEST, DamagedRecord, Store, read_record
 from seqassets.store.leases import holding_everything
+from seqassets.store.name_lists import load_name_list
 from seqassets.store.public_folder import descriptions, linked_files
 from seqassets.store.records import Manifest, Record, StoredFile, Version
 from seqassets.store.rows import part_files
@@ -49,6 +50,8 @@ class Verifier:
             for pattern in ("tokenizers/*.json", "runs/*.json", "cache/readings/*.json"):
                 for path in self._store.private.glob(pattern):
                     found += _record(partial(read_record, Record, path), path, path.unlink)
+            for path in (self._store.private / "name_lists").glob("*.json"):
+                found += _record(partial(load_name_list, self._store, path.stem), path, path.unlink)
         # A shard is met once for each version that has it, and the latest comes first.
         distinct: dict[Path, Damage] = {}
         for damage in found:

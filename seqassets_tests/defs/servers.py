@@ -2,17 +2,12 @@
 
 import json
 import signal
-import socket
 import urllib.request
 from contextlib import contextmanager, suppress
 
 import psutil
 
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from seqassets_tests.sources.servers import free_port
 
 
 def graphql(port, query):

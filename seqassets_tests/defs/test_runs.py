@@ -224,3 +224,11 @@ def test_the_component_loads_from_a_defs_folder(lab, instance, monkeypatch):
     monkeypatch.syspath_prepend(lab.folder)
     loaded = dg.load_from_defs_folder(path_within_project=lab.folder)
     assert GATE in loaded.resolve_all_asset_keys()
+
+
+def test_credentials_are_not_in_the_definitions(lab):
+    options = {"secret": "hunter2", "endpoint_url": "http://127.0.0.1:1"}
+    lab.define({"path": "s3://me:hunter3@bucket/a.csv", "storage_options": options})
+    (spec,) = seqassets.definitions(lab.file).resolve_all_asset_specs()
+    assert "bucket/a.csv" in repr(spec)
+    assert "hunter" not in repr(spec)

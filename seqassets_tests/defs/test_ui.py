@@ -10,8 +10,9 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import expect
 
-from seqassets_tests.defs.servers import free_port, graphql, run_statuses, stopped_afterwards, ui
+from seqassets_tests.defs.servers import graphql, run_statuses, stopped_afterwards, ui
 from seqassets_tests.lab import numbered, wait_until
+from seqassets_tests.sources.servers import free_port
 
 CLONE = Path(__file__).parents[2]
 expect.set_options(timeout=120_000)

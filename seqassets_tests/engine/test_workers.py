@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets_tests.defs.servers import free_port
 from seqassets_tests.lab import Lab, numbered, wait_until
+from seqassets_tests.sources.servers import free_port
 
 # No GPU is needed to see which one each process is given.
 TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "test-a,test-b"}
