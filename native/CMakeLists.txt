@@ -17,5 +17,6 @@ if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
 
+add_subdirectory(encoder)
 add_subdirectory(midi)
 add_subdirectory(rows)

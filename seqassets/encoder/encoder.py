@@ -1,8 +1,10 @@
 """Turn rows of token ids into vectors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -11,15 +13,22 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from seqassets.encoder import hardware, loading
+from seqassets.encoder import hardware, loading, native
+from seqassets.encoder.architectures import can_pack
 from seqassets.encoder.attention import unpack
 from seqassets.encoder.batches import Integers, gather_run, plan_batches
 from seqassets.encoder.hardware import Precision
-from seqassets.encoder.packed import PackedForward, can_pack
+from seqassets.encoder.native import NativeForward
+from seqassets.encoder.packed import PackedForward
 from seqassets.encoder.stock import ExactLengthForward, last_hidden_state
 from seqassets.errors import SeqassetsError, UsageError, suggest
 
 Pooling = Literal["mean", "cls", "last"]
+States = TypeVar("States", Tensor, NDArray[np.float32])
+Results = Generator[tuple[Integers, NDArray[np.float32]], None, None]
+"""Each batch's rows, and their vectors."""
+
+_NATIVE_COSINE = {"float32": 0.99999, "bfloat16": 0.999}
 
 
 class Encoder:
@@ -52,11 +61,16 @@ class Encoder:
         self.precision: Precision = hardware.choose_precision(precision, self._device)
         self.max_length: int | None = loading.position_limit(self._model)
         self.vocab_size, self.width = self._measure()
+        self.notes: list[str] = []
         forward = PackedForward if can_pack(self._model) else ExactLengthForward
-        self._forward = forward(self._model, self._device, getattr(torch, self.precision))
         self.method: str = forward.method
-        self.notes: list[str] = self._forward.notes
+        self._native = self._checked_native() if forward is PackedForward else None
+        if not self._native:
+            self._forward = forward(self._model, self._device, getattr(torch, self.precision))
+            self.notes += self._forward.notes
         self._budget = hardware.token_budget(self._device)
+        if self._native:
+            self._budget = min(self._budget, native.TOKEN_BUDGET)
 
     @classmethod
     def load(
@@ -91,31 +105,59 @@ class Encoder:
         self._check_rows(ids[offsets[0] : offsets[-1]], lengths)
         vectors = np.empty((len(lengths), self.width), np.float32)
         waiting = np.ones(len(lengths), np.bool_)
+        batches = self._on_every_core if self._native else self._through_torch
         while len(rows := np.flatnonzero(waiting)):
             try:
-                for done, found in self._batches(ids, offsets, rows):
-                    vectors[done], waiting[done] = found.numpy(), False
-                    if on_progress:
-                        on_progress(len(done))
+                with closing(batches(ids, offsets, rows)) as results:
+                    for done, found in results:
+                        vectors[done], waiting[done] = found, False
+                        if on_progress:
+                            on_progress(len(done))
             except torch.OutOfMemoryError:
-                # Tried again out here, where the error no longer holds the batch's tensors.
                 self._halve_budget(int(lengths[waiting].max()))
+        if self._normalize:
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         return vectors
 
-    def _batches(
-        self, ids: Integers, offsets: Integers, rows: Integers
-    ) -> Iterator[tuple[Integers, Tensor]]:
-        """Each batch's rows and vectors. A GPU has the next batch queued before this is read."""
-        lengths, mixes = offsets[rows + 1] - offsets[rows], self._forward.mixes_lengths
+    def _planned(self, offsets: Integers, rows: Integers, *, mix: bool) -> Iterator[list[Integers]]:
+        for batch in plan_batches(offsets[rows + 1] - offsets[rows], self._budget, mix_lengths=mix):
+            yield [rows[run] for run in batch]
+
+    def _on_every_core(self, ids: Integers, offsets: Integers, rows: Integers) -> Results:
+        def encode(runs: list[Integers]) -> tuple[Integers, NDArray[np.float32]]:
+            assert self._native
+            states = self._native([gather_run(ids, offsets, run) for run in runs])
+            return np.concatenate(runs), np.concatenate([_pool(s, self._pooling) for s in states])
+
+        pool = ThreadPoolExecutor(torch.get_num_threads())
+        try:
+            yield from pool.map(encode, self._planned(offsets, rows, mix=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _through_torch(self, ids: Integers, offsets: Integers, rows: Integers) -> Results:
+        """A GPU has the next batch queued before this one's vectors are read."""
         last: tuple[Integers, Callable[[], Tensor]] | None = None
-        for batch in plan_batches(lengths, self._budget, mix_lengths=mixes):
-            runs = [rows[run] for run in batch]
+        for runs in self._planned(offsets, rows, mix=self._forward.mixes_lengths):
             vectors = self._encode_batch([gather_run(ids, offsets, run) for run in runs])
             if last:
-                yield last[0], last[1]()
+                yield last[0], last[1]().numpy()
             last = np.concatenate(runs), hardware.start_fetching(vectors)
         if last:
-            yield last[0], last[1]()
+            yield last[0], last[1]().numpy()
+
+    @torch.inference_mode()
+    def _checked_native(self) -> NativeForward | None:
+        if not native.suits(self._model, self._device, self.precision):
+            return None
+        forward = NativeForward(self._model, self.precision)
+        row = np.arange(min(20, self.max_length or 20))[None] % self.vocab_size
+        expected = last_hidden_state(self._model, torch.from_numpy(row)).flatten()
+        found = torch.from_numpy(forward([row])[0]).flatten()
+        if functional.cosine_similarity(found, expected, dim=0) >= _NATIVE_COSINE[self.precision]:
+            return forward
+        self.notes.append("Using torch's operators: the native kernels failed their self-check.")
+        return None
 
     def _halve_budget(self, longest: int) -> None:
         if self._budget <= longest:
@@ -148,8 +190,7 @@ class Encoder:
         flat = torch.from_numpy(np.concatenate([run.ravel() for run in runs]))
         shapes = [torch.Size(run.shape) for run in runs]
         states = self._forward(unpack(hardware.to_device(flat, self._device), shapes))
-        vectors = torch.cat([_pool(hidden, self._pooling) for hidden in states])
-        return functional.normalize(vectors) if self._normalize else vectors
+        return torch.cat([_pool(hidden.float(), self._pooling) for hidden in states])
 
     @torch.no_grad()
     def _measure(self) -> tuple[int, int]:
@@ -187,11 +228,9 @@ class Encoder:
                 )
 
 
-def _pool(hidden: Tensor, pooling: Pooling) -> Tensor:
-    """[rows, length, width] in any precision to [rows, width] in float32."""
-    if pooling == "mean":
-        return hidden.mean(1, dtype=torch.float32)
-    return hidden[:, 0 if pooling == "cls" else -1].float()
+def _pool(hidden: States, pooling: Pooling) -> States:
+    """[rows, length, width] to [rows, width]."""
+    return hidden.mean(1) if pooling == "mean" else hidden[:, 0 if pooling == "cls" else -1]
 
 
 def _check_choice(setting: str, value: str, choices: tuple[str, ...]) -> None:

@@ -1,0 +1,23 @@
+// Attention among the tokens of one row, in float32.
+#pragma once
+
+#include "buffer.h"
+
+namespace seqassets::encoder {
+
+class Attention {
+ public:
+  Attention(std::size_t width, std::size_t heads) : width_(width), head_size_(width / heads) {}
+
+  // The scratch memory that `run` needs for rows of up to this many tokens.
+  std::size_t words_needed(std::size_t length) const;
+
+  // `joint` has each token's query, key and value side by side, and five more readable rows.
+  // The context is written in `precision`, ready for the next product.
+  void run(Rows joint, std::size_t length, Rows context, Precision precision, float* scratch) const;
+
+ private:
+  std::size_t width_, head_size_;
+};
+
+}  // namespace seqassets::encoder

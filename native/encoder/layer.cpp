@@ -1,0 +1,129 @@
+#include "layer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "tile.h"
+
+namespace seqassets::encoder {
+
+using enum Precision;
+
+// The feed-forward part goes this many features at a time, so that its panels fit in the cache.
+constexpr std::size_t kSlice = 768;
+
+struct Workspace {
+  std::size_t tokens;
+  Rows hidden;  // float32 in either precision, so that rounding does not pile up over the layers.
+  Rows input;   // A copy of `hidden` in the layers' precision.
+  Rows joint;
+  Rows between;  // The attention's context, or a slice of the expansion.
+  float* scratch;
+};
+
+namespace {
+
+template <Precision precision>
+void normalize(const Norm& norm, const Workspace& space) {
+  const std::size_t width = norm.scale.size();
+  const float share = 1 / static_cast<float>(width);
+  for (std::size_t token = 0; token < space.tokens; ++token) {
+    float* row = space.hidden[token];
+    Vector total = all(0), squares = all(0);
+    for (std::size_t k = 0; k < width; k += kLanes) total += load(row + k);
+    const Vector mean = all(_mm512_reduce_add_ps(total) * share);
+    for (std::size_t k = 0; k < width; k += kLanes) {
+      const Vector centred = load(row + k) - mean;
+      squares = _mm512_fmadd_ps(centred, centred, squares);
+    }
+    const Vector factor = all(1 / std::sqrt(_mm512_reduce_add_ps(squares) * share + norm.epsilon));
+    for (std::size_t k = 0; k < width; k += kLanes) {
+      const Vector unit = (load(row + k) - mean) * factor;
+      const Vector values = _mm512_fmadd_ps(unit, load(&norm.scale[k]), load(&norm.shift[k]));
+      store(row + k, values);
+      store_input<precision>(space.input[token], k, values);
+    }
+  }
+}
+
+void normalize(const Norm& norm, const Workspace& space, Precision precision) {
+  precision == kFloat32 ? normalize<kFloat32>(norm, space) : normalize<kBfloat16>(norm, space);
+}
+
+// Each thread keeps its memory from batch to batch: fresh pages would cost a fault each.
+Workspace workspace(const Shape& shape, std::size_t tokens, std::size_t longest) {
+  // The extra cache line keeps the rows of a tile out of one another's cache sets.
+  const auto stride = [](std::size_t words) { return round_up(words, kPanelWidth) + kLanes; };
+  const std::size_t hidden = stride(shape.width), joint = stride(3 * shape.width);
+  const std::size_t input = stride(words_for(shape.width, shape.precision));
+  const std::size_t between = stride(words_for(std::max(shape.width, kSlice), shape.precision));
+  const std::size_t rows = tokens + kTileRows, activations = rows * (hidden + input + joint + between);
+  const std::size_t words = activations + Attention(shape.width, shape.heads).words_needed(longest);
+  thread_local Buffer memory;
+  if (memory.size() < words) memory = Buffer(words);
+  float* next = memory.data();
+  const auto take = [&](std::size_t row_words) {
+    const Rows taken{std::exchange(next, next + rows * row_words), row_words};
+    // The last tile computes on these spare rows too.
+    std::fill(taken[tokens], next, 0.0f);
+    return taken;
+  };
+  return {tokens, take(hidden), take(input), take(joint), take(between), next};
+}
+
+}  // namespace
+
+Layer::Layer(Shape shape, const Weights& query_key_value, const Weights& attention_out,
+             Norm attention_norm, const Weights& expand, const Weights& contract, Norm output_norm)
+    : shape_(shape), attention_norm_(std::move(attention_norm)), output_norm_(std::move(output_norm)) {
+  std::vector<Weights> blocks{query_key_value, attention_out};
+  for (std::size_t first = 0; first < expand.outputs; first += kSlice) {
+    const std::size_t count = std::min(kSlice, expand.outputs - first);
+    blocks.push_back({expand.first + first * expand.stride, expand.stride, count, expand.inputs,
+                      expand.bias + first});
+    blocks.push_back({contract.first + first, contract.stride, contract.outputs, count,
+                      first ? nullptr : contract.bias});
+  }
+  std::vector<std::size_t> starts{0};
+  for (const Weights& block : blocks) {
+    starts.push_back(starts.back() + Linear::words_needed(block, shape.precision));
+  }
+  memory_ = Buffer(starts.back());
+  for (std::size_t n = 0; n < blocks.size(); ++n) {
+    products_.emplace_back(blocks[n], shape.precision, memory_.data() + starts[n]);
+  }
+}
+
+void Layer::run(const Workspace& space, std::span<const std::size_t> lengths) const {
+  products_[0].write(space.input, space.tokens, space.joint);
+  const Attention attention(shape_.width, shape_.heads);
+  std::size_t first = 0;
+  for (const std::size_t length : lengths) {
+    attention.run(space.joint.from(first), length, space.between.from(first), shape_.precision,
+                  space.scratch);
+    first += length;
+  }
+  products_[1].add_to(space.between, space.tokens, space.hidden);
+  normalize(attention_norm_, space, shape_.precision);
+  for (std::size_t n = 2; n < products_.size(); n += 2) {
+    products_[n].write_gelu(space.input, space.tokens, space.between);
+    products_[n + 1].add_to(space.between, space.tokens, space.hidden);
+  }
+  normalize(output_norm_, space, shape_.precision);
+}
+
+void encode(const Norm& input_norm, std::span<const Layer* const> layers, float* hidden,
+            std::span<const std::size_t> lengths) {
+  const Shape& shape = layers.front()->shape();
+  const std::size_t tokens = std::accumulate(lengths.begin(), lengths.end(), std::size_t{0});
+  const Workspace space = workspace(shape, tokens, std::ranges::max(lengths));
+  const Rows states{hidden, shape.width};
+  for (std::size_t n = 0; n < tokens; ++n) std::copy_n(states[n], shape.width, space.hidden[n]);
+  normalize(input_norm, space, shape.precision);
+  for (const Layer* layer : layers) layer->run(space, lengths);
+  for (std::size_t n = 0; n < tokens; ++n) std::copy_n(space.hidden[n], shape.width, states[n]);
+}
+
+}  // namespace seqassets::encoder

@@ -1,0 +1,75 @@
+// Arithmetic on sixteen floats at a time.
+#pragma once
+
+// GCC 12 takes the deliberately undefined lanes in its own intrinsics for a mistake.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include <cstddef>
+#include <cstdint>
+
+#include "buffer.h"
+
+namespace seqassets::encoder {
+
+using Vector = __m512;
+constexpr std::size_t kLanes = 16;
+
+inline Vector all(float value) { return _mm512_set1_ps(value); }
+inline Vector load(const float* from) { return _mm512_loadu_ps(from); }
+inline void store(float* to, Vector values) { _mm512_storeu_ps(to, values); }
+
+inline __mmask16 first_lanes(std::size_t count) {
+  return static_cast<__mmask16>(count >= kLanes ? 0xffffu : (1u << count) - 1);
+}
+
+// Store values as the input of a product, from the `column`th value of a row on.
+template <Precision precision>
+inline void store_input(float* row, std::size_t column, Vector values, __mmask16 lanes = 0xffff) {
+  if constexpr (precision == Precision::kFloat32) {
+    _mm512_mask_storeu_ps(row + column, lanes, values);
+  } else {
+    const auto halves = reinterpret_cast<__m256i>(_mm512_cvtneps_pbh(values));
+    _mm256_mask_storeu_epi16(reinterpret_cast<std::uint16_t*>(row) + column, lanes, halves);
+  }
+}
+
+// Horner's rule, from the highest power down.
+template <typename... Floats>
+inline Vector polynomial(Vector x, float highest, Floats... others) {
+  Vector sum = all(highest);
+  ((sum = _mm512_fmadd_ps(sum, x, all(others))), ...);
+  return sum;
+}
+
+// 2 to the power x, for x <= 0: the Taylor series of the fraction, scaled by the whole part.
+inline Vector power_of_two(Vector x) {
+  // The floor keeps results out of the subnormal range, where arithmetic is slow. NaN passes.
+  x = _mm512_max_ps(all(-100), x);
+  const Vector whole = _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+  const Vector series = polynomial(x - whole, 1.5403530e-4f, 1.3333558e-3f, 9.6181291e-3f,
+                                   5.5504109e-2f, 0.24022651f, 0.69314718f, 1.0f);
+  return _mm512_scalef_ps(series, whole);
+}
+
+constexpr float kLog2E = 1.44269504f;
+
+// x times the normal distribution function, whose tail is formula 26.2.17 of Abramowitz and Stegun.
+inline Vector gelu(Vector x) {
+  const Vector size = _mm512_abs_ps(x);
+  const Vector divisor = _mm512_fmadd_ps(size, all(0.2316419f), all(1));
+  Vector t = _mm512_rcp14_ps(divisor);
+  t = t * _mm512_fnmadd_ps(divisor, t, all(2));
+  constexpr float kPeak = 0.39894228f;
+  const Vector series = polynomial(t, 1.330274429f * kPeak, -1.821255978f * kPeak,
+                                   1.781477937f * kPeak, -0.356563782f * kPeak, 0.319381530f * kPeak);
+  const Vector tail = series * t * power_of_two(x * x * all(-kLog2E / 2));
+  return _mm512_fnmadd_ps(size, tail, _mm512_max_ps(x, all(0)));
+}
+
+}  // namespace seqassets::encoder
