@@ -76,6 +76,15 @@ def main() -> None:
             ]
             rates = [f"{cells / statistics.median(seconds):,.0f}" for seconds in times]
             table.append([name, version, *rates, size(max(run.heap for run in runs))])
+            if (name, version) == RUNS[1]:
+                Path(folder, "tenth").mkdir()
+                write_cells(few := Path(folder, "tenth", name), counts, genes, max(1, copies // 10))
+                harness.headline(
+                    f"rank_genes, {cells:,} cells, one core",
+                    f"{rates[1]} cells/s",
+                    whole=runs[-1],
+                    tenth=measure(few, version, Path(folder, "work")),
+                )
     title = (
         f"Cells a second on one core: {cells:,} cells of {(counts > 0).sum(1).mean():,.0f} genes"
     )

@@ -77,6 +77,8 @@ def loading(folder: Path, rows: int) -> None:
         best = max(peers, key=lambda setting: peers[setting])
         ours = rows_per_second(project.asset(asset).loader(batch_size=BATCH, pad_id=0), 10_000)
         table.append([name, round(ours), round(peers[best]), best, f"{ours / peers[best]:.1f}"])
+        figure, ratio = f"{ours:,.0f} rows/s", {"DataLoader": ours / peers[best]}
+        harness.headline(f"Shuffled loader, {name}", figure, peers=ratio)
     header = ["Rows of", "loader", "DataLoader", "at its best with", "Ratio"]
     harness.report(f"Shuffled batches of {BATCH}, rows/s", header, table)
 

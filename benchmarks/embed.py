@@ -2,12 +2,14 @@
 
 The model has the shape of entropy/roberta_zinc_480m, with seeded random weights. Each contender is
 timed from the model's folder to finished vectors, without imports. seqassets' time is that of its
-`tokenize` and `embed` stages, with the accuracy check and the synced writes.
+`tokenize` and `embed` stages, with the accuracy check and the synced writes. Contenders take
+turns, and each figure is the better of the rounds. The script is slow, and gets one batch of rows.
 """
 
 import argparse
 import csv
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -15,16 +17,18 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
+from products import product_rate, useful_operations
 from sentence_transformers import SentenceTransformer
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoTokenizer, RobertaConfig, RobertaForMaskedLM, RobertaTokenizer
 
 import seqassets
+from seqassets.wording import size
 
 Vectors = NDArray[np.float32]
 
 # This many tokens give about 29 a molecule.
-VOCABULARY = 270
+VOCABULARY = 274
 SCRIPT_BATCH = 1024
 PEER_BATCHES = (32, 128)
 
@@ -61,57 +65,119 @@ def sentence_transformers(folder: Path, smiles: list[str], precision: str, batch
     return model.encode(smiles, batch_size=batch)
 
 
-def with_seqassets(folder: Path, precision: str) -> tuple[float, float, Vectors]:
-    model = str(folder / "model")
+def with_seqassets(
+    folder: Path, smiles: list[str], shard_rows: int = 100_000, **embed: object
+) -> harness.Measured:
+    """The project stays in `folder`, so a second call is a rebuild."""
+    model = str(folder.parent / "model")
     project = harness.define(
-        folder / precision,
-        {"path": str(folder / "smiles.csv")},
+        folder,
+        {"path": "smiles.csv", "shard_rows": shard_rows},
         tokens={"use": "tokenize", "column": "smiles", "tokenizer": model, "max_length": 256},
-        vectors={"use": "embed", "model": model, "precision": precision, "device": "cpu"},
+        vectors={"use": "embed", "model": model, "device": "cpu", **embed},
     )
-    whole = harness.build(project)
-    stages = whole.asset("p/tokens")["seconds"] + whole.asset("p/vectors")["seconds"]
-    rows = seqassets.open(project).asset("p/vectors").pandas()
-    print(f"{rows['length'].mean():.1f} tokens a row; whole command {whole.seconds:.1f} s")
-    return stages, whole.seconds, np.stack(rows["embedding"])
+    (folder / "smiles.csv").write_text("\n".join(["smiles", *smiles]))
+    return harness.build(project)
+
+
+def stage_seconds(whole: harness.Measured) -> float:
+    return whole.asset("p/tokens")["seconds"] + whole.asset("p/vectors")["seconds"]
+
+
+def compare(folder: Path, smiles: list[str], rounds: int) -> None:
+    model, count = folder / "model", len(smiles)
+    seconds, reference = harness.timed(usual_script, model, smiles[:SCRIPT_BATCH])
+    script = len(reference) / seconds
+    table = [["The usual script, float32", f"{script:.1f}", "", ""]]
+    for precision in ("float32", "bfloat16"):
+        peer = partial(harness.timed, sentence_transformers, model, precision=precision)
+        batch = min(PEER_BATCHES, key=lambda n: peer(smiles[:512], batch=n)[0])
+        peers, ours, limits = [], [], []
+        for number in range(rounds):
+            peers.append(peer(smiles, batch=batch))
+            ours.append(
+                with_seqassets(last := folder / f"{precision}{number}", smiles, precision=precision)
+            )
+            limits.append(product_rate(getattr(torch, precision)))
+        rows = seqassets.open(last).asset("p/vectors").pandas()
+        operations = useful_operations(RobertaConfig.from_pretrained(model), rows["length"].sum())
+        for name, times, vectors in (
+            (
+                f"sentence-transformers, {precision}, batch {batch}",
+                [s for s, _ in peers],
+                peers[0][1],
+            ),
+            (
+                f"seqassets, {precision}",
+                list(map(stage_seconds, ours)),
+                np.stack(rows["embedding"]),
+            ),
+        ):
+            pair = (
+                torch.tensor(found[: len(reference)]).double() for found in (vectors, reference)
+            )
+            rates = ", ".join(f"{count / s:.1f}" for s in times)
+            useful = f"{operations / min(times) / 1e9:.0f}"
+            table.append([name, rates, useful, f"{torch.cosine_similarity(*pair).min():.7f}"])
+        table.append([f"A matrix product, {precision}", "", f"{max(limits) / 1e9:.0f}", ""])
+        best = stage_seconds(whole := min(ours, key=stage_seconds))
+        harness.headline(
+            f"Embedding {count:,} molecules, {precision}",
+            f"{count / best:.1f} rows/s",
+            peers={
+                "sentence-transformers": min(s for s, _ in peers) / best,
+                "the script": count / best / script,
+            },
+            limit=("a matrix product", operations / best / max(limits)),
+            whole=whole,
+            tenth=with_seqassets(
+                folder / f"few{precision}", smiles[: count // 10], precision=precision
+            ),
+        )
+    title = f"{count:,} molecules of {rows['length'].mean():.1f} tokens on average"
+    harness.report(title, ["", "Rows/s in each round", "Useful GFLOP/s", "Worst cosine"], table)
+
+
+def reuse_and_heap(folder: Path, smiles: list[str], rows: int) -> None:
+    """With one thin layer of the same width, since neither depends on the model's depth."""
+    config = RobertaConfig.from_pretrained(
+        folder / "model", num_hidden_layers=1, intermediate_size=64
+    )
+    RobertaForMaskedLM(config).save_pretrained(folder / "thin")
+    thin = {"model": str(folder / "thin"), "precision": "bfloat16"}
+    with_seqassets(folder / "edited", smiles, len(smiles) // 10, **thin)
+    longer = [f"{molecule}.O" for molecule in smiles[:100]] + smiles
+    rebuilt = with_seqassets(folder / "edited", longer, len(smiles) // 10, **thin).asset(
+        "p/vectors"
+    )
+    figure = f"{rebuilt['counts']['encoded']:,} rows encoded"
+    harness.headline(f"100 new lines above {len(smiles):,}, in ten shards", figure)
+
+    runs = {
+        count: with_seqassets(
+            folder / f"heap{count}", [f"C{n}" for n in range(count)], rows, **thin
+        )
+        for count in (10, rows // 10, rows)
+    }
+    figure = f"{size(runs[rows].heap - runs[10].heap)} of heap beyond the model"
+    harness.headline(f"A shard of {rows:,} rows", figure, whole=runs[rows], tenth=runs[rows // 10])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2048)
-    count = parser.parse_args().rows
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--large-shard", type=int, default=1_000_000)
+    options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with harness.real_data("molecules/rdkit/wehi_mols.csv").open() as file:
-        everything = list(dict.fromkeys(row[0] for row in csv.reader(file)))
-    smiles = everything[:count]
+        everything = [row[0] for row in csv.reader(file)]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        save_model(model := folder / "model", everything)
-        (folder / "smiles.csv").write_text("\n".join(["smiles", *smiles]))
-        script_seconds, reference = harness.timed(usual_script, model, smiles)
-        rows = [["The usual script, float32", f"{count / script_seconds:.1f}", "", "", ""]]
-
-        def add(name: str, seconds: float, peer_seconds: float, vectors: Vectors) -> None:
-            cosine = torch.cosine_similarity(
-                *(torch.tensor(v).double() for v in (vectors, reference))
-            )
-            ratios = (f"{other / seconds:.2f}" for other in (peer_seconds, script_seconds))
-            rows.append([name, f"{count / seconds:.1f}", *ratios, f"{cosine.min():.7f}"])
-
-        for precision in ("float32", "bfloat16"):
-            tries = {
-                batch: harness.timed(sentence_transformers, model, smiles, precision, batch)
-                for batch in PEER_BATCHES
-            }
-            best = min(tries, key=lambda batch: tries[batch][0])
-            peer, peer_vectors = tries[best]
-            add(f"sentence-transformers, {precision}, batch {best}", peer, peer, peer_vectors)
-            stages, command, vectors = with_seqassets(folder, precision)
-            add(f"seqassets, {precision}", stages, peer, vectors)
-            add(f"seqassets, {precision}, whole command", command, peer, vectors)
-    header = ["", "Rows/s", "x sentence-transformers", "x script", "Worst cosine"]
-    harness.report(f"Embedding {count:,} molecules", header, rows)
+        save_model(Path(name, "model"), everything)
+        if options.rounds:
+            compare(Path(name), list(dict.fromkeys(everything))[: options.rows], options.rounds)
+        reuse_and_heap(Path(name), everything, options.large_shard)
 
 
 if __name__ == "__main__":

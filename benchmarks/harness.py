@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,10 @@ import psutil
 import yaml
 
 from seqassets.cli.output import print_table
+from seqassets.wording import size
+
+RESULTS = "SEQASSETS_BENCHMARK_RESULTS"
+HEADLINE = ("Job", "seqassets", "x peer", "Of the limit", "Whole command", "Heap", "At 10 x input")
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,36 @@ def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[fl
 def report(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     print(f"\n{title} ({_processor()}, {os.cpu_count()} cores)")
     print_table(header, rows)
+    sys.stdout.flush()
+
+
+def headline(
+    job: str,
+    figure: str,
+    *,
+    peers: Mapping[str, float] = {},
+    limit: tuple[str, float] | None = None,
+    whole: Measured | None = None,
+    tenth: Measured | None = None,
+) -> None:
+    """One row of the table that all.py prints. `tenth` is `whole` on a tenth of the input."""
+    growth = ""
+    if whole and tenth:
+        growth = f"{whole.seconds / tenth.seconds:.1f} x time, {whole.heap / tenth.heap:.1f} x heap"
+    row = [
+        job,
+        figure,
+        ", ".join(f"{ratio:.{2 if ratio < 10 else 1}f} {name}" for name, ratio in peers.items()),
+        f"{limit[1]:.0%} of {limit[0]}" if limit else "",
+        f"{whole.seconds:.1f} s" if whole else "",
+        size(whole.heap) if whole else "",
+        growth,
+    ]
+    if path := os.environ.get(RESULTS):
+        with Path(path).open("a") as file:
+            print(json.dumps(row), file=file)
+    else:
+        print("; ".join(filter(None, row)))
 
 
 def _processor() -> str:

@@ -71,7 +71,7 @@ def token_rate(batches: Iterable[dict[str, torch.Tensor]], count: int) -> float:
     return tokens / seconds
 
 
-def parsing(files: list[bytes]) -> None:
+def parsing(files: list[bytes]) -> float:
     column = pa.array(files)
     contenders = {
         "symusic, notes alone": lambda: midi_peers.parse_with_symusic(files),
@@ -84,6 +84,7 @@ def parsing(files: list[bytes]) -> None:
         for name, seconds in zip(contenders, best, strict=True)
     ]
     harness.report(f"Parsing {len(files)} songs", ["", "Files/s", "x symusic's time"], rows)
+    return best[0] / best[1]
 
 
 def main() -> None:
@@ -103,16 +104,25 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        with tempfile.TemporaryDirectory() as few:
+            _, tenth = built(Path(few), files, options.pieces // 10)
         project, build = built(folder, files, options.pieces)
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         torch.set_num_threads(1)
-        parsing(files)
+        speed_up = parsing(files)
 
         stage, stored = build.asset("p/pieces"), seqassets.open(project).asset("p/pieces").arrow()
         corpus = (
             f"{stage['rows']:,} pieces, {stage['counts']['notes']:,} notes, {size(stored.nbytes)}"
         )
         del stored
+        harness.headline(
+            f"parse_midi, {stage['rows']:,} pieces",
+            f"{stage['seconds']:.1f} s",
+            peers={"symusic": speed_up},
+            whole=build,
+            tenth=tenth,
+        )
         opening = harness.run([sys.executable, __file__, "--open", str(project)])
         seconds, heap = json.loads(opening.output)
         rows = [
@@ -137,6 +147,9 @@ def main() -> None:
     rows = [[name, round(rate), f"{rate / miditok:.2f}"] for name, rate in rates.items()]
     title = f"Batches of {BATCH_SIZE} x {MAX_LENGTH} on one core"
     harness.report(title, ["", "Real tokens/s", "x the faster MidiTok"], rows)
+    ours = rates["MidiBatches, yellow, first epoch"]
+    ratios = {"MidiTok": ours / miditok, "midigpt": ours / rates["midigpt, yellow"]}
+    harness.headline("MIDI batches, one core", f"{ours / 1e6:.1f}M tokens/s", peers=ratios)
 
 
 if __name__ == "__main__":

@@ -84,6 +84,15 @@ def main() -> None:
             stage = whole.asset("p/prompts")
             note = f"{stage['counts']['truncated']:,} cut; whole command {whole.seconds:.1f} s"
             add(f"prompt, {title}", stage["seconds"], note)
+            if not number:
+                (few := folder / "few.json").write_text(json.dumps(rows[: count // 10]))
+                harness.headline(
+                    f"{count:,} MLPerf prompts",
+                    f"{stage['seconds']:.2f} s",
+                    peers={"one call a prompt": script / stage["seconds"]},
+                    whole=whole,
+                    tenth=built(folder / "few", few, **settings)[1],
+                )
 
         seconds, library = harness.timed(opened, folder / "0/seqassets.yaml")
         pairs = zip(library.source_encoded_input_ids, reference, strict=True)

@@ -111,6 +111,15 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
     taken = sum(splits_of(rows).values())
     title = f"{taken:,} of {rows:,} rows, {size(written)} of {size(source_size)}"
     harness.report(title, ["", "Seconds", "Range", "x datasets", "Heap"], table)
+    stage = statistics.median(run.asset("p/subset")["seconds"] for run in ours)
+    harness.headline(
+        f"Shuffled subset, {taken:,} rows",
+        f"{stage:.1f} s",
+        peers={"datasets": peer / stage},
+        limit=("a copy", statistics.median(copies) / stage),
+        whole=sorted(ours, key=lambda run: run.seconds)[repeats // 2],
+        tenth=tenth,
+    )
 
 
 def many_shards(folder: Path, rows: int) -> None:

@@ -143,6 +143,13 @@ def gpt2_rows(folder: Path, size: int, whole_peers: bool) -> list[list[str]]:
         f"{stage_seconds(whole) / stage_seconds(tenth):.1f} times in the stages alone, with "
         f"{whole.heap / 1e6:.0f} MB of heap against {tenth.heap / 1e6:.0f} MB."
     )
+    harness.headline(
+        f"GPT-2 blocks, {size / 1e6:,.0f} MB",
+        f"{stage_seconds(whole):.1f} s",
+        peers={name.partition(",")[0]: s / whole.seconds for name, s in islice(times.items(), 2)},
+        whole=whole,
+        tenth=tenth,
+    )
     times = {"seqassets": whole.seconds, **times}
     job = f"GPT-2, {size / 1e6:,.0f} MB"
     return [[job, name, f"{s:.1f}", f"{s / whole.seconds:.2f}"] for name, s in times.items()]
@@ -180,9 +187,11 @@ def word_rows(folder: Path, count: int) -> list[list[str]]:
         tokens={"use": "encode_words", "vocab": "vocab"},
         blocks={"use": "pack", "mode": "block", "length": 64},
     )
-    ours = stage_seconds(harness.build(project))
+    ours = stage_seconds(whole := harness.build(project))
     theirs, blocks = harness.timed(original_method, path, spacy.blank("en").tokenizer)
     assert seqassets.open(project).asset("p/blocks").arrow()["input_ids"].to_pylist() == blocks
+    ratio = {"the original": theirs / ours}
+    harness.headline(f"Word blocks, {count:,} rows", f"{ours:.2f} s", peers=ratio, whole=whole)
     times = {"seqassets": ours, "The original method": theirs}
     return [
         [f"Words, {count:,} rows", name, f"{s:.2f}", f"{s / ours:.2f}"] for name, s in times.items()

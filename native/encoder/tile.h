@@ -1,6 +1,7 @@
 // The innermost loop of every matrix product.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "vectors.h"
@@ -16,7 +17,7 @@ constexpr std::size_t kPanelWidth = kPanelVectors * kLanes;
 // call `finish(row, column, sums)` for each vector of the result. Meanwhile fetch `ahead_lines`
 // cache lines from `ahead` on.
 template <Precision precision, std::size_t vectors, typename Finish>
-inline void multiply_tile(Rows left, const float* panel, std::size_t depth, Finish finish,
+[[gnu::flatten]] inline void multiply_tile(Rows left, const float* panel, std::size_t depth, Finish finish,
                           const float* ahead = nullptr, std::size_t ahead_lines = 0) {
   Vector sums[kTileRows * vectors];
 #pragma GCC unroll 24
@@ -43,15 +44,17 @@ inline void multiply_tile(Rows left, const float* panel, std::size_t depth, Fini
       }
     }
   };
-  // One fetch every few steps leaves the memory system room for the operands.
-  constexpr std::size_t kStepsAFetch = 4;
+  // The processor's own prefetcher loses track at each new tile, so the next is asked for here.
+  constexpr std::size_t kStepsARound = 4;
+  const float* next_tile = left[kTileRows];
   std::size_t k = 0;
-  for (std::size_t line = 0; line < ahead_lines && k + kStepsAFetch <= depth; ++line) {
-    _mm_prefetch(ahead + line * kLanes, _MM_HINT_T1);
+  for (std::size_t round = 0; ahead_lines && k + kStepsARound <= depth; ++round) {
+    _mm_prefetch(ahead + std::min(round, ahead_lines) * kLanes, _MM_HINT_T1);
+    _mm_prefetch(next_tile + 2 * round * kLanes, _MM_HINT_T1);
+    _mm_prefetch(next_tile + (2 * round + 1) * kLanes, _MM_HINT_T1);
 #pragma GCC unroll 4
-    for (std::size_t turn = 0; turn < kStepsAFetch; ++turn) step(k++);
+    for (std::size_t turn = 0; turn < kStepsARound; ++turn) step(k++);
   }
-#pragma GCC unroll 2
   for (; k < depth; ++k) step(k);
 
 #pragma GCC unroll 24

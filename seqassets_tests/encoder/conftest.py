@@ -1,6 +1,6 @@
 import pytest
 
-from seqassets.encoder import hardware
+from seqassets.encoder import hardware, native
 from seqassets_tests.tiny_models import save_tiny_model
 
 
@@ -8,6 +8,17 @@ from seqassets_tests.tiny_models import save_tiny_model
 def any_precision(monkeypatch):
     """Compute in 16 bits even on a processor that has to emulate them."""
     monkeypatch.setattr(hardware, "is_native", lambda precision, device: True)
+
+
+@pytest.fixture
+def torch_only(monkeypatch):
+    monkeypatch.setattr(native, "suits", lambda *arguments: False)
+
+
+@pytest.fixture(params=["fastest", "torch"])
+def either_kernels(request):
+    if request.param == "torch":
+        request.getfixturevalue("torch_only")
 
 
 @pytest.fixture

@@ -14,6 +14,8 @@ from seqassets_tests.encoder.reference import assert_agrees, flatten, padded_vec
 from seqassets_tests.encoder.test_vectors import check
 from seqassets_tests.tiny_models import tiny_model
 
+pytestmark = pytest.mark.usefixtures("torch_only")
+
 
 def row_by_row(query, key, value, starts, key_starts, longest, longest_key):
     """What torch documents of `varlen_attn`, whose kernel exists only for CUDA."""
@@ -36,8 +38,7 @@ def test_varlen_attention_is_given_the_rows_bounds(with_varlen, monkeypatch):
 @pytest.mark.parametrize("kernel", [varlen.varlen_attn, lambda q, k, v, *rest: v])
 def test_a_kernel_that_fails_its_self_check_is_named_and_not_used(with_varlen, monkeypatch, kernel):
     monkeypatch.setattr(varlen, "varlen_attn", kernel)
-    (note,) = check(tiny_model("roberta"), device="cpu").notes
-    assert "failed its self-check" in note
+    check(tiny_model("roberta"), notes="failed its self-check", device="cpu")
 
 
 def short_of_memory(monkeypatch, tokens):

@@ -29,15 +29,17 @@ SMILES = [
     "CC1(C)S[C@@H]2[C@H](NC(=O)Cc3ccccc3)C(=O)N2[C@H]1C(=O)O",
     "c1ccccc1",
 ]
+pytestmark = pytest.mark.usefixtures("either_kernels")
 CPU = torch.device("cpu")
 DOES_NOTHING = SimpleNamespace(default=lambda x, *rest: x, binary=lambda x, *rest: x)
 
 
-def check(model, rows=None, **options):
+def check(model, rows=None, notes=None, **options):
     rows = rows or random_rows()
     expected = padded_vectors(model, rows, options.get("pooling", "mean"))
     encoder = Encoder(model, **options)
     assert_agrees(encoder.encode(*flatten(rows)), expected, encoder.precision)
+    assert notes in "".join(encoder.notes) if notes else not encoder.notes
     return encoder
 
 
