@@ -58,7 +58,9 @@ class NativeForward:
         stock_layers, parts = layers_of(model)
         heads = model.config.num_attention_heads
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            self._layers = list(pool.map(lambda s: _layer(s, parts, heads, precision), stock_layers))
+            self._layers = list(
+                pool.map(lambda s: _layer(s, parts, heads, precision), stock_layers)
+            )
 
     def __call__(self, runs: Sequence[NDArray[np.int64]]) -> list[Floats]:
         """The last hidden state [rows, length, width] for each run of ids [rows, length]."""

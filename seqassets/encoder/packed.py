@@ -58,7 +58,9 @@ class _Layer:
         dtype: torch.dtype,
     ) -> None:
         def product(*paths: str) -> PlainLinear:
-            return linear(*(joined(stock, paths, name).to(device, dtype) for name in ("weight", "bias")))
+            return linear(
+                *(joined(stock, paths, name).to(device, dtype) for name in ("weight", "bias"))
+            )
 
         def norm(path: str) -> Callable[[Tensor], Tensor]:
             return copy.deepcopy(stock.get_submodule(path)).to(device, dtype)

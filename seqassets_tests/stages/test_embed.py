@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -58,6 +59,7 @@ def embed_ids(lab, model, rows, **settings):
 
 def test_padding_under_a_mask_changes_nothing_and_empty_rows_are_set_aside(lab, tiny_model):
     plain = embed_ids(lab, tiny_model("roberta"), [{"input_ids": [5, 6, 7]}, {"input_ids": [8]}])
+    shutil.rmtree(lab.store)  # Or the vectors would be copied.
     rows = [([5, 6, 7, 1], [1, 1, 1, 0]), ([9, 9], [0, 0]), ([], []), ([1, 1, 8], [0, 0, 1])]
     padded = [{"input_ids": ids, "attention_mask": mask} for ids, mask in rows]
     np.testing.assert_allclose(embed_ids(lab, tiny_model("roberta"), padded), plain, atol=1e-5)
