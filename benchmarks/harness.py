@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +59,16 @@ def run(command: Sequence[str]) -> Measured:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started, heap = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=output, stderr=errors)
-        while process.poll() is None:
+        family = [process]
+        for look in count():
             with suppress(psutil.Error):
-                family = [member.memory_info() for member in (process, *process.children(True))]
-                heap = max(heap, sum(memory.rss - memory.shared for memory in family))
-            time.sleep(0.05)
+                # Finding the children reads all of /proc, on cores that the command could use.
+                family = family if look % 10 else [process, *process.children(True)]
+                found = [member.memory_info() for member in family]
+                heap = max(heap, sum(memory.rss - memory.shared for memory in found))
+            with suppress(psutil.TimeoutExpired):
+                process.wait(0.05)
+                break
         seconds = time.perf_counter() - started
         output.seek(0)
         errors.seek(0)

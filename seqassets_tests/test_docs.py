@@ -1,8 +1,19 @@
+import json
 import re
+import shlex
 from pathlib import Path
+
+import dagster as dg
+import jsonschema
+import pytest
+import yaml
+
+from seqassets.config.schema import project_schema
+from seqassets_tests.lab import numbered
 
 CLONE = Path(__file__).parents[1]
 PAGES = [CLONE / "README.md", *sorted((CLONE / "docs").glob("*.md"))]
+SCHEMA = json.loads((CLONE / "docs/seqassets.schema.json").read_text())
 
 
 def blocks(page, language):
@@ -29,6 +40,38 @@ def test_every_whole_project_file_is_valid(lab):
     for block in found:
         lab.write("seqassets.yaml", block)
         assert lab.project._asset_names()
+        jsonschema.validate(yaml.safe_load(block), SCHEMA)
+
+
+def test_the_schema_is_current_takes_the_starters_and_finds_slips():
+    assert project_schema() == SCHEMA, "python -m seqassets.config.schema prints the new one"
+    for starter in (CLONE / "seqassets/starters").glob("*.yaml"):
+        jsonschema.validate(yaml.safe_load(starter.read_text()), SCHEMA)
+    for stage in ({"use": "filtr"}, {"use": "filter", "colum": "a"}, {"use": "embed"}):
+        project = {"pipelines": {"p": {"source": {"path": "a"}, "stages": {"s": stage}}}}
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(project, SCHEMA)
+
+
+def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
+    """The README's pipeline, with a tiny model, under the code and commands of several pages."""
+    (project,) = blocks("README.md", "yaml")
+    lab.write("seqassets.yaml", project.replace("entropy/roberta_zinc_480m", tiny_model("roberta")))
+    molecules = numbered(40).replace("text", "smiles").replace("word", "CCCCCC")
+    lab.write("data/zinc.csv", molecules)
+    lab.build()
+    monkeypatch.chdir(lab.folder)
+    batches = []
+    names = {"dg": dg, "model": lambda **batch: batches.append(batch)}
+    for page in ("README.md", "docs/loading.md", "docs/sql.md", "docs/operating.md"):
+        for block in blocks(page, "python"):
+            if "SLURMCluster" not in block:
+                exec(block, names)
+    assert (names["table"].num_rows, len(batches)) == (40, 3)
+    dg.Definitions.validate_loadable(names["defs"])
+    for page in ("docs/sql.md", "docs/store.md"):
+        for line in "".join(blocks(page, "sh")).replace(" && ", "\n").splitlines():
+            lab.run(*shlex.split(line, comments=True)[1:])
 
 
 def test_every_link_leads_somewhere():

@@ -21,13 +21,13 @@ from seqassets.stages.roles import Role, settings_in_role
 from seqassets.store.layout import Store
 
 
-class _PipelineSettings(Settings):
+class PipelineSettings(Settings):
     schedule: Schedule | None = None
     source: dict[str, Any]
     stages: dict[str, Any] | None = None
 
 
-class _ProjectSettings(Settings):
+class ProjectSettings(Settings):
     store: str = Field("store", min_length=1)
     compute: Compute = Compute()
     pipelines: dict[str, Any] = Field(min_length=1)
@@ -109,7 +109,7 @@ class ProjectFile:
     def load(path: Path) -> "ProjectFile":
         """Read and check the whole file. It reads no data and touches no store."""
         file = YamlFile(path.absolute())
-        settings = file.validate(_ProjectSettings, file.content, ())
+        settings = file.validate(ProjectSettings, file.content, ())
         pipelines = {name: _pipeline(file, name, raw) for name, raw in settings.pipelines.items()}
         store = Store((file.path.parent / Path(settings.store).expanduser()).resolve())
         store.check_format()
@@ -150,7 +150,7 @@ def _pipeline(file: YamlFile, name: str, content: Any) -> Pipeline:
     place = ("pipelines", name)
     if problem := pipeline_name_problem(name):
         raise file.error(place, problem)
-    settings = file.validate(_PipelineSettings, content, place)
+    settings = file.validate(PipelineSettings, content, place)
     source = file.validate(Source, settings.source, (*place, "source"))
     earlier: dict[str, Node] = {}
     for stage, written in (settings.stages or {}).items():

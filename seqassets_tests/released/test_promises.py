@@ -1,0 +1,63 @@
+"""What a release has promised. Add to the files beside this one, and never take from them."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets.stages.registry import BUILT_IN, find_stage
+from seqassets_tests.faults.project import damage
+from seqassets_tests.lab import Lab
+from seqassets_tests.released.stores import facts
+from seqassets_tests.released.surface import surface
+
+HERE = Path(__file__).parent
+
+
+def test_public_names_and_options_are_those_on_record():
+    released, now = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
+    assert not released - now, "users rely on these"
+    assert not now - released, "add these to surface.txt, if they are meant to last"
+
+
+def test_defaults_are_frozen():
+    """A default is left out of fingerprints, so changing one would reuse shards that are wrong."""
+    found = {
+        use: {
+            field.alias or name: field.get_default(call_default_factory=True)
+            for name, field in find_stage(use, HERE).model_fields.items()
+            if not field.is_required()
+        }
+        for use in BUILT_IN
+    }
+    frozen = json.loads((HERE / "stage_defaults.json").read_text())
+    assert json.loads(json.dumps(found, default=dict)) == frozen
+
+
+@pytest.fixture(params=["store-0.1.0.tar.xz"])
+def released(request, tmp_path):
+    with tarfile.open(HERE / request.param) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    return Lab(tmp_path)
+
+
+def test_a_released_store_opens_whole_and_rebuilds_nothing(released):
+    expected = json.loads((released.folder / "facts.json").read_text())
+    assert {fact["use"] for fact in expected.values()} > {"embed", "pack", "midi_batches"}
+    assert facts(released.project) == expected
+    assert damage(released) == []
+    assert released.project.build()["runs"] == []
+    assert facts(released.project) == expected
+    # Without its versions every fingerprint is worked out afresh, and must still find its shard.
+    shutil.rmtree(released.store / ".seqassets/assets")
+    assert released.project.build()["runs"] == []
+    assert facts(released.project) == expected
+
+
+def test_a_newer_format_is_refused(released):
+    released.write("store/.seqassets/store.json", '{"format": 2}')
+    with pytest.raises(SeqassetsError, match=r"has format 2.* Upgrade seqassets"):
+        released.build()
