@@ -18,6 +18,7 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python -m compileall -q seqassets
 	$(BIN)/python benchmarks/all.py
 
 $(INSTALLED): pyproject.toml constraints.txt $(NATIVE)

@@ -198,6 +198,8 @@ class Encoder:
         try:
             with loading.quiet_transformers():
                 vocab_size = len(self._model.get_input_embeddings().weight)
+                if can_pack(self._model):
+                    return vocab_size, self._model.config.hidden_size
                 row = torch.arange(min(8, self.max_length or 8)) % vocab_size
                 return vocab_size, last_hidden_state(self._model, row[None]).shape[-1]
         except Exception as error:  # A model of images or sound fails in a way of its own.
