@@ -23,6 +23,12 @@ VersionId = Annotated[str | None, typer.Option(help="An older version. By defaul
 def open_project(file: Path) -> "Project":
     from seqassets.cli.output import stray_output_diverted
     from seqassets.project import open
+    from seqassets.stages.registry import BUILT_IN
+    from seqassets.store.pandas_free import keep_pyarrow_from_pandas
 
     with stray_output_diverted():
-        return open(file)
+        project = open(file)
+    pipelines = project._file.pipelines.values() if project._file else []
+    if all(node.use in BUILT_IN for pipeline in pipelines for node in pipeline.nodes.values()):
+        keep_pyarrow_from_pandas()
+    return project

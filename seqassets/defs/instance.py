@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
@@ -78,6 +78,29 @@ def _instance_at(home: Path) -> dg.DagsterInstance:
         "telemetry": {"enabled": False},
     }
     return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
+
+
+class IdleConnections:
+    """Dagster connects to SQLite anew for each event, and the last connection to close merges and
+    deletes the write-ahead log. While one stays open, that is not done for every partition.
+    """
+
+    def __init__(self, instance: dg.DagsterInstance, run_id: str) -> None:
+        folder = Path(instance.root_directory, "history", "runs")
+        self._waiting = [folder / "index.db", folder / f"{run_id}.db"]
+        self._open: list[sqlite3.Connection] = []
+
+    def open(self) -> None:
+        """Those that exist by now. An instance on PostgreSQL has none."""
+        for path in [path for path in self._waiting if path.exists()]:
+            self._waiting.remove(path)
+            with suppress(sqlite3.Error):
+                self._open.append(connection := sqlite3.connect(path, check_same_thread=False))
+                connection.execute("select count(*) from sqlite_master").fetchall()
+
+    def close(self) -> None:
+        for connection in self._open:
+            connection.close()
 
 
 def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:

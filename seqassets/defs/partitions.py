@@ -1,6 +1,8 @@
 """A pipeline's shards as Dagster partitions, with the keys 00000, 00001, ..."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 
 import dagster as dg
 
@@ -37,6 +39,20 @@ def sync_keys(instance: dg.DagsterInstance, pipeline: Pipeline, shard_count: int
             instance.delete_dynamic_partition(name, key)
     if wanted[agreed:]:
         instance.add_dynamic_partitions(name, wanted[agreed:])
+
+
+@contextmanager
+def keys_read_once(instance: dg.DagsterInstance) -> Iterator[None]:
+    """For each partition that gets metadata, Dagster would ask its database for all the keys."""
+    own = vars(instance)
+    own["get_dynamic_partitions"] = keys = cache(instance.get_dynamic_partitions)
+    own["has_dynamic_partition"] = lambda partitions_def_name, partition_key: (
+        partition_key in keys(partitions_def_name)
+    )
+    try:
+        yield
+    finally:
+        del own["get_dynamic_partitions"], own["has_dynamic_partition"]
 
 
 def shard_of(key: str) -> int:

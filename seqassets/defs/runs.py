@@ -10,7 +10,13 @@ import dagster as dg
 
 from seqassets.config.project_file import Pipeline
 from seqassets.defs.assets import GPU_POOL, pipeline_definitions
-from seqassets.defs.instance import LOCATION_NAME, PROCESS_TAG, REPOSITORY_TAG, close_dead_runs
+from seqassets.defs.instance import (
+    LOCATION_NAME,
+    PROCESS_TAG,
+    REPOSITORY_TAG,
+    IdleConnections,
+    close_dead_runs,
+)
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, range_tags, ranges_to_run, sync_keys
 from seqassets.engine.builder import Builder
@@ -63,11 +69,13 @@ def execute(
 @contextmanager
 def _watched(instance: dg.DagsterInstance, run_id: str, builder: Builder) -> Iterator[None]:
     """No launcher started this run, so it must itself notice that the UI has cancelled it."""
+    idle = IdleConnections(instance, run_id)
     finished, runner = threading.Event(), threading.current_thread()
 
     def watch() -> None:
         has_waited = False
         while not finished.wait(1):
+            idle.open()
             if (run := instance.get_run_by_id(run_id)) and run.status in _CANCELLED:
                 if runner is threading.main_thread() and runner.ident:
                     signal.pthread_kill(runner.ident, signal.SIGINT)
@@ -85,6 +93,7 @@ def _watched(instance: dg.DagsterInstance, run_id: str, builder: Builder) -> Ite
     finally:
         finished.set()
         thread.join()
+        idle.close()
 
 
 def _waits_for_gpu(instance: dg.DagsterInstance, run_id: str) -> bool:

@@ -10,7 +10,7 @@ import dagster as dg
 from seqassets.config.project_file import Pipeline
 from seqassets.defs.instance import claim_run
 from seqassets.defs.metadata import asset_key, check_fields, overview, shard_metadata
-from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
+from seqassets.defs.partitions import key_count, key_of, keys_read_once, shard_of, sync_keys
 from seqassets.engine.builder import Builder
 from seqassets.errors import SeqassetsError
 from seqassets.store.versions import Versions
@@ -61,9 +61,10 @@ class Step:
         if not self._is_partitioned:
             yield dg.MaterializeResult(asset_key=key, metadata=self._with_overview(0))
             return
-        for number in self._range:
-            if metadata := self._metadata(number):
-                self._context.add_asset_metadata(metadata, key, key_of(number))
+        with keys_read_once(self._context.instance):
+            for number in self._range:
+                if metadata := self._metadata(number):
+                    self._context.add_asset_metadata(metadata, key, key_of(number))
         yield from self._events(sorted(self._shards.difference(self._range)))
         yield dg.MaterializeResult(asset_key=key)
         # An asset's page shows its latest materialization alone, so the overview must come last.

@@ -205,6 +205,7 @@ class Builder:
             splits=source.splits,
             input_files=files,
             previous=KeyedRows(self._store, self.planner.with_same_recipe(plan)),
+            has_own_workers=not self._compute.scheduler,
             counts_attempts=self.schedule is not None,
         )
         with ExitStack() as stack:

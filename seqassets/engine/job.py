@@ -19,10 +19,11 @@ from seqassets.engine.summaries import Summaries
 from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Context, Stage
 from seqassets.stages.output import BadRow, Output
-from seqassets.stages.registry import find_stage
+from seqassets.stages.registry import BUILT_IN, find_stage
 from seqassets.stages.task import Input, Task
 from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.layout import process_name
+from seqassets.store.pandas_free import keep_pyarrow_from_pandas
 from seqassets.store.records import Manifest, Recipe, Span
 from seqassets.store.rows import PartFile
 from seqassets.store.shard_writer import publish_shard
@@ -45,6 +46,8 @@ class Job:
     input_files: list[list[PartFile]]
     previous: KeyedRows
     counts_attempts: bool
+    has_own_workers: bool
+    """False on a cluster, whose workers go on to other stages."""
     posted_by: str = field(default_factory=process_name)
 
     def post(self, folder: Path, shard_count: int) -> None:
@@ -67,6 +70,8 @@ def take_up(folder: Path) -> tuple[Job, Stage, Input]:
             f"The worker {process_name()} cannot see {folder}. Mount the project and its store "
             "on every worker, under the same path."
         ) from error
+    if job.recipe.use in BUILT_IN and job.has_own_workers and process_name() != job.posted_by:
+        keep_pyarrow_from_pandas()
     with blamed_on(job.asset):
         kind = find_stage(job.recipe.use, job.project_folder)
         stage = kind.model_validate(job.settings)._bound_to(job.context)

@@ -156,7 +156,8 @@ class Output:
         if self._parts and not holds_rows:
             raise SeqassetsError("The stage wrote rows, but has holds_rows = False. Remove that.")
         used, set_aside = _distinct(self._used), _distinct(self._set_aside)
-        twice = self._reasons.total() - len(set_aside) + int(np.isin(set_aside, used).sum())
+        fates = len(used) + self._reasons.total()
+        twice = fates - len(_distinct([used, set_aside]) if len(set_aside) else used)
         if twice:
             raise SeqassetsError(
                 f"The stage set aside {twice:,} rows that it also used, or had already set aside. "

@@ -1,5 +1,6 @@
 """Where things lie in a store."""
 
+import gc
 import json
 import os
 import shutil
@@ -138,9 +139,21 @@ def read_record(model: type[R], path: Path) -> R | None:
         return None
     body, has_seal, seal = content.rpartition(_SEAL)
     if not has_seal or seal == f'{xxhash.xxh3_64_hexdigest(body)}"}}'.encode():
-        with suppress(ValidationError):
+        with suppress(ValidationError), _collector_paused():
             return model.model_validate_json(content)
     raise DamagedRecord(f"{path} is damaged. {REPAIR}")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A version of many shards is many objects, and Python would search them all for cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def process_name() -> str:

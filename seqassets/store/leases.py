@@ -41,8 +41,8 @@ class Lease:
         """Keep these fingerprints and versions. Whichever exists on return will go on existing."""
         if not (new := set(entries) - self._held) or not self._store.exists:
             return
-        # A store that cannot be written can still be read, under the grace period alone.
-        with suppress(OSError), sweep_lock(self._store):
+        # A store that cannot be written or locked can still be read, under the grace period alone.
+        with suppress(OSError, NotImplementedError), sweep_lock(self._store):
             self._path.parent.mkdir(exist_ok=True)
             # A process that was suspended for a whole term may have lost its file.
             lines = new if self._path.exists() else new | self._held
