@@ -42,7 +42,10 @@ def main() -> None:
         assert {result.skip_message for _, result in ticks} == {"Nothing is due."}
         harness.build(demo := write_demo(Path(name, "demo/seqassets.yaml")))
         commands = {
-            word: [command_seconds(word, *["-f", file] * (word != "--help")) for file in (demo, project)]
+            word: [
+                command_seconds(word, *["-f", file] * (word != "--help"))
+                for file in (demo, project)
+            ]
             for word in ("--help", "status", "plan", "build")
         }
     table = [[word, *(f"{s:.2f}" for s in times)] for word, times in commands.items()]

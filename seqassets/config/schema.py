@@ -20,7 +20,9 @@ class _WithoutTitles(GenerateJsonSchema):
 def project_schema() -> dict[str, Any]:
     stages = {use: find_stage(use, Path()) for use in BUILT_IN}
     models: list[type[BaseModel]] = [ProjectSettings, PipelineSettings, Source, *stages.values()]
-    _, found = models_json_schema([(m, "validation") for m in models], schema_generator=_WithoutTitles)
+    _, found = models_json_schema(
+        [(m, "validation") for m in models], schema_generator=_WithoutTitles
+    )
     named = found["$defs"]
 
     def reference(name: str) -> dict[str, str]:
@@ -31,7 +33,9 @@ def project_schema() -> dict[str, Any]:
     stage = {
         "type": "object",
         "required": ["use"],
-        "properties": {"use": {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string", "pattern": ":"}]}},
+        "properties": {
+            "use": {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string", "pattern": ":"}]}
+        },
         "allOf": [
             {"if": {"properties": {"use": {"const": use}}}, "then": reference(kind.__name__)}
             for use, kind in stages.items()
@@ -43,7 +47,9 @@ def project_schema() -> dict[str, Any]:
         "stages": {"type": ["object", "null"], "additionalProperties": stage},
     }
     project = named.pop(ProjectSettings.__name__)
-    project["properties"]["pipelines"]["additionalProperties"] = reference(PipelineSettings.__name__)
+    project["properties"]["pipelines"]["additionalProperties"] = reference(
+        PipelineSettings.__name__
+    )
     draft = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": draft, **project, "title": "seqassets.yaml", "$defs": named}
 

@@ -75,7 +75,7 @@ def write(folder):
     save_tiny_model("roberta", lab.folder / "model")
     write_dictionaries(lab.folder / "dictionaries", "V1")
     counts = np.random.default_rng(0).integers(0, 5, (5, 4))
-    write_h5ad(lab.folder / "cells.h5ad", counts, [gene(n) for n in range(4)])
+    write_h5ad(lab.folder / "cells.h5ad", counts, [gene(n) for n in range(20, 24)])
     lab.build()
     lab.write("facts.json", json.dumps(facts(seqassets.open(lab.file))))
     for name in ("cache", "leases", "scratch"):

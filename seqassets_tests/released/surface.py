@@ -44,7 +44,17 @@ def _python(path, value):
                 yield from _python(f"{path}.{name}", inspect.getattr_static(value, name))
 
 
-_HANDED_OUT = {"Asset", "Input", "Loader", "Output", "Piece", "Project", "ProjectResource", "Rows", "Task"}
+_HANDED_OUT = {
+    "Asset",
+    "Input",
+    "Loader",
+    "Output",
+    "Piece",
+    "Project",
+    "ProjectResource",
+    "Rows",
+    "Task",
+}
 
 if __name__ == "__main__":
     print("\n".join(surface()))
