@@ -9,6 +9,9 @@ from seqassets.config.settings import Settings
 Action = Literal["warn", "block", "skip"]
 ValueCheck = Literal["vocabulary", "embeddings", "truncation"]
 
+MIN_COSINE = 0.999
+"""Of a sampled vector with the plain float32 result."""
+
 
 class CheckSettings(Settings):
     """What a failure of each of the lenient checks does. The others always block publishing."""

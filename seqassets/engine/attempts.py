@@ -25,6 +25,9 @@ class Attempts:
     def forget(self, fingerprint: str) -> None:
         self._path(fingerprint).unlink(missing_ok=True)
 
+    def was_killed(self, fingerprint: str) -> bool:
+        return self.errors(fingerprint)[-1:] == [_NO_ERROR]
+
     def errors(self, fingerprint: str) -> list[str]:
         """How each attempt ended."""
         try:

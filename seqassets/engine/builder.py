@@ -19,8 +19,10 @@ from seqassets.engine.planner import Planner
 from seqassets.engine.plans import AssetPlan
 from seqassets.engine.progress import Reporter
 from seqassets.engine.quiet import once_quiet
+from seqassets.engine.recipes import Resolver, recipe_of
 from seqassets.engine.stage_run import StageRun
 from seqassets.errors import SeqassetsError
+from seqassets.store.hashing import digest
 from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.leases import Lease, holding_everything
 from seqassets.store.records import Version
@@ -70,16 +72,22 @@ class Builder:
     def ingest(self, pipeline: Pipeline) -> AssetPlan:
         """Read what changed in the source and publish `raw`, once in this builder's life."""
         if pipeline.name not in self._ingested:
-            ingest = self._settled_ingest(pipeline)
+            versions = Versions(self._store, pipeline.raw)
+            before, ingest = versions.current_id(), self._settled_ingest(pipeline)
+
+            def is_still_wanted(version: Version) -> bool:
+                is_overtaken = versions.current_id() not in (before, version.id)
+                return not is_overtaken and not ingest.changed_files()
+
             started = time.time()
             self._store.create()
             self._store.sweep_scratch()
             with holding_everything(self._store):
                 version = ingest.run()
                 self.planner.start_from(version)
-            seconds = time.time() - started
-            self._check(version)
-            self._publish(version, lambda: not ingest.changed_files())
+                seconds = time.time() - started
+                self._check(version)
+                self._publish(version, lambda: is_still_wanted(version))
             self._ingested.add(pipeline.name)
             fingerprints = enumerate(shard.manifest.fingerprint for shard in version.shards)
             built = {number for number, name in fingerprints if name in ingest.created}
@@ -257,8 +265,18 @@ class Builder:
             if Versions(self._store, asset).current_id() != expected:
                 return False
         try:
-            now = ProjectFile.load(self.project.path).pipeline_of(node.asset).nodes[node.asset]
+            project = ProjectFile.load(self.project.path)
+            now = project.pipeline_of(node.asset).nodes[node.asset]
         except (SeqassetsError, KeyError):
             # A file in the middle of an edit says nothing against this version.
             return True
-        return (now.use, now.settings) == (node.use, node.settings)
+        resolver = Resolver(self.project)
+        if now.dependencies != node.dependencies or resolver.unpinned(now):
+            return False
+        inputs = {
+            asset: found
+            for asset in now.dependencies
+            if (found := self.planner.plan(asset).version)
+        }
+        recipe = recipe_of(now, resolver.context(now, inputs))
+        return digest(recipe.model_dump()) == digest(version.recipe.model_dump())

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqassets.config.checks import Action, CheckSettings
+from seqassets.config.checks import MIN_COSINE, Action, CheckSettings
 from seqassets.config.project_file import Node, Pipeline
 from seqassets.engine.leakage import find_leak
 from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Stage
-from seqassets.stages.embed import MIN_COSINE
 from seqassets.store.durable import write_file
 from seqassets.store.layout import Store, read_record, sealed
 from seqassets.store.records import Record, Version
@@ -152,14 +151,17 @@ class Checker:
         message = f"All are finite, and the worst cosine of the samples is {min(cosines):.7f}."
         return Finding(passed=min(cosines) >= MIN_COSINE, message=message)
 
+    def _was_checked_alike(self, other: Version) -> bool:
+        return other.id != self._version.id and other.recipe == self._version.recipe
+
     def _new_batches(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The rows that the published version does not have. Those that it has have passed."""
         current = Versions(self._store, self._version.asset).current()
-        shards = current.shards if current and current.id != self._version.id else []
-        passed = {shard.manifest.fingerprint for shard in shards}
+        shards = current.shards if current and self._was_checked_alike(current) else []
+        passed = {part.content for shard in shards for part in shard.manifest.parts}
         for number, shard in enumerate(self._version.shards):
-            if shard.manifest.fingerprint not in passed:
-                for file in part_files(self._store, shard):
+            for file in part_files(self._store, shard):
+                if file.part.content not in passed:
                     yield from ((number, batch) for batch in file.table().to_batches())
 
 

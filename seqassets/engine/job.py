@@ -19,7 +19,7 @@ from seqassets.engine.summaries import Summaries
 from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Context, Stage
 from seqassets.stages.output import BadRow, Output
-from seqassets.stages.registry import BUILT_IN, find_stage
+from seqassets.stages.registry import BUILT_IN, code_version, find_stage
 from seqassets.stages.task import Input, Task
 from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.layout import process_name
@@ -74,6 +74,11 @@ def take_up(folder: Path) -> tuple[Job, Stage, Input]:
         keep_pyarrow_from_pandas()
     with blamed_on(job.asset):
         kind = find_stage(job.recipe.use, job.project_folder)
+        if code_version(kind) != job.recipe.code:
+            raise SeqassetsError(
+                f"The stage's code on {process_name()} is not what the build was planned with. "
+                "Build again; on a cluster, give the workers the same release and restart them."
+            )
         stage = kind.model_validate(job.settings)._bound_to(job.context)
         if stage.wanted_device() == "cuda" and process_name() != job.posted_by:
             keep_to_one_gpu()

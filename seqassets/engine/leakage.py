@@ -1,4 +1,4 @@
-"""Finding what two splits have in common, with eight bytes of memory a row."""
+"""Finding what two splits have in common, from a 64-bit hash of each row."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -101,7 +101,9 @@ class Planner:
     def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
         """The same recipe on the same versions gives the same plan, so it is not made again."""
         current = self.with_same_recipe(plan)
-        if not current or not Versions(self.store, plan.asset).is_whole(current.id):
+        versions = Versions(self.store, plan.asset)
+        # An unfinished build may have remade one of its shards, and not byte for byte.
+        if not current or not versions.is_whole(current.id) or versions.draft():
             return None
         if current.input_versions != {asset: version.id for asset, version in inputs.items()}:
             return None

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from seqassets.config.operation import Compute
+from seqassets.engine.attempts import Attempts
 from seqassets.engine.cluster import Cluster
 from seqassets.engine.gpus import visible_gpus
 from seqassets.engine.job import Job, build_shard, put_down, shares_done, summarize_part, take_up
-from seqassets.engine.plans import AssetPlan
+from seqassets.engine.plans import AssetPlan, PlannedShard
 from seqassets.engine.progress import Reporter
 from seqassets.engine.summaries import Summaries
 from seqassets.engine.workers import ProcessPool, ThisProcess, Workers, core_count
@@ -67,7 +68,7 @@ class StageRun:
         self._prepare()
         failures: dict[int, SeqassetsError] = {}
         with self._following(total, weights):
-            for count, (index, outcome) in enumerate(self._run(build_shard, calls, total), 1):
+            for count, (index, outcome) in enumerate(self._outcomes(calls, total), 1):
                 if isinstance(outcome, Manifest):
                     for number in groups[index]:
                         plan.shards[number].manifest = outcome
@@ -86,6 +87,21 @@ class StageRun:
         if self._workers:
             self._workers.close()
         put_down()
+
+    def _outcomes(
+        self, calls: Sequence[tuple[int, PlannedShard]], rows: int
+    ) -> Iterator[tuple[int, Manifest | SeqassetsError]]:
+        """A worker's death ends all shards in flight. Each then runs alone, to find the culprit."""
+        attempts = Attempts(self._job.context.store)
+        alone = [
+            index
+            for index, (_, shard) in enumerate(calls)
+            if self._job.counts_attempts and attempts.was_killed(str(shard.fingerprint))
+        ]
+        together = sorted(set(range(len(calls))).difference(alone))
+        for indices in filter(None, [together, *([index] for index in alone)]):
+            for place, outcome in self._run(build_shard, [calls[n] for n in indices], rows):
+                yield indices[place], outcome
 
     def _input_parts(self) -> list[Any]:
         return [file.part for files in self._job.input_files for file in files]
@@ -114,8 +130,8 @@ class StageRun:
             return Cluster(self._compute.scheduler, self._reporter)
         _, stage, _ = take_up(self._folder)
         count = self._compute.workers
-        if count is None and stage.wanted_device() == "cuda":
-            count = len(visible_gpus())
+        if (device := stage.wanted_device()) != "cpu" and (gpus := len(visible_gpus())):
+            count = min(count or gpus, gpus if device == "cuda" else 1)
         if not count:
             parts = self._input_parts()
             size = sum(part.size for part in parts) * rows / max(1, sum(p.rows for p in parts))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from seqassets.config.checks import CheckSettings, ValueCheck
 from seqassets.config.settings import Settings
 from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.stages.module_source import SOURCE_AS_RUN, source_on_disk
 from seqassets.stages.output import Output
 from seqassets.stages.resources import Resource, usual_files
 from seqassets.stages.roles import Role, RunOnly, settings_in_role
@@ -54,6 +55,11 @@ class Stage(Settings):
     drop: list[str] = []
 
     _context: Context
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("seqassets."):
+            SOURCE_AS_RUN[cls.__module__] = source_on_disk(cls.__module__)
 
     def transform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Give as many rows as came in. The input's other columns are kept."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
+from seqassets.config.checks import MIN_COSINE
 from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Stage
 from seqassets.stages.columns import real_lengths
@@ -24,7 +25,6 @@ from seqassets.store.token_columns import holds_ids, real_tokens, unflatten
 if TYPE_CHECKING:
     from seqassets.encoder import Encoder
 
-MIN_COSINE = 0.999
 _SAMPLE_ROWS = 4
 
 
@@ -78,6 +78,7 @@ class Embed(Stage):
         keys = [_keys(rows) for part in task.inputs for rows in part.batches(self.batch_rows)]
         repeats, total = Repeats(keys, out._folder), sum(map(len, task.inputs))
         out.count("encoded", 0)
+        has_checked_new = False
         # While the model works on one window, a second thread writes the last and reads the next.
         with ThreadPoolExecutor(1) as clerk:
             windows = self._windows(task, out, keys, repeats)
@@ -85,10 +86,14 @@ class Embed(Stage):
             while window := upcoming.result():
                 upcoming = clerk.submit(next, windows, None)
                 vectors = self._vectors(window, repeats, lambda done: task.report(done / total))
+                # Copies were checked when they were made, so they count only if nothing is new.
+                if not has_checked_new and (len(window.new) or not written):
+                    has_checked_new = len(window.new) > 0
+                    rows = window.new if has_checked_new else np.arange(len(vectors))
+                    cosine = self._checked_cosine(_ids(window.batch.rows).take(rows), vectors[rows])
+                    out.measure("worst_cosine", cosine)
                 if written:
                     written.result()
-                else:
-                    out.measure("worst_cosine", self._checked_cosine(window.batch.rows, vectors))
                 written = clerk.submit(self._write, window, vectors, out)
             if written:
                 written.result()

@@ -2,14 +2,13 @@
 
 import ast
 import importlib
-import inspect
-import linecache
 import sys
 from pathlib import Path
 from types import ModuleType
 
 from seqassets.errors import suggest
 from seqassets.stages.base import Stage
+from seqassets.stages.module_source import SOURCE_AS_RUN, source_on_disk
 from seqassets.store.hashing import digest
 
 BUILT_IN = (
@@ -57,6 +56,11 @@ def find_stage(use: str, project_folder: Path) -> type[Stage]:
     assert isinstance(found, type) and issubclass(found, Stage)
     if found.build is Stage.build and found.transform is Stage.transform:
         raise ValueError(f"{use} does nothing. Give it a transform or a build method.")
+    for name in {base.__module__ for base in found.__mro__} & SOURCE_AS_RUN.keys():
+        if SOURCE_AS_RUN[name] != source_on_disk(name):
+            raise ValueError(
+                f"{name} was edited after this process imported it. Reload it, or start again."
+            )
     return found
 
 
@@ -66,7 +70,7 @@ def _is_stage(value: object) -> bool:
 
 def _import_from_project(name: str, folder: Path) -> ModuleType:
     # A notebook or a Dagster server outlives an edit, and must not run the old code.
-    if any(loaded != (folder, _source(known)) for known, loaded in _project_modules.items()):
+    if any(loaded != (folder, source_on_disk(known)) for known, loaded in _project_modules.items()):
         for known in _project_modules:
             sys.modules.pop(known, None)
         _project_modules.clear()
@@ -88,15 +92,7 @@ def _import_from_project(name: str, folder: Path) -> ModuleType:
         for new in set(sys.modules) - before:
             file = Path(getattr(sys.modules[new], "__file__", None) or "")
             if file == folder / f"{new}.py" or file.is_relative_to(folder / new.partition(".")[0]):
-                _project_modules[new] = (folder, _source(new))
-
-
-def _source(module: str) -> str:
-    try:
-        linecache.checkcache()
-        return inspect.getsource(sys.modules[module])
-    except (KeyError, OSError, TypeError):
-        return ""
+                _project_modules[new] = (folder, source_on_disk(new))
 
 
 def code_version(stage: type[Stage]) -> str:
@@ -113,7 +109,7 @@ def _relevant_source(stage: type[Stage]) -> str:
     module = sys.modules[stage.__module__]
     if stage.__module__.startswith("seqassets."):
         return ""
-    tree = ast.parse(_source(module.__name__))
+    tree = ast.parse(SOURCE_AS_RUN[module.__name__])
     named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | {stage.__name__}
     tree.body = [
         node

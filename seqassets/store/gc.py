@@ -78,9 +78,10 @@ def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
 
 
 def _roots(versions: Versions, held: set[str], cutoff: float) -> Iterator[tuple[str, str]]:
-    if history := versions.history():
-        # Without this record, the current shards would all look unused.
-        versions.require(history[-1].version)
+    history = versions.history()
+    # Without its record, a version's shards would all look unused.
+    for name in {*(entry.version for entry in history[-1:]), *versions.pinned()}:
+        versions.require(name)
     # A version's grace runs from when the next took its place.
     recent = {old.version for old, new in pairwise(history) if new.time.timestamp() > cutoff}
     wanted = {versions.current_id(), versions.linked_id(), *recent, *versions.pinned()}

@@ -156,8 +156,15 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _machine() -> str:
+    """Containers can share a host name and yet not see each other's processes."""
+    with suppress(OSError):
+        return f"{socket.gethostname()}.{Path('/proc/self/ns/pid').stat().st_ino}"
+    return socket.gethostname()
+
+
 def process_name() -> str:
-    return f"{socket.gethostname()}@{os.getpid()}"
+    return f"{_machine()}@{os.getpid()}"
 
 
 def has_ended(process: str, *, if_unknown: bool = False) -> bool:
@@ -165,7 +172,7 @@ def has_ended(process: str, *, if_unknown: bool = False) -> bool:
     import psutil
 
     host, _, pid = process.rpartition("@")
-    if host != socket.gethostname():
+    if host != _machine():
         return if_unknown
     try:
         return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE

@@ -1,5 +1,6 @@
 """Checking every stored file against its record, and clearing the way for a build to restore it."""
 
+import errno
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -75,7 +76,9 @@ class Verifier:
             except DamagedRecord:
                 version, problem = None, _UNREADABLE
             if version is None:
-                yield Damage(folder / VERSION, problem, partial(_remove, folder), label)
+                # No build makes an older version again, and its rows may well be whole.
+                clear = partial(_remove, folder) if name == current else _leave
+                yield Damage(folder / VERSION, problem, clear, label)
             else:
                 yield from self._version(versions, version, label, is_current=name == current)
 
@@ -91,7 +94,7 @@ class Verifier:
                         file.table()
                     except SeqassetsError:
                         # A source is never touched. The next build reads it again by itself.
-                        yield Damage(file.path, "no longer holds the rows", lambda: None, label)
+                        yield Damage(file.path, "no longer holds the rows", _leave, label)
         for reading in version.readings:
             path = lines_file(self._store, reading)
             if problem := self._file(path, reading.lines):
@@ -136,6 +139,9 @@ class Verifier:
         except FileNotFoundError:
             return "is missing"
         except OSError as error:
+            # Any other error, such as a lost mount, says nothing of the file.
+            if error.errno != errno.EIO:
+                raise
             return f"cannot be read: {error.strerror}"
         return None if self._checksums[status.st_ino] == expected.checksum else _UNREADABLE
 
@@ -165,6 +171,10 @@ def _record(read: Callable[[], object], path: Path, clear: Callable[[], None]) -
         read()
     except DamagedRecord:
         yield Damage(path, _UNREADABLE, clear)
+
+
+def _leave() -> None:
+    pass
 
 
 def _remove(path: Path) -> None:

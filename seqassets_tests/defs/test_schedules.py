@@ -96,7 +96,9 @@ def test_a_tick_waits_for_a_live_run_and_closes_a_dead_one(lab, instance):
     assert tick_and_run(lab, instance) == "A run of p is still going."
     ended = lab.start("--help")
     ended.communicate()
-    instance.add_run_tags(run.run_id, {PROCESS_TAG: f"{os.uname().nodename}@{ended.pid}"})
+    instance.add_run_tags(
+        run.run_id, {PROCESS_TAG: process_name().replace(f"@{os.getpid()}", f"@{ended.pid}")}
+    )
     assert tick_and_run(lab, instance) is True
     assert instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.FAILURE
 

@@ -59,7 +59,7 @@ def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
         page.get_by_text("filtered", exact=True).first.click()
         page.get_by_role("button", name="Materialize selected").click()
         page.get_by_text("Select a partition").click()
-        page.get_by_text("00002", exact=True).last.click()
+        page.get_by_text("00002", exact=True).filter(visible=True).last.click()
         page.get_by_text("Launch runs to materialize").click()
         page.get_by_role("button", name=re.compile("^Launch")).click()
         assert finished(port, 2) == ["SUCCESS"] * 2
@@ -90,10 +90,8 @@ def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages
         pid.unlink()
         run = graphql(port, "{ runsOrError { ... on Runs { results { id } } } }")
         page.goto(f"http://127.0.0.1:{port}/runs/{run['runsOrError']['results'][0]['id']}")
-        page.wait_for_timeout(5000); open("/tmp/buttons","a").write(str(page.get_by_role("button").all_inner_texts())); page.screenshot(path="/tmp/g.png")
-        page.get_by_role("button", name=re.compile("Terminate|Cancel")).first.click(timeout=5000)
-        page.wait_for_timeout(2000); open("/tmp/buttons","a").write(str(page.get_by_role("button").all_inner_texts()))
-        page.get_by_role("dialog").get_by_role("button", name=re.compile("1 run")).click(timeout=5000)
+        page.get_by_role("button", name="Terminate").click()
+        page.get_by_role("button", name="Terminate 1 run").click()
         assert finished(port, earlier_runs + 1) == ["CANCELED"] * (earlier_runs + 1)
         wait_until(lambda: not worker.is_running() or worker.status() == "zombie")
 

@@ -1,5 +1,6 @@
 """`verify` finds damage to any stored file, and a build after `--repair` undoes it."""
 
+import errno
 import shutil
 import subprocess
 
@@ -89,3 +90,24 @@ def test_a_damaged_cache_is_worked_out_again(tmp_path):
     repair(lab.project._store, damage(lab))
     assert not any(lab.build().values())
     assert_whole(lab, expected)
+
+
+def test_a_pinned_version_outlives_its_damaged_record(tmp_path):
+    (lab := define(tmp_path)).build()
+    lab.project.pin("p/kept")
+    folder = lab.asset("kept").path
+    define(tmp_path, 12).build()
+    flip(folder.parent / "version.json")
+    repair(lab.project._store, damage(lab))
+    assert "is damaged" in lab.run("gc", "--grace", "0", status=1).stderr
+    assert len(list(folder.rglob("*.arrow"))) == 2
+
+
+def test_a_lost_mount_is_not_taken_for_damage(tmp_path, monkeypatch):
+    def stale(path):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    (lab := define(tmp_path)).build()
+    monkeypatch.setattr("seqassets.store.verify.checksum", stale)
+    with pytest.raises(OSError, match="Stale"):
+        damage(lab)

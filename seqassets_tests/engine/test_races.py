@@ -1,0 +1,70 @@
+"""Code, settings and sources that change under a build."""
+
+import importlib
+import sys
+
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets.config.project_file import ProjectFile
+from seqassets.engine.builder import Builder
+from seqassets.engine.ingest import Ingest
+from seqassets.engine.progress import Reporter
+from seqassets_tests.lab import numbered
+
+UPPER = {"use": "my_stages:Upper", "column": "text"}
+
+
+def started(lab):
+    builder = Builder(ProjectFile.load(lab.file), Reporter(lab.said.append))
+    builder.build("p/raw")
+    return builder
+
+
+def edit(module):
+    module.write_text(module.read_text().replace("utf8_upper", "utf8_title"))
+
+
+def test_a_module_that_the_user_imported_and_then_edited_is_refused(lab, own_stages, monkeypatch):
+    module = own_stages.rename(lab.folder / "imported_first.py")
+    monkeypatch.syspath_prepend(lab.folder)
+    monkeypatch.setitem(sys.modules, "imported_first", importlib.import_module("imported_first"))
+    lab.write("a.csv", numbered(2))
+    lab.define("a.csv", upper=UPPER | {"use": "imported_first:Upper"}).build()
+    edit(module)
+    with pytest.raises(SeqassetsError, match="edited after this process imported it"):
+        lab.build()
+
+
+def test_code_that_is_edited_after_planning_builds_nothing(lab, own_stages):
+    lab.write("a.csv", numbered(2))
+    builder = started(lab.define("a.csv", upper=UPPER))
+    builder.planner.plan("p/upper")
+    edit(own_stages)
+    with pytest.raises(SeqassetsError, match="not what the build was planned with"):
+        builder.build("p/upper")
+
+
+def test_a_build_does_not_publish_over_a_stage_that_was_put_before_it(lab, own_stages):
+    lab.write("a.csv", "text\na\na\nb\n")
+    slow = started(lab.define("a.csv", upper=UPPER))
+    lab.define("a.csv", once={"use": "dedupe", "column": "text"}, upper=UPPER).build()
+    with pytest.raises(SeqassetsError, match="was not published"):
+        slow.build("p/upper")
+    assert lab.column("upper", "upper") == ["A", "B"]
+
+
+def test_a_slow_ingest_does_not_publish_over_a_newer_one(lab, monkeypatch):
+    lab.write("in/a.csv", numbered(3))
+    run = Ingest.run
+
+    def overtaken(self):
+        monkeypatch.setattr(Ingest, "run", run)
+        lab.write("in/b.csv", numbered(3, start=3))
+        lab.build()
+        return run(self)
+
+    monkeypatch.setattr(Ingest, "run", overtaken)
+    with pytest.raises(SeqassetsError, match="was not published"):
+        lab.define("in").build()
+    assert lab.asset("raw").arrow().num_rows == 6
