@@ -5,9 +5,11 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from seqassets_tests.defs.servers import graphql, run_statuses, stopped_afterwards, ui
@@ -30,13 +32,25 @@ def finished(port, count):
         found = run_statuses(port)
         return len(found) >= count and set(found) <= {"SUCCESS", "FAILURE", "CANCELED"} and found
 
-    return wait_until(statuses, 300)
+    return wait_until(statuses)
 
 
 def launch_all(page):
     page.get_by_role("button", name="Materialize all").click()
     page.get_by_role("button", name="All", exact=True).click()
-    page.get_by_role("button", name=re.compile("^Launch")).click()
+    launch(page)
+
+
+def launch(page):
+    """A click is lost if the dialog is just then swapping its button for another."""
+    button = page.get_by_role("button", name=re.compile("^Launch"))
+    for _ in range(4):
+        button.click()
+        with suppress(PlaywrightTimeout):
+            return page.get_by_text("Launch runs to materialize").wait_for(
+                state="hidden", timeout=20_000
+            )
+    raise AssertionError(page.get_by_role("dialog").inner_text())
 
 
 def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
@@ -61,7 +75,7 @@ def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
         page.get_by_text("Select a partition").click()
         page.get_by_text("00002", exact=True).filter(visible=True).last.click()
         page.get_by_text("Launch runs to materialize").click()
-        page.get_by_role("button", name=re.compile("^Launch")).click()
+        launch(page)
         assert finished(port, 2) == ["SUCCESS"] * 2
         assert lab.reasons()["filtered"].keys() == {1}
 
