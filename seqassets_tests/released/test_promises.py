@@ -53,7 +53,7 @@ def test_a_released_store_opens_whole_and_rebuilds_nothing(released):
     assert facts(released.project) == expected
     # Without its versions every fingerprint is worked out afresh, and must still find its shard.
     shutil.rmtree(released.store / ".seqassets/assets")
-    assert released.project.build()["runs"] == []
+    assert not any(asset["built"] for asset in released.project.build()["assets"].values())
     assert facts(released.project) == expected
 
 
