@@ -27,7 +27,9 @@ def test_real_files_give_their_kept_rows_in_order(lab, data, tiny_model, name, n
     source = {"path": str(path), "shard_rows": 9_000, **({"names": names} if names else {})}
     define(lab, tiny_model("roberta"), source)
     report = lab.json("build", "--workers", 2)["assets"]["p/embeddings"]
-    assert (report["rows"], report["counts"]["encoded"], report["reused"]) == (kept, kept, 0)
+    shards = (file.table()["input_ids"] for file in lab.asset("tokens")._snapshot.files)
+    distinct = sum(len(set(map(tuple, ids.to_pylist()))) for ids in shards)
+    assert (report["rows"], report["counts"]["encoded"], report["reused"]) == (kept, distinct, 0)
     with (gzip.open if name.endswith(".gz") else open)(path, "rt") as file:
         expected = [row for row in csv.DictReader(file, names) if 6 <= len(row["smiles"]) <= 89]
     rows = datasets.load_from_disk(lab.store / "p/embeddings")["train"]
