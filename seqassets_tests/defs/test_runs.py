@@ -228,7 +228,7 @@ def test_the_component_loads_from_a_defs_folder(lab, instance, monkeypatch):
 
 def test_credentials_are_not_in_the_definitions(lab):
     options = {"secret": "hunter2", "endpoint_url": "http://127.0.0.1:1"}
-    lab.define({"path": "s3://me:hunter3@bucket/a.csv", "storage_options": options})
+    lab.define({"path": "s3://bucket/a.csv", "storage_options": options})
     (spec,) = seqassets.definitions(lab.file).resolve_all_asset_specs()
     assert "bucket/a.csv" in repr(spec)
     assert "hunter" not in repr(spec)

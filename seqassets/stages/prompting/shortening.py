@@ -73,13 +73,13 @@ def _characters_that_fit(
 def _to_end_of_word(
     examples: Examples, rows: Numbers, characters: Numbers, room: Numbers, encoder: PromptEncoder
 ) -> Numbers:
-    """A whole word often takes no more ids than its first letters."""
+    """Finish the last word, where that still just fills the room."""
     pairs = zip(rows.tolist(), characters.tolist(), strict=True)
     rests = [_REST_OF_WORD.match(examples.inputs[row], stop) for row, stop in pairs]
     longer = np.array([rest.end() if rest else 0 for rest in rests], np.int64)
     if len(cut := np.flatnonzero(longer)):
         found = lengths_of(encoder.encode(_rendered(examples, rows[cut], longer[cut])))
-        whole = cut[found <= room[cut]]
+        whole = cut[found == room[cut]]
         characters[whole] = longer[whole]
     return characters
 
