@@ -28,7 +28,7 @@ from seqassets.midi.parse import parse_midi_files
 from seqassets.wording import size
 
 BATCH_SIZE, MAX_LENGTH = 32, 2048
-PARSING_REPEATS, WARMING_EPOCHS = 7, 4
+PARSING_REPEATS = 7
 
 
 def built(folder: Path, files: list[bytes], count: int) -> tuple[Path, harness.Measured]:
@@ -131,14 +131,11 @@ def main() -> None:
         ]
         harness.report(corpus, ["", "Seconds", "Memory"], rows)
 
-        batches = opened(project, batches_per_epoch=options.batches)
-        rates = {"MidiBatches, yellow, straight after opening": token_rate(batches, len(batches))}
+        rates = {}
         for encoder in ("yellow", "prism", "expressive"):
             batches = opened(project, encoder=encoder, batches_per_epoch=options.batches)
-            # As in a long training, most of the corpus has been touched, and so is mapped.
-            for _ in range(WARMING_EPOCHS):
-                token_rate(batches, len(batches))
-            rates[f"MidiBatches, {encoder}"] = token_rate(batches, len(batches))
+            for epoch in ("first", "second"):
+                rates[f"MidiBatches, {encoder}, {epoch} epoch"] = token_rate(batches, len(batches))
         shape = (BATCH_SIZE, MAX_LENGTH)
         peers = {
             "MidiTok MMM, whole files": midi_peers.miditok(paths, *shape),
@@ -150,7 +147,7 @@ def main() -> None:
     rows = [[name, round(rate), f"{rate / miditok:.2f}"] for name, rate in rates.items()]
     title = f"Batches of {BATCH_SIZE} x {MAX_LENGTH} on one core"
     harness.report(title, ["", "Real tokens/s", "x the faster MidiTok"], rows)
-    ours = rates["MidiBatches, yellow"]
+    ours = rates["MidiBatches, yellow, first epoch"]
     ratios = {"MidiTok": ours / miditok, "midigpt": ours / rates["midigpt, yellow"]}
     harness.headline("MIDI batches, one core", f"{ours / 1e6:.1f}M tokens/s", peers=ratios)
 
