@@ -4,7 +4,7 @@ import signal
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import dagster as dg
 
@@ -19,6 +19,7 @@ from seqassets.defs.instance import (
 )
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, range_tags, ranges_to_run, sync_keys
+from seqassets.engine.background import in_background
 from seqassets.engine.builder import Builder
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import process_name
@@ -70,9 +71,9 @@ def execute(
 def _watched(instance: dg.DagsterInstance, run_id: str, builder: Builder) -> Iterator[None]:
     """No launcher started this run, so it must itself notice that the UI has cancelled it."""
     idle = IdleConnections(instance, run_id)
-    finished, runner = threading.Event(), threading.current_thread()
+    runner = threading.current_thread()
 
-    def watch() -> None:
+    def watch(finished: threading.Event) -> None:
         has_waited = False
         while not finished.wait(1):
             idle.open()
@@ -86,14 +87,8 @@ def _watched(instance: dg.DagsterInstance, run_id: str, builder: Builder) -> Ite
                     builder.reporter.say("Waiting for another run to finish with the gpu pool.")
                 has_waited = True
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
+    with closing(idle), in_background(watch):
         yield
-    finally:
-        finished.set()
-        thread.join()
-        idle.close()
 
 
 def _waits_for_gpu(instance: dg.DagsterInstance, run_id: str) -> bool:

@@ -10,7 +10,7 @@ from seqassets.catalog.rejects import index_rejects
 from seqassets.config.operation import Compute, Schedule
 from seqassets.config.project_file import Node, Pipeline, ProjectFile
 from seqassets.engine.assembly import with_unselected
-from seqassets.engine.checks import Checker, CheckFailed, CheckResult
+from seqassets.engine.checks import Checker, CheckResult
 from seqassets.engine.failures import blamed_on
 from seqassets.engine.ingest import Ingest
 from seqassets.engine.input_checks import check_input
@@ -178,7 +178,9 @@ class Builder:
             if result.blocking and not result.passed:
                 is_out = Versions(self._store, asset).is_published(version)
                 state = "" if is_out else ", so it is not published"
-                raise CheckFailed(f"{asset} fails the {result.name} check{state}. {result.message}")
+                raise SeqassetsError(
+                    f"{asset} fails the {result.name} check{state}. {result.message}"
+                )
 
     def _start_from_published(self, pipeline: Pipeline) -> None:
         """A later step of a run keeps to the rows that its first step read."""

@@ -11,7 +11,6 @@ import pyarrow as pa
 from seqassets.config.checks import MIN_COSINE, Action, CheckSettings
 from seqassets.config.project_file import Node, Pipeline
 from seqassets.engine.leakage import find_leak
-from seqassets.errors import SeqassetsError
 from seqassets.stages.base import Stage
 from seqassets.store.durable import write_file
 from seqassets.store.layout import Store, read_record, sealed
@@ -40,10 +39,6 @@ class CheckResult:
     passed: bool
     blocking: bool
     message: str
-
-
-class CheckFailed(SeqassetsError):
-    """A blocking check failed."""
 
 
 def checks_of(pipeline: Pipeline, asset: str, *, has_splits: bool = False) -> dict[str, Action]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from seqassets.config.operation import Compute
 from seqassets.engine.attempts import Attempts
+from seqassets.engine.background import in_background
 from seqassets.engine.cluster import Cluster
 from seqassets.engine.gpus import visible_gpus
 from seqassets.engine.job import Job, build_shard, put_down, shares_done, summarize_part, take_up
@@ -141,20 +142,14 @@ class StageRun:
     @contextmanager
     def _following(self, total: int, weights: Any) -> Iterator[None]:
         """Show progress within shards too, since embedding one can take many minutes."""
-        finished = threading.Event()
         with self._reporter.progress(self._job.asset, total, "rows") as update:
 
-            def follow() -> None:
+            def follow(finished: threading.Event) -> None:
                 while not finished.wait(0.25):
                     update(float((shares_done(self._folder) * weights).sum()))
 
-            thread = threading.Thread(target=follow, daemon=True)
-            thread.start()
-            try:
+            with in_background(follow):
                 yield
-            finally:
-                finished.set()
-                thread.join()
 
 
 def _joined(failures: dict[int, SeqassetsError]) -> SeqassetsError:
