@@ -39,14 +39,12 @@ def projected(vectors: Matrix, path: Path, name: str) -> Matrix:
 
 def principal_components(vectors: Matrix, count: int) -> Matrix:
     """The centred vectors along their `count` widest axes."""
-    centred = vectors - vectors.mean(0, np.float64).astype(np.float32)
-    blocks = (
-        block.astype(np.float64) for block in np.array_split(centred, len(centred) // 8192 + 1)
-    )
+    mean = vectors.mean(0, np.float64)
+    blocks = (block - mean for block in np.array_split(vectors, len(vectors) // 8192 + 1))
     axes = np.linalg.eigh(sum(block.T @ block for block in blocks))[1][:, ::-1][:, :count]
     # An axis has no direction of its own, and libraries differ in the one that they give.
     axes = axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(count)])
-    return np.asarray(centred @ axes.astype(np.float32), np.float32)
+    return np.asarray((vectors - mean.astype(np.float32)) @ axes.astype(np.float32), np.float32)
 
 
 def _read_state(path: Path, name: str) -> dict[str, Matrix]:

@@ -94,9 +94,11 @@ def test_a_models_embeddings_are_projected_and_then_scaled(lab, tiny_model):
     inputs = AutoModel.from_pretrained(folder).get_input_embeddings().weight.detach()
     settings, width = {"init": "model", "model": folder, "scale": 3.0}, inputs.shape[1]
     assert table(lab, **settings).equal(inputs * 3)
-    left, singular, _ = torch.linalg.svd(inputs - inputs.mean(0), full_matrices=False)
-    components = (left * singular)[:, :4].abs() * 3
-    assert table(lab, **settings, dim=4).abs().allclose(components, atol=1e-4)
+    # Two singular values lie close, and in float32 the processor decides their axes' fourth digit.
+    exact = inputs.double()
+    left, singular, _ = torch.linalg.svd(exact - exact.mean(0), full_matrices=False)
+    components = (left * singular)[:, :4].abs().float() * 3
+    assert table(lab, **settings, dim=4).abs().allclose(components, atol=1e-5)
     linear = torch.nn.Linear(width, 8)
     deep = torch.nn.Sequential(linear, torch.nn.Tanh(), torch.nn.Linear(8, 2))
     for module, saved in (
