@@ -14,29 +14,24 @@ using enum Precision;
 // Multiply six rows by as many panels as `columns` takes, the last no wider than it must be.
 template <typename Finish>
 void multiply(Rows left, const float* panels, std::size_t depth, std::size_t columns, Finish finish) {
+  const auto fetch_nothing = [](std::size_t) {};
   for (std::size_t first = 0; first < columns; first += kPanelWidth) {
     const float* panel = panels + first * depth;
     const auto shifted = [=](std::size_t row, std::size_t column, Vector sums) {
       finish(row, first + column, sums);
     };
     switch (round_up(columns - first, kLanes) / kLanes) {
-      case 1: multiply_tile<kFloat32, 1>(left, panel, depth, shifted); break;
-      case 2: multiply_tile<kFloat32, 2>(left, panel, depth, shifted); break;
-      case 3: multiply_tile<kFloat32, 3>(left, panel, depth, shifted); break;
-      default: multiply_tile<kFloat32, 4>(left, panel, depth, shifted);
+      case 1: multiply_tile<kFloat32, 1, 1>(left, panel, depth, shifted, fetch_nothing); break;
+      case 2: multiply_tile<kFloat32, 2, 1>(left, panel, depth, shifted, fetch_nothing); break;
+      case 3: multiply_tile<kFloat32, 3, 1>(left, panel, depth, shifted, fetch_nothing); break;
+      default: multiply_tile<kFloat32, 4, 1>(left, panel, depth, shifted, fetch_nothing);
     }
   }
 }
 
-// Lanes past the last token or feature are zeroed, since stale bits there could be slow subnormals.
 void lay_out_keys(Rows keys, std::size_t length, std::size_t size, float* panels) {
-  for (std::size_t first = 0; first < length; first += kLanes) {
-    float* lanes = panels + first / kPanelWidth * kPanelWidth * size + first % kPanelWidth;
-    const std::size_t count = std::min(kLanes, length - first);
-    for (std::size_t k = 0; k < size; ++k) store(lanes + k * kPanelWidth, all(0));
-    for (std::size_t token = 0; token < count; ++token) {
-      for (std::size_t k = 0; k < size; ++k) lanes[k * kPanelWidth + token] = keys[first + token][k];
-    }
+  for (std::size_t first = 0; first < length; first += kPanelWidth) {
+    lay_out_columns(keys.from(first), std::min(kPanelWidth, length - first), size, panels + first * size);
   }
 }
 
@@ -82,6 +77,12 @@ void Attention::run(Rows joint, std::size_t length, Rows context, Precision prec
     lay_out_keys(joint.from(0, width_ + head), length, size, keys);
     lay_out_values(joint.from(0, 2 * width_ + head), length, size, values);
     for (std::size_t top = 0; top < length; top += kTileRows) {
+      // These tokens' queries, keys and values for the next head have left the cache by now.
+      for (std::size_t row = top; row < top + kTileRows; ++row) {
+        for (std::size_t part = head + size; part < 3 * width_; part += width_) {
+          for (std::size_t k = 0; k < size; k += kLanes) prefetch(joint[row] + part + k);
+        }
+      }
       multiply(joint.from(top, head), keys, size, length,
                [=](std::size_t row, std::size_t column, Vector sums) {
                  store(scores[row] + column, sums * scale);

@@ -9,6 +9,9 @@ namespace seqassets::encoder {
 
 using enum Precision;
 
+// Inputs are padded to whole vectors, so this divides every depth.
+constexpr std::size_t kStepsARound = 4;
+
 std::size_t Linear::words_needed(const Weights& weights, Precision precision) {
   const std::size_t depth = words_for(round_up(weights.inputs, kLanes), precision);
   return round_up(weights.outputs, kPanelWidth) * (depth + 1);
@@ -34,53 +37,58 @@ Linear::Linear(const Weights& weights, Precision precision, float* memory)
                               : store_input<kBfloat16>(&words[n * stride], k, values);
       }
     }
-    for (std::size_t k = 0; k < depth_; ++k) {
-      float* line = panels_ + first * depth_ + k * kPanelWidth;
-      for (std::size_t n = 0; n < count; ++n) std::memcpy(line + n, &words[n * stride + k], 4);
-    }
+    lay_out_columns({words.data(), stride}, count, depth_, panels_ + first * depth_);
   }
 }
 
-// A panel stays in the second-level cache while all the rows pass it, and each tile fetches its
-// share of the panel that lies next in memory.
-template <Precision precision, typename Finish>
-void Linear::multiply(Rows input, std::size_t rows, Finish finish) const {
-  const std::size_t tiles = round_up(rows, kTileRows) / kTileRows;
-  const std::size_t lines_a_tile = depth_ * kPanelVectors / tiles + 1;
+// A panel stays in the second-level cache while all the rows pass it. The processor's own prefetcher
+// loses track at each new tile, so a tile asks for the next one's rows, for the lines that its own
+// results go to, and for its share of the next panel.
+template <Precision precision, Precision stored, typename Finish>
+void Linear::multiply(Rows input, std::size_t rows, Rows output, Finish finish) const {
+  const std::size_t tiles = round_up(rows, kTileRows) / kTileRows, rounds = depth_ / kStepsARound;
+  const std::size_t words_a_round = std::min(kLanes, kStepsARound * kPanelWidth / tiles + 1);
   for (std::size_t first = 0; first < outputs_; first += kPanelWidth) {
     const float *panel = panels_ + first * depth_, *bias = bias_ + first;
     for (std::size_t tile = 0; tile < tiles; ++tile) {
-      const std::size_t top = tile * kTileRows;
-      multiply_tile<precision, kPanelVectors>(
-          input.from(top), panel, depth_,
-          [=](std::size_t row, std::size_t column, Vector sums) __attribute__((always_inline)) {
-            finish(top + row, first + column, sums + load(bias + column));
+      const Rows left = input.from(tile * kTileRows);
+      const Rows results = output.from(tile * kTileRows, words_for(first, stored));
+      const float* next_panel = panel + depth_ * kPanelWidth + tile * rounds * words_a_round;
+      for (std::size_t row = 0; row < kTileRows; ++row) {
+        for (std::size_t k = 0; k < words_for(kPanelWidth, stored); k += kLanes) prefetch(results[row] + k);
+      }
+      multiply_tile<precision, kPanelVectors, kStepsARound>(
+          left, panel, depth_,
+          [&](std::size_t row, std::size_t column, Vector sums) {
+            finish(results[row], column, sums + load(bias + column));
           },
-          panel + depth_ * kPanelWidth + tile * lines_a_tile * kLanes, lines_a_tile);
+          [&](std::size_t round) {
+            prefetch(left[kTileRows] + 2 * round * kLanes);
+            prefetch(left[kTileRows] + (2 * round + 1) * kLanes);
+            prefetch(next_panel + round * words_a_round);
+          });
     }
   }
 }
 
 void Linear::write(Rows input, std::size_t rows, Rows floats) const {
-  const auto finish = [=](std::size_t row, std::size_t column, Vector values) {
-    store(floats[row] + column, values);
-  };
-  precision_ == kFloat32 ? multiply<kFloat32>(input, rows, finish)
-                         : multiply<kBfloat16>(input, rows, finish);
+  const auto finish = [](float* row, std::size_t column, Vector values) { store(row + column, values); };
+  precision_ == kFloat32 ? multiply<kFloat32, kFloat32>(input, rows, floats, finish)
+                         : multiply<kBfloat16, kFloat32>(input, rows, floats, finish);
 }
 
 void Linear::add_to(Rows input, std::size_t rows, Rows floats) const {
-  const auto finish = [=](std::size_t row, std::size_t column, Vector values) {
-    store(floats[row] + column, load(floats[row] + column) + values);
+  const auto finish = [](float* row, std::size_t column, Vector values) {
+    store(row + column, load(row + column) + values);
   };
-  precision_ == kFloat32 ? multiply<kFloat32>(input, rows, finish)
-                         : multiply<kBfloat16>(input, rows, finish);
+  precision_ == kFloat32 ? multiply<kFloat32, kFloat32>(input, rows, floats, finish)
+                         : multiply<kBfloat16, kFloat32>(input, rows, floats, finish);
 }
 
 void Linear::write_gelu(Rows input, std::size_t rows, Rows next_input) const {
   const auto run = [&]<Precision precision>() {
-    multiply<precision>(input, rows, [=](std::size_t row, std::size_t column, Vector values) {
-      store_input<precision>(next_input[row], column, gelu(values));
+    multiply<precision, precision>(input, rows, next_input, [](float* row, std::size_t column, Vector values) {
+      store_input<precision>(row, column, gelu(values));
     });
   };
   precision_ == kFloat32 ? run.operator()<kFloat32>() : run.operator()<kBfloat16>();

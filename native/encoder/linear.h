@@ -25,8 +25,8 @@ class Linear {
   void write_gelu(Rows input, std::size_t rows, Rows next_input) const;
 
  private:
-  template <Precision precision, typename Finish>
-  void multiply(Rows input, std::size_t rows, Finish finish) const;
+  template <Precision precision, Precision stored, typename Finish>
+  void multiply(Rows input, std::size_t rows, Rows output, Finish finish) const;
 
   Precision precision_;
   std::size_t outputs_, depth_;

@@ -13,12 +13,33 @@ constexpr std::size_t kTileRows = 6;
 constexpr std::size_t kPanelVectors = 4;
 constexpr std::size_t kPanelWidth = kPanelVectors * kLanes;
 
+// Lay up to kPanelWidth rows of `depth` words out as the columns of a panel. Lanes past the last
+// are zeroed, since stale bits there could be slow subnormals.
+inline void lay_out_columns(Rows rows, std::size_t count, std::size_t depth, float* panel) {
+  for (std::size_t first = 0; first < count; first += kLanes) {
+    for (std::size_t k = 0; k < depth; k += kLanes) {
+      Vector square[kLanes];
+#pragma GCC unroll 16
+      for (std::size_t n = 0; n < kLanes; ++n) {
+        square[n] = first + n < count ? _mm512_maskz_loadu_ps(first_lanes(depth - k), rows[first + n] + k)
+                                      : all(0);
+      }
+      transpose(square);
+#pragma GCC unroll 16
+      for (std::size_t n = 0; n < kLanes; ++n) {
+        if (k + n < depth) store(panel + (k + n) * kPanelWidth + first, square[n]);
+      }
+    }
+  }
+}
+
 // Multiply six rows of `depth` words by a panel, which has `depth` rows of kPanelWidth words, and
-// call `finish(row, column, sums)` for each vector of the result. Meanwhile fetch `ahead_lines`
-// cache lines from `ahead` on.
-template <Precision precision, std::size_t vectors, typename Finish>
-[[gnu::flatten]] inline void multiply_tile(Rows left, const float* panel, std::size_t depth, Finish finish,
-                          const float* ahead = nullptr, std::size_t ahead_lines = 0) {
+// call `finish(row, column, sums)` for each vector of the result. The words go in rounds of `steps`,
+// which divides `depth`, and `fetch(round)` may ask for memory that will be needed soon.
+template <Precision precision, std::size_t vectors, std::size_t steps>
+[[gnu::always_inline, gnu::flatten]] inline void multiply_tile(Rows left, const float* panel,
+                                                               std::size_t depth, const auto& finish,
+                                                               const auto& fetch) {
   Vector sums[kTileRows * vectors];
 #pragma GCC unroll 24
   for (Vector& sum : sums) sum = all(0);
@@ -31,31 +52,19 @@ template <Precision precision, std::size_t vectors, typename Finish>
     for (std::size_t row = 0; row < kTileRows; ++row) {
       std::int32_t bits;
       std::memcpy(&bits, left[row] + k, sizeof bits);
-      const __m512i word = _mm512_set1_epi32(bits);
+      const Vector word = _mm512_castsi512_ps(_mm512_set1_epi32(bits));
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < vectors; ++v) {
         Vector& sum = sums[row * vectors + v];
-        if constexpr (precision == Precision::kFloat32) {
-          sum = _mm512_fmadd_ps(_mm512_castsi512_ps(word), right[v], sum);
-        } else {
-          sum = _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(word),
-                                 reinterpret_cast<__m512bh>(right[v]));
-        }
+        sum = multiply_add<precision>(sum, word, right[v]);
       }
     }
   };
-  // The processor's own prefetcher loses track at each new tile, so the next is asked for here.
-  constexpr std::size_t kStepsARound = 4;
-  const float* next_tile = left[kTileRows];
-  std::size_t k = 0;
-  for (std::size_t round = 0; ahead_lines && k + kStepsARound <= depth; ++round) {
-    _mm_prefetch(ahead + std::min(round, ahead_lines) * kLanes, _MM_HINT_T1);
-    _mm_prefetch(next_tile + 2 * round * kLanes, _MM_HINT_T1);
-    _mm_prefetch(next_tile + (2 * round + 1) * kLanes, _MM_HINT_T1);
+  for (std::size_t round = 0; round < depth / steps; ++round) {
+    fetch(round);
 #pragma GCC unroll 4
-    for (std::size_t turn = 0; turn < kStepsARound; ++turn) step(k++);
+    for (std::size_t turn = 0; turn < steps; ++turn) step(round * steps + turn);
   }
-  for (; k < depth; ++k) step(k);
 
 #pragma GCC unroll 24
   for (std::size_t n = 0; n < kTileRows * vectors; ++n) {

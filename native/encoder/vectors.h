@@ -24,6 +24,9 @@ inline Vector all(float value) { return _mm512_set1_ps(value); }
 inline Vector load(const float* from) { return _mm512_loadu_ps(from); }
 inline void store(float* to, Vector values) { _mm512_storeu_ps(to, values); }
 
+// Into the second-level cache. GCC would drop a function that holds only its own intrinsic for this.
+inline void prefetch(const float* line) { asm volatile("prefetcht1 %a0" : : "p"(line)); }
+
 inline __mmask16 first_lanes(std::size_t count) {
   return static_cast<__mmask16>(count >= kLanes ? 0xffffu : (1u << count) - 1);
 }
@@ -36,6 +39,34 @@ inline void store_input(float* row, std::size_t column, Vector values, __mmask16
   } else {
     const auto halves = reinterpret_cast<__m256i>(_mm512_cvtneps_pbh(values));
     _mm256_mask_storeu_epi16(reinterpret_cast<std::uint16_t*>(row) + column, lanes, halves);
+  }
+}
+
+// Written as assembly, which keeps GCC from reordering the innermost loop for the worse.
+template <Precision precision>
+inline Vector multiply_add(Vector sum, Vector left, Vector right) {
+  if constexpr (precision == Precision::kFloat32) {
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+  } else {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+  }
+  return sum;
+}
+
+// Rows become columns. Four perfect shuffles do it, as each rotates the bits of an item's place.
+inline void transpose(Vector (&square)[kLanes]) {
+  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(kLanes / 2));
+#pragma GCC unroll 4
+  for (int shuffle = 0; shuffle < 4; ++shuffle) {
+    Vector mixed[kLanes];
+#pragma GCC unroll 8
+    for (std::size_t n = 0; n < kLanes / 2; ++n) {
+      mixed[2 * n] = _mm512_permutex2var_ps(square[n], low, square[n + kLanes / 2]);
+      mixed[2 * n + 1] = _mm512_permutex2var_ps(square[n], high, square[n + kLanes / 2]);
+    }
+#pragma GCC unroll 16
+    for (std::size_t n = 0; n < kLanes; ++n) square[n] = mixed[n];
   }
 }
 
