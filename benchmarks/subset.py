@@ -1,7 +1,9 @@
 """Time a shuffled subset beside `datasets`, and `shuffle` and `dedupe` in few shards and in many.
 
 Every time includes syncing the output to disk. The source is in the page cache, except where a row
-says that it is not.
+says that it is not. A virtual machine hands freed memory back to its host within seconds, and taking
+it again can cost more than a copy. So there is a pause after each deletion, and no contender writes
+into memory that the one before has just let go.
 """
 
 import argparse
@@ -9,6 +11,7 @@ import os
 import shutil
 import statistics
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +26,17 @@ from seqassets.store.durable import sync
 from seqassets.wording import size
 
 SEED = 42
+PAUSE_SECONDS = 10
 
 
 def splits_of(rows: int) -> dict[str, int]:
     return {"train": rows // 2, "test": rows // 10}
+
+
+def delete(folder: Path) -> None:
+    shutil.rmtree(folder)
+    os.sync()
+    time.sleep(PAUSE_SECONDS)
 
 
 def with_datasets(corpus: Path, out: Path, rows: int) -> float:
@@ -42,19 +52,21 @@ def with_datasets(corpus: Path, out: Path, rows: int) -> float:
 
     source = datasets.load_from_disk(corpus)
     seconds, _ = harness.timed(save)
-    shutil.rmtree(out)
+    delete(out)
     return seconds
 
 
-def plain_copy(source: Path, target: Path, count: int) -> float:
+def plain_copy(source: Path, out: Path, count: int) -> float:
     def copy() -> None:
         with source.open("rb") as reader, target.open("wb") as writer:
             for _ in range(count >> 20):
                 writer.write(reader.read(1 << 20))
         sync(target)
 
+    out.mkdir()
+    target = out / "copy"
     seconds, _ = harness.timed(copy)
-    target.unlink()
+    delete(out)
     return seconds
 
 
@@ -63,7 +75,7 @@ def with_seqassets(corpus: Path, folder: Path, rows: int) -> tuple[harness.Measu
     stage = {"use": "shuffle", "seed": SEED, "splits": splits_of(rows)}
     measured = harness.build(harness.define(folder, {"path": str(corpus)}, subset=stage))
     written = sum(path.stat().st_size for path in (folder / "store/p/subset").rglob("*.arrow"))
-    shutil.rmtree(folder)
+    delete(folder)
     return measured, written
 
 
@@ -72,7 +84,7 @@ def stage_seconds(corpus: Path, folder: Path, shard_rows: int, stage: dict[str, 
     project = harness.define(folder, {"path": str(corpus), "shard_rows": shard_rows}, made=stage)
     builder = Builder(ProjectFile.load(project), Reporter(lambda line: None))
     builder.build("p/made")
-    shutil.rmtree(folder)
+    delete(folder)
     return builder.work["p/made"].seconds
 
 
@@ -92,7 +104,7 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
     for _ in range(repeats):
         ours.append(with_seqassets(corpus, work, rows)[0])
         peers.append(with_datasets(corpus, work, rows))
-        copies.append(plain_copy(corpus / "dataset.arrow", folder / "copy", written))
+        copies.append(plain_copy(corpus / "dataset.arrow", work, written))
     tenth, _ = with_seqassets(small, work, rows // 10)
     peer = statistics.median(peers)
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 import uuid
 from pathlib import Path
 
@@ -14,6 +15,13 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def start_flushing(descriptor: int, start: int, stop: int) -> None:
+    """Have the disk take these newly written bytes meanwhile, so that a later `sync` is short."""
+    # Linux starts to write such pages, and drops from its cache only those already written.
+    if sys.platform == "linux":
+        os.posix_fadvise(descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)
 
 
 def write_file(path: Path, content: str) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
-from seqassets.store.durable import publish_folder
+from seqassets.store.durable import publish_folder, start_flushing
 from seqassets.store.hashing import ContentHasher, checksum, schema_digest
 from seqassets.store.layout import MANIFEST, REPAIR, Store, sealed
 from seqassets.store.records import Manifest, Part, StoredFile
+
+_FLUSH_BYTES = 8 << 20
 
 
 class PartWriter:
@@ -17,7 +19,7 @@ class PartWriter:
 
     def __init__(self, split: str, schema: pa.Schema, folder: Path | None) -> None:
         self.split, self.schema = split, schema
-        self.rows = self.size = 0
+        self.rows = self.size = self._flushed = 0
         self._hasher = ContentHasher(schema)
         self.path = folder / f"{split}.writing" if folder else None
         if self.path:
@@ -30,6 +32,9 @@ class PartWriter:
         self._hasher.update(batch)
         if self.path:
             self._stream.write_batch(batch)
+            if (written := self._file.tell()) - self._flushed >= _FLUSH_BYTES:
+                start_flushing(self._file.fileno(), self._flushed, written)
+                self._flushed = written
         self.rows += batch.num_rows
         self.size += batch.nbytes
 
