@@ -1,5 +1,7 @@
 """The `seqassets` command. Each command imports what it needs only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -36,6 +38,10 @@ for command in (
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Imports make a million lasting objects, and at its usual pace the collector spends seconds
+    # searching them for cycles, while they load and again at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="seqassets")
     except (SeqassetsError, OSError) as error:
