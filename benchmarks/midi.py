@@ -1,8 +1,9 @@
 """Time MIDI parsing, opening and batches, beside symusic, midigpt and MidiTok.
 
 The corpus is real songs, each stored many times over so that it is far larger than the processor's
-cache. The peers read each song once, which favours them. All but the build runs on one core, and
-rates count real tokens, without padding. 100,000 pieces take about 10 GB of disk while it runs.
+cache. The peers read each song once, which favours them. Every contender's files are in the page
+cache. All but the build runs on one core, and rates count real tokens, without padding. 100,000
+pieces take about 10 GB of disk while it runs.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import torch
 import seqassets
 from seqassets.midi import MidiBatches
 from seqassets.midi.parse import parse_midi_files
+from seqassets.store.hashing import checksum
 from seqassets.wording import size
 
 BATCH_SIZE, MAX_LENGTH = 32, 2048
@@ -132,6 +134,8 @@ def main() -> None:
         harness.report(corpus, ["", "Seconds", "Memory"], rows)
 
         rates = {}
+        for file in seqassets.open(project).asset("p/pieces").path.rglob("*.arrow"):
+            checksum(file)  # The build's own files may have left the page cache by now.
         for encoder in ("yellow", "prism", "expressive"):
             batches = opened(project, encoder=encoder, batches_per_epoch=options.batches)
             for epoch in ("first", "second"):

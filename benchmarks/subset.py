@@ -1,9 +1,9 @@
 """Time a shuffled subset beside `datasets`, and `shuffle` and `dedupe` in few shards and in many.
 
 Every time includes syncing the output to disk. The source is in the page cache, except where a row
-says that it is not. A virtual machine hands freed memory back to its host within seconds, and taking
-it again can cost more than a copy. So there is a pause after each deletion, and no contender writes
-into memory that the one before has just let go.
+says that it is not. A virtual machine hands freed memory back to its host within seconds, and
+taking it again can cost more than a copy. So there is a pause after each deletion, and no contender
+writes into memory that the one before has just let go.
 """
 
 import argparse

@@ -27,13 +27,17 @@ BoundSampler open_sampler(const std::vector<py::dict>& chunks, const SamplerSett
   return {std::move(arrays), std::move(sampler)};
 }
 
-// One block holds all the arrays: the allocator then reuses it instead of mapping fresh pages.
+// One block holds all the arrays. It comes from Arrow's pool, which keeps freed pages: malloc would
+// hand them back to the system after many a batch, and faulting them in takes a third of the time.
 py::array_t<int64_t> pad_batch(const Batch& batch, bool with_mask,
                                std::optional<int64_t> label_padding) {
   const size_t planes = 1u + with_mask + label_padding.has_value();
-  py::array_t<int64_t> block({planes, batch.row_count(), batch.width()});
-  int64_t* const first = block.mutable_data();
   const size_t plane = batch.row_count() * batch.width();
+  const py::buffer memory =
+      py::module_::import("pyarrow").attr("allocate_buffer")(planes * plane * sizeof(int64_t));
+  py::array_t<int64_t> block({planes, batch.row_count(), batch.width()},
+                             static_cast<int64_t*>(memory.request(true).ptr), memory);
+  int64_t* const first = block.mutable_data();
   const PaddedArrays out{.ids = first,
                          .mask = with_mask ? first + plane : nullptr,
                          .labels = label_padding ? first + (planes - 1) * plane : nullptr};

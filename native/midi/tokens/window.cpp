@@ -31,6 +31,10 @@ void Window::prefetch_track(size_t index) const {
   if (note >= piece_.note_count()) return;
   __builtin_prefetch(&piece_.onset[note]);
   __builtin_prefetch(&piece_.duration[note]);
+  // A track's four-byte columns mostly reach into a second cache line.
+  const size_t later = std::min(note + 16, piece_.note_count() - 1);
+  __builtin_prefetch(&piece_.onset[later]);
+  __builtin_prefetch(&piece_.duration[later]);
   __builtin_prefetch(&piece_.pitch[note]);
   __builtin_prefetch(&piece_.velocity[note]);
   if (vocabulary_.has(Token::Delta)) __builtin_prefetch(&piece_.residual[note]);
