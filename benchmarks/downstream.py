@@ -128,9 +128,16 @@ def querying(folder: Path, shards: int) -> None:
         {"path": str(folder / "few.csv"), "shard_rows": 40},
         short={"use": "filter", "column": "word", "max_length": 4},
     )
-    count = project.sql("select count(*) from shards")[0][0]
-    table = [[query, median_seconds(project.sql, query)] for query in QUERIES]
-    harness.report(f"project.sql over {count.as_py():,} shards", ["Query", "Seconds"], table)
+    count = project.sql("select count(*) from shards")[0][0].as_py()
+    command = [sys.executable, "-m", "seqassets", "sql", "-f", str(folder / "queried")]
+    table = [
+        [query, median_seconds(project.sql, query), median_seconds(harness.run, [*command, query])]
+        for query in QUERIES
+    ]
+    title = f"Catalog queries over {count:,} shards, seconds"
+    harness.report(title, ["Query", "project.sql", "Whole command"], table)
+    slowest = max((row[1] for row in table), key=float)
+    harness.headline(f"The slowest catalog query, {count:,} shards", f"{slowest} s")
 
 
 def main() -> None:

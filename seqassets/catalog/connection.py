@@ -9,13 +9,14 @@ import duckdb
 import pyarrow as pa
 
 from seqassets.catalog.fates import FATES, fates_of
+from seqassets.catalog.index import VersionIndex
 from seqassets.catalog.lineage import Lineage
 from seqassets.catalog.rejects import REJECTS, rejects_of
 from seqassets.catalog.tables import record_tables
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.leases import hold_for_reading, version_entry
-from seqassets.store.records import Version
+from seqassets.store.records import decode_schema
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.sql import LazyTable, connect, first_line
 from seqassets.store.versions import Versions
@@ -28,20 +29,20 @@ _LINEAGE = """
 
 def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
     """Each asset's version is chosen now, so no query can see half of one."""
-    current = [found for each in Versions.of_all_assets(store) if (found := each.current())]
-    hold_for_reading(store, [version_entry(version.asset, version.id) for version in current])
+    ids = {each.asset: each.current_id() for each in Versions.of_all_assets(store)}
+    current = [VersionIndex(store, asset, name) for asset, name in ids.items() if name]
+    hold_for_reading(store, [version_entry(index.asset, index.id) for index in current])
     connection = connect()
     for name, table in record_tables(store, current).items():
         _add_view(connection, "_parts" if name.startswith("_") else "main", name, table)
-    for version in current:
-        if (schema := version.row_schema) is not None:
-            rows = partial(_rows, store, version)
-            table = LazyTable(schema.append(pa.field("_split", pa.string())), rows)
-            pipeline, stage = version.asset.split("/")
-            _add_view(connection, pipeline, stage, table)
-    rejects = {_labels(v): partial(rejects_of, store, v) for v in current if v.set_aside}
+    for index in current:
+        if encoded := index.totals.arrow_schema:
+            schema = decode_schema(encoded).append(pa.field("_split", pa.string()))
+            pipeline, stage = index.asset.split("/")
+            _add_view(connection, pipeline, stage, LazyTable(schema, partial(_rows, index)))
+    rejects = {_labels(i): partial(rejects_of, i) for i in current if i.totals.set_aside}
     _add_union(connection, "rejects", ["asset"], REJECTS, rejects)
-    fates = {_labels(v, v.input): partial(_fates, store, v) for v in current if v.input}
+    fates = {_labels(i, i.totals.input): partial(_fates, i) for i in current if i.totals.input}
     _add_union(connection, "origins", ["asset", "input_asset"], FATES, fates)
     connection.execute(_LINEAGE)
     return connection
@@ -83,16 +84,16 @@ def _add_union(
     connection.execute(f"create view {name} as {' union all '.join(selects)}")
 
 
-def _labels(version: Version, *more: str | None) -> tuple[str, ...]:
-    return (version.asset, *map(str, more))
+def _labels(index: VersionIndex, *more: str | None) -> tuple[str, ...]:
+    return (index.asset, *map(str, more))
 
 
-def _fates(store: Store, version: Version) -> Iterator[pa.RecordBatch]:
-    return fates_of(Lineage(store, version))
+def _fates(index: VersionIndex) -> Iterator[pa.RecordBatch]:
+    return fates_of(Lineage(index.store, index.version))
 
 
-def _rows(store: Store, version: Version) -> Iterator[pa.RecordBatch]:
-    snapshot = Snapshot.of_version(store, version)
+def _rows(index: VersionIndex) -> Iterator[pa.RecordBatch]:
+    snapshot = Snapshot.of_version(index.store, index.version)
     for split in snapshot.splits:
         for file in snapshot.files_of(split):
             for batch in file.table().to_batches():

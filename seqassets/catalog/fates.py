@@ -35,9 +35,7 @@ def fates_of(lineage: Lineage, only: Numbers | None = None) -> Iterator[pa.Recor
     given = np.zeros(len(unseen), np.bool_)
     for number, shard in enumerate(version.shards):
         slices = [inputs.of_span(span) for span in shard.inputs]
-        if only is not None and not any(
-            ((only >= s.start) & (only < s.stop)).any() for s in slices
-        ):
+        if only is not None and not any(_holds_any(span, only) for span in slices):
             continue
         ledger = lineage.ledger(number)
         if only is not None:
@@ -54,6 +52,10 @@ def fates_of(lineage: Lineage, only: Numbers | None = None) -> Iterator[pa.Recor
             splits, rows = inputs.as_rows(positions[start : start + BATCH_ROWS])
             nulls = [pa.nulls(len(rows), field.type) for field in list(FATES)[3:]]
             yield pa.record_batch([splits, rows, pa.repeat(fate, len(rows)), *nulls], FATES)
+
+
+def _holds_any(span: slice, positions: Numbers) -> bool:
+    return bool(((positions >= span.start) & (positions < span.stop)).any())
 
 
 def _from_ledger(ledger: pa.RecordBatch, inputs: Positions, outputs: Positions) -> pa.RecordBatch:

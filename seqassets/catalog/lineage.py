@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store
 from seqassets.store.ledger import LEDGER, read_ledger
-from seqassets.store.positions import Numbers, Positions, grouped
+from seqassets.store.positions import Numbers, Positions, grouped, joined_ranges
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions, lines_file
 
@@ -80,11 +80,8 @@ class Lineage:
         while lineage.parent:
             links = lineage.step_back(positions)
             kept = np.unique(links.asked, return_index=True)[1] if first_only else slice(None)
-            lineage, index, positions = (
-                lineage.parent,
-                index[links.asked[kept]],
-                links.position[kept],
-            )
+            index, positions = index[links.asked[kept]], links.position[kept]
+            lineage = lineage.parent
         counts = [reading.shard_count for reading in lineage.version.readings]
         readings = np.repeat(np.arange(len(counts)), counts)
         found = [_SOURCES.empty_table()]
@@ -117,5 +114,4 @@ def _join(wanted: Numbers, keys: Numbers) -> tuple[Numbers, Numbers]:
     ordered = keys[order]
     first, stop = (np.searchsorted(ordered, wanted, side) for side in ("left", "right"))
     counts = stop - first
-    within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-    return np.repeat(np.arange(len(wanted)), counts), order[np.repeat(first, counts) + within]
+    return np.repeat(np.arange(len(wanted)), counts), order[joined_ranges(first, counts)]

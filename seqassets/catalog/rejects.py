@@ -1,14 +1,12 @@
 """The rows that a version set aside, each with the file and line that it came from."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.catalog.index import Batches, VersionIndex
 from seqassets.catalog.lineage import Lineage
-from seqassets.store.arrow_files import map_arrow, write_arrow
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
 
@@ -20,23 +18,10 @@ REJECTS = pa.schema(
 _ROWS_AT_ONCE = 2_000_000
 
 
-def rejects_of(store: Store, version: Version) -> Iterator[pa.RecordBatch]:
+def rejects_of(index: VersionIndex) -> Batches:
     """A row that was made from several records is listed under the first."""
-    with suppress(OSError):  # A store may be read-only.
-        index_rejects(store, version)
-    index = _index(store, version)
-    return iter(map_arrow(index).to_batches()) if index.exists() else _traced(store, version)
-
-
-def index_rejects(store: Store, version: Version) -> None:
-    """Keep the answer, since finding it reads a ledger of every shard of every earlier stage."""
-    if version.set_aside and not (index := _index(store, version)).exists():
-        with store.scratch() as folder:
-            write_arrow(index, REJECTS, _traced(store, version), folder)
-
-
-def _index(store: Store, version: Version) -> Path:
-    return store.version_cache(version.asset, version.id) / "rejects.arrow"
+    # Finding these reads a ledger of every shard of every earlier stage.
+    return index.table("rejects", REJECTS, _traced)
 
 
 def _traced(store: Store, version: Version) -> Iterator[pa.RecordBatch]:

@@ -2,18 +2,21 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
+from seqassets.catalog.index import Batches, VersionIndex
 from seqassets.catalog.lineage import Lineage
+from seqassets.catalog.rejects import rejects_of
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.runs import RunRecord
 from seqassets.store.sql import LazyTable
-from seqassets.store.versions import Versions
+from seqassets.store.versions import VERSION, Versions
 
 Entries = Iterator[tuple[Any, ...]]
 
@@ -21,28 +24,42 @@ _TEXT, _NUMBER, _TIME = pa.string(), pa.int64(), pa.timestamp("us", "UTC")
 _VERSION = {"asset": _TEXT, "version": _TEXT}
 
 
-def record_tables(store: Store, current: Sequence[Version]) -> dict[str, LazyTable]:
-    def table(columns: dict[str, Any], entries: Callable[[Store, Version], Entries]) -> LazyTable:
-        return _lazy(columns, lambda: (entry for v in current for entry in entries(store, v)))
+def record_tables(store: Store, current: Sequence[VersionIndex]) -> dict[str, LazyTable]:
+    def lazy(columns: dict[str, Any], entries: Callable[[], Entries]) -> LazyTable:
+        return LazyTable(pa.schema(columns), lambda: _batches(columns, entries()))
+
+    def indexed(name: str) -> LazyTable:
+        schema = pa.schema(_INDEXED[name][0])
+        return LazyTable(schema, lambda: (b for index in current for b in _indexed(index, name)))
 
     return {
-        "assets": table(_ASSETS, _asset),
-        "versions": table(_VERSIONS, _versions),
-        "shards": table(_SHARDS, _shards),
-        "sources": table(_SOURCES, _sources),
-        "_spans": table(_SPANS, _spans),
-        "runs": _lazy(_RUNS, lambda: map(_run, RunRecord.all_in(store))),
+        "assets": lazy(_ASSETS, lambda: map(_asset, current)),
+        "versions": lazy(_VERSIONS, lambda: chain.from_iterable(map(_versions, current))),
+        "runs": lazy(_RUNS, lambda: map(_run, RunRecord.all_in(store))),
+        **{name: indexed(name) for name in _INDEXED},
     }
 
 
-def _lazy(columns: dict[str, Any], entries: Callable[[], Iterable[tuple[Any, ...]]]) -> LazyTable:
-    schema = pa.schema(columns)
+def index_version(store: Store, version: Version) -> None:
+    """Fill the index of a version that was just published, so that the first query is quick."""
+    index = VersionIndex(store, version.asset, version.id)
+    if index.totals.set_aside:
+        rejects_of(index)
+    for name in _INDEXED:
+        _indexed(index, name)
 
-    def batches() -> list[pa.RecordBatch]:
-        values = list(zip(*entries(), strict=True))
-        return [pa.record_batch(values, schema)] if values else []
 
-    return LazyTable(schema, batches)
+def _indexed(index: VersionIndex, name: str) -> Batches:
+    columns, entries = _INDEXED[name]
+    # Only `raw` has sources, and only a stage has input shards.
+    if name == ("sources" if index.totals.input else "_spans"):
+        return []
+    return index.table(name, pa.schema(columns), lambda s, v: _batches(columns, entries(s, v)))
+
+
+def _batches(columns: dict[str, Any], entries: Entries) -> Batches:
+    values = list(zip(*entries, strict=True))
+    return [pa.record_batch(values, pa.schema(columns))] if values else []
 
 
 _ASSETS = {
@@ -56,15 +73,15 @@ _ASSETS = {
 }
 
 
-def _asset(store: Store, version: Version) -> Entries:
-    set_aside = sum(version.set_aside.values())
-    input_rows = version.input_rows if version.input else version.rows + set_aside
-    folder = Versions(store, version.asset).data_folder(version.id)
-    yield (
-        *(version.asset, version.id, *version.asset.split("/"), version.recipe.use),
-        *(version.created, len(version.shards), version.rows, version.size, version.input),
-        *(input_rows, input_rows - set_aside - version.unselected, set_aside, version.unselected),
-        None if version.is_in_place else str(folder),
+def _asset(index: VersionIndex) -> tuple[Any, ...]:
+    totals, folder = index.totals, Versions(index.store, index.asset).data_folder(index.id)
+    input_rows = totals.input_rows if totals.input else totals.rows + totals.set_aside
+    used = input_rows - totals.set_aside - totals.unselected
+    return (
+        *(index.asset, index.id, *index.asset.split("/"), totals.use),
+        *(totals.created, totals.shards, totals.rows, totals.size, totals.input),
+        *(input_rows, used, totals.set_aside, totals.unselected),
+        None if totals.is_in_place else str(folder),
     )
 
 
@@ -77,16 +94,17 @@ _VERSIONS = {
 }
 
 
-def _versions(store: Store, current: Version) -> Entries:
-    versions = Versions(store, current.asset)
+def _versions(current: VersionIndex) -> Entries:
+    versions = Versions(current.store, current.asset)
     published: dict[str, datetime] = {entry.version: entry.time for entry in versions.history()}
     pinned = versions.pinned()
     for name, time in published.items():
-        if found := current if name == current.id else versions.get(name):
+        if (versions.folder / name / VERSION).exists():
+            totals = VersionIndex(current.store, current.asset, name).totals
             yield (
-                *(found.asset, name, found is current, name in pinned, found.created, time),
-                *(len(found.shards), found.rows, found.size),
-                *map(json.dumps, (found.settings, found.input_versions)),
+                *(current.asset, name, name == current.id, name in pinned, totals.created, time),
+                *(totals.shards, totals.rows, totals.size),
+                *map(json.dumps, (totals.settings, totals.input_versions)),
             )
 
 
@@ -140,9 +158,9 @@ _SPANS = {
 
 def _spans(store: Store, version: Version) -> Entries:
     others = [
-        (asset, name, 0, len(found.shards))
+        (asset, name, 0, VersionIndex(store, asset, name).totals.shards)
         for asset, name in version.input_versions.items()
-        if asset != version.input and (found := Versions(store, asset).get(name))
+        if asset != version.input
     ]
     for number, shard in enumerate(version.shards):
         own = (version.asset, version.id, number)
@@ -155,6 +173,13 @@ def _spans(store: Store, version: Version) -> Entries:
                 reached = stop
         yield from ((*own, *other) for other in others)
 
+
+# These grow with a version's shards or files.
+_INDEXED = {
+    "shards": (_SHARDS, _shards),
+    "sources": (_SOURCES, _sources),
+    "_spans": (_SPANS, _spans),
+}
 
 _RUNS = {
     "run_id": _TEXT,

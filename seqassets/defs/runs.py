@@ -112,18 +112,8 @@ def _runs(pipeline: Pipeline, due: Due, may_bridge: bool) -> list[tuple[range, l
     sharded = {asset: set(due[asset]) for asset in due if pipeline.is_partitioned(asset)}
     numbers = set().union(*sharded.values())
     ranges = (ranges_to_run(numbers, len(due)) if may_bridge else runs(numbers)) or [range(0)]
-    return [
-        (
-            shards,
-            [
-                asset
-                for asset in due
-                if (
-                    sharded[asset].intersection(shards)
-                    if asset in sharded
-                    else shards is ranges[-1]
-                )
-            ],
-        )
-        for shards in ranges
-    ]
+
+    def takes_part(asset: str, shards: range) -> bool:
+        return not sharded[asset].isdisjoint(shards) if asset in sharded else shards is ranges[-1]
+
+    return [(shards, [asset for asset in due if takes_part(asset, shards)]) for shards in ranges]

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from seqassets.catalog.rejects import index_rejects
+from seqassets.catalog.tables import index_version
 from seqassets.config.operation import Compute, Schedule
 from seqassets.config.project_file import Node, Pipeline, ProjectFile
 from seqassets.engine.assembly import with_unselected
@@ -22,7 +22,6 @@ from seqassets.engine.quiet import once_quiet
 from seqassets.engine.recipes import Resolver, recipe_of
 from seqassets.engine.stage_run import StageRun
 from seqassets.errors import SeqassetsError
-from seqassets.store.hashing import digest
 from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.leases import Lease, holding_everything
 from seqassets.store.records import Version
@@ -260,7 +259,7 @@ class Builder:
                 "while it was being built. Its shards are kept: build again."
             )
         else:
-            index_rejects(self._store, version)
+            index_version(self._store, version)
 
     def _is_still_planned(self, node: Node, version: Version) -> bool:
         for asset, expected in version.input_versions.items():
@@ -281,4 +280,4 @@ class Builder:
             if (found := self.planner.plan(asset).version)
         }
         recipe = recipe_of(now, resolver.context(now, inputs))
-        return digest(recipe.model_dump()) == digest(version.recipe.model_dump())
+        return recipe.identity == version.recipe.identity

@@ -1,7 +1,6 @@
 """The checks on a whole version. One that blocks and fails keeps it from being published."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +11,7 @@ from seqassets.config.checks import MIN_COSINE, Action, CheckSettings
 from seqassets.config.project_file import Node, Pipeline
 from seqassets.engine.leakage import find_leak
 from seqassets.stages.base import Stage
-from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, read_record, sealed
+from seqassets.store.layout import Store, kept_record
 from seqassets.store.records import Record, Version
 from seqassets.store.rows import part_files
 from seqassets.store.token_columns import IGNORED_LABEL, TokenInfo, is_list, is_padded, real_tokens
@@ -78,11 +76,7 @@ class Checker:
 
     def _kept(self, name: str, find: Callable[[], Finding]) -> Finding:
         path = self._store.version_cache(self._version.asset, self._version.id) / f"{name}.json"
-        if not (finding := read_record(Finding, path)):
-            finding = find()
-            with suppress(OSError):  # A build with nothing due works on a read-only store.
-                write_file(path, sealed(finding))
-        return finding
+        return kept_record(Finding, path, find)
 
     def _accounting(self) -> Finding:
         version, stage = self._version, self._node.stage
@@ -139,15 +133,15 @@ class Checker:
                 message = f'Shard {shard} has a value in "{column}" that is not finite.'
                 return Finding(passed=False, message=f"{message} Check {self._node.place}.")
         measures = [shard.manifest.measures for shard in self._version.shards]
-        if not (
-            cosines := [found["worst_cosine"] for found in measures if "worst_cosine" in found]
-        ):
+        cosines = [found["worst_cosine"] for found in measures if "worst_cosine" in found]
+        if not cosines:
             return Finding(passed=True, message="All are finite.")
         message = f"All are finite, and the worst cosine of the samples is {min(cosines):.7f}."
         return Finding(passed=min(cosines) >= MIN_COSINE, message=message)
 
     def _was_checked_alike(self, other: Version) -> bool:
-        return other.id != self._version.id and other.recipe == self._version.recipe
+        own = self._version
+        return other.id != own.id and other.recipe.identity == own.recipe.identity
 
     def _new_batches(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The rows that the published version does not have. Those that it has have passed."""

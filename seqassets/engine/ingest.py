@@ -17,17 +17,16 @@ from seqassets.engine.progress import Reporter
 from seqassets.engine.reading import LINES_DRAFT, Outcome, Pass, SchemaWidened
 from seqassets.engine.source_checks import check_columns_agree, check_malformed
 from seqassets.errors import SeqassetsError
-from seqassets.sources import (
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.files import (
     SourceFile,
-    columns_in_place,
     default_shard_rows,
-    find_files,
     may_be_read_in_place,
     one_row_a_file,
-    read_file,
-    widen,
 )
-from seqassets.sources.chunk import Chunk
+from seqassets.sources.finding import find_files
+from seqassets.sources.reading import columns_in_place, read_file
+from seqassets.sources.schemas import widen
 from seqassets.sources.stamps import stamp
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqassets.catalog.lineage import Lineage
 from seqassets.engine.attempts import Attempts
@@ -55,7 +56,7 @@ class Job:
         np.zeros(shard_count, np.float32).tofile(folder / _PROGRESS)
 
 
-def shares_done(folder: Path) -> "np.ndarray[Any, np.dtype[np.float32]]":
+def shares_done(folder: Path) -> NDArray[np.float32]:
     """How far each shard of a posted job has come, from 0 to 1."""
     return np.fromfile(folder / _PROGRESS, np.float32)
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from seqassets.stages.row_hashes import row_hashes
 from seqassets.store.arrow_files import map_arrow, write_arrow
-from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.rows import PartFile, cut_batch, part_files
@@ -28,7 +27,7 @@ def find_leak(store: Store, version: Version, keys: Keys, kind: str) -> str | No
         return None
     files = [file for shard in version.shards for file in part_files(store, shard)]
     # What makes a group depends on the stage's settings.
-    name = kind if kind == "rows" else f"{kind}-{digest(version.recipe.model_dump())}"
+    name = kind if kind == "rows" else f"{kind}-{version.recipe.identity}"
     smaller: dict[str, NDArray[np.uint64]] = {}
     for split in sorted(rows, key=rows.__getitem__):
         parts = (_hashes(store, file, keys, name) for file in files if file.part.split == split)

@@ -72,7 +72,7 @@ class Planner:
         current = Versions(self.store, plan.asset).current()
         if not current or not plan.recipe:
             return None
-        if digest(current.recipe.model_dump()) != digest(plan.recipe.model_dump()):
+        if current.recipe.identity != plan.recipe.identity:
             return None
         self._hold([version_entry(current.asset, current.id)])
         return current
@@ -137,7 +137,7 @@ class Planner:
                     "partitioned stage at most input.shard_count tasks, and any other stage one."
                 )
             tasks += [Task()] * (len(plan.shards) - len(tasks))
-            recipe, waiting = digest(plan.recipe.model_dump()), set(source.due)
+            recipe, waiting = plan.recipe.identity, set(source.due)
             for number, task in enumerate(tasks):
                 if number not in waiting:
                     plan.shards[number] = _planned(recipe, task)

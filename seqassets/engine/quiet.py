@@ -7,7 +7,7 @@ from contextlib import suppress
 from seqassets.engine.ingest import Ingest
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
-from seqassets.sources import SourceFile
+from seqassets.sources.files import SourceFile
 from seqassets.wording import duration
 
 _LOOKS = 10

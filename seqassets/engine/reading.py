@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from seqassets.engine.cutter import Cutter
 from seqassets.errors import SeqassetsError
-from seqassets.sources import SourceFile, conform, widen
 from seqassets.sources.chunk import Chunk, Skipped
+from seqassets.sources.files import SourceFile
+from seqassets.sources.schemas import conform, widen
 from seqassets.sources.stamps import stamp
 from seqassets.stages.output import SPLIT_NAME
 from seqassets.store.durable import move_file

@@ -85,14 +85,13 @@ def _stage_reasons(plan: AssetPlan, current: Version, planner: Planner) -> dict[
     if change := _recipe_change(current.recipe, plan.recipe):
         return dict.fromkeys(plan.due, change)
     known = {shard.manifest.fingerprint for shard in current.shards}
-    return {
-        number: "missing from the store"
-        if plan.shards[number].fingerprint in known
-        else "new shard"
-        if number >= len(current.shards)
-        else f"input changed: {node.input}"
-        for number in plan.due
-    }
+
+    def reason(number: int) -> str:
+        if plan.shards[number].fingerprint in known:
+            return "missing from the store"
+        return "new shard" if number >= len(current.shards) else f"input changed: {node.input}"
+
+    return {number: reason(number) for number in plan.due}
 
 
 def _recipe_change(old: Recipe, new: Recipe) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqassets.config.operation import Compute
 from seqassets.engine.attempts import Attempts
@@ -22,7 +23,7 @@ from seqassets.engine.summaries import Summaries
 from seqassets.engine.workers import ProcessPool, ThisProcess, Workers, core_count
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.stages.task import Input
-from seqassets.store.records import Manifest
+from seqassets.store.records import Manifest, Part
 from seqassets.wording import spans
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ class StageRun:
             for place, outcome in self._run(build_shard, [calls[n] for n in indices], rows):
                 yield indices[place], outcome
 
-    def _input_parts(self) -> list[Any]:
+    def _input_parts(self) -> list[Part]:
         return [file.part for files in self._job.input_files for file in files]
 
     def _prepare(self) -> None:
@@ -140,7 +141,7 @@ class StageRun:
         return ProcessPool(min(count, tasks)) if min(count, tasks) > 1 else ThisProcess()
 
     @contextmanager
-    def _following(self, total: int, weights: Any) -> Iterator[None]:
+    def _following(self, total: int, weights: NDArray[np.float64]) -> Iterator[None]:
         """Show progress within shards too, since embedding one can take many minutes."""
         with self._reporter.progress(self._job.asset, total, "rows") as update:
 

@@ -53,9 +53,8 @@ def _state(store: Store, planner: Planner, asset: str) -> str:
         plan = planner.plan(asset)
         if plan.due:
             failed = len(failed_shards(store, plan))
-            return f"{counted(len(plan.due), 'shard')} due" + (
-                f", {failed:,} failed" * bool(failed)
-            )
+            due = f"{counted(len(plan.due), 'shard')} due"
+            return f"{due}, {failed:,} failed" if failed else due
         is_current = plan.version and Versions(store, asset).is_published(plan.version)
         return "up to date" if is_current else "not published"
     return "cannot be planned"

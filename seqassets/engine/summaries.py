@@ -17,7 +17,7 @@ from seqassets.store.rows import Rows
 class Summaries:
     def __init__(self, store: Store, recipe: Recipe) -> None:
         self._store = store
-        self._recipe = digest(recipe.model_dump())
+        self._recipe = recipe.identity
 
     def has(self, part: Rows) -> bool:
         return self._path(part, "arrow").exists() or self._path(part, "json").exists()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.errors import SeqassetsError
+from seqassets.store.token_columns import is_list
 
 
 def widen(a: pa.Schema, b: pa.Schema) -> pa.Schema:
@@ -101,7 +102,3 @@ def spell(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind))

@@ -11,8 +11,9 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.casting import cast_cells
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.request import Request
-from seqassets.sources.schemas import as_text, is_list
+from seqassets.sources.schemas import as_text
 from seqassets.store.cell_columns import COUNT_COLUMNS, FILTER_PASS
+from seqassets.store.token_columns import is_list
 
 # Where any record may bring a new column, this many rows without a needed one settle it.
 _PATIENCE_ROWS = 100_000

@@ -17,8 +17,8 @@ from seqassets.store.durable import move_file
 from seqassets.store.gather import Gatherer
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.layout import Store
-from seqassets.store.positions import Numbers
-from seqassets.store.records import Manifest, Part, Version
+from seqassets.store.positions import Numbers, grouped
+from seqassets.store.records import Manifest, Version
 from seqassets.store.rows import BATCH_ROWS, PartFile
 from seqassets.store.sql import LazyTable, connect
 
@@ -77,10 +77,8 @@ class KeyedRows:
 
     def _by_part(self, numbers: Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
         """Each part that has any of these rows, their places in `numbers`, and theirs in it."""
-        parts = np.searchsorted(self._starts, numbers, "right") - 1
-        order = np.argsort(parts, kind="stable")
-        for here in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1):
-            if len(here) and 0 <= (index := int(parts[here[0]])) < len(self._parts):
+        for index, here in grouped(np.searchsorted(self._starts, numbers, "right") - 1):
+            if 0 <= index < len(self._parts):
                 yield index, here, numbers[here] - self._starts[index]
 
     def _is_sound(self, index: int) -> bool:
@@ -109,8 +107,8 @@ class KeyedRows:
     def _index(self) -> Keys:
         from filelock import FileLock
 
-        named: list[tuple[str, Part]] = [(made.fingerprint, part) for made, part in self._parts]
-        path = self._cache / f"keys-{digest([[name, part.split] for name, part in named])}.npy"
+        names = [[manifest.fingerprint, part.split] for manifest, part in self._parts]
+        path = self._cache / f"keys-{digest(names)}.npy"
         self._cache.mkdir(parents=True, exist_ok=True)
         # The first worker makes it, and the others wait.
         with FileLock(path.with_suffix(".lock")):

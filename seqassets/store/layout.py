@@ -6,11 +6,12 @@ import os
 import shutil
 import socket
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import xxhash
 from pydantic import BaseModel, ValidationError
@@ -28,6 +29,9 @@ REPAIR = "Run seqassets verify --repair, and build again."
 _SEAL = b',"seal":"'
 
 R = TypeVar("R", bound=BaseModel)
+
+# Records are frozen, so while anything holds one, the same bytes need not be parsed again.
+_IN_USE: WeakValueDictionary[tuple[type, int], BaseModel] = WeakValueDictionary()
 
 
 class DamagedRecord(SeqassetsError):
@@ -85,9 +89,6 @@ class Store:
     def asset_folder(self, asset: str) -> Path:
         return self.private / "assets" / asset
 
-    def version_folder(self, asset: str, version: str) -> Path:
-        return self.asset_folder(asset) / version
-
     def tokenizer_file(self, tokenizer: str) -> Path:
         """The store's copy of a tokenizer that a column names, so that ids decode offline."""
         return self.private / "tokenizers" / f"{digest(tokenizer)}.json"
@@ -137,11 +138,26 @@ def read_record(model: type[R], path: Path) -> R | None:
         content = path.read_bytes()
     except FileNotFoundError:
         return None
+    key = (model, xxhash.xxh3_128_intdigest(content))
+    if isinstance(known := _IN_USE.get(key), model):
+        return known
     body, has_seal, seal = content.rpartition(_SEAL)
     if not has_seal or seal == f'{xxhash.xxh3_64_hexdigest(body)}"}}'.encode():
         with suppress(ValidationError), _collector_paused():
-            return model.model_validate_json(content)
+            record = _IN_USE[key] = model.model_validate_json(content)
+            return record
     raise DamagedRecord(f"{path} is damaged. {REPAIR}")
+
+
+def kept_record(model: type[R], path: Path, make: Callable[[], R]) -> R:
+    """A record in the cache. One that is missing or damaged is made again."""
+    with suppress(DamagedRecord):
+        if known := read_record(model, path):
+            return known
+    record = make()
+    with suppress(OSError):  # A store may be read-only.
+        write_file(path, sealed(record))
+    return record
 
 
 @contextmanager

@@ -54,3 +54,8 @@ def grouped(keys: Numbers) -> Iterator[tuple[int, Numbers]]:
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def joined_ranges(starts: Numbers, lengths: Numbers) -> Numbers:
+    """The ranges with these starts and lengths, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)

@@ -8,6 +8,8 @@ from typing import Any
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
 
+from seqassets.store.hashing import digest
+
 OWN_FILES = "files"
 """The subfolder of a shard that holds the files a stage wrote itself."""
 
@@ -127,6 +129,11 @@ class Recipe(Record):
     """Only those that change output and are not at their default."""
     resources: dict[str, str] = {}
     """By setting, the content hash of the file, model or other asset that it names."""
+
+    @property
+    def identity(self) -> str:
+        """Unlike `==`, it tells 1 from 1.0 and from true, and minds the order of a mapping."""
+        return digest(self.model_dump())
 
 
 class Version(Record):

@@ -10,7 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqassets.store.rows import PartFile
+from seqassets.store.versions import Versions
 from seqassets_tests.lab import Lab, numbered, wait_until
+
+INDEXED_TABLES = ("assets", "versions", "shards", "lineage", "sources", "rejects")
 
 
 @pytest.fixture(scope="module")
@@ -194,3 +197,22 @@ def test_opening_an_asset_imports_nothing_heavy(lab, tiny_model):
         assert not {"dagster", "transformers"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], cwd=lab.folder, check=True)
+
+
+def test_catalog_queries_parse_no_list_of_shards(built, monkeypatch):
+    queries = [f"from {table} order by all" for table in INDEXED_TABLES]
+    expected = [rows(built, query) for query in queries]
+    assert all(expected)
+    monkeypatch.setattr(Versions, "get", None)
+    assert [rows(built, query) for query in queries] == expected
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"{")])
+def test_a_lost_or_damaged_index_is_made_again(built, harm):
+    queries = [f"from {table} order by all" for table in INDEXED_TABLES]
+    expected = [rows(built, query) for query in queries]
+    files = list(built.project._store.cache("versions").glob("p/*/*/*.*"))
+    assert {"totals.json", "shards.arrow", "rejects.arrow"} <= {path.name for path in files}
+    for path in files:
+        harm(path)
+    assert [rows(built, query) for query in queries] == expected

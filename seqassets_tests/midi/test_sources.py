@@ -13,7 +13,8 @@ from seqassets import SeqassetsError
 from seqassets.config.source import ReadSettings
 from seqassets.midi import MidiBatches
 from seqassets.midi.jagged import SPLITS
-from seqassets.sources import SourceFile, read_file
+from seqassets.sources.files import SourceFile
+from seqassets.sources.reading import read_file
 from seqassets_tests.midi.handmade import jagged_header, jagged_record
 
 PARSE = {"use": "parse_midi"}

@@ -7,7 +7,10 @@ from unittest import mock
 import pyarrow as pa
 
 from seqassets.config.source import Source
-from seqassets.sources import blocks, conform, find_files, read_file, widen
+from seqassets.sources import blocks
+from seqassets.sources.finding import find_files
+from seqassets.sources.reading import read_file
+from seqassets.sources.schemas import conform, widen
 
 
 @dataclass

@@ -14,7 +14,7 @@ from seqassets.sources import csv as csv_reader
 from seqassets.sources import decoding, json_lines
 from seqassets_tests.sources.reading import read
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+seeded = settings(max_examples=150)
 sizes = st.sampled_from([1, 2, 7, 30, 100, 10_000])
 line_ends = st.sampled_from(["\n", "\r\n", "\r"])
 

@@ -143,3 +143,9 @@ def test_a_damaged_file_is_named(lab, content):
     lab.write("a.arrow", content)
     with pytest.raises(SeqassetsError, match=r"a\.arrow is cut off, damaged or not Arrow"):
         lab.define("a.arrow").build()
+
+
+def test_a_column_of_large_lists_can_be_exploded(lab):
+    lab.write("a.arrow", ipc(pa.table({"n": pa.array([[1, 2], [3]], pa.large_list(pa.int8()))})))
+    lab.define({"path": "a.arrow", "explode": "n"}).build()
+    assert lab.column("raw", "n") == [1, 2, 3]

@@ -1,0 +1,76 @@
+"""What the catalog needs of a version, kept so that no query parses its list of shards."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from seqassets.store.arrow_files import map_arrow, write_arrow
+from seqassets.store.layout import Store, kept_record
+from seqassets.store.records import Record, Version
+from seqassets.store.versions import Versions
+
+Batches = Iterable[pa.RecordBatch]
+
+
+class Totals(Record):
+    """A version's record, with sums in place of its shards."""
+
+    use: str
+    created: datetime
+    settings: dict[str, Any]
+    input: str | None
+    input_versions: dict[str, str]
+    arrow_schema: str | None
+    is_in_place: bool
+    shards: int
+    rows: int
+    size: int
+    input_rows: int
+    set_aside: int
+    unselected: int
+
+    @staticmethod
+    def of(version: Version) -> "Totals":
+        sums = {
+            "use": version.recipe.use,
+            "shards": len(version.shards),
+            "set_aside": sum(version.set_aside.values()),
+        }
+        same = {name: getattr(version, name) for name in Totals.model_fields.keys() - sums.keys()}
+        return Totals.model_validate(sums | same)
+
+
+class VersionIndex:
+    """Whatever the cache lacks is worked out again from the version's record."""
+
+    def __init__(self, store: Store, asset: str, id: str) -> None:
+        self.store, self.asset, self.id = store, asset, id
+        self._folder = store.version_cache(asset, id)
+
+    @cached_property
+    def version(self) -> Version:
+        return Versions(self.store, self.asset).require(self.id)
+
+    @cached_property
+    def totals(self) -> Totals:
+        return kept_record(Totals, self._folder / "totals.json", lambda: Totals.of(self.version))
+
+    def table(
+        self, name: str, schema: pa.Schema, make: Callable[[Store, Version], Batches]
+    ) -> Batches:
+        path = self._folder / f"{name}.arrow"
+        with suppress(OSError, pa.ArrowInvalid):
+            return _mapped(path)
+        with suppress(OSError), self.store.scratch() as scratch:  # A store may be read-only.
+            write_arrow(path, schema, make(self.store, self.version), scratch)
+            return _mapped(path)
+        return make(self.store, self.version)
+
+
+def _mapped(path: Path) -> Batches:
+    return list(map_arrow(path).to_batches())
