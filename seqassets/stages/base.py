@@ -163,10 +163,6 @@ class Stage(Settings):
                 f"{kind}. Name another column, or set its type under types: in the source."
             )
 
-    def _warn_of_replacing(self, schema: pa.Schema, added: Sequence[str], out: Output) -> None:
-        for name in set(added) & set(schema.names):
-            out.warn(f'The input already has a column "{name}", and this stage replaces it.')
-
     def _require_splits(self, setting: str, named: Sequence[str], splits: Sequence[str]) -> None:
         for name in named:
             if name not in splits:

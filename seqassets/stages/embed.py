@@ -143,8 +143,7 @@ class Embed(Stage):
 
     def _write(self, window: _Window, vectors: Vectors, out: Output) -> None:
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-        self._warn_of_replacing(window.batch.rows.schema, [self.output], out)
-        out.write_with(window.batch, pa.record_batch({self.output: column}))
+        out._write_made(window.batch, pa.record_batch({self.output: column}))
         if self.output not in self.drop:
             out.write_keys(window.batch.split, window.keys)
         out.count("encoded", len(window.new))

@@ -6,7 +6,7 @@ import pyarrow as pa
 from seqassets.stages.base import Stage
 from seqassets.stages.output import Output
 from seqassets.stages.roles import Upstream
-from seqassets.stages.task import Batch, Task
+from seqassets.stages.task import Task
 from seqassets.stages.vocabulary import Vocabulary, check_word_columns
 from seqassets.store.token_columns import unflatten, wrapped
 from seqassets.store.tokenizers import StoredTokenizer
@@ -35,12 +35,8 @@ class EncodeWords(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches():
-            split, rows, origins = out.keep_filled(batch, "words")
-            added = self._encoded(rows, out)
-            # A mask belongs to the ids that these replace.
-            masks = {"attention_mask", "src_mask"} & set(rows.schema.names)
-            self._warn_of_replacing(rows.schema, added.schema.names, out)
-            out.write_with(Batch(split, rows.drop_columns(list(masks)), origins), added)
+            batch = out.keep_filled(batch, "words")
+            out._write_made(batch, self._encoded(batch.rows, out))
 
     def _encoded(self, rows: pa.RecordBatch, out: Output) -> pa.RecordBatch:
         vocabulary = self._vocabulary

@@ -19,6 +19,7 @@ from seqassets.store.records import OWN_FILES
 from seqassets.store.shard_writer import PartWriter
 
 SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
+_MASKS = {"input_ids": "attention_mask", "src_ids": "src_mask"}
 
 
 class BadRow(SeqassetsError):
@@ -123,6 +124,16 @@ class Output:
     def warn(self, message: str) -> None:
         """Tell the user something. A message is shown once, however many shards give it."""
         self._warnings[message] = None
+
+    def _write_made(self, batch: Batch, made: pa.RecordBatch) -> None:
+        """`write_with`, for columns that a built-in stage makes afresh and the input may have."""
+        names = batch.rows.schema.names
+        for name in set(made.schema.names) & set(names):
+            self.warn(f'The input already has a column "{name}", and this stage replaces it.')
+        # A mask belongs to the ids that are replaced.
+        masks = {mask for ids, mask in _MASKS.items() if ids in made.schema.names}
+        kept = batch.rows.select([name for name in names if name not in masks])
+        self.write_with(batch._replace(rows=kept), made)
 
     def _part(self, split: str, schema: pa.Schema) -> PartWriter:
         if split not in self._parts:

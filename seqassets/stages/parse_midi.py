@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from seqassets.midi.columns import MUSIC, PIECE_SCHEMA, holds_bytes
+from seqassets.midi.columns import MUSIC, holds_bytes
 from seqassets.midi.parse import parse_column
 from seqassets.stages.base import Stage
 from seqassets.stages.output import Output
@@ -14,7 +14,6 @@ from seqassets.stages.task import Batch, Task
 from seqassets.store.rows import BATCH_BYTES
 
 _WARNINGS = pa.field("warnings", pa.list_(pa.string()))
-_ADDED = PIECE_SCHEMA.append(_WARNINGS)
 
 _Parsed = tuple[Batch, pa.RecordBatch]
 """Input rows that gave a piece, and their new columns."""
@@ -39,10 +38,8 @@ class ParseMidi(Stage):
             for run in _in_runs(self._parsed(batch, out) for batch in batches):
                 rows = pa.concat_batches([batch.rows for batch, _ in run])
                 origins = np.concatenate([batch.origins for batch, _ in run])
-                self._warn_of_replacing(rows.schema, _ADDED.names, out)
-                out.write_with(
-                    Batch(split, rows, origins), pa.concat_batches([new for _, new in run])
-                )
+                added = pa.concat_batches([new for _, new in run])
+                out._write_made(Batch(split, rows, origins), added)
 
     def _parsed(self, batch: Batch, out: Output) -> _Parsed:
         parsed = parse_column(batch.rows, self.column)

@@ -136,9 +136,6 @@ class Prompt(Stage):
         return pa.record_batch(list(values), schema=pa.schema(fields))
 
     def _write(self, batch: Batch, added: pa.RecordBatch, out: Output) -> None:
-        # A mask belongs to the ids that these replace.
-        rows = batch.rows.select([n for n in batch.rows.schema.names if n != "attention_mask"])
-        self._warn_of_replacing(rows.schema, added.schema.names, out)
         out.count("truncated", added.num_rows - added["cut_at"].null_count)
         out.count("tokens", added["length"].to_numpy().sum())
-        out.write_with(batch._replace(rows=rows), added)
+        out._write_made(batch, added)

@@ -81,7 +81,7 @@ class RankGenes(Stage):
             firsts, stop = np.unique(lists.indices.to_numpy(), return_index=True)[1], 0
             for key, first in zip(lists.dictionary.to_pylist(), start + firsts, strict=True):
                 tokens, _ = self._gene_list(key)
-                own = sums[stop : (stop := stop + len(tokens))]
+                own, stop = sums[stop : stop + len(tokens)], stop + len(tokens)
                 tally = found.setdefault(key, {"row": int(first), "all": 0.0, "known": 0.0})
                 tally["all"] += own.sum()
                 tally["known"] += own[tokens >= 0].sum()
@@ -129,8 +129,7 @@ class RankGenes(Stage):
         column = unflatten(ids.astype(model.id_type, copy=False), offsets)
         info = TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
         schema = pa.schema([info.field("input_ids", column.type), ("length", pa.int32())])
-        self._warn_of_replacing(rows.schema, schema.names, out)
-        out.write_with(batch, pa.record_batch([column, np.diff(offsets)], schema=schema))
+        out._write_made(batch, pa.record_batch([column, np.diff(offsets)], schema=schema))
         out.count("tokens", len(ids))
         out.count("truncated", np.count_nonzero(known > room))
 

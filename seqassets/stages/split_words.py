@@ -58,8 +58,7 @@ class SplitWords(Stage):
                 batch = Batch(batch.split, batch.rows.take(rows), batch.origins[rows])
                 added = added.take(rows).set_column(0, "words", words)
             out.count("words", len(added["words"].flatten()))
-            self._warn_of_replacing(batch.rows.schema, added.schema.names, out)
-            out.write_with(batch, added)
+            out._write_made(batch, added)
 
     @property
     def _columns(self) -> dict[str, str]:

@@ -3,14 +3,14 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveInt
 
 from seqassets.stages.base import Stage
 from seqassets.stages.hub_tokenizer import HubTokenizer
 from seqassets.stages.output import Output
 from seqassets.stages.roles import Column, Pretrained, RunOnly
-from seqassets.stages.task import Batch, Task
+from seqassets.stages.task import Task
+from seqassets.store.positions import joined_ranges
 from seqassets.store.token_columns import Flat, is_text, unflatten, wrapped
 
 
@@ -60,15 +60,12 @@ class Tokenize(Stage):
             info = replace(info, pad_id=self.pad_id)
         schema = pa.schema([info.field("input_ids", pa.list_(pa.int32())), ("length", pa.int32())])
         for batch in task.batches(self.batch_rows):
-            split, rows, origins = out.keep_filled(batch, self.column)
-            if not rows.num_rows:
+            batch = out.keep_filled(batch, self.column)
+            if not batch.rows.num_rows:
                 continue
-            ids, offsets = self._encode(rows[self.column], out)
+            ids, offsets = self._encode(batch.rows[self.column], out)
             added = pa.record_batch([unflatten(ids, offsets), np.diff(offsets)], schema=schema)
-            # A mask belongs to the ids that these replace.
-            rows = rows.select([name for name in rows.schema.names if name != "attention_mask"])
-            self._warn_of_replacing(rows.schema, schema.names, out)
-            out.write_with(Batch(split, rows, origins), added)
+            out._write_made(batch, added)
 
     def _encode(self, texts: pa.Array, out: Output) -> Flat:
         facts = self._tokenizer.facts
@@ -94,5 +91,4 @@ def _cut(rows: Flat, room: int, from_left: bool) -> Flat:
     ids, offsets = rows
     lengths = np.minimum(np.diff(offsets), room)
     starts = offsets[1:] - lengths if from_left else offsets[:-1]
-    kept: NDArray[np.int64] = np.concatenate([[0], np.cumsum(lengths)])
-    return ids[np.arange(kept[-1]) + np.repeat(starts - kept[:-1], lengths)], kept
+    return ids[joined_ranges(starts, lengths)], np.append(0, lengths.cumsum())

@@ -86,8 +86,7 @@ def _added_up(tallies: Sequence[pa.Table]) -> pa.Table:
     whole = pa.concat_tables(tallies)
     words = whole["word"].unique()
     totals = np.zeros(len(words), np.int64)
-    for batch in pa.table(
-        [pc.index_in(whole["word"], words), whole["count"]], ["at", "n"]
-    ).to_batches():
+    placed = pa.table({"at": pc.index_in(whole["word"], words), "n": whole["count"]})
+    for batch in placed.to_batches():
         np.add.at(totals, batch["at"].to_numpy(), batch["n"].to_numpy())
     return pa.table([words, totals], schema=_TALLY)

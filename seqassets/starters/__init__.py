@@ -8,13 +8,7 @@ from pathlib import Path
 
 from seqassets.errors import UsageError, suggest
 
-KINDS = (
-    "molecules",
-    "genes",
-    "text",
-    "prompts",
-    "midi",
-)
+KINDS = ("molecules", "genes", "text", "prompts", "midi")
 
 _HEAD = """\
 # `seqassets plan` says what is due, `seqassets build` builds it, and `seqassets ui` shows it.

@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.stages.output import Output
-from seqassets.stages.packing.documents import Documents, fixed_rows, runs, token_counts
-from seqassets.store.positions import Numbers, grouped
+from seqassets.stages.packing.documents import Documents, fixed_rows, token_counts
+from seqassets.store.positions import Numbers, grouped, joined_ranges
 from seqassets.store.rows import Rows
 from seqassets.store.token_columns import IGNORED_LABEL, TokenInfo
 
@@ -78,7 +78,7 @@ def _placed(sizes: Numbers, length: int) -> _Pieces:
     """Each document in pieces of at most `length`, in the order in which they are written."""
     counts = -(-sizes // length)
     source = np.repeat(np.arange(len(sizes)), counts)
-    start = runs(np.zeros_like(counts), counts) * length
+    start = joined_ranges(np.zeros_like(counts), counts) * length
     size = np.minimum(sizes[source] - start, length)
     target = best_fit(size, length)
     return _Pieces(source, start, size, target).at(np.lexsort((-size, target)))
@@ -105,8 +105,8 @@ def _filled(
         documents = Documents.of(batch, sources[done : done + len(batch)])
         here = np.flatnonzero((which >= done) & (which < done + len(batch)))
         sizes = pieces.size[here]
-        read = runs(documents.offsets[which[here] - done] + pieces.start[here], sizes)
-        written = runs(places[here], sizes)
+        read = joined_ranges(documents.offsets[which[here] - done] + pieces.start[here], sizes)
+        written = joined_ranges(places[here], sizes)
         for name, values in documents.columns.items():
             grids[name].ravel()[written] = values[read]
         grids["attention_mask"].ravel()[written] = 1

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets.stages.output import Output
-from seqassets.stages.packing.documents import Documents, fixed_rows, runs, token_counts
+from seqassets.stages.packing.documents import Documents, fixed_rows, token_counts
 from seqassets.stages.task import Input, Task
+from seqassets.store.positions import joined_ranges
 from seqassets.store.rows import Rows
 from seqassets.store.token_columns import IGNORED_LABEL, TokenInfo
 
@@ -73,5 +74,5 @@ def _whole_blocks(
     first = np.searchsorted(offsets, edges[:-1], "right") - 1
     counts = np.searchsorted(offsets, edges[1:], "left") - first
     bounds = np.concatenate([[0], np.cumsum(counts)])
-    origins = pa.LargeListArray.from_arrays(bounds, documents.origins[runs(first, counts)])
+    origins = pa.LargeListArray.from_arrays(bounds, documents.origins[joined_ranges(first, counts)])
     return fixed_rows(grids, {"input_ids": tokens}), origins

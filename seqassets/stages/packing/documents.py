@@ -67,11 +67,6 @@ def token_counts(rows: pa.RecordBatch) -> Numbers:
     return np.asarray(real_lengths(rows, "input_ids").fill_null(0), np.int64)
 
 
-def runs(starts: Numbers, lengths: Numbers) -> Numbers:
-    """The ranges with these starts and lengths, end to end."""
-    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
-
-
 def fixed_rows(
     grids: Mapping[str, NDArray[np.integer]], tokens: dict[str, TokenInfo]
 ) -> pa.RecordBatch:

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.stages.packing.documents import Documents, runs
+from seqassets.stages.packing.documents import Documents
+from seqassets.store.positions import joined_ranges
 from seqassets.store.token_columns import IGNORED_LABEL
 
 FILLERS = {"labels": IGNORED_LABEL, "position_ids": 0, "token_type_ids": 0}
@@ -18,7 +19,7 @@ def padded(
 ) -> dict[str, NDArray[np.integer]]:
     offsets, sizes = documents.offsets, np.diff(documents.offsets)
     mask, too_long = np.arange(length) < sizes[:, None], sizes > length
-    kept = runs(offsets[:-1], np.minimum(sizes, length)) if too_long.any() else slice(None)
+    kept = joined_ranges(offsets[:-1], np.minimum(sizes, length)) if too_long.any() else slice(None)
     fillers: Mapping[str, int] = {**FILLERS, "input_ids": pad_id}
     grids: dict[str, NDArray[np.integer]] = {}
     for name, values in documents.columns.items():
