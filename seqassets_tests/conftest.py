@@ -3,9 +3,15 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Test processes share the cores, and threads that spin while they wait would starve the others.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.pop("DAGSTER_HOME", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

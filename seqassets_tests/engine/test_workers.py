@@ -9,6 +9,11 @@ import psutil
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.config.operation import Schedule
+from seqassets.config.project_file import ProjectFile
+from seqassets.engine.attempts import Attempts
+from seqassets.engine.builder import Builder
+from seqassets.engine.progress import Reporter
 from seqassets_tests.lab import Lab, numbered, wait_until
 from seqassets_tests.sources.servers import free_port
 
@@ -80,11 +85,13 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(lab, own_sta
     assert "p/gate, shard 4: ValueError: the gate is shut" in lab.run("build", status=1).stderr
 
 
-def test_each_visible_gpu_gets_a_process(lab, own_stages, monkeypatch):
+@pytest.mark.parametrize("workers", [None, 3])
+def test_each_visible_gpu_gets_one_process(lab, own_stages, monkeypatch, workers):
     monkeypatch.setenv(*next(iter(TWO_GPUS.items())))
     lab.write("a.csv", numbered(30))
     where = {"use": "my_stages:Where", "notes": str(lab.folder)}
-    lab.define({"path": "a.csv", "shard_rows": 5}, where=where).build()
+    lab.define({"path": "a.csv", "shard_rows": 5}, where=where).build(workers)
+    assert len(list(lab.folder.glob("*.loads"))) == 3, "this process, and one for each GPU"
     assert gpus_and_loads(lab.folder) == [("test-a", "load\n"), ("test-b", "load\n")]
 
 
@@ -103,3 +110,19 @@ def test_a_failing_shard_does_not_stop_the_later_ones(lab, own_stages):
     with pytest.raises(SeqassetsError, match="shard 0"):
         lab.define({"path": "a.csv", "shard_rows": 5}, gate=gate).build()
     assert lab.reasons()["gate"].keys() == {0}
+
+
+def test_shards_that_died_together_are_then_tried_last_and_alone(lab, own_stages):
+    lab.write("a.csv", numbered(20))
+    gate = {"use": "my_stages:Gate", "at": "0", "shut": str(lab.write("shut", "die"))}
+    lab.define({"path": "a.csv", "shard_rows": 5}, gate=gate)
+    builder = Builder(project := ProjectFile.load(lab.file), Reporter(lab.said.append))
+    builder.build("p/raw")
+    names = [shard.fingerprint for shard in builder.planner.plan("p/gate").shards]
+    attempts = Attempts(project.store)
+    for name in names[:2]:
+        attempts.begin(name)
+    with pytest.raises(SeqassetsError, match="A worker process died"):
+        lab.build(2, schedule=Schedule(on_change=True, quiet_seconds=0))
+    assert [len(attempts.errors(name)) for name in names] == [2, 1, 0, 0]
+    assert lab.reasons()["gate"].keys() == {0, 1}

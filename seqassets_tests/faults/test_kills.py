@@ -15,6 +15,8 @@ from seqassets_tests.faults.project import assert_whole, content, define
 from seqassets_tests.lab import Lab
 
 KILLS = int(os.environ.get("SEQASSETS_TEST_KILLS", "6"))
+# Each kill is followed by a check of the whole store, so a long test moves on to new ones.
+KILLS_A_STORE = 20
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +66,9 @@ def test_a_kill_before_each_rename_of_a_build(tmp_path, processes):
     assert (process.exitcode, step > 25) == (0, True)
 
 
-def test_kills_at_random_moments(tmp_path, processes):
-    chance, lab = random.Random(0), define(tmp_path / "project")
+@pytest.mark.parametrize("done", range(0, KILLS, KILLS_A_STORE))
+def test_kills_at_random_moments(tmp_path, processes, done):
+    chance, lab = random.Random(done), define(tmp_path / "project")
 
     def start():
         process = processes.Process(target=build_with_dagster, args=(lab.folder,))
@@ -87,5 +90,5 @@ def test_kills_at_random_moments(tmp_path, processes):
         assert_whole(lab, before, after)
         lab.project.build()
         assert_whole(lab, before := after)
-        if (kills := kills + (process.exitcode != 0)) == KILLS:
+        if (kills := kills + (process.exitcode != 0)) == min(KILLS - done, KILLS_A_STORE):
             break

@@ -19,7 +19,7 @@ def epochs(loader, count=1):
     return [rows_in(batch) for _ in range(count) for batch in loader]
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=15)
 @given(
     seed=st.integers(0, 2**40),
     size=st.sampled_from(

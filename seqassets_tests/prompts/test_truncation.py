@@ -34,7 +34,7 @@ def test_every_kept_prompt_fits_ends_with_the_marker_and_is_the_tokenizer_s_own(
     def encoded(text, **options):
         return tokenizer(text, verbose=False, **options)["input_ids"]
 
-    @settings(max_examples=6, deadline=None, database=None)
+    @settings(max_examples=6)
     @given(st.lists(tasks, min_size=10, max_size=20), st.integers(55, 120), st.booleans())
     def check(rows, limit, labels):
         rows = [{**row, "n": n} for n, row in enumerate([*rows, task("word " * 200)])]

@@ -149,3 +149,11 @@ def test_nothing_is_copied_from_a_damaged_shard(lab, tiny_model, name):
     fingerprint = lab.version("vectors").shards[1].manifest.fingerprint
     flip(next(lab.project._store.shard_folder(fingerprint).glob(name)))
     assert encoded_by_build(lab, tiny_model("bert"), distinct_rows(range(201))) == 101
+
+
+def test_the_accuracy_check_looks_at_new_vectors_and_not_at_copies(lab, tiny_model, monkeypatch):
+    rows, encode = distinct_rows(range(41)), Encoder.encode
+    embed_ids(lab, tiny_model("bert"), rows[:5] + rows[6:])
+    monkeypatch.setattr(Encoder, "encode", lambda *a, **o: -encode(*a, **o))
+    with pytest.raises(SeqassetsError, match=r"below 0\.999"):
+        embed_ids(lab, tiny_model("bert"), rows)

@@ -85,7 +85,7 @@ HASHED = VALUES | {pa.list_(pa.int16()): st.lists(st.none() | st.integers(0, 1),
 
 
 @pytest.mark.parametrize("kind", HASHED, ids=str)
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=25)
 @given(st.data())
 def test_rows_hash_alike_exactly_when_equal_whatever_their_batch(kind, data):
     values = data.draw(st.lists(st.none() | HASHED[kind], min_size=2, max_size=6))

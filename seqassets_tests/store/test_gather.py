@@ -26,7 +26,7 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("kind", NATIVE | OTHERS, ids=str)
-@settings(max_examples=25, derandomize=True, deadline=None)
+@settings(max_examples=25)
 @given(st.data())
 def test_any_rows_of_any_chunks_equal_pyarrow_s_take(kind, data):
     values = st.lists((NATIVE | OTHERS)[kind] | st.none(), min_size=2, max_size=10)

@@ -23,7 +23,7 @@ VALUES = {
 
 
 @pytest.mark.parametrize("kind", VALUES, ids=str)
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=40)
 @given(st.data())
 def test_content_is_equal_exactly_when_values_are(kind, data):
     first, second = (data.draw(st.lists(st.none() | VALUES[kind], max_size=4)) for _ in range(2))
