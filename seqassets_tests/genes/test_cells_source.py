@@ -45,11 +45,20 @@ def test_every_layout_gives_back_the_matrix(tmp_path, monkeypatch, name, block_v
         assert result["gene_counts"] == [row[row > 0].tolist() for row in counts]
 
 
-def test_stored_zeros_go_and_repeated_places_add_up(path):
+@pytest.mark.parametrize(
+    ("indices", "values", "positions", "counts"),
+    [
+        ([2, 0, 2, 1], [3, 1, 4, 0], [[0, 2], []], [[1, 7], []]),
+        ([0, 1, 2, 0], [3, 0, 4, 5], [[0, 2], [0]], [[3, 4], [5]]),
+        ([0, 2, 2, 0], [3, 1, 4, 5], [[0, 2], [0]], [[3, 5], [5]]),
+        ([1, 0, 2, 0], [3, 1, 4, 5], [[0, 1, 2], [0]], [[1, 3, 4], [5]]),
+    ],
+)
+def test_stored_zeros_go_and_repeated_places_add_up(path, indices, values, positions, counts):
     with h5py.File(write_h5ad(path, [[1, 1, 1], [1, 0, 0]], GENES), "r+") as root:
-        root["X/indices"][:], root["X/data"][:] = [2, 0, 2, 1], [3, 1, 4, 0]
+        root["X/indices"][:], root["X/data"][:] = indices, values
     result = read(path)
-    assert (result["gene_positions"], result["gene_counts"]) == ([[0, 2], []], [[1, 7], []])
+    assert (result["gene_positions"], result["gene_counts"]) == (positions, counts)
 
 
 def test_attributes_are_plain_values_and_columns_never_drops_filter_pass(path):

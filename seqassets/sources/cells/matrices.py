@@ -102,9 +102,12 @@ class Sparse(Matrix):
         genes, values = self.node["indices"], self.node["data"]
         for start, stop in pairwise(self._cuts(pointers)):
             span = slice(pointers[start], pointers[stop])
-            cells = _owners(pointers[start : stop + 1])
-            entries = self._entries(cells, _below(self.genes, genes, span), values[span])
-            yield self._block(entries, stop - start)
+            offsets = pointers[start : stop + 1] - pointers[start]
+            block = Block(offsets, _below(self.genes, genes, span), values[span].astype(np.float32))
+            if not _is_canonical(block):
+                entries = self._entries(_owners(offsets), block.genes, block.values)
+                block = self._block(entries, stop - start)
+            yield block
 
     def _transposed(self, pointers: NDArray[np.int64]) -> Iterator[Block]:
         """Count each cell's values, deal them out to their blocks in a file, and read that back."""
@@ -142,6 +145,12 @@ class Sparse(Matrix):
         return cuts
 
 
+def _is_canonical(block: Block) -> bool:
+    """Whether it already is what `Block` promises, as most files' cells are."""
+    not_rising = np.flatnonzero(block.genes[1:] <= block.genes[:-1]) + 1
+    return bool(np.isin(not_rising, block.offsets).all() and block.values.all())
+
+
 def _multiple(unit: int, about: int) -> int:
     return unit * max(1, about // unit)
 
@@ -151,11 +160,11 @@ def _owners(offsets: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
-def _below(limit: int, dataset: Any, span: slice) -> NDArray[np.int64]:
-    indices: NDArray[np.int64] = dataset[span].astype(np.int64)
+def _below(limit: int, dataset: Any, span: slice) -> NDArray[np.int32]:
+    indices = dataset[span]
     if len(indices) and not 0 <= indices.min() <= indices.max() < limit:
         raise ValueError(f"{dataset.name} points outside the matrix")
-    return indices
+    return np.asarray(indices, np.int32)
 
 
 def _write_at(spill: Any, place: int, entries: Entries) -> None:
