@@ -16,10 +16,16 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(INSTALLED)
+bench: $(INSTALLED) build/onnx
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m compileall -q seqassets
 	$(BIN)/python benchmarks/all.py
+
+# A peer that needs an older transformers. Where it does not install, the benchmark goes without.
+build/onnx:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --constraint constraints.txt 'optimum-onnx[onnxruntime]' \
+	  'sentence-transformers>=5,<6' 'transformers<5' 'huggingface-hub<1' || rm -r $@
 
 $(INSTALLED): pyproject.toml constraints.txt $(NATIVE)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -82,6 +82,7 @@ def main() -> None:
                 harness.headline(
                     f"rank_genes, {cells:,} cells, one core",
                     f"{rates[1]} cells/s",
+                    limit=harness.writing_limit(runs[-1]),
                     whole=runs[-1],
                     tenth=measure(few, version, Path(folder, "work")),
                 )

@@ -57,10 +57,22 @@ def rows_per_second(batches: Iterable[dict[str, torch.Tensor]], steps: int) -> f
     return rows / seconds
 
 
-def loading(folder: Path, rows: int) -> None:
+def measure_heap(project: str, asset: str) -> None:
+    """In a process of its own: what a loader has taken by the end of an epoch."""
+    before = harness.heap()
+    loader = seqassets.open(project).asset(asset).loader(batch_size=BATCH, pad_id=0)
+    rows_per_second(loader, len(loader))
+    print(harness.heap() - before)
+
+
+def built_cells(folder: Path, rows: int) -> seqassets.Project:
     write_corpus(folder / "corpus", rows)
     short = {"use": "filter", "column": "input_ids", "max_length": 128}
-    project = built(folder / "cells", {"path": str(folder / "corpus"), "copy": True}, short=short)
+    return built(folder, {"path": "corpus", "copy": True}, short=short)
+
+
+def loading(folder: Path, rows: int) -> None:
+    project, tenth = built_cells(folder / "cells", rows), built_cells(folder / "few", rows // 10)
     table = []
     for name, asset in (("7 to 2,048 ids", "p/raw"), ("7 to 128 ids", "p/short")):
         dataset = project.asset(asset).dataset().select_columns("input_ids")
@@ -75,10 +87,18 @@ def loading(folder: Path, rows: int) -> None:
             for workers in (0, 2)
         }
         best = max(peers, key=lambda setting: peers[setting])
-        ours = rows_per_second(project.asset(asset).loader(batch_size=BATCH, pad_id=0), 10_000)
+        loader, few = (p.asset(asset).loader(batch_size=BATCH, pad_id=0) for p in (project, tenth))
+        ours = rows_per_second(loader, 10_000)
+        alone = harness.run([sys.executable, __file__, "--load", str(folder / "cells"), asset])
         table.append([name, round(ours), round(peers[best]), best, f"{ours / peers[best]:.1f}"])
-        figure, ratio = f"{ours:,.0f} rows/s", {"DataLoader": ours / peers[best]}
-        harness.headline(f"Shuffled loader, {name}", figure, peers=ratio)
+        harness.headline(
+            f"Shuffled loader, {name}",
+            f"{ours:,.0f} rows/s",
+            peers={"DataLoader": ours / peers[best]},
+            limit=harness.copying_limit(loader, 2000),
+            memory=int(alone.output),
+            growth=f"{rows_per_second(few, 10_000) / ours:.1f} x time a row",
+        )
     header = ["Rows of", "loader", "DataLoader", "at its best with", "Ratio"]
     harness.report(f"Shuffled batches of {BATCH}, rows/s", header, table)
 
@@ -143,7 +163,12 @@ def querying(folder: Path, shards: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
-    scale = parser.parse_args().scale
+    parser.add_argument("--load", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.load:
+        measure_heap(*options.load)
+        return
+    scale = options.scale
     with tempfile.TemporaryDirectory() as name:
         loading(Path(name), int(400_000 * scale))
         tracing(Path(name), int(1_000_000 * scale))

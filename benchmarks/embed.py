@@ -3,14 +3,18 @@
 The model has the shape of entropy/roberta_zinc_480m, with seeded random weights. Each contender is
 timed from the model's folder to finished vectors, without imports. seqassets' time is that of its
 `tokenize` and `embed` stages, with the accuracy check and the synced writes. Contenders take
-turns, and each figure is the better of the rounds. The script is slow, and gets one batch of rows.
+turns, and each figure is the better of the rounds. bfloat16 gets twice the rows, so that its runs
+last as long. The script is slow, and gets one batch. The ONNX back end runs once, in float32, if
+`make bench` could install it.
 """
 
 import argparse
 import csv
+import json
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import harness
 import numpy as np
@@ -31,6 +35,14 @@ Vectors = NDArray[np.float32]
 VOCABULARY = 274
 SCRIPT_BATCH = 1024
 PEER_BATCHES = (32, 128)
+ONNX_PEER = Path(__file__).with_name("onnx_peer.py")
+ONNX_PYTHON = Path(__file__).parents[1] / "build/onnx/bin/python"
+
+
+class Contender(NamedTuple):
+    settings: str
+    seconds: list[float]
+    vectors: Vectors
 
 
 def save_model(folder: Path, smiles: list[str]) -> None:
@@ -65,6 +77,13 @@ def sentence_transformers(folder: Path, smiles: list[str], precision: str, batch
     return model.encode(smiles, batch_size=batch)
 
 
+def onnx_back_end(folder: Path, smiles: list[str]) -> Contender:
+    (texts := folder / "smiles.txt").write_text("\n".join(smiles))
+    command = [ONNX_PYTHON, ONNX_PEER, folder / "model", texts, folder / "onnx.npy", *PEER_BATCHES]
+    batch, seconds = json.loads(harness.run(list(map(str, command))).output.splitlines()[-1])
+    return Contender(f"batch {batch}", [seconds], np.load(folder / "onnx.npy"))
+
+
 def with_seqassets(
     folder: Path, smiles: list[str], shard_rows: int = 100_000, **embed: object
 ) -> harness.Measured:
@@ -84,58 +103,48 @@ def stage_seconds(whole: harness.Measured) -> float:
     return whole.asset("p/tokens")["seconds"] + whole.asset("p/vectors")["seconds"]
 
 
-def compare(folder: Path, smiles: list[str], rounds: int) -> None:
+def compare(
+    folder: Path, smiles: list[str], precision: str, rounds: int, script: Contender
+) -> None:
     model, count = folder / "model", len(smiles)
-    seconds, reference = harness.timed(usual_script, model, smiles[:SCRIPT_BATCH])
-    script = len(reference) / seconds
-    table = [["The usual script, float32", f"{script:.1f}", "", ""]]
-    for precision in ("float32", "bfloat16"):
-        peer = partial(harness.timed, sentence_transformers, model, precision=precision)
-        batch = min(PEER_BATCHES, key=lambda n: peer(smiles[:512], batch=n)[0])
-        peers, ours, limits = [], [], []
-        for number in range(rounds):
-            peers.append(peer(smiles, batch=batch))
-            ours.append(
-                with_seqassets(last := folder / f"{precision}{number}", smiles, precision=precision)
-            )
-            limits.append(product_rate(getattr(torch, precision)))
-        rows = seqassets.open(last).asset("p/vectors").pandas()
-        operations = useful_operations(RobertaConfig.from_pretrained(model), rows["length"].sum())
-        for name, times, vectors in (
-            (
-                f"sentence-transformers, {precision}, batch {batch}",
-                [s for s, _ in peers],
-                peers[0][1],
-            ),
-            (
-                f"seqassets, {precision}",
-                list(map(stage_seconds, ours)),
-                np.stack(rows["embedding"]),
-            ),
-        ):
-            pair = (
-                torch.tensor(found[: len(reference)]).double() for found in (vectors, reference)
-            )
-            rates = ", ".join(f"{count / s:.1f}" for s in times)
-            useful = f"{operations / min(times) / 1e9:.0f}"
-            table.append([name, rates, useful, f"{torch.cosine_similarity(*pair).min():.7f}"])
-        table.append([f"A matrix product, {precision}", "", f"{max(limits) / 1e9:.0f}", ""])
-        best = stage_seconds(whole := min(ours, key=stage_seconds))
-        harness.headline(
-            f"Embedding {count:,} molecules, {precision}",
-            f"{count / best:.1f} rows/s",
-            peers={
-                "sentence-transformers": min(s for s, _ in peers) / best,
-                "the script": count / best / script,
-            },
-            limit=("a matrix product", operations / best / max(limits)),
-            whole=whole,
-            tenth=with_seqassets(
-                folder / f"few{precision}", smiles[: count // 10], precision=precision
-            ),
-        )
-    title = f"{count:,} molecules of {rows['length'].mean():.1f} tokens on average"
-    harness.report(title, ["", "Rows/s in each round", "Useful GFLOP/s", "Worst cosine"], table)
+    peer = partial(harness.timed, sentence_transformers, model, precision=precision)
+    batch = min(PEER_BATCHES, key=lambda n: peer(smiles[:512], batch=n)[0])
+    theirs, ours, limits = [], [], []
+    for number in range(rounds):
+        theirs.append(peer(smiles, batch=batch))
+        last = folder / f"{precision}{number}"
+        ours.append(with_seqassets(last, smiles, precision=precision))
+        limits.append(product_rate(getattr(torch, precision)))
+    peers = {
+        "sentence-transformers": Contender(f"batch {batch}", [s for s, _ in theirs], theirs[0][1]),
+        "the script": script,
+    }
+    if precision == "float32" and ONNX_PYTHON.exists():
+        peers["ONNX"] = onnx_back_end(folder, smiles)
+    rows = seqassets.open(last).asset("p/vectors").pandas()
+    own = Contender("", list(map(stage_seconds, ours)), np.stack(rows["embedding"]))
+    config, table, rates = RobertaConfig.from_pretrained(model), [], {}
+    for name, (settings, seconds, vectors) in {**peers, "seqassets": own}.items():
+        operations = useful_operations(config, rows["length"][: len(vectors)].sum())
+        pair = (torch.tensor(v[: len(script.vectors)]).double() for v in (vectors, script.vectors))
+        rates[name] = len(vectors) / min(seconds)
+        each = ", ".join(f"{len(vectors) / s:.1f}" for s in seconds)
+        useful, cosine = operations / min(seconds), torch.cosine_similarity(*pair).min()
+        table.append([name, settings, each, f"{useful / 1e9:.0f}", f"{cosine:.7f}"])
+    table.append(["A matrix product", "", "", f"{max(limits) / 1e9:.0f}", ""])
+    title = f"{count:,} molecules of {rows['length'].mean():.1f} tokens on average, {precision}"
+    harness.report(title, ["", "", "Rows/s in each round", "Useful GFLOP/s", "Worst cosine"], table)
+    operations = useful_operations(config, rows["length"].sum())
+    harness.headline(
+        f"Embedding {count:,} molecules, {precision}",
+        f"{rates['seqassets']:.1f} rows/s",
+        peers={name: rates["seqassets"] / rates[name] for name in peers},
+        limit=("a matrix product", operations / min(own.seconds) / max(limits)),
+        whole=min(ours, key=stage_seconds),
+        tenth=with_seqassets(
+            folder / f"few{precision}", smiles[: count // 10], precision=precision
+        ),
+    )
 
 
 def reuse_and_heap(folder: Path, smiles: list[str], rows: int) -> None:
@@ -176,7 +185,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         save_model(Path(name, "model"), everything)
         if options.rounds:
-            compare(Path(name), list(dict.fromkeys(everything))[: options.rows], options.rounds)
+            distinct = list(dict.fromkeys(everything))
+            first = distinct[: min(SCRIPT_BATCH, options.rows)]
+            seconds, vectors = harness.timed(usual_script, Path(name, "model"), first)
+            script = Contender("float32", [seconds], vectors)
+            for precision, rows in (("float32", options.rows), ("bfloat16", 2 * options.rows)):
+                compare(Path(name), distinct[:rows], precision, options.rounds, script)
         reuse_and_heap(Path(name), everything, options.large_shard)
 
 

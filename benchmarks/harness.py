@@ -7,17 +7,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import yaml
 
 from seqassets.cli.output import print_table
+from seqassets.store.layout import Store
 from seqassets.wording import size
 
 RESULTS = "SEQASSETS_BENCHMARK_RESULTS"
@@ -30,6 +32,12 @@ class Measured:
     heap: int
     """Peak anonymous memory in bytes, summed over processes. Mapped files do not count."""
     output: str
+    written: int = 0
+    """The bytes of the shards in a build's store."""
+
+    @property
+    def stage_seconds(self) -> float:
+        return sum(asset["seconds"] for asset in json.loads(self.output)["assets"].values())
 
     def asset(self, name: str) -> dict[str, Any]:
         """What `build --json` said of an asset."""
@@ -51,21 +59,55 @@ def define(folder: Path, source: dict[str, Any], **stages: dict[str, Any]) -> Pa
 
 
 def build(project: Path, *options: str) -> Measured:
-    return run([sys.executable, "-m", "seqassets", "build", "--json", "-f", str(project), *options])
+    command = [sys.executable, "-m", "seqassets", "build", "--json", "-f", str(project), *options]
+    measured, shards = run(command), Store(project.parent / "store").shard_folders()
+    return replace(measured, written=sum(f.stat().st_size for s in shards for f in s.iterdir()))
+
+
+def writing_limit(whole: Measured) -> tuple[str, float]:
+    """How near all of a build's stages come to writing and syncing as many bytes from memory."""
+    block = memoryview(os.urandom(1 << 20))
+
+    def write() -> None:
+        for start in range(0, whole.written, len(block)):
+            file.write(block[: whole.written - start])
+        os.fsync(file.fileno())
+
+    with tempfile.TemporaryFile(buffering=0) as file:
+        return "a copy", timed(write)[0] / whole.stage_seconds
+
+
+def copying_limit(batches: Iterable[Mapping[str, Any]], count: int) -> tuple[str, float]:
+    """How near making batches of tensors comes to copying finished ones into a buffer."""
+    iterator, making, copying, buffer = islice(batches, count), 0.0, 0.0, np.ones(1 << 22, np.int64)
+    while (step := timed(next, iterator, None))[1] is not None:
+        making += step[0]
+        for values in (tensor.numpy().ravel() for tensor in step[1].values()):
+            copying += timed(np.copyto, buffer[: len(values)], values)[0]
+    return "a copy", copying / making
+
+
+def heap() -> int:
+    """Of this process."""
+    return _anonymous(psutil.Process())
+
+
+def _anonymous(process: psutil.Process) -> int:
+    memory = process.memory_info()
+    return memory.rss - memory.shared
 
 
 def run(command: Sequence[str]) -> Measured:
     """Run a whole command, and watch its memory."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        started, heap = time.perf_counter(), 0
+        started, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=output, stderr=errors)
         family = [process]
         for look in count():
             with suppress(psutil.Error):
                 # Finding the children reads all of /proc, on cores that the command could use.
                 family = family if look % 10 else [process, *process.children(True)]
-                found = [member.memory_info() for member in family]
-                heap = max(heap, sum(memory.rss - memory.shared for memory in found))
+                peak = max(peak, sum(map(_anonymous, family)))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.05)
                 break
@@ -74,7 +116,7 @@ def run(command: Sequence[str]) -> Measured:
         errors.seek(0)
         if process.returncode:
             raise subprocess.SubprocessError(f"{' '.join(command)} failed:\n{errors.read()}")
-        return Measured(seconds, heap, output.read())
+        return Measured(seconds, peak, output.read())
 
 
 def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
@@ -97,9 +139,14 @@ def headline(
     limit: tuple[str, float] | None = None,
     whole: Measured | None = None,
     tenth: Measured | None = None,
+    memory: int | None = None,
+    growth: str = "",
 ) -> None:
-    """One row of the table that all.py prints. `tenth` is `whole` on a tenth of the input."""
-    growth = ""
+    """One row of the table that all.py prints. `tenth` is `whole` on a tenth of the input.
+
+    Work that is no command gives its `memory` and `growth` itself.
+    """
+    memory = whole.heap if whole else memory
     if whole and tenth:
         growth = f"{whole.seconds / tenth.seconds:.1f} x time, {whole.heap / tenth.heap:.1f} x heap"
     row = [
@@ -108,7 +155,7 @@ def headline(
         ", ".join(f"{ratio:.{2 if ratio < 10 else 1}f} {name}" for name, ratio in peers.items()),
         f"{limit[1]:.0%} of {limit[0]}" if limit else "",
         f"{whole.seconds:.1f} s" if whole else "",
-        size(whole.heap) if whole else "",
+        "" if memory is None else size(memory),
         growth,
     ]
     if path := os.environ.get(RESULTS):

@@ -18,7 +18,6 @@ from pathlib import Path
 import harness
 import midi_peers
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -51,16 +50,18 @@ def opened(project: Path, **settings: object) -> MidiBatches:
     return MidiBatches(pieces, batch_size=BATCH_SIZE, max_length=MAX_LENGTH, **settings)
 
 
+def cached(project: Path) -> Path:
+    """Read the corpus through, since what the build wrote may have left the page cache."""
+    for file in seqassets.open(project).asset("p/pieces").path.rglob("*.arrow"):
+        checksum(file)
+    return project
+
+
 def measure_opening(project: Path) -> None:
     """In a process of its own, up to the first batch. Mapped files do not count as memory."""
-
-    def heap() -> int:
-        memory = psutil.Process().memory_info()
-        return memory.rss - memory.shared
-
-    before = heap()
+    before = harness.heap()
     seconds, _kept = harness.timed(lambda: (batches := opened(project), next(iter(batches))))
-    print(json.dumps([seconds, heap() - before]))
+    print(json.dumps([seconds, harness.heap() - before]))
 
 
 def token_rate(batches: Iterable[dict[str, torch.Tensor]], count: int) -> float:
@@ -106,8 +107,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with tempfile.TemporaryDirectory() as few:
-            _, tenth = built(Path(few), files, options.pieces // 10)
+        (folder / "few").mkdir()
+        few, tenth = built(folder / "few", files, options.pieces // 10)
         project, build = built(folder, files, options.pieces)
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         torch.set_num_threads(1)
@@ -122,6 +123,7 @@ def main() -> None:
             f"parse_midi, {stage['rows']:,} pieces",
             f"{stage['seconds']:.1f} s",
             peers={"symusic": speed_up},
+            limit=harness.writing_limit(build),
             whole=build,
             tenth=tenth,
         )
@@ -133,13 +135,13 @@ def main() -> None:
         ]
         harness.report(corpus, ["", "Seconds", "Memory"], rows)
 
-        rates = {}
-        for file in seqassets.open(project).asset("p/pieces").path.rglob("*.arrow"):
-            checksum(file)  # The build's own files may have left the page cache by now.
+        small = token_rate(opened(cached(few), batches_per_epoch=options.batches), options.batches)
+        rates, project = {}, cached(project)
         for encoder in ("yellow", "prism", "expressive"):
             batches = opened(project, encoder=encoder, batches_per_epoch=options.batches)
             for epoch in ("first", "second"):
                 rates[f"MidiBatches, {encoder}, {epoch} epoch"] = token_rate(batches, len(batches))
+        limit = harness.copying_limit(opened(project), options.batches)
         shape = (BATCH_SIZE, MAX_LENGTH)
         peers = {
             "MidiTok MMM, whole files": midi_peers.miditok(paths, *shape),
@@ -153,7 +155,14 @@ def main() -> None:
     harness.report(title, ["", "Real tokens/s", "x the faster MidiTok"], rows)
     ours = rates["MidiBatches, yellow, first epoch"]
     ratios = {"MidiTok": ours / miditok, "midigpt": ours / rates["midigpt, yellow"]}
-    harness.headline("MIDI batches, one core", f"{ours / 1e6:.1f}M tokens/s", peers=ratios)
+    harness.headline(
+        "MIDI batches, one core",
+        f"{ours / 1e6:.1f}M tokens/s",
+        peers=ratios,
+        limit=limit,
+        memory=heap,
+        growth=f"{small / ours:.1f} x time a token",
+    )
 
 
 if __name__ == "__main__":

@@ -90,6 +90,7 @@ def main() -> None:
                     f"{count:,} MLPerf prompts",
                     f"{stage['seconds']:.2f} s",
                     peers={"one call a prompt": script / stage["seconds"]},
+                    limit=harness.writing_limit(whole),
                     whole=whole,
                     tenth=built(folder / "few", few, **settings)[1],
                 )

@@ -70,13 +70,12 @@ def plain_copy(source: Path, out: Path, count: int) -> float:
     return seconds
 
 
-def with_seqassets(corpus: Path, folder: Path, rows: int) -> tuple[harness.Measured, int]:
-    """The whole command on an empty store, and the bytes of the subset."""
+def with_seqassets(corpus: Path, folder: Path, rows: int) -> harness.Measured:
+    """The whole command on an empty store."""
     stage = {"use": "shuffle", "seed": SEED, "splits": splits_of(rows)}
     measured = harness.build(harness.define(folder, {"path": str(corpus)}, subset=stage))
-    written = sum(path.stat().st_size for path in (folder / "store/p/subset").rglob("*.arrow"))
     delete(folder)
-    return measured, written
+    return measured
 
 
 def stage_seconds(corpus: Path, folder: Path, shard_rows: int, stage: dict[str, Any]) -> float:
@@ -99,13 +98,13 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
     source_size = write_corpus(corpus, rows)
     write_corpus(small, rows // 10)
     evict(corpus / "dataset.arrow")
-    cold, written = with_seqassets(corpus, work, rows)
+    written = (cold := with_seqassets(corpus, work, rows)).written
     ours, peers, copies = [], [], []
     for _ in range(repeats):
-        ours.append(with_seqassets(corpus, work, rows)[0])
+        ours.append(with_seqassets(corpus, work, rows))
         peers.append(with_datasets(corpus, work, rows))
         copies.append(plain_copy(corpus / "dataset.arrow", work, written))
-    tenth, _ = with_seqassets(small, work, rows // 10)
+    tenth = with_seqassets(small, work, rows // 10)
     peer = statistics.median(peers)
 
     def row(name: str, times: list[float], heap: int | None = None) -> list[str]:

@@ -71,10 +71,6 @@ def build_blocks(corpus: Path) -> tuple[harness.Measured, Path]:
     return harness.build(project), project
 
 
-def stage_seconds(measured: harness.Measured) -> float:
-    return sum(asset["seconds"] for asset in json.loads(measured.output)["assets"].values())
-
-
 def run_peer(name: str, corpus: Path, ours: Path | None = None) -> harness.Measured:
     """Given our project for the same corpus, also check that the ids agree."""
     out = corpus.with_name("peer")
@@ -140,13 +136,14 @@ def gpt2_rows(folder: Path, size: int, whole_peers: bool) -> list[list[str]]:
         f"tokenizers it could be at most {best_peer / times['tokenizers alone']:.1f} times; the "
         "rest is fastokens' own.\n"
         f"Ten times the input took {whole.seconds / tenth.seconds:.1f} times as long, or "
-        f"{stage_seconds(whole) / stage_seconds(tenth):.1f} times in the stages alone, with "
+        f"{whole.stage_seconds / tenth.stage_seconds:.1f} times in the stages alone, with "
         f"{whole.heap / 1e6:.0f} MB of heap against {tenth.heap / 1e6:.0f} MB."
     )
     harness.headline(
         f"GPT-2 blocks, {size / 1e6:,.0f} MB",
-        f"{stage_seconds(whole):.1f} s",
+        f"{whole.stage_seconds:.1f} s",
         peers={name.partition(",")[0]: s / whole.seconds for name, s in islice(times.items(), 2)},
+        limit=harness.writing_limit(whole),
         whole=whole,
         tenth=tenth,
     )
@@ -175,23 +172,34 @@ def original_method(path: Path, tokenizer) -> list[list[int]]:
     return [text[start : start + 64] for start in range(0, len(text) - 63, 64)]
 
 
-def word_rows(folder: Path, count: int) -> list[list[str]]:
-    import spacy
-
-    write_e2e(path := folder / "e2e.txt", count)
+def build_words(folder: Path, count: int) -> tuple[harness.Measured, Path]:
     project = harness.define(
-        folder / "words",
-        {"path": str(path), "format": "e2e"},
+        folder,
+        {"path": "e2e.txt", "format": "e2e"},
         words={"use": "split_words", "column": "text"},
         vocab={"use": "vocab"},
         tokens={"use": "encode_words", "vocab": "vocab"},
         blocks={"use": "pack", "mode": "block", "length": 64},
     )
-    ours = stage_seconds(whole := harness.build(project))
-    theirs, blocks = harness.timed(original_method, path, spacy.blank("en").tokenizer)
+    write_e2e(folder / "e2e.txt", count)
+    return harness.build(project), project
+
+
+def word_rows(folder: Path, count: int) -> list[list[str]]:
+    import spacy
+
+    whole, project = build_words(folder / "words", count)
+    ours, tokenizer = whole.stage_seconds, spacy.blank("en").tokenizer
+    theirs, blocks = harness.timed(original_method, project.with_name("e2e.txt"), tokenizer)
     assert seqassets.open(project).asset("p/blocks").arrow()["input_ids"].to_pylist() == blocks
-    ratio = {"the original": theirs / ours}
-    harness.headline(f"Word blocks, {count:,} rows", f"{ours:.2f} s", peers=ratio, whole=whole)
+    harness.headline(
+        f"Word blocks, {count:,} rows",
+        f"{ours:.2f} s",
+        peers={"the original": theirs / ours},
+        limit=harness.writing_limit(whole),
+        whole=whole,
+        tenth=build_words(folder / "few_words", count // 10)[0],
+    )
     times = {"seqassets": ours, "The original method": theirs}
     return [
         [f"Words, {count:,} rows", name, f"{s:.2f}", f"{s / ours:.2f}"] for name, s in times.items()
