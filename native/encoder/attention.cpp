@@ -13,7 +13,8 @@ using enum Precision;
 
 // Multiply six rows by as many panels as `columns` takes, the last no wider than it must be.
 template <typename Finish>
-void multiply(Rows left, const float* panels, std::size_t depth, std::size_t columns, Finish finish) {
+void multiply(Rows left, const float* panels, std::size_t depth, std::size_t columns,
+              Finish finish) {
   const auto fetch_nothing = [](std::size_t) {};
   for (std::size_t first = 0; first < columns; first += kPanelWidth) {
     const float* panel = panels + first * depth;
@@ -21,17 +22,25 @@ void multiply(Rows left, const float* panels, std::size_t depth, std::size_t col
       finish(row, first + column, sums);
     };
     switch (round_up(columns - first, kLanes) / kLanes) {
-      case 1: multiply_tile<kFloat32, 1, 1>(left, panel, depth, shifted, fetch_nothing); break;
-      case 2: multiply_tile<kFloat32, 2, 1>(left, panel, depth, shifted, fetch_nothing); break;
-      case 3: multiply_tile<kFloat32, 3, 1>(left, panel, depth, shifted, fetch_nothing); break;
-      default: multiply_tile<kFloat32, 4, 1>(left, panel, depth, shifted, fetch_nothing);
+      case 1:
+        multiply_tile<kFloat32, 1, 1>(left, panel, depth, shifted, fetch_nothing);
+        break;
+      case 2:
+        multiply_tile<kFloat32, 2, 1>(left, panel, depth, shifted, fetch_nothing);
+        break;
+      case 3:
+        multiply_tile<kFloat32, 3, 1>(left, panel, depth, shifted, fetch_nothing);
+        break;
+      default:
+        multiply_tile<kFloat32, 4, 1>(left, panel, depth, shifted, fetch_nothing);
     }
   }
 }
 
 void lay_out_keys(Rows keys, std::size_t length, std::size_t size, float* panels) {
   for (std::size_t first = 0; first < length; first += kPanelWidth) {
-    lay_out_columns(keys.from(first), std::min(kPanelWidth, length - first), size, panels + first * size);
+    lay_out_columns(keys.from(first), std::min(kPanelWidth, length - first), size,
+                    panels + first * size);
   }
 }
 
@@ -64,7 +73,8 @@ float exponentiate(float* scores, std::size_t length) {
 }  // namespace
 
 std::size_t Attention::words_needed(std::size_t length) const {
-  return (round_up(length, kPanelWidth) + kLanes) * (2 * round_up(head_size_, kPanelWidth) + kTileRows);
+  return (round_up(length, kPanelWidth) + kLanes) *
+         (2 * round_up(head_size_, kPanelWidth) + kTileRows);
 }
 
 void Attention::run(Rows joint, std::size_t length, Rows context, Precision precision,
@@ -95,8 +105,9 @@ void Attention::run(Rows joint, std::size_t length, Rows context, Precision prec
         if (row >= rows) return;
         const Vector mean = sums * all(shares[row]);
         const __mmask16 lanes = first_lanes(size - column);
-        precision == kFloat32 ? store_input<kFloat32>(context[top + row], head + column, mean, lanes)
-                              : store_input<kBfloat16>(context[top + row], head + column, mean, lanes);
+        precision == kFloat32
+            ? store_input<kFloat32>(context[top + row], head + column, mean, lanes)
+            : store_input<kBfloat16>(context[top + row], head + column, mean, lanes);
       });
     }
   }

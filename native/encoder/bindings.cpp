@@ -27,7 +27,8 @@ bool has_shape(const Floats& array, std::vector<std::size_t> shape) {
 
 Weights weights_of(const Product& product, std::size_t outputs, std::size_t inputs) {
   const auto& [weight, bias] = product;
-  require(has_shape(weight, {outputs, inputs}) && has_shape(bias, {outputs}), "a weight's shape is wrong");
+  require(has_shape(weight, {outputs, inputs}) && has_shape(bias, {outputs}),
+          "a weight's shape is wrong");
   return {weight.data(), inputs, outputs, inputs, bias.data()};
 }
 

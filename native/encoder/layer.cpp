@@ -59,7 +59,8 @@ Workspace workspace(const Shape& shape, std::size_t tokens, std::size_t longest)
   const std::size_t hidden = stride(shape.width), joint = stride(3 * shape.width);
   const std::size_t input = stride(words_for(shape.width, shape.precision));
   const std::size_t between = stride(words_for(std::max(shape.width, kSlice), shape.precision));
-  const std::size_t rows = tokens + kTileRows, activations = rows * (hidden + input + joint + between);
+  const std::size_t rows = tokens + kTileRows,
+                    activations = rows * (hidden + input + joint + between);
   const std::size_t words = activations + Attention(shape.width, shape.heads).words_needed(longest);
   thread_local Buffer memory;
   if (memory.size() < words) memory = Buffer(words);
@@ -77,7 +78,9 @@ Workspace workspace(const Shape& shape, std::size_t tokens, std::size_t longest)
 
 Layer::Layer(Shape shape, const Weights& query_key_value, const Weights& attention_out,
              Norm attention_norm, const Weights& expand, const Weights& contract, Norm output_norm)
-    : shape_(shape), attention_norm_(std::move(attention_norm)), output_norm_(std::move(output_norm)) {
+    : shape_(shape),
+      attention_norm_(std::move(attention_norm)),
+      output_norm_(std::move(output_norm)) {
   std::vector<Weights> blocks{query_key_value, attention_out};
   for (std::size_t first = 0; first < expand.outputs; first += kSlice) {
     const std::size_t count = std::min(kSlice, expand.outputs - first);

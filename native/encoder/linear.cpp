@@ -41,9 +41,9 @@ Linear::Linear(const Weights& weights, Precision precision, float* memory)
   }
 }
 
-// A panel stays in the second-level cache while all the rows pass it. The processor's own prefetcher
-// loses track at each new tile, so a tile asks for the next one's rows, for the lines that its own
-// results go to, and for its share of the next panel.
+// A panel stays in the second-level cache while all the rows pass it. The processor's own
+// prefetcher loses track at each new tile, so a tile asks for the next one's rows, for the lines
+// that its own results go to, and for its share of the next panel.
 template <Precision precision, Precision stored, typename Finish>
 void Linear::multiply(Rows input, std::size_t rows, Rows output, Finish finish) const {
   const std::size_t tiles = round_up(rows, kTileRows) / kTileRows, rounds = depth_ / kStepsARound;
@@ -55,7 +55,8 @@ void Linear::multiply(Rows input, std::size_t rows, Rows output, Finish finish) 
       const Rows results = output.from(tile * kTileRows, words_for(first, stored));
       const float* next_panel = panel + depth_ * kPanelWidth + tile * rounds * words_a_round;
       for (std::size_t row = 0; row < kTileRows; ++row) {
-        for (std::size_t k = 0; k < words_for(kPanelWidth, stored); k += kLanes) prefetch(results[row] + k);
+        for (std::size_t k = 0; k < words_for(kPanelWidth, stored); k += kLanes)
+          prefetch(results[row] + k);
       }
       multiply_tile<precision, kPanelVectors, kStepsARound>(
           left, panel, depth_,
@@ -72,7 +73,9 @@ void Linear::multiply(Rows input, std::size_t rows, Rows output, Finish finish) 
 }
 
 void Linear::write(Rows input, std::size_t rows, Rows floats) const {
-  const auto finish = [](float* row, std::size_t column, Vector values) { store(row + column, values); };
+  const auto finish = [](float* row, std::size_t column, Vector values) {
+    store(row + column, values);
+  };
   precision_ == kFloat32 ? multiply<kFloat32, kFloat32>(input, rows, floats, finish)
                          : multiply<kBfloat16, kFloat32>(input, rows, floats, finish);
 }
@@ -87,9 +90,10 @@ void Linear::add_to(Rows input, std::size_t rows, Rows floats) const {
 
 void Linear::write_gelu(Rows input, std::size_t rows, Rows next_input) const {
   const auto run = [&]<Precision precision>() {
-    multiply<precision, precision>(input, rows, next_input, [](float* row, std::size_t column, Vector values) {
-      store_input<precision>(row, column, gelu(values));
-    });
+    multiply<precision, precision>(input, rows, next_input,
+                                   [](float* row, std::size_t column, Vector values) {
+                                     store_input<precision>(row, column, gelu(values));
+                                   });
   };
   precision_ == kFloat32 ? run.operator()<kFloat32>() : run.operator()<kBfloat16>();
 }

@@ -21,8 +21,9 @@ inline void lay_out_columns(Rows rows, std::size_t count, std::size_t depth, flo
       Vector square[kLanes];
 #pragma GCC unroll 16
       for (std::size_t n = 0; n < kLanes; ++n) {
-        square[n] = first + n < count ? _mm512_maskz_loadu_ps(first_lanes(depth - k), rows[first + n] + k)
-                                      : all(0);
+        square[n] = first + n < count
+                        ? _mm512_maskz_loadu_ps(first_lanes(depth - k), rows[first + n] + k)
+                        : all(0);
       }
       transpose(square);
 #pragma GCC unroll 16
@@ -34,11 +35,12 @@ inline void lay_out_columns(Rows rows, std::size_t count, std::size_t depth, flo
 }
 
 // Multiply six rows of `depth` words by a panel, which has `depth` rows of kPanelWidth words, and
-// call `finish(row, column, sums)` for each vector of the result. The words go in rounds of `steps`,
-// which divides `depth`, and `fetch(round)` may ask for memory that will be needed soon.
+// call `finish(row, column, sums)` for each vector of the result. The words go in rounds of
+// `steps`, which divides `depth`, and `fetch(round)` may ask for memory that will be needed soon.
 template <Precision precision, std::size_t vectors, std::size_t steps>
 [[gnu::always_inline, gnu::flatten]] inline void multiply_tile(Rows left, const float* panel,
-                                                               std::size_t depth, const auto& finish,
+                                                               std::size_t depth,
+                                                               const auto& finish,
                                                                const auto& fetch) {
   Vector sums[kTileRows * vectors];
 #pragma GCC unroll 24

@@ -24,7 +24,8 @@ inline Vector all(float value) { return _mm512_set1_ps(value); }
 inline Vector load(const float* from) { return _mm512_loadu_ps(from); }
 inline void store(float* to, Vector values) { _mm512_storeu_ps(to, values); }
 
-// Into the second-level cache. GCC would drop a function that holds only its own intrinsic for this.
+// Into the second-level cache. GCC would drop a function that holds only its own intrinsic for
+// this.
 inline void prefetch(const float* line) { asm volatile("prefetcht1 %a0" : : "p"(line)); }
 
 inline __mmask16 first_lanes(std::size_t count) {
@@ -97,8 +98,9 @@ inline Vector gelu(Vector x) {
   Vector t = _mm512_rcp14_ps(divisor);
   t = t * _mm512_fnmadd_ps(divisor, t, all(2));
   constexpr float kPeak = 0.39894228f;
-  const Vector series = polynomial(t, 1.330274429f * kPeak, -1.821255978f * kPeak,
-                                   1.781477937f * kPeak, -0.356563782f * kPeak, 0.319381530f * kPeak);
+  const Vector series =
+      polynomial(t, 1.330274429f * kPeak, -1.821255978f * kPeak, 1.781477937f * kPeak,
+                 -0.356563782f * kPeak, 0.319381530f * kPeak);
   const Vector tail = series * t * power_of_two(x * x * all(-kLog2E / 2));
   return _mm512_fnmadd_ps(size, tail, _mm512_max_ps(x, all(0)));
 }

@@ -14,7 +14,7 @@ using Bytes = std::span<const std::byte>;
 struct Chunk {
   std::int64_t rows = 0;
   Bytes items;
-  Bytes offsets;  // rows + 1 of them, counted in items; empty if every row has the same length
+  Bytes offsets;   // rows + 1 of them, counted in items; empty if every row has the same length
   Bytes validity;  // one bit a row; empty if no row is null
   std::int64_t first_bit = 0;
 };
