@@ -3,9 +3,9 @@
 The model has the shape of entropy/roberta_zinc_480m, with seeded random weights. Each contender is
 timed from the model's folder to finished vectors, without imports. seqassets' time is that of its
 `tokenize` and `embed` stages, with the accuracy check and the synced writes. Contenders take
-turns, and each figure is the better of the rounds. bfloat16 gets twice the rows, so that its runs
-last as long. The script is slow, and gets one batch. The ONNX back end runs once, in float32, if
-`make bench` could install it.
+turns, and each figure is over all its rounds, since a shared machine's speed drifts. bfloat16 is
+quicker, and gets twice the rows and twice the rounds. The script is slow, and gets one batch. The
+ONNX back end runs once, in float32, if `make bench` could install it.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import json
 import tempfile
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import harness
@@ -35,6 +36,7 @@ Vectors = NDArray[np.float32]
 VOCABULARY = 274
 SCRIPT_BATCH = 1024
 PEER_BATCHES = (32, 128)
+SCALES = {"float32": 1, "bfloat16": 2}
 ONNX_PEER = Path(__file__).with_name("onnx_peer.py")
 ONNX_PYTHON = Path(__file__).parents[1] / "build/onnx/bin/python"
 
@@ -127,11 +129,11 @@ def compare(
     for name, (settings, seconds, vectors) in {**peers, "seqassets": own}.items():
         operations = useful_operations(config, rows["length"][: len(vectors)].sum())
         pair = (torch.tensor(v[: len(script.vectors)]).double() for v in (vectors, script.vectors))
-        rates[name] = len(vectors) / min(seconds)
+        rates[name] = len(vectors) / fmean(seconds)
         each = ", ".join(f"{len(vectors) / s:.1f}" for s in seconds)
-        useful, cosine = operations / min(seconds), torch.cosine_similarity(*pair).min()
+        useful, cosine = operations / fmean(seconds), torch.cosine_similarity(*pair).min()
         table.append([name, settings, each, f"{useful / 1e9:.0f}", f"{cosine:.7f}"])
-    table.append(["A matrix product", "", "", f"{max(limits) / 1e9:.0f}", ""])
+    table.append(["A matrix product", "", "", f"{fmean(limits) / 1e9:.0f}", ""])
     title = f"{count:,} molecules of {rows['length'].mean():.1f} tokens on average, {precision}"
     harness.report(title, ["", "", "Rows/s in each round", "Useful GFLOP/s", "Worst cosine"], table)
     operations = useful_operations(config, rows["length"].sum())
@@ -139,8 +141,8 @@ def compare(
         f"Embedding {count:,} molecules, {precision}",
         f"{rates['seqassets']:.1f} rows/s",
         peers={name: rates["seqassets"] / rates[name] for name in peers},
-        limit=("a matrix product", operations / min(own.seconds) / max(limits)),
-        whole=min(ours, key=stage_seconds),
+        limit=("a matrix product", operations / fmean(own.seconds) / fmean(limits)),
+        whole=ours[-1],
         tenth=with_seqassets(
             folder / f"few{precision}", smiles[: count // 10], precision=precision
         ),
@@ -177,6 +179,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2048)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--large-shard", type=int, default=1_000_000)
+    parser.add_argument("--precisions", nargs="+", choices=SCALES, default=list(SCALES))
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -189,9 +192,11 @@ def main() -> None:
             first = distinct[: min(SCRIPT_BATCH, options.rows)]
             seconds, vectors = harness.timed(usual_script, Path(name, "model"), first)
             script = Contender("float32", [seconds], vectors)
-            for precision, rows in (("float32", options.rows), ("bfloat16", 2 * options.rows)):
-                compare(Path(name), distinct[:rows], precision, options.rounds, script)
-        reuse_and_heap(Path(name), everything, options.large_shard)
+            for precision in options.precisions:
+                rows, rounds = (n * SCALES[precision] for n in (options.rows, options.rounds))
+                compare(Path(name), distinct[:rows], precision, rounds, script)
+        if options.large_shard:
+            reuse_and_heap(Path(name), everything, options.large_shard)
 
 
 if __name__ == "__main__":

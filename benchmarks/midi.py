@@ -11,7 +11,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -25,6 +25,7 @@ import torch
 import seqassets
 from seqassets.midi import MidiBatches
 from seqassets.midi.parse import parse_midi_files
+from seqassets.store.durable import uncache
 from seqassets.store.hashing import checksum
 from seqassets.wording import size
 
@@ -50,11 +51,9 @@ def opened(project: Path, **settings: object) -> MidiBatches:
     return MidiBatches(pieces, batch_size=BATCH_SIZE, max_length=MAX_LENGTH, **settings)
 
 
-def cached(project: Path) -> Path:
-    """Read the corpus through, since what the build wrote may have left the page cache."""
+def for_each_file(project: Path, act: Callable[[Path], object]) -> None:
     for file in seqassets.open(project).asset("p/pieces").path.rglob("*.arrow"):
-        checksum(file)
-    return project
+        act(file)
 
 
 def measure_opening(project: Path) -> None:
@@ -127,20 +126,22 @@ def main() -> None:
             whole=build,
             tenth=tenth,
         )
-        opening = harness.run([sys.executable, __file__, "--open", str(project)])
-        seconds, heap = json.loads(opening.output)
-        rows = [
-            ["seqassets build, on all cores", f"{build.seconds:.1f}", size(build.heap)],
-            ["Opening MidiBatches, to its first batch", f"{seconds:.3f}", size(heap)],
-        ]
+        rows = [["seqassets build, on all cores", f"{build.seconds:.1f}", size(build.heap)]]
+        for where, prepare in (("disk", uncache), ("page cache", checksum)):
+            for_each_file(project, prepare)
+            opening = harness.run([sys.executable, __file__, "--open", str(project)])
+            seconds, heap = json.loads(opening.output)
+            title = f"Opening MidiBatches, to its first batch, from the {where}"
+            rows.append([title, f"{seconds:.3f}", size(heap)])
         harness.report(corpus, ["", "Seconds", "Memory"], rows)
 
-        small = token_rate(opened(cached(few), batches_per_epoch=options.batches), options.batches)
-        rates, project = {}, cached(project)
+        rates = {}
         for encoder in ("yellow", "prism", "expressive"):
             batches = opened(project, encoder=encoder, batches_per_epoch=options.batches)
             for epoch in ("first", "second"):
                 rates[f"MidiBatches, {encoder}, {epoch} epoch"] = token_rate(batches, len(batches))
+        for_each_file(few, checksum)
+        small = token_rate(opened(few, batches_per_epoch=options.batches), options.batches)
         limit = harness.copying_limit(opened(project), options.batches)
         shape = (BATCH_SIZE, MAX_LENGTH)
         peers = {

@@ -22,7 +22,7 @@ from corpus import write_corpus
 from seqassets.config.project_file import ProjectFile
 from seqassets.engine.builder import Builder
 from seqassets.engine.progress import Reporter
-from seqassets.store.durable import sync
+from seqassets.store.durable import sync, uncache
 from seqassets.wording import size
 
 SEED = 42
@@ -87,17 +87,12 @@ def stage_seconds(corpus: Path, folder: Path, shard_rows: int, stage: dict[str, 
     return builder.work["p/made"].seconds
 
 
-def evict(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def compare(folder: Path, rows: int, repeats: int) -> None:
     corpus, small, work = folder / "corpus", folder / "small", folder / "work"
     source_size = write_corpus(corpus, rows)
     write_corpus(small, rows // 10)
-    evict(corpus / "dataset.arrow")
+    sync(corpus / "dataset.arrow")
+    uncache(corpus / "dataset.arrow")
     written = (cold := with_seqassets(corpus, work, rows)).written
     ours, peers, copies = [], [], []
     for _ in range(repeats):
