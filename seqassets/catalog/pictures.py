@@ -1,6 +1,7 @@
 """A picture of an asset, drawn from a sample of its rows."""
 
 import io
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SAMPLE_FILES = 16
+_RUNS_A_FILE = 5
 _SAMPLE_ROWS = 4000
 _SAMPLE_BYTES = 16 << 20
 _INK = "#4f43dd"
@@ -43,16 +45,17 @@ def picture_of(snapshot: Snapshot) -> Picture | None:
 
 
 def _sample(snapshot: Snapshot) -> pa.RecordBatch:
-    """Rows spread evenly over the asset, starting with its first."""
-
-    def spread(count: int, most: int) -> list[int]:
-        return [int(n) for n in np.linspace(0, count - 1, min(count, most))]
-
-    files = [snapshot.files[n] for n in spread(len(snapshot.files), _SAMPLE_FILES)]
+    """Runs of rows spread evenly over the asset, starting with its first."""
+    chosen = np.linspace(0, len(snapshot.files) - 1, min(len(snapshot.files), _SAMPLE_FILES))
+    files = [snapshot.files[int(n)] for n in chosen]
     row_bytes = max(file.part.size // file.part.rows + 1 for file in files)
     most = max(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes) // len(files), 1)
-    tables = (file.table() for file in files)
-    rows = [table.slice(n, 1) for table in tables for n in spread(len(table), most)]
+    rows = []
+    for table in (file.table() for file in files):
+        # Single rows from all over a file would have the system read all of it from the disk.
+        count = min(_RUNS_A_FILE, most, len(table))
+        starts = [len(table) * n // count for n in range(count + 1)]
+        rows += [table.slice(a, min(b - a, most // count)) for a, b in pairwise(starts)]
     return pa.concat_batches(pa.concat_tables(rows).to_batches())
 
 

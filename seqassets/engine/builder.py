@@ -216,6 +216,7 @@ class Builder:
             previous=KeyedRows(self._store, self.planner.with_same_recipe(plan)),
             has_own_workers=not self._compute.scheduler,
             counts_attempts=self.schedule is not None,
+            checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
         )
         with ExitStack() as stack:
             folder = stack.enter_context(self._store.scratch())

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from seqassets.config.checks import MIN_COSINE, Action, CheckSettings
 from seqassets.config.project_file import Node, Pipeline
-from seqassets.engine.leakage import find_leak
+from seqassets.engine.leakage import find_leak, whole_rows
 from seqassets.stages.base import Stage
 from seqassets.store.layout import Store, kept_record
 from seqassets.store.records import Record, Version
@@ -105,7 +105,7 @@ class Checker:
         if len(self._version.splits) < 2:
             return Finding(passed=True, message="There is only one split.")
         node = self._pipeline.nodes.get(self._version.asset)
-        leak = find_leak(self._store, self._version, _whole_rows, "rows")
+        leak = find_leak(self._store, self._version, whole_rows, "rows")
         if leak:
             leak += " A dedupe stage keeps only the first of each."
         elif node and type(node.stage).groups is not Stage.groups:
@@ -152,10 +152,6 @@ class Checker:
             for file in part_files(self._store, shard):
                 if file.part.content not in passed:
                     yield from ((number, batch) for batch in file.table().to_batches())
-
-
-def _whole_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
-    return rows
 
 
 def _items(values: pa.Array) -> Any:

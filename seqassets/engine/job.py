@@ -15,6 +15,7 @@ from seqassets.catalog.lineage import Lineage
 from seqassets.engine.attempts import Attempts
 from seqassets.engine.failures import blamed_on
 from seqassets.engine.gpus import keep_to_one_gpu
+from seqassets.engine.leakage import hash_ahead
 from seqassets.engine.plans import PlannedShard
 from seqassets.engine.summaries import Summaries
 from seqassets.errors import SeqassetsError
@@ -22,16 +23,18 @@ from seqassets.stages.base import Context, Stage
 from seqassets.stages.output import BadRow, Output
 from seqassets.stages.registry import BUILT_IN, code_version, find_stage
 from seqassets.stages.task import Input, Task
+from seqassets.store.durable import uncache
 from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.layout import process_name
 from seqassets.store.pandas_free import keep_pyarrow_from_pandas
-from seqassets.store.records import Manifest, Recipe, Span
-from seqassets.store.rows import PartFile
+from seqassets.store.records import Manifest, Recipe, Shard, Span
+from seqassets.store.rows import PartFile, part_files
 from seqassets.store.shard_writer import publish_shard
 from seqassets.store.versions import Versions
 
 _JOB = "job.pickle"
 _PROGRESS = "progress.f4"
+_WORTH_UNCACHING_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Job:
     input_files: list[list[PartFile]]
     previous: KeyedRows
     counts_attempts: bool
+    checks_leakage: bool
     has_own_workers: bool
     """False on a cluster, whose workers go on to other stages."""
     posted_by: str = field(default_factory=process_name)
@@ -152,7 +156,18 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started
-        return publish_shard(store, draft, shard.fingerprint, seconds=seconds, **facts)
+        manifest = publish_shard(store, draft, shard.fingerprint, seconds=seconds, **facts)
+        if stage.reads_at_random and manifest.size >= _WORTH_UNCACHING_BYTES:
+            _uncache(job, manifest)
+        return manifest
+
+
+def _uncache(job: Job, manifest: Manifest) -> None:
+    """The next shard then reuses these pages, and pushes none of the input out of memory."""
+    for file in part_files(job.context.store, Shard(manifest=manifest)):
+        if job.checks_leakage:
+            hash_ahead(job.context.store, file)
+        uncache(file.path)
 
 
 def _whereabouts(job: Job, shard: PlannedShard, origin: int) -> str:

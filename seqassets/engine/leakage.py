@@ -46,6 +46,16 @@ def find_leak(store: Store, version: Version, keys: Keys, kind: str) -> str | No
     return None
 
 
+def whole_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows
+
+
+def hash_ahead(store: Store, file: PartFile) -> None:
+    """Keep what `find_leak` will need of a part's whole rows, so that it need not read them."""
+    if file.part.size >= _WORTH_KEEPING_BYTES:
+        _hashes(store, file, whole_rows, "rows")
+
+
 def _hashes(store: Store, file: PartFile, keys: Keys, name: str) -> NDArray[np.uint64]:
     path = store.part_cache(file.part.content) / f"hashes-{name}.arrow"
     if path.exists():

@@ -45,6 +45,8 @@ class Stage(Settings):
     """True lets the stage leave input rows unselected, neither used nor set aside."""
     multithreaded: ClassVar[bool] = False
     """True if one task keeps every core busy, so that by default it gets no more workers."""
+    reads_at_random: ClassVar[bool] = False
+    """True if tasks jump about in the whole input. Finished shards then leave it the page cache."""
     batch_rows: ClassVar[int] = BATCH_ROWS
     """The most rows that `transform` is given at once."""
     value_checks: ClassVar[tuple[ValueCheck, ...]] = ()

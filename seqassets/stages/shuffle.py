@@ -19,6 +19,7 @@ class Shuffle(SplittingStage):
     """One row of the input, in the order that `datasets.Dataset.shuffle(seed)` gives."""
 
     version = 1
+    reads_at_random = True
 
     seed: NonNegativeInt
 

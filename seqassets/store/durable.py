@@ -20,8 +20,18 @@ def sync(path: Path) -> None:
 def start_flushing(descriptor: int, start: int, stop: int) -> None:
     """Have the disk take these newly written bytes meanwhile, so that a later `sync` is short."""
     # Linux starts to write such pages, and drops from its cache only those already written.
+    _advise_unneeded(descriptor, start, stop - start)
+
+
+def uncache(path: Path) -> None:
+    """Let a synced file's pages go. A later reader gets them from the disk."""
+    with path.open("rb") as file:
+        _advise_unneeded(file.fileno(), 0, 0)
+
+
+def _advise_unneeded(descriptor: int, start: int, length: int) -> None:
     if sys.platform == "linux":
-        os.posix_fadvise(descriptor, start, stop - start, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)
 
 
 def write_file(path: Path, content: str) -> None:

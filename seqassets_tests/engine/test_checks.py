@@ -48,6 +48,20 @@ def test_a_group_in_two_splits_is_found(lab):
     assert message.startswith("1 of the 2 rows of test share their group with a row of")
 
 
+def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monkeypatch):
+    monkeypatch.setattr("seqassets.engine.leakage._WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setattr("seqassets.engine.job._WORTH_UNCACHING_BYTES", 0)
+    hashes, kept = lab.store / ".seqassets/cache/parts", []
+    monkeypatch.setattr(
+        "seqassets.engine.job.uncache", lambda path: kept.append((hashes / path.stem).exists())
+    )
+    lab.write("a.csv", "id,text\n" + "1,same\n" * 5)
+    lab.define("a.csv", mixed={"use": "shuffle", "seed": 0, "splits": {"train": 3, "test": 2}})
+    lab.build()
+    assert kept == [True, True]
+    assert results(lab, "mixed")["leakage"][1].startswith("2 of the 2 rows of test")
+
+
 def test_kept_hashes_give_the_same_answer(lab, monkeypatch):
     monkeypatch.setattr("seqassets.engine.leakage._WORTH_KEEPING_BYTES", 0)
     leaky(lab).build()
