@@ -75,8 +75,9 @@ void encode_in_place(const Normalizing& input_norm, const std::vector<const Laye
 
 }  // namespace
 
-PYBIND11_MODULE(_kernels, module) {
-  py::class_<Layer>(module, "Layer").def(py::init(&make_layer));
+// There is one such module for each instruction set, and a process may load several.
+PYBIND11_MODULE(MODULE_NAME, module) {
+  py::class_<Layer>(module, "Layer", py::module_local()).def(py::init(&make_layer));
   module.def("encode", &encode_in_place, py::arg("input_norm"), py::arg("layers"),
              py::arg("hidden").noconvert(), py::arg("lengths"));
 }

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 #include "tile.h"
 
 namespace seqassets::encoder {
-
-using enum Precision;
 
 // The feed-forward part goes this many features at a time, so that its panels fit in the cache.
 constexpr std::size_t kSlice = 768;
@@ -33,15 +32,15 @@ void normalize(const Norm& norm, const Workspace& space) {
     float* row = space.hidden[token];
     Vector total = all(0), squares = all(0);
     for (std::size_t k = 0; k < width; k += kLanes) total += load(row + k);
-    const Vector mean = all(_mm512_reduce_add_ps(total) * share);
+    const Vector mean = all(sum_of(total) * share);
     for (std::size_t k = 0; k < width; k += kLanes) {
       const Vector centred = load(row + k) - mean;
-      squares = _mm512_fmadd_ps(centred, centred, squares);
+      squares = times_plus(centred, centred, squares);
     }
-    const Vector factor = all(1 / std::sqrt(_mm512_reduce_add_ps(squares) * share + norm.epsilon));
+    const Vector factor = all(1 / std::sqrt(sum_of(squares) * share + norm.epsilon));
     for (std::size_t k = 0; k < width; k += kLanes) {
       const Vector unit = (load(row + k) - mean) * factor;
-      const Vector values = _mm512_fmadd_ps(unit, load(&norm.scale[k]), load(&norm.shift[k]));
+      const Vector values = times_plus(unit, load(&norm.scale[k]), load(&norm.shift[k]));
       store(row + k, values);
       store_input<precision>(space.input[token], k, values);
     }
@@ -49,13 +48,13 @@ void normalize(const Norm& norm, const Workspace& space) {
 }
 
 void normalize(const Norm& norm, const Workspace& space, Precision precision) {
-  precision == kFloat32 ? normalize<kFloat32>(norm, space) : normalize<kBfloat16>(norm, space);
+  in_precision(precision, [&]<Precision stored>() { normalize<stored>(norm, space); });
 }
 
 // Each thread keeps its memory from batch to batch: fresh pages would cost a fault each.
 Workspace workspace(const Shape& shape, std::size_t tokens, std::size_t longest) {
   // The extra cache line keeps the rows of a tile out of one another's cache sets.
-  const auto stride = [](std::size_t words) { return round_up(words, kPanelWidth) + kLanes; };
+  const auto stride = [](std::size_t words) { return round_up(words, kPanelWidth) + kLineWords; };
   const std::size_t hidden = stride(shape.width), joint = stride(3 * shape.width);
   const std::size_t input = stride(words_for(shape.width, shape.precision));
   const std::size_t between = stride(words_for(std::max(shape.width, kSlice), shape.precision));
@@ -81,6 +80,9 @@ Layer::Layer(Shape shape, const Weights& query_key_value, const Weights& attenti
     : shape_(shape),
       attention_norm_(std::move(attention_norm)),
       output_norm_(std::move(output_norm)) {
+  if (shape.precision == Precision::kBfloat16 && !kHasBfloat16) {
+    throw std::invalid_argument("these kernels have no bfloat16");
+  }
   std::vector<Weights> blocks{query_key_value, attention_out};
   for (std::size_t first = 0; first < expand.outputs; first += kSlice) {
     const std::size_t count = std::min(kSlice, expand.outputs - first);

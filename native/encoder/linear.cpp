@@ -25,16 +25,17 @@ Linear::Linear(const Weights& weights, Precision precision, float* memory)
       panels_(memory + outputs_) {
   if (weights.bias) std::copy_n(weights.bias, weights.outputs, bias_);
   // A panel's rows are converted together and then transposed, so that its writes are in order.
-  const std::size_t stride = depth_ + kLanes;
+  const std::size_t stride = depth_ + kLineWords;
   std::vector<float> words(kPanelWidth * stride);
   for (std::size_t first = 0; first < weights.outputs; first += kPanelWidth) {
     const std::size_t count = std::min(kPanelWidth, weights.outputs - first);
     for (std::size_t n = 0; n < count; ++n) {
       const float* row = weights.first + (first + n) * weights.stride;
       for (std::size_t k = 0; k < weights.inputs; k += kLanes) {
-        const Vector values = _mm512_maskz_loadu_ps(first_lanes(weights.inputs - k), row + k);
-        precision == kFloat32 ? store_input<kFloat32>(&words[n * stride], k, values)
-                              : store_input<kBfloat16>(&words[n * stride], k, values);
+        const Vector values = load_first(row + k, weights.inputs - k);
+        in_precision(precision, [&]<Precision stored>() {
+          store_input<stored>(&words[n * stride], k, values);
+        });
       }
     }
     lay_out_columns({words.data(), stride}, count, depth_, panels_ + first * depth_);
@@ -47,7 +48,7 @@ Linear::Linear(const Weights& weights, Precision precision, float* memory)
 template <Precision precision, Precision stored, typename Finish>
 void Linear::multiply(Rows input, std::size_t rows, Rows output, Finish finish) const {
   const std::size_t tiles = round_up(rows, kTileRows) / kTileRows, rounds = depth_ / kStepsARound;
-  const std::size_t words_a_round = std::min(kLanes, kStepsARound * kPanelWidth / tiles + 1);
+  const std::size_t words_a_round = std::min(kLineWords, kStepsARound * kPanelWidth / tiles + 1);
   for (std::size_t first = 0; first < outputs_; first += kPanelWidth) {
     const float *panel = panels_ + first * depth_, *bias = bias_ + first;
     for (std::size_t tile = 0; tile < tiles; ++tile) {
@@ -55,7 +56,7 @@ void Linear::multiply(Rows input, std::size_t rows, Rows output, Finish finish) 
       const Rows results = output.from(tile * kTileRows, words_for(first, stored));
       const float* next_panel = panel + depth_ * kPanelWidth + tile * rounds * words_a_round;
       for (std::size_t row = 0; row < kTileRows; ++row) {
-        for (std::size_t k = 0; k < words_for(kPanelWidth, stored); k += kLanes)
+        for (std::size_t k = 0; k < words_for(kPanelWidth, stored); k += kLineWords)
           prefetch(results[row] + k);
       }
       multiply_tile<precision, kPanelVectors, kStepsARound>(
@@ -64,8 +65,8 @@ void Linear::multiply(Rows input, std::size_t rows, Rows output, Finish finish) 
             finish(results[row], column, sums + load(bias + column));
           },
           [&](std::size_t round) {
-            prefetch(left[kTileRows] + 2 * round * kLanes);
-            prefetch(left[kTileRows] + (2 * round + 1) * kLanes);
+            prefetch(left[kTileRows] + 2 * round * kLineWords);
+            prefetch(left[kTileRows] + (2 * round + 1) * kLineWords);
             prefetch(next_panel + round * words_a_round);
           });
     }
@@ -76,26 +77,27 @@ void Linear::write(Rows input, std::size_t rows, Rows floats) const {
   const auto finish = [](float* row, std::size_t column, Vector values) {
     store(row + column, values);
   };
-  precision_ == kFloat32 ? multiply<kFloat32, kFloat32>(input, rows, floats, finish)
-                         : multiply<kBfloat16, kFloat32>(input, rows, floats, finish);
+  in_precision(precision_, [&]<Precision precision>() {
+    multiply<precision, kFloat32>(input, rows, floats, finish);
+  });
 }
 
 void Linear::add_to(Rows input, std::size_t rows, Rows floats) const {
   const auto finish = [](float* row, std::size_t column, Vector values) {
     store(row + column, load(row + column) + values);
   };
-  precision_ == kFloat32 ? multiply<kFloat32, kFloat32>(input, rows, floats, finish)
-                         : multiply<kBfloat16, kFloat32>(input, rows, floats, finish);
+  in_precision(precision_, [&]<Precision precision>() {
+    multiply<precision, kFloat32>(input, rows, floats, finish);
+  });
 }
 
 void Linear::write_gelu(Rows input, std::size_t rows, Rows next_input) const {
-  const auto run = [&]<Precision precision>() {
+  in_precision(precision_, [&]<Precision precision>() {
     multiply<precision, precision>(input, rows, next_input,
                                    [](float* row, std::size_t column, Vector values) {
                                      store_input<precision>(row, column, gelu(values));
                                    });
-  };
-  precision_ == kFloat32 ? run.operator()<kFloat32>() : run.operator()<kBfloat16>();
+  });
 }
 
 }  // namespace seqassets::encoder

@@ -8,9 +8,9 @@
 
 namespace seqassets::encoder {
 
-// Six rows of four vectors take 24 of the 32 registers, and leave enough for the operands.
+// A tile's sums take three quarters of the registers, and leave enough for the operands.
 constexpr std::size_t kTileRows = 6;
-constexpr std::size_t kPanelVectors = 4;
+constexpr std::size_t kPanelVectors = kRegisters / 8;
 constexpr std::size_t kPanelWidth = kPanelVectors * kLanes;
 
 // Lay up to kPanelWidth rows of `depth` words out as the columns of a panel. Lanes past the last
@@ -21,9 +21,7 @@ inline void lay_out_columns(Rows rows, std::size_t count, std::size_t depth, flo
       Vector square[kLanes];
 #pragma GCC unroll 16
       for (std::size_t n = 0; n < kLanes; ++n) {
-        square[n] = first + n < count
-                        ? _mm512_maskz_loadu_ps(first_lanes(depth - k), rows[first + n] + k)
-                        : all(0);
+        square[n] = first + n < count ? load_first(rows[first + n] + k, depth - k) : all(0);
       }
       transpose(square);
 #pragma GCC unroll 16
@@ -54,7 +52,7 @@ template <Precision precision, std::size_t vectors, std::size_t steps>
     for (std::size_t row = 0; row < kTileRows; ++row) {
       std::int32_t bits;
       std::memcpy(&bits, left[row] + k, sizeof bits);
-      const Vector word = _mm512_castsi512_ps(_mm512_set1_epi32(bits));
+      const Vector word = all_bits(bits);
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < vectors; ++v) {
         Vector& sum = sums[row * vectors + v];

@@ -148,9 +148,9 @@ class Encoder:
 
     @torch.inference_mode()
     def _checked_native(self) -> NativeForward | None:
-        if not native.suits(self._model, self._device, self.precision):
+        if not (kernels := native.kernels_for(self._model, self._device, self.precision)):
             return None
-        forward = NativeForward(self._model, self.precision)
+        forward = NativeForward(kernels, self._model, self.precision)
         row = np.arange(min(20, self.max_length or 20))[None] % self.vocab_size
         expected = last_hidden_state(self._model, torch.from_numpy(row)).flatten()
         found = torch.from_numpy(forward([row])[0]).flatten()

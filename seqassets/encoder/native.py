@@ -1,4 +1,4 @@
-"""The BERT and RoBERTa families on AVX-512, where each core takes small batches of its own.
+"""The BERT and RoBERTa families in native kernels, where each core takes small batches of its own.
 
 Cores that never wait for one another, on batches that stay in their caches, keep closer to the
 processor's limit than torch's operators, which share each product among all cores.
@@ -6,8 +6,9 @@ processor's limit than torch's operators, which share each product among all cor
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from types import ModuleType
 
 import numpy as np
 import torch
@@ -18,37 +19,38 @@ from transformers import PreTrainedModel
 from seqassets.encoder.architectures import Parts, joined, layers_of
 from seqassets.encoder.hardware import Precision
 
-if TYPE_CHECKING:
-    from seqassets.encoder._kernels import Layer
-
 Floats = NDArray[np.float32]
 
 TOKEN_BUDGET = 512
+INSTRUCTION_SETS = {
+    "avx512": ("avx512_f", "avx512_bw", "avx512_dq", "avx512_vl"),
+    "avx2": ("avx2", "fma3"),
+}
+"""Each build of the kernels, fastest first, and what it needs of the processor."""
 
 
-def suits(model: PreTrainedModel, device: torch.device, precision: Precision) -> bool:
-    """Whether the kernels can run this packable model here, and are the fastest way to."""
+def kernels_for(
+    model: PreTrainedModel, device: torch.device, precision: Precision
+) -> ModuleType | None:
+    """The kernels that can run this packable model here, if they are the fastest way to."""
+    if device.type != "cpu" or model.config.hidden_size % 16:
+        return None
     has = torch.cpu.get_capabilities().get
     # Where there is a matrix unit, torch uses it.
-    is_fastest = precision == "float32" or (
-        precision == "bfloat16" and has("avx512_bf16") and not has("amx_bf16")
-    )
-    return bool(
-        device.type == "cpu"
-        and is_fastest
-        and all(has(f"avx512_{part}") for part in ("f", "bw", "dq", "vl"))
-        and model.config.hidden_size % 16 == 0
-        and find_spec("seqassets.encoder._kernels")
-    )
+    takes_bfloat16 = precision == "bfloat16" and has("avx512_bf16") and not has("amx_bf16")
+    for name, features in INSTRUCTION_SETS.items():
+        module = f"seqassets.encoder._{name}"
+        is_fastest = precision == "float32" or (takes_bfloat16 and name == "avx512")
+        if is_fastest and all(map(has, features)) and find_spec(module):
+            return import_module(module)
+    return None
 
 
 class NativeForward:
     """Any number of threads may call it at once. It uses no torch, whose threads would compete."""
 
-    def __init__(self, model: PreTrainedModel, precision: Precision) -> None:
-        from seqassets.encoder import _kernels
-
-        self._encode, embeddings = _kernels.encode, model.embeddings
+    def __init__(self, kernels: ModuleType, model: PreTrainedModel, precision: Precision) -> None:
+        self._encode, embeddings = kernels.encode, model.embeddings
         self._words = _array(embeddings.word_embeddings.weight)
         self._positions = _array(embeddings.position_embeddings.weight)
         if types := getattr(embeddings, "token_type_embeddings", None):
@@ -56,10 +58,10 @@ class NativeForward:
         self._pad_id: int | None = embeddings.position_embeddings.padding_idx
         self._input_norm = _norm(embeddings.LayerNorm)
         stock_layers, parts = layers_of(model)
-        heads = model.config.num_attention_heads
+        shape = (model.config.num_attention_heads, precision == "bfloat16")
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             self._layers = list(
-                pool.map(lambda s: _layer(s, parts, heads, precision), stock_layers)
+                pool.map(lambda stock: kernels.Layer(*shape, *_weights(stock, parts)), stock_layers)
             )
 
     def __call__(self, runs: Sequence[NDArray[np.int64]]) -> list[Floats]:
@@ -79,15 +81,11 @@ class NativeForward:
         return np.asarray(counted.cumsum(axis=1) * counted + self._pad_id)
 
 
-def _layer(stock: nn.Module, parts: Parts, heads: int, precision: Precision) -> "Layer":
-    from seqassets.encoder._kernels import Layer
-
+def _weights(stock: nn.Module, parts: Parts) -> tuple[object, ...]:
     def product(*paths: str) -> tuple[Floats, Floats]:
         return _array(joined(stock, paths, "weight")), _array(joined(stock, paths, "bias"))
 
-    return Layer(
-        heads,
-        precision == "bfloat16",
+    return (
         product(parts.query, parts.key, parts.value),
         product(parts.attention_out),
         _norm(stock.get_submodule(parts.attention_norm)),

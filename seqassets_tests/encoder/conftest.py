@@ -12,7 +12,7 @@ def any_precision(monkeypatch):
 
 @pytest.fixture
 def torch_only(monkeypatch):
-    monkeypatch.setattr(native, "suits", lambda *arguments: False)
+    monkeypatch.setattr(native, "kernels_for", lambda *arguments: None)
 
 
 @pytest.fixture(params=["fastest", "torch"])

@@ -1,4 +1,6 @@
-"""The AVX-512 kernels, at the edges of their tiles and panels."""
+"""The native kernels, at the edges of their tiles and panels."""
+
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -9,9 +11,16 @@ from seqassets_tests.encoder.reference import flatten
 from seqassets_tests.encoder.test_vectors import check
 from seqassets_tests.tiny_models import POSITIONS, tiny_model
 
-pytestmark = pytest.mark.skipif(
-    not torch.cpu.get_capabilities().get("avx512_vl"), reason="this processor has no AVX-512"
-)
+PROCESSOR = torch.cpu.get_capabilities()
+
+
+@pytest.fixture(params=native.INSTRUCTION_SETS, autouse=True)
+def kernels(request, monkeypatch):
+    features = native.INSTRUCTION_SETS[request.param]
+    if not all(map(PROCESSOR.get, features)):
+        pytest.skip(f"this processor has no {request.param}")
+    monkeypatch.setattr(native, "INSTRUCTION_SETS", {request.param: features})
+    return import_module(f"seqassets.encoder._{request.param}")
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -19,12 +28,15 @@ pytestmark = pytest.mark.skipif(
     ("width", "heads", "inner"),
     [(16, 16, 1), (48, 2, 70), (80, 1, 768), (144, 1, 769), (128, 2, 1601)],
 )
-def test_every_length_and_odd_shapes(width, heads, inner, precision):
+def test_every_length_and_odd_shapes(width, heads, inner, precision, kernels):
     shape = {"hidden_size": width, "num_attention_heads": heads, "intermediate_size": inner}
     random = np.random.default_rng(0)
     rows = [random.integers(5, 20, length).tolist() for length in range(1, POSITIONS + 1)]
     encoder = check(tiny_model("bert", **shape), rows, precision=precision, device="cpu")
-    assert encoder._native or torch.cpu.get_capabilities().get("amx_bf16")
+    goes_to_torch = encoder.precision == "bfloat16" and (
+        PROCESSOR.get("amx_bf16") or kernels.__name__.endswith("avx2")
+    )
+    assert goes_to_torch or encoder._native._encode is kernels.encode
 
 
 def test_a_row_s_vector_does_not_depend_on_its_neighbours_or_on_threads(monkeypatch):
@@ -39,13 +51,13 @@ def test_a_row_s_vector_does_not_depend_on_its_neighbours_or_on_threads(monkeypa
     np.testing.assert_array_equal(together[1:], alone)
 
 
-def test_kernels_that_fail_their_self_check_are_not_used(monkeypatch):
-    monkeypatch.setattr("seqassets.encoder._kernels.encode", lambda *arguments: None)
+def test_kernels_that_fail_their_self_check_are_not_used(monkeypatch, kernels):
+    monkeypatch.setattr(kernels, "encode", lambda *arguments: None)
     assert not check(tiny_model("bert"), notes="failed their self-check", device="cpu")._native
 
 
-def test_sizes_are_checked_at_the_boundary():
-    forward = native.NativeForward(tiny_model("bert"), "float32")
+def test_sizes_are_checked_at_the_boundary(kernels):
+    forward = native.NativeForward(kernels, tiny_model("bert"), "float32")
     hidden = np.zeros((5, 32), np.float32)
     for lengths in ([4], [5, 0], [], [2**64 - 1, 6]):
         with pytest.raises(ValueError, match=r"length|rows"):
