@@ -28,6 +28,7 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoTokenizer, RobertaConfig, RobertaForMaskedLM, RobertaTokenizer
 
 import seqassets
+from seqassets.encoder.hardware import is_native
 from seqassets.wording import size
 
 Vectors = NDArray[np.float32]
@@ -179,7 +180,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2048)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--large-shard", type=int, default=1_000_000)
-    parser.add_argument("--precisions", nargs="+", choices=SCALES, default=list(SCALES))
+    # Without instructions for bfloat16, seqassets computes in float32 and the peer crawls.
+    native = list(SCALES) if is_native("bfloat16", torch.device("cpu")) else ["float32"]
+    parser.add_argument("--precisions", nargs="+", choices=SCALES, default=native)
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
