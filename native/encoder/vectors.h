@@ -11,9 +11,15 @@ namespace seqassets::encoder {
 
 constexpr std::size_t kLineWords = 16;
 
-// Into the second-level cache. GCC would drop a function that holds only its own intrinsic for
-// this.
-inline void prefetch(const float* line) { asm volatile("prefetcht1 %a0" : : "p"(line)); }
+// Into the second-level cache.
+inline void prefetch(const float* line) {
+#ifdef __clang__
+  __builtin_prefetch(line, 0, 2);
+#else
+  // GCC would drop a function that holds only its own intrinsic for this.
+  asm volatile("prefetcht1 %a0" : : "p"(line));
+#endif
+}
 
 // Call `work<precision>()`. Where the processor has no bfloat16, that is never compiled.
 inline void in_precision(Precision precision, const auto& work) {
