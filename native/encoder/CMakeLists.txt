@@ -24,5 +24,6 @@ function(add_kernels name)
   endif()
 endfunction()
 
-add_kernels(avx2 -mavx2 -mfma)
+# With a user's -march=native, this build would otherwise take the AVX-512 header.
+add_kernels(avx2 -mno-avx512f -mavx2 -mfma)
 add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16)
