@@ -23,12 +23,12 @@ from seqassets.stages.base import Context, Stage
 from seqassets.stages.output import BadRow, Output
 from seqassets.stages.registry import BUILT_IN, code_version, find_stage
 from seqassets.stages.task import Input, Task
-from seqassets.store.durable import uncache
+from seqassets.store.durable import syncing, uncache
 from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.layout import process_name
 from seqassets.store.pandas_free import keep_pyarrow_from_pandas
-from seqassets.store.records import Manifest, Recipe, Shard, Span
-from seqassets.store.rows import PartFile, part_files
+from seqassets.store.records import Manifest, Part, Recipe, Span
+from seqassets.store.rows import PartFile
 from seqassets.store.shard_writer import publish_shard
 from seqassets.store.versions import Versions
 
@@ -156,18 +156,26 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started
-        manifest = publish_shard(store, draft, shard.fingerprint, seconds=seconds, **facts)
-        if stage.reads_at_random and manifest.size >= _WORTH_UNCACHING_BYTES:
-            _uncache(job, manifest)
-        return manifest
+        return _publish(job, stage, draft, shard.fingerprint, seconds=seconds, **facts)
 
 
-def _uncache(job: Job, manifest: Manifest) -> None:
-    """The next shard then reuses these pages, and pushes none of the input out of memory."""
-    for file in part_files(job.context.store, Shard(manifest=manifest)):
-        if job.checks_leakage:
-            hash_ahead(job.context.store, file)
-        uncache(file.path)
+def _publish(
+    job: Job, stage: Stage, draft: Path, fingerprint: str, parts: list[Part], **facts: Any
+) -> Manifest:
+    store = job.context.store
+    leaves_cache = stage.reads_at_random and sum(p.size for p in parts) >= _WORTH_UNCACHING_BYTES
+    if leaves_cache and job.checks_leakage:
+        files = [PartFile(part, draft / part.file_name) for part in parts]
+        # The one waits for the disk, and the other for the processor.
+        with syncing(file.path for file in files):
+            for file in files:
+                hash_ahead(store, file)
+    manifest = publish_shard(store, draft, fingerprint, parts=parts, **facts)
+    if leaves_cache:
+        # The next shard then reuses these pages, and pushes none of the input out of memory.
+        for part in manifest.parts:
+            uncache(store.shard_folder(fingerprint) / part.file_name)
+    return manifest
 
 
 def _whereabouts(job: Job, shard: PlannedShard, origin: int) -> str:

@@ -5,6 +5,9 @@ import os
 import shutil
 import sys
 import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -15,6 +18,17 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def syncing(paths: Iterable[Path]) -> Iterator[None]:
+    """Sync files while the block runs, and wait for that at its end."""
+    with ThreadPoolExecutor(1) as thread:
+        syncs = [thread.submit(sync, path) for path in paths]
+        yield
+        # The system reports a failed write once, so a later sync of the same file would pass.
+        for each in syncs:
+            each.result()
 
 
 def start_flushing(descriptor: int, start: int, stop: int) -> None:

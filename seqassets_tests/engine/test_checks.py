@@ -1,6 +1,9 @@
+import errno
+
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.store import durable
 from seqassets_tests.lab import numbered
 
 
@@ -60,6 +63,24 @@ def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monke
     lab.build()
     assert kept == [True, True]
     assert results(lab, "mixed")["leakage"][1].startswith("2 of the 2 rows of test")
+
+
+def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monkeypatch):
+    monkeypatch.setattr("seqassets.engine.job._WORTH_UNCACHING_BYTES", 0)
+    lab.write("a.csv", numbered(5))
+    lab.define("a.csv").build()
+    lab.define("a.csv", mixed={"use": "shuffle", "seed": 0, "splits": {"train": 3, "test": 2}})
+    sync, errors = durable.sync, [OSError(errno.EIO, "Input/output error")]
+
+    def fail_once(path):
+        if errors and path.suffix == ".arrow":
+            raise errors.pop()
+        sync(path)
+
+    monkeypatch.setattr(durable, "sync", fail_once)
+    with pytest.raises(SeqassetsError, match=r"p/mixed, shard 0.*Input/output error"):
+        lab.build()
+    assert lab.build()["mixed"] == [0]
 
 
 def test_kept_hashes_give_the_same_answer(lab, monkeypatch):
