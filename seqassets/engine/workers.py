@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, Protocol, TypeVar
 
 from seqassets.errors import SeqassetsError
@@ -48,6 +48,7 @@ class ProcessPool:
             initargs=(os.getpid(),),
             env=dict.fromkeys(limits, threads),
         )
+        self._is_idle = True
 
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
@@ -55,9 +56,11 @@ class ProcessPool:
         from loky import BrokenProcessPool
 
         try:
+            self._is_idle = False
             futures = {self._executor.submit(work, *call): i for i, call in enumerate(calls)}
             for future in as_completed(futures):
                 yield futures[future], future.result()
+            self._is_idle = True
         except BrokenProcessPool as error:
             raise SeqassetsError(
                 "A worker process died, most often for lack of memory. Finished shards are kept: "
@@ -65,7 +68,14 @@ class ProcessPool:
             ) from error
 
     def close(self) -> None:
-        self._executor.shutdown(kill_workers=True)
+        from loky.backend.utils import kill_process_tree
+
+        # loky ends workers one by one, and each takes a while to unmap a large input. Busy ones
+        # are still left to it, since it would wait for ever for the rest of a half-sent result.
+        idle = list(self._executor._processes.values()) if self._is_idle else []
+        self._executor.shutdown(wait=not idle, kill_workers=True)
+        with ThreadPoolExecutor(len(idle) or 1) as threads:
+            threads.map(kill_process_tree, idle)
 
 
 def core_count() -> int:

@@ -1,9 +1,11 @@
-"""Shards on a real Dask cluster, and workers that keep to one GPU each."""
+"""Shards on a real Dask cluster, and local workers: their GPUs, failures and end."""
 
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
+from itertools import islice
 
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from seqassets.config.project_file import ProjectFile
 from seqassets.engine.attempts import Attempts
 from seqassets.engine.builder import Builder
 from seqassets.engine.progress import Reporter
+from seqassets.engine.workers import ProcessPool
 from seqassets_tests.lab import Lab, numbered, wait_until
 from seqassets_tests.sources.servers import free_port
 
@@ -93,6 +96,27 @@ def test_each_visible_gpu_gets_one_process(lab, own_stages, monkeypatch, workers
     lab.define({"path": "a.csv", "shard_rows": 5}, where=where).build(workers)
     assert len(list(lab.folder.glob("*.loads"))) == 3, "this process, and one for each GPU"
     assert gpus_and_loads(lab.folder) == [("test-a", "load\n"), ("test-b", "load\n")]
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_closing_a_pool_ends_its_workers_and_their_children_quietly(capfd, is_busy):
+    def start_a_child(delay):
+        time.sleep(delay)
+        return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
+
+    def has_ended(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    pool = ProcessPool(2)
+    results = pool.run(start_a_child, [(0,), (600 if is_busy else 0,)])
+    pids = [pids for _, pids in islice(results, 1 if is_busy else None)]
+    pool.close()
+    assert all(has_ended(worker) for worker, _ in pids)
+    wait_until(lambda: all(has_ended(child) for _, child in pids))
+    assert capfd.readouterr().err == ""
 
 
 def test_an_unreachable_scheduler_is_named_before_any_work(lab):
