@@ -4,7 +4,7 @@ import pickle
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ from seqassets.store.versions import Versions
 
 _JOB = "job.pickle"
 _PROGRESS = "progress.f4"
-_WORTH_UNCACHING_BYTES = 16 << 20
+# The output made from a smaller input is too little to push anything out of memory.
+_WORTH_UNCACHING_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Job:
     has_own_workers: bool
     """False on a cluster, whose workers go on to other stages."""
     posted_by: str = field(default_factory=process_name)
+
+    @cached_property
+    def input_size(self) -> int:
+        return sum(file.part.size for files in self.input_files for file in files)
 
     def post(self, folder: Path, shard_count: int) -> None:
         (folder / _JOB).write_bytes(pickle.dumps(self))
@@ -163,7 +168,7 @@ def _publish(
     job: Job, stage: Stage, draft: Path, fingerprint: str, parts: list[Part], **facts: Any
 ) -> Manifest:
     store = job.context.store
-    leaves_cache = stage.reads_at_random and sum(p.size for p in parts) >= _WORTH_UNCACHING_BYTES
+    leaves_cache = stage.reads_at_random and job.input_size >= _WORTH_UNCACHING_BYTES
     if leaves_cache and job.checks_leakage:
         files = [PartFile(part, draft / part.file_name) for part in parts]
         # The one waits for the disk, and the other for the processor.

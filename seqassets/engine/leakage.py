@@ -16,7 +16,7 @@ from seqassets.store.rows import PartFile, cut_batch, part_files
 Keys = Callable[[pa.RecordBatch], pa.RecordBatch | None]
 """Gives the values that are compared, one row for each row; or None, if it has none."""
 
-# Hashing a smaller part again is quicker than keeping its hashes.
+# Hashing a smaller part again is quicker than keeping its hashes, if it is in the page cache.
 _WORTH_KEEPING_BYTES = 4 << 20
 
 
@@ -52,18 +52,19 @@ def whole_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def hash_ahead(store: Store, file: PartFile) -> None:
     """Keep what `find_leak` will need of a part's whole rows, so that it need not read them."""
-    if file.part.size >= _WORTH_KEEPING_BYTES:
-        _hashes(store, file, whole_rows, "rows")
+    _hashes(store, file, whole_rows, "rows", keep=True)
 
 
-def _hashes(store: Store, file: PartFile, keys: Keys, name: str) -> NDArray[np.uint64]:
+def _hashes(
+    store: Store, file: PartFile, keys: Keys, name: str, *, keep: bool = False
+) -> NDArray[np.uint64]:
     path = store.part_cache(file.part.content) / f"hashes-{name}.arrow"
     if path.exists():
         return np.asarray(map_arrow(path)["hash"])
     batches = (keys(piece) for batch in file.table().to_batches() for piece in cut_batch(batch))
     found = [row_hashes(b, b.schema.names)[:, 0] for b in batches if b is not None]
     hashes = np.concatenate([np.empty(0, np.uint64), *found])
-    if file.part.size >= _WORTH_KEEPING_BYTES:
+    if keep or file.part.size >= _WORTH_KEEPING_BYTES:
         batch = pa.record_batch({"hash": hashes})
         with suppress(OSError), store.scratch() as folder:
             write_arrow(path, batch.schema, [batch], folder)

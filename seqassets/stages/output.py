@@ -163,6 +163,8 @@ class Output:
 
     def _finish(self, holds_rows: bool) -> dict[str, Any]:
         """Close the files, and give the facts for the shard's manifest."""
+        # Parts first, so that the disk takes them during the rest.
+        parts = [part.finish() for part in self._parts.values()]
         self._ledger.close()
         if self._parts and not holds_rows:
             raise SeqassetsError("The stage wrote rows, but has holds_rows = False. Remove that.")
@@ -175,7 +177,7 @@ class Output:
                 "Give each input row one fate."
             )
         return {
-            "parts": [part.finish() for part in self._parts.values()],
+            "parts": parts,
             # Files are made from all the rows that their task was given.
             "used": len(used) if holds_rows else self._input_rows - len(set_aside),
             "set_aside": dict(self._reasons),

@@ -32,9 +32,8 @@ class PartWriter:
         self._hasher.update(batch)
         if self.path:
             self._stream.write_batch(batch)
-            if (written := self._file.tell()) - self._flushed >= _FLUSH_BYTES:
-                start_flushing(self._file.fileno(), self._flushed, written)
-                self._flushed = written
+            if self._file.tell() - self._flushed >= _FLUSH_BYTES:
+                self._start_flushing()
         self.rows += batch.num_rows
         self.size += batch.nbytes
 
@@ -48,9 +47,14 @@ class PartWriter:
         )
         if self.path:
             self._stream.close()
+            self._start_flushing()
             self._file.close()
             self.path.replace(self.path.with_name(part.file_name))
         return part
+
+    def _start_flushing(self) -> None:
+        start, self._flushed = self._flushed, self._file.tell()
+        start_flushing(self._file.fileno(), start, self._flushed)
 
 
 def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) -> Manifest:

@@ -52,7 +52,6 @@ def test_a_group_in_two_splits_is_found(lab):
 
 
 def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monkeypatch):
-    monkeypatch.setattr("seqassets.engine.leakage._WORTH_KEEPING_BYTES", 0)
     monkeypatch.setattr("seqassets.engine.job._WORTH_UNCACHING_BYTES", 0)
     hashes, kept = lab.store / ".seqassets/cache/parts", []
     monkeypatch.setattr(

@@ -130,3 +130,14 @@ def test_lengths_are_those_of_real_tokens_and_every_split_has_a_file(lab):
         path.name: pickle.loads(path.read_bytes()) for path in lab.asset("lengths").path.iterdir()
     }
     assert found == {"train.pkl": [1, 0], "test.pkl": []}
+
+
+@pytest.mark.parametrize(("rows", "uncached"), [(100, 0), (1000, 10)])
+def test_small_shards_leave_the_page_cache_if_the_input_is_large(lab, monkeypatch, rows, uncached):
+    paths = []
+    monkeypatch.setattr("seqassets.engine.job._WORTH_UNCACHING_BYTES", 10_000)
+    monkeypatch.setattr("seqassets.engine.job.uncache", paths.append)
+    lab.write("a.csv", numbered(rows))
+    lab.define({"path": "a.csv", "shard_rows": 100}, mixed={"use": "shuffle", "seed": 0}).build()
+    assert len(paths) == uncached
+    assert all(path.stat().st_size < 10_000 for path in paths)
