@@ -87,6 +87,10 @@ def stage_seconds(corpus: Path, folder: Path, shard_rows: int, stage: dict[str, 
     return builder.work["p/made"].seconds
 
 
+def median_and_range(times: list[float]) -> tuple[str, str]:
+    return f"{statistics.median(times):.1f}", f"{min(times):.1f} to {max(times):.1f}"
+
+
 def compare(folder: Path, rows: int, repeats: int) -> None:
     corpus, small, work = folder / "corpus", folder / "small", folder / "work"
     source_size = write_corpus(corpus, rows)
@@ -103,8 +107,8 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
     peer = statistics.median(peers)
 
     def row(name: str, times: list[float], heap: int | None = None) -> list[str]:
-        middle, spread = statistics.median(times), f"{min(times):.1f} to {max(times):.1f}"
-        return [name, f"{middle:.1f}", spread, f"{peer / middle:.1f}", size(heap) if heap else ""]
+        ratio = peer / statistics.median(times)
+        return [name, *median_and_range(times), f"{ratio:.1f}", size(heap) if heap else ""]
 
     table = [
         row("shuffle().select().save_to_disk()", peers),
@@ -128,18 +132,18 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
     )
 
 
-def many_shards(folder: Path, rows: int) -> None:
+def many_shards(folder: Path, rows: int, repeats: int) -> None:
+    """Few and many take turns, so that a slow spell of the disk falls on both."""
     stages = {"shuffle": {"seed": SEED}, "dedupe": {"column": "input_ids"}}
-    table = []
+    corpus, work, table = folder / "corpus", folder / "work", []
     for use, settings in stages.items():
-        few, many = (
-            stage_seconds(
-                folder / "corpus", folder / "work", rows // count, {"use": use, **settings}
-            )
-            for count in (20, 1000)
-        )
-        table.append([use, f"{few:.1f}", f"{many:.1f}", f"{many / few:.2f}"])
-    harness.report(f"All {rows:,} rows, seconds", ["", "20 shards", "1,000 shards", "Ratio"], table)
+        stage = {"use": use, **settings}
+        times = [stage_seconds(corpus, work, rows // n, stage) for n in (20, 1000) * repeats]
+        few, many = times[::2], times[1::2]
+        ratio = statistics.median(many) / statistics.median(few)
+        table.append([use, *median_and_range(few), *median_and_range(many), f"{ratio:.2f}"])
+    header = ["", "20 shards", "Range", "1,000 shards", "Range", "Ratio"]
+    harness.report(f"All {rows:,} rows, seconds", header, table)
 
 
 def main() -> None:
@@ -150,7 +154,7 @@ def main() -> None:
     datasets.disable_progress_bars()
     with tempfile.TemporaryDirectory() as name:
         compare(Path(name), arguments.rows, arguments.repeats)
-        many_shards(Path(name), arguments.rows)
+        many_shards(Path(name), arguments.rows, arguments.repeats)
 
 
 if __name__ == "__main__":
