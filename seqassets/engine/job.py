@@ -27,8 +27,8 @@ from seqassets.store.durable import syncing, uncache
 from seqassets.store.keyed_rows import KeyedRows
 from seqassets.store.layout import process_name
 from seqassets.store.pandas_free import keep_pyarrow_from_pandas
-from seqassets.store.records import Manifest, Part, Recipe, Span
-from seqassets.store.rows import PartFile
+from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
+from seqassets.store.rows import PartFile, part_files
 from seqassets.store.shard_writer import publish_shard
 from seqassets.store.versions import Versions
 
@@ -56,9 +56,12 @@ class Job:
     """False on a cluster, whose workers go on to other stages."""
     posted_by: str = field(default_factory=process_name)
 
+    def input_parts(self) -> list[Part]:
+        return [file.part for files in self.input_files for file in files]
+
     @cached_property
     def input_size(self) -> int:
-        return sum(file.part.size for files in self.input_files for file in files)
+        return sum(part.size for part in self.input_parts())
 
     def post(self, folder: Path, shard_count: int) -> None:
         (folder / _JOB).write_bytes(pickle.dumps(self))
@@ -171,15 +174,15 @@ def _publish(
     leaves_cache = stage.reads_at_random and job.input_size >= _WORTH_UNCACHING_BYTES
     if leaves_cache and job.checks_leakage:
         files = [PartFile(part, draft / part.file_name) for part in parts]
-        # The one waits for the disk, and the other for the processor.
+        # Syncing waits for the disk and hashing needs the processor, so they overlap.
         with syncing(file.path for file in files):
             for file in files:
                 hash_ahead(store, file)
     manifest = publish_shard(store, draft, fingerprint, parts=parts, **facts)
     if leaves_cache:
         # The next shard then reuses these pages, and pushes none of the input out of memory.
-        for part in manifest.parts:
-            uncache(store.shard_folder(fingerprint) / part.file_name)
+        for file in part_files(store, Shard(manifest=manifest)):
+            uncache(file.path)
     return manifest
 
 

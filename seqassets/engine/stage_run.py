@@ -23,7 +23,7 @@ from seqassets.engine.summaries import Summaries
 from seqassets.engine.workers import ProcessPool, ThisProcess, Workers, core_count
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.stages.task import Input
-from seqassets.store.records import Manifest, Part
+from seqassets.store.records import Manifest
 from seqassets.wording import spans
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class StageRun:
         for number, shard in calls:
             weights[number] = shard.input_rows
         # Tasks that each read the whole input would otherwise count it many times over.
-        total = min(int(weights.sum()), sum(part.rows for part in self._input_parts()))
+        total = min(int(weights.sum()), sum(part.rows for part in self._job.input_parts()))
         weights *= total / max(weights.sum(), 1)
         self._prepare()
         failures: dict[int, SeqassetsError] = {}
@@ -105,9 +105,6 @@ class StageRun:
             for place, outcome in self._run(build_shard, [calls[n] for n in indices], rows):
                 yield indices[place], outcome
 
-    def _input_parts(self) -> list[Part]:
-        return [file.part for files in self._job.input_files for file in files]
-
     def _prepare(self) -> None:
         """Here first, so that there is one download and one error, not one for each worker."""
         started = time.time()
@@ -135,8 +132,8 @@ class StageRun:
         if (device := stage.wanted_device()) != "cpu" and (gpus := len(visible_gpus())):
             count = min(count or gpus, gpus if device == "cuda" else 1)
         if not count:
-            parts = self._input_parts()
-            size = sum(part.size for part in parts) * rows / max(1, sum(p.rows for p in parts))
+            input_rows = sum(part.rows for part in self._job.input_parts())
+            size = self._job.input_size * rows / max(1, input_rows)
             count = 1 if stage.multithreaded or size < _POOL_BYTES else core_count()
         return ProcessPool(min(count, tasks)) if min(count, tasks) > 1 else ThisProcess()
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from seqassets.defs.instance import open_instance
-from seqassets_tests.lab import Lab, numbered, wait_until
+from seqassets_tests.lab import Lab, has_ended, numbered, wait_until
 
 
 def define(lab, shut):
@@ -39,7 +39,7 @@ def test_a_stopped_build_resumes_to_the_same_data(lab, own_stages, tmp_path, sto
     assert lab.asset("gate", partial=True).arrow().num_rows == 15
     build.send_signal(getattr(signal, stop))
     assert "Traceback" not in build.communicate()[1]
-    wait_until(lambda: not at_the_gate.is_running() or at_the_gate.status() == "zombie")
+    wait_until(lambda: has_ended(at_the_gate.pid))
     assert not (lab.store / "p/gate").exists()
 
     (lab.folder / "shut").unlink()

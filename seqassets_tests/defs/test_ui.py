@@ -13,7 +13,7 @@ from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from seqassets_tests.defs.servers import graphql, run_statuses, stopped_afterwards, ui
-from seqassets_tests.lab import numbered, wait_until
+from seqassets_tests.lab import has_ended, numbered, wait_until
 from seqassets_tests.sources.servers import free_port
 
 CLONE = Path(__file__).parents[2]
@@ -107,7 +107,7 @@ def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages
         page.get_by_role("button", name="Terminate").click()
         page.get_by_role("button", name="Terminate 1 run").click()
         assert finished(port, earlier_runs + 1) == ["CANCELED"] * (earlier_runs + 1)
-        wait_until(lambda: not worker.is_running() or worker.status() == "zombie")
+        wait_until(lambda: has_ended(worker.pid))
 
     with ui(lab) as (port, job_page):
         wait_until(lambda: partition_keys(port))

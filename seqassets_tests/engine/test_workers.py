@@ -17,7 +17,7 @@ from seqassets.engine.attempts import Attempts
 from seqassets.engine.builder import Builder
 from seqassets.engine.progress import Reporter
 from seqassets.engine.workers import ProcessPool
-from seqassets_tests.lab import Lab, numbered, wait_until
+from seqassets_tests.lab import Lab, has_ended, numbered, wait_until
 from seqassets_tests.sources.servers import free_port
 
 # No GPU is needed to see which one each process is given.
@@ -103,12 +103,6 @@ def test_closing_a_pool_ends_its_workers_and_their_children_quietly(capfd, is_bu
     def start_a_child(delay):
         time.sleep(delay)
         return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
-
-    def has_ended(pid):
-        try:
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
 
     pool = ProcessPool(2)
     results = pool.run(start_a_child, [(0,), (600 if is_busy else 0,)])
