@@ -19,9 +19,9 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
 import seqassets
-from seqassets.config.project_file import ProjectFile
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
 from seqassets.engine.progress import Reporter
+from seqassets.graph.project_file import ProjectFile
 
 BATCH = 32
 QUERIES = (

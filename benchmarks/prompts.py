@@ -18,7 +18,7 @@ from transformers import AutoTokenizer
 
 import seqassets
 from seqassets.loaders import SampleLibrary
-from seqassets.stages.prompting.text_templates import WITH_INPUT
+from seqassets.stages.prompts.text_templates import WITH_INPUT
 
 TOKENIZER = "openai-community/gpt2"
 MAX_LENGTH = 1919

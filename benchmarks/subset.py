@@ -19,9 +19,9 @@ import datasets
 import harness
 from corpus import write_corpus
 
-from seqassets.config.project_file import ProjectFile
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
 from seqassets.engine.progress import Reporter
+from seqassets.graph.project_file import ProjectFile
 from seqassets.store.durable import sync, uncache
 from seqassets.wording import size
 

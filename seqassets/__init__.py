@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from seqassets.defs.resource import ProjectResource
     from seqassets.errors import SeqassetsError, UsageError
     from seqassets.project import Project, open
-    from seqassets.stages.base import Stage
-    from seqassets.stages.output import Output
-    from seqassets.stages.roles import Column, File, Pretrained, RunOnly, Upstream
-    from seqassets.stages.task import Input, Task
-    from seqassets.store.rows import Rows
+    from seqassets.stage_api.output import Output
+    from seqassets.stage_api.setting_types import Column, File, Pretrained, RunOnly, Upstream
+    from seqassets.stage_api.stage import Stage
+    from seqassets.stage_api.task import Input, Task
+    from seqassets.store.shards.rows import Rows
 
 __all__ = [
     "Asset",
@@ -45,11 +45,11 @@ _HOMES = {
     "defs.resource": ["ProjectResource"],
     "errors": ["SeqassetsError", "UsageError"],
     "project": ["Project", "open"],
-    "stages.base": ["Stage"],
-    "stages.output": ["Output"],
-    "stages.roles": ["Column", "File", "Pretrained", "RunOnly", "Upstream"],
-    "stages.task": ["Input", "Task"],
-    "store.rows": ["Rows"],
+    "stage_api.stage": ["Stage"],
+    "stage_api.output": ["Output"],
+    "stage_api.setting_types": ["Column", "File", "Pretrained", "RunOnly", "Upstream"],
+    "stage_api.task": ["Input", "Task"],
+    "store.shards.rows": ["Rows"],
 }
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
+from seqassets.columns.tokens import TokenInfo
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
 from seqassets.store.snapshot import Snapshot
-from seqassets.store.token_columns import TokenInfo
 
 if TYPE_CHECKING:
     import datasets

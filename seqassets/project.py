@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from seqassets.asset import Asset
-from seqassets.config.project_file import ProjectFile
 from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.graph.project_file import ProjectFile
 from seqassets.store.layout import Store
-from seqassets.store.leases import hold_for_reading, version_entry
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
+from seqassets.store.upkeep.leases import hold_for_reading, version_entry
 from seqassets.store.versions import Versions
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ import psutil
 import yaml
 
 import seqassets
-from seqassets.config.operation import Compute
-from seqassets.config.project_file import ProjectFile
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
 from seqassets.engine.progress import Reporter
-from seqassets.engine.reasons import explain
+from seqassets.engine.reports.plan import explain
+from seqassets.graph.operation import Compute
+from seqassets.graph.project_file import ProjectFile
 
 
 class Lab:

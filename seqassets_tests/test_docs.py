@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from seqassets.config.schema import project_schema
+from seqassets.graph.json_schema import project_schema
 from seqassets_tests.lab import numbered
 
 CLONE = Path(__file__).parents[1]
@@ -44,7 +44,7 @@ def test_every_whole_project_file_is_valid(lab):
 
 
 def test_the_schema_is_current_takes_the_starters_and_finds_slips():
-    assert project_schema() == SCHEMA, "python -m seqassets.config.schema prints the new one"
+    assert project_schema() == SCHEMA, "python -m seqassets.graph.json_schema prints the new one"
     for starter in (CLONE / "seqassets/starters").glob("*.yaml"):
         jsonschema.validate(yaml.safe_load(starter.read_text()), SCHEMA)
     for stage in ({"use": "filtr"}, {"use": "filter", "colum": "a"}, {"use": "embed"}):

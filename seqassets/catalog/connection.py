@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from seqassets.catalog.fates import FATES, fates_of
 from seqassets.catalog.index import VersionIndex
-from seqassets.catalog.lineage import Lineage
 from seqassets.catalog.rejects import REJECTS, rejects_of
 from seqassets.catalog.tables import record_tables
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
-from seqassets.store.leases import hold_for_reading, version_entry
+from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import decode_schema
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.sql import LazyTable, connect, first_line
+from seqassets.store.upkeep.leases import hold_for_reading, version_entry
 from seqassets.store.versions import Versions
 
 _LINEAGE = """

@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.catalog.passages import Passage, music_passages, passages
+from seqassets.columns.tokens import TokenInfo, holds_ids, is_list
 from seqassets.errors import UsageError
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
-from seqassets.store.token_columns import TokenInfo, holds_ids, is_list
 from seqassets.store.tokenizers import StoredTokenizer
 from seqassets.wording import counted
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.catalog.lineage import NOWHERE, Lineage
-from seqassets.store.positions import Numbers, Positions
-from seqassets.store.rows import BATCH_ROWS
+from seqassets.store.lineage.lineage import NOWHERE, Lineage
+from seqassets.store.lineage.positions import Numbers, Positions
+from seqassets.store.shards.rows import BATCH_ROWS
 
 FATES = pa.schema(
     {

@@ -9,9 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.store.arrow_files import map_arrow, write_arrow
 from seqassets.store.layout import Store, kept_record
 from seqassets.store.records import Record, Version
+from seqassets.store.shards.arrow_files import map_arrow, write_arrow
 from seqassets.store.versions import Versions
 
 Batches = Iterable[pa.RecordBatch]

@@ -8,9 +8,9 @@ from typing import Any, TypedDict
 import numpy as np
 import pyarrow as pa
 
+from seqassets.columns.music import first_row_piece, music_column
+from seqassets.columns.tokens import IGNORED_LABEL, cut_column, holds_ids, is_padded
 from seqassets.midi.piece import Piece
-from seqassets.midi.rows import first_row_piece, music_column
-from seqassets.store.token_columns import IGNORED_LABEL, cut_column, holds_ids, is_padded
 from seqassets.wording import counted
 
 

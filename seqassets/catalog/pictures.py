@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.midi.rows import first_row_notes
+from seqassets.columns.music import first_row_notes
+from seqassets.columns.tokens import holds_ids, is_padded, real_tokens
 from seqassets.store.snapshot import Snapshot
-from seqassets.store.token_columns import holds_ids, is_padded, real_tokens
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.catalog.index import Batches, VersionIndex
-from seqassets.catalog.lineage import Lineage
 from seqassets.store.layout import Store
+from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
 
 REJECTS = pa.schema(

@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.catalog.index import Batches, VersionIndex
-from seqassets.catalog.lineage import Lineage
 from seqassets.catalog.rejects import rejects_of
 from seqassets.store.layout import Store
+from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
 from seqassets.store.runs import RunRecord
 from seqassets.store.sql import LazyTable

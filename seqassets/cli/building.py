@@ -23,7 +23,7 @@ def plan(
 ) -> None:
     """Say which shards are due and why, with estimated time and disk. Builds nothing."""
     from seqassets.engine.progress import default_reporter
-    from seqassets.engine.reasons import explain
+    from seqassets.engine.reports.plan import explain
 
     project = open_project(file)._project_file()
     with stray_output_diverted():

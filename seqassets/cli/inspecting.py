@@ -21,7 +21,7 @@ _LEGEND = {"labelled": "⟦Labelled tokens⟧ are in brackets.", "cut_after": "�
 
 def status(file: File = DEFAULT_FILE, json: Json = False) -> None:
     """Show every asset at a glance. Reads no data."""
-    from seqassets.engine.status import status_of
+    from seqassets.engine.reports.status import status_of
 
     assets = status_of(open_project(file)._project_file())
     if json:
@@ -66,7 +66,7 @@ def show(
 def _write_midi(snapshot: "Snapshot", split: str | None, row: int, path: Path) -> dict[str, Any]:
     from seqassets.catalog.describe import rows_from
     from seqassets.catalog.passages import music_summary
-    from seqassets.midi.rows import first_row_piece
+    from seqassets.columns.music import first_row_piece
 
     split, rows = rows_from(snapshot, split, row, 1)
     if not (piece := first_row_piece(rows)):

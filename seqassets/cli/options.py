@@ -22,8 +22,8 @@ VersionId = Annotated[str | None, typer.Option(help="An older version. By defaul
 
 def open_project(file: Path) -> "Project":
     from seqassets.cli.output import stray_output_diverted
+    from seqassets.graph.stage_classes import BUILT_IN
     from seqassets.project import open
-    from seqassets.stages.registry import BUILT_IN
     from seqassets.store.pandas_free import keep_pyarrow_from_pandas
 
     with stray_output_diverted():

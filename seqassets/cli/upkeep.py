@@ -23,7 +23,7 @@ def verify(
 ) -> None:
     """Check every stored file against its manifest."""
     from seqassets.engine.progress import default_reporter
-    from seqassets.store import verify as checking
+    from seqassets.store.upkeep import verify as checking
 
     store = open_project(file)._store
     with default_reporter().progress("verify", checking.stored_bytes(store), "bytes") as update:
@@ -61,7 +61,7 @@ def gc(
     json: Json = False,
 ) -> None:
     """Free what no current, recent or pinned version needs."""
-    from seqassets.store.gc import collect
+    from seqassets.store.upkeep.gc import collect
 
     report = collect(open_project(file)._store, _seconds(grace), dry_run=dry_run)
     if json:

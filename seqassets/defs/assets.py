@@ -6,13 +6,13 @@ from typing import Any
 
 import dagster as dg
 
-from seqassets.config.project_file import Pipeline
 from seqassets.defs.metadata import asset_key, description
 from seqassets.defs.partitions import job_name, partitions_of
 from seqassets.defs.steps import Step
-from seqassets.engine.builder import Builder
-from seqassets.engine.checks import DESCRIPTIONS, checks_of
+from seqassets.engine.build import Builder
+from seqassets.engine.checks.checker import DESCRIPTIONS, checks_of
 from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import Pipeline
 
 BuilderFor = Callable[[dg.AssetExecutionContext], Builder]
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import dagster as dg
 
-from seqassets.config.operation import Schedule
-from seqassets.config.project_file import Pipeline, ProjectFile
 from seqassets.defs.build import to_be_run
 from seqassets.defs.instance import REPOSITORY_TAG, claim_run
 from seqassets.defs.partitions import backfill_name, sync_keys
 from seqassets.defs.runs import execute
-from seqassets.engine.builder import Builder
-from seqassets.engine.due import due_shards, given_up
+from seqassets.engine.build import Builder
+from seqassets.engine.planning.due import due_shards, given_up
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
+from seqassets.graph.operation import Schedule
+from seqassets.graph.project_file import Pipeline, ProjectFile
 
 STARTED_BY_TAG = "seqassets/backfill"
 

@@ -7,13 +7,13 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from seqassets.config.operation import Compute
-from seqassets.config.project_file import Pipeline, ProjectFile
-from seqassets.engine.builder import Builder
-from seqassets.engine.cluster import check_reachable
-from seqassets.engine.due import due_shards
+from seqassets.engine.build import Builder
+from seqassets.engine.execution.cluster import check_reachable
+from seqassets.engine.planning.due import due_shards
 from seqassets.engine.progress import default_reporter
 from seqassets.errors import UsageError
+from seqassets.graph.operation import Compute
+from seqassets.graph.project_file import Pipeline, ProjectFile
 from seqassets.store.records import add_up
 
 

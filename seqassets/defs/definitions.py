@@ -5,12 +5,12 @@ from pathlib import Path
 
 import dagster as dg
 
-from seqassets.config.project_file import ProjectFile
 from seqassets.defs.assets import pipeline_definitions
 from seqassets.defs.mirror import mirror
 from seqassets.defs.schedules import schedule_definitions
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
 from seqassets.engine.progress import Reporter
+from seqassets.graph.project_file import ProjectFile
 
 
 def definitions(project_file: str | os.PathLike[str] = "seqassets.yaml") -> dg.Definitions:

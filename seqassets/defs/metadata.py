@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from seqassets.catalog.describe import describe, type_name
 from seqassets.catalog.pictures import picture_of
-from seqassets.config.project_file import Pipeline
-from seqassets.engine.checks import CheckResult
+from seqassets.columns.tokens import TokenInfo
+from seqassets.engine.checks.checker import CheckResult
+from seqassets.graph.project_file import Pipeline
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.snapshot import Snapshot
-from seqassets.store.token_columns import TokenInfo
 from seqassets.wording import abridged, printable, size
 
 _PREVIEW_ROWS = 3

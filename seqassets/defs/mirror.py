@@ -7,13 +7,13 @@ from typing import Any
 
 import dagster as dg
 
-from seqassets.config.project_file import Pipeline, ProjectFile
 from seqassets.defs.instance import close_dead_runs
 from seqassets.defs.metadata import asset_key, check_fields, overview, shard_metadata
 from seqassets.defs.partitions import key_of, partitions_of, runs_in_flight, sync_keys
-from seqassets.engine.checks import Checker, checks_of
-from seqassets.engine.planner import Planner
+from seqassets.engine.checks.checker import Checker, checks_of
+from seqassets.engine.planning.planner import Planner
 from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import Pipeline, ProjectFile
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 

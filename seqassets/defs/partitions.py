@@ -6,8 +6,8 @@ from functools import cache
 
 import dagster as dg
 
-from seqassets.config.project_file import Pipeline
 from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import Pipeline
 from seqassets.wording import runs
 
 # Recording about this many partitions takes as long as starting one more run.

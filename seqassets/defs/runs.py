@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 
 import dagster as dg
 
-from seqassets.config.project_file import Pipeline
 from seqassets.defs.assets import GPU_POOL, pipeline_definitions
 from seqassets.defs.instance import (
     LOCATION_NAME,
@@ -20,8 +19,9 @@ from seqassets.defs.instance import (
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, range_tags, ranges_to_run, sync_keys
 from seqassets.engine.background import in_background
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
 from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import Pipeline
 from seqassets.store.layout import process_name
 from seqassets.wording import runs
 

@@ -4,17 +4,17 @@ from pathlib import Path
 
 import dagster as dg
 
-from seqassets.config.operation import Schedule
-from seqassets.config.project_file import Pipeline, ProjectFile
 from seqassets.defs.backfill import backfill_job
 from seqassets.defs.instance import close_dead_runs
 from seqassets.defs.partitions import backfill_name, runs_in_flight
-from seqassets.engine.due import due_shards, given_up
-from seqassets.engine.ingest import Ingest
-from seqassets.engine.planner import Planner
+from seqassets.engine.ingest.ingest import Ingest
+from seqassets.engine.ingest.quiet_period import seconds_until_quiet
+from seqassets.engine.planning.due import due_shards, given_up
+from seqassets.engine.planning.planner import Planner
 from seqassets.engine.progress import Reporter
-from seqassets.engine.quiet import seconds_until_quiet
 from seqassets.errors import SeqassetsError
+from seqassets.graph.operation import Schedule
+from seqassets.graph.project_file import Pipeline, ProjectFile
 from seqassets.store.hashing import digest
 from seqassets.store.versions import Versions
 from seqassets.wording import counted, spans

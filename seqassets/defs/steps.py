@@ -7,12 +7,12 @@ from typing import Any
 
 import dagster as dg
 
-from seqassets.config.project_file import Pipeline
 from seqassets.defs.instance import claim_run
 from seqassets.defs.metadata import asset_key, check_fields, overview, shard_metadata
 from seqassets.defs.partitions import key_count, key_of, keys_read_once, shard_of, sync_keys
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
 from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import Pipeline
 from seqassets.store.versions import Versions
 from seqassets.wording import spans
 

@@ -15,14 +15,14 @@ from pathlib import Path
 import psutil
 import yaml
 
-from seqassets.config.project_file import ProjectFile
 from seqassets.defs import location
 from seqassets.defs.instance import LOCATION_NAME, dagster_home, open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import job_name
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
 from seqassets.engine.progress import Reporter, default_reporter
 from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import ProjectFile
 from seqassets.store.durable import write_file
 
 _HOST = "127.0.0.1"

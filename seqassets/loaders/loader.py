@@ -10,7 +10,7 @@ from seqassets.loaders.collate import Collator, chosen_columns, stored_lengths
 from seqassets.loaders.order import Epoch, Order
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.store.hashing import digest
-from seqassets.store.positions import Numbers
+from seqassets.store.lineage.positions import Numbers
 from seqassets.store.snapshot import Snapshot
 
 _DEFAULT_BATCH_SIZE = 32

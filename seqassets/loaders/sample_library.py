@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pyarrow as pa
 import torch
 
+from seqassets.columns.tokens import TokenInfo, real_tokens
 from seqassets.errors import UsageError, import_extra
-from seqassets.store.token_columns import TokenInfo, real_tokens
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset

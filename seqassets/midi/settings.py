@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AliasChoices, Field, field_validator, model_validator
 
-from seqassets.config.settings import Settings
 from seqassets.midi import _core
 from seqassets.midi.encoder import EncoderName, Quantize
+from seqassets.settings import Settings
 
 LONGEST_ROW = 1 << 22
 """In tokens, even with `no_max_length`. Only a file made to be unplayable comes near it."""

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files import SourceFile, format_by_name
+from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file
+from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.formats import FORMATS, Format
-from seqassets.sources.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.request import Request
-from seqassets.sources.schemas import conform
-from seqassets.sources.shaping import Shaper
+from seqassets.sources.shaping.schemas import conform
+from seqassets.sources.shaping.shaper import Shaper
 
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*["{\[])')
 
@@ -34,7 +34,7 @@ def read_file(
     """
     request = Request(file, named, required, schema, place)
     format = _format(file, place)
-    reader = importlib.import_module(f"{__package__}.{format.module}")
+    reader = importlib.import_module(f"{__package__}.formats.{format.module}")
     shaper = Shaper(request, format.open_columns)
     warnings = file.warnings
     for chunk in shaper.shape(reader.read(request)):
@@ -52,7 +52,7 @@ def columns_in_place(
     place: str,
 ) -> list[int] | None:
     """The indices of the columns that `read_file` gives, if it gives them just as they lie."""
-    from seqassets.sources import arrow
+    from seqassets.sources.formats import arrow
 
     return arrow.columns_in_place(Request(file, named, required, schema, place))
 

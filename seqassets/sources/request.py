@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
-from seqassets.sources.files import SourceFile
+from seqassets.sources.files.source_file import SourceFile
 
 
 def fold(name: str) -> str:

@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
-from seqassets.store.leases import hold_for_reading
 from seqassets.store.public_folder import data_file_name
 from seqassets.store.records import Shard, Version
-from seqassets.store.rows import PartFile, part_files
+from seqassets.store.shards.rows import PartFile, part_files
+from seqassets.store.upkeep.leases import hold_for_reading
 from seqassets.store.versions import Versions
 
 

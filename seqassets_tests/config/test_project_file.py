@@ -2,8 +2,8 @@ import duckdb
 import pytest
 
 import seqassets
-from seqassets.config.names import pipeline_name_problem
-from seqassets.config.project_file import ProjectFile
+from seqassets.graph.names import pipeline_name_problem
+from seqassets.graph.project_file import ProjectFile
 
 GOOD = """\
 pipelines:

@@ -6,11 +6,11 @@ import dagster as dg
 import pytest
 
 import seqassets
-from seqassets.config.project_file import ProjectFile
 from seqassets.defs.instance import open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import range_tags, ranges_to_run
-from seqassets.engine.checks import DESCRIPTIONS
+from seqassets.engine.checks.checker import DESCRIPTIONS
+from seqassets.graph.project_file import ProjectFile
 from seqassets_tests.lab import numbered
 
 GATE = dg.AssetKey(["p", "gate"])

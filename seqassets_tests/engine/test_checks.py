@@ -52,10 +52,11 @@ def test_a_group_in_two_splits_is_found(lab):
 
 
 def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monkeypatch):
-    monkeypatch.setattr("seqassets.engine.job._WORTH_UNCACHING_BYTES", 0)
+    monkeypatch.setattr("seqassets.engine.execution.job._WORTH_UNCACHING_BYTES", 0)
     hashes, kept = lab.store / ".seqassets/cache/parts", []
     monkeypatch.setattr(
-        "seqassets.engine.job.uncache", lambda path: kept.append((hashes / path.stem).exists())
+        "seqassets.engine.execution.job.uncache",
+        lambda path: kept.append((hashes / path.stem).exists()),
     )
     lab.write("a.csv", "id,text\n" + "1,same\n" * 5)
     lab.define("a.csv", mixed={"use": "shuffle", "seed": 0, "splits": {"train": 3, "test": 2}})
@@ -65,7 +66,7 @@ def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monke
 
 
 def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monkeypatch):
-    monkeypatch.setattr("seqassets.engine.job._WORTH_UNCACHING_BYTES", 0)
+    monkeypatch.setattr("seqassets.engine.execution.job._WORTH_UNCACHING_BYTES", 0)
     lab.write("a.csv", numbered(5))
     lab.define("a.csv").build()
     lab.define("a.csv", mixed={"use": "shuffle", "seed": 0, "splits": {"train": 3, "test": 2}})
@@ -83,7 +84,7 @@ def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monke
 
 
 def test_kept_hashes_give_the_same_answer(lab, monkeypatch):
-    monkeypatch.setattr("seqassets.engine.leakage._WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setattr("seqassets.engine.checks.leakage._WORTH_KEEPING_BYTES", 0)
     leaky(lab).build()
     assert list((lab.store / ".seqassets/cache/parts").glob("*/hashes-*"))
     lab.write("test.csv", numbered(5, start=6))

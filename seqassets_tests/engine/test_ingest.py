@@ -5,10 +5,11 @@ import os
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.config.project_file import ProjectFile
-from seqassets.engine import cutter, ingest
+from seqassets.engine.ingest import ingest
+from seqassets.engine.ingest import shard_cutter as cutter
 from seqassets.engine.progress import Reporter
-from seqassets.store.ledger import read_ledger
+from seqassets.graph.project_file import ProjectFile
+from seqassets.store.lineage.ledger import read_ledger
 from seqassets.store.versions import lines_file
 from seqassets_tests.lab import numbered
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.store.ledger import LEDGER, read_ledger
+from seqassets.store.lineage.ledger import LEDGER, read_ledger
 from seqassets_tests.lab import numbered
 
 SOURCE = {"path": "a.csv", "shard_rows": 5}

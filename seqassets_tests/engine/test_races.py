@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.config.project_file import ProjectFile
-from seqassets.engine.builder import Builder
-from seqassets.engine.ingest import Ingest
+from seqassets.engine.build import Builder
+from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.progress import Reporter
+from seqassets.graph.project_file import ProjectFile
 from seqassets_tests.lab import numbered
 
 UPPER = {"use": "my_stages:Upper", "column": "text"}

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from seqassets.engine import ingest
+from seqassets.engine.ingest import ingest
 from seqassets_tests.lab import Lab
 
 NOTHING = {"raw": [], "filtered": [], "tokens": [], "embeddings": []}

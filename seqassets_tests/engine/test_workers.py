@@ -11,12 +11,12 @@ import psutil
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.config.operation import Schedule
-from seqassets.config.project_file import ProjectFile
-from seqassets.engine.attempts import Attempts
-from seqassets.engine.builder import Builder
+from seqassets.engine.build import Builder
+from seqassets.engine.execution.attempts import Attempts
+from seqassets.engine.execution.workers import ProcessPool
 from seqassets.engine.progress import Reporter
-from seqassets.engine.workers import ProcessPool
+from seqassets.graph.operation import Schedule
+from seqassets.graph.project_file import ProjectFile
 from seqassets_tests.lab import Lab, has_ended, numbered, wait_until
 from seqassets_tests.sources.servers import free_port
 

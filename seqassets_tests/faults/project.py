@@ -4,7 +4,7 @@ import json
 
 import pyarrow as pa
 
-from seqassets.store.verify import Verifier
+from seqassets.store.upkeep.verify import Verifier
 from seqassets_tests.lab import Lab, numbered
 
 STAGES = ("raw", "kept", "mixed", "lengths")

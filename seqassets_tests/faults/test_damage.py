@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.store.verify import repair
+from seqassets.store.upkeep.verify import repair
 from seqassets_tests.faults.project import assert_whole, content, damage, define
 from seqassets_tests.lab import Lab
 
@@ -108,6 +108,6 @@ def test_a_lost_mount_is_not_taken_for_damage(tmp_path, monkeypatch):
         raise OSError(errno.ESTALE, "Stale file handle")
 
     (lab := define(tmp_path)).build()
-    monkeypatch.setattr("seqassets.store.verify.checksum", stale)
+    monkeypatch.setattr("seqassets.store.upkeep.verify.checksum", stale)
     with pytest.raises(OSError, match="Stale"):
         damage(lab)

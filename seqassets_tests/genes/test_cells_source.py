@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.sources.cells import matrices
+from seqassets.sources.formats.cells import matrices
 from seqassets_tests.genes.handmade import (
     barcodes,
     gene,

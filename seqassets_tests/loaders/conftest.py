@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from seqassets.store.token_columns import TokenInfo
+from seqassets.columns.tokens import TokenInfo
 from seqassets_tests.lab import Lab
 
 ROWS = 103

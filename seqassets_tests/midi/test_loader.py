@@ -110,9 +110,7 @@ def test_only_parsed_pieces_will_do(corpus):
 
 
 def test_reading_and_building_need_no_torch():
-    code = (
-        "import sys, seqassets.midi, seqassets.stages.midi_batches; print('torch' in sys.modules)"
-    )
+    code = "import sys, seqassets.midi, seqassets.stages.midi.midi_batches; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

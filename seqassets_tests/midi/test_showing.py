@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.columns.music import first_row_notes, first_row_piece
 from seqassets.midi import read_midi
-from seqassets.midi.rows import first_row_notes, first_row_piece
 from seqassets_tests.midi.handmade import meter, midi_file, play, table_of, with_songs
 from seqassets_tests.test_docs import blocks
 

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.config.source import ReadSettings
 from seqassets.midi import MidiBatches
 from seqassets.midi.jagged import SPLITS
-from seqassets.sources.files import SourceFile
+from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.reading import read_file
+from seqassets.sources.settings import ReadSettings
 from seqassets_tests.midi.handmade import jagged_header, jagged_record
 
 PARSE = {"use": "parse_midi"}

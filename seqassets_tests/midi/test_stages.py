@@ -5,7 +5,7 @@ import torch
 
 from seqassets import SeqassetsError
 from seqassets.midi import Encoder, MidiBatches, read_midi
-from seqassets.stages import midi_batches, parse_midi
+from seqassets.stages.midi import midi_batches, parse_midi
 from seqassets_tests.midi.handmade import midi_file, quarters, table_of, with_songs
 
 PARSE = {"use": "parse_midi"}

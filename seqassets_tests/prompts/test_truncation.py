@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqassets.stages.hub_tokenizer import HubTokenizer
+from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
 from seqassets_tests.lab import Lab
 from seqassets_tests.prompts.building import EOS, GPT2, ROBERTA, T5, alpaca, auto, prompts, task
 

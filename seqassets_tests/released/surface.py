@@ -9,9 +9,9 @@ import seqassets
 import seqassets.loaders
 import seqassets.midi
 from seqassets.cli import app
-from seqassets.config.schema import project_schema
+from seqassets.graph.json_schema import project_schema
+from seqassets.graph.stage_classes import BUILT_IN, find_stage
 from seqassets.sources.formats import FORMATS
-from seqassets.stages.registry import BUILT_IN, find_stage
 
 
 def surface():

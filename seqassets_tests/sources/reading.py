@@ -6,11 +6,11 @@ from unittest import mock
 
 import pyarrow as pa
 
-from seqassets.config.source import Source
-from seqassets.sources import blocks
-from seqassets.sources.finding import find_files
+from seqassets.sources.files import text_stream as blocks
+from seqassets.sources.files.finding import find_files
 from seqassets.sources.reading import read_file
-from seqassets.sources.schemas import conform, widen
+from seqassets.sources.settings import Source
+from seqassets.sources.shaping.schemas import conform, widen
 
 
 @dataclass

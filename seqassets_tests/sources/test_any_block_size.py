@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqassets.sources import csv as csv_reader
-from seqassets.sources import decoding, json_lines
+from seqassets.sources.files import decoding
+from seqassets.sources.formats.csv import reader as csv_reader
+from seqassets.sources.formats.json import lines as json_lines
 from seqassets_tests.sources.reading import read
 
 seeded = settings(max_examples=150)
@@ -24,10 +25,10 @@ def folder(tmp_path_factory):
     # Small files would otherwise be read whole with their first bytes.
     with (
         mock.patch.multiple(decoding, _HEAD_BYTES=4, _EVIDENCE_BYTES=4),
-        mock.patch("seqassets.sources.csv_sample._SAMPLE_BYTES", 8),
-        mock.patch("seqassets.sources.csv_sample.HEADER_WITHIN", 1),
-        mock.patch("seqassets.sources.json._SAMPLE_BYTES", 8),
-        mock.patch("seqassets.sources.smi._SAMPLE_BYTES", 1),
+        mock.patch("seqassets.sources.formats.csv.sample._SAMPLE_BYTES", 8),
+        mock.patch("seqassets.sources.formats.csv.sample.HEADER_WITHIN", 1),
+        mock.patch("seqassets.sources.formats.json.reader._SAMPLE_BYTES", 8),
+        mock.patch("seqassets.sources.formats.smi._SAMPLE_BYTES", 1),
         mock.patch.multiple(json_lines, _FIRST_LINES=1, _FEW_LINES=2),
     ):
         yield tmp_path_factory.mktemp("blocks")
@@ -133,8 +134,12 @@ def test_json(folder, rows, size):
 @pytest.mark.parametrize(
     ("name", "content", "slow_path"),
     [
-        ("a.csv", 'a,b\n"x\n""y""",1\n\nz,2\n', "seqassets.sources.csv._parse_exactly"),
-        ("a.jsonl", '{"a": 1}\n{"a": 2}\n', "seqassets.sources.json_lines._parse_exactly"),
+        (
+            "a.csv",
+            'a,b\n"x\n""y""",1\n\nz,2\n',
+            "seqassets.sources.formats.csv.reader._parse_exactly",
+        ),
+        ("a.jsonl", '{"a": 1}\n{"a": 2}\n', "seqassets.sources.formats.json.lines._parse_exactly"),
     ],
 )
 def test_tidy_blocks_take_the_quick_path(folder, name, content, slow_path):

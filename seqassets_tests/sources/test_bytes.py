@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from seqassets.errors import SeqassetsError
-from seqassets.sources import blocks
+from seqassets.sources.files import text_stream as blocks
 from seqassets_tests.sources.reading import read
 
 COMPRESSORS = {

@@ -4,11 +4,11 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from seqassets.config.source import Source
 from seqassets.errors import SeqassetsError
-from seqassets.sources.files import default_shard_rows, one_row_a_file
-from seqassets.sources.finding import find_files
+from seqassets.sources.files.finding import find_files
+from seqassets.sources.files.source_file import default_shard_rows, one_row_a_file
 from seqassets.sources.reading import read_file
+from seqassets.sources.settings import Source
 
 
 def find(root, names, path, **settings):
@@ -82,5 +82,5 @@ def test_bad_settings_get_one_clear_error(settings, message):
 
 
 def test_finding_files_loads_no_arrow():
-    code = "import sys; import seqassets.sources.finding; print('pyarrow' in sys.modules)"
+    code = "import sys; import seqassets.sources.files.finding; print('pyarrow' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqassets.errors import SeqassetsError
-from seqassets.sources.schemas import conform, widen
+from seqassets.sources.shaping.schemas import conform, widen
 from seqassets_tests.sources.reading import read
 
 

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.config.project_file import ProjectFile
-from seqassets.config.secrets import public_url
-from seqassets.engine import ingest
+from seqassets.engine.ingest import ingest
 from seqassets.engine.progress import Reporter
-from seqassets.sources.remote import server, stream
+from seqassets.graph.project_file import ProjectFile
+from seqassets.sources.files.remote import server, stream
+from seqassets.sources.secrets import public_url
 from seqassets_tests.genes.handmade import gene, write_h5ad
 from seqassets_tests.lab import numbered
 from seqassets_tests.sources.servers import KEY, SECRET, Web, free_port, rclone, s3_server

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from seqassets.stages import dedupe
+from seqassets.stages.rows import dedupe
 
 
 @pytest.mark.parametrize("shard_rows", [4_000, 100_000])

@@ -11,9 +11,9 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from seqassets import SeqassetsError
+from seqassets.columns.tokens import flat_rows
 from seqassets.encoder import Encoder
-from seqassets.stages.embed import Embed
-from seqassets.store.token_columns import flat_rows
+from seqassets.stages.embeddings.embed import Embed
 from seqassets_tests.faults.test_damage import flip
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqassets import SeqassetsError, UsageError
-from seqassets.stages.packing import best_fit as fitting
-from seqassets.store import rows as stored_rows
+from seqassets.stages.tokens.packing import best_fit as fitting
+from seqassets.store.shards import rows as stored_rows
 
 
 def documents(sizes):

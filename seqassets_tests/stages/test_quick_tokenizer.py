@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from seqassets.stages import quick_tokenizer
+from seqassets.stage_api import fast_tokenizer as quick_tokenizer
 
 GPT2 = "distilbert/distilgpt2"
 

@@ -6,7 +6,7 @@ from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 from xxhash import xxh3_128_digest
 
 from seqassets import UsageError
-from seqassets.stages.row_hashes import row_hashes
+from seqassets.columns.row_hashes import row_hashes
 from seqassets_tests.lab import numbered
 from seqassets_tests.store.test_hashing import VALUES
 

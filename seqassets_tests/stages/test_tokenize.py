@@ -5,7 +5,7 @@ import pytest
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 from seqassets import SeqassetsError
-from seqassets.store.token_columns import TokenInfo
+from seqassets.columns.tokens import TokenInfo
 
 BERT, ROBERTA, GPT2 = (
     "sentence-transformers/all-MiniLM-L6-v2",

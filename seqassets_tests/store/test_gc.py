@@ -6,9 +6,9 @@ import time
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.store import leases
-from seqassets.store.gc import collect
 from seqassets.store.layout import Store
+from seqassets.store.upkeep import leases
+from seqassets.store.upkeep.gc import collect
 from seqassets.store.versions import Versions
 from seqassets_tests.faults.project import STAGES, damage, define
 from seqassets_tests.lab import numbered, wait_until

@@ -6,7 +6,7 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets.catalog.describe import describe
-from seqassets.stages import splitters
+from seqassets.stages.words import splitters
 from seqassets_tests.text.steps import TOKENS, VOCAB, WORDS, packed
 
 RESERVED = {"START": 0, "END": 1, "UNK": 2, "PAD": 3}

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from seqassets.stages.output import Output
-from seqassets.stages.task import Batch
-from seqassets.store.rows import Rows
-from seqassets.store.token_columns import TokenInfo, real_tokens
+from seqassets.columns.tokens import TokenInfo, real_tokens
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.task import Batch
+from seqassets.store.shards.rows import Rows
 
 _MAGIC = b"MMIDIDX\0\0"
 _FORMAT_VERSION = 1

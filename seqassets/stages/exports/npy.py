@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.stages.output import Output
-from seqassets.stages.task import Batch
-from seqassets.store.rows import Rows
-from seqassets.store.token_columns import is_list
+from seqassets.columns.tokens import is_list
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.task import Batch
+from seqassets.store.shards.rows import Rows
 
 
 def holds_numbers(kind: pa.DataType) -> bool:

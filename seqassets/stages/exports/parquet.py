@@ -7,8 +7,8 @@ from textwrap import indent
 import pyarrow as pa
 import yaml
 
-from seqassets.stages.task import Batch
-from seqassets.store.token_columns import TokenInfo
+from seqassets.columns.tokens import TokenInfo
+from seqassets.stage_api.task import Batch
 
 
 def write_parquet(batches: Iterable[Batch], schema: pa.Schema, path: Path) -> None:

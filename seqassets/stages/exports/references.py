@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.stages.output import Output
-from seqassets.stages.task import Batch
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.task import Batch
 
 
 def write_references(split: str, batches: Iterable[Batch], out: Output) -> None:

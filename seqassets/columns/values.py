@@ -1,0 +1,45 @@
+"""Small operations on columns that many stages share."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.columns.tokens import is_list, is_padded, is_text, real_tokens
+
+_PREVIEW_CHARACTERS = 200
+_PREVIEW_ITEMS = 16
+
+
+def has_length(kind: pa.DataType) -> bool:
+    return is_text(kind) or is_list(kind)
+
+
+def real_lengths(batch: pa.RecordBatch, name: str) -> pa.Array:
+    """Characters for text, items for lists, and for padded `input_ids` the real tokens."""
+    if is_padded(batch.schema, name):
+        return pa.array(np.diff(real_tokens(batch)[1]))
+    column = batch[name]
+    return pc.utf8_length(column) if is_text(column.type) else pc.list_value_length(column)
+
+
+def is_empty(column: pa.Array) -> pa.Array:
+    """Where a value is null, or text or a list with nothing in it."""
+    if not has_length(column.type):
+        return column.is_null()
+    size = pc.binary_length(column) if is_text(column.type) else pc.list_value_length(column)
+    return pc.equal(size, 0).fill_null(True)
+
+
+def previews(values: Any) -> pa.Array:
+    """The start of each value, as text."""
+    column = values if isinstance(values, pa.Array) else pa.array(values)
+    try:
+        if is_list(column.type):
+            items = pc.list_slice(column, 0, _PREVIEW_ITEMS, return_fixed_size_list=False)
+            column = pc.binary_join(items.cast(pa.list_(pa.string())), " ")
+        column = column.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        column = pa.array([str(value) for value in column.to_pylist()], pa.string())
+    return pc.utf8_slice_codeunits(column, 0, _PREVIEW_CHARACTERS)

@@ -1,0 +1,174 @@
+"""The checks on a whole version. One that blocks and fails keeps it from being published."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, is_list, is_padded, real_tokens
+from seqassets.engine.checks.leakage import find_leak, whole_rows
+from seqassets.graph.project_file import Node, Pipeline
+from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
+from seqassets.stage_api.stage import Stage
+from seqassets.store.layout import Store, kept_record
+from seqassets.store.records import Record, Version
+from seqassets.store.shards.rows import part_files
+from seqassets.store.versions import Versions
+
+DESCRIPTIONS = {
+    "accounting": "Every input row was used, set aside with a reason, or left by a sampling stage.",
+    "leakage": "No identical row, and no group_by value, is in two splits.",
+    "vocabulary": "Every token id is within its vocabulary.",
+    "embeddings": "Every vector is finite, and samples agree with the plain float32 model.",
+    "truncation": "No more than max_truncated of the input rows were cut short.",
+}
+
+
+class Finding(Record):
+    passed: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    passed: bool
+    blocking: bool
+    message: str
+
+
+def checks_of(pipeline: Pipeline, asset: str, *, has_splits: bool = False) -> dict[str, Action]:
+    """The checks that apply to an asset, each with what its failure does."""
+    node = pipeline.nodes.get(asset)
+    settings = node.stage.checks if node else CheckSettings()
+    names: list[str] = ["accounting", *node.stage.value_checks] if node else []
+    if has_splits or pipeline.may_have_several_splits(asset):
+        names.append("leakage")
+    actions: dict[str, Action] = {name: getattr(settings, name, "block") for name in names}
+    return {name: action for name, action in actions.items() if action != "skip"}
+
+
+class Checker:
+    """Checks one version. Findings that took reading its rows are kept beside it."""
+
+    def __init__(self, store: Store, pipeline: Pipeline, version: Version) -> None:
+        self._store, self._pipeline, self._version = store, pipeline, version
+
+    def run(self) -> list[CheckResult]:
+        finders: dict[str, Callable[[], Finding]] = {
+            "accounting": self._accounting,
+            "truncation": self._truncation,
+            "leakage": lambda: self._kept("leakage", self._leakage),
+            "vocabulary": lambda: self._kept("vocabulary", self._vocabulary),
+            "embeddings": lambda: self._kept("embeddings", self._embeddings),
+        }
+        results, asset, has_splits = [], self._version.asset, len(self._version.splits) > 1
+        for name, action in checks_of(self._pipeline, asset, has_splits=has_splits).items():
+            found = finders[name]()
+            results.append(CheckResult(name, found.passed, action == "block", found.message))
+        return results
+
+    @property
+    def _node(self) -> Node:
+        return self._pipeline.nodes[self._version.asset]
+
+    def _kept(self, name: str, find: Callable[[], Finding]) -> Finding:
+        path = self._store.version_cache(self._version.asset, self._version.id) / f"{name}.json"
+        return kept_record(Finding, path, find)
+
+    def _accounting(self) -> Finding:
+        version, stage = self._version, self._node.stage
+        total, left = version.input_rows, version.unselected
+        if left and stage.holds_rows and not stage.samples:
+            return Finding(
+                passed=False,
+                message=f"It lost {left:,} of the {total:,} rows of {version.input}: they were "
+                "neither used nor set aside. Pass the rows that the stage drops to "
+                "out.set_aside, or declare samples = True if it is meant to select.",
+            )
+        aside = sum(version.set_aside.values())
+        fates = f"{total - aside - left:,} used, {aside:,} set aside, {left:,} unselected"
+        return Finding(passed=True, message=f"Of {total:,} input rows: {fates}.")
+
+    def _truncation(self) -> Finding:
+        cut, total = self._version.counts.get("truncated", 0), self._version.input_rows
+        limit = self._node.stage.checks.max_truncated
+        message = f"{cut:,} of {total:,} input rows ({cut / total:.1%}) were cut short."
+        if cut <= limit * total:
+            return Finding(passed=True, message=message)
+        remedy = f"Allow longer rows in {self._node.place}, or raise checks.max_truncated there."
+        return Finding(passed=False, message=f"{message} {remedy}")
+
+    def _leakage(self) -> Finding:
+        if len(self._version.splits) < 2:
+            return Finding(passed=True, message="There is only one split.")
+        node = self._pipeline.nodes.get(self._version.asset)
+        leak = find_leak(self._store, self._version, whole_rows, "rows")
+        if leak:
+            leak += " A dedupe stage keeps only the first of each."
+        elif node and type(node.stage).groups is not Stage.groups:
+            leak = find_leak(self._store, self._version, node.stage.groups, "groups")
+        return Finding(passed=not leak, message=leak or "The splits have nothing in common.")
+
+    def _vocabulary(self) -> Finding:
+        fields = self._version.row_schema or []
+        sizes = {f.name: size for f in fields if (size := TokenInfo.of(f).vocab_size)}
+        for shard, batch in self._new_batches():
+            for name, size in sizes.items():
+                if (stray := _stray_id(batch, name, size)) is not None:
+                    return Finding(
+                        passed=False,
+                        message=f'Shard {shard} has the id {stray:,} in "{name}", whose vocabulary '
+                        f"ends at {size - 1:,}. Check the ids that {self._node.place} is given.",
+                    )
+        listed = ", ".join(f'"{name}" is below {size:,}' for name, size in sizes.items())
+        return Finding(passed=True, message=f"{listed or 'No column names its vocabulary'}.")
+
+    def _embeddings(self) -> Finding:
+        column = getattr(self._node.stage, "output", "embedding")
+        for shard, batch in self._new_batches():
+            if column in batch.schema.names and not np.isfinite(_items(batch[column])).all():
+                message = f'Shard {shard} has a value in "{column}" that is not finite.'
+                return Finding(passed=False, message=f"{message} Check {self._node.place}.")
+        measures = [shard.manifest.measures for shard in self._version.shards]
+        cosines = [found["worst_cosine"] for found in measures if "worst_cosine" in found]
+        if not cosines:
+            return Finding(passed=True, message="All are finite.")
+        message = f"All are finite, and the worst cosine of the samples is {min(cosines):.7f}."
+        return Finding(passed=min(cosines) >= MIN_COSINE, message=message)
+
+    def _was_checked_alike(self, other: Version) -> bool:
+        own = self._version
+        return other.id != own.id and other.recipe.identity == own.recipe.identity
+
+    def _new_batches(self) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The rows that the published version does not have. Those that it has have passed."""
+        current = Versions(self._store, self._version.asset).current()
+        shards = current.shards if current and self._was_checked_alike(current) else []
+        passed = {part.content for shard in shards for part in shard.manifest.parts}
+        for number, shard in enumerate(self._version.shards):
+            for file in part_files(self._store, shard):
+                if file.part.content not in passed:
+                    yield from ((number, batch) for batch in file.table().to_batches())
+
+
+def _items(values: pa.Array) -> Any:
+    while is_list(values.type):
+        values = values.flatten()
+    return values.to_numpy(zero_copy_only=False)
+
+
+def _stray_id(batch: pa.RecordBatch, column: str, vocab_size: int) -> int | None:
+    ids = _items(batch[column])
+    if _stray(ids, vocab_size) is not None and is_padded(batch.schema, column):
+        ids, _ = real_tokens(batch)
+    return _stray(ids, vocab_size)
+
+
+def _stray(ids: Any, vocab_size: int) -> int | None:
+    if len(ids) and ids.max() >= vocab_size:
+        return int(ids.max())
+    negative = ids[(ids < 0) & (ids != IGNORED_LABEL)] if len(ids) and ids.min() < 0 else []
+    return int(negative[0]) if len(negative) else None

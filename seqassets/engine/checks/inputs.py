@@ -1,0 +1,31 @@
+"""Refusing an input that a stage cannot work on, before any of its tasks start."""
+
+from collections.abc import Sequence
+
+from seqassets.engine.error_context import blamed_on
+from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import Node
+from seqassets.stage_api.setting_types import Role, settings_in_role
+from seqassets.stage_api.stage import Context
+from seqassets.store.shards.rows import PartFile
+
+
+def check_input(
+    node: Node, context: Context, splits: Sequence[str], shards: Sequence[Sequence[PartFile]]
+) -> None:
+    first = next((file for files in shards for file in files), None)
+    if first is None:
+        return
+    schema, stage = first.schema(), node.stage._bound_to(context)
+    settings = {name: setting for setting, name in settings_in_role(stage, Role.COLUMN).items()}
+    for column in stage.needed_columns():
+        if column not in schema.names:
+            remedy = (
+                f"Set {settings[column]}: in {node.place}."
+                if column in settings
+                else f"Put a stage that makes it before {node.place}, or set input: there."
+            )
+            has = ", ".join(schema.names)
+            raise SeqassetsError(f'{node.input} has no column "{column}". It has: {has}. {remedy}')
+    with blamed_on(node.asset):
+        stage.check(schema, splits)

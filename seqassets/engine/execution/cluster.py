@@ -1,0 +1,97 @@
+"""Running tasks on a Dask cluster whose workers see the store under the same path."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from seqassets.engine.execution.job import put_down
+from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError, UsageError, import_extra
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 5
+# Stages are written for one thread, and a Dask worker may have several.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def check_reachable(address: str) -> None:
+    """Fail now, not after the source has been read."""
+    try:
+        parts = urlsplit(address if "://" in address else f"tcp://{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port:
+        raise UsageError(f'"{address}" is no address of a scheduler. Write tcp://HOST:PORT.')
+    try:
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise _unreachable(address, error) from error
+
+
+class Cluster:
+    def __init__(self, address: str, reporter: Reporter) -> None:
+        self._distributed, self._address = import_extra("distributed", "dask"), address
+        check_reachable(address)
+        try:
+            self._client = self._distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except Exception as error:  # Whatever else listens there fails in a way of its own.
+            raise _unreachable(address, error) from error
+        if not self._client.nthreads():
+            reporter.say(f"Waiting for workers to join {address}.")
+
+    def run(
+        self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, T]]:
+        # Dask looks inside tuples and dataclasses for tasks, so each call goes as one closed box.
+        futures = self._client.map(_call, [_Call(work, call) for call in calls], pure=False)
+        indices = {future.key: index for index, future in enumerate(futures)}
+        for future in self._distributed.as_completed(futures, loop=self._client.loop):
+            try:
+                result = future.result()
+            except SeqassetsError:
+                raise
+            except Exception as error:
+                raise SeqassetsError(self._describe(error)) from error
+            yield indices[future.key], result
+
+    def close(self) -> None:
+        """Leaving cancels the tasks that wait. The cluster stays up, and frees its models."""
+        with suppress(Exception):
+            if self._client.status == "running":
+                self._client.run(put_down, on_error="ignore")
+        self._client.close()
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, self._distributed.KilledWorker):
+            cause = "Several workers died on one shard, most often for lack of memory"
+        else:
+            cause = f"A task failed on {self._address}: {type(error).__name__}: {error}"
+        return (
+            f"{cause}. Check the workers' logs, and that they have this release of seqassets. "
+            "Finished shards are kept."
+        )
+
+
+class _Call:
+    def __init__(self, work: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.work, self.arguments = work, arguments
+
+
+def _call(call: _Call) -> Any:
+    with _ONE_AT_A_TIME:
+        return call.work(*call.arguments)
+
+
+def _unreachable(address: str, error: Exception) -> SeqassetsError:
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return SeqassetsError(
+        f"No Dask scheduler answers at {address}: {cause}. Start one with `dask scheduler`, or "
+        "correct --scheduler or compute.scheduler."
+    )

@@ -1,0 +1,196 @@
+"""What a worker does. It is told of a stage once, through a file, and then given small tasks."""
+
+import pickle
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqassets.engine.checks.leakage import hash_ahead
+from seqassets.engine.error_context import blamed_on
+from seqassets.engine.execution.attempts import Attempts
+from seqassets.engine.execution.gpus import keep_to_one_gpu
+from seqassets.engine.planning.plans import PlannedShard
+from seqassets.engine.planning.summaries import Summaries
+from seqassets.errors import SeqassetsError
+from seqassets.graph.stage_classes import BUILT_IN, code_version, find_stage
+from seqassets.stage_api.output import BadRow, Output
+from seqassets.stage_api.stage import Context, Stage
+from seqassets.stage_api.task import Input, Task
+from seqassets.store.durable import syncing, uncache
+from seqassets.store.layout import process_name
+from seqassets.store.lineage.lineage import Lineage
+from seqassets.store.pandas_free import keep_pyarrow_from_pandas
+from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
+from seqassets.store.shards.keyed_rows import KeyedRows
+from seqassets.store.shards.rows import PartFile, part_files
+from seqassets.store.shards.writer import publish_shard
+from seqassets.store.versions import Versions
+
+_JOB = "job.pickle"
+_PROGRESS = "progress.f4"
+# The output made from a smaller input is too little to push anything out of memory.
+_WORTH_UNCACHING_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Job:
+    asset: str
+    project_folder: Path
+    settings: Mapping[str, Any]
+    recipe: Recipe
+    context: Context
+    input: str
+    input_version: str | None
+    splits: list[str]
+    input_files: list[list[PartFile]]
+    previous: KeyedRows
+    counts_attempts: bool
+    checks_leakage: bool
+    has_own_workers: bool
+    """False on a cluster, whose workers go on to other stages."""
+    posted_by: str = field(default_factory=process_name)
+
+    def input_parts(self) -> list[Part]:
+        return [file.part for files in self.input_files for file in files]
+
+    @cached_property
+    def input_size(self) -> int:
+        return sum(part.size for part in self.input_parts())
+
+    def post(self, folder: Path, shard_count: int) -> None:
+        (folder / _JOB).write_bytes(pickle.dumps(self))
+        np.zeros(shard_count, np.float32).tofile(folder / _PROGRESS)
+
+
+def shares_done(folder: Path) -> NDArray[np.float32]:
+    """How far each shard of a posted job has come, from 0 to 1."""
+    return np.fromfile(folder / _PROGRESS, np.float32)
+
+
+@lru_cache(maxsize=1)
+def take_up(folder: Path) -> tuple[Job, Stage, Input]:
+    """Kept between tasks, so a worker loads a model once and maps its input once."""
+    try:
+        job: Job = pickle.loads((folder / _JOB).read_bytes())
+    except FileNotFoundError as error:
+        raise SeqassetsError(
+            f"The worker {process_name()} cannot see {folder}. Mount the project and its store "
+            "on every worker, under the same path."
+        ) from error
+    if job.recipe.use in BUILT_IN and job.has_own_workers and process_name() != job.posted_by:
+        keep_pyarrow_from_pandas()
+    with blamed_on(job.asset):
+        kind = find_stage(job.recipe.use, job.project_folder)
+        if code_version(kind) != job.recipe.code:
+            raise SeqassetsError(
+                f"The stage's code on {process_name()} is not what the build was planned with. "
+                "Build again; on a cluster, give the workers the same release and restart them."
+            )
+        stage = kind.model_validate(job.settings)._bound_to(job.context)
+        if stage.wanted_device() == "cuda" and process_name() != job.posted_by:
+            keep_to_one_gpu()
+        stage.prepare()
+    return job, stage, Input(job.splits, job.input_files)
+
+
+def put_down() -> None:
+    """Let go of the stage, and so of its model."""
+    take_up.cache_clear()
+
+
+def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
+    """Like `build_shard`, it gives the time at which the real work began."""
+    job, stage, whole = take_up(folder)
+    started = time.time()
+    part = whole.split(span.split, span.first, span.stop)
+    with blamed_on(f"{job.asset}, shard {span.first}"):
+        Summaries(job.context.store, job.recipe).save(part, stage.summarize(part))
+    return started, None
+
+
+def build_shard(
+    folder: Path, number: int, shard: PlannedShard
+) -> tuple[float, Manifest | SeqassetsError]:
+    """A shard's failure is returned, not raised, so that the others can go on."""
+    job, _, _ = take_up(folder)
+    started, attempts = time.time(), Attempts(job.context.store)
+    assert shard.fingerprint
+    if manifest := job.context.store.manifest(shard.fingerprint):
+        return started, manifest
+    if job.counts_attempts:
+        attempts.begin(shard.fingerprint)
+    try:
+        manifest = _build(folder, number, shard)
+    except SeqassetsError as error:
+        if job.counts_attempts:
+            attempts.fail(shard.fingerprint, str(error))
+        return started, error
+    attempts.forget(shard.fingerprint)
+    return started, manifest
+
+
+def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
+    job, stage, whole = take_up(folder)
+    started, store = time.time(), job.context.store
+    assert shard.fingerprint
+    task = Task([whole.split(s.split, s.first, s.stop) for s in shard.inputs], shard.params)
+    with (
+        blamed_on(f"{job.asset}, shard {number}" if stage.partitioned else job.asset),
+        store.scratch() as draft,
+        (folder / _PROGRESS).open("r+b", buffering=0) as progress,
+    ):
+
+        def report(share: float) -> None:
+            # A cluster's workers outlive a cancelled build, and learn of it only so.
+            if not folder.exists():
+                raise SeqassetsError("The build was stopped.")
+            progress.seek(4 * number)
+            progress.write(np.float32(share).tobytes())
+
+        task.previous, task._on_progress = job.previous, report
+        out = Output(draft, shard.input_rows, stage.drop)
+        if task.inputs or task.params:
+            try:
+                stage.build(task, out)
+            except BadRow as bad:
+                problem, origin = bad.args
+                raise SeqassetsError(f"{_whereabouts(job, shard, origin)}: {problem}") from bad
+        facts = out._finish(stage.holds_rows)
+        report(1)
+        seconds = time.time() - started
+        return _publish(job, stage, draft, shard.fingerprint, seconds=seconds, **facts)
+
+
+def _publish(
+    job: Job, stage: Stage, draft: Path, fingerprint: str, parts: list[Part], **facts: Any
+) -> Manifest:
+    store = job.context.store
+    leaves_cache = stage.reads_at_random and job.input_size >= _WORTH_UNCACHING_BYTES
+    if leaves_cache and job.checks_leakage:
+        files = [PartFile(part, draft / part.file_name) for part in parts]
+        # Syncing waits for the disk and hashing needs the processor, so they overlap.
+        with syncing(file.path for file in files):
+            for file in files:
+                hash_ahead(store, file)
+    manifest = publish_shard(store, draft, fingerprint, parts=parts, **facts)
+    if leaves_cache:
+        # The next shard then reuses these pages, and pushes none of the input out of memory.
+        for file in part_files(store, Shard(manifest=manifest)):
+            uncache(file.path)
+    return manifest
+
+
+def _whereabouts(job: Job, shard: PlannedShard, origin: int) -> str:
+    versions = Versions(job.context.store, job.input)
+    if job.input_version and (version := versions.get(job.input_version)):
+        lineage = Lineage(job.context.store, version)
+        rows = lineage.positions.of_origins(shard.inputs, np.array([origin]))
+        for source in lineage.sources(rows).to_pylist():
+            return f"{source['file']}, line {source['line']}"
+    return f"row {origin:,} of its input"

@@ -1,0 +1,165 @@
+"""Running one stage's summaries and tasks on workers."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqassets.engine.background import in_background
+from seqassets.engine.execution.attempts import Attempts
+from seqassets.engine.execution.cluster import Cluster
+from seqassets.engine.execution.gpus import visible_gpus
+from seqassets.engine.execution.job import (
+    Job,
+    build_shard,
+    put_down,
+    shares_done,
+    summarize_part,
+    take_up,
+)
+from seqassets.engine.execution.workers import ProcessPool, ThisProcess, Workers, core_count
+from seqassets.engine.planning.plans import AssetPlan, PlannedShard
+from seqassets.engine.planning.summaries import Summaries
+from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError, UsageError
+from seqassets.graph.operation import Compute
+from seqassets.stage_api.task import Input
+from seqassets.store.records import Manifest
+from seqassets.wording import spans
+
+T = TypeVar("T")
+
+# Below this much input, starting processes takes longer than they save.
+_POOL_BYTES = 64_000_000
+# When this many fail before any succeeds, the fault is not in the shards, and someone is waiting.
+_FIRST_FAILURES = 3
+
+
+class StageRun:
+    def __init__(self, job: Job, folder: Path, compute: Compute, reporter: Reporter) -> None:
+        self._job, self._folder, self._compute, self._reporter = job, folder, compute, reporter
+        self._workers: Workers | None = None
+        self.start_up = 0.0
+        """The seconds that went on imports, downloads and starting processes."""
+
+    def summarize(self) -> None:
+        summaries = Summaries(self._job.context.store, self._job.recipe)
+        parts = Input(self._job.splits, self._job.input_files).parts()
+        parts = [part for part in parts if not summaries.has(part)]
+        title, total, done = f"{self._job.asset} (summing up)", sum(map(len, parts)), 0
+        with self._reporter.progress(title, total, "rows") as update:
+            for index, _ in self._run(summarize_part, [(part._span,) for part in parts], total):
+                done += len(parts[index])
+                update(done)
+
+    def build(self, plan: AssetPlan, numbers: Sequence[int]) -> Generator[int, None, None]:
+        """Build these shards, and yield each one's number once its manifest is in the plan.
+
+        A shard that fails does not stop the others. Its error is raised at the end.
+        """
+        twins = defaultdict(list)
+        for number in numbers:
+            twins[plan.shards[number].fingerprint].append(number)
+        groups = list(twins.values())
+        calls = [(first, plan.shards[first]) for first, *_ in groups]
+        weights = np.zeros(len(plan.shards))
+        for number, shard in calls:
+            weights[number] = shard.input_rows
+        # Tasks that each read the whole input would otherwise count it many times over.
+        total = min(int(weights.sum()), sum(part.rows for part in self._job.input_parts()))
+        weights *= total / max(weights.sum(), 1)
+        self._prepare()
+        failures: dict[int, SeqassetsError] = {}
+        with self._following(total, weights):
+            for count, (index, outcome) in enumerate(self._outcomes(calls, total), 1):
+                if isinstance(outcome, Manifest):
+                    for number in groups[index]:
+                        plan.shards[number].manifest = outcome
+                        yield number
+                    continue
+                failures[groups[index][0]] = outcome
+                is_hopeless = count == len(failures) == _FIRST_FAILURES
+                if isinstance(outcome, UsageError) or (
+                    is_hopeless and not self._job.counts_attempts
+                ):
+                    break
+        if failures:
+            raise _joined(failures)
+
+    def close(self) -> None:
+        if self._workers:
+            self._workers.close()
+        put_down()
+
+    def _outcomes(
+        self, calls: Sequence[tuple[int, PlannedShard]], rows: int
+    ) -> Iterator[tuple[int, Manifest | SeqassetsError]]:
+        """A worker's death ends all shards in flight. Each then runs alone, to find the culprit."""
+        attempts = Attempts(self._job.context.store)
+        alone = [
+            index
+            for index, (_, shard) in enumerate(calls)
+            if self._job.counts_attempts and attempts.was_killed(str(shard.fingerprint))
+        ]
+        together = sorted(set(range(len(calls))).difference(alone))
+        for indices in filter(None, [together, *([index] for index in alone)]):
+            for place, outcome in self._run(build_shard, [calls[n] for n in indices], rows):
+                yield indices[place], outcome
+
+    def _prepare(self) -> None:
+        """Here first, so that there is one download and one error, not one for each worker."""
+        started = time.time()
+        take_up(self._folder)
+        self.start_up += time.time() - started
+
+    def _run(
+        self, work: Callable[..., tuple[float, T]], calls: Sequence[tuple[Any, ...]], rows: int
+    ) -> Iterator[tuple[int, T]]:
+        self._prepare()
+        asked, starts = time.time(), []
+        self._workers = self._workers or self._choose_workers(len(calls), rows)
+        for index, (started, result) in self._workers.run(
+            work, [(self._folder, *c) for c in calls]
+        ):
+            starts.append(started)
+            yield index, result
+        self.start_up += min(starts, default=asked) - asked
+
+    def _choose_workers(self, tasks: int, rows: int) -> Workers:
+        if self._compute.scheduler:
+            return Cluster(self._compute.scheduler, self._reporter)
+        _, stage, _ = take_up(self._folder)
+        count = self._compute.workers
+        if (device := stage.wanted_device()) != "cpu" and (gpus := len(visible_gpus())):
+            count = min(count or gpus, gpus if device == "cuda" else 1)
+        if not count:
+            input_rows = sum(part.rows for part in self._job.input_parts())
+            size = self._job.input_size * rows / max(1, input_rows)
+            count = 1 if stage.multithreaded or size < _POOL_BYTES else core_count()
+        return ProcessPool(min(count, tasks)) if min(count, tasks) > 1 else ThisProcess()
+
+    @contextmanager
+    def _following(self, total: int, weights: NDArray[np.float64]) -> Iterator[None]:
+        """Show progress within shards too, since embedding one can take many minutes."""
+        with self._reporter.progress(self._job.asset, total, "rows") as update:
+
+            def follow(finished: threading.Event) -> None:
+                while not finished.wait(0.25):
+                    update(float((shares_done(self._folder) * weights).sum()))
+
+            with in_background(follow):
+                yield
+
+
+def _joined(failures: dict[int, SeqassetsError]) -> SeqassetsError:
+    first, *others = sorted(failures)
+    error = failures[first]
+    if others:
+        error.args = (f"{error}\nAlso failed: shard {spans(others)}.",)
+    return error

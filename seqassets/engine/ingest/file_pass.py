@@ -1,0 +1,165 @@
+"""One pass over a source file: its rows go to raw shards, and each line's fate to a ledger."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.engine.ingest.shard_cutter import Cutter
+from seqassets.errors import SeqassetsError
+from seqassets.sources.chunk import Chunk, Skipped
+from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.files.stamps import stamp
+from seqassets.sources.shaping.schemas import conform, widen
+from seqassets.stage_api.output import SPLIT_NAME
+from seqassets.store.durable import move_file
+from seqassets.store.name_lists import save_name_list
+from seqassets.store.records import Reading, Record, Shard, StoredFile, encode_schema
+from seqassets.store.shards.writer import seal_file
+from seqassets.store.versions import lines_file
+
+LINES_DRAFT = "lines.parquet"
+_MAX_SPLITS = 32
+_EXAMPLES = 3
+
+
+class Outcome(Record):
+    """All that a pass found. It is cached, and stands for the files until they change."""
+
+    reading: Reading
+    shards: list[Shard]
+    arrow_schema: str | None
+    named: list[str]
+    """The column names that the project file had given when the files were read."""
+    malformed: int
+    examples: list[str]
+    warnings: list[str]
+    name_lists: list[str] = []
+
+
+class SchemaWidened(Exception):
+    """Later rows need a wider schema than the one that earlier rows were written with."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+
+
+class Pass:
+    def __init__(self, files: Sequence[SourceFile], cutter: Cutter) -> None:
+        self._files, self._cutter = files, cutter
+        self._schema: pa.Schema | None = None
+        self._set_aside: Counter[str] = Counter()
+        self._malformed = 0
+        self._examples: list[str] = []
+        self._warnings: dict[str, None] = {}
+        self._name_lists: list[str] = []
+
+    def run(self, read: Callable[[SourceFile], Iterator[Chunk]], named: list[str]) -> Outcome:
+        chunks = ((n, chunk) for n, file in enumerate(self._files) for chunk in read(file))
+        for number, chunk in chunks:
+            file = self._files[number]
+            self._warnings.update(dict.fromkeys(chunk.warnings))
+            self._keep_name_lists(chunk)
+            skipped = list(chunk.skipped)
+            if chunk.rows.num_rows:
+                chunk = replace(chunk, rows=self._conformed(chunk.rows, file, chunks))
+                if file.settings.split_column:
+                    skipped += self._route(chunk, number, file.settings.split_column)
+                else:
+                    taken = self._cutter.add(file.split, chunk.rows, number, chunk.lines)
+                    if self._cutter.is_full(file.split):
+                        self._skip(number, [s for s in skipped if s.line < chunk.lines[taken - 1]])
+                        break
+            self._skip(number, skipped)
+        return self._outcome(named)
+
+    def _keep_name_lists(self, chunk: Chunk) -> None:
+        """Before the rows, so that no published shard refers to a list that the store lacks."""
+        self._name_lists += chunk.name_lists
+        if self._cutter.scratch:
+            for names in chunk.name_lists.values():
+                save_name_list(self._cutter.store, names)
+
+    def _conformed(
+        self, rows: pa.RecordBatch, file: SourceFile, later: Iterator[tuple[int, Chunk]]
+    ) -> pa.RecordBatch:
+        if self._schema is None:
+            self._schema = rows.schema
+        if rows.schema == self._schema:
+            return rows
+        wider = widen(self._schema, rows.schema)
+        if wider == self._schema:
+            return conform(rows, wider, file.name)
+        # Look at all the rest now, so that the second pass is the last.
+        rest = (chunk.rows.schema for _, chunk in later if chunk.rows.num_rows)
+        raise SchemaWidened(reduce(widen, rest, wider))
+
+    def _route(self, chunk: Chunk, number: int, column: str) -> list[Skipped]:
+        """Send each row to the split that it names, and give back those that name none."""
+        names = pc.utf8_trim_whitespace(chunk.rows[column].cast(pa.string())).fill_null("")
+        skipped = []
+        for split in names.unique().to_pylist():
+            here = pc.equal(names, split)
+            lines = chunk.lines[here.to_numpy(zero_copy_only=False)]
+            if SPLIT_NAME.fullmatch(split):
+                self._cutter.add(split, chunk.rows.filter(here), number, lines)
+            else:
+                cause = f'"{split[:60]}" in the column {column} cannot name a split'
+                fate = ("malformed", cause, True) if split else ("empty", f"no {column}", False)
+                skipped += [Skipped(line, *fate) for line in lines.tolist()]
+            if len(self._cutter.rows) > _MAX_SPLITS:
+                raise SeqassetsError(
+                    f'{self._files[number].name}: the column "{column}" has over {_MAX_SPLITS} '
+                    "values. Set split_column: to one that holds names such as train and test."
+                )
+        return skipped
+
+    def _skip(self, number: int, skipped: Sequence[Skipped]) -> None:
+        self._set_aside.update(record.reason for record in skipped)
+        malformed = [record for record in skipped if record.malformed]
+        self._malformed += len(malformed)
+        for record in malformed[: _EXAMPLES - len(self._examples)]:
+            self._examples.append(f"{self._files[number].name}, line {record.line}: {record.value}")
+        if skipped and self._cutter.lines:
+            self._cutter.lines.add(
+                len(skipped),
+                file=number,
+                line=np.array([record.line for record in skipped]),
+                reason=[record.reason for record in skipped],
+                value=[record.value for record in skipped],
+            )
+
+    def _outcome(self, named: list[str]) -> Outcome:
+        cutter = self._cutter
+        shards = cutter.finish()
+        reading = Reading(
+            files=[file.name for file in self._files],
+            sizes=[stamp(file).size for file in self._files],
+            lines=self._seal_lines(),
+            rows={split: rows for split, rows in cutter.rows.items() if rows},
+            shard_count=len(shards),
+            set_aside=dict(self._set_aside),
+        )
+        if cutter.scratch:
+            move_file(cutter.scratch / LINES_DRAFT, lines_file(cutter.store, reading))
+        return Outcome(
+            reading=reading,
+            shards=shards,
+            arrow_schema=None if self._schema is None else encode_schema(self._schema),
+            named=named,
+            malformed=self._malformed,
+            examples=self._examples,
+            warnings=list(self._warnings),
+            name_lists=self._name_lists,
+        )
+
+    def _seal_lines(self) -> StoredFile:
+        if not (self._cutter.lines and self._cutter.scratch):
+            return StoredFile(name="", size=0, checksum="")
+        self._cutter.lines.close()
+        sealed = seal_file(self._cutter.scratch / LINES_DRAFT, self._cutter.scratch)
+        return sealed.model_copy(update={"name": f"{sealed.checksum}.parquet"})

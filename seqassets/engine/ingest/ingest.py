@@ -1,0 +1,263 @@
+"""Bringing a pipeline's source into the store. Only files that changed are read."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from seqassets.engine.ingest.file_pass import LINES_DRAFT, Outcome, Pass, SchemaWidened
+from seqassets.engine.ingest.shard_cutter import Cutter
+from seqassets.engine.ingest.source_checks import check_columns_agree, check_malformed
+from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError
+from seqassets.graph.project_file import Pipeline, ProjectFile
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.files.finding import find_files
+from seqassets.sources.files.source_file import (
+    SourceFile,
+    default_shard_rows,
+    may_be_read_in_place,
+    one_row_a_file,
+)
+from seqassets.sources.files.stamps import stamp
+from seqassets.sources.reading import columns_in_place, read_file
+from seqassets.sources.shaping.schemas import widen
+from seqassets.store.durable import write_file
+from seqassets.store.hashing import digest, schema_digest
+from seqassets.store.layout import MANIFEST, read_record, sealed
+from seqassets.store.lineage.ledger import LINES, LedgerWriter
+from seqassets.store.name_lists import name_list_file
+from seqassets.store.records import (
+    InPlace,
+    Recipe,
+    Version,
+    decode_schema,
+    encode_schema,
+)
+from seqassets.store.versions import lines_file
+
+# Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
+_READERS = "1"
+
+Group = Sequence[SourceFile]
+
+
+class SourceChanged(Exception):
+    """A file would have to be read."""
+
+
+class Ingest:
+    def __init__(self, project: ProjectFile, pipeline: Pipeline, reporter: Reporter) -> None:
+        self._store, self._pipeline, self._reporter = project.store, pipeline, reporter
+        self._source = pipeline.source
+        self._place = f"pipelines.{pipeline.name}.source"
+        self._find = partial(
+            find_files, self._source, project.folder, self._place, project.store.root
+        )
+        self.files = self._find()
+        self.stamps = {file.name: stamp(file) for file in self.files}
+        self._named, self._required = pipeline.named_columns(), pipeline.required_columns()
+        self._may_read = self._may_write = True
+        self._has_read = False
+        self.created: set[str] = set()
+        """The fingerprints of the shards that were new to the store."""
+
+    def run(self) -> Version:
+        """Read what changed, publishing raw shards on the way. The version is not yet published."""
+        groups = self._groups()
+        outcomes = self._outcomes(groups, None)
+        warning = check_malformed(outcomes, self._source.max_bad_rows, self._place)
+        if warning and self._has_read:
+            self._reporter.warn(warning)
+        schemas = check_columns_agree(outcomes, self._place)
+        schema = reduce(widen, schemas)
+        if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
+            outcomes = self._outcomes(groups, schema)
+        return self._version(outcomes, schema)
+
+    def rehearse(self) -> Version:
+        """What `run` would give, found without writing anything."""
+        self._may_write = False
+        return self.run()
+
+    def recall(self) -> Version | None:
+        """What `run` would give, if that is known without reading any data."""
+        self._may_read = False
+        try:
+            return self.run()
+        except SourceChanged:
+            return None
+
+    def changed_files(self) -> list[str]:
+        """The files that are no longer as they were when this ingest began."""
+        # One listing answers for a thousand files on a server.
+        files = self._find() if any(file.remote for file in self.files) else self.files
+        now = {file.name: stamp(file) for file in files}
+        return [name for name, then in self.stamps.items() if now.get(name) != then]
+
+    def last_change(self) -> float | None:
+        """When the newest file was last modified, in Unix seconds, as this ingest first saw it."""
+        times = (
+            file.remote.modified if file.remote else self.stamps[file.name].changed[0] / 1e9
+            for file in self.files
+        )
+        return max(filter(None, times), default=None)
+
+    @property
+    def _reading_options(self) -> dict[str, Any]:
+        return {"named": self._named, "required": self._required, "place": self._place}
+
+    def _shard_rows(self, file: SourceFile) -> int:
+        return self._source.shard_rows or default_shard_rows(file)
+
+    def _groups(self) -> list[Group]:
+        """Each file alone, except that files of one row each are read a shard's worth at a time."""
+        groups: list[list[SourceFile]] = []
+        for file in self.files:
+            last = groups[-1][-1] if groups else None
+            alike = last and (last.split, last.settings) == (file.split, file.settings)
+            joins = last and alike and one_row_a_file(last) and one_row_a_file(file)
+            if joins and len(groups[-1]) < self._shard_rows(file):
+                groups[-1].append(file)
+            else:
+                groups.append([file])
+        return list(groups)
+
+    def _outcomes(self, groups: list[Group], schema: pa.Schema | None) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        shards: Counter[str] = Counter()
+        limit = self._source.max_shards
+        for group in groups:
+            if limit and shards[group[0].split] >= limit and not group[0].settings.split_column:
+                continue
+            outcome = self._outcome(group, shards, None)
+            if schema and outcome.arrow_schema not in (None, encode_schema(schema)):
+                outcome = self._outcome(group, shards, schema)
+            shards.update(shard.manifest.parts[0].split for shard in outcome.shards)
+            outcomes.append(outcome)
+        return outcomes
+
+    def _outcome(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
+        first, limit = group[0], self._source.max_shards
+        key = [
+            _READERS,
+            [self.stamps[file.name].model_dump() for file in group],
+            first.settings.model_dump(mode="json", exclude_defaults=True),
+            [first.split, self._shard_rows(first), limit and [limit, before]],
+            [schema and schema_digest(schema), self._path_in_place(first)],
+        ]
+        path = self._store.cache("readings") / f"{digest(key)}.json"
+        if (known := read_record(Outcome, path)) and self._still_holds(known):
+            return known
+        if not self._may_read:
+            raise SourceChanged
+        self._has_read = True
+        try:
+            outcome = self._read(group, before, schema)
+        except SchemaWidened as widened:
+            outcome = self._read(group, before, widened.schema)
+        for file in group:
+            if stamp(file, ask_again=True) != self.stamps[file.name]:
+                raise SeqassetsError(
+                    f"{file.name} changed while it was being read. Build again once it is complete."
+                )
+        for warning in outcome.warnings:
+            self._reporter.warn(warning)
+        if self._may_write:
+            write_file(path, sealed(outcome))
+        return outcome
+
+    def _still_holds(self, known: Outcome) -> bool:
+        if known.arrow_schema:
+            columns = decode_schema(known.arrow_schema).names
+            folded = {name.strip().casefold() for name in columns}
+            renaming = {name.casefold() for name in set(known.named) ^ set(self._named)}
+            if renaming & folded or not self._required.keys() <= set(columns):
+                return False
+        folders = (self._store.shard_folder(shard.manifest.fingerprint) for shard in known.shards)
+        files = [lines_file(self._store, known.reading), *(path / MANIFEST for path in folders)]
+        files += [name_list_file(self._store, key) for key in known.name_lists]
+        return all(file.exists() for file in files)
+
+    def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
+        total = sum(self.stamps[file.name].size for file in group)
+        title = f"{self._pipeline.raw} ({group[0].name})"
+        with (
+            self._store.scratch() if self._may_write else nullcontext() as scratch,
+            self._reporter.progress(title, total, "bytes") as update,
+        ):
+            done = 0
+
+            def read(file: SourceFile) -> Iterator[Chunk]:
+                nonlocal done
+                for chunk in read_file(file, schema=schema, **self._reading_options):
+                    yield chunk
+                    update(done + chunk.position)
+                done += self.stamps[file.name].size
+
+            lines = LedgerWriter(scratch / LINES_DRAFT, LINES) if scratch else None
+            rows, limit = self._shard_rows(group[0]), self._source.max_shards
+            place_of = self._placer(group[0], schema)
+            cutter = Cutter(self._store, scratch, lines, rows, limit, before, place_of)
+            try:
+                return Pass(group, cutter).run(read, self._named)
+            finally:
+                self.created |= cutter.created
+
+    def _placer(
+        self, file: SourceFile, schema: pa.Schema | None
+    ) -> Callable[[int, pa.Schema], InPlace] | None:
+        path = self._path_in_place(file)
+        if not path or not (
+            columns := columns_in_place(file, schema=schema, **self._reading_options)
+        ):
+            return None
+        return lambda first_row, found: InPlace(
+            file=self.stamps[file.name],
+            path=path,
+            first_row=first_row,
+            columns=columns,
+            arrow_schema=encode_schema(found),
+        )
+
+    def _path_in_place(self, file: SourceFile) -> str | None:
+        """Relative to the store where the project's path is relative, so that both can move."""
+        if not may_be_read_in_place(file):
+            return None
+        path = file.path.parent.resolve() / file.path.name
+        return (
+            str(path) if Path(file.name).is_absolute() else os.path.relpath(path, self._store.root)
+        )
+
+    def _version(self, outcomes: list[Outcome], schema: pa.Schema) -> Version:
+        shards = [shard for outcome in outcomes for shard in outcome.shards]
+        readings = [outcome.reading for outcome in outcomes]
+        named = [file.split for file in self.files if not file.settings.split_column]
+        splits = list(dict.fromkeys([*named, *(s for reading in readings for s in reading.rows)]))
+        facts = [
+            splits,
+            [
+                [shard.manifest.fingerprint, shard.in_place and shard.in_place.model_dump()]
+                for shard in shards
+            ],
+            [[reading.files, reading.sizes, reading.lines.checksum] for reading in readings],
+        ]
+        return Version(
+            asset=self._pipeline.raw,
+            id=digest(facts)[:16],
+            created=datetime.now(UTC),
+            recipe=Recipe(use="source", code=_READERS),
+            settings=self._pipeline.source_settings,
+            input=None,
+            input_versions={},
+            splits=splits,
+            arrow_schema=encode_schema(schema),
+            shards=shards,
+            readings=readings,
+        )

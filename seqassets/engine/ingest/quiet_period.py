@@ -1,0 +1,47 @@
+"""Waiting until nothing is writing to a source's files."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from seqassets.engine.ingest.ingest import Ingest
+from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError
+from seqassets.sources.files.source_file import SourceFile
+from seqassets.wording import duration
+
+_LOOKS = 10
+
+
+def seconds_until_quiet(ingest: Ingest, quiet_seconds: float) -> float:
+    """A file dated in the future, by another machine's clock, waits no longer than a new one."""
+    last_change = ingest.last_change()
+    age = quiet_seconds if last_change is None else max(time.time() - last_change, 0)
+    return max(quiet_seconds - age, 0)
+
+
+def once_quiet(look: Callable[[], Ingest], quiet_seconds: float, reporter: Reporter) -> Ingest:
+    """The source's files at a moment after which none changed for so long.
+
+    Files that arrive meanwhile are left for the next time, so a steady stream holds nothing up.
+    """
+    for _ in range(_LOOKS):
+        ingest = look()
+        if wait := seconds_until_quiet(ingest, quiet_seconds):
+            reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")
+            time.sleep(wait)
+        if not (busy := ingest.changed_files() or _open_for_writing(ingest.files)):
+            return ingest
+        time.sleep(0 if wait else quiet_seconds)
+    raise SeqassetsError(f"{busy[0]} is still being written. The next tick looks again.")
+
+
+def _open_for_writing(files: Sequence[SourceFile]) -> list[str]:
+    """A download can stall for longer than any quiet time. Linux tells of its own writers."""
+    import psutil
+
+    written: set[str] = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            written.update(f.path for f in process.open_files() if getattr(f, "mode", "r") != "r")
+    return [file.name for file in files if not file.remote and str(file.path.resolve()) in written]

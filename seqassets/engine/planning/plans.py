@@ -1,0 +1,56 @@
+"""A plan: the shards that an asset should have, and which of them exist."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from seqassets.stage_api.stage import Context
+from seqassets.store.layout import MANIFEST, Store
+from seqassets.store.records import InPlace, Manifest, Recipe, Shard, Span, Version
+
+
+@dataclass
+class PlannedShard:
+    fingerprint: str | None = None
+    """None while the shard's inputs have yet to be built."""
+    manifest: Manifest | None = None
+    """None until the shard is built."""
+    inputs: list[Span] = field(default_factory=list)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    input_rows: int = 0
+    in_place: InPlace | None = None
+
+    @property
+    def built(self) -> Shard | None:
+        if self.manifest is None:
+            return None
+        return Shard(manifest=self.manifest, inputs=self.inputs, in_place=self.in_place)
+
+
+@dataclass
+class AssetPlan:
+    asset: str
+    shards: list[PlannedShard]
+    splits: list[str]
+    version: Version | None = None
+    """What the asset amounts to, once every shard exists."""
+    recipe: Recipe | None = None
+    context: Context | None = None
+    needs_summaries: bool = False
+
+    @staticmethod
+    def of_version(store: Store, version: Version) -> "AssetPlan":
+        shards = []
+        for shard in version.shards:
+            fingerprint = shard.manifest.fingerprint
+            exists = (store.shard_folder(fingerprint) / MANIFEST).exists()
+            manifest = shard.manifest if exists else None
+            shards.append(
+                PlannedShard(fingerprint, manifest, shard.inputs, in_place=shard.in_place)
+            )
+        whole = all(shard.manifest for shard in shards)
+        return AssetPlan(version.asset, shards, version.splits, version if whole else None)
+
+    @property
+    def due(self) -> list[int]:
+        return [number for number, shard in enumerate(self.shards) if shard.manifest is None]

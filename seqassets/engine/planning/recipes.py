@@ -1,0 +1,116 @@
+"""Binding a stage to the files, models and assets that its settings name, and naming the result."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from seqassets.engine.planning.pins import Pins
+from seqassets.errors import UsageError
+from seqassets.graph.project_file import Node, ProjectFile
+from seqassets.graph.stage_classes import code_version
+from seqassets.stage_api.resources import HubResource, LocalResource, Resource, file_names
+from seqassets.stage_api.setting_types import Role, settings_in_role
+from seqassets.stage_api.stage import Context
+from seqassets.store.durable import write_file
+from seqassets.store.hashing import checksum, digest
+from seqassets.store.records import Recipe, Version
+from seqassets.store.versions import Versions
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+def recipe_of(node: Node, context: Context) -> Recipe:
+    """A setting at its default is left out, so a release that adds one rebuilds nothing."""
+    roles = (Role.RUN_ONLY, Role.FILE, Role.PRETRAINED, Role.UPSTREAM)
+    left_out = set(settings_in_role(node.stage, *roles))
+    settings = node.stage.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    return Recipe(
+        use=node.use,
+        code=code_version(type(node.stage)),
+        settings=dict(sorted(settings.items())),
+        resources={name: found.identity for name, found in sorted(context.resources.items())},
+    )
+
+
+class Resolver:
+    """Turns the names in a stage's settings into resources."""
+
+    def __init__(self, project: ProjectFile) -> None:
+        self._project, self._store = project, project.store
+        self._pins = Pins(project.folder)
+
+    def pin(self, node: Node, *, update: bool = False) -> None:
+        """Check that the stage's files exist, and fix its hub names to commits."""
+        for repository in self._hub_names(node).values():
+            self._pins.pin(repository, _revision(node), update=update)
+
+    def unpinned(self, node: Node) -> list[str]:
+        names = self._hub_names(node).values()
+        return [name for name in names if not self._pins.commit(name, _revision(node))]
+
+    def context(self, node: Node, upstream: Mapping[str, Version]) -> Context:
+        """`upstream` has the versions of the assets that the settings name."""
+        resources: dict[str, Resource] = {}
+        for setting, name in self._hub_names(node).items():
+            commit = self._pins.commit(name, _revision(node))
+            assert commit, "pin comes first"
+            resources[setting] = HubResource(name, commit, self._store.cache("hub"))
+        for setting, name in settings_in_role(node.stage, Role.FILE, Role.PRETRAINED).items():
+            if setting not in resources:
+                resources[setting] = self._local(node, setting, self._path(name))
+        for setting, asset in node.upstream.items():
+            folder = Versions(self._store, asset).data_folder(upstream[asset].id)
+            resources[setting] = LocalResource(content_of(upstream[asset]), folder)
+        return Context(node.place, self._store, resources)
+
+    def _path(self, name: str) -> Path:
+        return self._project.folder / Path(name).expanduser()
+
+    def _hub_names(self, node: Node) -> dict[str, str]:
+        pretrained = settings_in_role(node.stage, Role.PRETRAINED)
+        on_hub = {}
+        for setting, name in {**settings_in_role(node.stage, Role.FILE), **pretrained}.items():
+            if self._path(name).exists():
+                continue
+            if setting not in pretrained or not _HUB_NAME.fullmatch(name):
+                raise UsageError(
+                    f"{node.place}.{setting}: {self._path(name)} does not exist. A relative path "
+                    f"starts at the folder of {self._project.path.name}."
+                )
+            on_hub[setting] = name
+        if _revision(node) and pretrained and not on_hub:
+            raise UsageError(f"{node.place}.revision: a local folder has none. Remove this.")
+        return on_hub
+
+    def _local(self, node: Node, setting: str, path: Path) -> LocalResource:
+        if path.is_file():
+            return LocalResource(f"file:{self._checksum(path)}", path)
+        names = sorted(node.stage.select_files(setting, file_names(path)))
+        content = digest([[name, self._checksum(path / name)] for name in names])
+        return LocalResource(f"folder:{content}", path)
+
+    def _checksum(self, path: Path) -> str:
+        """A model can be many gigabytes, so it is hashed once for each state it is seen in."""
+        status = path.stat()
+        stamp = digest([status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+        cached = self._store.cache("checksums") / stamp
+        if cached.exists():
+            return cached.read_text()
+        result = checksum(path)
+        if self._store.exists:
+            with suppress(OSError):  # `plan` works on a read-only store
+                write_file(cached, result)
+        return result
+
+
+def _revision(node: Node) -> str | None:
+    return getattr(node.stage, "revision", None)
+
+
+def content_of(version: Version) -> str:
+    """A hash of the rows and files that a version holds, whatever they were made from."""
+    manifests = [shard.manifest for shard in version.shards]
+    parts = [[part.split, part.content] for manifest in manifests for part in manifest.parts]
+    files = [[name, file.checksum] for m in manifests for name, file in m.own_files.items()]
+    return digest([parts, files])

@@ -1,0 +1,71 @@
+"""When a pipeline is built, and where. None of this changes what comes out."""
+
+from typing import Any, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import Field, field_validator, model_validator
+
+from seqassets.errors import suggest
+from seqassets.settings import Settings
+
+ON_CHANGE = "on_change"
+
+
+class Schedule(Settings):
+    """When the due shards are built, while Dagster's daemon runs."""
+
+    cron: str | None = None
+    timezone: str = "UTC"
+    on_change: bool = False
+    quiet_seconds: float = Field(60, ge=0)
+    max_attempts: int = Field(3, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {ON_CHANGE: True} if value == ON_CHANGE else {"cron": value}
+        return value
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, cron: str | None) -> str | None:
+        from croniter import croniter
+
+        if cron is not None and (not croniter.is_valid(cron) or len(cron.split()) > 5):
+            raise ValueError(
+                f'expected five cron fields, as in "0 2 * * *" for 02:00 daily, or {ON_CHANGE}'
+            )
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            nearest = suggest(name, available_timezones())
+            hint = nearest if nearest.endswith("?") else "Use a name such as Europe/Berlin."
+            raise ValueError(f'there is no time zone "{name}". {hint}') from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_one_trigger(self) -> Self:
+        if self.on_change == (self.cron is not None):
+            raise ValueError("give either cron: or on_change: true")
+        if self.on_change and self.timezone != "UTC":
+            raise ValueError("timezone: applies only to cron:. Remove it")
+        return self
+
+
+class Compute(Settings):
+    """Where shards are built: in so many local processes, or on a Dask cluster."""
+
+    workers: int | None = Field(None, ge=1)
+    scheduler: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("a cluster has its own workers. Give workers or scheduler, not both")
+        return self

@@ -1,0 +1,155 @@
+"""A client for one entry's server. Every request is retried, and no failure shows a credential."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+from seqassets.errors import SeqassetsError, UsageError, import_extra
+from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, scheme_of
+
+T = TypeVar("T")
+
+RETRY_WAITS = (0.5, 1.0, 2.0, 4.0)
+_SILENCE_SECONDS = 60
+_BUSY_STATUSES = (408, 429)
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
+_KEYS_FROM = {
+    "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or for a public bucket anon: true under",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS, or for a public bucket token: anon under",
+    "hf": "HF_TOKEN, or token: under",
+}
+
+
+class Missing(SeqassetsError):
+    """The server has no such file or folder."""
+
+
+class Server:
+    """`place` is the source's, for messages."""
+
+    def __init__(self, url: str, options: dict[str, Any], place: str) -> None:
+        self.scheme, self._url, self._place = str(scheme_of(url)), url, place
+        self.has_folders = self.scheme not in ("http", "https")
+        self._options = self._with_variables(options)
+
+    def request(self, name: str, ask: Callable[[Any], T]) -> T:
+        """Call `ask` with the fsspec file system, again if it fails in a way that may pass."""
+        for tries, wait in enumerate([*RETRY_WAITS, None], 1):
+            try:
+                return ask(self._file_system)
+            except SeqassetsError:
+                raise
+            # Each client has errors of its own, and of its HTTP library.
+            except Exception as error:
+                failure, is_final = self._explained(name, error, tries)
+            if is_final or wait is None:
+                break
+            time.sleep(wait)
+        # Outside the handler, since a traceback would show the client's own message too.
+        raise failure
+
+    @cached_property
+    def _file_system(self) -> Any:
+        import fsspec
+
+        options = dict(self._options)
+        if self.scheme == "s3":
+            import_extra("s3fs", "s3")
+            # Its own two layers of retries would multiply ours.
+            once = {"retries": {"total_max_attempts": 1}}
+            options["config_kwargs"] = once | options.get("config_kwargs", {})
+        elif self.scheme == "gs":
+            import_extra("gcsfs", "gcs")
+        elif not self.has_folders:
+            # By default it gives up on any download after five minutes, and ignores proxies.
+            timeout = import_extra("aiohttp", "http").ClientTimeout(
+                sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS
+            )
+            client = {"timeout": timeout, "trust_env": True}
+            options["client_kwargs"] = client | options.get("client_kwargs", {})
+            # Sizes and ranges must count the file's own bytes.
+            options["headers"] = {"Accept-Encoding": "identity"} | options.get("headers", {})
+            # Spelling a signed URL anew would spoil its signature.
+            options.setdefault("encoded", self._url.isascii() and " " not in self._url)
+        # A shared instance would remember listings from one build to the next.
+        system = fsspec.filesystem(self.scheme, skip_instance_cache=True, **options)
+        if self.scheme == "s3":
+            system.retries = 1
+        return system
+
+    def _with_variables(self, value: Any) -> Any:
+        def lookup(match: re.Match[str]) -> str:
+            if match[1] not in os.environ:
+                raise UsageError(
+                    f"{self._place}.{OPTIONS} needs the environment variable {match[1]}. Set it."
+                )
+            return os.environ[match[1]]
+
+        if isinstance(value, dict):
+            return {key: self._with_variables(inner) for key, inner in value.items()}
+        return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
+
+    def _explained(self, name: str, error: Exception, tries: int) -> tuple[SeqassetsError, bool]:
+        """The error for the user, and whether another try is pointless."""
+        chain = list(_causes(error))
+        status = next(filter(None, map(_http_status, chain)), None)
+        root, options = chain[-1], f"{OPTIONS}: in {self._place}"
+        # The HTTP client calls every failure a missing file, with the real one as its cause.
+        told = chain[1] if isinstance(error, FileNotFoundError) and len(chain) > 1 else error
+        cause = f"HTTP {status}" if status else self._without_secrets(told)
+        if status == 404 or (not status and isinstance(root, FileNotFoundError)):
+            return Missing(f"{name} is not on its server. Check path: in {self._place}."), True
+        if status in (401, 403) or "Credential" in type(root).__name__:
+            keys = _KEYS_FROM.get(self.scheme, "the URL's password or signature, or headers: under")
+            return SeqassetsError(f"No access to {name} ({cause}). Check {keys} {options}."), True
+        is_refused = status is not None and status < 500 and status not in _BUSY_STATUSES
+        if is_refused or isinstance(root, TypeError | ValueError | LookupError):
+            message = f"Cannot read {name} ({cause}). Check path: and {options}."
+            return SeqassetsError(message), True
+        message = (
+            f"Cannot read {name} after {tries} tries ({cause}). Check the address and the "
+            "network, and build again; finished files are not read twice."
+        )
+        return SeqassetsError(message), False
+
+    def _without_secrets(self, error: BaseException) -> str:
+        text = str(error).strip().partition("\n")[0] or type(error).__name__
+        secrets = [*_texts(self._options), *map(os.environ.get, _SECRET_VARIABLES)]
+        if not self.has_folders:
+            user = self._url.partition("://")[2].rpartition("@")[0]
+            secrets += [*user.split(":", 1), urlsplit(self._url).query]
+        text = public_url(text)
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            if not scheme_of(secret):
+                for spelling in (secret, unquote(secret), repr(secret)[1:-1]):
+                    text = text.replace(spelling, HIDDEN)
+        return text[:200].rstrip(".")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _http_status(error: BaseException) -> int | None:
+    """From wherever aiohttp, gcsfs, the hub's client or botocore keeps it."""
+    response = getattr(error, "response", None)
+    found = [getattr(error, "status", None)]
+    if type(error).__module__.startswith("gcsfs"):
+        found.append(getattr(error, "code", None))
+    if isinstance(response, dict):
+        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    found.append(getattr(response, "status_code", None))
+    return next((n for n in found if isinstance(n, int) and 400 <= n < 600), None)
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [text for inner in value.values() for text in _texts(inner)]
+    return [value] if isinstance(value, str) else []

@@ -1,0 +1,60 @@
+"""A file of a source, and what can be said of it without opening it."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from seqassets.sources.files.remote.files import RemoteFile
+from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix, suffix_of
+from seqassets.sources.settings import ReadSettings
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    """For a file at a URL it gives only the suffix. `open_file` opens both kinds."""
+    name: str
+    """What messages and traces call it: relative to the project where its pattern was."""
+    split: str
+    settings: ReadSettings
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """What was passed over beside it. Reading the file reports these."""
+    remote: RemoteFile | None = None
+
+
+def format_by_name(file: SourceFile) -> str | None:
+    """The format that the settings and the suffix give, if they give one."""
+    if file.settings.format:
+        return file.settings.format
+    by_suffix = format_by_suffix(file.path)
+    given = file.settings.model_dump(exclude_defaults=True).keys()
+    if by_suffix in (None, "text") and "unit" in given:
+        return "text"
+    if by_suffix in (None, "text", "smi") and given & set(CSV_SETTINGS):
+        return "csv"
+    return by_suffix
+
+
+def one_row_a_file(file: SourceFile) -> bool:
+    """Whether the whole file is one row, so that a shard should hold many files."""
+    name = format_by_name(file)
+    if name == "text":
+        return file.settings.unit == "file"
+    if name is None or suffix_of(file.path) in FORMATS[name].containers:
+        return False
+    return FORMATS[name].one_row_a_file
+
+
+def with_own_splits(file: SourceFile) -> SourceFile:
+    """The file with `split_column` set, if its format names each row's split."""
+    name = format_by_name(file)
+    if not (column := name and FORMATS[name].split_column) or file.settings.split_column:
+        return file
+    return replace(file, settings=file.settings.model_copy(update={"split_column": column}))
+
+
+def default_shard_rows(file: SourceFile) -> int:
+    return FORMATS[format_by_name(file) or "text"].shard_rows
+
+
+def may_be_read_in_place(file: SourceFile) -> bool:
+    return format_by_name(file) == "arrow" and not file.settings.copy_rows and not file.remote

@@ -1,0 +1,19 @@
+"""How a source file is recognised without reading it."""
+
+from seqassets.errors import SeqassetsError
+from seqassets.sources.files.source_file import SourceFile
+from seqassets.store.records import SourceStamp
+from seqassets.store.shards.arrow_files import stamp_of
+
+
+def stamp(file: SourceFile, *, ask_again: bool = False) -> SourceStamp:
+    """A server is not asked about a file that it has listed, unless `ask_again`."""
+    if file.remote:
+        remote = file.remote.path.stat() if ask_again else file.remote
+        return SourceStamp(name=file.name, size=remote.size or 0, changed=(0, remote.tag))
+    try:
+        return stamp_of(file.path, file.name)
+    except OSError as error:
+        raise SeqassetsError(
+            f"{file.name} cannot be read: {error.strerror}. Restore it."
+        ) from error

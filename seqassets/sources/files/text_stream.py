@@ -1,0 +1,146 @@
+"""Streams a text file in blocks of a few megabytes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+from seqassets.errors import SeqassetsError
+from seqassets.sources.chunk import Chunk, Skipped
+from seqassets.sources.files.decoding import LF, Decoder, count_line_ends
+from seqassets.sources.files.opening import Decompressed, open_file
+from seqassets.sources.files.source_file import SourceFile
+
+BLOCK_BYTES = 4 << 20
+_LEADING_MARKS = re.compile(rb"^(\xef\xbb\xbf)+", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    """UTF-8, with LF for every line end."""
+    line: int
+    """The number of its first line."""
+    last: bool
+
+    @cached_property
+    def offsets(self) -> NDArray[np.int32]:
+        """Where each line starts, and then where the last one ends."""
+        ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == LF) + 1
+        return np.concatenate([[0], ends]).astype(np.int32)
+
+    def lines(self) -> pa.StringArray:
+        """The lines with their line ends, not copied."""
+        return self.spans(self.offsets)
+
+    def filled_lines(self) -> tuple[pa.StringArray, NDArray[np.int64]]:
+        """The lines that are not blank, and their numbers."""
+        lines = self.lines()
+        kept = np.flatnonzero(~mask(pc.utf8_is_space(lines)))
+        return lines if len(kept) == len(lines) else lines.take(kept), self.line + kept
+
+    def spans(self, offsets: NDArray[np.int32]) -> pa.StringArray:
+        buffers = pa.py_buffer(offsets), pa.py_buffer(self.data)
+        return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
+
+
+class TextStream:
+    """An open text file. Its reader takes blocks, and hands back what it cannot finish yet."""
+
+    def __init__(self, file: SourceFile, handle: BinaryIO) -> None:
+        self.file = file
+        self.warnings: list[str] = []
+        self._handle = handle
+        decoder = Decoder(file, Decompressed(file, handle).read, self.warnings.append)
+        self._pieces = decoder.pieces(BLOCK_BYTES)
+        self._unread = b""
+        self._end_line = 1
+        self._ended = False
+
+    def peek(self, size: int) -> Block:
+        """The first `size` bytes, which stay unread."""
+        self._fill(size + 1)
+        return Block(self._unread[:size], 1, len(self._unread) <= size)
+
+    def blocks(self, *, whole_lines: bool = True) -> Iterator[Block]:
+        """At least one block. With `whole_lines`, each ends with a line end or is empty."""
+        self._fill(BLOCK_BYTES)
+        while True:
+            data = self._unread
+            line = self._end_line - count_line_ends(data)
+            if whole_lines and self._ended and data and not data.endswith(b"\n"):
+                data += b"\n"
+            cut = data.rfind(b"\n") + 1 if whole_lines else len(data)
+            self._unread = data[cut:]
+            data = data[:cut]
+            # Joined files leave byte-order marks. Looking for one byte is quickest.
+            if whole_lines and b"\xef" in data and b"\xef\xbb\xbf" in data:
+                data = _LEADING_MARKS.sub(b"", data)
+            block = Block(data, line, self._ended)
+            if whole_lines and cut > self.file.settings.max_record_bytes:
+                self.check_sizes(np.diff(block.offsets) - 1, line + np.arange(len(block.offsets)))
+            yield block
+            if block.last:
+                return
+            if len(self._unread) > self.file.settings.max_record_bytes + 1:
+                raise self.too_large(self._end_line - count_line_ends(self._unread))
+            # Doubling keeps a long record from being scanned once for every block of it.
+            self._fill(len(self._unread) + max(len(self._unread), BLOCK_BYTES))
+
+    def hand_back(self, tail: bytes) -> None:
+        """Put a block's unfinished last record at the start of the next block."""
+        self._unread = tail + self._unread
+
+    def chunk(
+        self, rows: pa.RecordBatch, lines: ArrayLike, skipped: Sequence[Skipped] = ()
+    ) -> Chunk:
+        warnings = tuple(self.warnings)
+        self.warnings.clear()
+        return Chunk(rows, np.asarray(lines, np.int64), skipped, warnings, self._handle.tell())
+
+    def check_sizes(self, sizes: ArrayLike, lines: ArrayLike) -> None:
+        over = np.flatnonzero(np.asarray(sizes) > self.file.settings.max_record_bytes)
+        if len(over):
+            raise self.too_large(np.asarray(lines)[over[0]])
+
+    def too_large(self, line: int) -> SeqassetsError:
+        limit = self.file.settings.max_record_bytes
+        size = f"{limit >> 20} MB" if limit % (1 << 20) == 0 else f"{limit:,} bytes"
+        return SeqassetsError(
+            f"{self.file.name}, line {line} starts a record over the limit of {size}. Look for "
+            "an unclosed quote or the wrong format:, or raise max_record_bytes:."
+        )
+
+    def _fill(self, size: int) -> None:
+        parts, held = [self._unread], len(self._unread)
+        while held < size and not self._ended:
+            if (piece := next(self._pieces, None)) is None:
+                self._ended = True
+            else:
+                parts.append(piece[0])
+                held += len(piece[0])
+                self._end_line += piece[1]
+        self._unread = b"".join(parts)
+
+
+@contextmanager
+def open_text(file: SourceFile) -> Iterator[TextStream]:
+    with open_file(file) as handle:
+        yield TextStream(file, handle)
+
+
+def mask(condition: pa.BooleanArray) -> NDArray[np.bool_]:
+    """An Arrow condition as a NumPy one; null is false."""
+    return np.asarray(condition.fill_null(False).to_numpy(zero_copy_only=False), bool)
+
+
+def malformed(line: int, cause: str, record: str) -> Skipped:
+    value = f"{cause}: {record[:300].strip()}"
+    return Skipped(int(line), "malformed", value if len(value) <= 200 else value[:197] + "...")

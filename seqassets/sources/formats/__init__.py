@@ -1,0 +1,73 @@
+"""The table of formats. A new one is a module with `read(request)`, and a line here."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+
+@dataclass(frozen=True)
+class Format:
+    module: str
+    """Its module in this package, imported only when a file is read."""
+    suffixes: tuple[str, ...]
+    settings: tuple[str, ...] = ()
+    """Which of the settings that not every format has apply to this one."""
+    magic: bytes | None = None
+    open_columns: bool = False
+    """Whether a column may first appear in any record."""
+    one_row_a_file: bool = False
+    shard_rows: int = 100_000
+    containers: tuple[str, ...] = ()
+    """Those of its suffixes that hold many files. They do not tell the format."""
+    split_column: str | None = None
+    """Where its rows name their own splits."""
+    index_suffix: str | None = None
+    """Added to a file's name, this names the index that is read with it."""
+
+
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names", "all_rows")
+COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
+MIDI_SUFFIXES = (".mid", ".midi", ".rmi", ".kar")
+TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
+
+FORMATS = {
+    "csv": Format("csv.reader", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS)),
+    "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), ("encoding",), open_columns=True),
+    "json": Format("json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
+    "jsonl": Format(
+        "json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True
+    ),
+    "text": Format("text", (".txt",), ("encoding", "unit")),
+    "e2e": Format("e2e", (".txt",), ("encoding",)),
+    "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
+    "parquet": Format("parquet", _PARQUET_SUFFIXES, magic=b"PAR1\x15"),
+    "cells": Format("cells", (".h5ad", ".loom", ".h5"), ("layer", "gene_column"), magic=HDF5_MAGIC),
+    "midi": Format(
+        "midi",
+        (*MIDI_SUFFIXES, *MIDI_CONTAINERS),
+        magic=b"MThd\0",
+        one_row_a_file=True,
+        shard_rows=1_000,
+        containers=MIDI_CONTAINERS,
+    ),
+    "jagged": Format(
+        "jagged", (".arr",), shard_rows=1_000, split_column="split", index_suffix=".header"
+    ),
+}
+
+
+def suffix_of(path: PurePath) -> str:
+    """The suffix that tells the format: `.csv` for `A.CSV.gz`."""
+    if path.suffix.lower() in COMPRESSION_SUFFIXES:
+        path = path.with_suffix("")
+    return path.suffix.lower()
+
+
+def format_by_suffix(path: PurePath) -> str | None:
+    suffix = suffix_of(path)
+    for name, format in FORMATS.items():
+        if suffix in format.suffixes and suffix not in format.containers:
+            return name
+    return None

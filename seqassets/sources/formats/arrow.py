@@ -1,0 +1,95 @@
+"""Arrow IPC files, as streams or in the file format, with every column's type as it is."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.errors import SeqassetsError
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.files.opening import Borrowed, Decompressed, open_file
+from seqassets.sources.files.saved_datasets import saved_features
+from seqassets.sources.request import Request
+from seqassets.sources.shaping.shaper import Shaper
+from seqassets.store.shards.arrow_files import open_batches
+from seqassets.store.shards.rows import cut_batch
+
+
+def read(request: Request) -> Iterator[Chunk]:
+    done = 0
+    with _opened(request) as (source, schema, batches):
+        for batch in batches:
+            # Hashing and pyarrow's kernels trust offsets, so a damaged one must stop here.
+            batch.validate(full=True)
+            for rows in cut_batch(pa.record_batch(batch.columns, schema)):
+                lines = np.arange(done + 1, done + len(rows) + 1)
+                done += len(rows)
+                yield Chunk(rows, lines, position=source.tell())
+
+
+def columns_in_place(request: Request) -> list[int] | None:
+    """The file's columns that its rows consist of, if they can be used just as they lie."""
+    settings = request.file.settings
+    is_reshaped = settings.types or settings.concat or settings.explode or settings.split_column
+    if is_reshaped:
+        return None
+    with _opened(request) as (source, schema, batches):
+        if not isinstance(source, pa.MemoryMappedFile) or not _lies_in_file(next(batches, None)):
+            return None
+    # Shaping one row that holds each column's index shows which columns are kept, and where.
+    probe = pa.record_batch([[index] for index in range(len(schema))], schema.names)
+    (shaped,) = Shaper(request, False).shape([Chunk(probe, np.ones(1, np.int64))])
+    indices = [column[0].as_py() for column in shaped.rows.columns]
+    natural = pa.schema(
+        map(pa.Field.with_name, map(schema.field, indices), shaped.rows.schema.names)
+    )
+    return indices if request.schema is None or request.schema == natural else None
+
+
+def _lies_in_file(batch: pa.RecordBatch | None) -> bool:
+    """Buffers that were compressed have been unpacked into memory, which is writable."""
+    buffers = [buffer for column in batch.columns for buffer in column.buffers()] if batch else []
+    return not any(buffer and buffer.is_mutable for buffer in buffers)
+
+
+@contextmanager
+def _opened(
+    request: Request,
+) -> Iterator[tuple[pa.NativeFile, pa.Schema, Iterator[pa.RecordBatch]]]:
+    file = request.file
+    with open_file(file) as handle:
+        content = Decompressed(file, handle)
+        try:
+            if content.is_compressed:
+                stream = pa.ipc.open_stream(Borrowed(content))
+                yield handle, _with_features(stream.schema, request), iter(stream)
+            elif file.remote:
+                source = pa.PythonFile(handle, "r")
+                schema, batches = open_batches(source)
+                yield source, _with_features(schema, request), batches
+            else:
+                with pa.memory_map(str(file.path)) as source:
+                    schema, batches = open_batches(source)
+                    yield source, _with_features(schema, request), batches
+        except (pa.ArrowException, OSError) as error:
+            raise SeqassetsError(
+                f"{file.name} is cut off, damaged or not Arrow ({str(error).strip()}). "
+                f"Copy it again, or set format: in {request.place}."
+            ) from error
+
+
+def _with_features(schema: pa.Schema, request: Request) -> pa.Schema:
+    """Of a schema's metadata only the features of `datasets` are kept: they name class labels."""
+    path, remote = request.file.path, request.file.remote
+    if not remote:
+        features = saved_features(path.parent, path.name)
+    else:
+        features = remote.path.server.has_folders and saved_features(remote.path.parent, path.name)
+    if not features and (own := (schema.metadata or {}).get(b"huggingface")):
+        features = json.loads(own).get("info", {}).get("features")
+    schema = schema.remove_metadata()
+    if not features:
+        return schema
+    return schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})})

@@ -1,0 +1,123 @@
+"""Single-cell count matrices in h5ad, loom and Cell Ranger files. One row is one cell."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.columns.cells import (
+    COUNT_COLUMNS,
+    FILTER_PASS,
+    GENE_COUNTS,
+    GENE_LIST,
+    GENE_POSITIONS,
+)
+from seqassets.columns.tokens import unflatten
+from seqassets.errors import SeqassetsError, import_extra
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file
+from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.files.stamps import stamp
+from seqassets.sources.formats import HDF5_MAGIC
+from seqassets.sources.formats.cells.layouts import Layout, layout_of
+from seqassets.sources.formats.cells.matrices import Block
+from seqassets.sources.formats.cells.tables import Attribute
+from seqassets.sources.request import Request
+from seqassets.store.name_lists import name_list_key
+
+_PASSING = pa.array(["1", "1.0", "true"])
+
+
+def read(request: Request) -> Iterator[Chunk]:
+    with open_file(request.file) as handle, _opened(handle, request) as root:
+        yield from _chunks(layout_of(root, request), stamp(request.file).size)
+
+
+@contextmanager
+def _opened(handle: BinaryIO, request: Request) -> Iterator[Any]:
+    file, content = request.file, Decompressed(request.file, handle)
+    head = content.read(len(MATRIX_MARKET))
+    remedy = f"Set path: in {request.place} to an .h5ad or .loom file, or to Cell Ranger's .h5."
+    if head == MATRIX_MARKET:
+        raise SeqassetsError(f"{file.name} is in Matrix Market format, which is not read. {remedy}")
+    if not head.startswith(HDF5_MAGIC):
+        raise SeqassetsError(f"{file.name} is not an HDF5 file. {remedy}")
+    if content.is_compressed:
+        raise SeqassetsError(
+            f"{file.name} is compressed as a whole, so it cannot be read in blocks. Unpack it."
+        )
+    h5py = import_extra("h5py", "cells")
+    try:
+        # Without a lock, so that a file that a notebook has open, or one on NFS, can be read.
+        with _on_disk(file, handle) as path, h5py.File(path, "r", locking=False) as root:
+            yield root
+    except (OSError, KeyError, ValueError, IndexError, RuntimeError) as error:
+        cause = str(error).strip("'\"")
+        raise SeqassetsError(
+            f"{file.name} is cut off or damaged ({cause}). Copy it, or write it, again."
+        ) from error
+
+
+@contextmanager
+def _on_disk(file: SourceFile, handle: BinaryIO) -> Iterator[str]:
+    """h5py reads under a lock that a download's thread may need to free garbage, and both hang."""
+    if not file.remote:
+        yield str(file.path)
+        return
+    with tempfile.NamedTemporaryFile(buffering=0) as copy:
+        handle.seek(0)
+        try:
+            shutil.copyfileobj(handle, copy)
+        except OSError as error:
+            raise SeqassetsError(
+                f"{file.name} is read from a copy in {tempfile.gettempdir()}, and copying it "
+                f"failed: {error.strerror}. Set TMPDIR to a folder with more room."
+            ) from error
+        yield copy.name
+
+
+def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
+    attributes, warnings = _clear_of_count_columns(layout.attributes), layout.warnings
+    key = name_list_key(layout.genes)
+    name_lists, start = {key: layout.genes}, 0
+    for block in layout.matrix.blocks():
+        stop = start + len(block.offsets) - 1
+        columns = {name: read(start, stop) for name, read in attributes.items()}
+        if FILTER_PASS in columns:
+            spelled = pc.utf8_lower(columns[FILTER_PASS].cast(pa.string()))
+            columns[FILTER_PASS] = pc.is_in(spelled, _PASSING)
+        if not layout.is_gene.all():
+            block = _only(block, layout.is_gene[block.genes])
+        columns[GENE_LIST] = pa.repeat(key, stop - start)
+        columns[GENE_POSITIONS] = unflatten(block.genes, block.offsets)
+        columns[GENE_COUNTS] = pa.ListArray.from_arrays(
+            block.offsets.astype(np.int32), block.values
+        )
+        yield Chunk(
+            pa.record_batch(columns),
+            np.arange(start + 1, stop + 1),
+            warnings=warnings,
+            position=size * stop // layout.matrix.cells,
+            name_lists=name_lists,
+        )
+        name_lists, warnings, start = {}, [], stop
+
+
+def _clear_of_count_columns(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
+    def free(name: str) -> str:
+        renamed = name
+        while renamed in COUNT_COLUMNS or (renamed != name and renamed in attributes):
+            renamed = f"obs_{renamed}"
+        return renamed
+
+    return {free(name): read for name, read in attributes.items()}
+
+
+def _only(block: Block, wanted: Any) -> Block:
+    kept = np.flatnonzero(wanted)
+    return Block(np.searchsorted(kept, block.offsets), block.genes[kept], block.values[kept])

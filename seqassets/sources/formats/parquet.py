@@ -1,0 +1,83 @@
+"""Parquet files, in the plain types that every library opens."""
+
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqassets.errors import SeqassetsError
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.files import text_stream as blocks
+from seqassets.sources.files.opening import open_file
+from seqassets.sources.request import Request
+
+_MAX_BATCH_ROWS = 1 << 16
+
+
+def read(request: Request) -> Iterator[Chunk]:
+    with open_file(request.file) as handle:
+        try:
+            yield from _chunks(handle, request)
+        except (pa.ArrowException, OSError) as error:
+            raise SeqassetsError(
+                f"{request.file.name} is cut off, damaged or not Parquet ({str(error).strip()}). "
+                f"Copy it again, or set format: in {request.place}."
+            ) from error
+
+
+def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
+    if not (size := handle.seek(0, 2)):
+        return
+    file = pq.ParquetFile(handle, buffer_size=1 << 20, pre_buffer=False)
+    features = (file.schema_arrow.metadata or {}).get(b"huggingface")
+    names = file.schema_arrow.names
+    used = [name for name, is_used in zip(names, request.uses(names), strict=True) if is_used]
+    # The others stay as nulls, so that positions and messages are those of the whole file.
+    fields = [_plain_field(f) if f.name in used else (f.name, pa.null()) for f in file.schema_arrow]
+    schema = pa.schema(fields, features and {"huggingface": features})
+    total, done = file.metadata.num_rows, 0
+    if not total:
+        yield Chunk(pa.RecordBatch.from_pylist([], schema), np.empty(0, np.int64), position=size)
+        return
+    wanted = used if len(used) < len(names) else None
+    for batch in file.iter_batches(_batch_rows(file, wanted), columns=wanted, use_threads=False):
+        lines = np.arange(done + 1, done + len(batch) + 1, dtype=np.int64)
+        done += len(batch)
+        if wanted is not None:
+            columns = [batch[name] if name in used else pa.nulls(len(batch)) for name in names]
+            batch = pa.record_batch(columns, names)
+        yield Chunk(batch.cast(schema), lines, position=size * done // total)
+
+
+def _batch_rows(file: pq.ParquetFile, columns: list[str] | None) -> int:
+    """How many rows make a block. Stored sizes alone understate a column of repeats."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    stored = max(group.total_byte_size / group.num_rows for group in groups if group.num_rows)
+    first = next(file.iter_batches(16, columns=columns, use_threads=False))
+    row_bytes = max(stored, first.nbytes / len(first), 1)
+    return int(min(max(blocks.BLOCK_BYTES / row_bytes, 1), _MAX_BATCH_ROWS))
+
+
+def _plain_field(field: pa.Field) -> pa.Field:
+    metadata = {k: v for k, v in (field.metadata or {}).items() if not k.startswith(b"PARQUET:")}
+    return pa.field(field.name, _plain(field.type), metadata=metadata or None)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return pa.binary()
+    if pa.types.is_struct(kind):
+        return pa.struct(map(_plain_field, kind))
+    if pa.types.is_map(kind):
+        return pa.list_(pa.struct({"key": _plain(kind.key_type), "value": _plain(kind.item_type)}))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_plain(kind.value_type), kind.list_size)
+    return pa.list_(_plain(kind.value_type)) if pa.types.is_nested(kind) else kind

@@ -1,0 +1,143 @@
+"""Applies `concat`, `constants`, `columns`, `explode` and `types`, in that order, to chunks."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.columns.cells import COUNT_COLUMNS, FILTER_PASS
+from seqassets.columns.tokens import is_list
+from seqassets.errors import SeqassetsError
+from seqassets.sources.chunk import Chunk, Skipped
+from seqassets.sources.request import Request
+from seqassets.sources.shaping.casting import cast_cells
+from seqassets.sources.shaping.schemas import as_text
+
+# Where any record may bring a new column, this many rows without a needed one settle it.
+_PATIENCE_ROWS = 100_000
+
+
+class Shaper:
+    def __init__(self, request: Request, open_columns: bool) -> None:
+        self._request = request
+        self._settings = request.file.settings
+        self._open_columns = open_columns
+
+    def shape(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        names: list[str] = []
+        count = 0
+        for chunk in chunks:
+            if not chunk.rows.num_columns:
+                yield chunk
+                continue
+            names = self._request.respell(chunk.rows.schema.names)
+            count += chunk.rows.num_rows
+            settled = count >= _PATIENCE_ROWS if self._open_columns else count or chunk.skipped
+            if settled:
+                self._check(names)
+            columns = self._select(names, chunk.rows)
+            rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
+            shaped = self._cast(self._explode(replace(chunk, rows=rows)))
+            skipped = sorted(shaped.skipped, key=lambda record: record.line)
+            rows = _with_field_metadata(shaped.rows, chunk.rows.schema)
+            yield replace(shaped, rows=rows, skipped=skipped)
+        if count:
+            self._check(names)
+
+    def _check(self, names: list[str]) -> None:
+        for name, setting in self._request.needed.items():
+            if name not in names and not (self._open_columns and name in self._settings.types):
+                raise self._request.missing(name, names, setting)
+
+    def _select(self, names: list[str], rows: pa.RecordBatch) -> dict[str, pa.Array]:
+        request, settings = self._request, self._settings
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise SeqassetsError(f'{request.file.name} has two columns "{twice}". Rename one.')
+        columns = dict(zip(names, rows.columns, strict=True))
+        columns |= {name: pa.nulls(len(rows)) for name in request.needed if name not in columns}
+
+        def name_of(column: str | int, key: str) -> str:
+            if isinstance(column, int) and column > len(names):
+                raise request.missing(column, names, f"{key}: in {request.place}")
+            return names[column - 1] if isinstance(column, int) else column
+
+        columns |= {
+            name: _join([columns[name_of(part, "concat")] for part in parts])
+            for name, parts in settings.concat.items()
+        }
+        if taken := settings.constants.keys() & columns.keys():
+            raise SeqassetsError(
+                f'{request.file.name} already has a column "{min(taken)}". Give it another name '
+                f"under constants: in {request.place}."
+            )
+        columns |= {name: pa.repeat(value, len(rows)) for name, value in settings.constants.items()}
+        if not request.selection:
+            return columns
+        chosen = [(new, name_of(old, "columns")) for new, old in request.selection]
+        kept = {new or old: columns[old] for new, old in chosen}
+        made = (*settings.concat, *settings.constants)
+        for name in (*made, self._new_name(settings.explode), settings.split_column):
+            if name and name not in kept:
+                kept[name] = columns[name]
+        # `columns:` narrows a cell's attributes. Without these it would be another cell.
+        if columns.keys() >= set(COUNT_COLUMNS):
+            kept |= {n: columns[n] for n in (FILTER_PASS, *COUNT_COLUMNS) if n in columns}
+        for name, place in request.required.items():
+            if name not in kept:
+                raise SeqassetsError(
+                    f'{place} needs the column "{name}" of {request.file.name}, which columns: '
+                    f"in {request.place} leaves out. Add it there."
+                )
+        return kept
+
+    def _new_name(self, name: str | None) -> str | None:
+        return name and self._request.renamed.get(name, name)
+
+    def _explode(self, chunk: Chunk) -> Chunk:
+        if not (name := self._new_name(self._settings.explode)):
+            return chunk
+        lists = chunk.rows.column(name)
+        if pa.types.is_null(lists.type):
+            lists = pa.nulls(len(lists), pa.list_(pa.null()))
+        if not is_list(lists.type):
+            raise SeqassetsError(
+                f'The column "{name}" of {self._request.file.name} holds {lists.type}, not only '
+                f"lists. Set explode: in {self._request.place} to a column of lists."
+            )
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        parents = np.repeat(np.arange(len(lists)), lengths)
+        columns = {
+            other: lists.flatten() if other == name else chunk.rows.column(other).take(parents)
+            for other in chunk.rows.schema.names
+        }
+        empty = [Skipped(int(line), "empty", "", False) for line in chunk.lines[lengths == 0]]
+        rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
+        return replace(
+            chunk, rows=rows, lines=chunk.lines[parents], skipped=[*chunk.skipped, *empty]
+        )
+
+    def _cast(self, chunk: Chunk) -> Chunk:
+        for name, type_name in self._settings.types.items():
+            if (column := self._new_name(name)) in chunk.rows.schema.names:
+                chunk = cast_cells(chunk, str(column), type_name, self._request)
+        return chunk
+
+
+def _with_field_metadata(rows: pa.RecordBatch, original: pa.Schema) -> pa.RecordBatch:
+    """A column of ids says there which tokenizer and pad id it has."""
+    notes = {(field.name, field.type): field.metadata for field in original if field.metadata}
+    if not notes:
+        return rows
+    fields = [field.with_metadata(notes.get((field.name, field.type), {})) for field in rows.schema]
+    return pa.record_batch(rows.columns, pa.schema(fields, rows.schema.metadata))
+
+
+def _join(parts: list[pa.Array]) -> pa.StringArray:
+    """Join with spaces, leaving out nulls."""
+    joined = as_text(parts[0])
+    for part in map(as_text, parts[1:]):
+        joined = pc.coalesce(pc.binary_join_element_wise(joined, part, " "), joined, part)
+    return joined

@@ -1,0 +1,21 @@
+"""The `checks:` of a stage."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from seqassets.settings import Settings
+
+Action = Literal["warn", "block", "skip"]
+ValueCheck = Literal["vocabulary", "embeddings", "truncation"]
+
+MIN_COSINE = 0.999
+"""Of a sampled vector with the plain float32 result."""
+
+
+class CheckSettings(Settings):
+    """What a failure of each of the lenient checks does. The others always block publishing."""
+
+    leakage: Action = "warn"
+    truncation: Action = "warn"
+    max_truncated: float = Field(0.05, ge=0, le=1)

@@ -1,0 +1,200 @@
+"""Where a stage puts its rows and files, and accounts for its input."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.columns.values import is_empty, previews
+from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.stage_api.task import Batch, Origins
+from seqassets.store.lineage.ledger import LEDGER, ORIGINS, LedgerWriter
+from seqassets.store.records import OWN_FILES
+from seqassets.store.shards.keyed_rows import Keys, keys_file
+from seqassets.store.shards.writer import PartWriter
+
+SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
+_MASKS = {"input_ids": "attention_mask", "src_ids": "src_mask"}
+
+
+class BadRow(SeqassetsError):
+    """Its arguments are the problem and the row's origin."""
+
+
+class Output:
+    """One shard in the making. Each input row must end up as an origin or be set aside."""
+
+    def __init__(self, folder: Path, input_rows: int, drop: Sequence[str] = ()) -> None:
+        self._folder, self._input_rows, self._drop = folder, input_rows, drop
+        self._parts: dict[str, PartWriter] = {}
+        self._ledger = LedgerWriter(folder / LEDGER, ORIGINS)
+        self._used: list[Origins] = []
+        self._set_aside: list[Origins] = []
+        self._reasons: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._measures: dict[str, float] = {}
+        self._warnings: dict[str, None] = {}
+
+    def write(self, split: str, rows: pa.RecordBatch | pa.Table, origins: Any) -> None:
+        """Append rows to a split.
+
+        `origins` has one item for each row: the number of the input row that it came from, or a
+        list of such numbers where it came from several.
+        """
+        if len(origins) != rows.num_rows:
+            raise SeqassetsError(
+                f"The stage wrote {rows.num_rows:,} rows with {len(origins):,} origins. "
+                "Give each row one origin, or one list of origins."
+            )
+        if not rows.num_rows:
+            return
+        rows = self._without_dropped(rows)
+        part = self._part(split, rows.schema)
+        positions, sources = _links(origins)
+        self._used.append(self._checked(sources))
+        self._ledger.add(len(sources), origin=sources, split=split, row=positions + part.rows)
+        for batch in [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches():
+            part.write(batch)
+
+    def write_with(self, batch: Batch, added: pa.RecordBatch) -> None:
+        """Append the rows of `batch` with the columns of `added`, which replace their namesakes."""
+        rows = batch.rows
+        for field, column in zip(added.schema, added.columns, strict=True):
+            if (index := rows.schema.get_field_index(field.name)) < 0:
+                rows = rows.append_column(field, column)
+            else:
+                rows = rows.set_column(index, field, column)
+        self.write(batch.split, rows, batch.origins)
+
+    def write_keys(self, split: str, keys: Keys) -> None:
+        """Name the rows just written, so that a later build finds them in `task.previous`."""
+        with (self._folder / keys_file(split)).open("ab") as file:
+            file.write(np.ascontiguousarray(keys, "<u8").data)
+
+    def set_aside(self, origins: Any, reason: str, values: Any = None) -> None:
+        """Record input rows that go no further. `values` shows people what each one held."""
+        if len(origins):
+            origins = self._checked(origins)
+            shown = None if values is None else previews(values)
+            self._ledger.add(len(origins), origin=origins, reason=reason, value=shown)
+            self._set_aside.append(origins)
+            self._reasons[reason] += len(origins)
+
+    def keep(self, batch: Batch, wanted: Any, reason: str, values: Any = None) -> Batch:
+        """The rows of `batch` where `wanted` is true. The others are set aside for `reason`."""
+        keep = pa.array(wanted, pa.bool_()).fill_null(False)
+        if keep.true_count == len(keep):
+            return batch
+        mask = keep.to_numpy(zero_copy_only=False)
+        shown = None if values is None else pa.array(values).filter(pc.invert(keep))
+        self.set_aside(batch.origins[~mask], reason, shown)
+        return Batch(batch.split, batch.rows.filter(keep), batch.origins[mask])
+
+    def keep_filled(self, batch: Batch, *columns: str) -> Batch:
+        """The rows that have a value in each of `columns`. The others are set aside as `empty`."""
+        for column in columns:
+            batch = self.keep(batch, pc.invert(is_empty(batch.rows[column])), "empty")
+        return batch
+
+    def refuse(self, origin: Any, problem: str) -> NoReturn:
+        """Fail the build over one input row. The error names the row's file and line."""
+        raise BadRow(problem, int(origin))
+
+    def file(self, name: str) -> Path:
+        """A path to write. The file appears under `name` in the asset's public folder."""
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise SeqassetsError(f'The file name "{name}" leaves the asset\'s folder. Rename it.')
+        path = self._folder / OWN_FILES / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def count(self, name: str, amount: Any = 1) -> None:
+        """Add to one of the stage's counters, which are summed over shards."""
+        self._counts[name] += int(amount)
+
+    def measure(self, name: str, value: float) -> None:
+        """Record a figure about this shard in its manifest."""
+        self._measures[name] = float(value)
+
+    def warn(self, message: str) -> None:
+        """Tell the user something. A message is shown once, however many shards give it."""
+        self._warnings[message] = None
+
+    def _write_made(self, batch: Batch, made: pa.RecordBatch) -> None:
+        """`write_with`, for columns that a built-in stage makes afresh and the input may have."""
+        names = batch.rows.schema.names
+        for name in set(made.schema.names) & set(names):
+            self.warn(f'The input already has a column "{name}", and this stage replaces it.')
+        # A mask belongs to the ids that are replaced.
+        masks = {mask for ids, mask in _MASKS.items() if ids in made.schema.names}
+        kept = batch.rows.select([name for name in names if name not in masks])
+        self.write_with(batch._replace(rows=kept), made)
+
+    def _part(self, split: str, schema: pa.Schema) -> PartWriter:
+        if split not in self._parts:
+            if not SPLIT_NAME.fullmatch(split):
+                raise SeqassetsError(f'"{split}" cannot name a split. Use letters, digits and _.')
+            self._parts[split] = PartWriter(split, schema, self._folder)
+        return self._parts[split]
+
+    def _without_dropped(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        names = rows.schema.names
+        for name in self._drop:
+            if name not in names:
+                raise UsageError(f'drop: there is no column "{name}". {suggest(name, names)}')
+        if set(names) <= set(self._drop):
+            raise UsageError("drop: leaves no column. Keep at least one.")
+        return rows.drop_columns(list(self._drop)) if self._drop else rows
+
+    def _checked(self, origins: Any) -> Origins:
+        numbers = np.array(origins, np.int64)
+        outside = numbers[(numbers < 0) | (numbers >= self._input_rows)]
+        if len(outside):
+            raise SeqassetsError(
+                f"The stage named the origin {outside[0]:,}, but its task has "
+                f"{self._input_rows:,} input rows. Origins count from 0 through the task's inputs."
+            )
+        return numbers
+
+    def _finish(self, holds_rows: bool) -> dict[str, Any]:
+        """Close the files, and give the facts for the shard's manifest."""
+        # Parts first, so that the disk takes them during the rest.
+        parts = [part.finish() for part in self._parts.values()]
+        self._ledger.close()
+        if self._parts and not holds_rows:
+            raise SeqassetsError("The stage wrote rows, but has holds_rows = False. Remove that.")
+        used, set_aside = _distinct(self._used), _distinct(self._set_aside)
+        fates = len(used) + self._reasons.total()
+        twice = fates - len(_distinct([used, set_aside]) if len(set_aside) else used)
+        if twice:
+            raise SeqassetsError(
+                f"The stage set aside {twice:,} rows that it also used, or had already set aside. "
+                "Give each input row one fate."
+            )
+        return {
+            "parts": parts,
+            # Files are made from all the rows that their task was given.
+            "used": len(used) if holds_rows else self._input_rows - len(set_aside),
+            "set_aside": dict(self._reasons),
+            "counts": dict(self._counts),
+            "measures": self._measures,
+            "warnings": list(self._warnings),
+        }
+
+
+def _links(origins: Any) -> tuple[Origins, Origins]:
+    """One entry for each link from an output row's position to an input row."""
+    array = origins if isinstance(origins, pa.Array) else pa.array(origins)
+    if pa.types.is_integer(array.type):
+        return np.arange(len(array)), array.to_numpy()
+    return pc.list_parent_indices(array).to_numpy(), array.flatten().cast(pa.int64()).to_numpy()
+
+
+def _distinct(pieces: list[Origins]) -> Origins:
+    numbers = np.sort(np.concatenate([np.empty(0, np.int64), *pieces]))
+    return np.compress(np.diff(numbers, prepend=-1) != 0, numbers)

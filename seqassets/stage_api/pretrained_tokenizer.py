@@ -1,0 +1,97 @@
+"""A Hugging Face tokenizer that gives flat arrays, with the ids that `AutoTokenizer` gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from seqassets.columns.tokens import Flat, TokenInfo, flat_rows
+from seqassets.errors import SeqassetsError
+from seqassets.stage_api.fast_tokenizer import QuickTokenizer
+from seqassets.stage_api.stage import Stage
+from seqassets.store.tokenizers import StoredTokenizer
+
+# transformers writes 1e30 for a tokenizer with no limit.
+_NO_LIMIT = 10**9
+
+
+class HubTokenizer:
+    """The tokenizer that a stage's `tokenizer` setting names."""
+
+    def __init__(self, stage: Stage) -> None:
+        store, name = stage._context.store, stage._context.resources["tokenizer"].identity
+        # Importing transformers takes seconds, so it is asked once and its answer is kept.
+        stored = StoredTokenizer.load(store, name)
+        self._auto = None if stored and stored.encodes else auto_tokenizer(stage)
+        if stored is None:
+            stored = _describe(self._auto, name)
+            stored.save(store)
+        self.facts = stored
+        self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
+        self._quick = QuickTokenizer(stored, store) if stored.encodes else None
+
+    def encode(self, texts: Sequence[str] | pa.Array) -> Flat:
+        """Whole texts, without the special tokens that go around them."""
+        strings = (
+            texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else list(texts)
+        )
+        if not strings:
+            return flat_rows([])
+        if self._quick:
+            return self._quick.encode(strings)
+        assert self._auto is not None
+        return flat_rows(self._auto(strings, add_special_tokens=False, verbose=False)["input_ids"])
+
+    @property
+    def warning(self) -> str | None:
+        """What the user should be told about the encoding so far."""
+        return self._quick.warning if self._quick else None
+
+
+def auto_tokenizer(stage: Stage) -> Any:
+    from transformers import AutoTokenizer
+
+    folder, trusted = stage.locate("tokenizer"), getattr(stage, "trust_remote_code", False)
+    named = getattr(stage, "tokenizer", folder)
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise stage._error(
+            f"{named} does not load as a tokenizer: {cause}.", "tokenizer"
+        ) from error
+    # Given only a model's config, transformers makes up a tokenizer with no vocabulary.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise stage._error(f"{named} holds no tokenizer's vocabulary.", "tokenizer")
+    return tokenizer
+
+
+def _describe(auto: Any, name: str) -> StoredTokenizer:
+    from tokenizers import Tokenizer, models
+
+    backend = getattr(auto, "backend_tokenizer", None)
+    vocabulary = auto.get_vocab()
+    prefix, suffix = _special_tokens_around(auto, name)
+    return StoredTokenizer(
+        name=name,
+        definition=(backend or Tokenizer(models.WordLevel(vocabulary, auto.unk_token))).to_str(),
+        encodes=backend is not None and not auto.split_special_tokens,
+        vocab_size=max(vocabulary.values()) + 1,
+        pad_id=auto.pad_token_id,
+        eos_id=auto.eos_token_id,
+        unknown_id=auto.unk_token_id,
+        prefix=prefix,
+        suffix=suffix,
+        max_length=auto.model_max_length if auto.model_max_length < _NO_LIMIT else None,
+        truncates_left=auto.truncation_side == "left",
+    )
+
+
+def _special_tokens_around(auto: Any, name: str) -> tuple[list[int], list[int]]:
+    ordinary = (number for number in range(len(auto)) if number not in auto.all_special_ids)
+    for text in map(auto.decode, ordinary):
+        bare, whole = (auto.encode(text, add_special_tokens=add) for add in (False, True))
+        starts = [i for i in range(len(whole)) if bare and whole[i : i + len(bare)] == bare]
+        if len(starts) == 1:
+            return whole[: starts[0]], whole[starts[0] + len(bare) :]
+    raise SeqassetsError(f"The tokenizer {name} cannot encode its own tokens. Choose another.")

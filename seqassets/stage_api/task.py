@@ -1,0 +1,89 @@
+"""What a stage is given: its whole input to plan from, and one task at a time to build."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets.store.records import Span
+from seqassets.store.shards.keyed_rows import KeyedRows
+from seqassets.store.shards.rows import BATCH_ROWS, PartFile, Rows
+
+Origins = NDArray[np.int64]
+"""Numbers of input rows. They count from 0 through a task's inputs, laid end to end."""
+
+
+class Batch(NamedTuple):
+    split: str
+    rows: pa.RecordBatch
+    origins: Origins
+
+
+def _ignore(share: float) -> None:
+    pass
+
+
+@dataclass
+class Task:
+    """The work for one shard. Its output may depend on these two and the settings, nothing else."""
+
+    inputs: Sequence[Rows] = ()
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values, numpy arrays or Arrow tables."""
+    previous: KeyedRows = field(init=False, repr=False, compare=False)
+    """In `build`: the keyed rows of the published version, if it has the same settings and code."""
+    _on_progress: Callable[[float], None] = field(default_factory=lambda: _ignore, init=False)
+
+    def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[Batch]:
+        """Every input row in order, with its split and its origin. Progress follows along."""
+        start, total = 0, sum(len(rows) for rows in self.inputs)
+        for rows in self.inputs:
+            for batch in rows.batches(max_rows):
+                stop = start + batch.num_rows
+                yield Batch(rows.split, batch, np.arange(start, stop))
+                self.report(stop / total)
+                start = stop
+
+    def report(self, share: float) -> None:
+        """Say how much of the task is done, from 0 to 1."""
+        self._on_progress(share)
+
+
+class Input:
+    """The asset that a stage reads. The `Rows` that it hands out are the inputs of tasks."""
+
+    def __init__(
+        self,
+        splits: Sequence[str],
+        shards: Sequence[Sequence[PartFile]],
+        summary_of: Callable[[Rows], Any] = lambda part: None,
+    ) -> None:
+        self.splits = list(splits)
+        self.shard_count = len(shards)
+        self._shards, self._summary_of = shards, summary_of
+        self._spans: dict[Span, Rows] = {}
+
+    def shard(self, number: int) -> list[Rows]:
+        """A shard's parts: its rows of each split that it has any of."""
+        return [self.split(file.part.split, number, number + 1) for file in self._shards[number]]
+
+    def parts(self, split: str | None = None) -> list[Rows]:
+        """The parts of one split, or of all, in the order of their shards."""
+        parts = (part for number in range(self.shard_count) for part in self.shard(number))
+        return [part for part in parts if split in (None, part.split)]
+
+    def split(self, name: str, first: int = 0, stop: int | None = None) -> Rows:
+        """A whole split, or what lies in the shards from `first` up to `stop`, as one input."""
+        span = Span(split=name, first=first, stop=self.shard_count if stop is None else stop)
+        # Tasks that read the same rows share one object, so they are hashed and mapped once.
+        if span not in self._spans:
+            files = [file for shard in self._shards[first:stop] for file in shard]
+            self._spans[span] = Rows(span, [file for file in files if file.part.split == name])
+        return self._spans[span]
+
+    def summary(self, part: Rows) -> Any:
+        """What the stage's `summarize` gave for one of `parts()`."""
+        return self._summary_of(part)

@@ -1,0 +1,101 @@
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field, model_validator
+
+from seqassets.columns.tokens import holds_ids
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.stages.exports.megatron import write_megatron
+from seqassets.stages.exports.npy import holds_numbers, write_npy
+from seqassets.stages.exports.parquet import write_card, write_parquet
+from seqassets.stages.exports.references import write_references
+from seqassets.stages.words.vocabulary import WORD_COLUMNS, check_word_columns
+from seqassets.store.shards.rows import Rows
+
+_READS = {"megatron": ["input_ids"], "references": list(WORD_COLUMNS)}
+
+
+class Export(Stage):
+    """Files for other tools: Parquet, NumPy, Megatron's indexed dataset or E2E references."""
+
+    version = 1
+    holds_rows = False
+
+    format: Literal["parquet", "npy", "megatron", "references"]
+    columns: list[str] | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _settings_fit_format(self) -> Self:
+        self._only_where("format", {"columns": ["parquet", "npy"]})
+        return self
+
+    def needed_columns(self) -> list[str]:
+        return list(dict.fromkeys(_READS.get(self.format) or self.columns or []))
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        if self.format == "megatron":
+            self._require_type(schema, "input_ids", holds_ids, "lists of integers")
+        elif self.format == "references":
+            check_word_columns(self, schema)
+        elif self.format == "npy":
+            if not (chosen := self._chosen(schema)):
+                raise self._error("The input has no numbers to put in .npy files.", "input")
+            for field in chosen:
+                self._require_type(schema, field.name, holds_numbers, "numbers")
+
+    def plan(self, input: Input) -> Sequence[Task]:
+        """Parquet has a file for each part. Elsewhere a split is written by its first shard."""
+        inputs: list[list[Rows]] = [[] for _ in range(input.shard_count)]
+        params: list[dict[str, Any]] = [{} for _ in range(input.shard_count)]
+        splits = [split for split in input.splits if len(input.split(split))]
+        for split in splits:
+            parts = input.parts(split)
+            if self.format != "parquet":
+                inputs[parts[0].shards.start].append(input.split(split))
+                continue
+            for index, part in enumerate(parts):
+                inputs[part.shards.start].append(part)
+                params[part.shards.start].setdefault("numbers", {})[split] = index
+        if self.format == "parquet":
+            next(filter(None, params))["card"] = splits
+        return [Task(*task) for task in zip(inputs, params, strict=True)]
+
+    def build(self, task: Task, out: Output) -> None:
+        start = 0
+        for rows in task.inputs:
+            self._write(task, rows, start, out)
+            out.count("rows", len(rows))
+            start += len(rows)
+        if splits := task.params.get("card"):
+            write_card(splits, self._chosen(task.inputs[0].table.schema), out.file("README.md"))
+
+    def _chosen(self, schema: pa.Schema) -> pa.Schema:
+        names = self.needed_columns() or [
+            field.name for field in schema if self.format != "npy" or holds_numbers(field.type)
+        ]
+        return pa.schema(map(schema.field, names), schema.metadata)
+
+    def _write(self, task: Task, rows: Rows, start: int, out: Output) -> None:
+        def batches() -> Iterator[Batch]:
+            done, total = start, sum(map(len, task.inputs))
+            for batch in rows.batches():
+                yield Batch(rows.split, batch, done + np.arange(len(batch)))
+                done += len(batch)
+                task.report(done / total)
+
+        schema = self._chosen(rows.table.schema)
+        match self.format:
+            case "parquet":
+                name = f"{rows.split}/{task.params['numbers'][rows.split]:05d}.parquet"
+                write_parquet(batches(), schema, out.file(name))
+            case "npy":
+                for column in schema.names:
+                    write_npy(rows, batches(), column, out)
+            case "megatron":
+                write_megatron(rows, batches(), out)
+            case "references":
+                write_references(rows.split, batches(), out)

@@ -1,0 +1,74 @@
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.midi.columns import MUSIC, holds_bytes
+from seqassets.midi.parse import parse_column
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.setting_types import Column
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Batch, Task
+from seqassets.store.shards.rows import BATCH_BYTES
+
+_WARNINGS = pa.field("warnings", pa.list_(pa.string()))
+
+_Parsed = tuple[Batch, pa.RecordBatch]
+"""Input rows that gave a piece, and their new columns."""
+
+
+class ParseMidi(Stage):
+    """One piece of music, as its notes by track and bar."""
+
+    version = 1
+    # A file of a few bytes can give a piece of a megabyte.
+    batch_rows = 64
+
+    column: Column = MUSIC.name
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        if not holds_bytes(kind := schema.field(self.column).type):
+            cause = f'The column "{self.column}" holds {kind}, not the bytes of MIDI files.'
+            raise self._error(cause, "column")
+
+    def build(self, task: Task, out: Output) -> None:
+        for split, batches in groupby(task.batches(self.batch_rows), lambda batch: batch.split):
+            for run in _in_runs(self._parsed(batch, out) for batch in batches):
+                rows = pa.concat_batches([batch.rows for batch, _ in run])
+                origins = np.concatenate([batch.origins for batch, _ in run])
+                added = pa.concat_batches([new for _, new in run])
+                out._write_made(Batch(split, rows, origins), added)
+
+    def _parsed(self, batch: Batch, out: Output) -> _Parsed:
+        parsed = parse_column(batch.rows, self.column)
+        for row, reason in parsed.rejects:
+            member = (
+                batch.rows["member"][row : row + 1] if "member" in batch.rows.schema.names else None
+            )
+            out.set_aside(batch.origins[row : row + 1], reason, member)
+        flaws = defaultdict(list)
+        for row, warning in parsed.warnings:
+            flaws[row].append(warning)
+            out.warn(f'In some files, {warning}. The column "warnings" says in which.')
+        out.count("notes", len(parsed.pieces["notes"].flatten()))
+        out.count("flawed", len(flaws))
+        warnings = pa.array([flaws.get(row, []) for row in parsed.rows.tolist()], _WARNINGS.type)
+        rows = batch.rows.take(parsed.rows) if parsed.rejects else batch.rows
+        kept = Batch(batch.split, rows, batch.origins[parsed.rows])
+        return kept, parsed.pieces.append_column(_WARNINGS, warnings)
+
+
+def _in_runs(parts: Iterable[_Parsed]) -> Iterator[list[_Parsed]]:
+    """Opening a corpus takes time for each stored batch, so these are made large."""
+    run: list[_Parsed] = []
+    total = 0
+    for batch, added in parts:
+        size = batch.rows.nbytes + added.nbytes
+        if run and total + size > BATCH_BYTES:
+            yield run
+            run, total = [], 0
+        run.append((batch, added))
+        total += size
+    yield run

@@ -1,0 +1,112 @@
+"""Encoding text in which the template's special tokens count, and those in a field do not."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets.columns.tokens import unflatten
+from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
+from seqassets.stages.prompts.ragged import replaced
+
+# It follows each character of a spelling that must stay plain text. No value can hold it, since
+# half a surrogate pair is not UTF-8.
+_PLAIN = "\ud800"
+
+
+def unescaped(text: str) -> str:
+    return text.replace(_PLAIN, "")
+
+
+class PromptEncoder:
+    """Its texts are made of a template's own text, and of values that went through `escaped`."""
+
+    def __init__(self, tokenizer: HubTokenizer, escapes: bool) -> None:
+        self._tokenizer, self._escapes = tokenizer, escapes
+        self._backend: Any = tokenizer.facts.backend()
+        added = self._backend.get_added_tokens_decoder()
+        self._specials = {number: token for number, token in added.items() if token.special}
+        self._numbers = {token.content: number for number, token in self._specials.items()}
+        spellings = "|".join(map(re.escape, sorted(self._numbers, key=len, reverse=True)))
+        self.special_token = re.compile(f"(?:{spellings or '(?!)'})(?!{_PLAIN})")
+
+    def escaped(self, value: str) -> str:
+        return self.special_token.sub(_as_plain_text, value) if self._escapes else value
+
+    def encode(self, texts: Sequence[str]) -> pa.Array:
+        """A list of ids for each text, without the special tokens that go around one."""
+        rare = [row for row, text in enumerate(texts) if _PLAIN in text]
+        if not rare:
+            return unflatten(*self._tokenizer.encode(texts))
+        usual = self.encode(["" if _PLAIN in text else text for text in texts])
+        backend, real_ids = self._aliasing
+        aliased = [self._aliased(texts[row]) for row in rare]
+        found = backend.encode_batch_fast(aliased, add_special_tokens=False)
+        return replaced(usual, rare, pa.array([real_ids[e.ids] for e in found], usual.type))
+
+    def cannot_stay_plain(self, texts: Sequence[str]) -> NDArray[np.bool_]:
+        """Some vocabularies, such as T5's, make a special token even out of plain text."""
+        found = np.zeros(len(texts), np.bool_)
+        if rare := [row for row, text in enumerate(texts) if _PLAIN in text]:
+            controls = list(self._specials.keys() - {self._tokenizer.facts.unknown_id})
+            aliased = [self._aliased(texts[row]) for row in rare]
+            encodings = self._aliasing[0].encode_batch_fast(aliased, add_special_tokens=False)
+            found[rare] = [np.isin(encoding.ids, controls).any() for encoding in encodings]
+        return found
+
+    def token_spans(
+        self, texts: Sequence[str], bounds: Sequence[Sequence[int]]
+    ) -> list[NDArray[np.intp]]:
+        """Turn each text's start, stop, start, ... in characters into pairs in tokens."""
+        pieces = [
+            [self._aliased(text[start:stop]) for start, stop in pairwise([0, *places, len(text)])]
+            for text, places in zip(texts, bounds, strict=True)
+        ]
+        wholes = ["".join(parts) for parts in pieces]
+        encodings = self._aliasing[0].encode_batch(wholes, add_special_tokens=False)
+        spans = []
+        for parts, encoding in zip(pieces, encodings, strict=True):
+            places = list(accumulate(map(len, parts[:-1])))
+            starts, stops = np.array(encoding.offsets).T
+            first = np.searchsorted(stops, places[::2], "right")
+            spans.append(np.stack([first, np.searchsorted(starts, places[1::2])], axis=1))
+        return spans
+
+    def _aliased(self, text: str) -> str:
+        return unescaped(self.special_token.sub(lambda m: _alias(self._numbers[m[0]]), text))
+
+    @cached_property
+    def _aliasing(self) -> tuple[Any, NDArray[np.int32]]:
+        """A tokenizer that knows special tokens only by aliases, and the real id of each of its.
+
+        It lets a prompt be encoded in one piece, whatever its fields hold.
+        """
+        from tokenizers import AddedToken
+
+        backend, flags = self._backend, ("single_word", "lstrip", "rstrip", "normalized")
+        backend.encode_special_tokens = True
+        backend.post_processor = None  # It would trim spaces off the offsets.
+        backend.add_tokens(
+            [
+                AddedToken(_alias(number), **{flag: getattr(token, flag) for flag in flags})
+                for number, token in self._specials.items()
+            ]
+        )
+        aliases = [backend.token_to_id(_alias(number)) for number in self._specials]
+        real_ids = np.arange(max([self._tokenizer.facts.vocab_size, *aliases]) + 1, dtype=np.int32)
+        real_ids[aliases] = list(self._specials)
+        return backend, real_ids
+
+
+def _as_plain_text(spelling: re.Match[str]) -> str:
+    return _PLAIN.join(spelling[0]) + _PLAIN
+
+
+def _alias(number: int) -> str:
+    """Lower-case ASCII, which every normaliser leaves alone."""
+    return f"qz7seqassets0alias{number}x9vk"

@@ -1,0 +1,110 @@
+"""Laying out a row's ids: special tokens, prompt and answer, within the length allowed."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets.columns.tokens import IGNORED_LABEL, flatten, unflatten
+from seqassets.stages.prompts.encoder import PromptEncoder
+from seqassets.stages.prompts.examples import Examples
+from seqassets.stages.prompts.ragged import Piece, joined, lengths_of
+from seqassets.stages.prompts.shortening import NOT_CUT, shorten
+from seqassets.store.lineage.positions import Numbers
+
+_NO_LIMIT = 2**31 - 1
+
+
+class Fault(NamedTuple):
+    reason: str
+    problem: str
+    rows: NDArray[np.bool_]
+
+
+class Tokens(NamedTuple):
+    prompts: list[str]
+    ids: pa.Array
+    labels: pa.Array | None
+    prompt_lengths: Numbers
+    cuts: Numbers
+    """How many of a row's ids come before the place where something was left out."""
+    faults: list[Fault]
+
+
+@dataclass(frozen=True)
+class Layout:
+    encoder: PromptEncoder
+    prefix: list[int]
+    suffix: list[int]
+    eos_id: int | None
+    max_length: int | None
+    cuts_tail: bool
+
+    def lay_out(self, examples: Examples) -> Tokens:
+        count, limit = len(examples.prompts), self.max_length or _NO_LIMIT
+        specials = len(self.prefix + self.suffix)
+        prompts, bodies = examples.prompts, self.encoder.encode(examples.prompts)
+        answers, has_answer = self._answers(examples)
+        cuts = np.full(count, NOT_CUT)
+        if not self.cuts_tail:
+            room = limit - specials - lengths_of(answers)
+            prompts, bodies, cuts = shorten(examples, bodies, room, self.encoder)
+            cuts[cuts != NOT_CUT] += len(self.prefix)
+
+        whole = lengths_of(bodies)
+        body_lengths = np.minimum(whole, limit - specials)
+        prompt_lengths = body_lengths + specials
+        answer_lengths = np.minimum(lengths_of(answers), limit - prompt_lengths)
+        cuts[answer_lengths < lengths_of(answers)] = limit
+        cuts[body_lengths < whole] = limit - len(self.suffix)
+        answer: Piece = (answers, answer_lengths)
+        prefix, suffix = ((ids, len(ids)) for ids in (self.prefix, self.suffix))
+        ids = joined(count, [prefix, (bodies, body_lengths), suffix, answer])
+
+        too_long = (body_lengths < whole) & (not self.cuts_tail)
+        not_plain = self.encoder.cannot_stay_plain(prompts)
+        faults = [
+            Fault("empty", "its prompt has no token", whole == 0),
+            Fault("too_long", f"it is over {limit:,} tokens, however short its input", too_long),
+        ]
+        labels = None
+        if examples.answers is not None:
+            ignored = np.full(prompt_lengths.max(), IGNORED_LABEL, np.int32)
+            labels = joined(count, [(ignored, prompt_lengths), answer])
+            labels = self._with_earlier_turns(labels, ids, prompts, examples)
+            not_plain |= self.encoder.cannot_stay_plain(examples.answers)
+            unanswered = ~has_answer | (answer_lengths == 0)
+            faults.append(Fault("no_answer", "no token of its answer is left", unanswered))
+        problem = "the tokenizer makes a special token out of a field's plain text"
+        faults.append(Fault("special_token", problem, not_plain))
+        return Tokens(prompts, ids, labels, prompt_lengths, cuts, faults)
+
+    def _answers(self, examples: Examples) -> tuple[pa.Array, NDArray[np.bool_]]:
+        """The ids of each answer and the end token, and whether there are any before that."""
+        count = len(examples.prompts)
+        if examples.answers is None or self.eos_id is None:
+            return joined(count, [([], 0)]), np.zeros(count, np.bool_)
+        answers = self.encoder.encode(examples.answers)
+        items, offsets = flatten(answers)
+        lengths = np.diff(offsets)
+        # A chat template may have closed the turn with the end token already.
+        closed = np.zeros(count, np.bool_)
+        closed[lengths > 0] = items[offsets[1:][lengths > 0] - 1] == self.eos_id
+        lengths -= closed
+        return joined(count, [(answers, lengths), ([self.eos_id], 1)]), lengths > 0
+
+    def _with_earlier_turns(
+        self, labels: pa.Array, ids: pa.Array, prompts: list[str], examples: Examples
+    ) -> pa.Array:
+        if not (rows := list(examples.turns)):
+            return labels
+        items, offsets = flatten(ids)
+        marked = flatten(labels)[0].copy()
+        # A cut falls in the last message, so the earlier turns are where they were.
+        texts, bounds = [prompts[row] for row in rows], list(examples.turns.values())
+        for row, spans in zip(rows, self.encoder.token_spans(texts, bounds), strict=True):
+            for start, stop in np.minimum(offsets[row] + spans, offsets[row + 1]):
+                marked[start:stop] = items[start:stop]
+        return unflatten(marked, offsets)

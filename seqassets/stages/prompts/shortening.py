@@ -1,0 +1,94 @@
+"""Shortening the inputs of prompts until the prompts fit.
+
+A text's ids change with what surrounds it, so each try encodes the whole prompt. All the rows of a
+batch are tried together, and most are settled in three or four rounds.
+"""
+
+import re
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.stages.prompts.encoder import PromptEncoder
+from seqassets.stages.prompts.examples import Examples
+from seqassets.stages.prompts.ragged import lengths_of, replaced
+from seqassets.store.lineage.positions import Numbers
+
+_ROUNDS_OF_GUESSING = 5
+_REST_OF_WORD = re.compile(r"(?<=\w)\w{1,30}\b")
+NOT_CUT = -1
+
+
+def shorten(
+    examples: Examples, ids: pa.Array, room: Numbers, encoder: PromptEncoder
+) -> tuple[list[str], pa.Array, Numbers]:
+    """The prompts, their ids, and how many ids come before each cut.
+
+    A prompt that is over its `room` even with an empty input is left as it is.
+    """
+    prompts, cuts = list(examples.prompts), np.full(len(ids), NOT_CUT)
+    lengths = lengths_of(ids)
+    over = np.flatnonzero(lengths > room)
+    if not len(over):
+        return prompts, ids, cuts
+    rows, kept = _characters_that_fit(examples, over, lengths[over], room[over], encoder)
+    if not len(rows):
+        return prompts, ids, cuts
+    texts = _rendered(examples, rows, kept)
+    short = encoder.encode(texts)
+    for row, text, new in zip(rows, texts, short, strict=True):
+        prompts[row] = text
+        cuts[row] = _before_shared_end(new.values.to_numpy(), ids[row].values.to_numpy())
+    return prompts, replaced(ids, rows, short), cuts
+
+
+def _characters_that_fit(
+    examples: Examples, rows: Numbers, lengths: Numbers, room: Numbers, encoder: PromptEncoder
+) -> tuple[Numbers, Numbers]:
+    """The rows that can fit, and for each a length of input that fills its room, or all but."""
+    shortest = lengths_of(encoder.encode(_rendered(examples, rows, np.zeros_like(rows))))
+    can_fit = shortest <= room
+    rows, room = rows[can_fit], room[can_fit]
+    # `low` characters give `low_ids` ids, which fit. `high` characters give too many.
+    low, low_ids = np.zeros_like(rows), shortest[can_fit]
+    high = np.array([len(examples.inputs[row]) for row in rows], np.int64)
+    high_ids = lengths[can_fit]
+    for attempt in count():
+        unsettled = np.flatnonzero((low_ids < room) & (high - low > 1))
+        if not len(unsettled):
+            break
+        # Interpolation is quick on even text, and halving bounds the rounds on any other.
+        share = (room - low_ids) / (high_ids - low_ids)
+        if attempt >= _ROUNDS_OF_GUESSING and attempt % 2:
+            share[:] = 0.5
+        guess = np.clip(low + (share * (high - low)).astype(np.int64), low + 1, high - 1)[unsettled]
+        found = lengths_of(encoder.encode(_rendered(examples, rows[unsettled], guess)))
+        fits = found <= room[unsettled]
+        low[unsettled[fits]], low_ids[unsettled[fits]] = guess[fits], found[fits]
+        high[unsettled[~fits]], high_ids[unsettled[~fits]] = guess[~fits], found[~fits]
+    return rows, _to_end_of_word(examples, rows, low, room, encoder)
+
+
+def _to_end_of_word(
+    examples: Examples, rows: Numbers, characters: Numbers, room: Numbers, encoder: PromptEncoder
+) -> Numbers:
+    """Finish the last word, where that still just fills the room."""
+    pairs = zip(rows.tolist(), characters.tolist(), strict=True)
+    rests = [_REST_OF_WORD.match(examples.inputs[row], stop) for row, stop in pairs]
+    longer = np.array([rest.end() if rest else 0 for rest in rests], np.int64)
+    if len(cut := np.flatnonzero(longer)):
+        found = lengths_of(encoder.encode(_rendered(examples, rows[cut], longer[cut])))
+        whole = cut[found == room[cut]]
+        characters[whole] = longer[whole]
+    return characters
+
+
+def _rendered(examples: Examples, rows: Numbers, characters: Numbers) -> list[str]:
+    pairs = zip(rows.tolist(), characters.tolist(), strict=True)
+    return [examples.render(row, examples.inputs[row][:stop]) for row, stop in pairs]
+
+
+def _before_shared_end(short: Numbers, whole: Numbers) -> int:
+    differing = np.flatnonzero(short != whole[len(whole) - len(short) :])
+    return int(differing[-1]) + 1 if len(differing) else 0

@@ -1,0 +1,121 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from seqassets.columns.tokens import TokenInfo, holds_ids
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.stages.tokens.packing.best_fit import write_best_fit
+from seqassets.stages.tokens.packing.blocks import plan_blocks, write_blocks
+from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
+from seqassets.stages.tokens.packing.padding import FILLERS, padded, sources_of
+from seqassets.store.shards.rows import Rows
+from seqassets.store.tokenizers import StoredTokenizer
+
+_MODES_FOR = {"keep_end": ["pad"], "source_length": ["pad"], "too_long": ["best_fit"]}
+_PADDED_IDS_AT_ONCE = 1 << 22
+
+
+class Pack(Stage):
+    """`length` ids: a block of the running text, one padded row, or several whole documents."""
+
+    version = 1
+    value_checks = ("vocabulary", "truncation")
+
+    length: PositiveInt
+    mode: Literal["block", "pad", "best_fit"] = "block"
+    pad_id: NonNegativeInt | None = None
+    keep_end: bool = False
+    source_length: PositiveInt | None = None
+    too_long: Literal["split", "cut"] = "split"
+
+    @model_validator(mode="after")
+    def _settings_fit_mode(self) -> Self:
+        self._only_where("mode", _MODES_FOR)
+        return self
+
+    def needed_columns(self) -> list[str]:
+        return ["input_ids", *(["src_ids"] if self.source_length else [])]
+
+    def needs_whole_input(self) -> bool:
+        return self.mode != "best_fit"
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        along = ["src_ids", *FILLERS] if self.mode == "pad" else ["labels"]
+        for name in ("input_ids", *(name for name in along if name in schema.names)):
+            self._require_type(schema, name, holds_ids, "lists of integers")
+        tokens = self._tokens(schema)
+        if self.mode != "block" and tokens.pad_id is None:
+            stored = StoredTokenizer.load(self._context.store, tokens.tokenizer or "")
+            end = stored.eos_id if stored else None
+            usual = "" if end is None else f" The end token, {end}, is the usual choice."
+            raise self._error(f"No pad id is known for these ids.{usual}", "pad_id")
+        if tokens.vocab_size and (self.pad_id or 0) >= tokens.vocab_size:
+            cause = f"The pad id {self.pad_id} is beyond the vocabulary of {tokens.vocab_size:,}."
+            raise self._error(cause, "pad_id")
+
+    def summarize(self, part: Rows) -> dict[str, int]:
+        if self.mode == "block":
+            return {"ids": sum(int(token_counts(rows).sum()) for rows in part.batches())}
+        if self.mode == "pad" and "src_ids" in part.table.column_names:
+            sizes = (token_counts(sources_of(rows)).max() for rows in part.batches())
+            return {"longest_source": int(max(sizes))}
+        return {}
+
+    def plan(self, input: Input) -> Sequence[Task]:
+        if self.mode == "block":
+            return plan_blocks(input, self.length)
+        if self.mode == "best_fit":
+            return super().plan(input)
+        params = {}
+        if any(input.summary(part) for part in input.parts()[:1]):
+            params = {"source_length": self.source_length or self._usual_source_length(input)}
+        shards = map(input.shard, range(input.shard_count))
+        return [Task(parts, params if parts else {}) for parts in shards]
+
+    def build(self, task: Task, out: Output) -> None:
+        tokens = self._tokens(task.inputs[0].table.schema)
+        if self.mode == "block":
+            write_blocks(task, out, self.length, tokens)
+        elif self.mode == "best_fit":
+            start = 0
+            for rows in task.inputs:
+                write_best_fit(rows, start, out, self.length, tokens, cut=self.too_long == "cut")
+                start += len(rows)
+        else:
+            for batch in task.batches(max(1, _PADDED_IDS_AT_ONCE // self.length)):
+                batch = out.keep(batch, token_counts(batch.rows) > 0, "empty")
+                self._pad(batch, out, tokens, task.params.get("source_length"))
+
+    def _tokens(self, schema: pa.Schema, column: str = "input_ids") -> TokenInfo:
+        tokens = TokenInfo.of(schema.field(column))
+        return tokens if self.pad_id is None else replace(tokens, pad_id=self.pad_id)
+
+    def _usual_source_length(self, input: Input) -> int:
+        sizes = [input.summary(part)["longest_source"] for part in input.parts("train")]
+        if not sizes:
+            raise self._error("There is no train split to measure src_ids on.", "source_length")
+        return int(min(self.length, max(1, *sizes)))
+
+    def _pad(self, batch: Batch, out: Output, tokens: TokenInfo, source_length: int | None) -> None:
+        assert tokens.pad_id is not None
+        documents = Documents.of(batch.rows, batch.origins, list(FILLERS))
+        grids = padded(documents, self.length, tokens.pad_id, keep_end=self.keep_end)
+        sizes, described = np.diff(documents.offsets), {"input_ids": tokens}
+        out.count("truncated", np.count_nonzero(sizes > self.length))
+        if source_length:
+            sources = Documents.of(sources_of(batch.rows), batch.origins)
+            own = self._tokens(batch.rows.schema, "src_ids")
+            pad_id = tokens.pad_id if own.pad_id is None else own.pad_id
+            grids["src_ids"], grids["src_mask"] = padded(sources, source_length, pad_id).values()
+            described["src_ids"] = replace(own, pad_id=pad_id)
+            out.count("truncated_sources", np.sum(np.diff(sources.offsets) > source_length))
+        added = fixed_rows(grids, described)
+        if "length" in batch.rows.schema.names:
+            added = added.append_column("length", np.minimum(sizes, self.length).astype(np.int32))
+        out.write_with(batch, added)

@@ -1,0 +1,78 @@
+"""A split's ids end to end, cut to length. A block belongs to the shard in which it ends."""
+
+from bisect import bisect_right
+from itertools import accumulate, groupby
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.task import Input, Task
+from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
+from seqassets.store.lineage.positions import joined_ranges
+from seqassets.store.shards.rows import Rows
+
+
+def plan_blocks(input: Input, length: int) -> list[Task]:
+    """For each part: how many ids it takes over from the shards before it, and those shards."""
+    inputs: list[list[Rows]] = [[] for _ in range(input.shard_count)]
+    params: list[dict[str, dict[str, int]]] = [{} for _ in range(input.shard_count)]
+    for split in input.splits:
+        parts = input.parts(split)
+        starts = [0, *accumulate(input.summary(part)["ids"] for part in parts)]
+        for index, part in enumerate(parts):
+            number, is_last = part.shards.start, index == len(parts) - 1
+            carried = starts[index] % length
+            # A part in which no block ends reads nothing earlier, so no shard is read many times.
+            if not is_last and starts[index + 1] // length == starts[index] // length:
+                carried = 0
+            if carried:
+                first = parts[bisect_right(starts, starts[index] - carried) - 1]
+                inputs[number].append(input.split(split, first.shards.start, number))
+            inputs[number].append(part)
+            params[number][split] = {"carried": carried, "is_last": is_last}
+    return [Task(*task) for task in zip(inputs, params, strict=True)]
+
+
+def write_blocks(task: Task, out: Output, length: int, tokens: TokenInfo) -> None:
+    start, total = 0, sum(map(len, task.inputs))
+    for split, group in groupby(task.inputs, lambda rows: rows.split):
+        *earlier, own = group
+        carried = task.params[split]["carried"]
+        waiting: Documents | None = None
+        for rows in (*earlier, own):
+            for batch in rows.batches():
+                origins, start = start + np.arange(len(batch)), start + len(batch)
+                filled = token_counts(batch) > 0
+                if not filled.all():
+                    out.set_aside(origins[~filled] if rows is own else [], "empty")
+                    batch, origins = batch.filter(filled), origins[filled]
+                documents = Documents.of(batch, origins)
+                if rows is own:
+                    documents = documents.after(waiting)
+                    out.write(split, *_whole_blocks(documents, length, tokens))
+                    waiting = documents.tail(documents.size % length)
+                else:
+                    waiting = documents.tail(carried).after(waiting).tail(carried)
+                task.report(start / total)
+        if waiting and task.params[split]["is_last"]:
+            out.count("dropped_ids", waiting.size)
+            out.set_aside(waiting.origins[waiting.offsets[:-1] >= 0], "remainder")
+
+
+def _whole_blocks(
+    documents: Documents, length: int, tokens: TokenInfo
+) -> tuple[pa.RecordBatch, pa.Array]:
+    """The blocks, and for each the origins of the documents that have an id in it."""
+    offsets, columns = documents.offsets, dict(documents.columns)
+    if "labels" in columns:
+        columns["labels"] = columns["labels"].copy()
+        columns["labels"][offsets[:-1][offsets[:-1] >= 0]] = IGNORED_LABEL
+    edges = np.arange(0, documents.size + 1, length)
+    grids = {name: values[: edges[-1]].reshape(-1, length) for name, values in columns.items()}
+    first = np.searchsorted(offsets, edges[:-1], "right") - 1
+    counts = np.searchsorted(offsets, edges[1:], "left") - first
+    bounds = np.concatenate([[0], np.cumsum(counts)])
+    origins = pa.LargeListArray.from_arrays(bounds, documents.origins[joined_ranges(first, counts)])
+    return fixed_rows(grids, {"input_ids": tokens}), origins

@@ -1,0 +1,94 @@
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from pydantic import NonNegativeInt, PositiveInt
+
+from seqassets.columns.tokens import Flat, is_text, unflatten, wrapped
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
+from seqassets.stage_api.setting_types import Column, Pretrained, RunOnly
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Task
+from seqassets.store.lineage.positions import joined_ranges
+
+
+class Tokenize(Stage):
+    """One row of the input, with its text as token ids in `input_ids`, and their `length`."""
+
+    version = 1
+    value_checks = ("vocabulary", "truncation")
+    multithreaded = True
+    batch_rows = 8192
+
+    column: Column
+    tokenizer: Pretrained
+    revision: RunOnly[str | None] = None
+    max_length: PositiveInt | None = None
+    special_tokens: bool = True
+    append_eos: bool = False
+    pad_id: NonNegativeInt | None = None
+    trust_remote_code: bool = False
+
+    _tokenizer: HubTokenizer
+    _prefix: list[int]
+    _suffix: list[int]
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        self._require_type(schema, self.column, is_text, "text")
+
+    def prepare(self) -> None:
+        self._tokenizer = HubTokenizer(self)
+        facts = self._tokenizer.facts
+        self._prefix, self._suffix = (
+            (facts.prefix, facts.suffix) if self.special_tokens else ([], [])
+        )
+        if self.append_eos:
+            if facts.eos_id is None:
+                raise self._error(f"{self.tokenizer} has no end token to append.", "append_eos")
+            if self._suffix[-1:] != [facts.eos_id]:
+                self._suffix = [*self._suffix, facts.eos_id]
+        specials = len(self._prefix + self._suffix)
+        if self.max_length and self.max_length <= specials:
+            cause = f"The {specials} special tokens leave no room within {self.max_length} ids."
+            raise self._error(cause, "max_length")
+
+    def build(self, task: Task, out: Output) -> None:
+        info = self._tokenizer.info
+        if self.pad_id is not None:
+            info = replace(info, pad_id=self.pad_id)
+        schema = pa.schema([info.field("input_ids", pa.list_(pa.int32())), ("length", pa.int32())])
+        for batch in task.batches(self.batch_rows):
+            batch = out.keep_filled(batch, self.column)
+            if not batch.rows.num_rows:
+                continue
+            ids, offsets = self._encode(batch.rows[self.column], out)
+            added = pa.record_batch([unflatten(ids, offsets), np.diff(offsets)], schema=schema)
+            out._write_made(batch, added)
+
+    def _encode(self, texts: pa.Array, out: Output) -> Flat:
+        facts = self._tokenizer.facts
+        ids, offsets = self._tokenizer.encode(texts)
+        if warning := self._tokenizer.warning:
+            out.warn(warning)
+        too_long = 0
+        if self.max_length:
+            room = self.max_length - len(self._prefix + self._suffix)
+            too_long = int(np.count_nonzero(np.diff(offsets) > room))
+            if too_long:
+                ids, offsets = _cut((ids, offsets), room, facts.truncates_left)
+        out.count("truncated", too_long)
+        out.count(
+            "unknown", facts.unknown_id is not None and np.count_nonzero(ids == facts.unknown_id)
+        )
+        ids, offsets = wrapped((ids, offsets), self._prefix, self._suffix)
+        out.count("tokens", len(ids))
+        return ids, offsets
+
+
+def _cut(rows: Flat, room: int, from_left: bool) -> Flat:
+    ids, offsets = rows
+    lengths = np.minimum(np.diff(offsets), room)
+    starts = offsets[1:] - lengths if from_left else offsets[:-1]
+    return ids[joined_ranges(starts, lengths)], np.append(0, lengths.cumsum())

@@ -1,0 +1,52 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.columns.tokens import unflatten, wrapped
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.setting_types import Upstream
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Task
+from seqassets.stages.words.vocabulary import Vocabulary, check_word_columns
+from seqassets.store.tokenizers import StoredTokenizer
+
+
+class EncodeWords(Stage):
+    """One row of the input, with START, its words and END in `input_ids`, and any `src_ids`."""
+
+    version = 1
+    value_checks = ("vocabulary",)
+
+    vocab: Upstream
+
+    _vocabulary: Vocabulary
+
+    def needed_columns(self) -> list[str]:
+        return ["words"]
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        check_word_columns(self, schema)
+
+    def prepare(self) -> None:
+        self._vocabulary = Vocabulary.upstream_of(self)
+        if not StoredTokenizer.load(self._context.store, str(self._vocabulary.info.tokenizer)):
+            self._vocabulary.as_tokenizer().save(self._context.store)
+
+    def build(self, task: Task, out: Output) -> None:
+        for batch in task.batches():
+            batch = out.keep_filled(batch, "words")
+            out._write_made(batch, self._encoded(batch.rows, out))
+
+    def _encoded(self, rows: pa.RecordBatch, out: Output) -> pa.RecordBatch:
+        vocabulary = self._vocabulary
+        words = vocabulary.encode(rows["words"])
+        ids = {"input_ids": wrapped(words, [vocabulary.start], [vocabulary.end])}
+        if "src_words" in rows.schema.names:
+            ids["src_ids"] = vocabulary.encode(rows["src_words"])
+        for items, _ in ids.values():
+            out.count("tokens", len(items))
+            out.count("unknown", np.count_nonzero(items == vocabulary.unknown))
+        fields = [vocabulary.info.field(name, pa.list_(pa.int32())) for name in ids]
+        columns = [*(unflatten(*flat) for flat in ids.values()), np.diff(ids["input_ids"][1])]
+        return pa.record_batch(columns, schema=pa.schema([*fields, ("length", pa.int32())]))

@@ -1,0 +1,85 @@
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.columns.tokens import is_text
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.setting_types import Column
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Batch, Task
+from seqassets.stages.words import splitters
+
+
+class SplitWords(Stage):
+    """One row of the input, or one sentence of it, with its `words` and any `src_words`."""
+
+    version = 1
+    batch_rows = 16_384
+
+    column: Column
+    source_column: Column | None = None
+    splitter: Literal["spacy", "whitespace", "space"] = "spacy"
+    lower: bool = False
+    strip: bool | list[str] = False
+    sentences: bool | str = False
+    """True for every row, or the name of a column that is true in the rows to cut."""
+
+    _split: Callable[[pa.Array], pa.Array]
+
+    def needed_columns(self) -> list[str]:
+        marker = [self.sentences] if isinstance(self.sentences, str) else []
+        return [*super().needed_columns(), *marker]
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        for column in self._columns.values():
+            self._require_type(schema, column, is_text, "text")
+        if isinstance(self.sentences, str):
+            self._require_type(schema, self.sentences, pa.types.is_boolean, "true or false")
+        if isinstance(self.strip, list):
+            self._require_splits("strip", self.strip, splits)
+
+    def prepare(self) -> None:
+        plain = {"whitespace": splitters.on_whitespace, "space": splitters.on_spaces}
+        self._split = plain.get(self.splitter) or splitters.SpacySplitter()
+
+    def build(self, task: Task, out: Output) -> None:
+        for batch in task.batches(self.batch_rows):
+            for column in self._columns.values():
+                batch = out.keep(batch, pc.not_equal(self._text(batch, column), ""), "empty")
+            if not batch.rows.num_rows:
+                continue
+            added = pa.record_batch(
+                {new: self._words(batch, old) for new, old in self._columns.items()}
+            )
+            if self.sentences:
+                words, rows = splitters.sentences(added["words"], self._is_story(batch))
+                batch = Batch(batch.split, batch.rows.take(rows), batch.origins[rows])
+                added = added.take(rows).set_column(0, "words", words)
+            out.count("words", len(added["words"].flatten()))
+            out._write_made(batch, added)
+
+    @property
+    def _columns(self) -> dict[str, str]:
+        source = {"src_words": self.source_column} if self.source_column else {}
+        return {"words": self.column, **source}
+
+    def _is_story(self, batch: Batch) -> pa.Array:
+        if isinstance(self.sentences, str):
+            return batch.rows[self.sentences].cast(pa.bool_()).fill_null(False)
+        return pa.repeat(self.sentences, batch.rows.num_rows)
+
+    def _text(self, batch: Batch, column: str) -> pa.Array:
+        texts = batch.rows[column].cast(pa.string())
+        stripped = batch.split in self.strip if isinstance(self.strip, list) else self.strip
+        if stripped or self.splitter == "whitespace":
+            return pc.utf8_trim_whitespace(texts)
+        if self.sentences:
+            # Space after the last full stop would become a sentence of its own.
+            return pc.if_else(self._is_story(batch), pc.utf8_trim_whitespace(texts), texts)
+        return texts
+
+    def _words(self, batch: Batch, column: str) -> pa.Array:
+        texts = self._text(batch, column)
+        return self._split(splitters.lowered(texts) if self.lower else texts)

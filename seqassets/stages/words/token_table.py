@@ -1,0 +1,136 @@
+import importlib
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
+from seqassets.stage_api.setting_types import File, Pretrained, RunOnly, Upstream
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Input, Task
+from seqassets.stages.words.glove import read_glove
+from seqassets.stages.words.vocabulary import Vocabulary
+from seqassets.stages.words.weights import Matrix, principal_components, projected, read_table
+
+_INITS_FOR = {
+    "vocab": ["random", "file", "glove"],
+    "seed": ["random", "glove"],
+    "path": ["file", "glove"],
+    "model": ["model"],
+    "projection": ["model"],
+    "scale": ["model"],
+}
+_NEEDED = {"random": "dim", "file": "path", "glove": "path", "model": "model"}
+
+
+class TokenTable(Stage):
+    """The file `random_emb.torch`, and its twin in safetensors: a vector for each token."""
+
+    version = 1
+    partitioned = False
+    holds_rows = False
+
+    vocab: Upstream | None = None
+    tokenizer: Pretrained | None = None
+    init: Literal["random", "file", "glove", "model"] = "random"
+    dim: PositiveInt | None = None
+    seed: NonNegativeInt = 0
+    path: File | None = None
+    model: Pretrained | None = None
+    projection: File | None = None
+    scale: float = Field(1.0, allow_inf_nan=False)
+    revision: RunOnly[str | None] = None
+    trust_remote_code: bool = False
+
+    _words: list[str]
+
+    @model_validator(mode="after")
+    def _settings_fit_init(self) -> Self:
+        self._only_where("init", _INITS_FOR)
+        if getattr(self, _NEEDED[self.init]) is None:
+            raise ValueError(f"init: {self.init} needs {_NEEDED[self.init]}:")
+        if self.vocab and self.tokenizer:
+            raise ValueError("both vocab: and tokenizer: give the table its size. Keep one")
+        if not (self.vocab or self.tokenizer or self.model):
+            raise ValueError("set vocab: or tokenizer:, which gives the table its size")
+        return self
+
+    def plan(self, input: Input) -> Sequence[Task]:
+        # It reads no rows, so no change to them rebuilds it.
+        return [Task([], {"init": self.init})]
+
+    def prepare(self) -> None:
+        importlib.import_module("torch")
+        self._words = Vocabulary.upstream_of(self).words if self.vocab else []
+        if self.tokenizer:
+            facts = HubTokenizer(self).facts
+            backend = facts.backend()
+            self._words = [backend.id_to_token(n) or "" for n in range(facts.vocab_size)]
+
+    def build(self, task: Task, out: Output) -> None:
+        import torch
+        from safetensors.numpy import save
+
+        table = np.array(self._table(out), np.float32, order="C")
+        if self.dim not in (None, table.shape[1]):
+            raise self._error(f"The vectors have {table.shape[1]} numbers, not {self.dim}.", "dim")
+        out.count("tokens", len(table))
+        out.measure("mean_norm", np.linalg.norm(table, axis=1).mean())
+        with out.file("random_emb.torch").open("wb") as file:
+            torch.save({"weight": torch.from_numpy(table)}, file)
+        out.file("random_emb.safetensors").write_bytes(save({"weight": table}))
+
+    def _table(self, out: Output) -> Matrix:
+        match self.init:
+            case "random":
+                return self._normal(self.dim or 0)
+            case "file":
+                return self._adopted()
+            case "glove":
+                return self._glove(out)
+            case "model":
+                return self._narrowed(self._model_embeddings()) * np.float32(self.scale)
+
+    def _normal(self, width: int) -> Matrix:
+        random = np.random.default_rng(self.seed)
+        return random.standard_normal((len(self._words), width), np.float32)
+
+    def _adopted(self) -> Matrix:
+        table = read_table(self.locate("path"), str(self.path))
+        if len(table) != len(self._words):
+            raise self._error(
+                f"{self.path} has {len(table):,} rows, and the vocabulary {len(self._words):,} "
+                "tokens. A table fits only the vocabulary that it was trained with.",
+                "path",
+            )
+        return table
+
+    def _glove(self, out: Output) -> Matrix:
+        width, vectors = read_glove(self.locate("path"), str(self.path), self._words)
+        table = self._normal(width)
+        known = [number for number, word in enumerate(self._words) if word in vectors]
+        for number in known:
+            table[number] = vectors[self._words[number]]
+        out.count("misses", len(table) - len(known))
+        return table
+
+    def _model_embeddings(self) -> Matrix:
+        from seqassets.encoder.loading import load_encoder
+
+        model = load_encoder(self.locate("model"), str(self.model), self.trust_remote_code)
+        table: Matrix = model.get_input_embeddings().weight.detach().numpy()
+        if len(table) < len(self._words):
+            cause = (
+                f"{self.model} has {len(table):,} tokens, and the tokenizer {len(self._words):,}."
+            )
+            raise self._error(cause, "tokenizer")
+        return table[: len(self._words) or None]
+
+    def _narrowed(self, table: Matrix) -> Matrix:
+        if self.projection:
+            return projected(table, self.locate("projection"), self.projection)
+        if self.dim and self.dim < table.shape[1]:
+            return principal_components(table, self.dim)
+        return table

@@ -1,0 +1,92 @@
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import PositiveInt, model_validator
+
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.setting_types import File
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Input, Task
+from seqassets.stages.words.vocabulary import FILE_NAME, RESERVED, Vocabulary, check_word_columns
+from seqassets.store.shards.rows import Rows
+
+_TALLY = pa.schema([("word", pa.large_string()), ("count", pa.int64())])
+
+
+class Vocab(Stage):
+    """The file `vocab.json`: the training split's common words, in the order first seen."""
+
+    version = 1
+    partitioned = False
+    holds_rows = False
+
+    min_count: PositiveInt = 11
+    path: File | None = None
+
+    @model_validator(mode="after")
+    def _is_fitted_or_adopted(self) -> Self:
+        if self.path and "min_count" in self.model_fields_set:
+            raise ValueError("path: adopts a vocabulary as it is. Remove min_count:")
+        return self
+
+    def needed_columns(self) -> list[str]:
+        return [] if self.path else ["words"]
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        if not self.path:
+            check_word_columns(self, schema)
+
+    def summarize(self, part: Rows) -> pa.Table | None:
+        if self.path or part.split != "train":
+            return None
+        counts = (pc.value_counts(_in_reading_order(rows)) for rows in part.batches())
+        return _added_up([pa.table(found.flatten(), _TALLY.names).cast(_TALLY) for found in counts])
+
+    def plan(self, input: Input) -> Sequence[Task]:
+        if self.path:
+            return [Task([], {"adopted": True})]
+        if not (parts := input.parts("train")):
+            cause = 'A vocabulary is fitted on the split "train", which has no rows here.'
+            raise self._error(f"{cause} Name one so, or adopt a vocabulary.", "path")
+        tally = _added_up([input.summary(part) for part in parts])
+        common = tally.filter(pc.greater_equal(tally["count"], self.min_count)).select(["word"])
+        return [Task([input.split("train")], {"common": common, "distinct": tally.num_rows})]
+
+    def build(self, task: Task, out: Output) -> None:
+        if self.path:
+            vocabulary = Vocabulary.read(self.locate("path"), self.path)
+        else:
+            common = task.params["common"]["word"].to_pylist()
+            vocabulary = Vocabulary(list(dict.fromkeys([*RESERVED, *common])))
+            out.count("distinct", task.params["distinct"])
+            if clashing := [word for word in RESERVED if word in common]:
+                out.warn(
+                    f"These words of the text are reserved, and become UNK: {', '.join(clashing)}."
+                )
+            if not common:
+                out.warn(f"No word comes {self.min_count} times, so all are UNK. Lower min_count:.")
+        out.count("size", len(vocabulary.words))
+        vocabulary.write(out.file(FILE_NAME))
+
+
+def _in_reading_order(rows: pa.RecordBatch) -> pa.Array:
+    """Row by row, the words of the text and then those of the source."""
+    if "src_words" not in rows.schema.names:
+        return rows["words"].flatten().drop_null()
+    both = [rows[name].cast(pa.list_(pa.string())) for name in ("words", "src_words")]
+    in_turn = np.arange(2 * len(rows)).reshape(2, -1).T.ravel()
+    return pa.concat_arrays(both).take(in_turn).flatten().drop_null()
+
+
+def _added_up(tallies: Sequence[pa.Table]) -> pa.Table:
+    """Each word once, in the order first seen, which `group_by` does not promise."""
+    whole = pa.concat_tables(tallies)
+    words = whole["word"].unique()
+    totals = np.zeros(len(words), np.int64)
+    placed = pa.table({"at": pc.index_in(whole["word"], words), "n": whole["count"]})
+    for batch in placed.to_batches():
+        np.add.at(totals, batch["at"].to_numpy(), batch["n"].to_numpy())
+    return pa.table([words, totals], schema=_TALLY)

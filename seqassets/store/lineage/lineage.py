@@ -1,0 +1,117 @@
+"""Following rows back through the ledgers, from any version to its source's files and lines."""
+
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.errors import SeqassetsError
+from seqassets.store.layout import Store
+from seqassets.store.lineage.ledger import LEDGER, read_ledger
+from seqassets.store.lineage.positions import Numbers, Positions, grouped, joined_ranges
+from seqassets.store.records import Version
+from seqassets.store.versions import Versions, lines_file
+
+NOWHERE = -1
+"""The `position` of a ledger entry that gave no row."""
+
+_SOURCES = pa.schema([("index", pa.int64()), ("file", pa.string()), ("line", pa.int64())])
+
+
+class Links(NamedTuple):
+    """Pairs: the index of a row that was asked about, and a position that it leads to."""
+
+    asked: Numbers
+    position: Numbers
+
+
+class Lineage:
+    """One version's ledgers, with their relative numbers turned into positions."""
+
+    def __init__(self, store: Store, version: Version) -> None:
+        self.store, self.version = store, version
+        self.positions = Positions(version)
+
+    @cached_property
+    def parent(self) -> "Lineage | None":
+        """The version whose rows this one was made from."""
+        if not (asset := self.version.input):
+            return None
+        wanted = self.version.input_versions[asset]
+        if not (version := Versions(self.store, asset).get(wanted)):
+            raise SeqassetsError(
+                f"Version {wanted} of {asset}, which {self.version.asset} was made from, is gone "
+                "from the store. Build again."
+            )
+        return Lineage(self.store, version)
+
+    def ledger(self, shard: int) -> pa.Table:
+        """A shard's entries, each with its `position` here and its `input` position."""
+        assert self.parent
+        entry = self.version.shards[shard]
+        table = read_ledger(self.store.shard_folder(entry.manifest.fingerprint) / LEDGER)
+        starts = {p.split: self.positions.start(p.split, shard) for p in entry.manifest.parts}
+        inputs = self.parent.positions.of_origins(entry.inputs, table["origin"].to_numpy())
+        return _with_positions(table, starts).append_column("input", [inputs])
+
+    def lines(self, number: int) -> pa.Table:
+        """The entries of one of `raw`'s readings, each with its `position` and its file's name."""
+        reading = self.version.readings[number]
+        table = read_ledger(lines_file(self.store, reading))
+        names = pa.array(reading.files, pa.string()).take(table["file"])
+        table = table.set_column(table.schema.get_field_index("file"), "file", names)
+        return _with_positions(table, self._reading_starts[number])
+
+    def step_back(self, positions: Numbers) -> Links:
+        """The input rows that these rows were made from."""
+        found = [Links(np.empty(0, np.int64), np.empty(0, np.int64))]
+        for shard, asked in grouped(self.positions.shards_of(positions)):
+            ledger = self.ledger(shard)
+            index, entries = _join(positions[asked], ledger["position"].to_numpy())
+            found.append(Links(asked[index], ledger["input"].to_numpy()[entries]))
+        return Links(*map(np.concatenate, zip(*found, strict=True)))
+
+    def sources(self, positions: Numbers, *, first_only: bool = False) -> pa.Table:
+        """The `file` and `line` of each record behind these rows, by `index` into `positions`."""
+        lineage, index = self, np.arange(len(positions))
+        while lineage.parent:
+            links = lineage.step_back(positions)
+            kept = np.unique(links.asked, return_index=True)[1] if first_only else slice(None)
+            index, positions = index[links.asked[kept]], links.position[kept]
+            lineage = lineage.parent
+        counts = [reading.shard_count for reading in lineage.version.readings]
+        readings = np.repeat(np.arange(len(counts)), counts)
+        found = [_SOURCES.empty_table()]
+        for number, asked in grouped(readings[lineage.positions.shards_of(positions)]):
+            lines = lineage.lines(number)
+            matched, entries = _join(positions[asked], lines["position"].to_numpy())
+            places = lines.select(["file", "line"]).take(entries)
+            found.append(pa.table([index[asked[matched]], *places.columns], schema=_SOURCES))
+        return pa.concat_tables(found)
+
+    @cached_property
+    def _reading_starts(self) -> list[dict[str, int]]:
+        before: Counter[str] = Counter()
+        starts = []
+        for reading in self.version.readings:
+            starts.append({s: self.positions.start(s) + before[s] for s in reading.rows})
+            before.update(reading.rows)
+        return starts
+
+
+def _with_positions(ledger: pa.Table, starts: dict[str, int]) -> pa.Table:
+    which = pc.index_in(ledger["split"], pa.array(starts, pa.string()))
+    position = pc.add(ledger["row"], pa.array(starts.values(), pa.int64()).take(which))
+    return ledger.append_column("position", position.fill_null(NOWHERE))
+
+
+def _join(wanted: Numbers, keys: Numbers) -> tuple[Numbers, Numbers]:
+    """The index pairs (i, j) at which `wanted[i] == keys[j]`, in the order of i and then j."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    first, stop = (np.searchsorted(ordered, wanted, side) for side in ("left", "right"))
+    counts = stop - first
+    return np.repeat(np.arange(len(wanted)), counts), order[joined_ranges(first, counts)]

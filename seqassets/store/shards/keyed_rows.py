@@ -1,0 +1,140 @@
+"""Finding rows of an earlier version by key, so that a stage need not compute them again.
+
+A shard keeps its rows' keys in a file for each split. One sorted index covers them all. It is
+sorted on disk and then mapped, so a look-up's memory does not grow with the version.
+"""
+
+import shutil
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets.store.durable import move_file
+from seqassets.store.hashing import checksum, digest
+from seqassets.store.layout import Store
+from seqassets.store.lineage.positions import Numbers, grouped
+from seqassets.store.records import Manifest, Version
+from seqassets.store.shards.gather import Gatherer
+from seqassets.store.shards.rows import BATCH_ROWS, PartFile
+from seqassets.store.sql import LazyTable, connect
+
+Keys = NDArray[np.uint64]
+"""Two numbers a row: 128 bits."""
+
+_INDEX = pa.schema({"key": pa.uint64(), "row": pa.uint64()})
+
+
+def keys_file(split: str) -> str:
+    return f"{split}.keys"
+
+
+class KeyedRows:
+    """The keyed rows of a version's shards that are still in the store, numbered end to end."""
+
+    def __init__(self, store: Store, version: Version | None) -> None:
+        self._store = store
+        self._cache = store.version_cache(version.asset, version.id) if version else Path()
+        manifests = {s.manifest.fingerprint: s.manifest for s in version.shards} if version else {}
+        self._parts = [
+            (manifest, part)
+            for manifest in manifests.values()
+            for part in manifest.parts
+            if any(file.name == keys_file(part.split) for file in manifest.files)
+            and self._path(manifest, keys_file(part.split)).exists()
+        ]
+        self._starts = np.cumsum([0, *(part.rows for _, part in self._parts)])
+        self._sound: dict[int, bool] = {}
+
+    def find(self, keys: Keys) -> Numbers:
+        """The number of a row with each key, or -1."""
+        found = np.full(len(keys), -1, np.int64)
+        if not self._parts:
+            return found
+        sorted_keys, rows = self._index
+        places = np.searchsorted(sorted_keys, keys[:, 0]).clip(max=len(rows) - 1)
+        hits = np.flatnonzero(sorted_keys[places] == keys[:, 0])
+        numbers = rows[places[hits]].astype(np.int64)
+        # The index has half of each key and no checksum, so the shard has the last word.
+        for index, here, local in self._by_part(numbers):
+            if self._is_sound(index):
+                same = here[(self._keys(index)[local] == keys[hits[here]]).all(axis=1)]
+                found[hits[same]] = numbers[same]
+        return found
+
+    def take(self, numbers: Numbers, column: str) -> pa.Array:
+        """One column of these rows, in the order given. There must be at least one."""
+        pieces, order = [], []
+        for index, here, local in self._by_part(numbers):
+            manifest, part = self._parts[index]
+            table = PartFile(part, self._path(manifest, part.file_name)).table().select([column])
+            pieces += [batch[column] for batch in Gatherer(table, BATCH_ROWS).take(local)]
+            order.append(here)
+        return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(order)))
+
+    def _by_part(self, numbers: Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
+        """Each part that has any of these rows, their places in `numbers`, and theirs in it."""
+        for index, here in grouped(np.searchsorted(self._starts, numbers, "right") - 1):
+            if 0 <= index < len(self._parts):
+                yield index, here, numbers[here] - self._starts[index]
+
+    def _is_sound(self, index: int) -> bool:
+        """A copy gets a checksum of its own, which would hide the damage for good."""
+        if index not in self._sound:
+            manifest, part = self._parts[index]
+            files = [f for f in manifest.files if f.name in (part.file_name, keys_file(part.split))]
+            try:
+                sound = all(checksum(self._path(manifest, f.name)) == f.checksum for f in files)
+            except OSError:
+                sound = False
+            self._sound[index] = sound
+        return self._sound[index]
+
+    def _keys(self, index: int) -> Keys:
+        manifest, part = self._parts[index]
+        path = self._path(manifest, keys_file(part.split))
+        if path.stat().st_size != 16 * part.rows:
+            return np.zeros((part.rows, 2), np.uint64)
+        return np.memmap(path, "<u8", "r").reshape(-1, 2)
+
+    def _path(self, manifest: Manifest, name: str) -> Path:
+        return self._store.shard_folder(manifest.fingerprint) / name
+
+    @cached_property
+    def _index(self) -> Keys:
+        from filelock import FileLock
+
+        names = [[manifest.fingerprint, part.split] for manifest, part in self._parts]
+        path = self._cache / f"keys-{digest(names)}.npy"
+        self._cache.mkdir(parents=True, exist_ok=True)
+        # The first worker makes it, and the others wait.
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                self._write_index(path)
+        index: Keys = np.load(path, mmap_mode="r")
+        return index
+
+    def _write_index(self, path: Path) -> None:
+        def entries() -> Iterator[pa.RecordBatch]:
+            for index, start in enumerate(self._starts[:-1]):
+                keys = np.ascontiguousarray(self._keys(index)[:, 0])
+                yield pa.record_batch([keys, np.arange(len(keys)) + start], schema=_INDEX)
+
+        with (
+            self._store.scratch() as folder,
+            connect(memory_limit="256MB", threads=1, temp_directory=str(folder)) as duck,
+            (folder / "rows").open("w+b") as rows,
+            (folder / "index").open("wb") as file,
+        ):
+            header = {"descr": "<u8", "fortran_order": False, "shape": (2, int(self._starts[-1]))}
+            np.lib.format.write_array_header_1_0(file, header)
+            for batch in duck.from_arrow(LazyTable(_INDEX, entries)).order("key").to_arrow_reader():
+                file.write(batch["key"].to_numpy().data)
+                rows.write(batch["row"].to_numpy().data)
+            rows.seek(0)
+            shutil.copyfileobj(rows, file)
+            file.flush()
+            move_file(folder / "index", path)

@@ -1,0 +1,108 @@
+"""Reading stored rows, mapped from disk and never copied."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqassets.errors import SeqassetsError
+from seqassets.store.hashing import digest
+from seqassets.store.layout import REPAIR, Store
+from seqassets.store.records import InPlace, Part, Shard, Span, decode_schema
+from seqassets.store.shards.arrow_files import map_arrow, rows_in_place
+from seqassets.store.shards.gather import Gatherer
+
+BATCH_ROWS = 65_536
+BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class PartFile:
+    """A part, and the file that holds it."""
+
+    part: Part
+    path: Path
+    in_place: InPlace | None = None
+
+    def table(self) -> pa.Table:
+        if self.in_place:
+            return rows_in_place(self.path, self.in_place, self.part)
+        try:
+            table = map_arrow(self.path)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise self._damaged(str(error)) from error
+        if table.num_rows != self.part.rows:
+            raise self._damaged(f"it has {table.num_rows:,} of {self.part.rows:,} rows")
+        return table
+
+    def schema(self) -> pa.Schema:
+        return decode_schema(self.in_place.arrow_schema) if self.in_place else self.table().schema
+
+    def _damaged(self, cause: str) -> SeqassetsError:
+        return SeqassetsError(f"{self.path} cannot be read: {cause}. {REPAIR}")
+
+
+def part_files(store: Store, shard: Shard) -> list[PartFile]:
+    if place := shard.in_place:
+        return [PartFile(part, store.root / place.path, place) for part in shard.manifest.parts]
+    folder = store.shard_folder(shard.manifest.fingerprint)
+    return [PartFile(part, folder / part.file_name) for part in shard.manifest.parts]
+
+
+class Rows:
+    """Consecutive rows of one split: one part, or the parts of a run of shards."""
+
+    def __init__(self, span: Span, files: Sequence[PartFile]) -> None:
+        self._span, self._files = span, files
+        self._count = sum(file.part.rows for file in files)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def split(self) -> str:
+        return self._span.split
+
+    @property
+    def shards(self) -> range:
+        """The numbers of the shards that hold these rows."""
+        return range(self._span.first, self._span.stop)
+
+    @cached_property
+    def content(self) -> str:
+        """A hash of the rows."""
+        return digest([file.part.content for file in self._files])
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """All the rows. They are mapped, so this takes no memory. There must be at least one."""
+        return pa.concat_tables(file.table() for file in self._files)
+
+    def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
+        """The rows in order, in batches of at most `max_rows` rows and about 16 MB."""
+        for file in self._files:
+            for batch in file.table().to_batches():
+                yield from cut_batch(batch, max_rows)
+
+    def take(self, numbers: Any) -> Iterator[pa.RecordBatch]:
+        """The rows of these numbers, in the order given, in batches of about 16 MB."""
+        return self._gatherer.take(np.asarray(numbers, np.int64)) if len(numbers) else iter(())
+
+    @cached_property
+    def _gatherer(self) -> Gatherer:
+        size = sum(file.part.size for file in self._files)
+        return Gatherer(self.table, _rows_in_a_batch(len(self), size, BATCH_ROWS))
+
+
+def cut_batch(batch: pa.RecordBatch, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
+    step = _rows_in_a_batch(batch.num_rows, batch.nbytes, max_rows)
+    for start in range(0, batch.num_rows, step):
+        yield batch.slice(start, step)
+
+
+def _rows_in_a_batch(rows: int, size: int, max_rows: int) -> int:
+    return max(1, min(max_rows, rows * BATCH_BYTES // max(1, size)))

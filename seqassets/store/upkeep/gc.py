@@ -1,0 +1,133 @@
+"""Freeing what no current, recent, pinned or leased version needs."""
+
+import os
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from seqassets.store.layout import Store, has_ended
+from seqassets.store.records import Version
+from seqassets.store.upkeep.leases import EVERYTHING, read_leases, sweep_lock, version_entry
+from seqassets.store.versions import Versions, lines_file
+
+
+@dataclass
+class _Garbage:
+    versions: dict[str, Path] = field(default_factory=dict)
+    shards: list[Path] = field(default_factory=list)
+    others: list[Path] = field(default_factory=list)
+
+    def paths_in(self, store: Store) -> list[Path]:
+        """Versions come first, so that a sweep cut short leaves none without its shards."""
+        paths, private = [*self.versions.values(), *self.shards, *self.others], store.private
+        return [path for path in paths if path.parent.resolve().is_relative_to(private.resolve())]
+
+
+def collect(store: Store, grace_seconds: float, *, dry_run: bool) -> dict[str, Any]:
+    """Free what is not needed, and report it. `waiting` says that a source is being read."""
+    garbage, freed, is_waiting = _Garbage(), 0, False
+    if store.exists:
+        with store.scratch() as trash, sweep_lock(store):
+            held, lapsed = read_leases(store)
+            if not (is_waiting := EVERYTHING in held):
+                garbage = _find(store, held, time.time() - grace_seconds)
+            paths = [*garbage.paths_in(store), *lapsed]
+            freed = _size(paths)
+            # One rename takes a folder out of sight whole. The slow deleting needs no lock.
+            for number, path in enumerate([] if dry_run else paths):
+                with suppress(FileNotFoundError):
+                    shutil.move(path, trash / str(number))
+    return {
+        "versions": sorted(garbage.versions),
+        "shards": len(garbage.shards),
+        "bytes": freed,
+        "dry_run": dry_run,
+        "waiting": is_waiting,
+    }
+
+
+def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
+    garbage, assets = _Garbage(), Versions.of_all_assets(store)
+    kept = _with_ancestors(store, [root for each in assets for root in _roots(each, held, cutoff)])
+    fingerprints = held | {s.manifest.fingerprint for v in kept.values() for s in v.shards}
+    for versions in assets:
+        # The finished shards of a build that stopped short are work that the next will use.
+        fingerprints.update(filter(None, draft.fingerprints if (draft := versions.draft()) else []))
+        for name in versions.stored():
+            if (entry := version_entry(versions.asset, name)) not in kept:
+                garbage.versions[entry] = versions.folder / name
+                garbage.others.append(store.version_cache(versions.asset, name))
+    contents = {p.content for v in kept.values() for s in v.shards for p in s.manifest.parts}
+    lines = {lines_file(store, reading) for v in kept.values() for reading in v.readings}
+    garbage.shards = _older(
+        (f for f in store.shard_folders() if f.name not in fingerprints), cutoff
+    )
+    garbage.others += _older(set((store.private / "lines").glob("*")) - lines, cutoff)
+    # A build may be working from parts that no version lists yet.
+    if not held:
+        derived = store.cache("parts").glob("*")
+        garbage.others += _older((path for path in derived if path.name not in contents), cutoff)
+    garbage.others += _abandoned_scratch(store, is_idle=not held, cutoff=cutoff)
+    return garbage
+
+
+def _roots(versions: Versions, held: set[str], cutoff: float) -> Iterator[tuple[str, str]]:
+    history = versions.history()
+    # Without its record, a version's shards would all look unused.
+    for name in {*(entry.version for entry in history[-1:]), *versions.pinned()}:
+        versions.require(name)
+    # A version's grace runs from when the next took its place.
+    recent = {old.version for old, new in pairwise(history) if new.time.timestamp() > cutoff}
+    wanted = {versions.current_id(), versions.linked_id(), *recent, *versions.pinned()}
+    published = {entry.version for entry in history}
+    for name in versions.stored():
+        is_new = name not in published and not _older([versions.folder / name], cutoff)
+        if name in wanted or is_new or version_entry(versions.asset, name) in held:
+            yield versions.asset, name
+
+
+def _with_ancestors(store: Store, waiting: list[tuple[str, str]]) -> dict[str, Version]:
+    kept: dict[str, Version] = {}
+    while waiting:
+        asset, name = waiting.pop()
+        entry = version_entry(asset, name)
+        if entry not in kept and (version := Versions(store, asset).get(name)):
+            kept[entry] = version
+            waiting += version.input_versions.items()
+    return kept
+
+
+def _abandoned_scratch(store: Store, *, is_idle: bool, cutoff: float) -> Iterator[Path]:
+    for folder in (store.private / "scratch").glob("*@*@*"):
+        is_stale = is_idle and bool(_older([folder], cutoff))
+        if has_ended(folder.name.rpartition("@")[0], if_unknown=is_stale):
+            yield folder
+
+
+def _older(paths: Iterable[Path], cutoff: float) -> list[Path]:
+    found = []
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if path.lstat().st_mtime <= cutoff:
+                found.append(path)
+    return found
+
+
+def _size(paths: Iterable[Path]) -> int:
+    """A file's bytes come free only when its last link goes."""
+    links: Counter[int] = Counter()
+    freed = 0
+    for path in paths:
+        inside = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+        for file in inside if path.is_dir() and not path.is_symlink() else [path]:
+            with suppress(FileNotFoundError):
+                status = file.lstat()
+                links[status.st_ino] += 1
+                freed += status.st_size if links[status.st_ino] == status.st_nlink else 0
+    return freed
