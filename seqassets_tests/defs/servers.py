@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from seqassets_tests.sources.servers import free_port
+from seqassets_tests.sources.files.servers import free_port
 
 
 def graphql(port, query):

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from seqassets_tests.defs.servers import graphql, run_statuses, stopped_afterwards, ui
 from seqassets_tests.lab import has_ended, numbered, wait_until
-from seqassets_tests.sources.servers import free_port
+from seqassets_tests.sources.files.servers import free_port
 
 CLONE = Path(__file__).parents[2]
 expect.set_options(timeout=120_000)

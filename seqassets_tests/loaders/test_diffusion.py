@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 from seqassets import UsageError
 from seqassets.loaders import diffusion_batches
 from seqassets_tests.lab import Lab
-from seqassets_tests.text.steps import TOKENS, VOCAB, WORDS, matrix, packed
+from seqassets_tests.stages.words.steps import TOKENS, VOCAB, WORDS, matrix, packed
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ import numpy as np
 import seqassets
 from seqassets.midi.synthetic import synthetic_song
 from seqassets.store.hashing import digest
-from seqassets_tests.genes.handmade import gene, write_dictionaries, write_h5ad
 from seqassets_tests.lab import Lab
+from seqassets_tests.stages.genes.handmade import gene, write_dictionaries, write_h5ad
 from seqassets_tests.tiny_models import save_tiny_model
 
 PROJECT = """

@@ -1,0 +1,322 @@
+import base64
+import gzip
+import io
+import os
+import random
+import sys
+import traceback
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets.engine.ingest import ingest
+from seqassets.engine.progress import Reporter
+from seqassets.graph.project_file import ProjectFile
+from seqassets.sources.files.remote import server, stream
+from seqassets.sources.secrets import public_url
+from seqassets_tests.lab import numbered
+from seqassets_tests.sources.files.servers import KEY, SECRET, Web, free_port, rclone, s3_server
+from seqassets_tests.stages.genes.handmade import gene, write_h5ad
+
+ROWS = 2000
+IDS = [str(n) for n in range(ROWS)]
+
+
+@pytest.fixture(autouse=True)
+def only_local_servers(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "NETRC"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr(server, "RETRY_WAITS", [0] * len(server.RETRY_WAITS))
+    monkeypatch.setattr(stream, "FIRST_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(stream, "MAX_BLOCK_BYTES", 8000)
+
+
+@pytest.fixture
+def web():
+    with Web() as served:
+        yield served
+        served.shutdown()
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    if not rclone():
+        pytest.skip("install rclone 1.65 or later, which serves S3 for these tests")
+    folder = tmp_path_factory.mktemp("buckets")
+    with s3_server(folder) as address:
+        yield folder, address
+
+
+class Bucket:
+    def __init__(self, folder, address):
+        self.folder, self.url = folder, f"s3://{folder.name}"
+        self.options = {"endpoint_url": address, "key": KEY, "secret": SECRET}
+        folder.mkdir()
+
+    def put(self, name, content):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def source(self, path, **options):
+        return {"path": f"{self.url}/{path}", "storage_options": self.options | options}
+
+
+@pytest.fixture
+def bucket(s3):
+    folder, address = s3
+    return Bucket(folder / f"bucket{len(list(folder.iterdir()))}", address)
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The names of the files that are read."""
+    names, read_file = [], ingest.read_file
+    monkeypatch.setattr(
+        ingest, "read_file", lambda f, **o: names.append(f.path.name) or read_file(f, **o)
+    )
+    return names
+
+
+def sample(name, folder):
+    table, sink = pa.table({"id": IDS}), io.BytesIO()
+    if name == "a.parquet":
+        pq.write_table(table, sink, row_group_size=700)
+    elif name in ("a.arrow", "a.arrows"):
+        new = pa.ipc.new_file if name == "a.arrow" else pa.ipc.new_stream
+        with new(sink, table.schema) as writer:
+            writer.write_table(table, 700)
+    elif name == "a.h5ad":
+        counts = np.ones((ROWS, 1))
+        return write_h5ad(folder / "own", counts, [gene(10)], obs={"id": IDS}).read_bytes()
+    else:
+        text = numbered(ROWS).encode()
+        return gzip.compress(text) if name.endswith(".gz") else text
+    return sink.getvalue()
+
+
+def failure(lab):
+    """All that a log could show of the build's error."""
+    with pytest.raises(SeqassetsError) as caught:
+        lab.build()
+    assert caught.value.__context__ is None
+    return "".join(traceback.format_exception_only(caught.value))
+
+
+def stored(lab):
+    return b"".join(path.read_bytes() for path in lab.store.rglob("*") if path.is_file())
+
+
+NAMES = ["a.csv", "a.csv.gz", "a.parquet", "a.arrow", "a.arrows", "a.h5ad"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_kind_of_file_from_s3(lab, bucket, name):
+    bucket.put(name, sample(name, lab.folder))
+    lab.define(bucket.source(name)).build()
+    assert list(lab.asset("raw").dataset()["id"]) == IDS
+    assert lab.version("raw").readings[0].files == [f"{bucket.url}/{name}"]
+
+
+@pytest.mark.parametrize("lacks", [None, "ranges", "lengths"])
+@pytest.mark.parametrize("name", NAMES)
+def test_every_kind_of_file_from_any_web_server(lab, web, name, lacks):
+    web.ranges, web.lengths = lacks is None, lacks != "lengths"
+    web.files[name] = sample(name, lab.folder)
+    lab.define(f"{web.url}/{name}").build()
+    assert lab.column("raw", "id") == IDS
+    assert lab.build() == {"raw": []}
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_any_seeks_and_reads_give_the_files_bytes(web, ranges):
+    draw, url = random.Random(0), f"{web.url}/a"
+    web.ranges, web.files["a"] = ranges, (content := draw.randbytes(30_000))
+    with stream.RemoteStream(server.Server(url, {}, "source"), url, "a", len(content)) as file:
+        for _ in range(100):
+            start = file.seek(draw.choice([file.tell(), draw.randrange(31_000)]))
+            size = draw.choice([0, 1, 999, 9000])
+            assert file.read(size) == content[start : start + size]
+
+
+@pytest.mark.parametrize("pattern", ["data", "data/", "data/**/*.csv", "d*"])
+def test_folders_and_globs_follow_the_local_rules(lab, bucket, pattern):
+    for number, name in enumerate(["2.csv", "10.csv", "more/1.csv", ".hidden.csv", ".old/1.csv"]):
+        bucket.put(f"data/{name}", numbered(1, number))
+    bucket.put("data/README.txt", "notes")
+    lab.define(bucket.source(pattern)).build()
+    assert lab.column("raw", "id") == ["0", "1", "2"]
+
+
+def test_a_saved_dataset_keeps_its_splits_and_features(lab, bucket):
+    rows = datasets.Dataset.from_dict({"label": ["b", "a", "b"]}).class_encode_column("label")
+    datasets.DatasetDict(train=rows, test=rows.select([1])).save_to_disk(bucket.folder / "d/saved")
+    lab.define(bucket.source("d/saved")).build()
+    assert lab.version("raw").split_rows == {"train": 3, "test": 1}
+    assert lab.asset("raw").dataset("test").features["label"].names == ["a", "b"]
+    assert "holds the saved dataset s3://" in failure(lab.define(bucket.source("d")))
+
+
+def test_only_another_etag_or_size_has_an_object_read_again(lab, bucket, reads):
+    bucket.put("1.csv", numbered(2))
+    bucket.put("2.csv", numbered(2, 2))
+    lab.define(bucket.source("*.csv")).build()
+    bucket.put("1.csv", numbered(2))
+    os.utime(bucket.folder / "1.csv", (2e9, 2e9))
+    lab.define(bucket.source("*.csv", anon=False)).build()
+    assert reads == ["1.csv", "2.csv"]
+    project = ProjectFile.load(lab.file)
+    begun = ingest.Ingest(project, project.pipelines["p"], Reporter())
+    assert (begun.last_change(), begun.changed_files()) == (2e9, [])
+    bucket.put("2.csv", numbered(2, 4))
+    assert begun.changed_files() == [f"{bucket.url}/2.csv"]
+    lab.build()
+    assert (reads[2:], lab.column("raw", "id")) == (["2.csv"], ["0", "1", "4", "5"])
+
+
+def test_a_new_signature_reads_nothing_and_another_query_is_another_file(lab, web, reads):
+    web.files = {"a.csv": numbered(1).encode(), "a.csv?id=2": numbered(1, 5).encode()}
+    for signature in ("first", "second"):
+        lab.define(f"{web.url}/a.csv?X-Amz-Signature={signature}").build()
+    assert len(reads) == 1
+    lab.define({"path": [f"{web.url}/a.csv?id={n}" for n in (1, 2, 1)]}).build()
+    assert lab.column("raw", "id") == ["0", "5"]
+
+
+def test_a_file_without_an_etag_gets_a_warning(lab, web):
+    web.tags, web.files["a.csv"] = False, numbered(1).encode()
+    lab.define(f"{web.url}/a.csv").build()
+    assert any("without an ETag" in line for line in lab.said)
+
+
+def test_the_hub(lab, web, reads):
+    web.files = {"1.csv": numbered(2).encode(), "2.csv": numbered(2, 2).encode()}
+    options = {"endpoint": web.url, "token": False}
+    lab.define({"path": "hf://datasets/a/b/*.csv", "storage_options": options}).build()
+    web.files["2.csv"] = numbered(2, 4).encode()
+    lab.build()
+    assert (reads, lab.column("raw", "id")) == (["1.csv", "2.csv", "2.csv"], ["0", "1", "4", "5"])
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_published(lab, web, monkeypatch):
+    read_file = ingest.read_file
+
+    def read_then_change(file, **options):
+        yield from read_file(file, **options)
+        web.files["a.csv"] = numbered(1, 1).encode()
+
+    monkeypatch.setattr(ingest, "read_file", read_then_change)
+    web.files["a.csv"] = numbered(1).encode()
+    assert "changed while it was being read" in failure(lab.define(f"{web.url}/a.csv"))
+
+
+def test_parquet_fetches_only_the_columns_that_are_kept(lab, web):
+    noise, sink = [random.Random(n).randbytes(500) for n in range(ROWS)], io.BytesIO()
+    pq.write_table(pa.table({"noise": noise, "ID": IDS}), sink)
+    web.files["a.parquet"] = sink.getvalue()
+    lab.define({"path": f"{web.url}/a.parquet", "columns": ["id"]}).build()
+    assert lab.asset("raw").arrow().to_pydict() == {"id": IDS}
+    assert sum(web.gets) < len(sink.getvalue()) / 4
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet"])
+def test_passing_faults_are_ridden_out(lab, web, name, ranges):
+    web.ranges, web.files[name] = ranges, sample(name, lab.folder)
+    web.faults = [503, "cut", None, 429, None, "cut", 500, None, "cut", None, "cut"]
+    lab.define(f"{web.url}/{name}").build()
+    assert lab.column("raw", "id") == IDS
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.arrow", "a.h5ad"])
+def test_retries_are_bounded_and_the_file_is_not_blamed(lab, web, name):
+    web.files[name], web.faults = sample(name, lab.folder), [None] * 3 + [503] * 100
+    assert "after 5 tries (HTTP 503)" in failure(lab.define(f"{web.url}/{name}"))
+    assert len(web.faults) == 95
+
+
+def test_what_is_missing_or_refused_is_named(lab, web, bucket):
+    web.files = {"a.csv": b"<html>Log in</html>", "b.csv": numbered(1).encode(), "a.arr": b"x"}
+    web.faults = [403, 403]
+    dead = f"http://127.0.0.1:{free_port()}"
+    for source, message in [
+        (f"{web.url}/none.csv", "none.csv is not on its server"),
+        (f"{web.url}/a.csv", "is a web page"),
+        (f"{web.url}/b.csv", "No access to"),
+        (f"{web.url}/a.arr", "Download it and its .header file"),
+        (f"{web.url}/*.csv", "cannot list files"),
+        (f"{dead}/a.csv", "after 5 tries"),
+        (bucket.source("none.csv"), "none.csv is not on its server"),
+        (bucket.source("*.csv"), "matches no file"),
+        (bucket.source("a.csv", endpoint_url=dead), "after 5 tries"),
+        (bucket.source("a.csv", secret="wrong"), "No access to"),
+        (bucket.source("a.csv", key=None, secret=None), "Check AWS_ACCESS_KEY_ID"),
+        (bucket.source("a.csv", anonymous=True), "'anonymous'). Check path: and storage_options:"),
+        (bucket.source("a.csv", secret="${UNSET_SECRET}"), "environment variable UNSET_SECRET"),
+    ]:
+        assert message in failure(lab.define(source))
+    assert web.faults == [403]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "client", "extra"), [("s3", "s3fs", "s3"), ("gs", "gcsfs", "gcs")]
+)
+def test_a_missing_client_names_its_extra(lab, monkeypatch, scheme, client, extra):
+    monkeypatch.setitem(sys.modules, client, None)
+    with pytest.raises(SeqassetsError, match=rf"pip install.*\[{extra}\]"):
+        lab.define(f"{scheme}://bucket/a.csv").build()
+
+
+def test_credentials_reach_the_server_and_nothing_else(lab, web, bucket, monkeypatch):
+    monkeypatch.setenv("WEB_PASSWORD", base64.b64encode(f"me:{SECRET}".encode()).decode())
+    web.authorization = f"Basic {os.environ['WEB_PASSWORD']}"
+    web.files = {"a.csv": b"id,text\n0,a\nbad\n", "b.csv": numbered(1, 1).encode()}
+    bucket.put("c.csv", numbered(1, 2))
+    signed = web.url.replace("//", f"//me:{SECRET}@") + f"/a.csv?token={SECRET}"
+    headers = {"headers": {"Authorization": "Basic ${WEB_PASSWORD}"}}
+    paths = [signed, {"path": f"{web.url}/b.csv", "storage_options": headers}]
+    lab.define({"path": [*paths, bucket.source("c.csv")]}).build()
+    assert lab.column("raw", "id") == ["0", "1", "2"]
+    shown = [stored(lab).decode(errors="ignore"), *lab.said]
+    web.authorization = "another"
+    shown.append(failure(lab))
+    for source in [
+        signed.replace(str(web.server_port), str(free_port())),
+        signed.replace(str(web.server_port), "port"),
+        {"path": f"{web.url}/b.csv", "storage_options": {"headers": {"Key": f"{SECRET}\n"}}},
+        {"path": f"{web.url}/b.csv", "storage_options": {"headers": SECRET}},
+    ]:
+        shown.append(failure(lab.define(source)))
+    for secret in (KEY, SECRET, os.environ["WEB_PASSWORD"]):
+        assert not [text for text in shown if secret in text]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"https://me:{SECRET}@host/a.csv",
+        f"{{path: 's3://{KEY}:{SECRET}/more@bucket/a.csv'}}",
+        f"{{path: 'ftp://me:{SECRET}@host/a.csv'}}",
+        f"{{path: [{{pth: 'https://host/a.csv?sig={SECRET}'}}]}}",
+        f"{{path: s3://bucket/a.csv, storage_options: {SECRET}}}",
+    ],
+)
+def test_a_mistake_in_the_project_file_does_not_show_them(lab, source):
+    lab.write("seqassets.yaml", f"pipelines:\n  p:\n    source: {source}\n")
+    with pytest.raises(SeqassetsError, match=r"line 3: pipelines\.p\.source") as caught:
+        ProjectFile.load(lab.file)
+    assert "dummy" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["hf://datasets/a/b@v1/*.csv", "s3://b/me@home/?.csv", "http://host:80/a@b", "a?.csv"]
+)
+def test_a_url_without_secrets_is_shown_whole(url):
+    assert public_url(url) == url

@@ -1,0 +1,88 @@
+import json
+
+import numpy as np
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets_tests.stages.words.steps import TOKENS, VOCAB, WORDS, matrix, packed
+
+SPLITS = ("train", "valid")
+
+
+def export(lab, **settings):
+    lab.write("train.txt", "".join(f"{'a ' * (n % 4)}w{n}\n" for n in range(25)))
+    lab.write("valid.txt", "w3 a\nz\n")
+    lab.define(
+        {"path": {split: f"{split}.txt" for split in SPLITS}, "shard_rows": 2},
+        words=WORDS,
+        vocab=VOCAB,
+        tokens=TOKENS,
+        rows=packed("pad", 8),
+        files={"use": "export", **settings},
+    ).build()
+    return lab.store / "p/files"
+
+
+def export_records(lab, records, **settings):
+    lab.write("a.jsonl", "\n".join(map(json.dumps, records)))
+    lab.define("a.jsonl", files={"use": "export", **settings}).build()
+    return lab.asset("files").path
+
+
+def assert_as_datatrove_writes(folder, split, rows, token_size, scratch):
+    from datatrove.pipeline.tokens.megatron_tokenizer import MegatronTokenizedFile
+
+    peer = MegatronTokenizedFile(str(scratch), split, token_size=token_size)
+    for ids in rows:
+        peer.write(ids)
+    peer.close()
+    for name in (f"{split}.bin", f"{split}.idx"):
+        assert (folder / name).read_bytes() == (scratch / name).read_bytes()
+
+
+def test_load_dataset_opens_parquet(lab, tmp_path):
+    from datasets import load_dataset
+
+    folder = export(lab, format="parquet")
+    loaded = load_dataset(str(folder), cache_dir=tmp_path / "cache")
+    assert list(loaded) == list(SPLITS)
+    for split in SPLITS:
+        assert loaded[split].to_list() == lab.asset("rows").arrow(split).to_pylist()
+    assert "vocab_size: 30" in (folder / "README.md").read_text()
+
+
+def test_npy_has_every_column_of_numbers(lab):
+    folder = export(lab, format="npy")
+    for split in SPLITS:
+        arrays = {path.stem: np.load(path, mmap_mode="r") for path in (folder / split).iterdir()}
+        assert set(arrays) == {"input_ids", "attention_mask", "length"}
+        for name, array in arrays.items():
+            assert np.array_equal(array, matrix(lab, "rows", name, split))
+
+
+def test_megatron_leaves_out_padding_and_equals_datatroves_files(lab, tmp_path):
+    folder = export(lab, format="megatron")
+    for split in SPLITS:
+        rows = lab.column("tokens", "input_ids", split)
+        assert_as_datatrove_writes(folder, split, rows, 2, tmp_path)
+
+
+def test_megatron_has_int32_where_the_vocabulary_may_be_large(lab, tmp_path):
+    rows = [[70_000, 1], [], [5]]
+    folder = export_records(lab, [{"input_ids": ids} for ids in rows], format="megatron")
+    assert_as_datatrove_writes(folder, "train", rows, 4, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("format", "second", "message"),
+    [
+        ("npy", {"input_ids": [1]}, '"input_ids" does not have the 2 items'),
+        ("npy", {"input_ids": [1, None]}, '"input_ids" has a null'),
+        ("megatron", {"input_ids": [1, -1]}, "The id -1 is not from 0"),
+        ("references", {"words": ["a", "\n", "b"]}, '"words" is blank or has a line break'),
+    ],
+)
+def test_a_row_that_the_format_cannot_hold_is_named(lab, format, second, message):
+    first = {"input_ids": [1, 2], "words": ["a"], "src_words": ["b"]}
+    with pytest.raises(SeqassetsError, match=f"a.jsonl, line 2: {message}"):
+        export_records(lab, [first, first | second], format=format)

@@ -1,0 +1,135 @@
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets_tests.stages.genes.handmade import (
+    SIZES,
+    gene,
+    median,
+    write_dictionaries,
+    write_h5ad,
+    write_loom,
+)
+
+GENES = [gene(n) for n in (12, 10, 11, 15)]
+
+
+def write(lab, counts, genes=GENES, name="a.h5ad", **options):
+    return write_h5ad(lab.folder / name, counts, genes, **options)
+
+
+@pytest.mark.parametrize(
+    ("version", "expected", "kind"),
+    [("V1", [[12, 15, 11], [10]], "int16"), ("V2", [[2, 12, 3], [2, 10, 3]], "int32")],
+)
+def test_genes_go_by_count_over_median_and_ties_by_token(lab, ranking, version, expected, kind):
+    write(lab, [[2, 2, 5, 2], [0, 0, 0, 0], [0, 1, 0, 0]])
+    lab.define("a.h5ad", tokens=ranking(version, max_length=3)).build()
+    rows = lab.asset("tokens").arrow()
+    assert rows.to_pydict() == {
+        "barcode": ["cell0", "cell2"],
+        "input_ids": expected,
+        "length": list(map(len, expected)),
+    }
+    assert rows["input_ids"].type.value_type == kind
+    assert lab.asset("tokens").vocab_size == SIZES[version]
+    assert lab.version("tokens").set_aside == {"empty": 1}
+    assert lab.version("tokens").counts["truncated"] == 1
+
+
+@pytest.mark.parametrize(("version", "cut"), [("V1", slice(None)), ("V2", slice(1, -1))])
+def test_ids_and_symbols_in_any_spelling_add_up_to_their_gene(lab, ranking, version, cut):
+    genes = [f"{gene(12).lower()}.7", "C12ORF", "c15orf", "Unknown", gene(18)]
+    write(lab, [[2, 2, 3, 10, 3]], genes)
+    lab.define("a.h5ad", tokens=ranking(version)).build()
+    assert lab.column("tokens", "input_ids")[0][cut] == [12, 15, 18]
+    assert lab.version("tokens").shards[0].manifest.measures == {"match_rate": 0.5}
+
+
+def test_rows_do_not_depend_on_shards_or_on_which_file_a_neighbour_came_from(lab, ranking):
+    draw, expected = np.random.default_rng(0), {}
+    for name, writer in (("a.h5ad", write_h5ad), ("b.loom", write_loom)):
+        tokens = draw.integers(2, 60, 40)
+        counts = draw.poisson(1, (25, len(tokens)))
+        writer(lab.folder / name, counts, list(map(gene, tokens)))
+        for number, row in enumerate(counts):
+            sums = np.bincount(tokens, row)
+            order = sorted(np.flatnonzero(sums), key=lambda t: (-sums[t] / median(t), t))
+            expected[name, f"cell{number}"] = order
+    for shard_rows in (9, 100):
+        paths = [{"path": name, "constants": {"file": name}} for name in ("a.h5ad", "b.loom")]
+        source = {"path": paths, "shard_rows": shard_rows}
+        lab.define(source, mixed={"use": "shuffle", "seed": 1}, tokens=ranking()).build()
+        rows = lab.asset("tokens").arrow().to_pylist()
+        assert {(row["file"], row["barcode"]): row["input_ids"] for row in rows} == expected
+
+
+def test_only_cells_that_pass_are_kept(lab, ranking):
+    write(lab, np.ones((3, 4)), obs={"filter_pass": [1, 0, 1]})
+    lab.define({"path": "a.h5ad", "columns": ["barcode"]}, tokens=ranking()).build()
+    assert lab.column("tokens", "barcode") == ["cell0", "cell2"]
+    assert lab.version("tokens").set_aside == {"filter_pass": 1}
+
+
+def test_a_lost_gene_list_is_read_again(lab, ranking):
+    write(lab, [[1, 0, 0, 0]])
+    lab.define("a.h5ad").build()
+    shutil.rmtree(lab.store / ".seqassets/name_lists")
+    lab.define("a.h5ad", tokens=ranking()).build()
+    assert lab.column("tokens", "input_ids") == [[12]]
+    assert lab.build() == {"raw": [], "tokens": []}
+
+
+@pytest.mark.parametrize("value", [np.log1p(3), -1, np.nan, np.inf])
+def test_values_that_are_not_counts_are_refused(lab, ranking, value):
+    write(lab, [[1, 1, 1, 1], [1, value, 0, 0]])
+    with pytest.raises(SeqassetsError, match=r"a\.h5ad, line 2.*not a count.*logged.*layer:"):
+        lab.define("a.h5ad", tokens=ranking()).build()
+
+
+def test_estimated_counts_can_be_allowed(lab, ranking):
+    write(lab, [[0.5, 0, 0, 0.75]])
+    lab.define("a.h5ad", tokens=ranking(fractional_counts=True)).build()
+    assert lab.column("tokens", "input_ids") == [[15, 12]]
+
+
+def test_a_file_of_unknown_genes_is_refused_even_beside_a_good_one(lab, ranking):
+    write(lab, np.ones((30, 4)))
+    write(lab, [[95, 5]], ["ENSMUSG00000000001", gene(10)], "b.h5ad")
+    with pytest.raises(SeqassetsError, match=r"b\.h5ad.*only 5\.0%.*ENSMUSG0+1.*gene_column:"):
+        lab.define("*.h5ad", tokens=ranking()).build()
+
+
+def test_rows_that_are_not_cells_are_refused(lab, ranking):
+    lab.write("a.txt", "words\n")
+    with pytest.raises(SeqassetsError, match=r"needs cells.*its input has: text"):
+        lab.define("a.txt", tokens=ranking()).build()
+
+
+def test_the_other_versions_dictionaries_are_refused_under_any_name(lab, ranking):
+    write(lab, [[1, 1, 1, 1]])
+    write_dictionaries(lab.folder / "words", "V1")
+    lab.define("a.h5ad", tokens=ranking("V2", dictionaries="words"))
+    with pytest.raises(SeqassetsError, match=r"lacks the V2 dictionaries.*It has those of V1"):
+        lab.build()
+    for path in (lab.folder / "words").iterdir():
+        path.rename(path.with_name(path.name.replace("gc30M", "gc104M")))
+    with pytest.raises(SeqassetsError, match="has 25,426 tokens, but V2 has 20,275"):
+        lab.build()
+
+
+def test_a_pickle_cannot_run_code(lab, ranking):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(lab.folder / "made"),)
+
+    write(lab, [[1, 1, 1, 1]])
+    write_dictionaries(lab.folder / "words", "V1")
+    lab.write("words/token_dictionary_gc30M.pkl", pickle.dumps({"a": MakesAFolder()}))
+    with pytest.raises(SeqassetsError, match=r"gc30M\.pkl.*names \w+\.mkdir, which could run code"):
+        lab.define("a.h5ad", tokens=ranking(dictionaries="words")).build()
+    assert not (lab.folder / "made").exists()
