@@ -11,7 +11,14 @@ if TYPE_CHECKING:
     from seqassets.errors import SeqassetsError, UsageError
     from seqassets.project import Project, open
     from seqassets.stage_api.output import Output
-    from seqassets.stage_api.setting_types import Column, File, Pretrained, RunOnly, Upstream
+    from seqassets.stage_api.setting_types import (
+        Column,
+        File,
+        Pretrained,
+        RunOnly,
+        TextColumn,
+        Upstream,
+    )
     from seqassets.stage_api.stage import Stage
     from seqassets.stage_api.task import Input, Task
     from seqassets.store.shards.rows import Rows
@@ -31,6 +38,7 @@ __all__ = [
     "SeqassetsError",
     "Stage",
     "Task",
+    "TextColumn",
     "Upstream",
     "UsageError",
     "definitions",
@@ -47,7 +55,14 @@ _HOMES = {
     "project": ["Project", "open"],
     "stage_api.stage": ["Stage"],
     "stage_api.output": ["Output"],
-    "stage_api.setting_types": ["Column", "File", "Pretrained", "RunOnly", "Upstream"],
+    "stage_api.setting_types": [
+        "Column",
+        "File",
+        "Pretrained",
+        "RunOnly",
+        "TextColumn",
+        "Upstream",
+    ],
     "stage_api.task": ["Input", "Task"],
     "store.shards.rows": ["Rows"],
 }

@@ -1,15 +1,20 @@
 """Errors that a user can put right. Each message names the place, the cause and the remedy."""
 
 import difflib
-import importlib
 from collections.abc import Iterable
-from types import ModuleType
 
 
 class SeqassetsError(Exception):
-    """The work or a check failed. The command line prints the message, with no traceback."""
+    """The work or a check failed. The command line prints the message, with no traceback.
+
+    A stage can name the `setting` at fault, and the engine adds its place in the project file.
+    """
 
     exit_status = 1
+
+    def __init__(self, *message: object, setting: str | None = None) -> None:
+        super().__init__(*message)
+        self.setting = setting
 
 
 class UsageError(SeqassetsError):
@@ -24,14 +29,3 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f'Did you mean "{by_lower_case[nearest[0]]}"?'
     return f"Choose from: {', '.join(by_lower_case.values())}."
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise SeqassetsError(
-            f'This needs {module}, which is not installed. Run: pip install ".[{extra}]" '
-            "in your clone of seqassets."
-        ) from error

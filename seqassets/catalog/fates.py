@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.columns.batches import BATCH_ROWS
+from seqassets.columns.ranges import Numbers
 from seqassets.store.lineage.lineage import NOWHERE, Lineage
-from seqassets.store.lineage.positions import Numbers, Positions
-from seqassets.store.shards.rows import BATCH_ROWS
+from seqassets.store.lineage.positions import Positions
 
 FATES = pa.schema(
     {

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.catalog.fates import FATES, fates_of
+from seqassets.columns.ranges import Numbers
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import NOWHERE, Lineage
-from seqassets.store.lineage.positions import Numbers
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 from seqassets.wording import counted

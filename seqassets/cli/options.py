@@ -22,9 +22,9 @@ VersionId = Annotated[str | None, typer.Option(help="An older version. By defaul
 
 def open_project(file: Path) -> "Project":
     from seqassets.cli.output import stray_output_diverted
-    from seqassets.graph.stage_classes import BUILT_IN
+    from seqassets.imports import keep_pyarrow_from_pandas
     from seqassets.project import open
-    from seqassets.store.pandas_free import keep_pyarrow_from_pandas
+    from seqassets.stages import BUILT_IN
 
     with stray_output_diverted():
         project = open(file)

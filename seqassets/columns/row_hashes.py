@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from seqassets.columns.tokens import is_padded, real_tokens, unflatten
-from seqassets.store.hashing import in_plain_layout
+from seqassets.columns.values import in_plain_layout
 
 Hashes = NDArray[np.uint64]
 """Two numbers a row."""

@@ -1,4 +1,4 @@
-"""Small operations on columns that many stages share."""
+"""Lengths, emptiness and previews of the values in a column of any type."""
 
 from typing import Any
 
@@ -43,3 +43,18 @@ def previews(values: Any) -> pa.Array:
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         column = pa.array([str(value) for value in column.to_pylist()], pa.string())
     return pc.utf8_slice_codeunits(column, 0, _PREVIEW_CHARACTERS)
+
+
+def in_plain_layout(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return in_plain_layout(array.storage)
+    if pa.types.is_dictionary(kind):
+        return in_plain_layout(array.dictionary_decode())
+    if pa.types.is_boolean(kind):
+        return array.cast(pa.uint8())
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return array.cast(pa.large_binary())
+    if pa.types.is_map(kind):
+        return array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    return array

@@ -205,6 +205,7 @@ class Builder:
         check_input(node, plan.context, source.splits, files)
         job = Job(
             asset=node.asset,
+            place=node.place,
             project_folder=self.project.folder,
             settings=node.settings,
             recipe=plan.recipe,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import seqassets
-from seqassets.errors import SeqassetsError
+from seqassets.errors import SeqassetsError, UsageError
 
 _NOT_THE_USERS = (
     str(Path(seqassets.__file__).parent),
@@ -18,13 +18,23 @@ _NOT_THE_USERS = (
 
 
 @contextmanager
-def blamed_on(work: str) -> Iterator[None]:
+def blamed_on(work: str, place: str | None = None) -> Iterator[None]:
+    """Begin any error with the `work` that failed. `place` is the stage's in the project file."""
     try:
         yield
     except SeqassetsError as error:
-        if str(error).startswith(("pipelines.", work)):
+        message = str(error)
+        if error.setting and place and isinstance(error, UsageError):
+            message = f"{place}.{error.setting}: {message}"
+        elif error.setting and place:
+            message = f"{message} Set {error.setting}: in {place}."
+        if not message.startswith(("pipelines.", work)):
+            message = f"{work}: {message}"
+        if message == str(error):
             raise
-        raise type(error)(f"{work}: {error}") from error
+        # A stage's own class of error may not take these arguments, or unpickle in the parent.
+        kind = UsageError if isinstance(error, UsageError) else SeqassetsError
+        raise kind(message) from error
     except Exception as error:
         raise SeqassetsError(f"{work}: {_describe(error)}") from error
 

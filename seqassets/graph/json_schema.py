@@ -8,8 +8,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from seqassets.graph.project_file import PipelineSettings, ProjectSettings
-from seqassets.graph.stage_classes import BUILT_IN, find_stage
+from seqassets.graph.stage_classes import find_stage
 from seqassets.sources.settings import Source
+from seqassets.stages import BUILT_IN
 
 
 class _WithoutTitles(GenerateJsonSchema):

@@ -7,29 +7,11 @@ from pathlib import Path
 from types import ModuleType
 
 from seqassets.errors import suggest
+from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.module_source import SOURCE_AS_RUN, source_on_disk
 from seqassets.stage_api.stage import Stage
+from seqassets.stages import BUILT_IN
 from seqassets.store.hashing import digest
-
-BUILT_IN = {
-    "dedupe": "rows",
-    "embed": "embeddings",
-    "encode_words": "words",
-    "export": "exports",
-    "filter": "rows",
-    "lengths": "exports",
-    "midi_batches": "midi",
-    "pack": "tokens",
-    "parse_midi": "midi",
-    "prompt": "prompts",
-    "rank_genes": "genes",
-    "shuffle": "rows",
-    "split": "rows",
-    "split_words": "words",
-    "token_table": "words",
-    "tokenize": "tokens",
-    "vocab": "words",
-}
 
 # For each module imported from a project folder: that folder, and the source that was run.
 _project_modules: dict[str, tuple[Path, str]] = {}
@@ -54,7 +36,7 @@ def find_stage(use: str, project_folder: Path) -> type[Stage]:
         hint = suggest(class_name, names) if names else "Derive it from seqassets.Stage."
         raise ValueError(f'{module_name} has no stage class "{class_name}". {hint}')
     assert isinstance(found, type) and issubclass(found, Stage)
-    if found.build is Stage.build and found.transform is Stage.transform:
+    if not overrides(found, "build") and not overrides(found, "transform"):
         raise ValueError(f"{use} does nothing. Give it a transform or a build method.")
     for name in {base.__module__ for base in found.__mro__} & SOURCE_AS_RUN.keys():
         if SOURCE_AS_RUN[name] != source_on_disk(name):

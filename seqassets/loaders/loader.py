@@ -5,12 +5,12 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
+from seqassets.columns.ranges import Numbers
 from seqassets.errors import UsageError
 from seqassets.loaders.collate import Collator, chosen_columns, stored_lengths
 from seqassets.loaders.order import Epoch, Order
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.store.hashing import digest
-from seqassets.store.lineage.positions import Numbers
 from seqassets.store.snapshot import Snapshot
 
 _DEFAULT_BATCH_SIZE = 32

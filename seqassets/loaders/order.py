@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqassets.store.lineage.positions import Numbers
+from seqassets.columns.ranges import Numbers
 
 # Sorting within windows of this many batches cuts most padding and keeps epochs different.
 _WINDOW_BATCHES = 64

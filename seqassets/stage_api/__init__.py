@@ -1,0 +1,63 @@
+"""All that a stage may use of seqassets. Built-in stages use nothing more than a user's can.
+
+Start with `stage.Stage`. A stage is given a `Task`, and writes to an `Output`.
+"""
+
+from seqassets.columns.kinds import Holds
+from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.imports import import_extra
+from seqassets.stage_api.check_settings import MIN_COSINE
+from seqassets.stage_api.context import find_tokenizer, load_gene_list, save_tokenizer
+from seqassets.stage_api.helpers import evaluate_sql, read_lines, require_splits
+from seqassets.stage_api.output import Output
+from seqassets.stage_api.pretrained_tokenizer import PretrainedTokenizer, load_auto_tokenizer
+from seqassets.stage_api.resources import list_files
+from seqassets.stage_api.setting_types import (
+    Column,
+    File,
+    OnlyFor,
+    Pretrained,
+    RunOnly,
+    TextColumn,
+    Upstream,
+)
+from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.store.hashing import digest
+from seqassets.store.records import SPLIT_NAME
+from seqassets.store.shards.rows import Rows
+from seqassets.store.tokenizers import StoredTokenizer
+
+__all__ = [
+    "MIN_COSINE",
+    "SPLIT_NAME",
+    "Batch",
+    "Column",
+    "File",
+    "Holds",
+    "Input",
+    "OnlyFor",
+    "Output",
+    "Pretrained",
+    "PretrainedTokenizer",
+    "Rows",
+    "RunOnly",
+    "SeqassetsError",
+    "Stage",
+    "StoredTokenizer",
+    "Task",
+    "TextColumn",
+    "Upstream",
+    "UsageError",
+    "digest",
+    "evaluate_sql",
+    "find_tokenizer",
+    "import_extra",
+    "list_files",
+    "load_auto_tokenizer",
+    "load_gene_list",
+    "read_lines",
+    "require_splits",
+    "save_tokenizer",
+    "suggest",
+]

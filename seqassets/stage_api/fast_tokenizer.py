@@ -17,7 +17,7 @@ _PROBE = " It's  1234567 e\u0301té,\tÉTÉ\r\n\n  \u00a0\ufb01 漢字 🙂 I'LL
 _PROBED_TOKENS = 64
 
 
-class QuickTokenizer:
+class FastTokenizer:
     """One difference turns fastokens off for this tokenizer, in every worker and later build."""
 
     def __init__(self, stored: StoredTokenizer, store: Store) -> None:

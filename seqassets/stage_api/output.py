@@ -1,24 +1,25 @@
 """Where a stage puts its rows and files, and accounts for its input."""
 
-import re
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.columns.ranges import Numbers
+from seqassets.columns.row_hashes import Hashes
 from seqassets.columns.values import is_empty, previews
 from seqassets.errors import SeqassetsError, UsageError, suggest
-from seqassets.stage_api.task import Batch, Origins
+from seqassets.stage_api.task import Batch
 from seqassets.store.lineage.ledger import LEDGER, ORIGINS, LedgerWriter
-from seqassets.store.records import OWN_FILES
-from seqassets.store.shards.keyed_rows import Keys, keys_file
+from seqassets.store.records import OWN_FILES, SPLIT_NAME
+from seqassets.store.shards.keyed_rows import keys_file
 from seqassets.store.shards.writer import PartWriter
 
-SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 _MASKS = {"input_ids": "attention_mask", "src_ids": "src_mask"}
 
 
@@ -33,8 +34,8 @@ class Output:
         self._folder, self._input_rows, self._drop = folder, input_rows, drop
         self._parts: dict[str, PartWriter] = {}
         self._ledger = LedgerWriter(folder / LEDGER, ORIGINS)
-        self._used: list[Origins] = []
-        self._set_aside: list[Origins] = []
+        self._used: list[Numbers] = []
+        self._set_aside: list[Numbers] = []
         self._reasons: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self._measures: dict[str, float] = {}
@@ -71,7 +72,17 @@ class Output:
                 rows = rows.set_column(index, field, column)
         self.write(batch.split, rows, batch.origins)
 
-    def write_keys(self, split: str, keys: Keys) -> None:
+    def add_columns(self, batch: Batch, columns: pa.RecordBatch) -> None:
+        """`write_with` for columns that should be new. It warns if the input has one."""
+        names = batch.rows.schema.names
+        for name in set(columns.schema.names) & set(names):
+            self.warn(f'The input already has a column "{name}", and this stage replaces it.')
+        # A mask belongs to the ids that are replaced.
+        masks = {mask for ids, mask in _MASKS.items() if ids in columns.schema.names}
+        kept = batch.rows.select([name for name in names if name not in masks])
+        self.write_with(batch._replace(rows=kept), columns)
+
+    def write_keys(self, split: str, keys: Hashes) -> None:
         """Name the rows just written, so that a later build finds them in `task.previous`."""
         with (self._folder / keys_file(split)).open("ab") as file:
             file.write(np.ascontiguousarray(keys, "<u8").data)
@@ -113,6 +124,10 @@ class Output:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def temporary_file(self) -> IO[bytes]:
+        """An open file on the store's disk, for what does not fit in memory. It is not kept."""
+        return tempfile.TemporaryFile(dir=self._folder)
+
     def count(self, name: str, amount: Any = 1) -> None:
         """Add to one of the stage's counters, which are summed over shards."""
         self._counts[name] += int(amount)
@@ -124,16 +139,6 @@ class Output:
     def warn(self, message: str) -> None:
         """Tell the user something. A message is shown once, however many shards give it."""
         self._warnings[message] = None
-
-    def _write_made(self, batch: Batch, made: pa.RecordBatch) -> None:
-        """`write_with`, for columns that a built-in stage makes afresh and the input may have."""
-        names = batch.rows.schema.names
-        for name in set(made.schema.names) & set(names):
-            self.warn(f'The input already has a column "{name}", and this stage replaces it.')
-        # A mask belongs to the ids that are replaced.
-        masks = {mask for ids, mask in _MASKS.items() if ids in made.schema.names}
-        kept = batch.rows.select([name for name in names if name not in masks])
-        self.write_with(batch._replace(rows=kept), made)
 
     def _part(self, split: str, schema: pa.Schema) -> PartWriter:
         if split not in self._parts:
@@ -151,7 +156,7 @@ class Output:
             raise UsageError("drop: leaves no column. Keep at least one.")
         return rows.drop_columns(list(self._drop)) if self._drop else rows
 
-    def _checked(self, origins: Any) -> Origins:
+    def _checked(self, origins: Any) -> Numbers:
         numbers = np.array(origins, np.int64)
         outside = numbers[(numbers < 0) | (numbers >= self._input_rows)]
         if len(outside):
@@ -187,7 +192,7 @@ class Output:
         }
 
 
-def _links(origins: Any) -> tuple[Origins, Origins]:
+def _links(origins: Any) -> tuple[Numbers, Numbers]:
     """One entry for each link from an output row's position to an input row."""
     array = origins if isinstance(origins, pa.Array) else pa.array(origins)
     if pa.types.is_integer(array.type):
@@ -195,6 +200,6 @@ def _links(origins: Any) -> tuple[Origins, Origins]:
     return pc.list_parent_indices(array).to_numpy(), array.flatten().cast(pa.int64()).to_numpy()
 
 
-def _distinct(pieces: list[Origins]) -> Origins:
+def _distinct(pieces: list[Numbers]) -> Numbers:
     numbers = np.sort(np.concatenate([np.empty(0, np.int64), *pieces]))
     return np.compress(np.diff(numbers, prepend=-1) != 0, numbers)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from seqassets.columns.tokens import Flat, TokenInfo, flat_rows
 from seqassets.errors import SeqassetsError
-from seqassets.stage_api.fast_tokenizer import QuickTokenizer
+from seqassets.stage_api.fast_tokenizer import FastTokenizer
 from seqassets.stage_api.stage import Stage
 from seqassets.store.tokenizers import StoredTokenizer
 
@@ -15,20 +15,23 @@ from seqassets.store.tokenizers import StoredTokenizer
 _NO_LIMIT = 10**9
 
 
-class HubTokenizer:
-    """The tokenizer that a stage's `tokenizer` setting names."""
+class PretrainedTokenizer:
+    """The tokenizer that a stage's `tokenizer` setting names. Make it in `prepare`.
+
+    `info` describes a column of its ids, and `facts` has its special tokens and limits.
+    """
 
     def __init__(self, stage: Stage) -> None:
         store, name = stage._context.store, stage._context.resources["tokenizer"].identity
         # Importing transformers takes seconds, so it is asked once and its answer is kept.
         stored = StoredTokenizer.load(store, name)
-        self._auto = None if stored and stored.encodes else auto_tokenizer(stage)
+        self._auto = None if stored and stored.encodes else load_auto_tokenizer(stage)
         if stored is None:
             stored = _describe(self._auto, name)
             stored.save(store)
         self.facts = stored
         self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
-        self._quick = QuickTokenizer(stored, store) if stored.encodes else None
+        self._quick = FastTokenizer(stored, store) if stored.encodes else None
 
     def encode(self, texts: Sequence[str] | pa.Array) -> Flat:
         """Whole texts, without the special tokens that go around them."""
@@ -48,7 +51,8 @@ class HubTokenizer:
         return self._quick.warning if self._quick else None
 
 
-def auto_tokenizer(stage: Stage) -> Any:
+def load_auto_tokenizer(stage: Stage) -> Any:
+    """transformers' own object for the stage's `tokenizer` setting. Importing it takes seconds."""
     from transformers import AutoTokenizer
 
     folder, trusted = stage.locate("tokenizer"), getattr(stage, "trust_remote_code", False)
@@ -57,12 +61,12 @@ def auto_tokenizer(stage: Stage) -> Any:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted)
     except Exception as error:
         cause = " ".join(str(error).split())[:300].rstrip(".")
-        raise stage._error(
-            f"{named} does not load as a tokenizer: {cause}.", "tokenizer"
+        raise SeqassetsError(
+            f"{named} does not load as a tokenizer: {cause}.", setting="tokenizer"
         ) from error
     # Given only a model's config, transformers makes up a tokenizer with no vocabulary.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise stage._error(f"{named} holds no tokenizer's vocabulary.", "tokenizer")
+        raise SeqassetsError(f"{named} holds no tokenizer's vocabulary.", setting="tokenizer")
     return tokenizer
 
 

@@ -77,7 +77,7 @@ class HubResource:
                 files = model_info(self.repository, revision=self.commit).siblings or []
             except Exception:
                 if folder := _downloaded(self.repository, self.commit):
-                    return file_names(folder)
+                    return list_files(folder)
                 raise
             write_file(listing, json.dumps([file.rfilename for file in files]))
         return list(json.loads(listing.read_text()))
@@ -86,7 +86,7 @@ class HubResource:
 Resource = LocalResource | HubResource
 
 
-def file_names(folder: Path) -> list[str]:
+def list_files(folder: Path) -> list[str]:
     """The files in and below a folder, less hidden ones."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     return sorted(

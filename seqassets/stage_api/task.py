@@ -6,20 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from seqassets.columns.batches import BATCH_ROWS
+from seqassets.columns.ranges import Numbers
 from seqassets.store.records import Span
 from seqassets.store.shards.keyed_rows import KeyedRows
-from seqassets.store.shards.rows import BATCH_ROWS, PartFile, Rows
-
-Origins = NDArray[np.int64]
-"""Numbers of input rows. They count from 0 through a task's inputs, laid end to end."""
+from seqassets.store.shards.rows import PartFile, Rows
 
 
 class Batch(NamedTuple):
+    """Consecutive input rows of one split."""
+
     split: str
     rows: pa.RecordBatch
-    origins: Origins
+    origins: Numbers
+    """The number of each row, counted from 0 through the task's inputs, laid end to end."""
 
 
 def _ignore(share: float) -> None:

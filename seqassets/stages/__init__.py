@@ -1,1 +1,26 @@
-"""The stage interface, and the built-in stages: `use: filter` is the class in `filter.py`."""
+"""The built-in stages, in a folder for each field. `rows/filter.py` is a short one to start with.
+
+A stage imports only `stage_api`, `columns` and its own field's code, so any can be copied into a
+project and changed. `use: split_words` is the class `SplitWords` in `<field>/split_words.py`.
+"""
+
+BUILT_IN = {
+    "dedupe": "rows",
+    "embed": "embeddings",
+    "encode_words": "words",
+    "export": "exports",
+    "filter": "rows",
+    "lengths": "exports",
+    "midi_batches": "midi",
+    "pack": "tokens",
+    "parse_midi": "midi",
+    "prompt": "prompts",
+    "rank_genes": "genes",
+    "shuffle": "rows",
+    "split": "rows",
+    "split_words": "words",
+    "token_table": "words",
+    "tokenize": "tokens",
+    "vocab": "words",
+}
+"""By the name that `use:` gives it, each stage's field."""

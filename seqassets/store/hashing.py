@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from seqassets.columns.values import in_plain_layout
+
 
 def digest(value: Any) -> str:
     """Hash JSON-like data, in which numpy arrays and Arrow tables may appear. Key order counts."""
@@ -129,18 +131,3 @@ _OFFSET_TYPES = {
     pa.large_string(): "<i8",
     pa.large_binary(): "<i8",
 }
-
-
-def in_plain_layout(array: pa.Array) -> pa.Array:
-    kind = array.type
-    if isinstance(kind, pa.BaseExtensionType):
-        return in_plain_layout(array.storage)
-    if pa.types.is_dictionary(kind):
-        return in_plain_layout(array.dictionary_decode())
-    if pa.types.is_boolean(kind):
-        return array.cast(pa.uint8())
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        return array.cast(pa.large_binary())
-    if pa.types.is_map(kind):
-        return array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
-    return array

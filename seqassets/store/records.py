@@ -1,6 +1,7 @@
 """What the store writes down about shards and versions. These models are the format on disk."""
 
 import base64
+import re
 from collections import Counter
 from datetime import datetime
 from typing import Any
@@ -10,6 +11,8 @@ from pydantic import BaseModel, ConfigDict
 
 from seqassets.store.hashing import digest
 
+SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
+"""Splits become the names of folders and files."""
 OWN_FILES = "files"
 """The subfolder of a shard that holds the files a stage wrote itself."""
 

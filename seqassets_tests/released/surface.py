@@ -10,8 +10,9 @@ import seqassets.loaders
 import seqassets.midi
 from seqassets.cli import app
 from seqassets.graph.json_schema import project_schema
-from seqassets.graph.stage_classes import BUILT_IN, find_stage
+from seqassets.graph.stage_classes import find_stage
 from seqassets.sources.formats import FORMATS
+from seqassets.stages import BUILT_IN
 
 
 def surface():

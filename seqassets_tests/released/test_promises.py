@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.graph.stage_classes import BUILT_IN, find_stage
+from seqassets.graph.stage_classes import find_stage
+from seqassets.stages import BUILT_IN
 from seqassets_tests.faults.project import damage
 from seqassets_tests.lab import Lab
 from seqassets_tests.released.stores import facts

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from seqassets.stage_api import fast_tokenizer as quick_tokenizer
+from seqassets.stage_api import fast_tokenizer
 
 GPT2 = "distilbert/distilgpt2"
 
@@ -13,13 +13,13 @@ class Spy:
     """The real fastokens, except that it gets a wrong id into batches that hold `fault`."""
 
     def __init__(self, monkeypatch, fault=None):
-        self.fault, self.texts, load = fault, [], quick_tokenizer._load
+        self.fault, self.texts, load = fault, [], fast_tokenizer._load
 
         def wrap(definition):
             self.real = load(definition)
             return self
 
-        monkeypatch.setattr(quick_tokenizer, "_load", wrap)
+        monkeypatch.setattr(fast_tokenizer, "_load", wrap)
 
     def encode_batch_flat(self, texts):
         self.texts += texts

@@ -11,7 +11,7 @@ from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, is_list, is_padde
 from seqassets.engine.checks.leakage import find_leak, whole_rows
 from seqassets.graph.project_file import Node, Pipeline
 from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
-from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.hooks import overrides
 from seqassets.store.layout import Store, kept_record
 from seqassets.store.records import Record, Version
 from seqassets.store.shards.rows import part_files
@@ -108,7 +108,7 @@ class Checker:
         leak = find_leak(self._store, self._version, whole_rows, "rows")
         if leak:
             leak += " A dedupe stage keeps only the first of each."
-        elif node and type(node.stage).groups is not Stage.groups:
+        elif node and overrides(type(node.stage), "groups"):
             leak = find_leak(self._store, self._version, node.stage.groups, "groups")
         return Finding(passed=not leak, message=leak or "The splits have nothing in common.")
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from seqassets.columns.kinds import Holds
 from seqassets.engine.error_context import blamed_on
 from seqassets.errors import SeqassetsError
 from seqassets.graph.project_file import Node
-from seqassets.stage_api.setting_types import Role, settings_in_role
-from seqassets.stage_api.stage import Context
+from seqassets.stage_api.context import Context, bind
+from seqassets.stage_api.setting_types import Role, setting_notes, settings_in_role
 from seqassets.store.shards.rows import PartFile
 
 
@@ -16,7 +17,7 @@ def check_input(
     first = next((file for files in shards for file in files), None)
     if first is None:
         return
-    schema, stage = first.schema(), node.stage._bound_to(context)
+    schema, stage = first.schema(), bind(node.stage, context)
     settings = {name: setting for setting, name in settings_in_role(stage, Role.COLUMN).items()}
     for column in stage.needed_columns():
         if column not in schema.names:
@@ -27,5 +28,7 @@ def check_input(
             )
             has = ", ".join(schema.names)
             raise SeqassetsError(f'{node.input} has no column "{column}". It has: {has}. {remedy}')
-    with blamed_on(node.asset):
+    with blamed_on(node.asset, node.place):
+        for setting, holds in setting_notes(stage, Holds):
+            holds.check(schema, getattr(stage, setting))
         stage.check(schema, splits)

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.batches import cut_batch
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.shards.arrow_files import map_arrow, write_arrow
-from seqassets.store.shards.rows import PartFile, cut_batch, part_files
+from seqassets.store.shards.rows import PartFile, part_files
 
 Keys = Callable[[pa.RecordBatch], pa.RecordBatch | None]
 """Gives the values that are compared, one row for each row; or None, if it has none."""

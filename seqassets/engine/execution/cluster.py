@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from seqassets.engine.execution.job import put_down
 from seqassets.engine.progress import Reporter
-from seqassets.errors import SeqassetsError, UsageError, import_extra
+from seqassets.errors import SeqassetsError, UsageError
+from seqassets.imports import import_extra
 
 T = TypeVar("T")
 

@@ -18,14 +18,16 @@ from seqassets.engine.execution.gpus import keep_to_one_gpu
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError
-from seqassets.graph.stage_classes import BUILT_IN, code_version, find_stage
+from seqassets.graph.stage_classes import code_version, find_stage
+from seqassets.imports import keep_pyarrow_from_pandas
+from seqassets.stage_api.context import Context, bind
 from seqassets.stage_api.output import BadRow, Output
-from seqassets.stage_api.stage import Context, Stage
+from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Input, Task
+from seqassets.stages import BUILT_IN
 from seqassets.store.durable import syncing, uncache
 from seqassets.store.layout import process_name
 from seqassets.store.lineage.lineage import Lineage
-from seqassets.store.pandas_free import keep_pyarrow_from_pandas
 from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
 from seqassets.store.shards.keyed_rows import KeyedRows
 from seqassets.store.shards.rows import PartFile, part_files
@@ -41,6 +43,7 @@ _WORTH_UNCACHING_BYTES = 64 << 20
 @dataclass(frozen=True)
 class Job:
     asset: str
+    place: str
     project_folder: Path
     settings: Mapping[str, Any]
     recipe: Recipe
@@ -85,14 +88,14 @@ def take_up(folder: Path) -> tuple[Job, Stage, Input]:
         ) from error
     if job.recipe.use in BUILT_IN and job.has_own_workers and process_name() != job.posted_by:
         keep_pyarrow_from_pandas()
-    with blamed_on(job.asset):
+    with blamed_on(job.asset, job.place):
         kind = find_stage(job.recipe.use, job.project_folder)
         if code_version(kind) != job.recipe.code:
             raise SeqassetsError(
                 f"The stage's code on {process_name()} is not what the build was planned with. "
                 "Build again; on a cluster, give the workers the same release and restart them."
             )
-        stage = kind.model_validate(job.settings)._bound_to(job.context)
+        stage = bind(kind.model_validate(job.settings), job.context)
         if stage.wanted_device() == "cuda" and process_name() != job.posted_by:
             keep_to_one_gpu()
         stage.prepare()
@@ -109,7 +112,7 @@ def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
     job, stage, whole = take_up(folder)
     started = time.time()
     part = whole.split(span.split, span.first, span.stop)
-    with blamed_on(f"{job.asset}, shard {span.first}"):
+    with blamed_on(f"{job.asset}, shard {span.first}", job.place):
         Summaries(job.context.store, job.recipe).save(part, stage.summarize(part))
     return started, None
 
@@ -141,7 +144,7 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
     assert shard.fingerprint
     task = Task([whole.split(s.split, s.first, s.stop) for s in shard.inputs], shard.params)
     with (
-        blamed_on(f"{job.asset}, shard {number}" if stage.partitioned else job.asset),
+        blamed_on(f"{job.asset}, shard {number}" if stage.partitioned else job.asset, job.place),
         store.scratch() as draft,
         (folder / _PROGRESS).open("r+b", buffering=0) as progress,
     ):

@@ -15,10 +15,9 @@ from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.stamps import stamp
 from seqassets.sources.shaping.schemas import conform, widen
-from seqassets.stage_api.output import SPLIT_NAME
 from seqassets.store.durable import move_file
 from seqassets.store.name_lists import save_name_list
-from seqassets.store.records import Reading, Record, Shard, StoredFile, encode_schema
+from seqassets.store.records import SPLIT_NAME, Reading, Record, Shard, StoredFile, encode_schema
 from seqassets.store.shards.writer import seal_file
 from seqassets.store.versions import lines_file
 

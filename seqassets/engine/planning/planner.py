@@ -9,7 +9,8 @@ from seqassets.engine.planning.recipes import Resolver, recipe_of
 from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError
 from seqassets.graph.project_file import Node, ProjectFile
-from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.context import bind
+from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.task import Input, Task
 from seqassets.store.hashing import digest
 from seqassets.store.records import Version
@@ -122,14 +123,14 @@ class Planner:
     def _plan_tasks(self, node: Node, plan: AssetPlan) -> None:
         assert plan.recipe and plan.context
         source = self.plan(node.input)
-        stage = node.stage._bound_to(plan.context)
+        stage = bind(node.stage, plan.context)
         summaries = Summaries(self.store, plan.recipe)
         whole = Input(source.splits, self.input_files(node), summaries.load)
-        if type(stage).summarize is not Stage.summarize and stage.needs_whole_input():
+        if overrides(type(stage), "summarize") and stage.needs_whole_input():
             plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
         if plan.needs_summaries:
             return
-        with blamed_on(node.asset):
+        with blamed_on(node.asset, node.place):
             tasks = list(stage.plan(whole))
             if len(tasks) > len(plan.shards):
                 raise SeqassetsError(

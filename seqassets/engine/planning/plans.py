@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqassets.stage_api.stage import Context
+from seqassets.stage_api.context import Context
 from seqassets.store.layout import MANIFEST, Store
 from seqassets.store.records import InPlace, Manifest, Recipe, Shard, Span, Version
 

@@ -9,9 +9,9 @@ from seqassets.engine.planning.pins import Pins
 from seqassets.errors import UsageError
 from seqassets.graph.project_file import Node, ProjectFile
 from seqassets.graph.stage_classes import code_version
-from seqassets.stage_api.resources import HubResource, LocalResource, Resource, file_names
+from seqassets.stage_api.context import Context
+from seqassets.stage_api.resources import HubResource, LocalResource, Resource, list_files
 from seqassets.stage_api.setting_types import Role, settings_in_role
-from seqassets.stage_api.stage import Context
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.records import Recipe, Version
@@ -62,7 +62,7 @@ class Resolver:
         for setting, asset in node.upstream.items():
             folder = Versions(self._store, asset).data_folder(upstream[asset].id)
             resources[setting] = LocalResource(content_of(upstream[asset]), folder)
-        return Context(node.place, self._store, resources)
+        return Context(self._store, resources)
 
     def _path(self, name: str) -> Path:
         return self._project.folder / Path(name).expanduser()
@@ -86,7 +86,7 @@ class Resolver:
     def _local(self, node: Node, setting: str, path: Path) -> LocalResource:
         if path.is_file():
             return LocalResource(f"file:{self._checksum(path)}", path)
-        names = sorted(node.stage.select_files(setting, file_names(path)))
+        names = sorted(node.stage.select_files(setting, list_files(path)))
         content = digest([[name, self._checksum(path / name)] for name in names])
         return LocalResource(f"folder:{content}", path)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
+from seqassets.columns.batches import cut_batch
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.opening import Borrowed, Decompressed, open_file
@@ -14,7 +15,6 @@ from seqassets.sources.files.saved_datasets import saved_features
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.shaper import Shaper
 from seqassets.store.shards.arrow_files import open_batches
-from seqassets.store.shards.rows import cut_batch
 
 
 def read(request: Request) -> Iterator[Chunk]:

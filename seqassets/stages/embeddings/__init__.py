@@ -1,0 +1,1 @@
+"""The `embed` stage, which runs molecules, text or cells through a model."""

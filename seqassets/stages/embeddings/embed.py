@@ -9,18 +9,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from seqassets.columns.row_hashes import row_hashes
-from seqassets.columns.tokens import holds_ids, real_tokens, unflatten
+from seqassets.columns.kinds import TOKEN_IDS
+from seqassets.columns.ranges import Numbers
+from seqassets.columns.row_hashes import Hashes, row_hashes
+from seqassets.columns.tokens import real_tokens, unflatten
 from seqassets.columns.values import real_lengths
-from seqassets.errors import SeqassetsError
-from seqassets.stage_api.check_settings import MIN_COSINE
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Pretrained, RunOnly
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Batch, Task
+from seqassets.stage_api import (
+    MIN_COSINE,
+    Batch,
+    Output,
+    Pretrained,
+    RunOnly,
+    SeqassetsError,
+    Stage,
+    Task,
+)
 from seqassets.stages.embeddings.repeats import Repeats
-from seqassets.store.lineage.positions import Numbers
-from seqassets.store.shards.keyed_rows import Keys
 
 if TYPE_CHECKING:
     from seqassets.encoder import Encoder
@@ -33,7 +37,7 @@ Vectors = NDArray[np.floating]
 
 class _Window(NamedTuple):
     batch: Batch
-    keys: Keys
+    keys: Hashes
     new: Numbers
     """The rows that go through the model. `ids` are theirs."""
     ids: tuple[NDArray[np.integer], NDArray[np.int64]]
@@ -64,7 +68,7 @@ class Embed(Stage):
         return ["input_ids"]
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        self._require_type(schema, "input_ids", holds_ids, "lists of token ids")
+        TOKEN_IDS.check(schema, "input_ids")
 
     def wanted_device(self) -> str:
         return self.device or "cuda"
@@ -76,7 +80,7 @@ class Embed(Stage):
     def build(self, task: Task, out: Output) -> None:
         """A row goes through the model only if neither this shard nor the last version has it."""
         keys = [_keys(rows) for part in task.inputs for rows in part.batches(self.batch_rows)]
-        repeats, total = Repeats(keys, out._folder), sum(map(len, task.inputs))
+        repeats, total = Repeats(keys, out.temporary_file), sum(map(len, task.inputs))
         out.count("encoded", 0)
         has_checked_new = False
         # While the model works on one window, a second thread writes the last and reads the next.
@@ -99,7 +103,7 @@ class Embed(Stage):
                 written.result()
 
     def _windows(
-        self, task: Task, out: Output, keys: Sequence[Keys], repeats: Repeats
+        self, task: Task, out: Output, keys: Sequence[Hashes], repeats: Repeats
     ) -> Iterator[_Window]:
         # Progress follows the model, and not the reading, which runs ahead of it.
         for whole, all_keys in zip(Task(task.inputs).batches(self.batch_rows), keys, strict=True):
@@ -143,7 +147,7 @@ class Embed(Stage):
 
     def _write(self, window: _Window, vectors: Vectors, out: Output) -> None:
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-        out._write_made(window.batch, pa.record_batch({self.output: column}))
+        out.add_columns(window.batch, pa.record_batch({self.output: column}))
         if self.output not in self.drop:
             out.write_keys(window.batch.split, window.keys)
         out.count("encoded", len(window.new))
@@ -170,7 +174,9 @@ class Embed(Stage):
         with np.errstate(over="ignore"):
             stored: Vectors = computed.astype(self.dtype, copy=False)
         if not np.isfinite(stored).all():
-            raise self._error(f"{self.model} gave values too large for {self.dtype}.", "dtype")
+            raise SeqassetsError(
+                f"{self.model} gave values too large for {self.dtype}.", setting="dtype"
+            )
         return stored
 
     def _checked_cosine(self, rows: pa.RecordBatch, vectors: Vectors) -> float:
@@ -187,11 +193,8 @@ class Embed(Stage):
         return cosine
 
     def _inaccurate(self, fault: str) -> SeqassetsError:
-        remedy = (
-            "Check the model's weights"
-            if self.precision == "float32"
-            else f"Raise precision: to float32 in {self._context.place}"
-        )
+        is_exact = self.precision == "float32"
+        remedy = "Check the model's weights" if is_exact else "Raise precision: to float32"
         return SeqassetsError(f"In {self.precision}, {self.model} {fault}. {remedy}.")
 
 
@@ -201,7 +204,7 @@ def _ids(rows: pa.RecordBatch) -> pa.RecordBatch:
     )
 
 
-def _keys(rows: pa.RecordBatch) -> Keys:
+def _keys(rows: pa.RecordBatch) -> Hashes:
     """Equal for rows that the model cannot tell apart, whatever their padding or integer type."""
     if pa.types.is_null(rows["input_ids"].type):
         return np.zeros((rows.num_rows, 2), np.uint64)

@@ -1,1 +1,1 @@
-"""The formats that `export` writes, one to a file."""
+"""Stages that write files for other tools: `lengths`, and `export` with a module a format."""

@@ -1,20 +1,26 @@
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from seqassets.columns.tokens import holds_ids
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.columns.kinds import INTEGER_LISTS, WORD_COLUMNS, WORDS
+from seqassets.stage_api import (
+    Batch,
+    Holds,
+    Input,
+    OnlyFor,
+    Output,
+    Rows,
+    SeqassetsError,
+    Stage,
+    Task,
+)
 from seqassets.stages.exports.megatron import write_megatron
 from seqassets.stages.exports.npy import holds_numbers, write_npy
 from seqassets.stages.exports.parquet import write_card, write_parquet
 from seqassets.stages.exports.references import write_references
-from seqassets.stages.words.vocabulary import WORD_COLUMNS, check_word_columns
-from seqassets.store.shards.rows import Rows
 
 _READS = {"megatron": ["input_ids"], "references": list(WORD_COLUMNS)}
 
@@ -26,26 +32,24 @@ class Export(Stage):
     holds_rows = False
 
     format: Literal["parquet", "npy", "megatron", "references"]
-    columns: list[str] | None = Field(None, min_length=1)
-
-    @model_validator(mode="after")
-    def _settings_fit_format(self) -> Self:
-        self._only_where("format", {"columns": ["parquet", "npy"]})
-        return self
+    columns: Annotated[list[str] | None, OnlyFor("format", "parquet", "npy")] = Field(
+        None, min_length=1
+    )
 
     def needed_columns(self) -> list[str]:
         return list(dict.fromkeys(_READS.get(self.format) or self.columns or []))
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if self.format == "megatron":
-            self._require_type(schema, "input_ids", holds_ids, "lists of integers")
+            INTEGER_LISTS.check(schema, "input_ids")
         elif self.format == "references":
-            check_word_columns(self, schema)
+            WORDS.check(schema, *WORD_COLUMNS)
         elif self.format == "npy":
             if not (chosen := self._chosen(schema)):
-                raise self._error("The input has no numbers to put in .npy files.", "input")
-            for field in chosen:
-                self._require_type(schema, field.name, holds_numbers, "numbers")
+                raise SeqassetsError(
+                    "The input has no numbers to put in .npy files.", setting="input"
+                )
+            Holds("numbers", holds_numbers).check(schema, *chosen.names)
 
     def plan(self, input: Input) -> Sequence[Task]:
         """Parquet has a file for each part. Elsewhere a split is written by its first shard."""

@@ -1,14 +1,12 @@
 import pickle
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
-import pyarrow as pa
 
-from seqassets.columns.values import has_length, real_lengths
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Column
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Input, Task
+from seqassets.columns.kinds import TEXT_OR_LISTS
+from seqassets.columns.values import real_lengths
+from seqassets.stage_api import Column, Input, Output, Stage, Task
 
 
 class Lengths(Stage):
@@ -18,10 +16,7 @@ class Lengths(Stage):
     partitioned = False
     holds_rows = False
 
-    column: Column = "input_ids"
-
-    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        self._require_type(schema, self.column, has_length, "text or lists")
+    column: Annotated[Column, TEXT_OR_LISTS] = "input_ids"
 
     def plan(self, input: Input) -> Sequence[Task]:
         return [Task([input.split(name) for name in input.splits], {"splits": input.splits})]

@@ -6,9 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from seqassets.columns.tokens import TokenInfo, real_tokens
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.task import Batch
-from seqassets.store.shards.rows import Rows
+from seqassets.stage_api import Batch, Output, Rows
 
 _MAGIC = b"MMIDIDX\0\0"
 _FORMAT_VERSION = 1

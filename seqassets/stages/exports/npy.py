@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.columns.tokens import is_list
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.task import Batch
-from seqassets.store.shards.rows import Rows
+from seqassets.stage_api import Batch, Output, Rows
 
 
 def holds_numbers(kind: pa.DataType) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import yaml
 
 from seqassets.columns.tokens import TokenInfo
-from seqassets.stage_api.task import Batch
+from seqassets.stage_api import Batch
 
 
 def write_parquet(batches: Iterable[Batch], schema: pa.Schema, path: Path) -> None:

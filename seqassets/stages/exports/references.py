@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.task import Batch
+from seqassets.stage_api import Batch, Output
 
 
 def write_references(split: str, batches: Iterable[Batch], out: Output) -> None:

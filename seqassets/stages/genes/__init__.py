@@ -1,0 +1,1 @@
+"""The `rank_genes` stage, which turns a cell's counts into Geneformer's tokens."""

@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.errors import SeqassetsError
-from seqassets.stage_api.resources import file_names
-from seqassets.store.hashing import digest
-from seqassets.store.tokenizers import StoredTokenizer
+from seqassets.stage_api import SeqassetsError, StoredTokenizer, digest, list_files
 
 _TOKENS, _MEDIANS = "token_dictionary", "gene_median_dictionary"
 _ALIASES, _SYMBOLS = "ensembl_mapping_dict", "gene_name_id_dict"
@@ -73,11 +70,10 @@ MODEL_VERSIONS = {
 
 
 class Dictionaries:
-    """One model version's dictionaries. `place` is the stage's, for messages."""
+    """One model version's dictionaries."""
 
-    def __init__(self, folder: Path, version: ModelVersion, place: str) -> None:
+    def __init__(self, folder: Path, version: ModelVersion) -> None:
         self._version = version
-        self._remedy = f"Check dictionaries: and model_version: in {place}."
         paths = dict(zip(version.dictionaries, self._paths(folder), strict=True))
         found = {name: self._read(path) for name, path in paths.items()}
         self.tokens: dict[str, int] = self._checked_tokens(found[_TOKENS], paths[_TOKENS])
@@ -124,7 +120,7 @@ class Dictionaries:
     def _paths(self, folder: Path) -> list[Path]:
         if not folder.is_dir():
             raise self._wrong(folder, "is a file, not the folder of the dictionaries")
-        names = file_names(folder)
+        names = list_files(folder)
         paths = [folder / name for name in self._version.select(names)]
         if missing := sorted(set(self._version.files) - {path.name for path in paths}):
             cause = f"lacks the {self._version.name} dictionaries {', '.join(missing)}"
@@ -160,7 +156,7 @@ class Dictionaries:
         return tokens
 
     def _wrong(self, path: Path, cause: str) -> SeqassetsError:
-        return SeqassetsError(f"{path} {cause}. {self._remedy}")
+        return SeqassetsError(f"{path} {cause}. Check dictionaries: and model_version:.")
 
 
 class _PlainUnpickler(pickle.Unpickler):

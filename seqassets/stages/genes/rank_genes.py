@@ -15,16 +15,22 @@ from seqassets.columns.cells import (
     GENE_POSITIONS,
 )
 from seqassets.columns.tokens import TokenInfo, flatten, unflatten, wrapped
-from seqassets.errors import SeqassetsError
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Pretrained, RunOnly
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.stage_api import (
+    Batch,
+    Input,
+    Output,
+    Pretrained,
+    Rows,
+    RunOnly,
+    SeqassetsError,
+    Stage,
+    StoredTokenizer,
+    Task,
+    load_gene_list,
+    save_tokenizer,
+)
 from seqassets.stages.genes.dictionaries import MODEL_VERSIONS, Dictionaries, ModelVersion
 from seqassets.stages.genes.ranking import Expressed, rank, shared_columns
-from seqassets.store.name_lists import load_name_list
-from seqassets.store.shards.rows import Rows
-from seqassets.store.tokenizers import StoredTokenizer
 
 _MIN_MATCH_RATE = 0.1
 
@@ -58,16 +64,16 @@ class RankGenes(Stage):
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if not set(COUNT_COLUMNS) <= set(schema.names):
             raise SeqassetsError(
-                f"{self._context.place} needs cells, with the columns {', '.join(COUNT_COLUMNS)}, "
+                f"This stage needs cells, with the columns {', '.join(COUNT_COLUMNS)}, "
                 f"but its input has: {', '.join(schema.names)}. Give the source .h5ad or .loom "
                 "files, or Cell Ranger's .h5."
             )
 
     def prepare(self) -> None:
         folder = self.locate("dictionaries")
-        self._dictionaries = Dictionaries(folder, self._model, self._context.place)
+        self._dictionaries = Dictionaries(folder, self._model)
         self._tokenizer = self._dictionaries.tokenizer()
-        self._tokenizer.save(self._context.store)
+        save_tokenizer(self, self._tokenizer)
 
     def summarize(self, part: Rows) -> dict[str, dict[str, Any]]:
         """For each gene list, its first row, its counts, and how many are of known genes."""
@@ -129,7 +135,7 @@ class RankGenes(Stage):
         column = unflatten(ids.astype(model.id_type, copy=False), offsets)
         info = TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
         schema = pa.schema([info.field("input_ids", column.type), ("length", pa.int32())])
-        out._write_made(batch, pa.record_batch([column, np.diff(offsets)], schema=schema))
+        out.add_columns(batch, pa.record_batch([column, np.diff(offsets)], schema=schema))
         out.count("tokens", len(ids))
         out.count("truncated", np.count_nonzero(known > room))
 
@@ -146,7 +152,7 @@ class RankGenes(Stage):
 
     def _gene_list(self, key: str) -> tuple[NDArray[np.int16], NDArray[np.bool_]]:
         if key not in self._gene_lists:
-            tokens = self._dictionaries.tokens_of(load_name_list(self._context.store, key))
+            tokens = self._dictionaries.tokens_of(load_gene_list(self, key))
             self._gene_lists[key] = tokens, shared_columns(tokens)
         return self._gene_lists[key]
 
@@ -167,7 +173,7 @@ class RankGenes(Stage):
         place = np.argmin(is_count)
         value, also = cells.counts[place], ""
         if 0 < value < np.inf:
-            also = f" For estimated counts, set fractional_counts: true in {self._context.place}."
+            also = " For estimated counts, set fractional_counts: true on this stage."
         out.refuse(
             batch.origins[np.searchsorted(cells.offsets, place, "right") - 1],
             f"{value!s} is not a count, so the matrix looks logged, normalised or scaled. Set "
@@ -175,7 +181,7 @@ class RankGenes(Stage):
         )
 
     def _unknown_genes(self, key: str, rate: float) -> str:
-        names = load_name_list(self._context.store, key)
+        names = load_gene_list(self, key)
         unknown = np.flatnonzero(self._gene_list(key)[0] < 0)[:3]
         examples = ", ".join(f'"{names[position][:40]}"' for position in unknown)
         return (

@@ -5,16 +5,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PrivateAttr, StrictInt
 
+from seqassets.columns.batches import BATCH_BYTES
 from seqassets.columns.tokens import TokenInfo, unflatten
-from seqassets.errors import SeqassetsError
 from seqassets.midi.columns import missing_piece_column
 from seqassets.midi.encoder import TOKENIZER_PREFIX, Encoder
 from seqassets.midi.sampler import Batch, Sampler
 from seqassets.midi.settings import SamplingSettings
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Input, Task
-from seqassets.store.shards.rows import BATCH_BYTES, Rows
+from seqassets.stage_api import Input, Output, Rows, SeqassetsError, Stage, Task, require_splits
 
 _Count = Annotated[StrictInt, Field(ge=1)]
 
@@ -37,7 +34,7 @@ class MidiBatches(SamplingSettings, Stage):
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if name := missing_piece_column(schema):
             raise SeqassetsError(
-                f'{self._context.place} needs the column "{name}" as parse_midi writes it. Put '
+                f'This stage needs the column "{name}" as parse_midi writes it. Put '
                 "that stage before this one, and drop none of its columns."
             )
 
@@ -76,12 +73,13 @@ class MidiBatches(SamplingSettings, Stage):
 
     def _counts(self, input: Input) -> dict[str, int]:
         filled = [split for split in input.splits if len(input.split(split))]
-        self._require_splits("batches", list(self.batches or ()), input.splits)
+        require_splits("batches", list(self.batches or ()), input.splits)
         for split in self.batches or ():
             if split not in filled:
                 raise SeqassetsError(
-                    f'{self._context.place}.batches: the input\'s split "{split}" has no pieces. '
-                    "Give it a greater share, or leave it out here."
+                    f'The input\'s split "{split}" has no pieces. Give it a greater share, or '
+                    "leave it out here.",
+                    setting="batches",
                 )
         return self.batches or dict.fromkeys(filled, self.batches_per_epoch)
 

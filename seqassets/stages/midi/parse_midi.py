@@ -5,13 +5,10 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
+from seqassets.columns.batches import BATCH_BYTES
 from seqassets.midi.columns import MUSIC, holds_bytes
 from seqassets.midi.parse import parse_column
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Column
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Batch, Task
-from seqassets.store.shards.rows import BATCH_BYTES
+from seqassets.stage_api import Batch, Column, Output, SeqassetsError, Stage, Task
 
 _WARNINGS = pa.field("warnings", pa.list_(pa.string()))
 
@@ -31,7 +28,7 @@ class ParseMidi(Stage):
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if not holds_bytes(kind := schema.field(self.column).type):
             cause = f'The column "{self.column}" holds {kind}, not the bytes of MIDI files.'
-            raise self._error(cause, "column")
+            raise SeqassetsError(cause, setting="column")
 
     def build(self, task: Task, out: Output) -> None:
         for split, batches in groupby(task.batches(self.batch_rows), lambda batch: batch.split):
@@ -39,7 +36,7 @@ class ParseMidi(Stage):
                 rows = pa.concat_batches([batch.rows for batch, _ in run])
                 origins = np.concatenate([batch.origins for batch, _ in run])
                 added = pa.concat_batches([new for _, new in run])
-                out._write_made(Batch(split, rows, origins), added)
+                out.add_columns(Batch(split, rows, origins), added)
 
     def _parsed(self, batch: Batch, out: Output) -> _Parsed:
         parsed = parse_column(batch.rows, self.column)

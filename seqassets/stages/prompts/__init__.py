@@ -1,1 +1,1 @@
-"""The parts of the `prompt` stage."""
+"""The `prompt` stage. Start at `prompt.py`: a template gives `Examples`, and `Layout` their ids."""

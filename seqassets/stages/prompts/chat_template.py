@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from seqassets.columns.tokens import is_list, is_text
-from seqassets.errors import SeqassetsError
-from seqassets.stage_api.task import Batch
+from seqassets.stage_api import Batch, SeqassetsError
 from seqassets.stages.prompts.encoder import unescaped
 from seqassets.stages.prompts.examples import Examples, Sieve, escaped_values, warn_of_no_input
 from seqassets.stages.prompts.fields import Fields
@@ -108,8 +107,9 @@ class ChatTemplate:
         column = self.fields.values(rows, "messages")
         if not _holds_messages(column.type):
             raise SeqassetsError(
-                f'{self.fields.stage_place}.fields: "messages" must be a list of objects with the '
-                f"texts role and content, but it holds {column.type}. Name another column."
+                '"messages" must be a list of objects with the texts role and content, but it '
+                f"holds {column.type}. Name another column.",
+                setting="fields",
             )
         for found in column.to_pylist():
             messages = [_cleaned(message or {}, escaped) for message in found or []]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.tokens import unflatten
-from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
+from seqassets.stage_api import PretrainedTokenizer
 from seqassets.stages.prompts.ragged import replaced
 
 # It follows each character of a spelling that must stay plain text. No value can hold it, since
@@ -26,7 +26,7 @@ def unescaped(text: str) -> str:
 class PromptEncoder:
     """Its texts are made of a template's own text, and of values that went through `escaped`."""
 
-    def __init__(self, tokenizer: HubTokenizer, escapes: bool) -> None:
+    def __init__(self, tokenizer: PretrainedTokenizer, escapes: bool) -> None:
         self._tokenizer, self._escapes = tokenizer, escapes
         self._backend: Any = tokenizer.facts.backend()
         added = self._backend.get_added_tokens_decoder()

@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets.columns.values import is_empty
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.task import Batch
+from seqassets.stage_api import Batch, Output
 from seqassets.stages.prompts.fields import Fields
 
 

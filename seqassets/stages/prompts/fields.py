@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.columns.tokens import is_list
-from seqassets.errors import SeqassetsError, suggest
+from seqassets.stage_api import SeqassetsError, suggest
 
 PATH = re.compile(r"[^\W\d]\w*(?:\.\w+|\[-?\d+\])*")
 _STEP = re.compile(r"\[(-?\d+)\]|([^.\[]+)")
@@ -21,8 +21,8 @@ class NoSuchField(SeqassetsError):
 class Fields:
     """A field is the column of its name, unless the stage's `fields` gives it another place."""
 
-    def __init__(self, places: Mapping[str, str | None], stage_place: str) -> None:
-        self._places, self.stage_place = places, stage_place
+    def __init__(self, places: Mapping[str, str | None]) -> None:
+        self._places = places
 
     def is_declared(self, name: str) -> bool:
         return self._places.get(name) is not None
@@ -64,16 +64,17 @@ class Fields:
         values = self.values(rows, name)
         if pa.types.is_nested(values.type):
             raise SeqassetsError(
-                f'{self.stage_place}.fields: the field "{name}" must be text or a number, but it '
-                f"holds {values.type}. Reach into it, as in instances[0].input."
+                f'The field "{name}" must be text or a number, but it holds {values.type}. Reach '
+                "into it, as in instances[0].input.",
+                setting="fields",
             )
         return values.cast(pa.string())
 
     def _missing(self, name: str, cause: str) -> NoSuchField:
         if self.is_declared(name):
-            return NoSuchField(f"{self.stage_place}.fields.{name}: the input has {cause}")
+            return NoSuchField(f"fields.{name}: the input has {cause}")
         return NoSuchField(
-            f'{self.stage_place}.template needs the field "{name}", but the input has {cause} '
+            f'The template needs the field "{name}", but the input has {cause} '
             f"Name its column with fields: {{{name}: COLUMN}}."
         )
 

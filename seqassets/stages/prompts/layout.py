@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import IGNORED_LABEL, flatten, unflatten
 from seqassets.stages.prompts.encoder import PromptEncoder
 from seqassets.stages.prompts.examples import Examples
 from seqassets.stages.prompts.ragged import Piece, joined, lengths_of
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
-from seqassets.store.lineage.positions import Numbers
 
 _NO_LIMIT = 2**31 - 1
 

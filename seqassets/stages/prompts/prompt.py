@@ -7,12 +7,18 @@ import pyarrow as pa
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from seqassets.columns.tokens import TokenInfo, cut_field
-from seqassets.errors import suggest
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.pretrained_tokenizer import HubTokenizer, auto_tokenizer
-from seqassets.stage_api.setting_types import Pretrained, RunOnly
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Batch, Task
+from seqassets.stage_api import (
+    Batch,
+    Output,
+    Pretrained,
+    PretrainedTokenizer,
+    RunOnly,
+    SeqassetsError,
+    Stage,
+    Task,
+    load_auto_tokenizer,
+    suggest,
+)
 from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.encoder import PromptEncoder, unescaped
 from seqassets.stages.prompts.examples import Examples, Sieve, Template
@@ -76,13 +82,15 @@ class Prompt(Stage):
         return self.template == "mlperf"
 
     def prepare(self) -> None:
-        tokenizer, is_mlperf = HubTokenizer(self), self.template == "mlperf"
+        tokenizer, is_mlperf = PretrainedTokenizer(self), self.template == "mlperf"
         facts = tokenizer.facts
         if not facts.encodes:
             cause = f"{self.tokenizer} is not encoded by a tokenizer.json, as prompts must be."
-            raise self._error(cause, "tokenizer")
+            raise SeqassetsError(cause, setting="tokenizer")
         if self.labels and facts.eos_id is None:
-            raise self._error(f"{self.tokenizer} has no end token to close an answer.", "tokenizer")
+            raise SeqassetsError(
+                f"{self.tokenizer} has no end token to close an answer.", setting="tokenizer"
+            )
         pad_ids = (self.pad_id, facts.pad_id, facts.eos_id)
         self._info = replace(
             tokenizer.info, pad_id=next((i for i in pad_ids if i is not None), None)
@@ -94,7 +102,7 @@ class Prompt(Stage):
         limit = self.max_length or (_MLPERF_LENGTH if is_mlperf else facts.max_length)
         if limit and limit <= (specials := len(prefix + suffix)):
             cause = f"The {specials} special tokens leave no room within {limit} ids."
-            raise self._error(cause, "max_length")
+            raise SeqassetsError(cause, setting="max_length")
         cuts_tail = self.truncation == "tail" if self.truncation else is_mlperf
         self._layout = Layout(self._encoder, prefix, suffix, facts.eos_id, limit, cuts_tail)
 
@@ -113,12 +121,12 @@ class Prompt(Stage):
             self._write(kept, added if wanted.all() else added.filter(wanted), out)
 
     def _chosen_template(self) -> Template:
-        fields = Fields(self.fields, self._context.place)
+        fields = Fields(self.fields)
         if self.template != "chat":
             return TextTemplate(self.template, fields, self.labels)
-        auto = auto_tokenizer(self)
+        auto = load_auto_tokenizer(self)
         if not auto.chat_template:
-            raise self._error(f"{self.tokenizer} has no chat template.", "template")
+            raise SeqassetsError(f"{self.tokenizer} has no chat template.", setting="template")
         return ChatTemplate(fields, self.labels, auto, self._encoder.special_token)
 
     def _columns(self, examples: Examples, tokens: Tokens) -> pa.RecordBatch:
@@ -138,4 +146,4 @@ class Prompt(Stage):
     def _write(self, batch: Batch, added: pa.RecordBatch, out: Output) -> None:
         out.count("truncated", added.num_rows - added["cut_at"].null_count)
         out.count("tokens", added["length"].to_numpy().sum())
-        out._write_made(batch, added)
+        out.add_columns(batch, added)

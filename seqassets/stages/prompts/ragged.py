@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import unflatten
-from seqassets.store.lineage.positions import Numbers
 
 Piece = tuple[pa.Array | Sequence[int] | NDArray[np.int32], Numbers | int]
 """A list for each row, or ids that all rows share; and how many of them each row takes."""

@@ -10,10 +10,10 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 
+from seqassets.columns.ranges import Numbers
 from seqassets.stages.prompts.encoder import PromptEncoder
 from seqassets.stages.prompts.examples import Examples
 from seqassets.stages.prompts.ragged import lengths_of, replaced
-from seqassets.store.lineage.positions import Numbers
 
 _ROUNDS_OF_GUESSING = 5
 _REST_OF_WORD = re.compile(r"(?<=\w)\w{1,30}\b")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from seqassets.errors import SeqassetsError
-from seqassets.stage_api.task import Batch
+from seqassets.stage_api import Batch, SeqassetsError
 from seqassets.stages.prompts.examples import Examples, Sieve, escaped_values, warn_of_no_input
 from seqassets.stages.prompts.fields import PATH, Fields, NoSuchField
 
@@ -77,8 +76,9 @@ class TextTemplate:
         ]
         if not names:
             raise SeqassetsError(
-                f"{self.fields.stage_place}.template names no field, so every prompt would be the "
-                "same. Put a column's name in braces, as in {instruction}."
+                "The template names no field, so every prompt would be the same. Put a column's "
+                "name in braces, as in {instruction}.",
+                setting="template",
             )
         for name in names:
             try:

@@ -4,13 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.columns.values import is_empty, previews
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Column
-from seqassets.stage_api.stage import DroppingStage
-from seqassets.stage_api.task import Input, Origins, Task
-from seqassets.store.shards.rows import Rows
+from seqassets.stage_api import Column, Input, Output, Rows, Task
+from seqassets.stages.rows.dropping import DroppingStage
 
 # How many hashes are compared in memory at once.
 _BUCKET_ROWS = 2_000_000
@@ -70,7 +68,7 @@ class Dedupe(DroppingStage):
             out.write(*batch)
 
 
-def _repeats(summaries: Sequence[pa.Table], starts: Origins) -> tuple[Origins, Origins]:
+def _repeats(summaries: Sequence[pa.Table], starts: Numbers) -> tuple[Numbers, Numbers]:
     """In order, the rows whose hash came before, and for each the row that had it first.
 
     Hashes are even, so a narrow range of them, cut from every sorted summary, fits in memory.

@@ -1,21 +1,14 @@
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from seqassets.columns.values import has_length, real_lengths
-from seqassets.errors import UsageError
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Column
-from seqassets.stage_api.stage import DroppingStage
-from seqassets.stage_api.task import Batch, Task
-from seqassets.store.sql import LazyTable, connect, first_line
-
-if TYPE_CHECKING:
-    import duckdb
+from seqassets.columns.kinds import TEXT_OR_LISTS
+from seqassets.columns.values import real_lengths
+from seqassets.stage_api import Batch, Column, Output, Task, UsageError, evaluate_sql
+from seqassets.stages.rows.dropping import DroppingStage
 
 
 class Filter(DroppingStage):
@@ -37,7 +30,8 @@ class Filter(DroppingStage):
             try:
                 duckdb.SQLExpression(where)
             except duckdb.Error as error:
-                raise ValueError(f"this is not one SQL condition ({first_line(error)})") from error
+                cause = str(error).partition("\n")[0].rstrip(".!")
+                raise ValueError(f"this is not one SQL condition ({cause})") from error
         return where
 
     @model_validator(mode="after")
@@ -51,7 +45,7 @@ class Filter(DroppingStage):
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         super().check(schema, splits)
         if self.column and self._is_bounded:
-            self._require_type(schema, self.column, has_length, "text or lists")
+            TEXT_OR_LISTS.check(schema, self.column)
         if self.where:
             self._meets_condition(pa.RecordBatch.from_pylist([], schema))
 
@@ -78,28 +72,9 @@ class Filter(DroppingStage):
             batch = out.keep(batch, self._meets_condition(batch.rows), "where", shown)
         return batch
 
-    @cached_property
-    def _connection(self) -> "duckdb.DuckDBPyConnection":
-        # A condition that read a file would make rows depend on something with no fingerprint.
-        return connect(threads=1, enable_external_access=False)
-
     def _meets_condition(self, rows: pa.RecordBatch) -> pa.Array:
-        import duckdb
-
-        relation = self._connection.from_arrow(LazyTable(rows.schema, lambda: [rows]))
-        try:
-            # Filtering refuses aggregates and windows, whose result would depend on the batch.
-            relation.filter(duckdb.SQLExpression(str(self.where)))
-            answer = relation.select(duckdb.SQLExpression(str(self.where))).to_arrow_table()[0]
-        except duckdb.Error as error:
-            raise UsageError(
-                f"{self._context.place}.where: {first_line(error)}. The columns are: "
-                f"{', '.join(f'{field.name} ({field.type})' for field in rows.schema)}. Cells of a "
-                "CSV file are text unless the source's types: says otherwise."
-            ) from error
+        answer = evaluate_sql(rows, str(self.where), "where")
         if answer.type != pa.bool_():
-            raise UsageError(
-                f"{self._context.place}.where gives {answer.type}, not true or false. "
-                "Make it a comparison."
-            )
-        return answer.combine_chunks()
+            problem = f"this gives {answer.type}, not true or false. Make it a comparison."
+            raise UsageError(problem, setting="where")
+        return answer

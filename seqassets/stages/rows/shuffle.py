@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.task import Input, Origins, Task
+from seqassets.columns.ranges import Numbers
+from seqassets.stage_api import Input, Output, Rows, Task
 from seqassets.stages.rows.split_sizes import SplittingStage, within
-from seqassets.store.shards.rows import Rows
 
-Draw = tuple[Rows, dict[str, Origins]]
+Draw = tuple[Rows, dict[str, Numbers]]
 """Some input rows, and by output split the numbers of those to take."""
 
 

@@ -8,9 +8,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.columns.tokens import is_text
-from seqassets.errors import import_extra
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.stage_api import Batch, Holds, Input, Output, Task, import_extra
 from seqassets.stages.rows.split_sizes import REST, Splits, SplittingStage, share_of, within
 
 _HASH_BITS = 53
@@ -54,7 +52,7 @@ class Split(SplittingStage):
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         super().check(schema, splits)
         if self._is_by_scaffold:
-            self._require_type(schema, self.group_by["scaffold"], is_text, "SMILES")
+            Holds("SMILES", is_text).check(schema, self.group_by["scaffold"])
 
     def prepare(self) -> None:
         if self._is_by_scaffold:

@@ -7,9 +7,7 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 from pydantic import PlainValidator
 
-from seqassets.errors import SeqassetsError, UsageError
-from seqassets.stage_api.output import SPLIT_NAME
-from seqassets.stage_api.stage import Stage
+from seqassets.stage_api import SPLIT_NAME, SeqassetsError, Stage, UsageError, require_splits
 
 REST = "rest"
 Size = int | float | Literal["rest"]
@@ -60,18 +58,18 @@ class SplittingStage(Stage):
             self._source_split(splits)
 
     def _source_split(self, splits: Sequence[str]) -> str:
-        place = self._context.place
         if self.from_split is None and len(splits) > 1:
             raise UsageError(
-                f"{place}: the input has the splits {', '.join(splits)}. "
+                f"The input has the splits {', '.join(splits)}. "
                 "Say with from_split: which one to draw from."
             )
         source = self.from_split or splits[0]
-        self._require_splits("from_split", [source], splits)
+        require_splits("from_split", [source], splits)
         if clash := (self.splits.keys() & set(splits)) - {source}:
             raise UsageError(
-                f'{place}.splits: the input already has a split "{min(clash)}", which passes '
-                "through. Give the new one another name."
+                f'the input already has a split "{min(clash)}", which passes through. Give the '
+                "new one another name.",
+                setting="splits",
             )
         return source
 
@@ -86,8 +84,9 @@ class SplittingStage(Stage):
             counts[shares[-1]] += row_count - sum(counts[name] for name in shares)
         if (asked := sum(counts.values())) > row_count:
             raise SeqassetsError(
-                f"{self._context.place}.splits asks for {asked:,} rows, and the input's split "
-                f'"{source}" has {row_count:,}. Lower the sizes, or give one split the size rest.'
+                f"splits: asks for {asked:,} rows, and the input's split "
+                f'"{source}" has {row_count:,}. Lower the sizes, or give one split the size rest.',
+                setting="splits",
             )
         runs, start = {}, 0
         for name, size in self.splits.items():

@@ -1,23 +1,29 @@
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt
 
-from seqassets.columns.tokens import TokenInfo, holds_ids
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.columns.kinds import INTEGER_LISTS
+from seqassets.columns.tokens import TokenInfo
+from seqassets.stage_api import (
+    Batch,
+    Input,
+    OnlyFor,
+    Output,
+    Rows,
+    SeqassetsError,
+    Stage,
+    Task,
+    find_tokenizer,
+)
 from seqassets.stages.tokens.packing.best_fit import write_best_fit
 from seqassets.stages.tokens.packing.blocks import plan_blocks, write_blocks
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
 from seqassets.stages.tokens.packing.padding import FILLERS, padded, sources_of
-from seqassets.store.shards.rows import Rows
-from seqassets.store.tokenizers import StoredTokenizer
 
-_MODES_FOR = {"keep_end": ["pad"], "source_length": ["pad"], "too_long": ["best_fit"]}
 _PADDED_IDS_AT_ONCE = 1 << 22
 
 
@@ -30,14 +36,9 @@ class Pack(Stage):
     length: PositiveInt
     mode: Literal["block", "pad", "best_fit"] = "block"
     pad_id: NonNegativeInt | None = None
-    keep_end: bool = False
-    source_length: PositiveInt | None = None
-    too_long: Literal["split", "cut"] = "split"
-
-    @model_validator(mode="after")
-    def _settings_fit_mode(self) -> Self:
-        self._only_where("mode", _MODES_FOR)
-        return self
+    keep_end: Annotated[bool, OnlyFor("mode", "pad")] = False
+    source_length: Annotated[PositiveInt | None, OnlyFor("mode", "pad")] = None
+    too_long: Annotated[Literal["split", "cut"], OnlyFor("mode", "best_fit")] = "split"
 
     def needed_columns(self) -> list[str]:
         return ["input_ids", *(["src_ids"] if self.source_length else [])]
@@ -47,17 +48,16 @@ class Pack(Stage):
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         along = ["src_ids", *FILLERS] if self.mode == "pad" else ["labels"]
-        for name in ("input_ids", *(name for name in along if name in schema.names)):
-            self._require_type(schema, name, holds_ids, "lists of integers")
+        INTEGER_LISTS.check(schema, "input_ids", *along)
         tokens = self._tokens(schema)
         if self.mode != "block" and tokens.pad_id is None:
-            stored = StoredTokenizer.load(self._context.store, tokens.tokenizer or "")
+            stored = find_tokenizer(self, tokens.tokenizer)
             end = stored.eos_id if stored else None
             usual = "" if end is None else f" The end token, {end}, is the usual choice."
-            raise self._error(f"No pad id is known for these ids.{usual}", "pad_id")
+            raise SeqassetsError(f"No pad id is known for these ids.{usual}", setting="pad_id")
         if tokens.vocab_size and (self.pad_id or 0) >= tokens.vocab_size:
             cause = f"The pad id {self.pad_id} is beyond the vocabulary of {tokens.vocab_size:,}."
-            raise self._error(cause, "pad_id")
+            raise SeqassetsError(cause, setting="pad_id")
 
     def summarize(self, part: Rows) -> dict[str, int]:
         if self.mode == "block":
@@ -99,7 +99,9 @@ class Pack(Stage):
     def _usual_source_length(self, input: Input) -> int:
         sizes = [input.summary(part)["longest_source"] for part in input.parts("train")]
         if not sizes:
-            raise self._error("There is no train split to measure src_ids on.", "source_length")
+            raise SeqassetsError(
+                "There is no train split to measure src_ids on.", setting="source_length"
+            )
         return int(min(self.length, max(1, *sizes)))
 
     def _pad(self, batch: Batch, out: Output, tokens: TokenInfo, source_length: int | None) -> None:

@@ -1,17 +1,21 @@
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from pydantic import NonNegativeInt, PositiveInt
 
-from seqassets.columns.tokens import Flat, is_text, unflatten, wrapped
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
-from seqassets.stage_api.setting_types import Column, Pretrained, RunOnly
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Task
-from seqassets.store.lineage.positions import joined_ranges
+from seqassets.columns.ranges import joined_ranges
+from seqassets.columns.tokens import Flat, unflatten, wrapped
+from seqassets.stage_api import (
+    Output,
+    Pretrained,
+    PretrainedTokenizer,
+    RunOnly,
+    SeqassetsError,
+    Stage,
+    Task,
+    TextColumn,
+)
 
 
 class Tokenize(Stage):
@@ -22,7 +26,7 @@ class Tokenize(Stage):
     multithreaded = True
     batch_rows = 8192
 
-    column: Column
+    column: TextColumn
     tokenizer: Pretrained
     revision: RunOnly[str | None] = None
     max_length: PositiveInt | None = None
@@ -31,28 +35,27 @@ class Tokenize(Stage):
     pad_id: NonNegativeInt | None = None
     trust_remote_code: bool = False
 
-    _tokenizer: HubTokenizer
+    _tokenizer: PretrainedTokenizer
     _prefix: list[int]
     _suffix: list[int]
 
-    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        self._require_type(schema, self.column, is_text, "text")
-
     def prepare(self) -> None:
-        self._tokenizer = HubTokenizer(self)
+        self._tokenizer = PretrainedTokenizer(self)
         facts = self._tokenizer.facts
         self._prefix, self._suffix = (
             (facts.prefix, facts.suffix) if self.special_tokens else ([], [])
         )
         if self.append_eos:
             if facts.eos_id is None:
-                raise self._error(f"{self.tokenizer} has no end token to append.", "append_eos")
+                raise SeqassetsError(
+                    f"{self.tokenizer} has no end token to append.", setting="append_eos"
+                )
             if self._suffix[-1:] != [facts.eos_id]:
                 self._suffix = [*self._suffix, facts.eos_id]
         specials = len(self._prefix + self._suffix)
         if self.max_length and self.max_length <= specials:
             cause = f"The {specials} special tokens leave no room within {self.max_length} ids."
-            raise self._error(cause, "max_length")
+            raise SeqassetsError(cause, setting="max_length")
 
     def build(self, task: Task, out: Output) -> None:
         info = self._tokenizer.info
@@ -65,7 +68,7 @@ class Tokenize(Stage):
                 continue
             ids, offsets = self._encode(batch.rows[self.column], out)
             added = pa.record_batch([unflatten(ids, offsets), np.diff(offsets)], schema=schema)
-            out._write_made(batch, added)
+            out.add_columns(batch, added)
 
     def _encode(self, texts: pa.Array, out: Output) -> Flat:
         facts = self._tokenizer.facts

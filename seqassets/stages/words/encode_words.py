@@ -3,13 +3,17 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from seqassets.columns.kinds import WORD_COLUMNS, WORDS
 from seqassets.columns.tokens import unflatten, wrapped
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Upstream
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Task
-from seqassets.stages.words.vocabulary import Vocabulary, check_word_columns
-from seqassets.store.tokenizers import StoredTokenizer
+from seqassets.stage_api import (
+    Output,
+    Stage,
+    Task,
+    Upstream,
+    find_tokenizer,
+    save_tokenizer,
+)
+from seqassets.stages.words.vocabulary import Vocabulary
 
 
 class EncodeWords(Stage):
@@ -26,17 +30,17 @@ class EncodeWords(Stage):
         return ["words"]
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        check_word_columns(self, schema)
+        WORDS.check(schema, *WORD_COLUMNS)
 
     def prepare(self) -> None:
         self._vocabulary = Vocabulary.upstream_of(self)
-        if not StoredTokenizer.load(self._context.store, str(self._vocabulary.info.tokenizer)):
-            self._vocabulary.as_tokenizer().save(self._context.store)
+        if not find_tokenizer(self, self._vocabulary.info.tokenizer):
+            save_tokenizer(self, self._vocabulary.as_tokenizer())
 
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches():
             batch = out.keep_filled(batch, "words")
-            out._write_made(batch, self._encoded(batch.rows, out))
+            out.add_columns(batch, self._encoded(batch.rows, out))
 
     def _encoded(self, rows: pa.RecordBatch, out: Output) -> pa.RecordBatch:
         vocabulary = self._vocabulary

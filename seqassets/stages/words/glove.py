@@ -9,11 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from seqassets.errors import SeqassetsError
-from seqassets.sources.files.source_file import SourceFile
-from seqassets.sources.files.text_stream import mask, open_text
-from seqassets.sources.settings import ReadSettings
-from seqassets.store.lineage.positions import Numbers
+from seqassets.columns.ranges import Numbers
+from seqassets.stage_api import SeqassetsError, read_lines
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # word2vec and fastText put the number of words and the width first.
@@ -31,7 +28,7 @@ def read_glove(
             raise _bad_line(name, numbers[0], "has no spaces between its fields")
         # Only the lines that are wanted or that look odd are taken apart.
         first_fields = pc.list_element(pc.split_pattern(lines, " ", max_splits=1), 0)
-        for index in np.flatnonzero(mask(pc.is_in(first_fields, wanted)) | (spaces != width)):
+        for index in np.flatnonzero(np.asarray(pc.is_in(first_fields, wanted)) | (spaces != width)):
             word, vector = _parse(lines[index].as_py(), width, name, numbers[index])
             vectors[word] = vector
     if not width:
@@ -40,14 +37,12 @@ def read_glove(
 
 
 def _blocks(path: Path, name: str) -> Iterator[tuple[pa.Array, Numbers]]:
-    with open_text(SourceFile(path, name, "train", ReadSettings())) as stream:
-        for block in stream.blocks():
-            lines, numbers = block.filled_lines()
-            lines = pc.ascii_rtrim(lines, " \t\n")
-            if len(lines) and numbers[0] == 1 and _HEADER.fullmatch(lines[0].as_py()):
-                lines, numbers = lines[1:], numbers[1:]
-            if len(lines):
-                yield lines, numbers
+    for lines, numbers in read_lines(path, name):
+        lines = pc.ascii_rtrim(lines, " \t\n")
+        if len(lines) and numbers[0] == 1 and _HEADER.fullmatch(lines[0].as_py()):
+            lines, numbers = lines[1:], numbers[1:]
+        if len(lines):
+            yield lines, numbers
 
 
 def _parse(line: str, width: int, name: str, number: int) -> tuple[str, NDArray[np.float32]]:

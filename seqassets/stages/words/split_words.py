@@ -4,11 +4,15 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import is_text
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import Column
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Batch, Task
+from seqassets.stage_api import (
+    Batch,
+    Holds,
+    Output,
+    Stage,
+    Task,
+    TextColumn,
+    require_splits,
+)
 from seqassets.stages.words import splitters
 
 
@@ -18,8 +22,8 @@ class SplitWords(Stage):
     version = 1
     batch_rows = 16_384
 
-    column: Column
-    source_column: Column | None = None
+    column: TextColumn
+    source_column: TextColumn | None = None
     splitter: Literal["spacy", "whitespace", "space"] = "spacy"
     lower: bool = False
     strip: bool | list[str] = False
@@ -33,12 +37,10 @@ class SplitWords(Stage):
         return [*super().needed_columns(), *marker]
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        for column in self._columns.values():
-            self._require_type(schema, column, is_text, "text")
         if isinstance(self.sentences, str):
-            self._require_type(schema, self.sentences, pa.types.is_boolean, "true or false")
+            Holds("true or false", pa.types.is_boolean).check(schema, self.sentences)
         if isinstance(self.strip, list):
-            self._require_splits("strip", self.strip, splits)
+            require_splits("strip", self.strip, splits)
 
     def prepare(self) -> None:
         plain = {"whitespace": splitters.on_whitespace, "space": splitters.on_spaces}
@@ -58,7 +60,7 @@ class SplitWords(Stage):
                 batch = Batch(batch.split, batch.rows.take(rows), batch.origins[rows])
                 added = added.take(rows).set_column(0, "words", words)
             out.count("words", len(added["words"].flatten()))
-            out._write_made(batch, added)
+            out.add_columns(batch, added)
 
     @property
     def _columns(self) -> dict[str, str]:

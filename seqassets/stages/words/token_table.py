@@ -1,27 +1,27 @@
 import importlib
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
-from seqassets.stage_api.setting_types import File, Pretrained, RunOnly, Upstream
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Input, Task
+from seqassets.stage_api import (
+    File,
+    Input,
+    OnlyFor,
+    Output,
+    Pretrained,
+    PretrainedTokenizer,
+    RunOnly,
+    SeqassetsError,
+    Stage,
+    Task,
+    Upstream,
+)
 from seqassets.stages.words.glove import read_glove
 from seqassets.stages.words.vocabulary import Vocabulary
 from seqassets.stages.words.weights import Matrix, principal_components, projected, read_table
 
-_INITS_FOR = {
-    "vocab": ["random", "file", "glove"],
-    "seed": ["random", "glove"],
-    "path": ["file", "glove"],
-    "model": ["model"],
-    "projection": ["model"],
-    "scale": ["model"],
-}
 _NEEDED = {"random": "dim", "file": "path", "glove": "path", "model": "model"}
 
 
@@ -32,15 +32,15 @@ class TokenTable(Stage):
     partitioned = False
     holds_rows = False
 
-    vocab: Upstream | None = None
+    vocab: Annotated[Upstream | None, OnlyFor("init", "random", "file", "glove")] = None
     tokenizer: Pretrained | None = None
     init: Literal["random", "file", "glove", "model"] = "random"
     dim: PositiveInt | None = None
-    seed: NonNegativeInt = 0
-    path: File | None = None
-    model: Pretrained | None = None
-    projection: File | None = None
-    scale: float = Field(1.0, allow_inf_nan=False)
+    seed: Annotated[NonNegativeInt, OnlyFor("init", "random", "glove")] = 0
+    path: Annotated[File | None, OnlyFor("init", "file", "glove")] = None
+    model: Annotated[Pretrained | None, OnlyFor("init", "model")] = None
+    projection: Annotated[File | None, OnlyFor("init", "model")] = None
+    scale: Annotated[float, OnlyFor("init", "model")] = Field(1.0, allow_inf_nan=False)
     revision: RunOnly[str | None] = None
     trust_remote_code: bool = False
 
@@ -48,7 +48,6 @@ class TokenTable(Stage):
 
     @model_validator(mode="after")
     def _settings_fit_init(self) -> Self:
-        self._only_where("init", _INITS_FOR)
         if getattr(self, _NEEDED[self.init]) is None:
             raise ValueError(f"init: {self.init} needs {_NEEDED[self.init]}:")
         if self.vocab and self.tokenizer:
@@ -65,7 +64,7 @@ class TokenTable(Stage):
         importlib.import_module("torch")
         self._words = Vocabulary.upstream_of(self).words if self.vocab else []
         if self.tokenizer:
-            facts = HubTokenizer(self).facts
+            facts = PretrainedTokenizer(self).facts
             backend = facts.backend()
             self._words = [backend.id_to_token(n) or "" for n in range(facts.vocab_size)]
 
@@ -75,7 +74,9 @@ class TokenTable(Stage):
 
         table = np.array(self._table(out), np.float32, order="C")
         if self.dim not in (None, table.shape[1]):
-            raise self._error(f"The vectors have {table.shape[1]} numbers, not {self.dim}.", "dim")
+            raise SeqassetsError(
+                f"The vectors have {table.shape[1]} numbers, not {self.dim}.", setting="dim"
+            )
         out.count("tokens", len(table))
         out.measure("mean_norm", np.linalg.norm(table, axis=1).mean())
         with out.file("random_emb.torch").open("wb") as file:
@@ -100,10 +101,10 @@ class TokenTable(Stage):
     def _adopted(self) -> Matrix:
         table = read_table(self.locate("path"), str(self.path))
         if len(table) != len(self._words):
-            raise self._error(
+            raise SeqassetsError(
                 f"{self.path} has {len(table):,} rows, and the vocabulary {len(self._words):,} "
                 "tokens. A table fits only the vocabulary that it was trained with.",
-                "path",
+                setting="path",
             )
         return table
 
@@ -125,7 +126,7 @@ class TokenTable(Stage):
             cause = (
                 f"{self.model} has {len(table):,} tokens, and the tokenizer {len(self._words):,}."
             )
-            raise self._error(cause, "tokenizer")
+            raise SeqassetsError(cause, setting="tokenizer")
         return table[: len(self._words) or None]
 
     def _narrowed(self, table: Matrix) -> Matrix:

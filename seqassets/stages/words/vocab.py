@@ -6,12 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import PositiveInt, model_validator
 
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.setting_types import File
-from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Input, Task
-from seqassets.stages.words.vocabulary import FILE_NAME, RESERVED, Vocabulary, check_word_columns
-from seqassets.store.shards.rows import Rows
+from seqassets.columns.kinds import WORD_COLUMNS, WORDS
+from seqassets.stage_api import File, Input, Output, Rows, SeqassetsError, Stage, Task
+from seqassets.stages.words.vocabulary import FILE_NAME, RESERVED, Vocabulary
 
 _TALLY = pa.schema([("word", pa.large_string()), ("count", pa.int64())])
 
@@ -37,7 +34,7 @@ class Vocab(Stage):
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if not self.path:
-            check_word_columns(self, schema)
+            WORDS.check(schema, *WORD_COLUMNS)
 
     def summarize(self, part: Rows) -> pa.Table | None:
         if self.path or part.split != "train":
@@ -50,7 +47,7 @@ class Vocab(Stage):
             return [Task([], {"adopted": True})]
         if not (parts := input.parts("train")):
             cause = 'A vocabulary is fitted on the split "train", which has no rows here.'
-            raise self._error(f"{cause} Name one so, or adopt a vocabulary.", "path")
+            raise SeqassetsError(f"{cause} Name one so, or adopt a vocabulary.", setting="path")
         tally = _added_up([input.summary(part) for part in parts])
         common = tally.filter(pc.greater_equal(tally["count"], self.min_count)).select(["word"])
         return [Task([input.split("train")], {"common": common, "distinct": tally.num_rows})]

@@ -8,18 +8,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import Flat, TokenInfo, is_list, is_text, offsets_of
-from seqassets.errors import SeqassetsError
-from seqassets.stage_api.stage import Stage
-from seqassets.store.hashing import digest
-from seqassets.store.tokenizers import StoredTokenizer
+from seqassets.columns.tokens import Flat, TokenInfo, offsets_of
+from seqassets.stage_api import SeqassetsError, Stage, StoredTokenizer, digest
 
 FILE_NAME = "vocab.json"
 RESERVED = ("START", "END", "UNK", "PAD")
-WORD_COLUMNS = ("words", "src_words")
 
 
 class Vocabulary:
+    """Words and their ids, among which are the four reserved ones."""
+
     def __init__(self, words: Sequence[str]) -> None:
         """`words` are in the order of their ids."""
         self.words = list(words)
@@ -49,7 +47,9 @@ class Vocabulary:
     def upstream_of(stage: Stage) -> "Vocabulary":
         """The one that a stage's `vocab` setting names."""
         if not (path := stage.locate("vocab") / FILE_NAME).exists():
-            raise stage._error(f"The stage that vocab: names writes no {FILE_NAME}.", "vocab")
+            raise SeqassetsError(
+                f"The stage that vocab: names writes no {FILE_NAME}.", setting="vocab"
+            )
         return Vocabulary.read(path, FILE_NAME)
 
     def write(self, path: Path) -> None:
@@ -86,12 +86,3 @@ class Vocabulary:
     def _matchable(self) -> pa.Array:
         # The word "END" in a text must not end its row.
         return pa.array([None if word in RESERVED else word for word in self.words], pa.string())
-
-
-def check_word_columns(stage: Stage, schema: pa.Schema) -> None:
-    for name in set(WORD_COLUMNS) & set(schema.names):
-        stage._require_type(schema, name, _holds_words, "lists of words")
-
-
-def _holds_words(kind: pa.DataType) -> bool:
-    return is_list(kind) and is_text(kind.value_type)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.errors import SeqassetsError
+from seqassets.stage_api import SeqassetsError
 
 Matrix = NDArray[np.float32]
 

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.columns.ranges import Numbers, grouped, joined_ranges
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store
 from seqassets.store.lineage.ledger import LEDGER, read_ledger
-from seqassets.store.lineage.positions import Numbers, Positions, grouped, joined_ranges
+from seqassets.store.lineage.positions import Positions
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions, lines_file
 

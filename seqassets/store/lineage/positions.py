@@ -1,14 +1,12 @@
 """Numbering a version's rows. A row's position counts through the splits, laid end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from seqassets.columns.ranges import Numbers
 from seqassets.store.records import Span, Version
-
-Numbers = NDArray[np.int64]
 
 
 class Positions:
@@ -47,15 +45,3 @@ class Positions:
         shifts = np.array([rows.start for rows in slices], np.int64) - firsts
         positions: Numbers = origins + shifts[np.searchsorted(firsts, origins, "right") - 1]
         return positions
-
-
-def grouped(keys: Numbers) -> Iterator[tuple[int, Numbers]]:
-    """Each distinct key, with the indices at which it stands."""
-    order = np.argsort(keys, kind="stable")
-    distinct, starts = np.unique(keys[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
-
-
-def joined_ranges(starts: Numbers, lengths: Numbers) -> Numbers:
-    """The ranges with these starts and lengths, end to end."""
-    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets import _rows
+from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.tokens import is_list
 from seqassets.errors import SeqassetsError
-from seqassets.store.lineage.positions import Numbers, grouped
 
 _BYTE_TYPES = {pa.string(): 4, pa.binary(): 4, pa.large_string(): 8, pa.large_binary(): 8}
 

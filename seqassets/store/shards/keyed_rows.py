@@ -11,19 +11,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from seqassets.columns.batches import BATCH_ROWS
+from seqassets.columns.ranges import Numbers, grouped
+from seqassets.columns.row_hashes import Hashes
 from seqassets.store.durable import move_file
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.layout import Store
-from seqassets.store.lineage.positions import Numbers, grouped
 from seqassets.store.records import Manifest, Version
 from seqassets.store.shards.gather import Gatherer
-from seqassets.store.shards.rows import BATCH_ROWS, PartFile
+from seqassets.store.shards.rows import PartFile
 from seqassets.store.sql import LazyTable, connect
-
-Keys = NDArray[np.uint64]
-"""Two numbers a row: 128 bits."""
 
 _INDEX = pa.schema({"key": pa.uint64(), "row": pa.uint64()})
 
@@ -49,7 +47,7 @@ class KeyedRows:
         self._starts = np.cumsum([0, *(part.rows for _, part in self._parts)])
         self._sound: dict[int, bool] = {}
 
-    def find(self, keys: Keys) -> Numbers:
+    def find(self, keys: Hashes) -> Numbers:
         """The number of a row with each key, or -1."""
         found = np.full(len(keys), -1, np.int64)
         if not self._parts:
@@ -93,7 +91,7 @@ class KeyedRows:
             self._sound[index] = sound
         return self._sound[index]
 
-    def _keys(self, index: int) -> Keys:
+    def _keys(self, index: int) -> Hashes:
         manifest, part = self._parts[index]
         path = self._path(manifest, keys_file(part.split))
         if path.stat().st_size != 16 * part.rows:
@@ -104,7 +102,7 @@ class KeyedRows:
         return self._store.shard_folder(manifest.fingerprint) / name
 
     @cached_property
-    def _index(self) -> Keys:
+    def _index(self) -> Hashes:
         from filelock import FileLock
 
         names = [[manifest.fingerprint, part.split] for manifest, part in self._parts]
@@ -114,7 +112,7 @@ class KeyedRows:
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
                 self._write_index(path)
-        index: Keys = np.load(path, mmap_mode="r")
+        index: Hashes = np.load(path, mmap_mode="r")
         return index
 
     def _write_index(self, path: Path) -> None:

@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
 from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import InPlace, Part, Shard, Span, decode_schema
 from seqassets.store.shards.arrow_files import map_arrow, rows_in_place
 from seqassets.store.shards.gather import Gatherer
-
-BATCH_ROWS = 65_536
-BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -95,14 +93,4 @@ class Rows:
     @cached_property
     def _gatherer(self) -> Gatherer:
         size = sum(file.part.size for file in self._files)
-        return Gatherer(self.table, _rows_in_a_batch(len(self), size, BATCH_ROWS))
-
-
-def cut_batch(batch: pa.RecordBatch, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
-    step = _rows_in_a_batch(batch.num_rows, batch.nbytes, max_rows)
-    for start in range(0, batch.num_rows, step):
-        yield batch.slice(start, step)
-
-
-def _rows_in_a_batch(rows: int, size: int, max_rows: int) -> int:
-    return max(1, min(max_rows, rows * BATCH_BYTES // max(1, size)))
+        return Gatherer(self.table, rows_per_batch(len(self), size, BATCH_ROWS))

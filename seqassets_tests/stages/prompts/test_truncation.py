@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqassets.stage_api.pretrained_tokenizer import HubTokenizer
+from seqassets.stage_api.pretrained_tokenizer import PretrainedTokenizer
 from seqassets_tests.lab import Lab
 from seqassets_tests.stages.prompts.building import (
     EOS,
@@ -79,13 +79,13 @@ def test_every_kept_prompt_fits_ends_with_the_marker_and_is_the_tokenizer_s_own(
 def test_many_long_rows_take_few_calls_of_the_tokenizer(lab, data, monkeypatch):
     novel = (data / "text/novels/Stevenson_Treasure_1883.txt").read_text("utf-8-sig")
     rows = [task(novel[start : start + 1500]) for start in range(0, 300_000, 1500)]
-    calls, encode = [], HubTokenizer.encode
+    calls, encode = [], PretrainedTokenizer.encode
 
     def counting(self, texts):
         calls.append(len(texts))
         return encode(self, texts)
 
-    monkeypatch.setattr(HubTokenizer, "encode", counting)
+    monkeypatch.setattr(PretrainedTokenizer, "encode", counting)
     kept = prompts(lab, rows, max_length=200)
     assert len(kept) == len(rows) and min(row["length"] for row in kept) >= 197
     assert len(calls) < 25 and sum(calls) < 8 * len(rows)

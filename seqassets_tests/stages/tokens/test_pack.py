@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqassets import SeqassetsError, UsageError
+from seqassets.columns import batches
 from seqassets.stages.tokens.packing import best_fit as fitting
-from seqassets.store.shards import rows as stored_rows
 
 
 def documents(sizes):
@@ -28,7 +28,7 @@ def pack(lab, rows, shard_rows=1000, **settings):
 
 @pytest.mark.parametrize("shard_rows", [1, 2, 7, 1000])
 def test_blocks_are_the_running_text_for_any_shards(lab, shard_rows, monkeypatch):
-    monkeypatch.setattr(stored_rows, "BATCH_BYTES", 100)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 100)
     rows = documents([3, 0, 1, 1, 1, 2, 40, 8, 0, 0, 7, 1, 5, 5, 2, 2, 5, 1, 0, 1])
     text = list(chain(*rows))
     blocks = pack(lab, rows, shard_rows, length=8)
@@ -85,7 +85,7 @@ def test_best_fit_fills_rows_as_placing_one_at_a_time_does(sizes):
 @pytest.mark.parametrize("too_long", ["split", "cut"])
 def test_best_fit_keeps_documents_whole_with_their_labels(lab, too_long, monkeypatch):
     monkeypatch.setattr(fitting, "_IDS_AT_ONCE", 64)
-    monkeypatch.setattr(stored_rows, "BATCH_BYTES", 1000)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 1000)
     texts = documents([*random.Random(0).choices(range(1, 17), k=60), 0, 37, 32])
     rows = [{"input_ids": ids, "labels": [n + 5000 for n in ids]} for ids in texts]
     packed = pack(lab, rows, 40, mode="best_fit", length=16, pad_id=0, too_long=too_long)

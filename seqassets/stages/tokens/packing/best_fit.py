@@ -7,11 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.ranges import Numbers, grouped, joined_ranges
 from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo
-from seqassets.stage_api.output import Output
+from seqassets.stage_api import Output, Rows
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
-from seqassets.store.lineage.positions import Numbers, grouped, joined_ranges
-from seqassets.store.shards.rows import Rows
 
 _IDS_AT_ONCE = 1 << 20
 

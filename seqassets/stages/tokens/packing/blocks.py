@@ -6,12 +6,10 @@ from itertools import accumulate, groupby
 import numpy as np
 import pyarrow as pa
 
+from seqassets.columns.ranges import joined_ranges
 from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo
-from seqassets.stage_api.output import Output
-from seqassets.stage_api.task import Input, Task
+from seqassets.stage_api import Input, Output, Rows, Task
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
-from seqassets.store.lineage.positions import joined_ranges
-from seqassets.store.shards.rows import Rows
 
 
 def plan_blocks(input: Input, length: int) -> list[Task]:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import TokenInfo, real_tokens
 from seqassets.columns.values import real_lengths
-from seqassets.errors import SeqassetsError
-from seqassets.store.lineage.positions import Numbers
+from seqassets.stage_api import SeqassetsError
 
 Ids = NDArray[np.int32]
 

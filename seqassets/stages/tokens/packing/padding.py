@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.ranges import joined_ranges
 from seqassets.columns.tokens import IGNORED_LABEL
 from seqassets.stages.tokens.packing.documents import Documents
-from seqassets.store.lineage.positions import joined_ranges
 
 FILLERS = {"labels": IGNORED_LABEL, "position_ids": 0, "token_type_ids": 0}
 """The columns that are cut and padded along with `input_ids`."""
