@@ -38,6 +38,10 @@ RaggedColumn::RaggedColumn(Layout layout, std::vector<Chunk> chunks)
     if (!is_large_enough(layout_, chunk)) {
       throw std::invalid_argument("a buffer is too small for its rows");
     }
+    // Rows without items need no buffer, so nothing else bounds their number.
+    if (chunk.rows > INT64_MAX - starts_.back()) {
+      throw std::invalid_argument("the column has too many rows");
+    }
     starts_.push_back(starts_.back() + chunk.rows);
   }
 }

@@ -33,7 +33,7 @@ struct Row {
 
 class RaggedColumn {
  public:
-  // Throws std::invalid_argument if a buffer is too small for its chunk.
+  // Throws std::invalid_argument if a buffer is too small for its chunk, or the rows too many.
   RaggedColumn(Layout layout, std::vector<Chunk> chunks);
 
   const Layout& layout() const { return layout_; }
