@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(seqassets LANGUAGES CXX)
 
 option(SEQASSETS_WERROR "Treat warnings as errors" OFF)
+option(SEQASSETS_FUZZ "Build the fuzz targets, with sanitizers" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -11,6 +12,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_library(seqassets_warnings INTERFACE)
 target_compile_options(seqassets_warnings INTERFACE
   -Wall -Wextra -Wpedantic -Wconversion -Wshadow $<$<BOOL:${SEQASSETS_WERROR}>:-Werror>)
+
+if(SEQASSETS_FUZZ)
+  add_subdirectory(fuzz)
+endif()
 
 if(SKBUILD)
   set(PYBIND11_FINDPYTHON ON)

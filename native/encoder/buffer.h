@@ -2,6 +2,9 @@
 #pragma once
 
 #include <sys/mman.h>
+#ifdef SEQASSETS_SANITIZED
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <cstddef>
 #include <cstdlib>
@@ -31,6 +34,10 @@ class Buffer {
     if (alignment == kHugePage) madvise(words_.get(), bytes, MADV_HUGEPAGE);
 #endif
     std::memset(words_.get(), 0, bytes);
+#ifdef SEQASSETS_SANITIZED
+    // The padding would otherwise hide an access just past the end.
+    __asan_poison_memory_region(words_.get() + words, bytes - words * sizeof(float));
+#endif
   }
 
   float* data() const { return words_.get(); }

@@ -1,5 +1,3 @@
-option(SEQASSETS_FUZZ "Build the MIDI fuzz targets, with sanitizers" OFF)
-
 find_package(Threads REQUIRED)
 
 add_library(midi STATIC

@@ -6,3 +6,7 @@ if(SKBUILD)
   target_link_libraries(_rows PRIVATE seqassets_rows seqassets_warnings)
   install(TARGETS _rows DESTINATION seqassets)
 endif()
+
+if(SEQASSETS_FUZZ)
+  add_subdirectory(fuzz)
+endif()

@@ -1,7 +1,5 @@
-set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-target_compile_options(midi PUBLIC ${sanitizers} -O1 -g1 -fno-omit-frame-pointer)
-target_compile_definitions(midi PUBLIC _GLIBCXX_ASSERTIONS)
-target_link_options(midi PUBLIC ${sanitizers})
+target_link_libraries(midi PUBLIC seqassets_sanitizers)
+target_compile_options(midi PUBLIC -O1)
 
 add_library(midi_fuzzing OBJECT exercise.cpp)
 target_link_libraries(midi_fuzzing PUBLIC midi seqassets_warnings)
