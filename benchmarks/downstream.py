@@ -19,9 +19,9 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
 import seqassets
-from seqassets.engine.build import Builder
+from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter
-from seqassets.graph.project_file import ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
 
 BATCH = 32
 QUERIES = (
@@ -37,9 +37,8 @@ QUERIES = (
 def built(folder: Path, source: dict[str, Any], **stages: dict[str, Any]) -> seqassets.Project:
     """Built by the engine alone, since only the reading is timed."""
     file = harness.define(folder, source, **stages)
-    builder = Builder(project := ProjectFile.load(file), Reporter(lambda line: None))
-    for asset in project.assets:
-        builder.build(asset)
+    with Build(AssetGraph.load(file), Reporter(lambda line: None)) as build:
+        build.run()
     return seqassets.open(file)
 
 

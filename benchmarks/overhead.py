@@ -10,8 +10,8 @@ import harness
 
 from seqassets.defs.instance import open_instance
 from seqassets.defs.schedules import tick
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.starters import write_demo
-from seqassets.store.layout import Store
 
 ROWS_A_SHARD = 10
 
@@ -37,8 +37,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         _, tenth = many_shards(Path(name, "tenth"), shards // 10)
         project, whole = many_shards(Path(name, "whole"), shards)
-        with open_instance(Store(project.parent / "store")) as instance:
-            ticks = [harness.timed(tick, instance, project, "p") for _ in range(5)]
+        graph = AssetGraph.load(project)
+        with open_instance(graph.store) as instance:
+            ticks = [harness.timed(tick, instance, graph, "p") for _ in range(5)]
         assert {result.skip_message for _, result in ticks} == {"Nothing is due."}
         harness.build(demo := write_demo(Path(name, "demo/seqassets.yaml")))
         commands = {

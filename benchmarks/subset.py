@@ -19,9 +19,9 @@ import datasets
 import harness
 from corpus import write_corpus
 
-from seqassets.engine.build import Builder
+from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter
-from seqassets.graph.project_file import ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.store.durable import sync, uncache
 from seqassets.wording import size
 
@@ -81,10 +81,10 @@ def with_seqassets(corpus: Path, folder: Path, rows: int) -> harness.Measured:
 def stage_seconds(corpus: Path, folder: Path, shard_rows: int, stage: dict[str, Any]) -> float:
     """The stage's own work, without Dagster's bookkeeping around it."""
     project = harness.define(folder, {"path": str(corpus), "shard_rows": shard_rows}, made=stage)
-    builder = Builder(ProjectFile.load(project), Reporter(lambda line: None))
-    builder.build("p/made")
+    with Build(AssetGraph.load(project), Reporter(lambda line: None)) as build:
+        seconds = build.run()["p/made"].seconds
     delete(folder)
-    return builder.work["p/made"].seconds
+    return seconds
 
 
 def median_and_range(times: list[float]) -> tuple[str, str]:

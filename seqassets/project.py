@@ -1,7 +1,7 @@
 """A project, or a bare store, as Python code sees it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from seqassets.asset import Asset
 from seqassets.errors import SeqassetsError, UsageError, suggest
-from seqassets.graph.project_file import ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.operation import choose_compute
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
@@ -18,6 +19,8 @@ from seqassets.store.versions import Versions
 
 if TYPE_CHECKING:
     import duckdb
+
+    from seqassets.engine.planning.runs import Run
 
 PROJECT_FILE = "seqassets.yaml"
 
@@ -28,18 +31,18 @@ def open(path: str | os.PathLike[str] = PROJECT_FILE) -> "Project":
     if (store := Store(path.resolve())).exists and not (path / PROJECT_FILE).exists():
         store.check_format()
         return Project(store, None)
-    file = ProjectFile.load(path / PROJECT_FILE if path.is_dir() else path)
-    return Project(file.store, file)
+    graph = AssetGraph.load(path / PROJECT_FILE if path.is_dir() else path)
+    return Project(graph.store, graph)
 
 
 class Project:
-    """Get one from `seqassets.open`."""
+    """Builds a project, and opens, queries and traces its assets. `seqassets.open` gives one."""
 
-    def __init__(self, store: Store, file: ProjectFile | None) -> None:
-        self._store, self._file = store, file
+    def __init__(self, store: Store, graph: AssetGraph | None) -> None:
+        self._store, self._graph = store, graph
 
     def __repr__(self) -> str:
-        return f"<Project {self._file.path if self._file else self._store.root}>"
+        return f"<Project {self._graph.path if self._graph else self._store.root}>"
 
     def build(
         self,
@@ -50,19 +53,26 @@ class Project:
         update: bool = False,
     ) -> dict[str, Any]:
         """Build what is due, as the command does, and return what `build --json` prints."""
-        from seqassets.defs.build import build
+        from seqassets.engine.build import Build
+        from seqassets.engine.progress import default_reporter
 
         # The file may have been edited since it was opened.
-        self._file = ProjectFile.load(self._project_file().path)
-        self._store = self._file.store
-        return build(
-            self._file,
-            selection,
-            workers=workers,
-            scheduler=scheduler,
-            shards=shards,
-            update=update,
-        )
+        self._graph = graph = self._require_graph().reload()
+        self._store, run_ids = graph.store, []
+
+        def run_in_dagster(build: Build, runs: Sequence["Run"]) -> None:
+            # Dagster takes seconds to import, so that waits until a run is needed.
+            from seqassets.defs.instance import open_instance
+            from seqassets.defs.runs import execute_runs
+
+            with open_instance(graph.store) as instance:
+                run_ids.extend(execute_runs(instance, build, runs))
+
+        compute = choose_compute(graph.compute, workers, scheduler)
+        only = shards if shards is None or isinstance(shards, range) else set(shards)
+        with Build(graph, default_reporter(), compute=compute, shards=only) as build:
+            results = build.run(*selection, update=update, runner=run_in_dagster)
+        return {"assets": {name: r.as_json() for name, r in results.items()}, "runs": run_ids}
 
     def asset(self, name: str, *, version: str | None = None, partial: bool = False) -> Asset:
         """The current version of `pipeline/stage`, or an older one.
@@ -109,9 +119,9 @@ class Project:
         if not assets:
             names = [asset.partition("/")[0] for asset in self._asset_names()]
             raise UsageError(f'There is no pipeline "{pipeline}". {suggest(pipeline, names)}')
-        if self._file:
-            assets = [asset for asset in assets if asset in self._file.assets] or assets
-        folder = self._file.folder if self._file else Path.cwd()
+        if self._graph:
+            assets = [asset for asset in assets if asset in self._graph.nodes] or assets
+        folder = self._graph.folder if self._graph else Path.cwd()
         return trace_line(self._store, self._version(f"{pipeline}/raw"), assets, folder, file, line)
 
     def diff(
@@ -129,23 +139,23 @@ class Project:
 
     def pin(self, name: str, *, version: str | None = None, remove: bool = False) -> str:
         """Mark a version, by default the current, as one to keep; or unmark it. Gives its id."""
-        self._project_file()
+        self._require_graph()
         found = self._version(name, version).id
         Versions(self._store, name).set_pinned(found, not remove)
         return found
 
-    def _project_file(self) -> ProjectFile:
-        if self._file is None:
+    def _require_graph(self) -> AssetGraph:
+        if self._graph is None:
             raise UsageError(
                 f"{self._store.root} is a store, which opens for reading only. "
                 "Open the project file instead."
             )
-        return self._file
+        return self._graph
 
     def _asset_names(self) -> list[str]:
         """Those in the project file, and then any others that the store still holds."""
         stored = [found.asset for found in Versions.of_all_assets(self._store)]
-        return list(dict.fromkeys([*(self._file.assets if self._file else []), *stored]))
+        return list(dict.fromkeys([*(self._graph.nodes if self._graph else []), *stored]))
 
     def _version(self, asset: str, version: str | None = None) -> Version:
         if asset not in (names := self._asset_names()):

@@ -29,7 +29,7 @@ def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in ordered)
 
 
-def runs(numbers: Iterable[int], gap: int = 0) -> list[range]:
+def consecutive_ranges(numbers: Iterable[int], gap: int = 0) -> list[range]:
     """The numbers as ranges, each of which may bridge holes of up to `gap`."""
     found: list[range] = []
     for number in sorted(numbers):
@@ -42,7 +42,9 @@ def runs(numbers: Iterable[int], gap: int = 0) -> list[range]:
 
 def spans(numbers: Iterable[int]) -> str:
     """As in `0-4, 9`."""
-    return ", ".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in runs(numbers))
+    return ", ".join(
+        f"{r[0]}-{r[-1]}" if len(r) > 1 else str(r[0]) for r in consecutive_ranges(numbers)
+    )
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -10,11 +10,11 @@ import psutil
 import yaml
 
 import seqassets
-from seqassets.engine.build import Builder
+from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter
-from seqassets.engine.reports.plan import explain
+from seqassets.engine.reports.plan import plan_report
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.operation import Compute
-from seqassets.graph.project_file import ProjectFile
 
 
 class Lab:
@@ -42,18 +42,21 @@ class Lab:
 
     def build(self, workers=None, **options):
         """Build with the engine alone, which saves a second of Dagster. Gives the shards built."""
-        project = ProjectFile.load(self.file)
-        compute = Compute(workers=workers) if workers else None
-        builder = Builder(project, Reporter(self.said.append), compute=compute, **options)
-        for pipeline in project.pipelines.values():
-            builder.ingest(pipeline)
-            for asset in pipeline.assets:
-                builder.build(asset)
-        return {asset.split("/")[1]: sorted(work.built) for asset, work in builder.work.items()}
+        with self.open_build(
+            compute=Compute(workers=workers) if workers else None, **options
+        ) as build:
+            return {name.split("/")[1]: sorted(r.built) for name, r in build.run().items()}
+
+    def open_build(self, **options):
+        return Build(self.graph, Reporter(self.said.append), **options)
+
+    @property
+    def graph(self):
+        return AssetGraph.load(self.file)
 
     def reasons(self):
         """By stage and shard, why `plan` finds it due."""
-        report = explain(ProjectFile.load(self.file), [], Reporter(self.said.append))
+        report = plan_report(self.graph, [], Reporter(self.said.append))
         return {
             asset.split("/")[1]: {due["shard"]: due["reason"] for due in found["due"]}
             for asset, found in report.items()

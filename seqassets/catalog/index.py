@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.store.layout import Store, kept_record
+from seqassets.store.layout import Store, cached_record
 from seqassets.store.records import Record, Version
 from seqassets.store.shards.arrow_files import map_arrow, write_arrow
 from seqassets.store.versions import Versions
@@ -58,7 +58,7 @@ class VersionIndex:
 
     @cached_property
     def totals(self) -> Totals:
-        return kept_record(Totals, self._folder / "totals.json", lambda: Totals.of(self.version))
+        return cached_record(Totals, self._folder / "totals.json", lambda: Totals.of(self.version))
 
     def table(
         self, name: str, schema: pa.Schema, make: Callable[[Store, Version], Batches]

@@ -23,11 +23,11 @@ def plan(
 ) -> None:
     """Say which shards are due and why, with estimated time and disk. Builds nothing."""
     from seqassets.engine.progress import default_reporter
-    from seqassets.engine.reports.plan import explain
+    from seqassets.engine.reports.plan import plan_report
 
-    project = open_project(file)._project_file()
+    graph = open_project(file)._require_graph()
     with stray_output_diverted():
-        assets = explain(project, selection or [], default_reporter(), sample)
+        assets = plan_report(graph, selection or [], default_reporter(), sample)
     if json:
         print_json({"assets": assets})
     elif any(asset["due"] for asset in assets.values()):
@@ -131,7 +131,7 @@ def ui(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Start Dagster's web server and daemon."""
-    project = open_project(file)._project_file()
+    graph = open_project(file)._require_graph()
     from seqassets.defs.ui import serve
 
-    serve(project, port)
+    serve(graph, port)

@@ -23,7 +23,7 @@ def status(file: File = DEFAULT_FILE, json: Json = False) -> None:
     """Show every asset at a glance. Reads no data."""
     from seqassets.engine.reports.status import status_of
 
-    assets = status_of(open_project(file)._project_file())
+    assets = status_of(open_project(file)._require_graph())
     if json:
         print_json({"assets": assets})
         return

@@ -28,7 +28,7 @@ def open_project(file: Path) -> "Project":
 
     with stray_output_diverted():
         project = open(file)
-    pipelines = project._file.pipelines.values() if project._file else []
-    if all(node.use in BUILT_IN for pipeline in pipelines for node in pipeline.nodes.values()):
+    stages = project._graph.stages(project._graph.nodes) if project._graph else []
+    if all(node.use in BUILT_IN for node in stages):
         keep_pyarrow_from_pandas()
     return project

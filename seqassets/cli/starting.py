@@ -38,7 +38,7 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     if json:
         print_json(report)
         return
-    for name, pipeline in project._project_file().pipelines.items():
+    for name, pipeline in project._require_graph().pipelines.items():
         with_rows = [asset for asset in pipeline.assets if report["assets"][asset]["rows"]]
         print_line()
         print_asset(describe(project.asset(with_rows[-1])._snapshot, None, 1))

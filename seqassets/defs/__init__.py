@@ -1,1 +1,5 @@
-"""Assets, jobs, schedules and runs. Nothing outside this package imports Dagster."""
+"""A project as Dagster sees it. Nothing outside this package imports Dagster.
+
+It records what a `Build` does, and decides nothing about what is due. Start with `definitions`;
+`steps` turns a build's results into events, and `runs` carries out a build as Dagster runs.
+"""

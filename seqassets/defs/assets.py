@@ -2,28 +2,33 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import dagster as dg
 
 from seqassets.defs.metadata import asset_key, description
 from seqassets.defs.partitions import job_name, partitions_of
-from seqassets.defs.steps import Step
-from seqassets.engine.build import Builder
+from seqassets.defs.steps import record_step
+from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import DESCRIPTIONS, checks_of
 from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import Pipeline
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import Pipeline, StageNode
 
-BuilderFor = Callable[[dg.AssetExecutionContext], Builder]
+OpenBuild = Callable[[dg.AssetExecutionContext], AbstractContextManager[Build]]
+"""Gives a step its build: a new one, or the one that started the run."""
 
 GPU_POOL = "gpu"
 
 
-def pipeline_definitions(pipeline: Pipeline, builder_for: BuilderFor) -> dg.Definitions:
+def pipeline_definitions(
+    graph: AssetGraph, pipeline: Pipeline, open_build: OpenBuild
+) -> dg.Definitions:
     with warnings.catch_warnings():
         # Backfill policies are in beta, which is nothing that a user can act on.
         warnings.simplefilter("ignore", dg.BetaWarning)
-        assets = [_asset(pipeline, asset, builder_for) for asset in pipeline.assets]
+        assets = [_asset(graph, asset, open_build) for asset in pipeline.assets]
     job = dg.define_asset_job(
         job_name(pipeline),
         selection=assets,
@@ -34,16 +39,16 @@ def pipeline_definitions(pipeline: Pipeline, builder_for: BuilderFor) -> dg.Defi
     return dg.Definitions(assets=assets, jobs=[job])
 
 
-def _asset(pipeline: Pipeline, asset: str, builder_for: BuilderFor) -> dg.AssetsDefinition:
-    node, is_partitioned = pipeline.nodes.get(asset), pipeline.is_partitioned(asset)
-    key = asset_key(asset)
+def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDefinition:
+    node, pipeline, key = graph.nodes[asset], graph.pipeline_of(asset), asset_key(asset)
+    may_use_gpu = isinstance(node, StageNode) and node.stage.wanted_device() != "cpu"
     spec = dg.AssetSpec(
         key,
-        deps=[asset_key(name) for name in node.dependencies] if node else [],
-        description=description(pipeline, asset),
+        deps=[asset_key(name) for name in node.inputs],
+        description=description(node),
         group_name=pipeline.name,
-        metadata={"settings": node.settings if node else pipeline.source_settings},
-        partitions_def=partitions_of(pipeline) if is_partitioned else None,
+        metadata={"settings": node.settings},
+        partitions_def=partitions_of(pipeline) if node.is_partitioned else None,
         # A stage that reads a whole input is skipped in a run that leaves some of it unbuilt.
         skippable=True,
     )
@@ -54,15 +59,16 @@ def _asset(pipeline: Pipeline, asset: str, builder_for: BuilderFor) -> dg.Assets
         # Checks are of whole versions, so a step that leaves shards unbuilt gives no results.
         check_specs=[
             dg.AssetCheckSpec(name, asset=key, description=DESCRIPTIONS[name])
-            for name in checks_of(pipeline, asset)
+            for name in checks_of(graph, asset)
         ],
         can_subset=True,
-        backfill_policy=dg.BackfillPolicy.single_run() if is_partitioned else None,
-        pool=GPU_POOL if node and node.stage.wanted_device() != "cpu" else None,
+        backfill_policy=dg.BackfillPolicy.single_run() if node.is_partitioned else None,
+        pool=GPU_POOL if may_use_gpu else None,
     )
     def materialize(context: dg.AssetExecutionContext) -> Any:
         try:
-            yield from Step(context, builder_for(context), asset).run()
+            with open_build(context) as build:
+                yield from record_step(context, build, asset)
         except SeqassetsError as error:
             raise dg.Failure(str(error), allow_retries=False) from error
 

@@ -3,12 +3,13 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
+from seqassets.defs.compat import NO_OUTPUT_CAPTURE, fail_run
 from seqassets.defs.partitions import unfinished_runs
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import publish_folder
@@ -16,8 +17,6 @@ from seqassets.store.layout import Store, has_ended, process_name
 
 LOCATION_NAME = "seqassets"
 PROCESS_TAG = "seqassets/process"
-# A job's page lists only the runs that name its code location in this tag.
-REPOSITORY_TAG = ".dagster/repository"
 
 _SETTINGS = """\
 telemetry:
@@ -69,38 +68,8 @@ def _create_home(store: Store, home: Path) -> None:
 
 
 def _instance_at(home: Path) -> dg.DagsterInstance:
-    overrides = {
-        # Capturing a step's output would take the terminal away from the progress bar.
-        "compute_logs": {
-            "module": "dagster._core.storage.noop_compute_log_manager",
-            "class": "NoOpComputeLogManager",
-        },
-        "telemetry": {"enabled": False},
-    }
+    overrides = {"compute_logs": NO_OUTPUT_CAPTURE, "telemetry": {"enabled": False}}
     return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
-
-
-class IdleConnections:
-    """Dagster connects to SQLite anew for each event, and the last connection to close merges and
-    deletes the write-ahead log. While one stays open, that is not done for every partition.
-    """
-
-    def __init__(self, instance: dg.DagsterInstance, run_id: str) -> None:
-        folder = Path(instance.root_directory, "history", "runs")
-        self._waiting = [folder / "index.db", folder / f"{run_id}.db"]
-        self._open: list[sqlite3.Connection] = []
-
-    def open(self) -> None:
-        """Those that exist by now. An instance on PostgreSQL has none."""
-        for path in [path for path in self._waiting if path.exists()]:
-            self._waiting.remove(path)
-            with suppress(sqlite3.Error):
-                self._open.append(connection := sqlite3.connect(path, check_same_thread=False))
-                connection.execute("select count(*) from sqlite_master").fetchall()
-
-    def close(self) -> None:
-        for connection in self._open:
-            connection.close()
 
 
 def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
@@ -113,5 +82,4 @@ def close_dead_runs(instance: dg.DagsterInstance) -> None:
     """A killed process cannot end its own run, which would stay in progress and hold its GPU."""
     for run in unfinished_runs(instance):
         if PROCESS_TAG in run.tags and has_ended(run.tags[PROCESS_TAG]):
-            instance.report_run_failed(run, "The process was killed. Finished shards are kept.")
-            instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
+            fail_run(instance, run, "The process was killed. Finished shards are kept.")

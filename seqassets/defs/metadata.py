@@ -12,7 +12,7 @@ from seqassets.catalog.describe import describe, type_name
 from seqassets.catalog.pictures import picture_of
 from seqassets.columns.tokens import TokenInfo
 from seqassets.engine.checks.checker import CheckResult
-from seqassets.graph.project_file import Pipeline
+from seqassets.graph.nodes import Node, StageNode
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.snapshot import Snapshot
@@ -26,15 +26,15 @@ def asset_key(asset: str) -> dg.AssetKey:
     return dg.AssetKey(asset.split("/"))
 
 
-def description(pipeline: Pipeline, asset: str) -> str:
+def description(node: Node) -> str:
     """What one row is, and the code that loads it."""
-    node = pipeline.nodes.get(asset)
-    about = type(node.stage).__doc__ if node else "One record of the source, as it was read."
+    about = "One record of the source, as it was read."
     use = "rows = asset.dataset(asset.splits[0])  # or .arrow, .pandas, .loader"
-    if node and not node.stage.holds_rows:
-        use = "files = list(asset.path.iterdir())"
-    code = f'import seqassets\n\nasset = seqassets.open().asset("{asset}")\n{use}'
-    return f"{inspect.cleandoc(about or '')}\n\n```python\n{code}\n```".strip()
+    if isinstance(node, StageNode):
+        about = inspect.cleandoc(type(node.stage).__doc__ or "")
+        use = use if node.stage.holds_rows else "files = list(asset.path.iterdir())"
+    code = f'import seqassets\n\nasset = seqassets.open().asset("{node.asset}")\n{use}'
+    return f"{about}\n\n```python\n{code}\n```".strip()
 
 
 def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) -> dict[str, Any]:

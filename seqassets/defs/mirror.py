@@ -13,7 +13,8 @@ from seqassets.defs.partitions import key_of, partitions_of, runs_in_flight, syn
 from seqassets.engine.checks.checker import Checker, checks_of
 from seqassets.engine.planning.planner import Planner
 from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import Pipeline, ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import Pipeline, SourceNode
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 
@@ -23,27 +24,26 @@ Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 _EVENTS_AT_ONCE = 300
 
 
-def mirror(instance: dg.DagsterInstance, project: ProjectFile) -> None:
+def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
     """Give each shard its key, and show what was published with no run, or in another instance."""
     close_dead_runs(instance)
     room = _EVENTS_AT_ONCE
-    for pipeline in project.pipelines.values():
-        raw = Versions(project.store, pipeline.raw).current()
+    for pipeline in graph.pipelines.values():
+        first = Versions(graph.store, pipeline.sharded_like).current()
         # A source has at least one shard, and one key is enough to launch the run that reads it.
-        sync_keys(instance, pipeline, len(raw.shards) if raw else 1)
-        if raw and not runs_in_flight(instance, pipeline, backfills_too=True):
-            for event in islice(_PipelineMirror(instance, project, pipeline, raw).events(), room):
+        sync_keys(instance, pipeline, len(first.shards) if first else 1)
+        if first and not runs_in_flight(instance, pipeline, backfills_too=True):
+            for event in islice(_PipelineMirror(instance, graph, pipeline).events(), room):
                 instance.report_runless_asset_event(event)
                 room -= 1
 
 
 class _PipelineMirror:
-    def __init__(
-        self, instance: dg.DagsterInstance, project: ProjectFile, pipeline: Pipeline, raw: Version
-    ) -> None:
-        self._instance, self._store, self._pipeline = instance, project.store, pipeline
-        self._planner = Planner(project)
-        self._planner.start_from(raw)
+    """Finds what the store has of one pipeline and Dagster's event log lacks."""
+
+    def __init__(self, instance: dg.DagsterInstance, graph: AssetGraph, pipeline: Pipeline) -> None:
+        self._instance, self._graph, self._pipeline = instance, graph, pipeline
+        self._store, self._planner = graph.store, Planner(graph)
 
     def events(self) -> Iterator[Event]:
         current: dict[str, str] = {}
@@ -51,12 +51,17 @@ class _PipelineMirror:
             version = Versions(self._store, asset).current()
             if version and version.input_versions.items() <= current.items():
                 current[asset] = version.id
+                if isinstance(self._graph.nodes[asset], SourceNode):
+                    self._planner.start_from(version)
                 # A damaged asset must not keep the others from being shown.
                 with suppress(SeqassetsError):
                     yield from self._unreported(version)
 
     def _unreported(self, version: Version) -> Iterator[Event]:
-        key, is_partitioned = asset_key(version.asset), self._pipeline.is_partitioned(version.asset)
+        key, is_partitioned = (
+            asset_key(version.asset),
+            self._graph.nodes[version.asset].is_partitioned,
+        )
 
         def made(number: int, more: dict[str, Any]) -> dg.AssetMaterialization:
             own = shard_metadata(version.shards[number].manifest, version, built=False)
@@ -69,8 +74,8 @@ class _PipelineMirror:
         unknown = [number for number, state in enumerate(states) if state in wrong]
         yield from (made(number, {}) for number in unknown[1:])
         if unknown or (set(states) == {"MATERIALIZED"} and not self._shows_overview(version)):
-            declared = checks_of(self._pipeline, version.asset)
-            for result in Checker(self._store, self._pipeline, version).run():
+            declared = checks_of(self._graph, version.asset)
+            for result in Checker(self._graph, version).run():
                 if result.name in declared:
                     yield dg.AssetCheckEvaluation(**check_fields(version.asset, result))
             yield made(min(unknown, default=0), overview(self._store, version))
@@ -85,7 +90,7 @@ class _PipelineMirror:
         return planned is not None and planned.id == version.id
 
     def _shows_overview(self, version: Version) -> bool:
-        """Or else the shards of a newer build that is unfinished, which name no version."""
+        """Whether the asset's latest event shows this version, or a newer unfinished build."""
         event = self._instance.get_latest_materialization_event(asset_key(version.asset))
         if not event or not event.asset_materialization:
             return False

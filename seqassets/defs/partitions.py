@@ -1,17 +1,12 @@
 """A pipeline's shards as Dagster partitions, with the keys 00000, 00001, ..."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Sequence
 
 import dagster as dg
 
+from seqassets.defs.compat import range_tags
 from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import Pipeline
-from seqassets.wording import runs
-
-# Recording about this many partitions takes as long as starting one more run.
-_WORTH_A_RUN = 130
+from seqassets.graph.nodes import Pipeline
 
 
 def partitions_of(pipeline: Pipeline) -> dg.DynamicPartitionsDefinition:
@@ -39,20 +34,6 @@ def sync_keys(instance: dg.DagsterInstance, pipeline: Pipeline, shard_count: int
             instance.delete_dynamic_partition(name, key)
     if wanted[agreed:]:
         instance.add_dynamic_partitions(name, wanted[agreed:])
-
-
-@contextmanager
-def keys_read_once(instance: dg.DagsterInstance) -> Iterator[None]:
-    """For each partition that gets metadata, Dagster would ask its database for all the keys."""
-    own = vars(instance)
-    own["get_dynamic_partitions"] = keys = cache(instance.get_dynamic_partitions)
-    own["has_dynamic_partition"] = lambda partitions_def_name, partition_key: (
-        partition_key in keys(partitions_def_name)
-    )
-    try:
-        yield
-    finally:
-        del own["get_dynamic_partitions"], own["has_dynamic_partition"]
 
 
 def shard_of(key: str) -> int:
@@ -92,17 +73,10 @@ def job_name(pipeline: Pipeline) -> str:
     return pipeline.name
 
 
-def ranges_to_run(shards: Iterable[int], stage_count: int) -> list[range]:
-    """One range a run: shards that lie far apart get a run each."""
-    return runs(set(shards), gap=_WORTH_A_RUN // stage_count)
-
-
-def range_tags(shards: range) -> dict[str, str]:
-    return {
-        "dagster/asset_partition_range_start": key_of(shards[0]),
-        "dagster/asset_partition_range_end": key_of(shards[-1]),
-    }
-
-
 def _name(pipeline: Pipeline) -> str:
     return f"{pipeline.name}_shards"
+
+
+def tags_for_shards(shards: range) -> dict[str, str]:
+    """The tags that make a run cover these shards."""
+    return range_tags(key_of(shards[0]), key_of(shards[-1])) if shards else {}

@@ -1,20 +1,22 @@
-"""The step that materializes one asset over a range of shards."""
+"""A Dagster step: it has a build do one asset's range of shards, and records the result."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import dagster as dg
 
+from seqassets.defs.compat import keys_read_once
 from seqassets.defs.instance import claim_run
 from seqassets.defs.metadata import asset_key, check_fields, overview, shard_metadata
-from seqassets.defs.partitions import key_count, key_of, keys_read_once, shard_of, sync_keys
-from seqassets.engine.build import Builder
-from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import Pipeline
+from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
+from seqassets.engine.build import Build
+from seqassets.engine.checks.checker import CheckResult
+from seqassets.engine.results import AssetResult
+from seqassets.graph.nodes import Pipeline
+from seqassets.store.layout import Store
 from seqassets.store.versions import Versions
-from seqassets.wording import spans
 
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckResult]
 
@@ -22,108 +24,113 @@ Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.Asset
 _TO_THE_END = "seqassets/includes_new_shards"
 
 
-class Step:
-    def __init__(self, context: dg.AssetExecutionContext, builder: Builder, asset: str) -> None:
-        self._context, self._builder, self._asset = context, builder, asset
-        self._pipeline: Pipeline = builder.project.pipeline_of(asset)
-        self._is_partitioned = self._pipeline.is_partitioned(asset)
-        has_range = self._is_partitioned and context.selected_asset_keys
-        self._range = list(map(shard_of, context.partition_keys)) if has_range else [0]
-        self._shards = set(self._range)
-
-    def run(self) -> Events:
-        context = self._context
-        # Under any other executor, a run outlives the process of each step.
-        if context.job_def.executor_def.name == dg.in_process_executor.name:
-            claim_run(context.instance, context.run)
-        with self._builder.reporter.copying_to(context.log.info, context.log.warning):
-            if context.selected_asset_keys:
-                yield from self._materialize()
-            else:
-                self._builder.check_published(self._asset)
-        yield from self._check_results()
-
-    def _materialize(self) -> Events:
-        started, self._builder.run_id = datetime.now(UTC), self._context.run.run_id
-        try:
-            is_done = self._build()
-        except BaseException as error:  # Cancelling a run raises no ordinary exception.
-            # Events of their own leave the finished shards green when the step fails.
-            with suppress(Exception):
-                self._builder.record(self._asset, started, self._shards, str(error) or repr(error))
-                yield from self._events(sorted(self._shards))
-                yield from self._check_results()
-            raise
-        self._builder.record(self._asset, started, self._shards)
-        if not is_done:
-            return
-        key, plan = asset_key(self._asset), self._builder.planner.plan(self._asset)
-        if not self._is_partitioned:
-            yield dg.MaterializeResult(asset_key=key, metadata=self._with_overview(0))
-            return
-        with keys_read_once(self._context.instance):
-            for number in self._range:
-                if metadata := self._metadata(number):
-                    self._context.add_asset_metadata(metadata, key, key_of(number))
-        yield from self._events(sorted(self._shards.difference(self._range)))
-        yield dg.MaterializeResult(asset_key=key)
-        # An asset's page shows its latest materialization alone, so the overview must come last.
-        if plan.version:
-            number = min(self._range[0], len(plan.shards) - 1)
-            yield dg.AssetMaterialization(
-                key, partition=key_of(number), metadata=self._with_overview(number)
+def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> Events:
+    # Under any other executor, a run outlives the process of each step.
+    if context.job_def.executor_def.name == dg.in_process_executor.name:
+        claim_run(context.instance, context.run)
+    if not context.selected_asset_keys:
+        yield from _check_events(context, asset, build.check_published(asset))
+        return
+    is_partitioned = build.graph.nodes[asset].is_partitioned
+    selected = list(map(shard_of, context.partition_keys)) if is_partitioned else []
+    shards = _shards_to_build(context, build, asset, selected)
+    try:
+        with build.reporter.copying_to(context.log.info, context.log.warning):
+            is_done = build.step(asset, shards, context.run.run_id)
+    except BaseException:  # Cancelling a run raises no ordinary exception.
+        # Events of their own leave the finished shards green when the step fails.
+        with suppress(Exception):
+            result = build.result(asset)
+            keys = key_count(context.instance, build.graph.pipeline_of(asset))
+            yield from _shard_events(
+                result, [n for n in result.finished if n in shards and n < keys]
             )
+            yield from _check_events(context, asset, result.checks)
+        raise
+    result = build.result(asset)
+    if is_done and is_partitioned:
+        _add_new_keys(context, build.graph.pipeline_of(asset), result, shards)
+        yield from _range_events(context, build.graph.store, result, selected, shards)
+    elif is_done:
+        metadata = _with_overview(context, build.graph.store, result, 0)
+        yield dg.MaterializeResult(asset_key=asset_key(asset), metadata=metadata)
+    yield from _check_events(context, asset, result.checks)
 
-    def _with_overview(self, number: int) -> dict[str, Any]:
-        metadata = self._metadata(number) or {}
-        store = self._builder.project.store
-        try:
-            version = Versions(store, self._asset).require(metadata["version"])
-            return overview(store, version) | metadata
-        except Exception as error:  # The asset is published, whatever becomes of its picture.
-            self._context.log.warning(f"There is no preview of {self._asset}: {error!r}")
-            return metadata
 
-    def _check_results(self) -> Events:
-        wanted = {key.name for key in self._context.selected_asset_check_keys}
-        for result in self._builder.checks.get(self._asset, []):
-            if result.name in wanted:
-                yield dg.AssetCheckResult(**check_fields(self._asset, result))
+def _shards_to_build(
+    context: dg.AssetExecutionContext, build: Build, asset: str, selected: list[int]
+) -> range:
+    """A range that reaches the last key also takes the shards that the source has gained."""
+    if not selected:
+        return range(0)
+    pipeline, first, stop = build.graph.pipeline_of(asset), min(selected), max(selected) + 1
+    run = context.instance.get_run_by_id(context.run.run_id)
+    is_open = asset == pipeline.sharded_like and stop == key_count(context.instance, pipeline)
+    return range(first, sys.maxsize if is_open or (run and _TO_THE_END in run.tags) else stop)
 
-    def _build(self) -> bool:
-        instance, run_id = self._context.instance, self._context.run.run_id
-        if self._asset == self._pipeline.raw:
-            count = len(self._builder.ingest(self._pipeline).shards)
-            if self._range[-1] + 1 == key_count(instance, self._pipeline) < count:
-                instance.add_run_tags(run_id, {_TO_THE_END: "true"})
-            sync_keys(instance, self._pipeline, count)
-        run = instance.get_run_by_id(run_id)
-        if run and _TO_THE_END in run.tags and self._is_partitioned:
-            self._shards.update(range(self._range[-1], key_count(instance, self._pipeline)))
-        missing = self._shards.intersection(self._builder.build(self._asset, self._shards).due)
-        if not missing:
-            return True
-        node = self._pipeline.nodes[self._asset]
-        waiting = {asset: self._builder.planner.plan(asset).due for asset in node.dependencies}
-        needs = "; ".join(f"shards {spans(due)} of {name}" for name, due in waiting.items() if due)
-        if not node.stage.needs_whole_input() and missing.intersection(waiting[node.input]):
-            raise SeqassetsError(
-                f"{self._asset} needs shards {spans(missing)} of {node.input}, which are not "
-                f"built. Materialize those first, or launch the job {self._pipeline.name}."
-            )
-        self._builder.reporter.warn(f"{self._asset} was skipped. It needs {needs}.")
-        return False
 
-    def _metadata(self, number: int) -> dict[str, Any] | None:
-        plan = self._builder.planner.plan(self._asset)
-        # A source that shrank leaves keys past its last shard until the run is over.
-        if number >= len(plan.shards) or not (manifest := plan.shards[number].manifest):
-            return None
-        built = number in self._builder.work[self._asset].built
-        return shard_metadata(manifest, plan.version, built=built)
+def _add_new_keys(
+    context: dg.AssetExecutionContext, pipeline: Pipeline, result: AssetResult, shards: range
+) -> None:
+    if result.asset == pipeline.sharded_like:
+        count, keys = len(result.manifests), key_count(context.instance, pipeline)
+        if keys < count <= shards.stop:
+            context.instance.add_run_tags(context.run.run_id, {_TO_THE_END: "true"})
+        sync_keys(context.instance, pipeline, count)
 
-    def _events(self, numbers: Sequence[int]) -> Events:
-        for number in numbers if self._is_partitioned else ():
-            if metadata := self._metadata(number):
-                key = asset_key(self._asset)
-                yield dg.AssetMaterialization(key, partition=key_of(number), metadata=metadata)
+
+def _range_events(
+    context: dg.AssetExecutionContext,
+    store: Store,
+    result: AssetResult,
+    selected: list[int],
+    shards: range,
+) -> Events:
+    # A source that shrank leaves keys past its last shard until the run is over.
+    key, finished = asset_key(result.asset), result.finished.keys()
+    with keys_read_once(context.instance):
+        for number in sorted(finished & selected):
+            context.add_asset_metadata(_metadata(result, number), key, key_of(number))
+    yield from _shard_events(result, sorted(n for n in finished - selected if n in shards))
+    yield dg.MaterializeResult(asset_key=key)
+    # An asset's page shows its latest materialization alone, so the overview must come last.
+    if result.version:
+        number = min(shards.start, len(result.manifests) - 1)
+        metadata = _with_overview(context, store, result, number)
+        yield dg.AssetMaterialization(key, partition=key_of(number), metadata=metadata)
+
+
+def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
+    key = asset_key(result.asset)
+    for number in numbers:
+        yield dg.AssetMaterialization(
+            key, partition=key_of(number), metadata=_metadata(result, number)
+        )
+
+
+def _check_events(
+    context: dg.AssetExecutionContext, asset: str, checks: list[CheckResult]
+) -> Events:
+    wanted = {key.name for key in context.selected_asset_check_keys}
+    for check in checks:
+        if check.name in wanted:
+            yield dg.AssetCheckResult(**check_fields(asset, check))
+
+
+def _metadata(result: AssetResult, number: int) -> dict[str, Any]:
+    manifest = result.manifests[number]
+    assert manifest
+    return shard_metadata(manifest, result.version, built=number in result.built)
+
+
+def _with_overview(
+    context: dg.AssetExecutionContext, store: Store, result: AssetResult, number: int
+) -> dict[str, Any]:
+    metadata = _metadata(result, number)
+    try:
+        return (
+            overview(store, Versions(store, result.asset).require(metadata["version"])) | metadata
+        )
+    except Exception as error:  # The asset is published, whatever becomes of its picture.
+        context.log.warning(f"There is no preview of {result.asset}: {error!r}")
+        return metadata

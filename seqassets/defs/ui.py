@@ -19,61 +19,65 @@ from seqassets.defs import location
 from seqassets.defs.instance import LOCATION_NAME, dagster_home, open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import job_name
-from seqassets.engine.build import Builder
+from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter, default_reporter
 from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.store.durable import write_file
 
 _HOST = "127.0.0.1"
 _SECONDS_TO_STOP = 10
 
 
-def serve(project: ProjectFile, port: int) -> None:
+def serve(graph: AssetGraph, port: int) -> None:
     """Run until interrupted, and leave no process behind."""
     if _is_listening(port):
         raise SeqassetsError(f"Port {port} is in use. Choose another with --port.")
-    builder = Builder(project, default_reporter())
-    project.store.create()
-    for pipeline in project.pipelines.values():
-        # The number of partitions is known only once the source has been read.
-        try:
-            # A schedule's own run reads it, once it is sure that the files are complete.
-            if not pipeline.schedule:
-                builder.ingest(pipeline)
-        except SeqassetsError as error:
-            builder.reporter.warn(str(error))
-    builder.lease.release()
-    with open_instance(project.store) as instance:
-        mirror(instance, project)
-    log = project.store.private / "ui.log"
-    with suppress(KeyboardInterrupt), _dagster(project, port, log) as server:
+    reporter = default_reporter()
+    graph.store.create()
+    _read_sources(graph, reporter)
+    with open_instance(graph.store) as instance:
+        mirror(instance, graph)
+    log = graph.store.private / "ui.log"
+    with suppress(KeyboardInterrupt), _dagster(graph, port, log) as server:
         while server.poll() is None and not _is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            builder.reporter.say(_welcome(project, port))
-        _follow_edits(project.path, server, port, builder.reporter)
+            reporter.say(_welcome(graph, port))
+        _follow_edits(graph, server, port, reporter)
         raise SeqassetsError(f"Dagster stopped with status {server.returncode}. See {log}.")
 
 
+def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
+    """The number of partitions is known only once a source has been read."""
+    with Build(graph, reporter) as build:
+        for source in graph.sources(graph.nodes):
+            try:
+                # A schedule's own run reads it, once it is sure that the files are complete.
+                if not graph.pipeline_of(source.asset).schedule:
+                    build.ingest(source)
+            except SeqassetsError as error:
+                reporter.warn(str(error))
+
+
 def _follow_edits(
-    project_file: Path, server: "subprocess.Popen[bytes]", port: int, reporter: Reporter
+    graph: AssetGraph, server: "subprocess.Popen[bytes]", port: int, reporter: Reporter
 ) -> None:
     """Until the server stops, have it load the project again whenever the file changes."""
-    loaded = project_file.read_bytes()
+    loaded = graph.path.read_bytes()
     while server.poll() is None:
         time.sleep(0.5)
         # An editor may be replacing the file just now. The next look will find it.
         with suppress(OSError):
-            if (content := project_file.read_bytes()) == loaded:
+            if (content := graph.path.read_bytes()) == loaded:
                 continue
             try:
-                ProjectFile.load(project_file)
+                graph.reload()
             except SeqassetsError as error:
                 reporter.say(f"{error}\nThe UI keeps the last graph that was valid.")
             else:
                 _reload(port)
-                reporter.say(f"Loaded {project_file.name} again.")
+                reporter.say(f"Loaded {graph.path.name} again.")
             loaded = content
 
 
@@ -87,32 +91,32 @@ def _reload(port: int) -> None:
         connection.getresponse().read()
 
 
-def _welcome(project: ProjectFile, port: int) -> str:
+def _welcome(graph: AssetGraph, port: int) -> str:
     home = f"http://{_HOST}:{port}"
     jobs = [
-        f"  {home}/locations/{LOCATION_NAME}/jobs/{job_name(p)}" for p in project.pipelines.values()
+        f"  {home}/locations/{LOCATION_NAME}/jobs/{job_name(p)}" for p in graph.pipelines.values()
     ]
     return "\n".join([f"The UI is at {home}. Build from a job's page:", *jobs, "Ctrl-C stops it."])
 
 
 @contextmanager
-def _dagster(project: ProjectFile, port: int, log: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    workspace = project.store.private / "workspace.yaml"
+def _dagster(graph: AssetGraph, port: int, log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    workspace = graph.store.private / "workspace.yaml"
     module = {"module_name": location.__name__, "location_name": LOCATION_NAME}
     write_file(workspace, yaml.safe_dump({"load_from": [{"python_module": module}]}))
     command = ["dagster", "dev", "--host", _HOST, "--port", str(port), "-w", str(workspace)]
     environment = {
         **os.environ,
-        "DAGSTER_HOME": str(dagster_home(project.store)),
+        "DAGSTER_HOME": str(dagster_home(graph.store)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
-        location.PROJECT_VARIABLE: str(project.path),
+        location.PROJECT_VARIABLE: str(graph.path),
     }
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
     with log.open("wb") as output:
         server = subprocess.Popen(
             [sys.executable, "-m", *command],
-            cwd=project.store.private,
+            cwd=graph.store.private,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -1,285 +1,252 @@
-"""Building what is due, one asset at a time, and publishing each asset once it is whole."""
+"""The one loop that builds assets: read the sources, run what is due, check and publish."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
+from typing import Self
 
-from seqassets.catalog.tables import index_version
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.checks.inputs import check_input
-from seqassets.engine.error_context import blamed_on
+from seqassets.engine.error_context import error_context
+from seqassets.engine.execution.cluster import check_reachable
 from seqassets.engine.execution.job import Job
 from seqassets.engine.execution.stage_run import StageRun
 from seqassets.engine.ingest.ingest import Ingest
-from seqassets.engine.ingest.quiet_period import once_quiet
-from seqassets.engine.planning.assembly import with_unselected
+from seqassets.engine.ingest.quiet_period import wait_until_quiet
+from seqassets.engine.planning.due_shards import due_shards, exhausted_shards, why_skipped
 from seqassets.engine.planning.planner import Planner
-from seqassets.engine.planning.plans import AssetPlan
-from seqassets.engine.planning.recipes import Resolver, recipe_of
+from seqassets.engine.planning.runs import Run, plan_runs
 from seqassets.engine.progress import Reporter
-from seqassets.errors import SeqassetsError
+from seqassets.engine.publish import Publisher
+from seqassets.engine.results import AssetResult
+from seqassets.errors import SeqassetsError, UsageError
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
-from seqassets.graph.project_file import Node, Pipeline, ProjectFile
-from seqassets.store.records import Version
-from seqassets.store.runs import RunRecord
-from seqassets.store.shards.keyed_rows import KeyedRows
-from seqassets.store.upkeep.leases import Lease, holding_everything
-from seqassets.store.versions import Draft, Versions
+from seqassets.store.upkeep.leases import Lease, blocking_gc
+from seqassets.store.versions import Versions
 from seqassets.wording import counted, duration
 
-
-@dataclass
-class Work:
-    """What a builder has done for one asset."""
-
-    built: set[int] = field(default_factory=set)
-    seconds: float = 0
+Runner = Callable[["Build", Sequence[Run]], object]
+"""Carries out runs, by calling `Build.step` for each of their assets in order."""
 
 
-class Builder:
+def run_directly(build: "Build", runs: Sequence[Run]) -> None:
+    """The `Runner` that keeps no record outside the store. `defs` has one that uses Dagster."""
+    for run in runs:
+        for asset in run.assets:
+            build.step(asset, run.shards)
+
+
+class Build:
+    """One build of a graph's assets, used as a context manager.
+
+    It owns the lease that keeps `gc` from its shards, the workers of the stage that is running, and
+    the reporter. The command, a backfill and `plan --sample` call `run`. A Dagster step calls
+    `step`. Either way, `result` then says what happened.
+    """
+
     def __init__(
         self,
-        project: ProjectFile,
+        graph: AssetGraph,
         reporter: Reporter,
         *,
         compute: Compute | None = None,
         shards: Container[int] | None = None,
         schedule: Schedule | None = None,
     ) -> None:
-        """Under a `schedule`, it waits for files to be complete and counts failed attempts."""
-        self.project, self.reporter, self.schedule = project, reporter, schedule
-        self.lease = Lease(project.store)
-        self.planner = Planner(project, self.lease)
-        self.checks: dict[str, list[CheckResult]] = {}
-        self.barred: dict[str, set[int]] = {}
-        """By asset, the shards that must not be tried."""
-        self.work = {asset: Work() for asset in project.assets}
-        self.run_id: str | None = None
-        self.shards = shards
-        """The only shards that may be built, if not all."""
-        self._store, self._compute = project.store, compute or project.compute
+        """`shards` are the only ones that may be built, if not all.
+
+        Under a `schedule` nobody is watching, so the build waits until source files are complete,
+        goes on past shards that fail, and leaves out those that have failed too often.
+        """
+        self.graph, self.reporter = graph, reporter
+        self._compute, self._only, self._schedule = compute or graph.compute, shards, schedule
+        self._lease = Lease(graph.store)
+        self._planner = Planner(graph, self._lease)
+        self._publisher = Publisher(self._planner)
+        self._built: dict[str, set[int]] = defaultdict(set)
+        self._failed: dict[str, set[int]] = defaultdict(set)
+        self._seconds: dict[str, float] = defaultdict(float)
         self._ingested: set[str] = set()
 
-    def pin(self, assets: Sequence[str], *, update: bool = False) -> None:
-        for asset in assets:
-            if node := self.project.pipeline_of(asset).nodes.get(asset):
-                with blamed_on(node.place):
-                    self.planner.resolver.pin(node, update=update)
+    def __enter__(self) -> Self:
+        return self
 
-    def ingest(self, pipeline: Pipeline) -> AssetPlan:
-        """Read what changed in the source and publish `raw`, once in this builder's life."""
-        if pipeline.name not in self._ingested:
-            versions = Versions(self._store, pipeline.raw)
-            before, ingest = versions.current_id(), self._settled_ingest(pipeline)
+    def __exit__(self, *error: object) -> None:
+        self._lease.release()
 
-            def is_still_wanted(version: Version) -> bool:
-                is_overtaken = versions.current_id() not in (before, version.id)
-                return not is_overtaken and not ingest.changed_files()
+    def run(
+        self, *selection: str, update: bool = False, runner: Runner = run_directly
+    ) -> dict[str, AssetResult]:
+        """Bring these pipelines and assets up to date. `update` moves hub names to new commits."""
+        if self._compute.scheduler:
+            check_reachable(self._compute.scheduler)
+        selected = self.graph.select(*selection)
+        assets = [asset for own in selected.values() for asset in own]
+        self._pin(assets, update)
+        for name, own in selected.items():
+            self._run_pipeline(self.graph.pipelines[name], own, runner)
+        return {asset: self.result(asset) for asset in assets}
 
-            started = time.time()
-            self._store.create()
-            self._store.sweep_scratch()
-            with holding_everything(self._store):
-                version = ingest.run()
-                self.planner.start_from(version)
-                seconds = time.time() - started
-                self._check(version)
-                self._publish(version, lambda: is_still_wanted(version))
-            self._ingested.add(pipeline.name)
-            fingerprints = enumerate(shard.manifest.fingerprint for shard in version.shards)
-            built = {number for number, name in fingerprints if name in ingest.created}
-            self.work[pipeline.raw] = Work(built, seconds)
-            if built:
-                self._announce(pipeline.raw, len(built), seconds)
-        return self.planner.plan(pipeline.raw)
+    def step(self, asset: str, shards: Container[int], run_id: str | None = None) -> bool:
+        """Build an asset's due shards among these, publish it if it is complete, and log that.
 
-    def build(self, asset: str, shards: Container[int] | None = None) -> AssetPlan:
-        """Build the due shards among these whose inputs exist, and publish the asset if whole."""
-        pipeline = self.project.pipeline_of(asset)
-        if not self.planner.has_started(pipeline.raw):
-            self._start_from_published(pipeline)
-        if asset == pipeline.raw:
-            return self.planner.plan(asset)
+        Gives False if it was skipped, because it needs all of an input that is not complete.
+        """
+        node, started = self.graph.nodes[asset], datetime.now(UTC)
+        shards = shards if node.is_partitioned else {0}
         try:
-            return self._build(pipeline, asset, shards)
+            if isinstance(node, SourceNode):
+                self.ingest(node)
+                is_done = True
+            else:
+                is_done = self._build_stage(self.graph.stage_node(asset), shards)
+        except BaseException as error:  # Cancelling a run raises no ordinary exception.
+            with suppress(Exception):
+                failure = str(error) or repr(error)
+                self.result(asset).run_record(shards, run_id, started, failure).save(
+                    self.graph.store
+                )
+            raise
+        self.result(asset).run_record(shards, run_id, started).save(self.graph.store)
+        return is_done
+
+    def ingest(self, node: SourceNode) -> None:
+        """Read what changed in a source and publish its rows, once in this build."""
+        if node.asset in self._ingested:
+            return
+        store = self.graph.store
+        replaces = Versions(store, node.asset).current_id()
+        look = partial(Ingest, self.graph, node, self.reporter)
+        quiet = self._schedule.quiet_seconds if self._schedule else None
+        ingest = look() if quiet is None else wait_until_quiet(look, quiet, self.reporter)
+        store.create()
+        store.sweep_scratch()
+        with blocking_gc(store):
+            with self._timed(node.asset):
+                version = ingest.run()
+                self._planner.start_from(version)
+                names = enumerate(shard.manifest.fingerprint for shard in version.shards)
+                self._built[node.asset].update(n for n, name in names if name in ingest.created)
+            self._publisher.publish_source(version, ingest, replaces)
+        self._ingested.add(node.asset)
+
+    def check_published(self, asset: str) -> list[CheckResult]:
+        """Check the asset's current version, and build nothing."""
+        if not (version := Versions(self.graph.store, asset).current()):
+            raise SeqassetsError(f"{asset} has not been built, so there is nothing to check.")
+        return Checker(self.graph, version).run()
+
+    def result(self, asset: str) -> AssetResult:
+        """What the asset has come to so far, also after a failure."""
+        plan = self._planner.plan(asset)
+        return AssetResult(
+            asset,
+            manifests=[shard.manifest for shard in plan.shards],
+            built=frozenset(self._built[asset]),
+            version=plan.version,
+            checks=self._publisher.checks.get(asset, []),
+            seconds=self._seconds[asset],
+        )
+
+    def _run_pipeline(self, pipeline: Pipeline, assets: list[str], runner: Runner) -> None:
+        sources = self.graph.sources(assets)
+        for source in sources:
+            self.ingest(source)
+        numbers = range(self._planner.shard_count(pipeline))
+        if not (allowed := [n for n in numbers if self._only is None or n in self._only]):
+            raise UsageError(
+                f"{pipeline.name} has the shards 0 to {numbers[-1]}. Select some of those."
+            )
+        if self._schedule:
+            self._leave_out_exhausted(assets, self._schedule)
+        # Rows that were just read are part of the first run, so that it records them.
+        read = {
+            s.asset: new for s in sources if (new := self._built[s.asset].intersection(allowed))
+        }
+        due, before, errors = {**read, **self._due(assets)}, None, []
+        # A failure ends its run. What failed is then left out, and the rest gets another run.
+        while due and due != before:
+            is_exact, has_failures = self._only is not None, any(self._failed.values())
+            try:
+                runner(self, plan_runs(self.graph, due, exact=is_exact, apart=has_failures))
+            except SeqassetsError as error:
+                if not self._schedule:
+                    raise
+                errors.append(str(error))
+            due, before = self._due(assets), due
+        if errors:
+            raise SeqassetsError("\n".join(dict.fromkeys(errors)))
+        # A renamed source, say, gives new versions of the same shards. That needs no run.
+        for node in self.graph.stages(assets):
+            self._publisher.publish_if_complete(node)
+
+    def _due(self, assets: list[str]) -> dict[str, set[int]]:
+        return due_shards(self._planner, assets, self._only, self._failed)
+
+    def _leave_out_exhausted(self, assets: list[str], schedule: Schedule) -> None:
+        for asset, errors in exhausted_shards(self._planner, assets, schedule).items():
+            self._failed[asset].update(errors)
+            for number, error in errors.items():
+                self.reporter.warn(f"Shard {number} of {asset} is not tried again: {error}")
+
+    def _pin(self, assets: list[str], update: bool = False) -> None:
+        for node in self.graph.stages(assets):
+            with error_context(node.place):
+                self._planner.resolver.pin(node, update=update)
+
+    def _build_stage(self, node: StageNode, shards: Container[int]) -> bool:
+        needed = self.graph.with_ancestors(node.asset)
+        for source in self.graph.sources(needed):
+            # A later step of a run keeps to the rows that its first step read.
+            if not self._planner.start_from_published(source.asset):
+                self.ingest(source)
+        try:
+            self._pin(needed)
+            for earlier in self.graph.stages(needed[:-1]):
+                self._publisher.publish_if_complete(earlier)
+            with self._timed(node.asset):
+                self._run_tasks(node, shards)
+            self._publisher.publish_if_complete(node)
         except SeqassetsError:
             # Trying these again straight away would only give the same error.
-            barred = self.barred.setdefault(asset, set())
             with suppress(SeqassetsError):
-                barred.update(n for n in self.planner.plan(asset).due if not shards or n in shards)
+                due = self._planner.plan(node.asset).due
+                self._failed[node.asset].update(number for number in due if number in shards)
             raise
+        if reason := why_skipped(self._planner, node, shards):
+            self.reporter.warn(reason)
+        return not reason
 
-    def check_published(self, asset: str) -> None:
-        """Put the results for the current version in `checks`."""
-        if not (version := Versions(self._store, asset).current()):
-            raise SeqassetsError(f"{asset} has not been built, so there is nothing to check.")
-        self.checks[asset] = Checker(self._store, self.project.pipeline_of(asset), version).run()
+    def _run_tasks(self, node: StageNode, shards: Container[int]) -> None:
+        def ready() -> list[int]:
+            numbers = [n for n in plan.ready if n in shards and n not in self._failed[node.asset]]
+            only = self._only if node.is_partitioned else None
+            return [number for number in numbers if only is None or number in only]
 
-    def _build(self, pipeline: Pipeline, asset: str, shards: Container[int] | None) -> AssetPlan:
-        needed = self.project.select(asset)[pipeline.name]
-        self.pin(needed)
-        for earlier in needed[1:-1]:
-            self.publish_if_whole(earlier)
-        with self._timed(asset) as work:
-            plan = self.planner.plan(asset)
-            if plan.needs_summaries or self._ready(plan, shards):
-                plan = self._run(pipeline.nodes[asset], plan, shards, work)
-        self.publish_if_whole(asset)
-        return plan
-
-    def publish_if_whole(self, asset: str) -> None:
-        plan, node = self.planner.plan(asset), self.planner.node(asset)
-        source = self.planner.plan(node.input).version
-        if not (version := plan.version) or not source:
+        plan = self._planner.plan(node.asset)
+        if not (plan.needs_summaries or ready()):
             return
-        versions = Versions(self._store, asset)
-        if not versions.is_published(version):
-            version = with_unselected(self._store, node, version, source)
-        elif plan.recipe:  # It was assembled afresh, and lacks the count that the stored one has.
-            version = versions.require(version.id)
-        self._check(version)
-        self._publish(version, lambda: self._is_still_planned(node, version))
-
-    def record(
-        self, asset: str, started: datetime, shards: set[int], error: str | None = None
-    ) -> None:
-        """Add the work on these shards of the asset to the store's log."""
-        plan = self.planner.plan(asset)
-        built = shards & self.work[asset].built
-        whole = shards.intersection(range(len(plan.shards))).difference(plan.due)
-        RunRecord(
-            run_id=self.run_id,
-            asset=asset,
-            started=started,
-            seconds=(datetime.now(UTC) - started).total_seconds(),
-            built=len(built),
-            reused=len(whole - built),
-            version=plan.version.id if plan.version and not error else None,
-            error=error,
-        ).save(self._store)
-
-    def _settled_ingest(self, pipeline: Pipeline) -> Ingest:
-        def look() -> Ingest:
-            return Ingest(self.project, pipeline, self.reporter)
-
-        if not self.schedule:
-            return look()
-        return once_quiet(look, self.schedule.quiet_seconds, self.reporter)
-
-    def _check(self, version: Version) -> None:
-        asset = version.asset
-        with blamed_on(asset):
-            results = Checker(self._store, self.project.pipeline_of(asset), version).run()
-        self.checks[asset] = results
-        for result in results:
-            if result.blocking and not result.passed:
-                is_out = Versions(self._store, asset).is_published(version)
-                state = "" if is_out else ", so it is not published"
-                raise SeqassetsError(
-                    f"{asset} fails the {result.name} check{state}. {result.message}"
-                )
-
-    def _start_from_published(self, pipeline: Pipeline) -> None:
-        """A later step of a run keeps to the rows that its first step read."""
-        current = Versions(self._store, pipeline.raw).current()
-        if current and AssetPlan.of_version(self._store, current).version:
-            self.planner.start_from(current)
-        else:
-            self.ingest(pipeline)
-
-    def _ready(self, plan: AssetPlan, shards: Container[int] | None) -> list[int]:
-        barred = self.barred.get(plan.asset, ())
-        ready = [n for n in plan.due if plan.shards[n].fingerprint and n not in barred]
-        if not self.planner.node(plan.asset).stage.partitioned:
-            return ready
-        limits = [limit for limit in (shards, self.shards) if limit is not None]
-        return [number for number in ready if all(number in limit for limit in limits)]
-
-    def _run(
-        self, node: Node, plan: AssetPlan, shards: Container[int] | None, work: Work
-    ) -> AssetPlan:
-        assert plan.recipe and plan.context
-        source, files = self.planner.plan(node.input), self.planner.input_files(node)
-        check_input(node, plan.context, source.splits, files)
-        job = Job(
-            asset=node.asset,
-            place=node.place,
-            project_folder=self.project.folder,
-            settings=node.settings,
-            recipe=plan.recipe,
-            context=plan.context,
-            input=node.input,
-            input_version=source.version.id if source.version else None,
-            splits=source.splits,
-            input_files=files,
-            previous=KeyedRows(self._store, self.planner.with_same_recipe(plan)),
-            has_own_workers=not self._compute.scheduler,
-            counts_attempts=self.schedule is not None,
-            checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
-        )
-        with ExitStack() as stack:
-            folder = stack.enter_context(self._store.scratch())
-            run = stack.enter_context(closing(StageRun(job, folder, self._compute, self.reporter)))
-            stack.callback(self.planner.forget_after, node.asset)
-            job.post(folder, len(plan.shards))
+        job = Job.of(node, self._planner, self._compute, counts_attempts=bool(self._schedule))
+        check_input(node, job.context, job.splits, job.input_files)
+        self._planner.forget_after(node.asset)
+        with StageRun(job, self._compute, self.reporter) as run:
             if plan.needs_summaries:
                 run.summarize()
-                plan = self.planner.replan(node.asset)
-            draft = Draft(fingerprints=[shard.fingerprint for shard in plan.shards])
-            Versions(self._store, node.asset).write_draft(draft)
-            for number in stack.enter_context(closing(run.build(plan, self._ready(plan, shards)))):
-                work.built.add(number)
-                manifest = plan.shards[number].manifest
-                for warning in manifest.warnings if manifest else []:
-                    self.reporter.warn(f"{node.asset}: {warning}")
-        work.seconds -= run.start_up
-        self.planner.settle(plan)
-        return plan
+                plan = self._planner.replan(node.asset)
+            run.build(plan, ready(), self._built[node.asset])
+        self._seconds[node.asset] -= run.start_up
+        self._planner.assemble_if_complete(plan)
 
     @contextmanager
-    def _timed(self, asset: str) -> Iterator[Work]:
-        work, started = self.work[asset], time.time()
-        built, seconds = len(work.built), work.seconds
-        yield work
-        work.seconds += time.time() - started
-        if len(work.built) > built:
-            self._announce(asset, len(work.built) - built, work.seconds - seconds)
-
-    def _announce(self, asset: str, built: int, seconds: float) -> None:
-        self.reporter.say(f"{asset}: built {counted(built, 'shard')} in {duration(seconds)}")
-
-    def _publish(self, version: Version, is_still_wanted: Callable[[], bool]) -> None:
-        versions = Versions(self._store, version.asset)
-        if versions.is_published(version):
-            versions.discard_draft()
-            versions.mend()
-        elif not versions.publish(version, is_still_wanted):
-            raise SeqassetsError(
-                f"{version.asset} was not published, because its settings or its input changed "
-                "while it was being built. Its shards are kept: build again."
-            )
-        else:
-            index_version(self._store, version)
-
-    def _is_still_planned(self, node: Node, version: Version) -> bool:
-        for asset, expected in version.input_versions.items():
-            if Versions(self._store, asset).current_id() != expected:
-                return False
-        try:
-            project = ProjectFile.load(self.project.path)
-            now = project.pipeline_of(node.asset).nodes[node.asset]
-        except (SeqassetsError, KeyError):
-            # A file in the middle of an edit says nothing against this version.
-            return True
-        resolver = Resolver(self.project)
-        if now.dependencies != node.dependencies or resolver.unpinned(now):
-            return False
-        inputs = {
-            asset: found
-            for asset in now.dependencies
-            if (found := self.planner.plan(asset).version)
-        }
-        recipe = recipe_of(now, resolver.context(now, inputs))
-        return recipe.identity == version.recipe.identity
+    def _timed(self, asset: str) -> Iterator[None]:
+        started, built, seconds = time.time(), len(self._built[asset]), self._seconds[asset]
+        yield
+        self._seconds[asset] += time.time() - started
+        if new := len(self._built[asset]) - built:
+            took = duration(self._seconds[asset] - seconds)
+            self.reporter.say(f"{asset}: built {counted(new, 'shard')} in {took}")

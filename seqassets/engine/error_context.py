@@ -18,7 +18,7 @@ _NOT_THE_USERS = (
 
 
 @contextmanager
-def blamed_on(work: str, place: str | None = None) -> Iterator[None]:
+def error_context(work: str, place: str | None = None) -> Iterator[None]:
     """Begin any error with the `work` that failed. `place` is the stage's in the project file."""
     try:
         yield

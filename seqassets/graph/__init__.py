@@ -1,1 +1,4 @@
-"""The project file, as typed models."""
+"""The project file, and the graph of assets that it describes.
+
+Start with `asset_graph.AssetGraph`. `project_file` reads and checks the YAML that it is made from.
+"""

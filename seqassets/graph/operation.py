@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
-from seqassets.errors import suggest
+from seqassets.errors import UsageError, suggest
 from seqassets.settings import Settings
 
 ON_CHANGE = "on_change"
@@ -69,3 +69,12 @@ class Compute(Settings):
         if self.workers and self.scheduler:
             raise ValueError("a cluster has its own workers. Give workers or scheduler, not both")
         return self
+
+
+def choose_compute(default: Compute, workers: int | None, scheduler: str | None) -> Compute:
+    """What the caller of a build asks for, or else what the project file says."""
+    if workers is not None and workers < 1:
+        raise UsageError(f"workers is {workers}. Give 1 or more.")
+    if workers and scheduler:
+        raise UsageError("A cluster has its own workers. Give --workers or --scheduler, not both.")
+    return Compute(workers=workers, scheduler=scheduler) if workers or scheduler else default

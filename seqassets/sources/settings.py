@@ -3,6 +3,7 @@
 import codecs
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,7 +17,7 @@ from pydantic import (
 
 from seqassets.errors import suggest
 from seqassets.settings import Settings
-from seqassets.sources.formats import FORMATS
+from seqassets.sources.formats import FORMATS, format_by_suffix
 from seqassets.sources.secrets import public_url, redacted, scheme_of
 
 TYPE_NAMES = (
@@ -161,6 +162,15 @@ class Source(ReadSettings):
     @property
     def names_splits(self) -> bool:
         return _names_splits(self.path)
+
+    @property
+    def may_have_several_splits(self) -> bool:
+        entries = self.entries()
+        # A folder or a glob with no suffix may be a saved dataset with splits of its own.
+        return len({entry.split for entry in entries}) > 1 or any(
+            entry.settings.split_column or not format_by_suffix(Path(entry.pattern))
+            for entry in entries
+        )
 
     def entries(self) -> list[Entry]:
         """Every file, folder and glob in order, each with its split and its full settings."""

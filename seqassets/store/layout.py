@@ -149,7 +149,7 @@ def read_record(model: type[R], path: Path) -> R | None:
     raise DamagedRecord(f"{path} is damaged. {REPAIR}")
 
 
-def kept_record(model: type[R], path: Path, make: Callable[[], R]) -> R:
+def cached_record(model: type[R], path: Path, make: Callable[[], R]) -> R:
     """A record in the cache. One that is missing or damaged is made again."""
     with suppress(DamagedRecord):
         if known := read_record(model, path):

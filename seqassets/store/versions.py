@@ -112,9 +112,9 @@ class Versions:
     def is_published(self, version: Version) -> bool:
         data = self.data_folder(version.id)
         linked = version.is_in_place or (data.is_dir() and self.link.resolve() == data.resolve())
-        return linked and self.is_whole(version.id) and self.current_id() == version.id
+        return linked and self.is_complete(version.id) and self.current_id() == version.id
 
-    def is_whole(self, version: str) -> bool:
+    def is_complete(self, version: str) -> bool:
         folder = self.folder / version
         return (folder / VERSION).exists() and not (folder / _GAPS).exists()
 
@@ -128,7 +128,7 @@ class Versions:
                 "folder, as some copying tools leave it. Move it away and build again."
             )
         self._write_folder(version)
-        self.mend()
+        self.fill_gaps()
         with FileLock(self.folder / "publish.lock"):
             if not is_still_wanted():
                 return False
@@ -143,11 +143,11 @@ class Versions:
         return True
 
     def take_out(self, version: str, damaged: Path) -> None:
-        """Remove a file from a version's public folder, for `mend` to put back."""
+        """Remove a file from a version's public folder, for `fill_gaps` to put back."""
         write_file(self.folder / version / _GAPS, "")
         damaged.unlink(missing_ok=True)
 
-    def mend(self) -> None:
+    def fill_gaps(self) -> None:
         """Fill the gaps of each version whose shards all exist again."""
         for gaps in self.folder.glob(f"*/{_GAPS}"):
             version, data = self.require(gaps.parent.name), gaps.parent / DATA
@@ -171,12 +171,12 @@ class Versions:
 
     def _write_folder(self, version: Version) -> None:
         final = self.folder / version.id
-        if self.is_whole(version.id):
+        if self.is_complete(version.id):
             return
         with self.store.scratch() as draft:
             if not version.is_in_place:
                 write_public_folder(self.store, version, draft / DATA, final / DATA)
             (draft / VERSION).write_text(sealed(version), encoding="utf-8")
-            if final.exists() and not self.is_whole(version.id):
+            if final.exists() and not self.is_complete(version.id):
                 self.store.discard(final)
             publish_folder(draft, final)

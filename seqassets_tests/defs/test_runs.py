@@ -8,9 +8,9 @@ import pytest
 import seqassets
 from seqassets.defs.instance import open_instance
 from seqassets.defs.mirror import mirror
-from seqassets.defs.partitions import range_tags, ranges_to_run
+from seqassets.defs.partitions import tags_for_shards
 from seqassets.engine.checks.checker import DESCRIPTIONS
-from seqassets.graph.project_file import ProjectFile
+from seqassets.engine.planning.runs import ranges_to_run
 from seqassets_tests.lab import numbered
 
 GATE = dg.AssetKey(["p", "gate"])
@@ -26,7 +26,7 @@ def statuses(instance, key=GATE):
 
 def launch(lab, instance, shards, **options):
     job = seqassets.definitions(lab.file).resolve_job_def("p")
-    return job.execute_in_process(instance=instance, tags=range_tags(shards), **options)
+    return job.execute_in_process(instance=instance, tags=tags_for_shards(shards), **options)
 
 
 def test_the_graph(lab, instance):
@@ -69,7 +69,7 @@ def test_a_run_covers_only_what_is_due_and_keys_follow_the_source(lab, instance)
     lab.project.build("p/gate")
     lab.write("a.csv", numbered(17))
     run = instance.get_run_by_id(lab.project.build("p/gate")["runs"][0])
-    assert run.tags.items() >= range_tags(range(2, 4)).items()
+    assert run.tags.items() >= tags_for_shards(range(2, 4)).items()
     assert statuses(instance) == ["MATERIALIZED"] * 4
     lab.write("a.csv", numbered(7))
     lab.project.build("p/gate")
@@ -95,7 +95,7 @@ def test_a_failure_leaves_the_finished_shards_green(lab, instance):
 
 
 def test_a_first_run_from_the_ui_finds_its_own_shards(lab, instance):
-    mirror(instance, ProjectFile.load(lab.file))
+    mirror(instance, lab.graph)
     assert instance.get_dynamic_partitions("p_shards") == KEYS[:1]
     assert launch(lab, instance, range(1)).success
     assert statuses(instance, dg.AssetKey(["p", "rare"])) == ["MATERIALIZED"] * 3
@@ -122,7 +122,7 @@ def test_a_new_dagster_home_is_filled_from_the_store(lab, instance):
     lab.project.build()
     shutil.rmtree(lab.store / ".seqassets/dagster")
     with open_instance(lab.project._store) as fresh:
-        mirror(fresh, ProjectFile.load(lab.file))
+        mirror(fresh, lab.graph)
         assert statuses(fresh) == ["MATERIALIZED"] * 3
 
 
@@ -139,11 +139,11 @@ def test_a_partition_that_failed_turns_green_only_once_it_is_built(lab, instance
     lab.file.write_text(lab.file.read_text().replace("at: '11'", "at: '10'"))
     with pytest.raises(seqassets.SeqassetsError):
         lab.project.build()
-    mirror(instance, ProjectFile.load(lab.file))
+    mirror(instance, lab.graph)
     assert statuses(instance)[2] == "FAILED"
     (lab.folder / "shut").unlink()
     lab.build()
-    mirror(instance, ProjectFile.load(lab.file))
+    mirror(instance, lab.graph)
     assert statuses(instance)[2] == "MATERIALIZED"
 
 
@@ -152,7 +152,7 @@ def test_the_overview_is_made_once_and_shows_data_as_plain_text(lab, instance):
     lab.define("a.csv", ids={"use": "my_stages:Ids"}, kept={"use": "filter", "column": "text"})
     lab.build()
     for _ in range(2):
-        mirror(instance, ProjectFile.load(lab.file))
+        mirror(instance, lab.graph)
     (record,) = instance.fetch_materializations(dg.AssetKey(["p", "kept"]), 9).records
     shown = {key: value.value for key, value in record.asset_materialization.metadata.items()}
     assert (shown["dagster/row_count"], shown["set aside: empty"]) == (1, 1)

@@ -9,9 +9,9 @@ import dagster as dg
 import pytest
 
 import seqassets
-from seqassets.defs.backfill import STARTED_BY_TAG
 from seqassets.defs.instance import PROCESS_TAG, open_instance
-from seqassets.defs.partitions import range_tags
+from seqassets.defs.partitions import tags_for_shards
+from seqassets.defs.runs import STARTED_BY_TAG
 from seqassets.defs.schedules import tick
 from seqassets.store.layout import process_name
 from seqassets_tests.defs.servers import graphql, ui
@@ -27,7 +27,7 @@ def schedule(lab, settings=NIGHTLY):
 
 def tick_and_run(lab, instance):
     """Whether the run succeeded, or why there was none."""
-    result = tick(instance, lab.file, "p")
+    result = tick(instance, lab.graph, "p")
     if isinstance(result, dg.SkipReason):
         return result.skip_message
     job = seqassets.definitions(lab.file).resolve_job_def("p__backfill")
@@ -36,7 +36,7 @@ def tick_and_run(lab, instance):
 
 def last_range(instance):
     tags = instance.get_runs(dg.RunsFilter(job_name="p"), limit=1)[0].tags
-    return {key: tags[key] for key in range_tags(range(1))}
+    return {key: tags[key] for key in tags_for_shards(range(1))}
 
 
 def test_a_schedule_builds_just_what_is_missing_or_stale(lab, instance):
@@ -49,7 +49,7 @@ def test_a_schedule_builds_just_what_is_missing_or_stale(lab, instance):
     fingerprint = lab.version("rare").shards[1].manifest.fingerprint
     shutil.rmtree(lab.project._store.shard_folder(fingerprint))
     assert [tick_and_run(lab, instance) for _ in range(2)] == [True, "Nothing is due."]
-    assert last_range(instance) == range_tags(range(1, 2))
+    assert last_range(instance) == tags_for_shards(range(1, 2))
 
     lab.write("a.csv", numbered(7))
     lab.file.write_text(lab.file.read_text().replace("rare:", "rarest:"))
@@ -162,10 +162,10 @@ def test_the_real_daemon_builds_from_cold_then_what_is_new_and_then_skips(lab):
             assert instance.get_runs_count(dg.RunsFilter(job_name="p")) == backfills
 
         settle_after(1)
-        assert last_range(instance) == range_tags(range(2))
+        assert last_range(instance) == tags_for_shards(range(2))
         lab.write("a.csv", numbered(12))
         settle_after(2)
-        assert last_range(instance) == range_tags(range(2, 3))
+        assert last_range(instance) == tags_for_shards(range(2, 3))
         assert lab.asset("kept").arrow().num_rows == 12
         assert STARTED_BY_TAG in instance.get_runs(dg.RunsFilter(job_name="p"))[0].tags
 

@@ -6,19 +6,16 @@ import sys
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.engine.build import Builder
 from seqassets.engine.ingest.ingest import Ingest
-from seqassets.engine.progress import Reporter
-from seqassets.graph.project_file import ProjectFile
 from seqassets_tests.lab import numbered
 
 UPPER = {"use": "my_stages:Upper", "column": "text"}
 
 
 def started(lab):
-    builder = Builder(ProjectFile.load(lab.file), Reporter(lab.said.append))
-    builder.build("p/raw")
-    return builder
+    build = lab.open_build()
+    build.run("p/raw")
+    return build
 
 
 def edit(module):
@@ -38,11 +35,11 @@ def test_a_module_that_the_user_imported_and_then_edited_is_refused(lab, own_sta
 
 def test_code_that_is_edited_after_planning_builds_nothing(lab, own_stages):
     lab.write("a.csv", numbered(2))
-    builder = started(lab.define("a.csv", upper=UPPER))
-    builder.planner.plan("p/upper")
+    build = started(lab.define("a.csv", upper=UPPER))
+    build.result("p/upper")
     edit(own_stages)
     with pytest.raises(SeqassetsError, match="not what the build was planned with"):
-        builder.build("p/upper")
+        build.run("p/upper")
 
 
 def test_a_build_does_not_publish_over_a_stage_that_was_put_before_it(lab, own_stages):
@@ -50,7 +47,7 @@ def test_a_build_does_not_publish_over_a_stage_that_was_put_before_it(lab, own_s
     slow = started(lab.define("a.csv", upper=UPPER))
     lab.define("a.csv", once={"use": "dedupe", "column": "text"}, upper=UPPER).build()
     with pytest.raises(SeqassetsError, match="was not published"):
-        slow.build("p/upper")
+        slow.run("p/upper")
     assert lab.column("upper", "upper") == ["A", "B"]
 
 

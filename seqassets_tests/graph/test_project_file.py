@@ -2,8 +2,8 @@ import duckdb
 import pytest
 
 import seqassets
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.names import pipeline_name_problem
-from seqassets.graph.project_file import ProjectFile
 
 GOOD = """\
 pipelines:
@@ -71,15 +71,15 @@ def test_a_mistake_is_refused_with_its_place(lab, own_stages, right, wrong, mess
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(lab, encoding):
     lab.write("seqassets.yaml", GOOD.replace("\n", "\r\n").encode(encoding))
-    zinc = ProjectFile.load(lab.file).pipelines["zinc"]
-    assert zinc.source.shard_rows == 100_000
-    assert [node.input for node in zinc.nodes.values()] == zinc.assets[:-1]
+    source, *stages = lab.graph.nodes.values()
+    assert source.source.shard_rows == 100_000
+    assert [node.row_input for node in stages] == lab.graph.pipelines["zinc"].assets[:-1]
 
 
 def test_values_mean_what_they_seem_to(lab):
     constants = "constants: {zip: 007, at: 1:30, day: 2024-13-45, sign: =, n: 0}"
     lab.write("seqassets.yaml", GOOD.replace("100_000", f"042\n      {constants}"))
-    source = ProjectFile.load(lab.file).pipelines["zinc"].source
+    source = lab.graph.nodes["zinc/raw"].source
     assert source.shard_rows == 42
     assert list(source.constants.values()) == ["007", "1:30", "2024-13-45", "=", 0]
 
@@ -90,14 +90,14 @@ def test_values_mean_what_they_seem_to(lab):
 def test_a_value_that_yaml_cannot_build_is_refused(lab, value):
     lab.write("seqassets.yaml", GOOD.replace("100_000", value))
     with pytest.raises(seqassets.UsageError, match="Put that value in quotes"):
-        ProjectFile.load(lab.file)
+        AssetGraph.load(lab.file)
 
 
 def test_a_selection_takes_what_it_depends_on(lab):
     lab.write("seqassets.yaml", GOOD.replace("tokenizer:", "input: raw, tokenizer:"))
-    project = ProjectFile.load(lab.file)
+    project = lab.graph
     assert project.select("zinc/tokens") == {"zinc": ["zinc/raw", "zinc/tokens"]}
-    assert project.select("zinc") == project.select() == {"zinc": project.assets}
+    assert project.select("zinc") == project.select() == {"zinc": list(project.nodes)}
     with pytest.raises(seqassets.UsageError, match='Did you mean "zinc/tokens"'):
         project.select("zinc/token")
 

@@ -1,0 +1,1 @@
+"""Checks on a stage's input before it runs, and on a version before it is published."""

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, is_list, is_padded, real_tokens
 from seqassets.engine.checks.leakage import find_leak, whole_rows
-from seqassets.graph.project_file import Node, Pipeline
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
 from seqassets.stage_api.hooks import overrides
-from seqassets.store.layout import Store, kept_record
+from seqassets.store.layout import cached_record
 from seqassets.store.records import Record, Version
 from seqassets.store.shards.rows import part_files
 from seqassets.store.versions import Versions
@@ -39,12 +40,12 @@ class CheckResult:
     message: str
 
 
-def checks_of(pipeline: Pipeline, asset: str, *, has_splits: bool = False) -> dict[str, Action]:
+def checks_of(graph: AssetGraph, asset: str, *, has_splits: bool = False) -> dict[str, Action]:
     """The checks that apply to an asset, each with what its failure does."""
-    node = pipeline.nodes.get(asset)
-    settings = node.stage.checks if node else CheckSettings()
-    names: list[str] = ["accounting", *node.stage.value_checks] if node else []
-    if has_splits or pipeline.may_have_several_splits(asset):
+    settings, names = CheckSettings(), []
+    if isinstance(node := graph.nodes[asset], StageNode):
+        settings, names = node.stage.checks, ["accounting", *node.stage.value_checks]
+    if has_splits or graph.may_have_several_splits(asset):
         names.append("leakage")
     actions: dict[str, Action] = {name: getattr(settings, name, "block") for name in names}
     return {name: action for name, action in actions.items() if action != "skip"}
@@ -53,30 +54,30 @@ def checks_of(pipeline: Pipeline, asset: str, *, has_splits: bool = False) -> di
 class Checker:
     """Checks one version. Findings that took reading its rows are kept beside it."""
 
-    def __init__(self, store: Store, pipeline: Pipeline, version: Version) -> None:
-        self._store, self._pipeline, self._version = store, pipeline, version
+    def __init__(self, graph: AssetGraph, version: Version) -> None:
+        self._graph, self._store, self._version = graph, graph.store, version
 
     def run(self) -> list[CheckResult]:
         finders: dict[str, Callable[[], Finding]] = {
             "accounting": self._accounting,
             "truncation": self._truncation,
-            "leakage": lambda: self._kept("leakage", self._leakage),
-            "vocabulary": lambda: self._kept("vocabulary", self._vocabulary),
-            "embeddings": lambda: self._kept("embeddings", self._embeddings),
+            "leakage": lambda: self._cached("leakage", self._leakage),
+            "vocabulary": lambda: self._cached("vocabulary", self._vocabulary),
+            "embeddings": lambda: self._cached("embeddings", self._embeddings),
         }
         results, asset, has_splits = [], self._version.asset, len(self._version.splits) > 1
-        for name, action in checks_of(self._pipeline, asset, has_splits=has_splits).items():
+        for name, action in checks_of(self._graph, asset, has_splits=has_splits).items():
             found = finders[name]()
             results.append(CheckResult(name, found.passed, action == "block", found.message))
         return results
 
     @property
-    def _node(self) -> Node:
-        return self._pipeline.nodes[self._version.asset]
+    def _node(self) -> StageNode:
+        return self._graph.stage_node(self._version.asset)
 
-    def _kept(self, name: str, find: Callable[[], Finding]) -> Finding:
+    def _cached(self, name: str, find: Callable[[], Finding]) -> Finding:
         path = self._store.version_cache(self._version.asset, self._version.id) / f"{name}.json"
-        return kept_record(Finding, path, find)
+        return cached_record(Finding, path, find)
 
     def _accounting(self) -> Finding:
         version, stage = self._version, self._node.stage
@@ -104,11 +105,11 @@ class Checker:
     def _leakage(self) -> Finding:
         if len(self._version.splits) < 2:
             return Finding(passed=True, message="There is only one split.")
-        node = self._pipeline.nodes.get(self._version.asset)
+        node = self._graph.nodes[self._version.asset]
         leak = find_leak(self._store, self._version, whole_rows, "rows")
         if leak:
             leak += " A dedupe stage keeps only the first of each."
-        elif node and overrides(type(node.stage), "groups"):
+        elif isinstance(node, StageNode) and overrides(type(node.stage), "groups"):
             leak = find_leak(self._store, self._version, node.stage.groups, "groups")
         return Finding(passed=not leak, message=leak or "The splits have nothing in common.")
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from seqassets.columns.kinds import Holds
-from seqassets.engine.error_context import blamed_on
+from seqassets.engine.error_context import error_context
 from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import Node
+from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.context import Context, bind
 from seqassets.stage_api.setting_types import Role, setting_notes, settings_in_role
 from seqassets.store.shards.rows import PartFile
 
 
 def check_input(
-    node: Node, context: Context, splits: Sequence[str], shards: Sequence[Sequence[PartFile]]
+    node: StageNode, context: Context, splits: Sequence[str], shards: Sequence[Sequence[PartFile]]
 ) -> None:
     first = next((file for files in shards for file in files), None)
     if first is None:
@@ -27,8 +27,10 @@ def check_input(
                 else f"Put a stage that makes it before {node.place}, or set input: there."
             )
             has = ", ".join(schema.names)
-            raise SeqassetsError(f'{node.input} has no column "{column}". It has: {has}. {remedy}')
-    with blamed_on(node.asset, node.place):
+            raise SeqassetsError(
+                f'{node.row_input} has no column "{column}". It has: {has}. {remedy}'
+            )
+    with error_context(node.asset, node.place):
         for setting, holds in setting_notes(stage, Holds):
             holds.check(schema, getattr(stage, setting))
         stage.check(schema, splits)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from seqassets.engine.execution.job import put_down
+from seqassets.engine.execution.job import unload_job
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.imports import import_extra
@@ -66,7 +66,7 @@ class Cluster:
         """Leaving cancels the tasks that wait. The cluster stays up, and frees its models."""
         with suppress(Exception):
             if self._client.status == "running":
-                self._client.run(put_down, on_error="ignore")
+                self._client.run(unload_job, on_error="ignore")
         self._client.close()
 
     def _describe(self, error: Exception) -> str:

@@ -12,12 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqassets.engine.checks.leakage import hash_ahead
-from seqassets.engine.error_context import blamed_on
+from seqassets.engine.error_context import error_context
 from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.gpus import keep_to_one_gpu
+from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError
+from seqassets.graph.nodes import StageNode
+from seqassets.graph.operation import Compute
 from seqassets.graph.stage_classes import code_version, find_stage
 from seqassets.imports import keep_pyarrow_from_pandas
 from seqassets.stage_api.context import Context, bind
@@ -42,12 +45,15 @@ _WORTH_UNCACHING_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Job:
+    """All that a worker needs to know of a stage. It is pickled once, into the run's folder."""
+
     asset: str
     place: str
     project_folder: Path
     settings: Mapping[str, Any]
     recipe: Recipe
     context: Context
+    shard_count: int
     input: str
     input_version: str | None
     splits: list[str]
@@ -57,7 +63,29 @@ class Job:
     checks_leakage: bool
     has_own_workers: bool
     """False on a cluster, whose workers go on to other stages."""
-    posted_by: str = field(default_factory=process_name)
+    parent_process: str = field(default_factory=process_name)
+
+    @staticmethod
+    def of(node: StageNode, planner: Planner, compute: Compute, *, counts_attempts: bool) -> "Job":
+        plan, source = planner.plan(node.asset), planner.plan(node.row_input)
+        assert plan.recipe and plan.context
+        return Job(
+            asset=node.asset,
+            place=node.place,
+            project_folder=planner.graph.folder,
+            settings=node.settings,
+            recipe=plan.recipe,
+            context=plan.context,
+            shard_count=len(plan.shards),
+            input=node.row_input,
+            input_version=source.version.id if source.version else None,
+            splits=source.splits,
+            input_files=planner.input_files(node),
+            previous=KeyedRows(planner.store, planner.with_same_recipe(plan)),
+            counts_attempts=counts_attempts,
+            checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
+            has_own_workers=not compute.scheduler,
+        )
 
     def input_parts(self) -> list[Part]:
         return [file.part for files in self.input_files for file in files]
@@ -66,18 +94,18 @@ class Job:
     def input_size(self) -> int:
         return sum(part.size for part in self.input_parts())
 
-    def post(self, folder: Path, shard_count: int) -> None:
+    def save(self, folder: Path) -> None:
         (folder / _JOB).write_bytes(pickle.dumps(self))
-        np.zeros(shard_count, np.float32).tofile(folder / _PROGRESS)
+        np.zeros(self.shard_count, np.float32).tofile(folder / _PROGRESS)
 
 
 def shares_done(folder: Path) -> NDArray[np.float32]:
-    """How far each shard of a posted job has come, from 0 to 1."""
+    """How far each shard of a saved job has come, from 0 to 1."""
     return np.fromfile(folder / _PROGRESS, np.float32)
 
 
 @lru_cache(maxsize=1)
-def take_up(folder: Path) -> tuple[Job, Stage, Input]:
+def load_job(folder: Path) -> tuple[Job, Stage, Input]:
     """Kept between tasks, so a worker loads a model once and maps its input once."""
     try:
         job: Job = pickle.loads((folder / _JOB).read_bytes())
@@ -86,9 +114,9 @@ def take_up(folder: Path) -> tuple[Job, Stage, Input]:
             f"The worker {process_name()} cannot see {folder}. Mount the project and its store "
             "on every worker, under the same path."
         ) from error
-    if job.recipe.use in BUILT_IN and job.has_own_workers and process_name() != job.posted_by:
+    if job.recipe.use in BUILT_IN and job.has_own_workers and process_name() != job.parent_process:
         keep_pyarrow_from_pandas()
-    with blamed_on(job.asset, job.place):
+    with error_context(job.asset, job.place):
         kind = find_stage(job.recipe.use, job.project_folder)
         if code_version(kind) != job.recipe.code:
             raise SeqassetsError(
@@ -96,23 +124,23 @@ def take_up(folder: Path) -> tuple[Job, Stage, Input]:
                 "Build again; on a cluster, give the workers the same release and restart them."
             )
         stage = bind(kind.model_validate(job.settings), job.context)
-        if stage.wanted_device() == "cuda" and process_name() != job.posted_by:
+        if stage.wanted_device() == "cuda" and process_name() != job.parent_process:
             keep_to_one_gpu()
         stage.prepare()
     return job, stage, Input(job.splits, job.input_files)
 
 
-def put_down() -> None:
+def unload_job() -> None:
     """Let go of the stage, and so of its model."""
-    take_up.cache_clear()
+    load_job.cache_clear()
 
 
 def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
     """Like `build_shard`, it gives the time at which the real work began."""
-    job, stage, whole = take_up(folder)
+    job, stage, whole = load_job(folder)
     started = time.time()
     part = whole.split(span.split, span.first, span.stop)
-    with blamed_on(f"{job.asset}, shard {span.first}", job.place):
+    with error_context(f"{job.asset}, shard {span.first}", job.place):
         Summaries(job.context.store, job.recipe).save(part, stage.summarize(part))
     return started, None
 
@@ -121,7 +149,7 @@ def build_shard(
     folder: Path, number: int, shard: PlannedShard
 ) -> tuple[float, Manifest | SeqassetsError]:
     """A shard's failure is returned, not raised, so that the others can go on."""
-    job, _, _ = take_up(folder)
+    job, _, _ = load_job(folder)
     started, attempts = time.time(), Attempts(job.context.store)
     assert shard.fingerprint
     if manifest := job.context.store.manifest(shard.fingerprint):
@@ -139,12 +167,14 @@ def build_shard(
 
 
 def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
-    job, stage, whole = take_up(folder)
+    job, stage, whole = load_job(folder)
     started, store = time.time(), job.context.store
     assert shard.fingerprint
     task = Task([whole.split(s.split, s.first, s.stop) for s in shard.inputs], shard.params)
     with (
-        blamed_on(f"{job.asset}, shard {number}" if stage.partitioned else job.asset, job.place),
+        error_context(
+            f"{job.asset}, shard {number}" if stage.partitioned else job.asset, job.place
+        ),
         store.scratch() as draft,
         (folder / _PROGRESS).open("r+b", buffering=0) as progress,
     ):

@@ -3,10 +3,9 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +17,10 @@ from seqassets.engine.execution.gpus import visible_gpus
 from seqassets.engine.execution.job import (
     Job,
     build_shard,
-    put_down,
+    load_job,
     shares_done,
     summarize_part,
-    take_up,
+    unload_job,
 )
 from seqassets.engine.execution.workers import ProcessPool, ThisProcess, Workers, core_count
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
@@ -31,6 +30,7 @@ from seqassets.errors import SeqassetsError, UsageError
 from seqassets.graph.operation import Compute
 from seqassets.stage_api.task import Input
 from seqassets.store.records import Manifest
+from seqassets.store.versions import Draft, Versions
 from seqassets.wording import spans
 
 T = TypeVar("T")
@@ -42,11 +42,26 @@ _FIRST_FAILURES = 3
 
 
 class StageRun:
-    def __init__(self, job: Job, folder: Path, compute: Compute, reporter: Reporter) -> None:
-        self._job, self._folder, self._compute, self._reporter = job, folder, compute, reporter
+    """Hands one stage's tasks to workers, as a context manager that ends them on its way out.
+
+    The workers start with the first task, since their number depends on how much is due.
+    """
+
+    def __init__(self, job: Job, compute: Compute, reporter: Reporter) -> None:
+        self._job, self._compute, self._reporter = job, compute, reporter
+        self._cleanup = ExitStack()
         self._workers: Workers | None = None
         self.start_up = 0.0
         """The seconds that went on imports, downloads and starting processes."""
+
+    def __enter__(self) -> Self:
+        self._folder = self._cleanup.enter_context(self._job.context.store.scratch())
+        self._cleanup.callback(unload_job)
+        self._job.save(self._folder)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
 
     def summarize(self) -> None:
         summaries = Summaries(self._job.context.store, self._job.recipe)
@@ -58,11 +73,14 @@ class StageRun:
                 done += len(parts[index])
                 update(done)
 
-    def build(self, plan: AssetPlan, numbers: Sequence[int]) -> Generator[int, None, None]:
-        """Build these shards, and yield each one's number once its manifest is in the plan.
+    def build(self, plan: AssetPlan, numbers: Sequence[int], built: set[int]) -> None:
+        """Build these shards. As each is done, its manifest joins the plan and its number `built`.
 
         A shard that fails does not stop the others. Its error is raised at the end.
         """
+        draft = Draft(fingerprints=[shard.fingerprint for shard in plan.shards])
+        Versions(self._job.context.store, plan.asset).write_draft(draft)
+        # Shards with one fingerprint are built once.
         twins = defaultdict(list)
         for number in numbers:
             twins[plan.shards[number].fingerprint].append(number)
@@ -81,7 +99,9 @@ class StageRun:
                 if isinstance(outcome, Manifest):
                     for number in groups[index]:
                         plan.shards[number].manifest = outcome
-                        yield number
+                        built.add(number)
+                    for warning in outcome.warnings:
+                        self._reporter.warn(f"{plan.asset}: {warning}")
                     continue
                 failures[groups[index][0]] = outcome
                 is_hopeless = count == len(failures) == _FIRST_FAILURES
@@ -91,11 +111,6 @@ class StageRun:
                     break
         if failures:
             raise _joined(failures)
-
-    def close(self) -> None:
-        if self._workers:
-            self._workers.close()
-        put_down()
 
     def _outcomes(
         self, calls: Sequence[tuple[int, PlannedShard]], rows: int
@@ -115,7 +130,7 @@ class StageRun:
     def _prepare(self) -> None:
         """Here first, so that there is one download and one error, not one for each worker."""
         started = time.time()
-        take_up(self._folder)
+        load_job(self._folder)
         self.start_up += time.time() - started
 
     def _run(
@@ -123,10 +138,11 @@ class StageRun:
     ) -> Iterator[tuple[int, T]]:
         self._prepare()
         asked, starts = time.time(), []
-        self._workers = self._workers or self._choose_workers(len(calls), rows)
-        for index, (started, result) in self._workers.run(
-            work, [(self._folder, *c) for c in calls]
-        ):
+        if self._workers is None:
+            self._workers = self._choose_workers(len(calls), rows)
+            self._cleanup.callback(self._workers.close)
+        calls = [(self._folder, *call) for call in calls]
+        for index, (started, result) in self._workers.run(work, calls):
             starts.append(started)
             yield index, result
         self.start_up += min(starts, default=asked) - asked
@@ -134,7 +150,7 @@ class StageRun:
     def _choose_workers(self, tasks: int, rows: int) -> Workers:
         if self._compute.scheduler:
             return Cluster(self._compute.scheduler, self._reporter)
-        _, stage, _ = take_up(self._folder)
+        _, stage, _ = load_job(self._folder)
         count = self._compute.workers
         if (device := stage.wanted_device()) != "cpu" and (gpus := len(visible_gpus())):
             count = min(count or gpus, gpus if device == "cuda" else 1)

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from typing import Any, Protocol, TypeVar
 
 from seqassets.errors import SeqassetsError
@@ -40,15 +40,13 @@ class ProcessPool:
     def __init__(self, count: int) -> None:
         from loky import ProcessPoolExecutor
 
-        threads = str(max(1, core_count() // count))
         limits = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
+        environment = dict.fromkeys(limits, str(max(1, core_count() // count)))
+        # loky replaces a worker that grows by 300 MB, and a model would then be loaded again.
+        environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(1 << 62)
         self._executor = ProcessPoolExecutor(
-            count,
-            initializer=_start_worker,
-            initargs=(os.getpid(),),
-            env=dict.fromkeys(limits, threads),
+            count, initializer=_start_worker, initargs=(os.getpid(),), env=environment
         )
-        self._is_idle = True
 
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
@@ -56,11 +54,9 @@ class ProcessPool:
         from loky import BrokenProcessPool
 
         try:
-            self._is_idle = False
             futures = {self._executor.submit(work, *call): i for i, call in enumerate(calls)}
             for future in as_completed(futures):
                 yield futures[future], future.result()
-            self._is_idle = True
         except BrokenProcessPool as error:
             raise SeqassetsError(
                 "A worker process died, most often for lack of memory. Finished shards are kept: "
@@ -68,14 +64,7 @@ class ProcessPool:
             ) from error
 
     def close(self) -> None:
-        from loky.backend.utils import kill_process_tree
-
-        # loky ends workers one by one, and each takes a while to unmap a large input. Busy ones
-        # are still left to it, since it would wait for ever for the rest of a half-sent result.
-        idle = list(self._executor._processes.values()) if self._is_idle else []
-        self._executor.shutdown(wait=not idle, kill_workers=True)
-        with ThreadPoolExecutor(len(idle) or 1) as threads:
-            threads.map(kill_process_tree, idle)
+        self._executor.shutdown(kill_workers=True)
 
 
 def core_count() -> int:
@@ -85,10 +74,6 @@ def core_count() -> int:
 
 
 def _start_worker(parent: int) -> None:
-    from loky import process_executor
-
-    # loky replaces a worker that grows by 300 MB, and a model would then be loaded again.
-    process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
     # Ctrl-C reaches the whole process group, and the parent decides what happens.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_without, args=(parent,), daemon=True).start()

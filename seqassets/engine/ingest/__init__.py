@@ -1,0 +1,1 @@
+"""Reading a source's files into raw shards. Start with `ingest.Ingest`."""

@@ -47,7 +47,9 @@ class SchemaWidened(Exception):
         self.schema = schema
 
 
-class Pass:
+class FilePass:
+    """Reads a file, or a group of one-row files, once from start to end."""
+
     def __init__(self, files: Sequence[SourceFile], cutter: Cutter) -> None:
         self._files, self._cutter = files, cutter
         self._schema: pa.Schema | None = None

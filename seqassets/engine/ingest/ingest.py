@@ -11,12 +11,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.engine.ingest.file_pass import LINES_DRAFT, Outcome, Pass, SchemaWidened
+from seqassets.engine.ingest.file_pass import LINES_DRAFT, FilePass, Outcome, SchemaWidened
 from seqassets.engine.ingest.shard_cutter import Cutter
 from seqassets.engine.ingest.source_checks import check_columns_agree, check_malformed
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import Pipeline, ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import SourceNode
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.finding import find_files
 from seqassets.sources.files.source_file import (
@@ -53,16 +54,19 @@ class SourceChanged(Exception):
 
 
 class Ingest:
-    def __init__(self, project: ProjectFile, pipeline: Pipeline, reporter: Reporter) -> None:
-        self._store, self._pipeline, self._reporter = project.store, pipeline, reporter
-        self._source = pipeline.source
-        self._place = f"pipelines.{pipeline.name}.source"
-        self._find = partial(
-            find_files, self._source, project.folder, self._place, project.store.root
-        )
+    """A source's files as they are at one moment, and the version of rows that they give.
+
+    Each file is read by a `FilePass`, whose result is cached under the file's stamp and settings.
+    """
+
+    def __init__(self, graph: AssetGraph, node: SourceNode, reporter: Reporter) -> None:
+        self._store, self._node, self._reporter = graph.store, node, reporter
+        self._source, self._place = node.source, node.place
+        self._find = partial(find_files, self._source, graph.folder, self._place, graph.store.root)
         self.files = self._find()
         self.stamps = {file.name: stamp(file) for file in self.files}
-        self._named, self._required = pipeline.named_columns(), pipeline.required_columns()
+        self._named = graph.named_columns(node.asset)
+        self._required = graph.required_columns(node.asset)
         self._may_read = self._may_write = True
         self._has_read = False
         self.created: set[str] = set()
@@ -81,12 +85,12 @@ class Ingest:
             outcomes = self._outcomes(groups, schema)
         return self._version(outcomes, schema)
 
-    def rehearse(self) -> Version:
+    def dry_run(self) -> Version:
         """What `run` would give, found without writing anything."""
         self._may_write = False
         return self.run()
 
-    def recall(self) -> Version | None:
+    def cached_version(self) -> Version | None:
         """What `run` would give, if that is known without reading any data."""
         self._may_read = False
         try:
@@ -187,7 +191,7 @@ class Ingest:
 
     def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
         total = sum(self.stamps[file.name].size for file in group)
-        title = f"{self._pipeline.raw} ({group[0].name})"
+        title = f"{self._node.asset} ({group[0].name})"
         with (
             self._store.scratch() if self._may_write else nullcontext() as scratch,
             self._reporter.progress(title, total, "bytes") as update,
@@ -206,7 +210,7 @@ class Ingest:
             place_of = self._placer(group[0], schema)
             cutter = Cutter(self._store, scratch, lines, rows, limit, before, place_of)
             try:
-                return Pass(group, cutter).run(read, self._named)
+                return FilePass(group, cutter).run(read, self._named)
             finally:
                 self.created |= cutter.created
 
@@ -249,11 +253,11 @@ class Ingest:
             [[reading.files, reading.sizes, reading.lines.checksum] for reading in readings],
         ]
         return Version(
-            asset=self._pipeline.raw,
+            asset=self._node.asset,
             id=digest(facts)[:16],
             created=datetime.now(UTC),
             recipe=Recipe(use="source", code=_READERS),
-            settings=self._pipeline.source_settings,
+            settings=self._node.settings,
             input=None,
             input_versions={},
             splits=splits,

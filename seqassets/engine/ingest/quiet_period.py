@@ -20,7 +20,9 @@ def seconds_until_quiet(ingest: Ingest, quiet_seconds: float) -> float:
     return max(quiet_seconds - age, 0)
 
 
-def once_quiet(look: Callable[[], Ingest], quiet_seconds: float, reporter: Reporter) -> Ingest:
+def wait_until_quiet(
+    look: Callable[[], Ingest], quiet_seconds: float, reporter: Reporter
+) -> Ingest:
     """The source's files at a moment after which none changed for so long.
 
     Files that arrive meanwhile are left for the next time, so a steady stream holds nothing up.

@@ -1,0 +1,1 @@
+"""Working out which shards an asset should have, and which are due. Start with `planner`."""

@@ -1,14 +1,13 @@
 """Working out each asset's shards and their fingerprints. It builds nothing."""
 
-from collections.abc import Sequence
-
-from seqassets.engine.error_context import blamed_on
+from seqassets.engine.error_context import error_context
 from seqassets.engine.planning.assembly import assemble
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
-from seqassets.engine.planning.recipes import Resolver, recipe_of
+from seqassets.engine.planning.recipes import ResourceResolver, recipe_of
 from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError
-from seqassets.graph.project_file import Node, ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import Pipeline, StageNode
 from seqassets.stage_api.context import bind
 from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.task import Input, Task
@@ -20,51 +19,56 @@ from seqassets.store.versions import Versions
 
 
 class Planner:
-    """Plans an asset from the plans of those that it reads, starting at a version of `raw`."""
+    """Plans each asset from the plans of its inputs, and keeps the plans until they go stale.
 
-    def __init__(self, project: ProjectFile, lease: Lease | None = None) -> None:
+    Give it a version of each source first. It asks each stage for its tasks, names every task by a
+    fingerprint, and looks that up in the store: a shard that is not there is due.
+    """
+
+    def __init__(self, graph: AssetGraph, lease: Lease | None = None) -> None:
         """With a lease, every shard that a plan counts on is safe from `gc`."""
-        self._project, self.store, self._lease = project, project.store, lease
+        self.graph, self.store, self._lease = graph, graph.store, lease
         self._plans: dict[str, AssetPlan] = {}
-        self.resolver = Resolver(project)
+        self.resolver = ResourceResolver(graph)
 
-    def start_from(self, raw: Version) -> None:
-        self.forget_after(raw.asset)
-        self._plans[raw.asset] = self._of_version(raw)
+    def start_from(self, source: Version) -> None:
+        self.forget_after(source.asset)
+        self._plans[source.asset] = self._of_version(source)
 
-    def has_started(self, raw: str) -> bool:
-        return raw in self._plans
+    def start_from_published(self, source: str) -> bool:
+        """Take a source's current version, unless it has one. False if none is there in full."""
+        current = None if source in self._plans else Versions(self.store, source).current()
+        if current and AssetPlan.of_version(self.store, current).version:
+            self.start_from(current)
+        return source in self._plans
+
+    def shard_count(self, pipeline: Pipeline) -> int:
+        return len(self.plan(pipeline.sharded_like).shards)
 
     def plan(self, asset: str) -> AssetPlan:
         if asset not in self._plans:
-            self._plans[asset] = self._plan(self.node(asset))
+            self._plans[asset] = self._plan(self.graph.stage_node(asset))
         return self._plans[asset]
 
     def replan(self, asset: str) -> AssetPlan:
         del self._plans[asset]
         return self.plan(asset)
 
-    def node(self, asset: str) -> Node:
-        return self._project.pipeline_of(asset).nodes[asset]
-
     def forget_after(self, asset: str) -> None:
         """Drop the plans that rest on this asset's."""
-        stale = {asset}
-        for node in self._project.pipeline_of(asset).nodes.values():
-            if stale.intersection(node.dependencies):
-                stale.add(node.asset)
-                self._plans.pop(node.asset, None)
+        for later in self.graph.descendants(asset):
+            self._plans.pop(later, None)
 
-    def input_files(self, node: Node) -> list[list[PartFile]]:
+    def input_files(self, node: StageNode) -> list[list[PartFile]]:
         """The parts of each shard of the stage's input. A shard that is not built has none."""
-        shards = (planned.built for planned in self.plan(node.input).shards)
+        shards = (planned.built for planned in self.plan(node.row_input).shards)
         return [part_files(self.store, shard) if shard else [] for shard in shards]
 
-    def settle(self, plan: AssetPlan) -> None:
-        """Give the plan its version, if it has become whole."""
-        node = self.node(plan.asset)
-        inputs = self._versions(node.dependencies)
-        if plan.version is None and not plan.due and len(inputs) == len(node.dependencies):
+    def assemble_if_complete(self, plan: AssetPlan) -> None:
+        """Give the plan its version, if all its shards exist."""
+        node = self.graph.stage_node(plan.asset)
+        inputs = self.input_versions(node)
+        if plan.version is None and not plan.due and len(inputs) == len(node.inputs):
             plan.version = assemble(self.store, node, plan, inputs)
             self._hold([version_entry(plan.asset, plan.version.id)])
 
@@ -78,17 +82,17 @@ class Planner:
         self._hold([version_entry(current.asset, current.id)])
         return current
 
-    def _versions(self, assets: Sequence[str]) -> dict[str, Version]:
-        return {asset: version for asset in assets if (version := self.plan(asset).version)}
+    def input_versions(self, node: StageNode) -> dict[str, Version]:
+        """The versions of those of the stage's inputs that are complete."""
+        return {asset: version for asset in node.inputs if (version := self.plan(asset).version)}
 
-    def _plan(self, node: Node) -> AssetPlan:
-        source, stage = self.plan(node.input), node.stage
-        # One key space a pipeline: every partitioned asset has as many shards as `raw`.
-        count = len(self.plan(self._project.pipeline_of(node.asset).raw).shards)
+    def _plan(self, node: StageNode) -> AssetPlan:
+        source, stage = self.plan(node.row_input), node.stage
+        count = self.shard_count(self.graph.pipeline_of(node.asset))
         shards = [PlannedShard() for _ in range(count if stage.partitioned else 1)]
         plan = AssetPlan(node.asset, shards, list(stage.output_splits(source.splits)))
-        inputs = self._versions(node.dependencies)
-        if self.resolver.unpinned(node) or not inputs.keys() >= set(node.upstream.values()):
+        inputs = self.input_versions(node)
+        if self.resolver.unpinned(node) or not inputs.keys() >= set(node.file_inputs.values()):
             return plan
         plan.context = self.resolver.context(node, inputs)
         plan.recipe = recipe_of(node, plan.context)
@@ -96,7 +100,7 @@ class Planner:
             return unchanged
         if source.version or not stage.needs_whole_input():
             self._plan_tasks(node, plan)
-            self.settle(plan)
+            self.assemble_if_complete(plan)
         return plan
 
     def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
@@ -104,7 +108,7 @@ class Planner:
         current = self.with_same_recipe(plan)
         versions = Versions(self.store, plan.asset)
         # An unfinished build may have remade one of its shards, and not byte for byte.
-        if not current or not versions.is_whole(current.id) or versions.draft():
+        if not current or not versions.is_complete(current.id) or versions.draft():
             return None
         if current.input_versions != {asset: version.id for asset, version in inputs.items()}:
             return None
@@ -120,9 +124,9 @@ class Planner:
         if self._lease:
             self._lease.hold(entries)
 
-    def _plan_tasks(self, node: Node, plan: AssetPlan) -> None:
+    def _plan_tasks(self, node: StageNode, plan: AssetPlan) -> None:
         assert plan.recipe and plan.context
-        source = self.plan(node.input)
+        source = self.plan(node.row_input)
         stage = bind(node.stage, plan.context)
         summaries = Summaries(self.store, plan.recipe)
         whole = Input(source.splits, self.input_files(node), summaries.load)
@@ -130,7 +134,7 @@ class Planner:
             plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
         if plan.needs_summaries:
             return
-        with blamed_on(node.asset, node.place):
+        with error_context(node.asset, node.place):
             tasks = list(stage.plan(whole))
             if len(tasks) > len(plan.shards):
                 raise SeqassetsError(

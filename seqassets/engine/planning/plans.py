@@ -11,6 +11,8 @@ from seqassets.store.records import InPlace, Manifest, Recipe, Shard, Span, Vers
 
 @dataclass
 class PlannedShard:
+    """One shard that an asset should have."""
+
     fingerprint: str | None = None
     """None while the shard's inputs have yet to be built."""
     manifest: Manifest | None = None
@@ -29,6 +31,8 @@ class PlannedShard:
 
 @dataclass
 class AssetPlan:
+    """The shards that an asset should have, given its settings and its inputs' plans."""
+
     asset: str
     shards: list[PlannedShard]
     splits: list[str]
@@ -53,4 +57,10 @@ class AssetPlan:
 
     @property
     def due(self) -> list[int]:
+        """A shard is due if the store has no manifest under its fingerprint, or it has none yet."""
         return [number for number, shard in enumerate(self.shards) if shard.manifest is None]
+
+    @property
+    def ready(self) -> list[int]:
+        """The due shards whose inputs exist."""
+        return [number for number in self.due if self.shards[number].fingerprint]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from seqassets.engine.planning.pins import Pins
 from seqassets.errors import UsageError
-from seqassets.graph.project_file import Node, ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import StageNode
 from seqassets.graph.stage_classes import code_version
 from seqassets.stage_api.context import Context
 from seqassets.stage_api.resources import HubResource, LocalResource, Resource, list_files
@@ -20,7 +21,7 @@ from seqassets.store.versions import Versions
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
-def recipe_of(node: Node, context: Context) -> Recipe:
+def recipe_of(node: StageNode, context: Context) -> Recipe:
     """A setting at its default is left out, so a release that adds one rebuilds nothing."""
     roles = (Role.RUN_ONLY, Role.FILE, Role.PRETRAINED, Role.UPSTREAM)
     left_out = set(settings_in_role(node.stage, *roles))
@@ -33,23 +34,23 @@ def recipe_of(node: Node, context: Context) -> Recipe:
     )
 
 
-class Resolver:
+class ResourceResolver:
     """Turns the names in a stage's settings into resources."""
 
-    def __init__(self, project: ProjectFile) -> None:
-        self._project, self._store = project, project.store
-        self._pins = Pins(project.folder)
+    def __init__(self, graph: AssetGraph) -> None:
+        self._graph, self._store = graph, graph.store
+        self._pins = Pins(graph.folder)
 
-    def pin(self, node: Node, *, update: bool = False) -> None:
+    def pin(self, node: StageNode, *, update: bool = False) -> None:
         """Check that the stage's files exist, and fix its hub names to commits."""
         for repository in self._hub_names(node).values():
             self._pins.pin(repository, _revision(node), update=update)
 
-    def unpinned(self, node: Node) -> list[str]:
+    def unpinned(self, node: StageNode) -> list[str]:
         names = self._hub_names(node).values()
         return [name for name in names if not self._pins.commit(name, _revision(node))]
 
-    def context(self, node: Node, upstream: Mapping[str, Version]) -> Context:
+    def context(self, node: StageNode, upstream: Mapping[str, Version]) -> Context:
         """`upstream` has the versions of the assets that the settings name."""
         resources: dict[str, Resource] = {}
         for setting, name in self._hub_names(node).items():
@@ -59,15 +60,15 @@ class Resolver:
         for setting, name in settings_in_role(node.stage, Role.FILE, Role.PRETRAINED).items():
             if setting not in resources:
                 resources[setting] = self._local(node, setting, self._path(name))
-        for setting, asset in node.upstream.items():
+        for setting, asset in node.file_inputs.items():
             folder = Versions(self._store, asset).data_folder(upstream[asset].id)
             resources[setting] = LocalResource(content_of(upstream[asset]), folder)
         return Context(self._store, resources)
 
     def _path(self, name: str) -> Path:
-        return self._project.folder / Path(name).expanduser()
+        return self._graph.folder / Path(name).expanduser()
 
-    def _hub_names(self, node: Node) -> dict[str, str]:
+    def _hub_names(self, node: StageNode) -> dict[str, str]:
         pretrained = settings_in_role(node.stage, Role.PRETRAINED)
         on_hub = {}
         for setting, name in {**settings_in_role(node.stage, Role.FILE), **pretrained}.items():
@@ -76,14 +77,14 @@ class Resolver:
             if setting not in pretrained or not _HUB_NAME.fullmatch(name):
                 raise UsageError(
                     f"{node.place}.{setting}: {self._path(name)} does not exist. A relative path "
-                    f"starts at the folder of {self._project.path.name}."
+                    f"starts at the folder of {self._graph.path.name}."
                 )
             on_hub[setting] = name
         if _revision(node) and pretrained and not on_hub:
             raise UsageError(f"{node.place}.revision: a local folder has none. Remove this.")
         return on_hub
 
-    def _local(self, node: Node, setting: str, path: Path) -> LocalResource:
+    def _local(self, node: StageNode, setting: str, path: Path) -> LocalResource:
         if path.is_file():
             return LocalResource(f"file:{self._checksum(path)}", path)
         names = sorted(node.stage.select_files(setting, list_files(path)))
@@ -104,7 +105,7 @@ class Resolver:
         return result
 
 
-def _revision(node: Node) -> str | None:
+def _revision(node: StageNode) -> str | None:
     return getattr(node.stage, "revision", None)
 
 

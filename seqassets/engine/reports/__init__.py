@@ -1,0 +1,1 @@
+"""What `plan` and `status` say. Nothing here writes rows to the store."""

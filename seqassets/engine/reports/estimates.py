@@ -1,19 +1,19 @@
 """How long the due shards will take with one worker, and how much disk."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from seqassets.engine.build import Builder
+from seqassets.engine.build import Build
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.operation import Compute
-from seqassets.graph.project_file import ProjectFile
 from seqassets.store.layout import Store
-from seqassets.store.records import Version
+from seqassets.store.records import Manifest, Version
 
 
 class Cost(NamedTuple):
@@ -40,30 +40,42 @@ def cost_from_past(plan: AssetPlan, current: Version | None) -> Cost | None:
 
 
 def costs_from_sample(
-    project: ProjectFile, assets: Sequence[str], raw: Version, rows: int, reporter: Reporter
+    graph: AssetGraph,
+    assets: Sequence[str],
+    sources: Mapping[str, Version],
+    rows: int,
+    reporter: Reporter,
 ) -> dict[str, Cost]:
-    """Build the source's first rows, in two shards a split, in a store that is then thrown away."""
-    pipeline = project.pipeline_of(raw.asset)
-    source = pipeline.source.model_copy(update={"shard_rows": -(-rows // 2), "max_shards": 2})
-    pipelines = {pipeline.name: replace(pipeline, source=source)}
+    """Build the sources' first rows, in two shards a split, in a store that is then thrown away."""
+    limits = {"shard_rows": -(-rows // 2), "max_shards": 2}
+    short = {
+        n.asset: replace(n, source=n.source.model_copy(update=limits))
+        for n in graph.sources(assets)
+    }
     costs = {}
     with tempfile.TemporaryDirectory() as folder:
-        small = replace(project, store=Store(Path(folder).resolve()), pipelines=pipelines)
-        builder = Builder(small, Reporter(lambda line: None), compute=Compute(workers=1))
-        sample = builder.ingest(pipelines[pipeline.name])
-        sizes = [shard.manifest.rows for shard in sample.shards if shard.manifest]
-        for asset in assets:
-            try:
-                plan = builder.build(asset)
-            except SeqassetsError as error:
-                reporter.warn(f"{asset} cannot be estimated from a sample of this size: {error}")
-                continue
-            if made := [shard.manifest for shard in plan.shards if shard.manifest]:
-                # The first shard pays for loading a model, which a build does only once.
-                timed = slice(1 if len(made) > 1 else 0, None)
-                seconds = sum(m.seconds for m in made[timed]) / sum(sizes[timed])
-                rows_a_shard = raw.rows / (len(raw.shards) if pipeline.is_partitioned(asset) else 1)
-                size = sum(m.size for m in made) / sum(sizes)
-                costs[asset] = Cost(seconds * rows_a_shard, size * rows_a_shard)
-        builder.lease.release()
+        small = replace(graph, store=Store(Path(folder).resolve()), nodes={**graph.nodes, **short})
+        with Build(small, Reporter(lambda line: None), compute=Compute(workers=1)) as build:
+            build.run(*short)
+            for asset in assets:
+                try:
+                    made = list(build.run(asset)[asset].finished.values())
+                except SeqassetsError as error:
+                    reporter.warn(
+                        f"{asset} cannot be estimated from a sample of this size: {error}"
+                    )
+                    continue
+                whole = sources[graph.pipeline_of(asset).sharded_like]
+                sizes = [manifest.rows for manifest in build.result(whole.asset).finished.values()]
+                shards = len(whole.shards) if graph.nodes[asset].is_partitioned else 1
+                if made:
+                    costs[asset] = _scaled(made, sizes, whole.rows / shards)
     return costs
+
+
+def _scaled(made: list[Manifest], sample_rows: list[int], rows_a_shard: float) -> Cost:
+    # The first shard pays for loading a model, which a build does only once.
+    timed = slice(1 if len(made) > 1 else 0, None)
+    seconds = sum(manifest.seconds for manifest in made[timed]) / sum(sample_rows[timed])
+    size = sum(manifest.size for manifest in made) / sum(sample_rows)
+    return Cost(seconds * rows_a_shard, size * rows_a_shard)

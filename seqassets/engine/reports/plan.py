@@ -8,31 +8,30 @@ from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.engine.progress import Reporter
 from seqassets.engine.reports.estimates import cost_from_past, costs_from_sample, estimate
-from seqassets.graph.project_file import ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest, Recipe, Version
 from seqassets.store.versions import Versions
 
 
-def explain(
-    project: ProjectFile, selection: list[str], reporter: Reporter, sample_rows: int | None = None
+def plan_report(
+    graph: AssetGraph, selection: list[str], reporter: Reporter, sample_rows: int | None = None
 ) -> dict[str, Any]:
     """By asset, the due shards and their reasons. It reads changed files, and writes no data."""
-    planner, report = Planner(project), {}
-    for name, assets in project.select(*selection).items():
-        pipeline = project.pipelines[name]
-        raw = Ingest(project, pipeline, reporter).rehearse()
-        planner.start_from(raw)
-        is_due = any(planner.plan(asset).due for asset in assets)
+    planner, report = Planner(graph), {}
+    for assets in graph.select(*selection).values():
+        sources = {n.asset: Ingest(graph, n, reporter).dry_run() for n in graph.sources(assets)}
+        for version in sources.values():
+            planner.start_from(version)
         sampled = {}
-        if sample_rows and is_due:
-            sampled = costs_from_sample(project, assets, raw, sample_rows, reporter)
+        if sample_rows and any(planner.plan(asset).due for asset in assets):
+            sampled = costs_from_sample(graph, assets, sources, sample_rows, reporter)
         for asset in assets:
-            plan, current = planner.plan(asset), Versions(project.store, asset).current()
+            plan, current = planner.plan(asset), Versions(graph.store, asset).current()
             if current is None or not plan.due:
                 reasons = dict.fromkeys(plan.due, "never built")
-            elif asset == pipeline.raw:
-                reasons = _source_reasons(plan, raw, current)
+            elif asset in sources:
+                reasons = _source_reasons(plan, sources[asset], current)
             else:
                 reasons = _stage_reasons(plan, current, planner)
             report[asset] = {
@@ -76,11 +75,11 @@ def _by_place_in_file(raw: Version) -> dict[tuple[str, str, int], Manifest]:
 
 
 def _stage_reasons(plan: AssetPlan, current: Version, planner: Planner) -> dict[int, str]:
-    node = planner.node(plan.asset)
+    node = planner.graph.stage_node(plan.asset)
     if unpinned := planner.resolver.unpinned(node):
         return dict.fromkeys(plan.due, f"{unpinned[0]} is not in seqassets.lock yet")
     if plan.recipe is None:
-        waiting = next(asset for asset in node.upstream.values() if planner.plan(asset).due)
+        waiting = next(asset for asset in node.file_inputs.values() if planner.plan(asset).due)
         return dict.fromkeys(plan.due, f"{waiting} is due")
     if change := _recipe_change(current.recipe, plan.recipe):
         return dict.fromkeys(plan.due, change)
@@ -89,7 +88,7 @@ def _stage_reasons(plan: AssetPlan, current: Version, planner: Planner) -> dict[
     def reason(number: int) -> str:
         if plan.shards[number].fingerprint in known:
             return "missing from the store"
-        return "new shard" if number >= len(current.shards) else f"input changed: {node.input}"
+        return "new shard" if number >= len(current.shards) else f"input changed: {node.row_input}"
 
     return {number: reason(number) for number in plan.due}
 

@@ -54,7 +54,7 @@ class Lease:
 
 
 @contextmanager
-def holding_everything(store: Store) -> Iterator[None]:
+def blocking_gc(store: Store) -> Iterator[None]:
     lease = Lease(store)
     lease.hold([EVERYTHING])
     try:

@@ -15,7 +15,7 @@ from seqassets.store.name_lists import load_name_list
 from seqassets.store.public_folder import descriptions, linked_files
 from seqassets.store.records import Manifest, Record, StoredFile, Version
 from seqassets.store.shards.rows import part_files
-from seqassets.store.upkeep.leases import holding_everything
+from seqassets.store.upkeep.leases import blocking_gc
 from seqassets.store.versions import VERSION, Versions, lines_file
 
 _UNREADABLE = "is not as it was written"
@@ -42,7 +42,7 @@ class Verifier:
         return len(self._checksums)
 
     def run(self) -> list[Damage]:
-        with holding_everything(self._store):
+        with blocking_gc(self._store):
             found: list[Damage] = []
             for versions in Versions.of_all_assets(self._store):
                 found += self._asset(versions)
@@ -163,7 +163,7 @@ def repair(store: Store, found: list[Damage]) -> None:
     for kind in ("parts", "versions", "checksums"):
         store.discard(store.cache(kind))
     for versions in Versions.of_all_assets(store):
-        versions.mend()
+        versions.fill_gaps()
 
 
 def _record(read: Callable[[], object], path: Path, clear: Callable[[], None]) -> Iterator[Damage]:

@@ -11,12 +11,10 @@ import psutil
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.engine.build import Builder
 from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.workers import ProcessPool
-from seqassets.engine.progress import Reporter
+from seqassets.engine.planning.planner import Planner
 from seqassets.graph.operation import Schedule
-from seqassets.graph.project_file import ProjectFile
 from seqassets_tests.lab import Lab, has_ended, numbered, wait_until
 from seqassets_tests.sources.files.servers import free_port
 
@@ -134,10 +132,11 @@ def test_shards_that_died_together_are_then_tried_last_and_alone(lab, own_stages
     lab.write("a.csv", numbered(20))
     gate = {"use": "my_stages:Gate", "at": "0", "shut": str(lab.write("shut", "die"))}
     lab.define({"path": "a.csv", "shard_rows": 5}, gate=gate)
-    builder = Builder(project := ProjectFile.load(lab.file), Reporter(lab.said.append))
-    builder.build("p/raw")
-    names = [shard.fingerprint for shard in builder.planner.plan("p/gate").shards]
-    attempts = Attempts(project.store)
+    lab.open_build().run("p/raw")
+    planner = Planner(lab.graph)
+    planner.start_from(lab.version("raw"))
+    names = [shard.fingerprint for shard in planner.plan("p/gate").shards]
+    attempts = Attempts(planner.store)
     for name in names[:2]:
         attempts.begin(name)
     with pytest.raises(SeqassetsError, match="A worker process died"):

@@ -8,7 +8,7 @@ from seqassets import SeqassetsError
 from seqassets.engine.ingest import ingest
 from seqassets.engine.ingest import shard_cutter as cutter
 from seqassets.engine.progress import Reporter
-from seqassets.graph.project_file import ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.store.lineage.ledger import read_ledger
 from seqassets.store.versions import lines_file
 from seqassets_tests.lab import numbered
@@ -109,8 +109,8 @@ def test_a_column_takes_the_project_file_s_spelling_when_a_stage_names_it(lab):
 def test_the_last_change_is_that_of_the_newest_file(lab):
     for name, seconds in (("a.csv", 2e9), ("b.csv", 1e9)):
         os.utime(lab.write(name, numbered(1)), (0, seconds))
-    project = ProjectFile.load(lab.define("*.csv").file)
-    assert ingest.Ingest(project, project.pipelines["p"], Reporter()).last_change() == 2e9
+    project = AssetGraph.load(lab.define("*.csv").file)
+    assert ingest.Ingest(project, project.nodes["p/raw"], Reporter()).last_change() == 2e9
 
 
 BAD_INPUT = {

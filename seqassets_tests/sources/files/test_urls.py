@@ -15,7 +15,7 @@ import pytest
 from seqassets import SeqassetsError
 from seqassets.engine.ingest import ingest
 from seqassets.engine.progress import Reporter
-from seqassets.graph.project_file import ProjectFile
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.sources.files.remote import server, stream
 from seqassets.sources.secrets import public_url
 from seqassets_tests.lab import numbered
@@ -172,8 +172,8 @@ def test_only_another_etag_or_size_has_an_object_read_again(lab, bucket, reads):
     os.utime(bucket.folder / "1.csv", (2e9, 2e9))
     lab.define(bucket.source("*.csv", anon=False)).build()
     assert reads == ["1.csv", "2.csv"]
-    project = ProjectFile.load(lab.file)
-    begun = ingest.Ingest(project, project.pipelines["p"], Reporter())
+    project = lab.graph
+    begun = ingest.Ingest(project, project.nodes["p/raw"], Reporter())
     assert (begun.last_change(), begun.changed_files()) == (2e9, [])
     bucket.put("2.csv", numbered(2, 4))
     assert begun.changed_files() == [f"{bucket.url}/2.csv"]
@@ -311,7 +311,7 @@ def test_credentials_reach_the_server_and_nothing_else(lab, web, bucket, monkeyp
 def test_a_mistake_in_the_project_file_does_not_show_them(lab, source):
     lab.write("seqassets.yaml", f"pipelines:\n  p:\n    source: {source}\n")
     with pytest.raises(SeqassetsError, match=r"line 3: pipelines\.p\.source") as caught:
-        ProjectFile.load(lab.file)
+        AssetGraph.load(lab.file)
     assert "dummy" not in str(caught.value)
 
 

@@ -133,7 +133,7 @@ def test_an_unfinished_build_keeps_its_shards(tmp_path):
 def test_nothing_goes_while_a_source_is_read(tmp_path):
     build(tmp_path, 9)
     lab, _ = build(tmp_path, 12)
-    with leases.holding_everything(Store(lab.store)):
+    with leases.blocking_gc(Store(lab.store)):
         assert "nothing was freed" in lab.run("gc", "--grace", "0").stdout
     assert freed(lab) == set(STAGES)
 

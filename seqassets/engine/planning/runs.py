@@ -1,0 +1,44 @@
+"""Dividing the due shards into runs. As in Dagster, a run has one range for all its assets."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.wording import consecutive_ranges
+
+# Recording about this many shards takes as long as starting one more run.
+_WORTH_A_RUN = 130
+
+
+class Run(NamedTuple):
+    shards: range
+    """Empty if none of the assets is partitioned."""
+    assets: list[str]
+
+
+def plan_runs(
+    graph: AssetGraph, due: Mapping[str, set[int]], *, exact: bool, apart: bool
+) -> list[Run]:
+    """Runs that cover the due shards of these assets, which are in the order of the graph.
+
+    Unless `exact`, a range may take in shards that are not due. With `apart` each asset has runs of
+    its own, so that no range takes in a shard that has failed.
+    """
+    sharded = {asset: due[asset] for asset in due if graph.nodes[asset].is_partitioned}
+    if apart:
+        own = {asset: consecutive_ranges(sharded.get(asset, ())) or [range(0)] for asset in due}
+        return [Run(shards, [asset]) for asset in due for shards in own[asset]]
+    numbers: set[int] = set().union(*sharded.values())
+    ranges = consecutive_ranges(numbers) if exact else ranges_to_run(numbers, len(due))
+    ranges = ranges or [range(0)]
+
+    def takes_part(asset: str, shards: range) -> bool:
+        # An asset that sums up joins the last run, when all else is done.
+        return not sharded[asset].isdisjoint(shards) if asset in sharded else shards is ranges[-1]
+
+    return [Run(shards, [a for a in due if takes_part(a, shards)]) for shards in ranges]
+
+
+def ranges_to_run(shards: Iterable[int], asset_count: int) -> list[range]:
+    """Shards that lie far apart get a range each."""
+    return consecutive_ranges(shards, gap=_WORTH_A_RUN // asset_count)
