@@ -1,6 +1,5 @@
 """A YAML file that remembers the line of each key, so that errors can point at it."""
 
-import codecs
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -28,18 +27,25 @@ _PASTED = {
 
 
 class YamlFile:
+    """A file's `content`, with ways to check parts of it and to name their lines in errors."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[Place, int] = {}
-        text = self._text()
         try:
-            loader = yaml.SafeLoader(text)
+            data = path.read_bytes()
+            loader = yaml.SafeLoader(data)
             root = loader.get_single_node()
             if root:
                 self._note_lines(root, (), ())
             self.content = loader.construct_document(root) if root else None
+        except OSError as error:
+            raise UsageError(
+                f"{path} cannot be read: {error.strerror}. Name a project file with -f, or make "
+                "one with `seqassets init`."
+            ) from error
         except yaml.YAMLError as error:
-            raise UsageError(self._syntax_message(error, text)) from error
+            raise UsageError(self._syntax_message(error, data)) from error
         except (ValueError, KeyError, AttributeError, RecursionError) as error:
             raise UsageError(
                 f"{path.name} is nested too deeply, or has a value that does not fit its !!tag or "
@@ -70,24 +76,6 @@ class YamlFile:
         line = next((self._lines[start] for start in known if start in self._lines), 1)
         dotted = ".".join(map(str, place))
         return f"{self.path.name}, line {line}: {dotted}{': ' if dotted else ''}{problem}"
-
-    def _text(self) -> str:
-        try:
-            data = self.path.read_bytes()
-        except OSError as error:
-            raise UsageError(
-                f"{self.path} cannot be read: {error.strerror}. Name a project file with -f, or "
-                "make one with `seqassets init`."
-            ) from error
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            text = data.decode("utf-16" if wide else "utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise UsageError(
-                f"{self.path.name}, line {line}: this is not UTF-8. Save the file as UTF-8."
-            ) from error
-        return text
 
     def _note_lines(self, node: yaml.Node, place: Place, above: Sequence[yaml.Node]) -> None:
         if node in above:
@@ -123,13 +111,16 @@ class YamlFile:
         if _MEANT_AS_TEXT.fullmatch(node.value):
             node.tag = _TEXT
 
-    def _syntax_message(self, error: yaml.YAMLError, text: str) -> str:
+    def _syntax_message(self, error: yaml.YAMLError, data: bytes) -> str:
+        if isinstance(error, yaml.reader.ReaderError) and error.encoding != "unicode":
+            line = data.count(b"\n", 0, error.position) + 1
+            return f"{self.path.name}, line {line}: this is not UTF-8. Save the file as UTF-8."
         if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
             return f"{self.path.name} is not valid YAML: {' '.join(str(error).split())}."
         line = error.problem_mark.line + 1
         # The parser may stumble only on a later line.
-        for number, written in enumerate(text.splitlines()[:line], 1):
-            if pasted := _pasted(written.partition("#")[0]):
+        for number, written in enumerate((error.problem_mark.buffer or "").splitlines()[:line], 1):
+            if pasted := _pasted(written.lstrip("\ufeff").partition("#")[0]):
                 return f"{self.path.name}, line {number}: {pasted}"
         remedy = (
             "Indent with spaces, not tabs."

@@ -24,7 +24,7 @@ line_ends = st.sampled_from(["\n", "\r\n", "\r"])
 def folder(tmp_path_factory):
     # Small files would otherwise be read whole with their first bytes.
     with (
-        mock.patch.multiple(decoding, _HEAD_BYTES=4, _EVIDENCE_BYTES=4),
+        mock.patch.multiple(decoding, _HEAD_BYTES=4, _SAMPLE_BYTES=4),
         mock.patch("seqassets.sources.formats.csv.sample._SAMPLE_BYTES", 8),
         mock.patch("seqassets.sources.formats.csv.sample.HEADER_WITHIN", 1),
         mock.patch("seqassets.sources.formats.json.reader._SAMPLE_BYTES", 8),

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.decoding import LF, Decoder, count_line_ends
+from seqassets.sources.files.decoding import LF, count_line_ends, decode
 from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
 
@@ -58,8 +58,8 @@ class TextStream:
         self.file = file
         self.warnings: list[str] = []
         self._handle = handle
-        decoder = Decoder(file, Decompressed(file, handle).read, self.warnings.append)
-        self._pieces = decoder.pieces(BLOCK_BYTES)
+        read = Decompressed(file, handle).read
+        self._pieces = decode(file, read, BLOCK_BYTES, self.warnings.append)
         self._unread = b""
         self._end_line = 1
         self._ended = False

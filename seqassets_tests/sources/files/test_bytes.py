@@ -6,6 +6,8 @@ import lzma
 
 import pyarrow as pa
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files import text_stream as blocks
@@ -42,10 +44,24 @@ def test_encodings(tmp_path, encoding, block_bytes):
     )
 
 
-def test_a_stray_byte_leaves_the_utf8_around_it_alone(tmp_path):
-    result = read(tmp_path / "a.txt", "é è ü\n".encode() + b"caf\xe9\n")
-    assert result["text"] == ["é è ü", "café"]
-    assert "first on line 2" in result.warnings[0]
+def test_a_file_that_mixes_encodings_is_never_read_in_silence(tmp_path):
+    path, stray = tmp_path / "a.txt", b"caf\xe9\n"
+    result = read(path, "é è ü\n".encode() + stray)
+    assert result["text"][1] == "café"
+    assert "is not UTF-8, and was read as Windows-1252" in result.warnings[0]
+    with pytest.raises(SeqassetsError, match=r"line 2 is not utf-8.*correct the line"):
+        read(path, encoding="utf-8")
+    with pytest.raises(SeqassetsError, match=r"line 50001 is not UTF-8.*correct the line"):
+        read(path, "é è ü\n".encode() * 50_000 + stray, block_bytes=1_000)
+
+
+@given(st.text(st.characters(min_codepoint=33, exclude_categories=["C", "Z"]), min_size=1))
+@example("cafÃ© Ã¨ â€œ")
+@example("# coding: cp1252 é")
+@example("漢🙂" * 30_000)
+def test_utf8_is_taken_for_nothing_else_however_odd_its_text(tmp_path_factory, text):
+    result = read(tmp_path_factory.getbasetemp() / "odd.txt", text)
+    assert (result["text"], result.warnings) == ([text], [])
 
 
 def test_encoding_settles_the_rest(tmp_path):

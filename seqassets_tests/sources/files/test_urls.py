@@ -34,7 +34,7 @@ def only_local_servers(monkeypatch):
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "NETRC"):
         monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setattr(server, "RETRY_WAITS", [0] * len(server.RETRY_WAITS))
+    monkeypatch.setattr(server, "FIRST_WAIT_SECONDS", 0)
     monkeypatch.setattr(stream, "FIRST_BLOCK_BYTES", 1000)
     monkeypatch.setattr(stream, "MAX_BLOCK_BYTES", 8000)
 

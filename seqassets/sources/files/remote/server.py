@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,7 +13,8 @@ from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, scheme_of
 
 T = TypeVar("T")
 
-RETRY_WAITS = (0.5, 1.0, 2.0, 4.0)
+FIRST_WAIT_SECONDS = 0.5
+_TRIES = 5
 _SILENCE_SECONDS = 60
 _BUSY_STATUSES = (408, 429)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -30,6 +30,10 @@ class Missing(SeqassetsError):
     """The server has no such file or folder."""
 
 
+class _MayPass(SeqassetsError):
+    """A failure that another try may not have."""
+
+
 class Server:
     """`place` is the source's, for messages."""
 
@@ -40,17 +44,24 @@ class Server:
 
     def request(self, name: str, ask: Callable[[Any], T]) -> T:
         """Call `ask` with the fsspec file system, again if it fails in a way that may pass."""
-        for tries, wait in enumerate([*RETRY_WAITS, None], 1):
-            try:
-                return ask(self._file_system)
-            except SeqassetsError:
-                raise
-            # Each client has errors of its own, and of its HTTP library.
-            except Exception as error:
-                failure, is_final = self._explained(name, error, tries)
-            if is_final or wait is None:
-                break
-            time.sleep(wait)
+        import tenacity
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_MayPass),
+            wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS),
+            stop=tenacity.stop_after_attempt(_TRIES),
+            reraise=True,
+        )
+        return retrying(self._try, name, ask)
+
+    def _try(self, name: str, ask: Callable[[Any], T]) -> T:
+        try:
+            return ask(self._file_system)
+        except SeqassetsError:
+            raise
+        # Each client has errors of its own, and of its HTTP library.
+        except Exception as error:
+            failure = self._explained(name, error)
         # Outside the handler, since a traceback would show the client's own message too.
         raise failure
 
@@ -95,8 +106,7 @@ class Server:
             return {key: self._with_variables(inner) for key, inner in value.items()}
         return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
 
-    def _explained(self, name: str, error: Exception, tries: int) -> tuple[SeqassetsError, bool]:
-        """The error for the user, and whether another try is pointless."""
+    def _explained(self, name: str, error: Exception) -> SeqassetsError:
         chain = list(_causes(error))
         status = next(filter(None, map(_http_status, chain)), None)
         root, options = chain[-1], f"{OPTIONS}: in {self._place}"
@@ -104,19 +114,17 @@ class Server:
         told = chain[1] if isinstance(error, FileNotFoundError) and len(chain) > 1 else error
         cause = f"HTTP {status}" if status else self._without_secrets(told)
         if status == 404 or (not status and isinstance(root, FileNotFoundError)):
-            return Missing(f"{name} is not on its server. Check path: in {self._place}."), True
+            return Missing(f"{name} is not on its server. Check path: in {self._place}.")
         if status in (401, 403) or "Credential" in type(root).__name__:
             keys = _KEYS_FROM.get(self.scheme, "the URL's password or signature, or headers: under")
-            return SeqassetsError(f"No access to {name} ({cause}). Check {keys} {options}."), True
+            return SeqassetsError(f"No access to {name} ({cause}). Check {keys} {options}.")
         is_refused = status is not None and status < 500 and status not in _BUSY_STATUSES
         if is_refused or isinstance(root, TypeError | ValueError | LookupError):
-            message = f"Cannot read {name} ({cause}). Check path: and {options}."
-            return SeqassetsError(message), True
-        message = (
-            f"Cannot read {name} after {tries} tries ({cause}). Check the address and the "
+            return SeqassetsError(f"Cannot read {name} ({cause}). Check path: and {options}.")
+        return _MayPass(
+            f"Cannot read {name} after {_TRIES} tries ({cause}). Check the address and the "
             "network, and build again; finished files are not read twice."
         )
-        return SeqassetsError(message), False
 
     def _without_secrets(self, error: BaseException) -> str:
         text = str(error).strip().partition("\n")[0] or type(error).__name__
