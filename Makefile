@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native -type f)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench records
 
 demo: $(INSTALLED)
 	$(BIN)/seqassets demo
@@ -15,6 +15,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+records: $(INSTALLED)
+	$(BIN)/python -m seqassets_tests.released.records
+	$(BIN)/python -m seqassets.graph.json_schema > docs/seqassets.schema.json
 
 bench: $(INSTALLED) build/onnx
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class Asset:
-    """It never changes: a later build leaves it as it is, in other processes too."""
+    """One version of an asset, to read as Arrow, a dataset, a data frame or batches.
+
+    `Project.asset` gives one. It never changes: a later build leaves it as it is.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

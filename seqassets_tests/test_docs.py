@@ -8,7 +8,9 @@ import jsonschema
 import pytest
 import yaml
 
+from seqassets import stage_api
 from seqassets.graph.json_schema import project_schema
+from seqassets.stage_api.hooks import StageHooks
 from seqassets_tests.lab import numbered
 
 CLONE = Path(__file__).parents[1]
@@ -44,7 +46,7 @@ def test_every_whole_project_file_is_valid(lab):
 
 
 def test_the_schema_is_current_takes_the_starters_and_finds_slips():
-    assert project_schema() == SCHEMA, "python -m seqassets.graph.json_schema prints the new one"
+    assert project_schema() == SCHEMA, "run: make records"
     for starter in (CLONE / "seqassets/starters").glob("*.yaml"):
         jsonschema.validate(yaml.safe_load(starter.read_text()), SCHEMA)
     for stage in ({"use": "filtr"}, {"use": "filter", "colum": "a"}, {"use": "embed"}):
@@ -78,3 +80,19 @@ def test_every_link_leads_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_stage_interface_is_documented_in_full():
+    pages = "".join((CLONE / "docs" / name).read_text() for name in ("stages.md", "stage-api.md"))
+    owners = (stage_api.Stage, StageHooks, stage_api.Output, stage_api.Input, stage_api.Task)
+    members = [
+        name for owner in owners for name in vars(owner) if not name.startswith(("_", "model_"))
+    ]
+    names = {*stage_api.__all__, *members} - {"Input", "Output", "Batch"}
+    assert not [name for name in names if not re.search(rf"\b{name}\b", pages)]
+
+
+def test_the_architecture_names_files_that_exist():
+    files = [path.as_posix() for path in CLONE.glob("seqassets*/**/*.py")]
+    for name in re.findall(r"`([\w/]+\.py)`", (CLONE / "docs/architecture.md").read_text()):
+        assert any(file.endswith(f"/{name}") for file in files), name

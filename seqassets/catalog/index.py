@@ -46,7 +46,7 @@ class Totals(Record):
 
 
 class VersionIndex:
-    """Whatever the cache lacks is worked out again from the version's record."""
+    """One version's totals and tables for SQL, cached. What is missing is worked out again."""
 
     def __init__(self, store: Store, asset: str, id: str) -> None:
         self.store, self.asset, self.id = store, asset, id

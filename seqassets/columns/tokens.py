@@ -20,6 +20,8 @@ IGNORED_LABEL = -100
 
 @dataclass(frozen=True)
 class TokenInfo:
+    """What a column of ids says of itself, in its Arrow metadata."""
+
     tokenizer: str | None = None
     """`name@commit` for a hub repository, or else a kind and a content hash. Never a path."""
     vocab_size: int | None = None
@@ -84,7 +86,7 @@ def flat_rows(rows: Sequence[Sequence[int]]) -> Flat:
     return np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets
 
 
-def wrapped(rows: Flat, prefix: list[int], suffix: list[int]) -> Flat:
+def with_special_tokens(rows: Flat, prefix: list[int], suffix: list[int]) -> Flat:
     """Each row between these special tokens."""
     ids, offsets = rows
     if not (specials := prefix + suffix):

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import seqassets
 from seqassets.errors import SeqassetsError, UsageError
 
 _NOT_THE_USERS = (
-    str(Path(seqassets.__file__).parent),
+    str(Path(__file__).parents[1]),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
 )
 

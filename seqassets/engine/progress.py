@@ -51,7 +51,7 @@ class Reporter:
 
     @contextmanager
     def progress(self, title: str, total: int, unit: str) -> Iterator[Update]:
-        yield _now_and_then(self.say, title, total, unit)
+        yield _throttled(self.say, title, total, unit)
 
     def _copy(self, message: str) -> None:
         for say, _ in self._copies:
@@ -72,7 +72,7 @@ class BarReporter(Reporter):
         started = time.monotonic()
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task(printable(title), total=max(total, 1), pace="")
-            log = _now_and_then(self._copy, title, total, unit)
+            log = _throttled(self._copy, title, total, unit)
 
             def update(done: float) -> None:
                 pace = _pace(done, total, unit, time.monotonic() - started)
@@ -86,7 +86,7 @@ def default_reporter() -> Reporter:
     return BarReporter() if sys.stderr.isatty() else Reporter()
 
 
-def _now_and_then(say: Callable[[str], None], title: str, total: int, unit: str) -> Update:
+def _throttled(say: Callable[[str], None], title: str, total: int, unit: str) -> Update:
     started = last_line = time.monotonic()
 
     def update(done: float) -> None:

@@ -37,7 +37,7 @@ class YamlFile:
             loader = yaml.SafeLoader(data)
             root = loader.get_single_node()
             if root:
-                self._note_lines(root, (), ())
+                self._record_lines(root, (), ())
             self.content = loader.construct_document(root) if root else None
         except OSError as error:
             raise UsageError(
@@ -77,12 +77,12 @@ class YamlFile:
         dotted = ".".join(map(str, place))
         return f"{self.path.name}, line {line}: {dotted}{': ' if dotted else ''}{problem}"
 
-    def _note_lines(self, node: yaml.Node, place: Place, above: Sequence[yaml.Node]) -> None:
+    def _record_lines(self, node: yaml.Node, place: Place, above: Sequence[yaml.Node]) -> None:
         if node in above:
             raise self.error(place, "this alias refers to itself. Write the value out.")
         children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
         if isinstance(node, yaml.ScalarNode) and not node.style:
-            self._settle_unquoted(node, place)
+            self._check_unquoted(node, place)
         elif isinstance(node, yaml.SequenceNode):
             children = [(index, item, item) for index, item in enumerate(node.value)]
         elif isinstance(node, yaml.MappingNode):
@@ -101,9 +101,9 @@ class YamlFile:
                 raise self.error((*place, name), f"a comma has cut a number in two. {_THOUSANDS}")
             if isinstance(name, str) and (pasted := _pasted(name)):
                 raise self.error((*place, name), pasted)
-            self._note_lines(value, (*place, name), (*above, node))
+            self._record_lines(value, (*place, name), (*above, node))
 
-    def _settle_unquoted(self, node: yaml.ScalarNode, place: Place) -> None:
+    def _check_unquoted(self, node: yaml.ScalarNode, place: Place) -> None:
         if pasted := _pasted(node.value):
             raise self.error(place, pasted)
         if re.fullmatch(r"[1-9]\d{0,2}\.000", node.value):

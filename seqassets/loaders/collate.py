@@ -15,6 +15,8 @@ from seqassets.store.shards.gather import NativeColumn, gatherer_for
 
 
 class Collator:
+    """Gathers rows into a batch of padded tensors."""
+
     def __init__(
         self, table: pa.Table, asset: str, columns: Sequence[str], pad_id: int | None, on_left: bool
     ) -> None:

@@ -156,9 +156,7 @@ class DiffusionBatches(SteppedLoader[Pair]):
 def _matrix(table: "Asset | torch.Tensor", rows: "Asset") -> torch.Tensor:
     from safetensors.torch import load_file
 
-    from seqassets.asset import Asset
-
-    if isinstance(table, Asset):
+    if not isinstance(table, torch.Tensor) and hasattr(table, "arrow"):
         if not (file := table.path / "random_emb.safetensors").exists():
             raise UsageError(f"{table.name} holds no table. Give a token_table stage's asset.")
         table = load_file(file)["weight"]

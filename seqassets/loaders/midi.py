@@ -45,10 +45,8 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
         world_size: int | None = None,
         **settings: Any,
     ) -> None:
-        from seqassets.asset import Asset
-
         super().__init__(rank, world_size)
-        if not isinstance(pieces, Asset):
+        if not hasattr(pieces, "arrow"):
             raise UsageError(
                 f"MidiBatches reads an asset, not a {type(pieces).__name__}. Pass, say, "
                 'seqassets.open("seqassets.yaml").asset("songs/splits").'

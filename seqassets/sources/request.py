@@ -10,13 +10,13 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.files.source_file import SourceFile
 
 
-def fold(name: str) -> str:
+def match_key(name: str) -> str:
     """A column name without what does not count in a match."""
     return name.strip().casefold()
 
 
 @dataclass
-class Findings:
+class NumberFormat:
     """What a reader learns of a file that bears on its typed cells."""
 
     decimal_comma: bool = False
@@ -27,12 +27,14 @@ class Findings:
 
 @dataclass(frozen=True)
 class Request:
+    """What a format's `read` is given: the file, and the columns that the project file asks for."""
+
     file: SourceFile
     named: Collection[str]
     required: Mapping[str, str]
     schema: pa.Schema | None
     place: str
-    findings: Findings = field(default_factory=Findings)
+    number_format: NumberFormat = field(default_factory=NumberFormat)
 
     @cached_property
     def selection(self) -> list[tuple[str | None, str | int]]:
@@ -74,7 +76,7 @@ class Request:
             matches = [index for index, name in enumerate(names) if name == wanted] or [
                 index
                 for index, name in enumerate(result)
-                if fold(name) == fold(wanted) and name not in self.spellings
+                if match_key(name) == match_key(wanted) and name not in self.spellings
             ]
             if len(matches) > 1:
                 found = " and ".join(f'"{names[index]}"' for index in matches)

@@ -17,6 +17,8 @@ S = TypeVar("S", bound="Stage")
 
 @dataclass(frozen=True)
 class Context:
+    """Where a stage finds what lies outside its rows. `bind` gives it one."""
+
     store: Store
     resources: Mapping[str, Resource]
     """By setting, the file, model or asset that it names."""

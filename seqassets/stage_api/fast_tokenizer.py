@@ -18,36 +18,40 @@ _PROBED_TOKENS = 64
 
 
 class FastTokenizer:
-    """One difference turns fastokens off for this tokenizer, in every worker and later build."""
+    """Encodes with fastokens. One difference turns that off, in every worker and later build."""
 
     def __init__(self, stored: StoredTokenizer, store: Store) -> None:
         self._reference = stored.backend()
         # It would only add special tokens, and fastokens refuses some kinds, such as RoBERTa's.
         self._reference.post_processor = None
-        self._distrust = store.cache("fastokens") / digest(stored.name)
+        self._disabled_flag = store.cache("fastokens") / digest(stored.name)
         self.warning: str | None = None
-        self._fast = None if self._distrust.exists() else _load(self._reference.to_str())
+        self._fast = None if self._disabled_flag.exists() else _load(self._reference.to_str())
         added = list(self._reference.get_added_tokens_decoder().values())[:_PROBED_TOKENS]
         probes = [_PROBE, *(f"a {token.content} b{token.content}c" for token in added)]
         if self._fast and not self._agree(probes):
             self._fast = None
 
     def encode(self, texts: list[str]) -> Flat:
-        if self._fast and not self._distrust.exists() and (rows := self._quickly(texts)):
+        if (
+            self._fast
+            and not self._disabled_flag.exists()
+            and (rows := self._with_fastokens(texts))
+        ):
             if self._sample_agrees(texts, rows):
                 return rows
             self.warning = (
                 "fastokens and tokenizers gave different ids, so this store now uses only "
                 "tokenizers for this tokenizer. Rows encoded before then were checked by sample."
             )
-            write_file(self._distrust, self.warning)
-        return self._exactly(texts)
+            write_file(self._disabled_flag, self.warning)
+        return self._with_tokenizers(texts)
 
-    def _exactly(self, texts: list[str]) -> Flat:
+    def _with_tokenizers(self, texts: list[str]) -> Flat:
         encodings = self._reference.encode_batch_fast(texts, add_special_tokens=False)
         return flat_rows([encoding.ids for encoding in encodings])
 
-    def _quickly(self, texts: list[str]) -> Flat | None:
+    def _with_fastokens(self, texts: list[str]) -> Flat | None:
         assert self._fast
         try:
             ids, offsets = self._fast.encode_batch_flat(texts)
@@ -68,11 +72,13 @@ class FastTokenizer:
         excerpts = [
             texts[n][sizes[n] // 2 :][:_SAMPLE_CHARACTERS] for n in chosen if n not in whole
         ]
-        return _equal(given, self._exactly([texts[n] for n in whole])) and self._agree(excerpts)
+        return _equal(given, self._with_tokenizers([texts[n] for n in whole])) and self._agree(
+            excerpts
+        )
 
     def _agree(self, texts: list[str]) -> bool:
-        rows = self._quickly(texts)
-        return rows is not None and _equal(rows, self._exactly(texts))
+        rows = self._with_fastokens(texts)
+        return rows is not None and _equal(rows, self._with_tokenizers(texts))
 
 
 def _load(definition: str) -> Any:

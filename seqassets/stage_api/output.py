@@ -37,6 +37,7 @@ class Output:
         self._used: list[Numbers] = []
         self._set_aside: list[Numbers] = []
         self._reasons: Counter[str] = Counter()
+        self._unselected: int | None = None
         self._counts: Counter[str] = Counter()
         self._measures: dict[str, float] = {}
         self._warnings: dict[str, None] = {}
@@ -112,6 +113,10 @@ class Output:
             batch = self.keep(batch, pc.invert(is_empty(batch.rows[column])), "empty")
         return batch
 
+    def leave(self, count: Any) -> None:
+        """Say that so many rows stay unselected, where `plan` could not know it. 0 counts too."""
+        self._unselected = (self._unselected or 0) + int(count)
+
     def refuse(self, origin: Any, problem: str) -> NoReturn:
         """Fail the build over one input row. The error names the row's file and line."""
         raise BadRow(problem, int(origin))
@@ -186,6 +191,7 @@ class Output:
             # Files are made from all the rows that their task was given.
             "used": len(used) if holds_rows else self._input_rows - len(set_aside),
             "set_aside": dict(self._reasons),
+            "unselected": self._unselected,
             "counts": dict(self._counts),
             "measures": self._measures,
             "warnings": list(self._warnings),

@@ -10,6 +10,8 @@ from seqassets.columns.kinds import TEXT
 
 
 class Role(Enum):
+    """What a setting stands for. The types below carry it, and `settings_in_role` finds it."""
+
     COLUMN = auto()
     FILE = auto()
     PRETRAINED = auto()

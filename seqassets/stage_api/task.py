@@ -66,6 +66,7 @@ class Input:
         self.shard_count = len(shards)
         self._shards, self._summary_of = shards, summary_of
         self._spans: dict[Span, Rows] = {}
+        self._unselected: int | None = None
 
     def shard(self, number: int) -> list[Rows]:
         """A shard's parts: its rows of each split that it has any of."""
@@ -88,3 +89,7 @@ class Input:
     def summary(self, part: Rows) -> Any:
         """What the stage's `summarize` gave for one of `parts()`."""
         return self._summary_of(part)
+
+    def leave(self, count: int) -> None:
+        """Say that the plan leaves so many rows unselected. The `accounting` check holds to it."""
+        self._unselected = (self._unselected or 0) + count

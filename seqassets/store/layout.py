@@ -102,7 +102,7 @@ class Store:
         return self.cache("parts") / content
 
     def version_cache(self, asset: str, version: str) -> Path:
-        """The same for a version."""
+        """A folder of results about a version. It goes when the version does."""
         return self.cache("versions") / asset / version
 
     def discard(self, folder: Path) -> None:
@@ -127,7 +127,7 @@ class Store:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def sealed(record: BaseModel) -> str:
+def dump_record(record: BaseModel) -> str:
     """The record as JSON, with a last key that holds the checksum of all before it."""
     body = record.model_dump_json().removesuffix("}")
     return f'{body}{_SEAL.decode()}{xxhash.xxh3_64_hexdigest(body.encode())}"}}'
@@ -156,7 +156,7 @@ def cached_record(model: type[R], path: Path, make: Callable[[], R]) -> R:
             return known
     record = make()
     with suppress(OSError):  # A store may be read-only.
-        write_file(path, sealed(record))
+        write_file(path, dump_record(record))
     return record
 
 

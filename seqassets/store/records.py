@@ -18,6 +18,8 @@ OWN_FILES = "files"
 
 
 class Record(BaseModel):
+    """The base of all that the store keeps as JSON. A new field needs a default."""
+
     model_config = ConfigDict(frozen=True)
 
 
@@ -54,6 +56,8 @@ class Manifest(Record):
     """How many input rows went into the output."""
     set_aside: dict[str, int] = {}
     """How many input rows were set aside, by reason."""
+    unselected: int | None = None
+    """How many input rows the task left on purpose, if it said."""
     counts: dict[str, int] = {}
     measures: dict[str, float] = {}
     warnings: list[str] = []
@@ -159,6 +163,8 @@ class Version(Record):
     input_rows: int = 0
     unselected: int = 0
     """How many input rows a sampling stage left."""
+    planned_unselected: int | None = None
+    """How many it meant to leave, if it said."""
 
     @property
     def row_schema(self) -> pa.Schema | None:

@@ -4,7 +4,7 @@ import uuid
 from datetime import datetime
 
 from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, read_record, sealed
+from seqassets.store.layout import Store, dump_record, read_record
 from seqassets.store.records import Record
 
 
@@ -25,4 +25,4 @@ class RunRecord(Record):
         return sorted(filter(None, found), key=lambda record: record.started)
 
     def save(self, store: Store) -> None:
-        write_file(store.private / "runs" / f"{uuid.uuid4().hex}.json", sealed(self))
+        write_file(store.private / "runs" / f"{uuid.uuid4().hex}.json", dump_record(self))

@@ -16,6 +16,8 @@ from seqassets.store.versions import Versions
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One version, or the finished shards of a draft, as files that readers can map."""
+
     store: Store
     asset: str
     version: Version | None

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, read_record, sealed
+from seqassets.store.layout import Store, dump_record, read_record
 from seqassets.store.records import Record
 
 if TYPE_CHECKING:
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class StoredTokenizer(Record):
+    """A tokenizer's definition, special tokens and limits."""
+
     name: str
     """As the `tokenizer` metadata of a column of ids gives it."""
     definition: str
@@ -32,7 +34,7 @@ class StoredTokenizer(Record):
         return read_record(StoredTokenizer, store.tokenizer_file(name))
 
     def save(self, store: Store) -> None:
-        write_file(store.tokenizer_file(self.name), sealed(self))
+        write_file(store.tokenizer_file(self.name), dump_record(self))
 
     def backend(self) -> "tokenizers.Tokenizer":
         from tokenizers import Tokenizer

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import point_link, publish_folder, write_file
-from seqassets.store.layout import REPAIR, DamagedRecord, Store, read_record, sealed
+from seqassets.store.layout import REPAIR, DamagedRecord, Store, dump_record, read_record
 from seqassets.store.public_folder import write_public_folder
 from seqassets.store.records import Reading, Record, Version
 
@@ -41,6 +41,8 @@ def lines_file(store: Store, reading: Reading) -> Path:
 
 @dataclass(frozen=True)
 class Versions:
+    """The record of one asset in a store. `publish` is the only way that a version gets current."""
+
     store: Store
     asset: str
 
@@ -102,7 +104,7 @@ class Versions:
         return read_record(Draft, self.folder / "draft.json")
 
     def write_draft(self, draft: Draft) -> None:
-        write_file(self.folder / "draft.json", sealed(draft))
+        write_file(self.folder / "draft.json", dump_record(draft))
 
     def discard_draft(self) -> None:
         # On a read-only store, even unlinking what is not there fails.
@@ -142,7 +144,7 @@ class Versions:
             self.discard_draft()
         return True
 
-    def take_out(self, version: str, damaged: Path) -> None:
+    def remove_damaged(self, version: str, damaged: Path) -> None:
         """Remove a file from a version's public folder, for `fill_gaps` to put back."""
         write_file(self.folder / version / _GAPS, "")
         damaged.unlink(missing_ok=True)
@@ -167,7 +169,7 @@ class Versions:
         self._write_history(sorted(entries, key=lambda e: (e.version == self.linked_id(), e.time)))
 
     def _write_history(self, published: list[Publication]) -> None:
-        write_file(self.folder / "history.json", sealed(History(published=published)))
+        write_file(self.folder / "history.json", dump_record(History(published=published)))
 
     def _write_folder(self, version: Version) -> None:
         final = self.folder / version.id
@@ -176,7 +178,7 @@ class Versions:
         with self.store.scratch() as draft:
             if not version.is_in_place:
                 write_public_folder(self.store, version, draft / DATA, final / DATA)
-            (draft / VERSION).write_text(sealed(version), encoding="utf-8")
+            (draft / VERSION).write_text(dump_record(version), encoding="utf-8")
             if final.exists() and not self.is_complete(version.id):
                 self.store.discard(final)
             publish_folder(draft, final)

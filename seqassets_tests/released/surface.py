@@ -1,4 +1,4 @@
-"""All that programs and project files can name. `python -m` on this module prints the list."""
+"""All that programs and project files can name."""
 
 import inspect
 from pathlib import Path
@@ -8,6 +8,7 @@ import typer
 import seqassets
 import seqassets.loaders
 import seqassets.midi
+import seqassets.stage_api
 from seqassets.cli import app
 from seqassets.graph.json_schema import project_schema
 from seqassets.graph.stage_classes import find_stage
@@ -20,6 +21,10 @@ def surface():
     for module in (seqassets, seqassets.loaders, seqassets.midi):
         for name in module.__all__:
             lines += _python(f"{module.__name__}.{name}", getattr(module, name))
+    for name in seqassets.stage_api.__all__:
+        # The members of those that the top level has too are listed there.
+        value = None if name in seqassets.__all__ else getattr(seqassets.stage_api, name)
+        lines += _python(f"seqassets.stage_api.{name}", value)
     for name, command in typer.main.get_command(app).commands.items():
         lines += [f"command {name} {option}" for p in command.params for option in p.opts]
     schema = project_schema()
@@ -56,6 +61,3 @@ _HANDED_OUT = {
     "Rows",
     "Task",
 }
-
-if __name__ == "__main__":
-    print("\n".join(surface()))

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.graph.stage_classes import find_stage
-from seqassets.stages import BUILT_IN
 from seqassets_tests.faults.project import damage
 from seqassets_tests.lab import Lab
+from seqassets_tests.released.records import stage_defaults, update
 from seqassets_tests.released.stores import facts
 from seqassets_tests.released.surface import surface
 
@@ -21,21 +20,27 @@ HERE = Path(__file__).parent
 def test_public_names_and_options_are_those_on_record():
     released, now = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
     assert not released - now, "users rely on these"
-    assert not now - released, "add these to surface.txt, if they are meant to last"
+    assert not now - released, "if these are meant to last, run: make records"
 
 
 def test_defaults_are_frozen():
     """A default is left out of fingerprints, so changing one would reuse shards that are wrong."""
-    found = {
-        use: {
-            field.alias or name: field.get_default(call_default_factory=True)
-            for name, field in find_stage(use, HERE).model_fields.items()
-            if not field.is_required()
-        }
-        for use in BUILT_IN
-    }
-    frozen = json.loads((HERE / "stage_defaults.json").read_text())
-    assert json.loads(json.dumps(found, default=dict)) == frozen
+    assert stage_defaults() == json.loads((HERE / "stage_defaults.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("surface.txt", "format csv", "format gone", "format gone"),
+        ("stage_defaults.json", '"min_count": 11', '"min_count": 5', "default of vocab"),
+    ],
+)
+def test_the_records_can_only_be_added_to(tmp_path, file, old, new, message):
+    for name in ("surface.txt", "stage_defaults.json"):
+        shutil.copy(HERE / name, tmp_path)
+    (tmp_path / file).write_text((HERE / file).read_text().replace(old, new))
+    with pytest.raises(SystemExit, match=message):
+        update(tmp_path)
 
 
 @pytest.fixture(params=["store-0.1.0.tar.xz"])

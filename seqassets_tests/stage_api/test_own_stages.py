@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.errors import UsageError
 from seqassets.store.lineage.ledger import LEDGER, read_ledger
 from seqassets_tests.lab import numbered
 
@@ -150,3 +151,38 @@ def test_a_refused_row_is_named_by_its_file_and_line(lab):
     lab.write("odd.py", f"import seqassets\nclass Odd(seqassets.Stage):\n {body}")
     with pytest.raises(SeqassetsError, match=r"p/odd, shard 0: a\.csv, line 8: Correct it"):
         lab.define(SOURCE, dealt=use("Deal"), odd={"use": "odd:Odd"}).build()
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "message"),
+    [
+        (
+            "def check(self, schema, splits): raise SeqassetsError('Too big.', setting='size')",
+            SeqassetsError,
+            r"^p/odd: Too big\. Set size: in pipelines\.p\.stages\.odd\.$",
+        ),
+        (
+            "def build(self, task, out): raise UsageError('too big.', setting='size')",
+            UsageError,
+            r"^pipelines\.p\.stages\.odd\.size: too big\.$",
+        ),
+        (
+            "column: Annotated[Column, Holds('integers', pa.types.is_integer)] | None = 'id'",
+            SeqassetsError,
+            '^p/odd: This stage needs integers in the column "id", which holds string',
+        ),
+        (
+            "mode: str = 'a'\n size: Annotated[int, OnlyFor('mode', 'b', 'c')] = 0",
+            UsageError,
+            "size: applies only to mode: b or c",
+        ),
+    ],
+)
+def test_the_engine_checks_what_types_say_and_adds_the_place(lab, body, error, message):
+    head = "from typing import *\nimport pyarrow as pa\nfrom seqassets.stage_api import *\n"
+    size = "" if "size:" in body else "size: int"
+    lab.write(
+        "odd.py", f"{head}class Odd(Stage):\n {body}\n {size}\n def transform(s, b): return b"
+    )
+    with pytest.raises(error, match=message):
+        lab.define(SOURCE, odd={"use": "odd:Odd", "size": 9}).build()

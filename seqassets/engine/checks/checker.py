@@ -34,6 +34,8 @@ class Finding(Record):
 
 @dataclass(frozen=True)
 class CheckResult:
+    """How a version did in one check, and whether a failure keeps it from being published."""
+
     name: str
     passed: bool
     blocking: bool
@@ -52,7 +54,7 @@ def checks_of(graph: AssetGraph, asset: str, *, has_splits: bool = False) -> dic
 
 
 class Checker:
-    """Checks one version. Findings that took reading its rows are kept beside it."""
+    """Checks one version. NumberFormat that took reading its rows are kept beside it."""
 
     def __init__(self, graph: AssetGraph, version: Version) -> None:
         self._graph, self._store, self._version = graph, graph.store, version
@@ -62,8 +64,8 @@ class Checker:
             "accounting": self._accounting,
             "truncation": self._truncation,
             "leakage": lambda: self._cached("leakage", self._leakage),
-            "vocabulary": lambda: self._cached("vocabulary", self._vocabulary),
-            "embeddings": lambda: self._cached("embeddings", self._embeddings),
+            "vocabulary": self._vocabulary,
+            "embeddings": self._embeddings,
         }
         results, asset, has_splits = [], self._version.asset, len(self._version.splits) > 1
         for name, action in checks_of(self._graph, asset, has_splits=has_splits).items():
@@ -82,7 +84,14 @@ class Checker:
     def _accounting(self) -> Finding:
         version, stage = self._version, self._node.stage
         total, left = version.input_rows, version.unselected
-        if left and stage.holds_rows and not stage.samples:
+        if (planned := version.planned_unselected) not in (None, left):
+            return Finding(
+                passed=False,
+                message=f"It planned to leave {planned:,} of the {total:,} rows of "
+                f"{version.input}, and left {left:,}. Correct the stage: each other row must be "
+                "used or set aside.",
+            )
+        if left and planned is None and stage.holds_rows and not stage.samples:
             return Finding(
                 passed=False,
                 message=f"It lost {left:,} of the {total:,} rows of {version.input}: they were "
@@ -116,9 +125,14 @@ class Checker:
     def _vocabulary(self) -> Finding:
         fields = self._version.row_schema or []
         sizes = {f.name: size for f in fields if (size := TokenInfo.of(f).vocab_size)}
+        if not sizes and "input_ids" not in (field.name for field in fields):
+            return self._absent("input_ids", "vocabulary")
+        return self._cached("vocabulary", lambda: self._ids_within(sizes))
+
+    def _ids_within(self, sizes: dict[str, int]) -> Finding:
         for shard, batch in self._new_batches():
             for name, size in sizes.items():
-                if (stray := _stray_id(batch, name, size)) is not None:
+                if (stray := _out_of_range_id(batch, name, size)) is not None:
                     return Finding(
                         passed=False,
                         message=f'Shard {shard} has the id {stray:,} in "{name}", whose vocabulary '
@@ -129,8 +143,22 @@ class Checker:
 
     def _embeddings(self) -> Finding:
         column = getattr(self._node.stage, "output", "embedding")
+        if column not in (field.name for field in self._version.row_schema or []):
+            return self._absent(column, "embeddings")
+        return self._cached("embeddings", lambda: self._sound_vectors(column))
+
+    def _absent(self, column: str, check: str) -> Finding:
+        if column in self._node.stage.drop:
+            return Finding(passed=True, message=f'drop: takes "{column}" away, so none is left.')
+        return Finding(
+            passed=False,
+            message=f'It has no column "{column}" to check. Have the stage write one, or take '
+            f"{check} out of its value_checks.",
+        )
+
+    def _sound_vectors(self, column: str) -> Finding:
         for shard, batch in self._new_batches():
-            if column in batch.schema.names and not np.isfinite(_items(batch[column])).all():
+            if not np.isfinite(_items(batch[column])).all():
                 message = f'Shard {shard} has a value in "{column}" that is not finite.'
                 return Finding(passed=False, message=f"{message} Check {self._node.place}.")
         measures = [shard.manifest.measures for shard in self._version.shards]
@@ -140,14 +168,14 @@ class Checker:
         message = f"All are finite, and the worst cosine of the samples is {min(cosines):.7f}."
         return Finding(passed=min(cosines) >= MIN_COSINE, message=message)
 
-    def _was_checked_alike(self, other: Version) -> bool:
+    def _has_same_recipe(self, other: Version) -> bool:
         own = self._version
         return other.id != own.id and other.recipe.identity == own.recipe.identity
 
     def _new_batches(self) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The rows that the published version does not have. Those that it has have passed."""
         current = Versions(self._store, self._version.asset).current()
-        shards = current.shards if current and self._was_checked_alike(current) else []
+        shards = current.shards if current and self._has_same_recipe(current) else []
         passed = {part.content for shard in shards for part in shard.manifest.parts}
         for number, shard in enumerate(self._version.shards):
             for file in part_files(self._store, shard):
@@ -161,14 +189,14 @@ def _items(values: pa.Array) -> Any:
     return values.to_numpy(zero_copy_only=False)
 
 
-def _stray_id(batch: pa.RecordBatch, column: str, vocab_size: int) -> int | None:
+def _out_of_range_id(batch: pa.RecordBatch, column: str, vocab_size: int) -> int | None:
     ids = _items(batch[column])
-    if _stray(ids, vocab_size) is not None and is_padded(batch.schema, column):
+    if _out_of_range(ids, vocab_size) is not None and is_padded(batch.schema, column):
         ids, _ = real_tokens(batch)
-    return _stray(ids, vocab_size)
+    return _out_of_range(ids, vocab_size)
 
 
-def _stray(ids: Any, vocab_size: int) -> int | None:
+def _out_of_range(ids: Any, vocab_size: int) -> int | None:
     if len(ids) and ids.max() >= vocab_size:
         return int(ids.max())
     negative = ids[(ids < 0) & (ids != IGNORED_LABEL)] if len(ids) and ids.min() < 0 else []

@@ -51,7 +51,7 @@ def whole_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows
 
 
-def hash_ahead(store: Store, file: PartFile) -> None:
+def cache_row_hashes(store: Store, file: PartFile) -> None:
     """Keep what `find_leak` will need of a part's whole rows, so that it need not read them."""
     _hashes(store, file, whole_rows, "rows", keep=True)
 

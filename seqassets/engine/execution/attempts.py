@@ -11,7 +11,7 @@ _NO_ERROR = "its process was killed or cancelled"
 
 
 class Attempts:
-    """They belong to a fingerprint, so new input, settings or code start the count again."""
+    """Failed attempts by fingerprint, so new input, settings or code start the count again."""
 
     def __init__(self, store: Store) -> None:
         self._folder = store.cache("attempts")

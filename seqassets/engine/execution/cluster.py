@@ -35,6 +35,8 @@ def check_reachable(address: str) -> None:
 
 
 class Cluster:
+    """`Workers` that are a Dask cluster's. The cluster outlives the build."""
+
     def __init__(self, address: str, reporter: Reporter) -> None:
         self._distributed, self._address = import_extra("distributed", "dask"), address
         check_reachable(address)

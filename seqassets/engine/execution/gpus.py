@@ -23,7 +23,7 @@ def visible_gpus() -> list[str]:
 
 
 @cache
-def keep_to_one_gpu() -> object:
+def claim_gpu() -> object:
     """Hide all but the GPU that the fewest of this machine's workers have. Call before CUDA starts.
 
     The cache holds the lock that marks it as taken, until the process ends.

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.engine.checks.leakage import hash_ahead
+from seqassets.engine.checks.leakage import cache_row_hashes
 from seqassets.engine.error_context import error_context
 from seqassets.engine.execution.attempts import Attempts
-from seqassets.engine.execution.gpus import keep_to_one_gpu
+from seqassets.engine.execution.gpus import claim_gpu
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
@@ -106,7 +106,7 @@ def shares_done(folder: Path) -> NDArray[np.float32]:
 
 @lru_cache(maxsize=1)
 def load_job(folder: Path) -> tuple[Job, Stage, Input]:
-    """Kept between tasks, so a worker loads a model once and maps its input once."""
+    """The job, its prepared stage and its input. They are kept, so a model is loaded once."""
     try:
         job: Job = pickle.loads((folder / _JOB).read_bytes())
     except FileNotFoundError as error:
@@ -125,7 +125,7 @@ def load_job(folder: Path) -> tuple[Job, Stage, Input]:
             )
         stage = bind(kind.model_validate(job.settings), job.context)
         if stage.wanted_device() == "cuda" and process_name() != job.parent_process:
-            keep_to_one_gpu()
+            claim_gpu()
         stage.prepare()
     return job, stage, Input(job.splits, job.input_files)
 
@@ -136,7 +136,7 @@ def unload_job() -> None:
 
 
 def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
-    """Like `build_shard`, it gives the time at which the real work began."""
+    """Summarize one part in a worker, and give the time at which the real work began."""
     job, stage, whole = load_job(folder)
     started = time.time()
     part = whole.split(span.split, span.first, span.stop)
@@ -148,7 +148,10 @@ def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
 def build_shard(
     folder: Path, number: int, shard: PlannedShard
 ) -> tuple[float, Manifest | SeqassetsError]:
-    """A shard's failure is returned, not raised, so that the others can go on."""
+    """Build one shard in a worker. Gives the time at which the real work began, and the result.
+
+    A failure is returned, not raised, so that the other shards can go on.
+    """
     job, _, _ = load_job(folder)
     started, attempts = time.time(), Attempts(job.context.store)
     assert shard.fingerprint
@@ -193,7 +196,7 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
                 stage.build(task, out)
             except BadRow as bad:
                 problem, origin = bad.args
-                raise SeqassetsError(f"{_whereabouts(job, shard, origin)}: {problem}") from bad
+                raise SeqassetsError(f"{_source_location(job, shard, origin)}: {problem}") from bad
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started
@@ -210,7 +213,7 @@ def _publish(
         # Syncing waits for the disk and hashing needs the processor, so they overlap.
         with syncing(file.path for file in files):
             for file in files:
-                hash_ahead(store, file)
+                cache_row_hashes(store, file)
     manifest = publish_shard(store, draft, fingerprint, parts=parts, **facts)
     if leaves_cache:
         # The next shard then reuses these pages, and pushes none of the input out of memory.
@@ -219,7 +222,7 @@ def _publish(
     return manifest
 
 
-def _whereabouts(job: Job, shard: PlannedShard, origin: int) -> str:
+def _source_location(job: Job, shard: PlannedShard, origin: int) -> str:
     versions = Versions(job.context.store, job.input)
     if job.input_version and (version := versions.get(job.input_version)):
         lineage = Lineage(job.context.store, version)

@@ -94,7 +94,7 @@ class StageRun:
         weights *= total / max(weights.sum(), 1)
         self._prepare()
         failures: dict[int, SeqassetsError] = {}
-        with self._following(total, weights):
+        with self._showing_progress(total, weights):
             for count, (index, outcome) in enumerate(self._outcomes(calls, total), 1):
                 if isinstance(outcome, Manifest):
                     for number in groups[index]:
@@ -161,7 +161,7 @@ class StageRun:
         return ProcessPool(min(count, tasks)) if min(count, tasks) > 1 else ThisProcess()
 
     @contextmanager
-    def _following(self, total: int, weights: NDArray[np.float64]) -> Iterator[None]:
+    def _showing_progress(self, total: int, weights: NDArray[np.float64]) -> Iterator[None]:
         """Show progress within shards too, since embedding one can take many minutes."""
         with self._reporter.progress(self._job.asset, total, "rows") as update:
 

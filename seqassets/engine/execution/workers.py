@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class Workers(Protocol):
+    """Where a stage's tasks run: `ThisProcess`, a `ProcessPool` or a `Cluster`."""
+
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.engine.ingest.shard_cutter import Cutter
+from seqassets.engine.ingest.shard_cutter import ShardCutter
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.source_file import SourceFile
@@ -18,7 +18,7 @@ from seqassets.sources.shaping.schemas import conform, widen
 from seqassets.store.durable import move_file
 from seqassets.store.name_lists import save_name_list
 from seqassets.store.records import SPLIT_NAME, Reading, Record, Shard, StoredFile, encode_schema
-from seqassets.store.shards.writer import seal_file
+from seqassets.store.shards.writer import freeze_file
 from seqassets.store.versions import lines_file
 
 LINES_DRAFT = "lines.parquet"
@@ -26,7 +26,7 @@ _MAX_SPLITS = 32
 _EXAMPLES = 3
 
 
-class Outcome(Record):
+class FileResult(Record):
     """All that a pass found. It is cached, and stands for the files until they change."""
 
     reading: Reading
@@ -50,7 +50,7 @@ class SchemaWidened(Exception):
 class FilePass:
     """Reads a file, or a group of one-row files, once from start to end."""
 
-    def __init__(self, files: Sequence[SourceFile], cutter: Cutter) -> None:
+    def __init__(self, files: Sequence[SourceFile], cutter: ShardCutter) -> None:
         self._files, self._cutter = files, cutter
         self._schema: pa.Schema | None = None
         self._set_aside: Counter[str] = Counter()
@@ -59,7 +59,7 @@ class FilePass:
         self._warnings: dict[str, None] = {}
         self._name_lists: list[str] = []
 
-    def run(self, read: Callable[[SourceFile], Iterator[Chunk]], named: list[str]) -> Outcome:
+    def run(self, read: Callable[[SourceFile], Iterator[Chunk]], named: list[str]) -> FileResult:
         chunks = ((n, chunk) for n, file in enumerate(self._files) for chunk in read(file))
         for number, chunk in chunks:
             file = self._files[number]
@@ -76,7 +76,7 @@ class FilePass:
                         self._skip(number, [s for s in skipped if s.line < chunk.lines[taken - 1]])
                         break
             self._skip(number, skipped)
-        return self._outcome(named)
+        return self._result(named)
 
     def _keep_name_lists(self, chunk: Chunk) -> None:
         """Before the rows, so that no published shard refers to a list that the store lacks."""
@@ -134,7 +134,7 @@ class FilePass:
                 value=[record.value for record in skipped],
             )
 
-    def _outcome(self, named: list[str]) -> Outcome:
+    def _result(self, named: list[str]) -> FileResult:
         cutter = self._cutter
         shards = cutter.finish()
         reading = Reading(
@@ -147,7 +147,7 @@ class FilePass:
         )
         if cutter.scratch:
             move_file(cutter.scratch / LINES_DRAFT, lines_file(cutter.store, reading))
-        return Outcome(
+        return FileResult(
             reading=reading,
             shards=shards,
             arrow_schema=None if self._schema is None else encode_schema(self._schema),
@@ -162,5 +162,5 @@ class FilePass:
         if not (self._cutter.lines and self._cutter.scratch):
             return StoredFile(name="", size=0, checksum="")
         self._cutter.lines.close()
-        sealed = seal_file(self._cutter.scratch / LINES_DRAFT, self._cutter.scratch)
+        sealed = freeze_file(self._cutter.scratch / LINES_DRAFT, self._cutter.scratch)
         return sealed.model_copy(update={"name": f"{sealed.checksum}.parquet"})

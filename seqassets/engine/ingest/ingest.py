@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.engine.ingest.file_pass import LINES_DRAFT, FilePass, Outcome, SchemaWidened
-from seqassets.engine.ingest.shard_cutter import Cutter
+from seqassets.engine.ingest.file_pass import LINES_DRAFT, FilePass, FileResult, SchemaWidened
+from seqassets.engine.ingest.shard_cutter import ShardCutter
 from seqassets.engine.ingest.source_checks import check_columns_agree, check_malformed
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
@@ -31,7 +31,7 @@ from seqassets.sources.reading import columns_in_place, read_file
 from seqassets.sources.shaping.schemas import widen
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
-from seqassets.store.layout import MANIFEST, read_record, sealed
+from seqassets.store.layout import MANIFEST, dump_record, read_record
 from seqassets.store.lineage.ledger import LINES, LedgerWriter
 from seqassets.store.name_lists import name_list_file
 from seqassets.store.records import (
@@ -75,15 +75,15 @@ class Ingest:
     def run(self) -> Version:
         """Read what changed, publishing raw shards on the way. The version is not yet published."""
         groups = self._groups()
-        outcomes = self._outcomes(groups, None)
-        warning = check_malformed(outcomes, self._source.max_bad_rows, self._place)
+        results = self._read_all(groups, None)
+        warning = check_malformed(results, self._source.max_bad_rows, self._place)
         if warning and self._has_read:
             self._reporter.warn(warning)
-        schemas = check_columns_agree(outcomes, self._place)
+        schemas = check_columns_agree(results, self._place)
         schema = reduce(widen, schemas)
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
-            outcomes = self._outcomes(groups, schema)
-        return self._version(outcomes, schema)
+            results = self._read_all(groups, schema)
+        return self._version(results, schema)
 
     def dry_run(self) -> Version:
         """What `run` would give, found without writing anything."""
@@ -133,21 +133,23 @@ class Ingest:
                 groups.append([file])
         return list(groups)
 
-    def _outcomes(self, groups: list[Group], schema: pa.Schema | None) -> list[Outcome]:
-        outcomes: list[Outcome] = []
+    def _read_all(self, groups: list[Group], schema: pa.Schema | None) -> list[FileResult]:
+        results: list[FileResult] = []
         shards: Counter[str] = Counter()
         limit = self._source.max_shards
         for group in groups:
             if limit and shards[group[0].split] >= limit and not group[0].settings.split_column:
                 continue
-            outcome = self._outcome(group, shards, None)
-            if schema and outcome.arrow_schema not in (None, encode_schema(schema)):
-                outcome = self._outcome(group, shards, schema)
-            shards.update(shard.manifest.parts[0].split for shard in outcome.shards)
-            outcomes.append(outcome)
-        return outcomes
+            result = self._read_cached(group, shards, None)
+            if schema and result.arrow_schema not in (None, encode_schema(schema)):
+                result = self._read_cached(group, shards, schema)
+            shards.update(shard.manifest.parts[0].split for shard in result.shards)
+            results.append(result)
+        return results
 
-    def _outcome(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
+    def _read_cached(
+        self, group: Group, before: Counter[str], schema: pa.Schema | None
+    ) -> FileResult:
         first, limit = group[0], self._source.max_shards
         key = [
             _READERS,
@@ -157,27 +159,27 @@ class Ingest:
             [schema and schema_digest(schema), self._path_in_place(first)],
         ]
         path = self._store.cache("readings") / f"{digest(key)}.json"
-        if (known := read_record(Outcome, path)) and self._still_holds(known):
+        if (known := read_record(FileResult, path)) and self._is_still_valid(known):
             return known
         if not self._may_read:
             raise SourceChanged
         self._has_read = True
         try:
-            outcome = self._read(group, before, schema)
+            result = self._read(group, before, schema)
         except SchemaWidened as widened:
-            outcome = self._read(group, before, widened.schema)
+            result = self._read(group, before, widened.schema)
         for file in group:
             if stamp(file, ask_again=True) != self.stamps[file.name]:
                 raise SeqassetsError(
                     f"{file.name} changed while it was being read. Build again once it is complete."
                 )
-        for warning in outcome.warnings:
+        for warning in result.warnings:
             self._reporter.warn(warning)
         if self._may_write:
-            write_file(path, sealed(outcome))
-        return outcome
+            write_file(path, dump_record(result))
+        return result
 
-    def _still_holds(self, known: Outcome) -> bool:
+    def _is_still_valid(self, known: FileResult) -> bool:
         if known.arrow_schema:
             columns = decode_schema(known.arrow_schema).names
             folded = {name.strip().casefold() for name in columns}
@@ -189,7 +191,7 @@ class Ingest:
         files += [name_list_file(self._store, key) for key in known.name_lists]
         return all(file.exists() for file in files)
 
-    def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> Outcome:
+    def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> FileResult:
         total = sum(self.stamps[file.name].size for file in group)
         title = f"{self._node.asset} ({group[0].name})"
         with (
@@ -207,14 +209,14 @@ class Ingest:
 
             lines = LedgerWriter(scratch / LINES_DRAFT, LINES) if scratch else None
             rows, limit = self._shard_rows(group[0]), self._source.max_shards
-            place_of = self._placer(group[0], schema)
-            cutter = Cutter(self._store, scratch, lines, rows, limit, before, place_of)
+            place_of = self._in_place_locator(group[0], schema)
+            cutter = ShardCutter(self._store, scratch, lines, rows, limit, before, place_of)
             try:
                 return FilePass(group, cutter).run(read, self._named)
             finally:
                 self.created |= cutter.created
 
-    def _placer(
+    def _in_place_locator(
         self, file: SourceFile, schema: pa.Schema | None
     ) -> Callable[[int, pa.Schema], InPlace] | None:
         path = self._path_in_place(file)
@@ -239,9 +241,9 @@ class Ingest:
             str(path) if Path(file.name).is_absolute() else os.path.relpath(path, self._store.root)
         )
 
-    def _version(self, outcomes: list[Outcome], schema: pa.Schema) -> Version:
-        shards = [shard for outcome in outcomes for shard in outcome.shards]
-        readings = [outcome.reading for outcome in outcomes]
+    def _version(self, results: list[FileResult], schema: pa.Schema) -> Version:
+        shards = [shard for result in results for shard in result.shards]
+        readings = [result.reading for result in results]
         named = [file.split for file in self.files if not file.settings.split_column]
         splits = list(dict.fromkeys([*named, *(s for reading in readings for s in reading.rows)]))
         facts = [

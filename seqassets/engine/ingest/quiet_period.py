@@ -10,7 +10,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.wording import duration
 
-_LOOKS = 10
+_MAX_WAITS = 10
 
 
 def seconds_until_quiet(ingest: Ingest, quiet_seconds: float) -> float:
@@ -27,7 +27,7 @@ def wait_until_quiet(
 
     Files that arrive meanwhile are left for the next time, so a steady stream holds nothing up.
     """
-    for _ in range(_LOOKS):
+    for _ in range(_MAX_WAITS):
         ingest = look()
         if wait := seconds_until_quiet(ingest, quiet_seconds):
             reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")

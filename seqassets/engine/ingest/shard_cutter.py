@@ -46,8 +46,11 @@ class _OpenShard:
 
 
 @dataclass
-class Cutter:
-    """Publishes each shard as it fills. With no `scratch` folder it only works out their names."""
+class ShardCutter:
+    """Collects a file's rows into raw shards, and publishes each as it fills.
+
+    With no `scratch` folder it writes nothing, and only works out their fingerprints.
+    """
 
     store: Store
     scratch: Path | None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from seqassets.engine.ingest.file_pass import Outcome
+from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.errors import SeqassetsError
 from seqassets.store.records import add_up, decode_schema
 from seqassets.wording import counted, tally
@@ -13,16 +13,16 @@ from seqassets.wording import counted, tally
 _ALWAYS_TOLERATED = 10
 
 
-def check_malformed(outcomes: Sequence[Outcome], max_share: float, place: str) -> str | None:
+def check_malformed(results: Sequence[FileResult], max_share: float, place: str) -> str | None:
     """Fail if too many records are malformed; else give a warning about them, if there are any."""
-    malformed = sum(outcome.malformed for outcome in outcomes)
+    malformed = sum(result.malformed for result in results)
     if not malformed:
         return None
-    readings = [outcome.reading for outcome in outcomes]
+    readings = [result.reading for result in results]
     records = sum(
         sum([*reading.rows.values(), *reading.set_aside.values()]) for reading in readings
     )
-    examples = [example for outcome in outcomes for example in outcome.examples][:3]
+    examples = [example for result in results for example in result.examples][:3]
     listed = "".join(f"\n  {example}" for example in examples)
     if malformed > _ALWAYS_TOLERATED and malformed > max_share * records:
         raise SeqassetsError(
@@ -33,17 +33,17 @@ def check_malformed(outcomes: Sequence[Outcome], max_share: float, place: str) -
     return f"{place}: set aside {counted(malformed, 'malformed record')}, starting with:{listed}"
 
 
-def check_columns_agree(outcomes: Sequence[Outcome], place: str) -> list[pa.Schema]:
+def check_columns_agree(results: Sequence[FileResult], place: str) -> list[pa.Schema]:
     """The schemas of the files that gave rows. There must be one, and all have the same names."""
     found = [
-        (outcome.reading.files[0], decode_schema(outcome.arrow_schema))
-        for outcome in outcomes
-        if outcome.arrow_schema and outcome.shards
+        (result.reading.files[0], decode_schema(result.arrow_schema))
+        for result in results
+        if result.arrow_schema and result.shards
     ]
     if not found:
-        set_aside = add_up([outcome.reading.set_aside for outcome in outcomes])
+        set_aside = add_up([result.reading.set_aside for result in results])
         why = f"Set aside: {tally(set_aside)}. " if set_aside else ""
-        files = ", ".join(outcome.reading.files[0] for outcome in outcomes[:3])
+        files = ", ".join(result.reading.files[0] for result in results[:3])
         raise SeqassetsError(f"There are no rows in {files}. {why}Check the files and {place}.")
     first_file, first = found[0]
     for file, schema in found:

@@ -9,7 +9,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import Version, encode_schema
+from seqassets.store.records import Shard, Version, encode_schema
 from seqassets.store.shards.rows import part_files
 from seqassets.store.shards.writer import schema_difference
 
@@ -36,6 +36,15 @@ def assemble(
         splits=list(splits) if node.stage.holds_rows else [],
         arrow_schema=encode_schema(schemas[0]) if schemas else None,
         shards=shards,
+        planned_unselected=_planned_unselected(plan, shards),
     )
     facts = [plan.recipe.model_dump(), version.input_versions, content_of(version)]
     return version.model_copy(update={"id": digest(facts)[:16]})
+
+
+def _planned_unselected(plan: AssetPlan, shards: list[Shard]) -> int | None:
+    """What the plan said that it leaves, or else what all its tasks did."""
+    counts = [shard.manifest.unselected for shard in shards if shard.inputs]
+    if plan.unselected is not None or not counts or None in counts:
+        return plan.unselected
+    return sum(filter(None, counts))

@@ -9,6 +9,8 @@ from seqassets.store.durable import write_file
 
 
 class Pins:
+    """Reads and extends a project's lock file."""
+
     def __init__(self, project_folder: Path) -> None:
         self._path = project_folder / "seqassets.lock"
         self._updated: set[str] = set()

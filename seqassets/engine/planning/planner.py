@@ -136,6 +136,7 @@ class Planner:
             return
         with error_context(node.asset, node.place):
             tasks = list(stage.plan(whole))
+            plan.unselected = whole._unselected
             if len(tasks) > len(plan.shards):
                 raise SeqassetsError(
                     f"plan gave {len(tasks):,} tasks for {len(plan.shards):,} shards. Give a "

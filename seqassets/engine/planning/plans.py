@@ -41,6 +41,8 @@ class AssetPlan:
     recipe: Recipe | None = None
     context: Context | None = None
     needs_summaries: bool = False
+    unselected: int | None = None
+    """How many input rows the stage's `plan` said that it leaves."""
 
     @staticmethod
     def of_version(store: Store, version: Version) -> "AssetPlan":

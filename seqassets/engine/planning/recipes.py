@@ -22,7 +22,10 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
 def recipe_of(node: StageNode, context: Context) -> Recipe:
-    """A setting at its default is left out, so a release that adds one rebuilds nothing."""
+    """All that decides a stage's output, apart from its input rows.
+
+    A setting at its default is left out, so a release that adds one rebuilds nothing.
+    """
     roles = (Role.RUN_ONLY, Role.FILE, Role.PRETRAINED, Role.UPSTREAM)
     left_out = set(settings_in_role(node.stage, *roles))
     settings = node.stage.model_dump(mode="json", exclude_defaults=True, exclude=left_out)

@@ -11,6 +11,8 @@ _WORTH_A_RUN = 130
 
 
 class Run(NamedTuple):
+    """Some assets, each to be built over the same range of shards."""
+
     shards: range
     """Empty if none of the assets is partitioned."""
     assets: list[str]

@@ -15,6 +15,8 @@ from seqassets.store.shards.rows import Rows
 
 
 class Summaries:
+    """One recipe's summaries, kept under the content hash of the part that each sums up."""
+
     def __init__(self, store: Store, recipe: Recipe) -> None:
         self._store = store
         self._recipe = recipe.identity

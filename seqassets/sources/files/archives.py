@@ -51,16 +51,16 @@ def _unzip(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, size: int) -> bytes
 
 def tar_members(stream: Decompressed, name: str) -> Iterator[Member]:
     """All but the folders, in the archive's order. It reads forwards only."""
-    rationed = _Rationed(stream)
+    limited = _LimitedReader(stream)
     try:
-        with tarfile.open(fileobj=cast(BinaryIO, rationed), mode="r|", errors="replace") as archive:
+        with tarfile.open(fileobj=cast(BinaryIO, limited), mode="r|", errors="replace") as archive:
             while entry := archive.next():
                 vars(archive)["members"].clear()  # It would keep every header.
-                rationed.limit = archive.offset + _HEADER_BYTES
+                limited.limit = archive.offset + _HEADER_BYTES
                 if not entry.isdir():
                     yield Member(entry.name, partial(_untar, archive, entry))
             # tarfile takes a garbled header for the end of the archive.
-            rationed.may_end = True
+            limited.may_end = True
             rest = iter(partial(archive.fileobj.read, 1 << 20), b"")
             if any(block.strip(b"\0") for block in rest):
                 raise tarfile.ReadError("it goes on after its last readable file")
@@ -78,7 +78,7 @@ def _untar(archive: tarfile.TarFile, entry: tarfile.TarInfo, size: int) -> bytes
         raise BadMember(str(error)) from error
 
 
-class _Rationed:
+class _LimitedReader:
     """tarfile believes any size: it holds a header of gigabytes, and skips on past the end."""
 
     def __init__(self, stream: Decompressed) -> None:

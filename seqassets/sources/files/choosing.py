@@ -10,7 +10,7 @@ from seqassets.sources.formats import FORMATS, format_by_suffix, suffix_of
 from seqassets.sources.settings import Entry, Source
 
 # Lower-case source.txt is as likely to be half of a translation corpus.
-_NOTES = re.compile(
+_READMES = re.compile(
     r"((?i:readme|licen[cs]e|copying|changelog)|SOURCES?|NOTICE|CITATION|AUTHORS)(\.(?i:txt|md|rst))?"
 )
 
@@ -19,7 +19,7 @@ def choose(
     direct: set[Path], inside: set[Path], entry: Entry, where: str
 ) -> tuple[list[Path], list[Path]]:
     """Of the files that match and those in folders that do: those to take, and the others."""
-    taken = _less_notes(direct) | _data_files(_less_notes(inside), entry, where)
+    taken = _without_readmes(direct) | _data_files(_without_readmes(inside), entry, where)
     if not taken and not (taken := direct):
         raise SeqassetsError(
             f"{where} holds no file of a known format. Set format:, or name the files."
@@ -27,7 +27,7 @@ def choose(
     ends = [format.index_suffix for format in FORMATS.values() if format.index_suffix]
     indexes = {f"{path}{end}" for path in taken for end in ends}
     left = (path for path in (direct | inside) - taken if str(path) not in indexes)
-    return sorted(taken, key=natural), sorted(left, key=natural)
+    return sorted(taken, key=natural_order), sorted(left, key=natural_order)
 
 
 def saved_datasets(
@@ -72,8 +72,8 @@ def _data_files(paths: set[Path], entry: Entry, where: str) -> set[Path]:
     return set(known)
 
 
-def _less_notes(paths: set[Path]) -> set[Path]:
-    return {path for path in paths if not _NOTES.fullmatch(path.name)}
+def _without_readmes(paths: set[Path]) -> set[Path]:
+    return {path for path in paths if not _READMES.fullmatch(path.name)}
 
 
 def passed_over_warning(names: list[str], place: str) -> tuple[str, ...]:
@@ -84,7 +84,7 @@ def passed_over_warning(names: list[str], place: str) -> tuple[str, ...]:
     return (f"Passed over {listed}: not taken for data. To read one, name it in {place}.path.",)
 
 
-def natural(path: Path) -> tuple[list[list[str | int]], str]:
+def natural_order(path: Path) -> tuple[list[list[str | int]], str]:
     def key(part: str) -> list[str | int]:
         runs = re.split(r"([0-9]+)", part.casefold())
         return [int(run) if index % 2 else run for index, run in enumerate(runs)]

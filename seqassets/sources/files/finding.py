@@ -9,7 +9,7 @@ from pathlib import Path
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.choosing import (
     choose,
-    natural,
+    natural_order,
     passed_over_warning,
     refuse_saved_datasets,
     saved_datasets,
@@ -72,7 +72,9 @@ def _saved_dataset(
 ) -> list[tuple[str, Path]]:
     """The splits and files of the `save_to_disk` folders that an entry names, if it names such."""
     names = glob.glob(str(pattern), root_dir=root)  # noqa: PTH207
-    folders = sorted((_absolute(root / name) for name in names or [str(pattern)]), key=natural)
+    folders = sorted(
+        (_absolute(root / name) for name in names or [str(pattern)]), key=natural_order
+    )
     return saved_datasets(folders, entry, source, place)
 
 

@@ -51,7 +51,7 @@ class Decompressed:
         if self._codec == "xz":
             self._stream = lzma.LZMAFile(handle)  # noqa: SIM115
         elif self._codec:
-            self._stream = pa.CompressedInputStream(Borrowed(handle), self._codec)
+            self._stream = pa.CompressedInputStream(KeptOpen(handle), self._codec)
 
     @property
     def is_compressed(self) -> bool:
@@ -69,7 +69,7 @@ class Decompressed:
             ) from error
 
 
-class Borrowed:
+class KeptOpen:
     """Lends a file to Arrow, which would otherwise close it."""
 
     closed = False

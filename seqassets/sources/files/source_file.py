@@ -10,6 +10,8 @@ from seqassets.sources.settings import ReadSettings
 
 @dataclass(frozen=True)
 class SourceFile:
+    """One file of a source, with its split and the settings to read it with."""
+
     path: Path
     """For a file at a URL it gives only the suffix. `open_file` opens both kinds."""
     name: str

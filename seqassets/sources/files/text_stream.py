@@ -24,6 +24,8 @@ _LEADING_MARKS = re.compile(rb"^(\xef\xbb\xbf)+", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Block:
+    """A few megabytes of a text file."""
+
     data: bytes
     """UTF-8, with LF for every line end."""
     line: int
@@ -94,7 +96,7 @@ class TextStream:
             # Doubling keeps a long record from being scanned once for every block of it.
             self._fill(len(self._unread) + max(len(self._unread), BLOCK_BYTES))
 
-    def hand_back(self, tail: bytes) -> None:
+    def push_back(self, tail: bytes) -> None:
         """Put a block's unfinished last record at the start of the next block."""
         self._unread = tail + self._unread
 

@@ -6,6 +6,8 @@ from pathlib import PurePath
 
 @dataclass(frozen=True)
 class Format:
+    """How to recognise a format's files, and which module reads them."""
+
     module: str
     """Its module in this package, imported only when a file is read."""
     suffixes: tuple[str, ...]

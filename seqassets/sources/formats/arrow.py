@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqassets.columns.batches import cut_batch
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.opening import Borrowed, Decompressed, open_file
+from seqassets.sources.files.opening import Decompressed, KeptOpen, open_file
 from seqassets.sources.files.saved_datasets import saved_features
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.shaper import Shaper
@@ -63,7 +63,7 @@ def _opened(
         content = Decompressed(file, handle)
         try:
             if content.is_compressed:
-                stream = pa.ipc.open_stream(Borrowed(content))
+                stream = pa.ipc.open_stream(KeptOpen(content))
                 yield handle, _with_features(stream.schema, request), iter(stream)
             elif file.remote:
                 source = pa.PythonFile(handle, "r")

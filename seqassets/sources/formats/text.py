@@ -31,7 +31,7 @@ def _paragraphs(stream: TextStream, block: Block) -> Chunk:
     # Each paragraph's first line, and then the line after its last.
     edges = np.flatnonzero(np.diff(filled, prepend=False, append=False))
     if not block.last and len(filled) and filled[-1]:
-        stream.hand_back(block.data[block.offsets[edges[-2]] :])
+        stream.push_back(block.data[block.offsets[edges[-2]] :])
         edges = edges[:-2]
     offsets, lines = block.offsets[edges], block.line + edges[::2]
     stream.check_sizes(offsets[1::2] - offsets[::2] - 1, lines)

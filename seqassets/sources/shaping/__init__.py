@@ -1,0 +1,1 @@
+"""What is done to any format's rows: choosing, making and casting columns. Start with `shaper`."""

@@ -16,7 +16,7 @@ from seqassets.sources.shaping.schemas import as_text
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "\\n")
 # One mark before three digits: a thousand and more, or a fraction.
-_EITHER = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"
+_AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"
 # Marks between thousands, in numbers where they cannot be a decimal mark.
 _GROUPED = {
     ",": r"^[-+]?[1-9]\d{0,2},\d{3}((,\d{3})+|(,\d{3})*\.\d+)$",
@@ -35,7 +35,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
             last = max(",.", key=cell.rfind)
             marks.add(last if cell.count(last) == 1 else ",.".replace(last, ""))
         elif (one := re.fullmatch(r"[-+]?\d*([.,])\d+", cell)) and not re.match(
-            _EITHER % "[.,]", cell
+            _AMBIGUOUS % "[.,]", cell
         ):
             marks.add(one[1])
     return {".": "point", ",": "comma"}.get("".join(marks))
@@ -46,20 +46,20 @@ def cast_cells(chunk: Chunk, name: str, type_name: str, request: Request) -> Chu
     column = chunk.rows.column(name)
     index = chunk.rows.schema.get_field_index(name)
     stated = request.file.settings.decimal
-    decimal = stated or request.findings.decimal
+    decimal = stated or request.number_format.decimal
     if kind == pa.string():
         return replace(chunk, rows=chunk.rows.set_column(index, name, as_text(column)))
     if decimal != "comma" or column.type != pa.string():
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return replace(chunk, rows=chunk.rows.set_column(index, name, _cast(column, kind)))
     texts = as_text(column)
-    cells = _ungrouped(texts, decimal if column.type == pa.string() else None)
-    if stated == "comma" or (request.findings.decimal_comma and not stated):
+    cells = _without_thousands_marks(texts, decimal if column.type == pa.string() else None)
+    if stated == "comma" or (request.number_format.decimal_comma and not stated):
         if not decimal and kind != pa.bool_():
-            _refuse_either(cells, chunk, name, request)
+            _refuse_ambiguous(cells, chunk, name, request)
         cells = pc.replace_substring(cells, ",", ".")
-    cells = _whole(cells, kind)
-    unfit = pa.array(_unfit(cells.drop_null().unique(), kind), pa.string())
+    cells = _as_integers_or_bools(cells, kind)
+    unfit = pa.array(_uncastable(cells.drop_null().unique(), kind), pa.string())
     bad = mask(pc.is_in(cells, unfit))
     skipped = [
         malformed(line, f'"{name}" is not {type_name}', text)
@@ -81,7 +81,7 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
     return typed
 
 
-def _ungrouped(texts: pa.StringArray, decimal: str | None) -> pa.StringArray:
+def _without_thousands_marks(texts: pa.StringArray, decimal: str | None) -> pa.StringArray:
     """Respell what people and spreadsheets write as Arrow reads it, but for a decimal comma."""
     cells = pc.ascii_lower(pc.utf8_trim_whitespace(texts))
     cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
@@ -89,7 +89,7 @@ def _ungrouped(texts: pa.StringArray, decimal: str | None) -> pa.StringArray:
     patterns = list(_GROUPED.items())
     if decimal:
         thousands = "," if decimal == "point" else r"\."
-        patterns.append((thousands, _EITHER % thousands))
+        patterns.append((thousands, _AMBIGUOUS % thousands))
     for mark, pattern in patterns:
         grouped = pc.match_substring_regex(cells, pattern)
         if grouped.true_count:
@@ -97,8 +97,8 @@ def _ungrouped(texts: pa.StringArray, decimal: str | None) -> pa.StringArray:
     return cells
 
 
-def _refuse_either(cells: pa.StringArray, chunk: Chunk, name: str, request: Request) -> None:
-    either = mask(pc.match_substring_regex(cells, _EITHER % ","))
+def _refuse_ambiguous(cells: pa.StringArray, chunk: Chunk, name: str, request: Request) -> None:
+    either = mask(pc.match_substring_regex(cells, _AMBIGUOUS % ","))
     if either.any():
         cell = cells[int(either.argmax())].as_py()
         raise SeqassetsError(
@@ -108,8 +108,8 @@ def _refuse_either(cells: pa.StringArray, chunk: Chunk, name: str, request: Requ
         )
 
 
-def _whole(cells: pa.StringArray, kind: pa.DataType) -> pa.StringArray:
-    """The same for integers and truth values."""
+def _as_integers_or_bools(cells: pa.StringArray, kind: pa.DataType) -> pa.StringArray:
+    """Respell integers and truth values as Arrow reads them."""
     if not pa.types.is_floating(kind):
         # Not "1.000", which is a thousand in much of the world.
         cells = pc.replace_substring_regex(cells, r"^\+?(-?\d+)(\.00?)?$", r"\1")
@@ -120,7 +120,7 @@ def _whole(cells: pa.StringArray, kind: pa.DataType) -> pa.StringArray:
     return cells
 
 
-def _unfit(cells: pa.StringArray, kind: pa.DataType) -> list[str]:
+def _uncastable(cells: pa.StringArray, kind: pa.DataType) -> list[str]:
     """The cells that cannot be cast, found by bisection."""
     try:
         _cast(cells, kind)
@@ -128,5 +128,5 @@ def _unfit(cells: pa.StringArray, kind: pa.DataType) -> list[str]:
         if len(cells) == 1:
             return [cells[0].as_py()]
         half = len(cells) // 2
-        return _unfit(cells[:half], kind) + _unfit(cells[half:], kind)
+        return _uncastable(cells[:half], kind) + _uncastable(cells[half:], kind)
     return []

@@ -95,10 +95,10 @@ def as_text(array: pa.Array) -> pa.StringArray:
     """Text as it is, and any other value as JSON spells it."""
     if not pa.types.is_nested(array.type):
         return array.cast(pa.string())
-    return pa.array([spell(value) for value in array.to_pylist()], pa.string())
+    return pa.array([as_json_text(value) for value in array.to_pylist()], pa.string())
 
 
-def spell(value: Any) -> str | None:
+def as_json_text(value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, default=str)

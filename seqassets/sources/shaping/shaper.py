@@ -16,10 +16,12 @@ from seqassets.sources.shaping.casting import cast_cells
 from seqassets.sources.shaping.schemas import as_text
 
 # Where any record may bring a new column, this many rows without a needed one settle it.
-_PATIENCE_ROWS = 100_000
+_ROWS_TO_FIND_COLUMN = 100_000
 
 
 class Shaper:
+    """Turns the chunks that a format's reader yields into the rows that the source asks for."""
+
     def __init__(self, request: Request, open_columns: bool) -> None:
         self._request = request
         self._settings = request.file.settings
@@ -34,7 +36,9 @@ class Shaper:
                 continue
             names = self._request.respell(chunk.rows.schema.names)
             count += chunk.rows.num_rows
-            settled = count >= _PATIENCE_ROWS if self._open_columns else count or chunk.skipped
+            settled = (
+                count >= _ROWS_TO_FIND_COLUMN if self._open_columns else count or chunk.skipped
+            )
             if settled:
                 self._check(names)
             columns = self._select(names, chunk.rows)

@@ -24,7 +24,7 @@ from seqassets.stage_api import (
     Stage,
     Task,
 )
-from seqassets.stages.embeddings.repeats import Repeats
+from seqassets.stages.embeddings.repeats import RepeatedRows
 
 if TYPE_CHECKING:
     from seqassets.encoder import Encoder
@@ -80,15 +80,15 @@ class Embed(Stage):
     def build(self, task: Task, out: Output) -> None:
         """A row goes through the model only if neither this shard nor the last version has it."""
         keys = [_keys(rows) for part in task.inputs for rows in part.batches(self.batch_rows)]
-        repeats, total = Repeats(keys, out.temporary_file), sum(map(len, task.inputs))
+        repeats, total = RepeatedRows(keys, out.temporary_file), sum(map(len, task.inputs))
         out.count("encoded", 0)
         has_checked_new = False
         # While the model works on one window, a second thread writes the last and reads the next.
-        with ThreadPoolExecutor(1) as clerk:
+        with ThreadPoolExecutor(1) as io_thread:
             windows = self._windows(task, out, keys, repeats)
-            upcoming, written = clerk.submit(next, windows, None), None
+            upcoming, written = io_thread.submit(next, windows, None), None
             while window := upcoming.result():
-                upcoming = clerk.submit(next, windows, None)
+                upcoming = io_thread.submit(next, windows, None)
                 vectors = self._vectors(window, repeats, lambda done: task.report(done / total))
                 # Copies were checked when they were made, so they count only if nothing is new.
                 if not has_checked_new and (len(window.new) or not written):
@@ -98,12 +98,12 @@ class Embed(Stage):
                     out.measure("worst_cosine", cosine)
                 if written:
                     written.result()
-                written = clerk.submit(self._write, window, vectors, out)
+                written = io_thread.submit(self._write, window, vectors, out)
             if written:
                 written.result()
 
     def _windows(
-        self, task: Task, out: Output, keys: Sequence[Hashes], repeats: Repeats
+        self, task: Task, out: Output, keys: Sequence[Hashes], repeats: RepeatedRows
     ) -> Iterator[_Window]:
         # Progress follows the model, and not the reading, which runs ahead of it.
         for whole, all_keys in zip(Task(task.inputs).batches(self.batch_rows), keys, strict=True):
@@ -124,7 +124,7 @@ class Embed(Stage):
             )
 
     def _vectors(
-        self, window: _Window, repeats: Repeats, report: Callable[[float], None]
+        self, window: _Window, repeats: RepeatedRows, report: Callable[[float], None]
     ) -> Vectors:
         origins = window.batch.origins
         done = float(origins[0])

@@ -10,8 +10,8 @@ from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import Hashes
 
 
-class Repeats:
-    """The vectors wait in a mapped file, so memory holds only a few numbers a row."""
+class RepeatedRows:
+    """Knows which rows of a shard repeat earlier ones, and keeps those vectors in a mapped file."""
 
     def __init__(self, keys: Sequence[Hashes], temporary_file: Callable[[], IO[bytes]]) -> None:
         whole = np.concatenate(keys).view("V16").ravel()

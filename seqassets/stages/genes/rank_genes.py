@@ -14,7 +14,7 @@ from seqassets.columns.cells import (
     GENE_LIST,
     GENE_POSITIONS,
 )
-from seqassets.columns.tokens import TokenInfo, flatten, unflatten, wrapped
+from seqassets.columns.tokens import TokenInfo, flatten, unflatten, with_special_tokens
 from seqassets.stage_api import (
     Batch,
     Input,
@@ -131,7 +131,9 @@ class RankGenes(Stage):
         rows = batch.rows.drop_columns(list(COUNT_COLUMNS))
         batch = out.keep(batch._replace(rows=rows), known > 0, "empty")
         offsets = np.cumsum(np.append(0, np.minimum(known[known > 0], room)))
-        ids, offsets = wrapped((genes.astype(np.int32), offsets), facts.prefix, facts.suffix)
+        ids, offsets = with_special_tokens(
+            (genes.astype(np.int32), offsets), facts.prefix, facts.suffix
+        )
         column = unflatten(ids.astype(model.id_type, copy=False), offsets)
         info = TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
         schema = pa.schema([info.field("input_ids", column.type), ("length", pa.int32())])

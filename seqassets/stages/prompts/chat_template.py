@@ -10,7 +10,12 @@ import pyarrow as pa
 from seqassets.columns.tokens import is_list, is_text
 from seqassets.stage_api import Batch, SeqassetsError
 from seqassets.stages.prompts.encoder import unescaped
-from seqassets.stages.prompts.examples import Examples, Sieve, escaped_values, warn_of_no_input
+from seqassets.stages.prompts.examples import (
+    Examples,
+    RowRejector,
+    escaped_values,
+    warn_of_no_input,
+)
 from seqassets.stages.prompts.fields import Fields
 
 Message = dict[str, Any]
@@ -46,16 +51,16 @@ class ChatTemplate:
     tokenizer: Any
     special_token: re.Pattern[str]
 
-    def fill(self, batch: Batch, sieve: Sieve, escaped: Callable[[str], str]) -> Examples:
+    def fill(self, batch: Batch, rejector: RowRejector, escaped: Callable[[str], str]) -> Examples:
         from jinja2 import TemplateError
 
         if self.fields.is_declared("instruction") or not self.fields.has(batch.rows, "messages"):
             needed = ["instruction", "output"] if self.labels else ["instruction"]
-            batch = sieve.keep_filled(batch, self.fields, needed)
+            batch = rejector.keep_filled(batch, self.fields, needed)
             chats = list(self._from_fields(batch.rows, escaped))
             has_targets = self.fields.has(batch.rows, "output")
             if not self.fields.has(batch.rows, "input"):
-                warn_of_no_input(self.fields, sieve)
+                warn_of_no_input(self.fields, rejector)
         else:
             chats, has_targets = list(self._from_messages(batch.rows, escaped)), True
         done: list[_Rendered] = []
@@ -70,7 +75,7 @@ class ChatTemplate:
         for reason in ("empty", "chat_template"):
             found = [faults.get(origin, ("", "")) for origin in batch.origins.tolist()]
             wanted = [fault[0] != reason for fault in found]
-            batch = sieve.keep(batch, wanted, reason, [unescaped(fault[1]) for fault in found])
+            batch = rejector.keep(batch, wanted, reason, [unescaped(fault[1]) for fault in found])
 
         def render(row: int, input: str) -> str:
             (*earlier, last), _, whole = done[row].chat

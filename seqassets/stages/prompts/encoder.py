@@ -24,7 +24,7 @@ def unescaped(text: str) -> str:
 
 
 class PromptEncoder:
-    """Its texts are made of a template's own text, and of values that went through `escaped`."""
+    """Encodes texts made of a template's own text, and of values that went through `escaped`."""
 
     def __init__(self, tokenizer: PretrainedTokenizer, escapes: bool) -> None:
         self._tokenizer, self._escapes = tokenizer, escapes

@@ -14,7 +14,7 @@ from seqassets.stages.prompts.fields import Fields
 
 @dataclass(frozen=True)
 class Examples:
-    """Its texts are ready for a `PromptEncoder`."""
+    """A batch of rows as prompts and answers, ready for a `PromptEncoder`."""
 
     batch: Batch
     prompts: list[str]
@@ -31,7 +31,7 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class Sieve:
+class RowRejector:
     """Sets bad rows aside, or fails the build over the first where each row's number matters."""
 
     out: Output
@@ -59,7 +59,7 @@ class Sieve:
 
 
 class Template(Protocol):
-    def fill(self, batch: Batch, sieve: Sieve, escaped: Callable[[str], str]) -> Examples:
+    def fill(self, batch: Batch, rejector: RowRejector, escaped: Callable[[str], str]) -> Examples:
         """The rows that have what the template needs. Each value goes through `escaped`."""
 
 
@@ -67,10 +67,10 @@ def escaped_values(values: pa.Array, escaped: Callable[[str], str]) -> list[str]
     return list(map(escaped, values.fill_null("").to_pylist()))
 
 
-def warn_of_no_input(fields: Fields, sieve: Sieve) -> None:
+def warn_of_no_input(fields: Fields, rejector: RowRejector) -> None:
     """Inputs under another name would be left out of every prompt without a trace."""
     if not fields.is_withheld("input"):
-        sieve.out.warn(
+        rejector.out.warn(
             'There is no column "input", so no prompt has one. Name it with '
             "fields: {input: COLUMN}, or say that there is none with fields: {input: null}."
         )

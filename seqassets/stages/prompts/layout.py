@@ -35,6 +35,8 @@ class Tokens(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """Turns prompts and answers into ids and labels, within `max_length`."""
+
     encoder: PromptEncoder
     prefix: list[int]
     suffix: list[int]

@@ -21,7 +21,7 @@ from seqassets.stage_api import (
 )
 from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.encoder import PromptEncoder, unescaped
-from seqassets.stages.prompts.examples import Examples, Sieve, Template
+from seqassets.stages.prompts.examples import Examples, RowRejector, Template
 from seqassets.stages.prompts.fields import Fields
 from seqassets.stages.prompts.layout import Layout, Tokens
 from seqassets.stages.prompts.shortening import NOT_CUT
@@ -107,15 +107,15 @@ class Prompt(Stage):
         self._layout = Layout(self._encoder, prefix, suffix, facts.eos_id, limit, cuts_tail)
 
     def build(self, task: Task, out: Output) -> None:
-        sieve = Sieve(out, self.needs_every_record())
+        rejector = RowRejector(out, self.needs_every_record())
         for batch in task.batches(self.batch_rows):
-            examples = self._template.fill(batch, sieve, self._encoder.escaped)
+            examples = self._template.fill(batch, rejector, self._encoder.escaped)
             if not examples.prompts:
                 continue
             tokens = self._layout.lay_out(examples)
             kept, wanted = examples.batch, np.ones(len(examples.prompts), np.bool_)
             for reason, problem, is_bad in tokens.faults:
-                kept = sieve.keep(kept, ~is_bad[wanted], reason, problem)
+                kept = rejector.keep(kept, ~is_bad[wanted], reason, problem)
                 wanted &= ~is_bad
             added = self._columns(examples, tokens)
             self._write(kept, added if wanted.all() else added.filter(wanted), out)

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from seqassets.stage_api import Batch, SeqassetsError
-from seqassets.stages.prompts.examples import Examples, Sieve, escaped_values, warn_of_no_input
+from seqassets.stages.prompts.examples import (
+    Examples,
+    RowRejector,
+    escaped_values,
+    warn_of_no_input,
+)
 from seqassets.stages.prompts.fields import PATH, Fields, NoSuchField
 
 # Stanford Alpaca's format, byte for byte. MLPerf's GPT-J benchmark uses the first form.
@@ -30,21 +35,23 @@ class TextTemplate:
     fields: Fields
     labels: bool
 
-    def fill(self, batch: Batch, sieve: Sieve, escaped: Callable[[str], str]) -> Examples:
+    def fill(self, batch: Batch, rejector: RowRejector, escaped: Callable[[str], str]) -> Examples:
         fields = self.fields
         if self.template in ("alpaca", "mlperf"):
             named, has_input = ["instruction", "input"], self._takes(batch.rows, "input")
             forms = (WITH_INPUT, WITHOUT_INPUT if self.template == "alpaca" else WITH_INPUT)
             if not has_input:
-                warn_of_no_input(fields, sieve)
+                warn_of_no_input(fields, rejector)
         else:
             named = self._own_fields(batch.rows)
             has_input, forms = "input" in named, (self.template, self.template)
         names = [name for name in named if name != "input"]
-        batch = sieve.keep_filled(batch, fields, [*names, "output"] if self.labels else names)
+        batch = rejector.keep_filled(batch, fields, [*names, "output"] if self.labels else names)
         targets = fields.text(batch.rows, "output") if self._takes(batch.rows, "output") else None
         if self.template == "mlperf" and targets is not None:
-            sieve.keep(batch, targets.is_valid(), "empty", 'the field "output" is missing or null')
+            rejector.keep(
+                batch, targets.is_valid(), "empty", 'the field "output" is missing or null'
+            )
 
         columns = [escaped_values(fields.text(batch.rows, name), escaped) for name in names]
         inputs = [""] * batch.rows.num_rows

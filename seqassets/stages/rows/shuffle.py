@@ -36,7 +36,7 @@ class Shuffle(SplittingStage):
         for split in input.splits:
             parts = input.parts(split)
             if source in (None, split):
-                made = self._shuffled(input.split(split), parts)
+                made = self._shuffled(input, split)
             else:
                 made = [(part, {split: np.arange(len(part))}) for part in parts]
             # A split stays in the shards that it came in, so a change to another leaves it alone.
@@ -56,13 +56,15 @@ class Shuffle(SplittingStage):
                     task.report(done / total)
             first_origin += len(rows)
 
-    def _shuffled(self, whole: Rows, parts: Sequence[Rows]) -> list[Draw]:
+    def _shuffled(self, input: Input, split: str) -> list[Draw]:
         """One draw for each of the split's parts."""
+        whole, parts = input.split(split), input.parts(split)
         if self.splits:
             runs = self._runs(len(whole), whole.split)
         else:
             runs = {whole.split: range(len(whole))}
         count = sum(map(len, runs.values()))
+        input.leave(len(whole) - count)
         order = np.random.default_rng(self.seed).permutation(len(whole))[:count].copy()
         bounds = [count * number // max(1, len(parts)) for number in range(len(parts) + 1)]
         return [

@@ -60,9 +60,13 @@ class Split(SplittingStage):
 
     def plan(self, input: Input) -> Sequence[Task]:
         if self.method == "hash":
+            # Otherwise only the tasks can tell how many hashes fall beyond the last share.
+            if max(self._hash_limits().values()) == 2**_HASH_BITS:
+                input.leave(0)
             return super().plan(input)
         source = self._source_split(input.splits)
         runs, tasks, start = self._runs(len(input.split(source)), source), [], 0
+        input.leave(len(input.split(source)) - sum(map(len, runs.values())))
         for number in range(input.shard_count):
             stop = start + len(input.split(source, number, number + 1))
             counts = {name: len(run) for name, run in within(runs, start, stop).items()}
@@ -72,18 +76,21 @@ class Split(SplittingStage):
 
     def build(self, task: Task, out: Output) -> None:
         seen = 0
+        out.leave(0)  # A shard that only passes rows through must say so too.
         for batch in task.batches():
             if self.from_split not in (None, batch.split):
                 out.write(*batch)
             elif self.method == "order":
                 counts = task.params.get("counts", {})
                 keys = np.arange(len(batch.rows)) + seen
-                _deal(batch, keys, dict(zip(counts, accumulate(counts.values()), strict=True)), out)
+                _write_by_key(
+                    batch, keys, dict(zip(counts, accumulate(counts.values()), strict=True)), out
+                )
                 seen += len(batch.rows)
             else:
-                batch, hashed = self._what_is_hashed(batch, out)
+                batch, hashed = self._values_to_hash(batch, out)
                 hashes = row_hashes(hashed, hashed.schema.names, self.seed)
-                _deal(batch, hashes[:, 0] >> (64 - _HASH_BITS), self._hash_limits(), out)
+                _write_by_key(batch, hashes[:, 0] >> (64 - _HASH_BITS), self._hash_limits(), out)
 
     def groups(self, rows: pa.RecordBatch) -> pa.RecordBatch | None:
         # `drop:` may have taken the column away.
@@ -103,7 +110,7 @@ class Split(SplittingStage):
         limits = (int(share * 2**_HASH_BITS) for share in accumulate(shares))
         return dict(zip(self.splits, limits, strict=True))
 
-    def _what_is_hashed(self, batch: Batch, out: Output) -> tuple[Batch, pa.RecordBatch]:
+    def _values_to_hash(self, batch: Batch, out: Output) -> tuple[Batch, pa.RecordBatch]:
         batch = out.keep_filled(batch, *self.needed_columns())
         if not self._is_by_scaffold:
             return batch, batch.rows.select(self.needed_columns() or batch.rows.schema.names)
@@ -113,9 +120,10 @@ class Split(SplittingStage):
         return batch, pa.record_batch({"scaffold": scaffolds.drop_null()})
 
 
-def _deal(batch: Batch, keys: Any, limits: dict[str, int], out: Output) -> None:
+def _write_by_key(batch: Batch, keys: Any, limits: dict[str, int], out: Output) -> None:
     """A row goes to the first split whose limit is above its key. With none, it is unselected."""
     chosen = np.searchsorted(np.array(list(limits.values()), keys.dtype), keys, "right")
+    out.leave(np.count_nonzero(chosen == len(limits)))
     for index, split in enumerate(limits):
         here = chosen == index
         out.write(split, batch.rows if here.all() else batch.rows.filter(here), batch.origins[here])

@@ -5,7 +5,7 @@ import pyarrow as pa
 from pydantic import NonNegativeInt, PositiveInt
 
 from seqassets.columns.ranges import joined_ranges
-from seqassets.columns.tokens import Flat, unflatten, wrapped
+from seqassets.columns.tokens import Flat, unflatten, with_special_tokens
 from seqassets.stage_api import (
     Output,
     Pretrained,
@@ -85,7 +85,7 @@ class Tokenize(Stage):
         out.count(
             "unknown", facts.unknown_id is not None and np.count_nonzero(ids == facts.unknown_id)
         )
-        ids, offsets = wrapped((ids, offsets), self._prefix, self._suffix)
+        ids, offsets = with_special_tokens((ids, offsets), self._prefix, self._suffix)
         out.count("tokens", len(ids))
         return ids, offsets
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets.columns.kinds import WORD_COLUMNS, WORDS
-from seqassets.columns.tokens import unflatten, wrapped
+from seqassets.columns.tokens import unflatten, with_special_tokens
 from seqassets.stage_api import (
     Output,
     Stage,
@@ -45,7 +45,7 @@ class EncodeWords(Stage):
     def _encoded(self, rows: pa.RecordBatch, out: Output) -> pa.RecordBatch:
         vocabulary = self._vocabulary
         words = vocabulary.encode(rows["words"])
-        ids = {"input_ids": wrapped(words, [vocabulary.start], [vocabulary.end])}
+        ids = {"input_ids": with_special_tokens(words, [vocabulary.start], [vocabulary.end])}
         if "src_words" in rows.schema.names:
             ids["src_ids"] = vocabulary.encode(rows["src_words"])
         for items, _ in ids.values():

@@ -27,6 +27,8 @@ _GROUP_ROWS = 1 << 17
 
 
 class LedgerWriter:
+    """Streams a ledger's entries to its file."""
+
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         import pyarrow.parquet as pq
 

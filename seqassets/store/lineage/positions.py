@@ -10,6 +10,8 @@ from seqassets.store.records import Span, Version
 
 
 class Positions:
+    """Converts between a version's positions, its splits' rows and its shards."""
+
     def __init__(self, version: Version) -> None:
         self.splits = version.splits
         self._shard_count = len(version.shards)

@@ -92,6 +92,8 @@ def gatherer_for(name: str, column: pa.ChunkedArray) -> NativeColumn | _AnyColum
 
 
 class Gatherer:
+    """Takes rows of one table by number, in batches."""
+
     def __init__(self, table: pa.Table, batch_rows: int) -> None:
         self._schema, self._step = table.schema, batch_rows
         self._columns = list(map(gatherer_for, table.column_names, table.columns))

@@ -8,7 +8,7 @@ import pyarrow as pa
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import publish_folder, start_flushing
 from seqassets.store.hashing import ContentHasher, checksum, schema_digest
-from seqassets.store.layout import MANIFEST, REPAIR, Store, sealed
+from seqassets.store.layout import MANIFEST, REPAIR, Store, dump_record
 from seqassets.store.records import Manifest, Part, StoredFile
 
 _FLUSH_BYTES = 8 << 20
@@ -60,9 +60,9 @@ class PartWriter:
 def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) -> Manifest:
     """Seal a scratch folder as a shard. Of two builders the first wins, and both get its copy."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = [seal_file(path, folder) for path in paths]
+    files = [freeze_file(path, folder) for path in paths]
     manifest = Manifest(fingerprint=fingerprint, files=files, **facts)
-    (folder / MANIFEST).write_text(sealed(manifest), encoding="utf-8")
+    (folder / MANIFEST).write_text(dump_record(manifest), encoding="utf-8")
     final = store.shard_folder(fingerprint)
     if publish_folder(folder, final):
         return manifest
@@ -71,7 +71,7 @@ def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) ->
     raise SeqassetsError(f"The shard {final} has lost its manifest. {REPAIR}")
 
 
-def seal_file(path: Path, folder: Path) -> StoredFile:
+def freeze_file(path: Path, folder: Path) -> StoredFile:
     # Public folders hold hard links to this file, and an edit there would damage the shard.
     path.chmod(path.stat().st_mode & ~0o222)
     name = path.relative_to(folder).as_posix()

@@ -1,0 +1,1 @@
+"""Looking after a store: `gc`, `verify`, and the `leases` that keep what is in use."""

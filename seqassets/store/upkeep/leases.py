@@ -28,7 +28,7 @@ def version_entry(asset: str, version: str) -> str:
 
 
 class Lease:
-    """It ends with `release`, with its object, or with its process."""
+    """Keeps shards and versions from `gc` until `release`, or its object or process ends."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -31,6 +31,8 @@ class Damage:
 
 
 class Verifier:
+    """Reads every file of a store once, and lists those that are not as recorded."""
+
     def __init__(self, store: Store, on_bytes: Callable[[int], None] = lambda done: None) -> None:
         self._store, self._on_bytes = store, on_bytes
         # By inode, so that a file with several links is read once.
@@ -101,7 +103,9 @@ class Verifier:
                 yield Damage(path, problem, partial(_remove, path), label)
         if not version.is_in_place:
             for path, problem in self._public_folder(versions.data_folder(version.id), version):
-                yield Damage(path, problem, partial(versions.take_out, version.id, path), label)
+                yield Damage(
+                    path, problem, partial(versions.remove_damaged, version.id, path), label
+                )
 
     def _public_folder(self, folder: Path, version: Version) -> Iterator[tuple[Path, str]]:
         for name, (_, expected) in linked_files(self._store, version).items():

@@ -1,8 +1,10 @@
 import errno
+import shutil
 
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.stage_api.output import Output
 from seqassets.store import durable
 from seqassets_tests.lab import numbered
 
@@ -119,3 +121,54 @@ def test_the_share_of_truncated_rows(lab, tiny_model):
     assert results(lab, "tokens")["truncation"][0]
     with pytest.raises(SeqassetsError, match="fails the truncation check"):
         lab.define("a.csv", tokens=tokens | {"checks": {"truncation": "block"}}).build()
+
+
+@pytest.mark.parametrize(
+    ("stage", "left"),
+    [
+        ({"use": "shuffle", "seed": 0}, 0),
+        ({"use": "shuffle", "seed": 0, "splits": {"train": 20, "test": 5}}, 15),
+        ({"use": "split", "method": "order", "splits": {"train": 20, "test": 5}}, 15),
+        ({"use": "split", "splits": {"train": 0.5, "test": "rest"}}, 0),
+        ({"use": "split", "splits": {"train": 0.5, "test": 0.25}}, None),
+    ],
+)
+def test_a_sampling_stage_is_held_to_the_rows_that_it_planned_to_leave(
+    lab, monkeypatch, stage, left
+):
+    lab.write("a.csv", numbered(40))
+    lab.define({"path": "a.csv", "shard_rows": 15}, made=stage).build()
+    version = lab.version("made")
+    assert version.planned_unselected == 40 - version.rows
+    assert left in (None, version.unselected)
+    shutil.rmtree(lab.store)
+    write, lost = Output.write, []
+
+    def losing_one(out, split, rows, origins):
+        if len(rows) and not lost:
+            lost.append(origins[0])
+            rows, origins = rows[1:], origins[1:]
+        write(out, split, rows, origins)
+
+    monkeypatch.setattr(Output, "write", losing_one)
+    planned = f"planned to leave {version.unselected} of the 40 rows"
+    with pytest.raises(
+        SeqassetsError, match=f"accounting.*{planned}.* left {version.unselected + 1}"
+    ):
+        lab.build()
+    assert not (lab.store / "p/made").exists()
+
+
+@pytest.mark.parametrize(
+    ("check", "column"), [("vocabulary", "input_ids"), ("embeddings", "embedding")]
+)
+def test_a_check_fails_if_its_column_is_absent_unless_it_was_dropped(
+    lab, own_stages, check, column
+):
+    body = f"value_checks = ({check!r},)\n def transform(self, batch): return batch"
+    lab.write("odd.py", f"import seqassets\nclass Odd(seqassets.Stage):\n {body}")
+    lab.write("a.csv", numbered(3))
+    with pytest.raises(SeqassetsError, match=f'fails the {check} check.*no column "{column}"'):
+        lab.define("a.csv", odd={"use": "odd:Odd"}).build()
+    lab.define("a.csv", ids={"use": "my_stages:Ids", "drop": [column]}).build()
+    assert results(lab, "ids")[check] == (True, f'drop: takes "{column}" away, so none is left.')

@@ -5,7 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from seqassets.errors import SeqassetsError
-from seqassets.sources.files.choosing import choose, natural, refuse_saved_datasets, saved_datasets
+from seqassets.sources.files.choosing import (
+    choose,
+    natural_order,
+    refuse_saved_datasets,
+    saved_datasets,
+)
 from seqassets.sources.files.remote.files import RemoteFile, RemotePath
 from seqassets.sources.files.remote.server import Server
 from seqassets.sources.files.source_file import SourceFile, format_by_name
@@ -31,7 +36,9 @@ def find_remote(entry: Entry, source: Source, place: str) -> tuple[list[SourceFi
         return RemotePath(server, f"{server.scheme}://{key.as_posix()}")
 
     matches = _matches(pattern)
-    folders = [at(key) for key in sorted(matches, key=natural) if matches[key]["type"] != "file"]
+    folders = [
+        at(key) for key in sorted(matches, key=natural_order) if matches[key]["type"] != "file"
+    ]
     if saved := saved_datasets(folders, entry, source, place):
         return [_source_file(path.stat(), split, entry) for split, path in saved], []
     direct = {key: details for key, details in matches.items() if details["type"] == "file"}

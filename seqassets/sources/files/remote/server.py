@@ -35,7 +35,7 @@ class _MayPass(SeqassetsError):
 
 
 class Server:
-    """`place` is the source's, for messages."""
+    """Makes the requests for one URL of a source. `place` is the source's, for messages."""
 
     def __init__(self, url: str, options: dict[str, Any], place: str) -> None:
         self.scheme, self._url, self._place = str(scheme_of(url)), url, place
@@ -52,7 +52,8 @@ class Server:
             stop=tenacity.stop_after_attempt(_TRIES),
             reraise=True,
         )
-        return retrying(self._try, name, ask)
+        answer: T = retrying(self._try, name, ask)
+        return answer
 
     def _try(self, name: str, ask: Callable[[Any], T]) -> T:
         try:

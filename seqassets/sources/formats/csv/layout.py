@@ -8,7 +8,7 @@ from seqassets.sources.files.text_stream import TextStream
 from seqassets.sources.formats.csv.records import Record
 from seqassets.sources.formats.csv.sample import Sample, is_comment, take_sample
 from seqassets.sources.formats.csv.units_and_totals import is_units
-from seqassets.sources.request import Request, fold
+from seqassets.sources.request import Request, match_key
 from seqassets.sources.shaping.casting import MISSING, decimal_mark
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -17,6 +17,8 @@ _SMILES = re.compile(r"(?=.{3})(Cl|Br|[CNOSPF]|[cnos]|\[[^]]+\]|[-=#()/\\.%\d])+
 
 @dataclass(frozen=True)
 class Layout:
+    """A delimited file's delimiter, header and column names."""
+
     delimiter: str | None
     names: list[str]
     width: int
@@ -50,7 +52,7 @@ def find_layout(stream: TextStream, request: Request) -> Layout | None:
         names = settings.names
         has_header = bool(settings.header_line) or _is_named_header(sample, first, len(names))
         _check_count(request, [first, *below], len(names))
-        if not has_header and _heads_numbers(first, below):
+        if not has_header and _is_above_numbers(first, below):
             stream.warnings.append(
                 f"{request.file.name}, line {first.line} looks like a header, and was read as a "
                 f"row. If names: should replace it, set header_line: {first.line}."
@@ -108,7 +110,9 @@ def _header(sample: Sample, request: Request) -> Record:
         return by_shape
     # Further down, a match is more likely a value that happens to spell a column's name.
     passed = [r for r in rows if by_shape.line <= r.line < by_name.line]
-    needed = {fold(name) for name in request.needed} & {fold(cell) for cell in by_name.cells}
+    needed = {match_key(name) for name in request.needed} & {
+        match_key(cell) for cell in by_name.cells
+    }
     return by_name if not passed or (needed and len(passed) <= 3) else by_shape
 
 
@@ -117,7 +121,7 @@ def _under_group_titles(record: Record, rows: list[Record]) -> Record:
     under, *rest = [other for other in rows if other.line > record.line] or [record]
     has_gaps = "" in record.cells[1 : _filled(under)]
     is_whole = not any(cell.lower() in MISSING for cell in under.cells[: _filled(under)])
-    return under if has_gaps and is_whole and _heads_numbers(under, rest) else record
+    return under if has_gaps and is_whole and _is_above_numbers(under, rest) else record
 
 
 def _warn_of_titles(stream: TextStream, sample: Sample, first: Record) -> None:
@@ -138,14 +142,14 @@ def _names(stream: TextStream, request: Request, header: Record, below: list[Rec
     count = max(
         [_filled(header), *(_filled(r) for r in below if len(r.cells) == len(header.cells))]
     )
-    wanted = {fold(name) for name in request.spellings}
+    wanted = {match_key(name) for name in request.spellings}
     cells = header.cells[:count]
-    if fold(cells[0].removeprefix("#")) in wanted:
+    if match_key(cells[0].removeprefix("#")) in wanted:
         cells[0] = cells[0].removeprefix("#").strip()
     names: dict[str, None] = {}
     for position, cell in enumerate(cells, 1):
         name = cell or f"column_{position}"
-        if name in names and fold(name) not in wanted:
+        if name in names and match_key(name) not in wanted:
             while name in names:
                 name += f"_{position}"
             stream.warnings.append(f'{request.file.name} repeats "{cell}"; one is now "{name}".')
@@ -162,8 +166,12 @@ def _check_header(
     stream: TextStream, request: Request, names: list[str], header: Record, below: list[Record]
 ) -> None:
     """Judge a header that nothing in the project file confirms."""
-    if not _looks_like_data(header, below) and not _comes_again(header, below):
-        if below and not _heads_numbers(header, below) and not _heads_numbers(header, below[1:]):
+    if not _looks_like_data(header, below) and not _recurs_as_value(header, below):
+        if (
+            below
+            and not _is_above_numbers(header, below)
+            and not _is_above_numbers(header, below[1:])
+        ):
             stream.warnings.append(
                 f"{request.file.name}: took line {header.line} for the header "
                 f"({', '.join(names)[:80]}). If it is data, list the columns with names: in "
@@ -189,7 +197,7 @@ def _check_count(request: Request, records: list[Record], count: int) -> None:
         )
 
 
-def _heads_numbers(record: Record, below: list[Record]) -> bool:
+def _is_above_numbers(record: Record, below: list[Record]) -> bool:
     """Whether the record has no number, and a word of it stands over a column of them."""
     if any(map(_NUMBER.fullmatch, record.cells)):
         return False
@@ -198,7 +206,7 @@ def _heads_numbers(record: Record, below: list[Record]) -> bool:
     return any(cell and all(map(_NUMBER.fullmatch, column)) for cell, column in pairs)
 
 
-def _comes_again(record: Record, below: list[Record]) -> bool:
+def _recurs_as_value(record: Record, below: list[Record]) -> bool:
     """Whether a cell is also a value of its column, in a row that otherwise differs."""
     for other in below:
         same = [a == b for a, b in zip(record.cells, other.cells, strict=False) if a and b]

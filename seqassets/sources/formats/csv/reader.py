@@ -14,7 +14,7 @@ from seqassets.sources.files.decoding import LF
 from seqassets.sources.files.text_stream import Block, TextStream, malformed, mask, open_text
 from seqassets.sources.formats.csv.layout import Layout, find_layout
 from seqassets.sources.formats.csv.records import split_records
-from seqassets.sources.formats.csv.units_and_totals import without_notes
+from seqassets.sources.formats.csv.units_and_totals import without_units_and_totals
 from seqassets.sources.request import Request
 
 _QUOTE = ord('"')
@@ -25,12 +25,14 @@ def read(request: Request) -> Iterator[Chunk]:
         layout = find_layout(stream, request)
         if layout is None:
             return
-        request.findings.decimal_comma = layout.delimiter != ","
+        request.number_format.decimal_comma = layout.delimiter != ","
         if layout.decimal == "point" or layout.delimiter != ",":
-            request.findings.decimal = layout.decimal
+            request.number_format.decimal = layout.decimal
         chunks = _chunks(stream, layout)
         keeps_all = request.file.settings.all_rows
-        yield from chunks if keeps_all else without_notes(chunks, layout.units_line, request)
+        yield from (
+            chunks if keeps_all else without_units_and_totals(chunks, layout.units_line, request)
+        )
 
 
 def _chunks(stream: TextStream, layout: Layout) -> Iterator[Chunk]:
@@ -54,7 +56,7 @@ def _below_header(stream: TextStream, block: Block, layout: Layout) -> Block:
     records = split_records(text, block.line, layout.delimiter, quotes=quotes, last=block.last)
     if header := next(records, None):
         return _from_line(block, block.line + text.count("\n", 0, header.end))
-    stream.hand_back(block.data)
+    stream.push_back(block.data)
     return replace(block, data=b"")
 
 
@@ -97,7 +99,7 @@ def _parse_tidy(stream: TextStream, block: Block, layout: Layout) -> Chunk | Non
     if table.num_rows != np.count_nonzero(sizes):
         return None
     stream.check_sizes(sizes, lines)
-    stream.hand_back(block.data[end:])
+    stream.push_back(block.data[end:])
     return stream.chunk(pa.record_batch(cells[:count], layout.names), lines[sizes > 0])
 
 
@@ -130,7 +132,7 @@ def _parse_exactly(stream: TextStream, block: Block, layout: Layout) -> Chunk:
             if (last_line := line + text.count("\n", start, end - 1)) > line:
                 cause += f" by line {last_line}"
             skipped.append(malformed(line, cause, text[start:end]))
-    stream.hand_back(text[end:].encode())
+    stream.push_back(text[end:].encode())
     table = pa.array(rows, pa.list_(pa.string()))
     columns = [pc.utf8_trim_whitespace(pc.list_element(table, index)) for index in range(count)]
     return stream.chunk(pa.record_batch(columns, layout.names), lines, skipped)

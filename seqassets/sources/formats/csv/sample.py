@@ -8,7 +8,7 @@ from itertools import islice
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.text_stream import TextStream
 from seqassets.sources.formats.csv.records import Record, split_records
-from seqassets.sources.request import Request, fold
+from seqassets.sources.request import Request, match_key
 
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_RECORDS = 200
@@ -26,7 +26,7 @@ class Sample:
     def __init__(self, text: str, line: int, delimiter: str | None, request: Request) -> None:
         settings = request.file.settings
         self.delimiter = delimiter
-        self.wanted = {fold(name) for name in settings.names or request.spellings}
+        self.wanted = {match_key(name) for name in settings.names or request.spellings}
         records = split_records(text, line, delimiter, quotes=settings.quotes, last=True)
         filled = (record for record in records if not record.blank)
         self.records = [
@@ -53,7 +53,7 @@ class Sample:
 
     def matches(self, record: Record) -> int:
         """How many of the columns that the project file names are cells of this record."""
-        return len(self.wanted & {fold(cell.removeprefix("#")) for cell in record.cells})
+        return len(self.wanted & {match_key(cell.removeprefix("#")) for cell in record.cells})
 
     @property
     def best_match(self) -> Record | None:
@@ -107,7 +107,7 @@ def _choose(samples: list[Sample], request: Request) -> Sample | None:
         if count == 1:
             # Commas may be running text, but a tab in every line means that names: is short.
             return samples[0] if samples[0].regularity == 1 else None
-        return max(fitting or samples, key=_merit)
+        return max(fitting or samples, key=_score)
     headers = [(sample, record) for sample in samples if (record := sample.best_match)]
     if settings.header_line:
         headers = [(sample, sample.records[0]) for sample in samples if sample.records]
@@ -119,9 +119,9 @@ def _choose(samples: list[Sample], request: Request) -> Sample | None:
             for sample, record in headers
             if len(record.cells) > 1 and (not alone or sample.regularity >= _TABLE_SHARE)
         ]
-        best = max(split, key=lambda h: (h[0].matches(h[1]), _merit(h[0])), default=None)
+        best = max(split, key=lambda h: (h[0].matches(h[1]), _score(h[0])), default=None)
         return best and best[0]
-    chosen = max(samples, key=_merit)
+    chosen = max(samples, key=_score)
     if not chosen.regularity:
         # Most rows are one cell. If the header is several, they are short rows.
         split_first = (s for s in samples if s.body and len(s.body[0].cells) > 1)
@@ -132,6 +132,6 @@ def _choose(samples: list[Sample], request: Request) -> Sample | None:
     return None if first and sum(rest) < _TABLE_SHARE * len(rest) else chosen
 
 
-def _merit(sample: Sample) -> tuple[float, int]:
+def _score(sample: Sample) -> tuple[float, int]:
     stray_quotes = sum('"' in cell for record in sample.records for cell in record.cells)
     return sample.regularity, -stray_quotes

@@ -33,7 +33,7 @@ def is_units(record: Record, below: Sequence[Record]) -> bool:
     return not {*MISSING, "nan", "inf", "-inf"}.issuperset(over_numbers)
 
 
-def without_notes(
+def without_units_and_totals(
     chunks: Iterable[Chunk], units_line: int | None, request: Request
 ) -> Iterator[Chunk]:
     """A row that reads like a total waits, since it is one only if no other follows."""

@@ -1,0 +1,1 @@
+"""JSON. `reader` tells an array from `lines`, and `values` gives parsed records their types."""

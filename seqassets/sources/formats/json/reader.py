@@ -86,7 +86,7 @@ class _Scanner:
             if self._punctuation(content[0], line):
                 position += 1
             elif (end := self._value(text, position, line, block.last)) is None:
-                self._stream.hand_back(text[position:].encode())
+                self._stream.push_back(text[position:].encode())
                 return
             else:
                 position = end

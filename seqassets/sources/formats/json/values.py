@@ -10,8 +10,8 @@ import pyarrow as pa
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.text_stream import TextStream, malformed
-from seqassets.sources.request import Request, fold
-from seqassets.sources.shaping.schemas import inexact, spell, widen_type
+from seqassets.sources.request import Request, match_key
+from seqassets.sources.shaping.schemas import as_json_text, inexact, widen_type
 
 MAX_DEPTH = 64
 _MAX_KEYS = 2_000
@@ -69,9 +69,11 @@ class RowBuilder:
     def _final_type(self, key: str) -> pa.DataType:
         """What a key is known to end up as. Starting there keeps the spelling of mixed values."""
         request, settings = self._request, self._request.file.settings
-        names = {fold(key)} | {fold(n) for o, n in request.renamed.items() if fold(o) == fold(key)}
-        declared = [kind for name, kind in settings.types.items() if fold(name) in names]
-        fields = [field for field in request.schema or () if fold(field.name) in names]
+        names = {match_key(key)} | {
+            match_key(n) for o, n in request.renamed.items() if match_key(o) == match_key(key)
+        }
+        declared = [kind for name, kind in settings.types.items() if match_key(name) in names]
+        fields = [field for field in request.schema or () if match_key(field.name) in names]
         exact = [field for field in fields if field.name == key]
         kind = pa.null()
         if "string" in declared:
@@ -81,7 +83,7 @@ class RowBuilder:
         # A schema widened across formats may hold types that JSON's values do not make.
         if not _is_json_type(kind):
             return pa.null()
-        return pa.list_(kind) if fold(settings.explode or "") in names - {""} else kind
+        return pa.list_(kind) if match_key(settings.explode or "") in names - {""} else kind
 
     def _infer(self, values: list[Any], column: str) -> pa.DataType:
         result = pa.null()
@@ -114,7 +116,7 @@ class RowBuilder:
         values = [row.get(key) for row in self._rows]
         try:
             if kind == pa.string() or pa.types.is_nested(kind):
-                values = _spelled(values, kind)
+                values = _with_json_text(values, kind)
             return pa.array(values, kind)
         except pa.ArrowInvalid as error:
             raise inexact(self._request.file.name, key, str(error)) from error
@@ -128,17 +130,17 @@ def _by_key(objects: Iterable[dict[str, Any]]) -> dict[str, list[Any]]:
     return by_key
 
 
-def _spelled(values: list[Any], kind: pa.DataType) -> list[Any]:
+def _with_json_text(values: list[Any], kind: pa.DataType) -> list[Any]:
     """The values, with JSON's spelling wherever the type has text."""
     if kind == pa.string():
-        return list(map(spell, values))
+        return list(map(as_json_text, values))
     if pa.types.is_list(kind):
-        items = iter(_spelled([item for v in values if v for item in v], kind.value_type))
+        items = iter(_with_json_text([item for v in values if v for item in v], kind.value_type))
         return [value and [next(items) for _ in value] for value in values]
     if pa.types.is_struct(kind):
         objects = [value for value in values if value]
         for field in kind:
-            members = _spelled([value.get(field.name) for value in objects], field.type)
+            members = _with_json_text([value.get(field.name) for value in objects], field.type)
             for value, member in zip(objects, members, strict=True):
                 value[field.name] = member
     return values

@@ -1,0 +1,101 @@
+"""Each private part of Dagster that `compat` uses is still needed, and still works."""
+
+import inspect
+import os
+from contextlib import closing, nullcontext
+from pathlib import Path
+from unittest import mock
+
+import dagster as dg
+import pytest
+
+from seqassets.defs import compat
+
+KEYS = ["a", "b", "c"]
+
+
+@pytest.fixture
+def plain(tmp_path):
+    settings = {"telemetry": {"enabled": False}}
+    with dg.DagsterInstance.local_temp(str(tmp_path), overrides=settings) as instance:
+        instance.add_dynamic_partitions("keys", KEYS)
+        yield instance
+
+
+def run_over_keys(instance, work=lambda context: None):
+    @dg.asset(partitions_def=dg.DynamicPartitionsDefinition(name="keys"))
+    def rows(context: dg.AssetExecutionContext) -> None:
+        work(context)
+
+    return dg.materialize([rows], instance=instance, tags=compat.range_tags("a", "c"))
+
+
+def test_a_range_can_be_given_only_as_tags(plain):
+    options = inspect.signature(dg.JobDefinition.execute_in_process).parameters
+    assert [name for name in options if "partition" in name] == ["partition_key"]
+    seen = []
+    run_over_keys(plain, lambda context: seen.extend(context.partition_keys))
+    assert seen == KEYS
+
+
+def test_dagster_captures_output_and_has_no_public_manager_that_does_not(plain, tmp_path_factory):
+    def captured(instance):
+        run_over_keys(instance, lambda context: os.write(1, b"a bar"))
+        return [path.read_text() for path in Path(instance.root_directory).rglob("*.out")]
+
+    assert not hasattr(dg, compat.NO_OUTPUT_CAPTURE["class"])
+    assert captured(plain) == ["a bar"]
+    settings = {"compute_logs": compat.NO_OUTPUT_CAPTURE, "telemetry": {"enabled": False}}
+    with dg.DagsterInstance.local_temp(str(tmp_path_factory.mktemp("home")), settings) as quiet:
+        quiet.add_dynamic_partitions("keys", KEYS)
+        assert captured(quiet) == []
+
+
+def test_a_run_in_process_names_no_code_location(plain):
+    run = plain.get_run_by_id(run_over_keys(plain).run_id)
+    assert not compat.location_tags("here", None).keys() & run.tags_for_storage().keys()
+
+
+def test_dagster_asks_for_the_keys_again_for_each_partition_s_metadata(plain):
+    counts, storage = [], plain.event_log_storage
+
+    def add_metadata(context):
+        for way in (nullcontext(), compat.keys_read_once(plain)):
+            with (
+                mock.patch.object(
+                    storage, "get_dynamic_partitions", wraps=storage.get_dynamic_partitions
+                ) as asked,
+                way,
+            ):
+                for key in KEYS:
+                    context.add_asset_metadata({f"n{len(counts)}": 1}, partition_key=key)
+            counts.append(asked.call_count)
+
+    run_over_keys(plain, add_metadata)
+    assert counts[0] >= len(KEYS) and counts[1] <= 1
+
+
+def test_dagster_drops_its_write_ahead_log_after_each_event(plain):
+    log = Path(plain.root_directory, "history/runs/index.db-wal")
+    plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
+    assert not log.exists()
+    with closing(compat.IdleConnections(plain, "no-run")) as idle:
+        idle.open()
+        plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
+        assert log.stat().st_size
+
+
+def test_a_failed_run_keeps_its_pool_and_nothing_public_says_who_waits(plain):
+    @dg.job
+    def empty():
+        pass
+
+    assert not [name for name in dir(plain) if "pool" in name or "slot" in name]
+    plain.event_log_storage.set_concurrency_slots("gpu", 1)
+    first, second = (plain.create_run_for_job(empty) for _ in range(2))
+    for run in (first, second):
+        plain.event_log_storage.claim_concurrency_slot("gpu", run.run_id, "step")
+    plain.report_run_failed(first, "killed")
+    assert compat.waits_for_pool(plain, second.run_id, "gpu")
+    compat.fail_run(plain, first, "killed")
+    assert not compat.waits_for_pool(plain, second.run_id, "gpu")
