@@ -25,7 +25,9 @@ def keep_pyarrow_from_pandas() -> None:
     """
     import pyarrow as pa
 
-    # Python refuses to import a name whose entry is None, and pyarrow tries only once.
-    if sys.modules.setdefault("pandas", None) is None:  # type: ignore[arg-type]
+    # With no finders nothing new can be imported, and pyarrow tries only once.
+    finders, sys.meta_path = sys.meta_path, []
+    try:
         pa.array([0])
-        del sys.modules["pandas"]
+    finally:
+        sys.meta_path = finders

@@ -10,7 +10,9 @@ import yaml
 
 from seqassets import stage_api
 from seqassets.graph.json_schema import project_schema
+from seqassets.sources.formats import FORMATS
 from seqassets.stage_api.hooks import StageHooks
+from seqassets.stages import BUILT_IN
 from seqassets_tests.lab import numbered
 
 CLONE = Path(__file__).parents[1]
@@ -96,3 +98,9 @@ def test_the_architecture_names_files_that_exist():
     files = [path.as_posix() for path in CLONE.glob("seqassets*/**/*.py")]
     for name in re.findall(r"`([\w/]+\.py)`", (CLONE / "docs/architecture.md").read_text()):
         assert any(file.endswith(f"/{name}") for file in files), name
+
+
+def test_every_stage_and_format_is_in_its_list():
+    for page, names in (("project-file.md", BUILT_IN), ("sources.md", FORMATS)):
+        text = (CLONE / "docs" / page).read_text()
+        assert not [name for name in names if f"`{name}`" not in text], page

@@ -75,7 +75,10 @@ def faults(file, source):
     found = [name for name in imports(source) if not is_allowed(file, name)]
     if file.startswith("stages/"):
         # Private hooks are the engine's. A stage's own private names are reached through `self`.
-        found += re.findall(r"\b(?!self\b)\w+\._(?!replace\b)[a-z]\w*|\b_context\b", source)
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Attribute) and re.match("_(?!replace)[a-z]", node.attr):
+                is_own = ast.unparse(node.value) == "self" and node.attr != "_context"
+                found += [] if is_own else [ast.unparse(node)]
     return found
 
 

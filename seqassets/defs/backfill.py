@@ -44,4 +44,4 @@ def _backfill(context: dg.OpExecutionContext, graph: AssetGraph, name: str) -> N
         results = build.run(
             name, runner=partial(execute_runs, context.instance, parent=context.run)
         )
-    sync_keys(context.instance, pipeline, len(results[pipeline.sharded_like].manifests))
+    sync_keys(context.instance, pipeline, len(results[pipeline.first_asset].manifests))

@@ -29,7 +29,7 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
     close_dead_runs(instance)
     room = _EVENTS_AT_ONCE
     for pipeline in graph.pipelines.values():
-        first = Versions(graph.store, pipeline.sharded_like).current()
+        first = Versions(graph.store, pipeline.first_asset).current()
         # A source has at least one shard, and one key is enough to launch the run that reads it.
         sync_keys(instance, pipeline, len(first.shards) if first else 1)
         if first and not runs_in_flight(instance, pipeline, backfills_too=True):

@@ -20,7 +20,7 @@ from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import process_name
 
-STARTED_BY_TAG = "seqassets/backfill"
+BACKFILL_TAG = "seqassets/backfill"
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
@@ -37,9 +37,9 @@ def execute_runs(
     definitions = pipeline_definitions(build.graph, pipeline, lambda _: nullcontext(build))
     job = definitions.resolve_job_def(job_name(pipeline))
     tags = {PROCESS_TAG: process_name(), **location_tags(LOCATION_NAME, parent)}
-    tags |= {STARTED_BY_TAG: parent.run_id} if parent else {}
+    tags |= {BACKFILL_TAG: parent.run_id} if parent else {}
     close_dead_runs(instance)
-    sync_keys(instance, pipeline, len(build.result(pipeline.sharded_like).manifests))
+    sync_keys(instance, pipeline, len(build.result(pipeline.first_asset).manifests))
     run_ids = [str(uuid.uuid4()) for _ in runs]
     for run_id, run in zip(run_ids, runs, strict=True):
         try:

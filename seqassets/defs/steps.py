@@ -65,14 +65,18 @@ def _shards_to_build(
         return range(0)
     pipeline, first, stop = build.graph.pipeline_of(asset), min(selected), max(selected) + 1
     run = context.instance.get_run_by_id(context.run.run_id)
-    is_open = asset == pipeline.sharded_like and stop == key_count(context.instance, pipeline)
-    return range(first, sys.maxsize if is_open or (run and _TO_THE_END in run.tags) else stop)
+    reaches_last_key = asset == pipeline.first_asset and stop == key_count(
+        context.instance, pipeline
+    )
+    return range(
+        first, sys.maxsize if reaches_last_key or (run and _TO_THE_END in run.tags) else stop
+    )
 
 
 def _add_new_keys(
     context: dg.AssetExecutionContext, pipeline: Pipeline, result: AssetResult, shards: range
 ) -> None:
-    if result.asset == pipeline.sharded_like:
+    if result.asset == pipeline.first_asset:
         count, keys = len(result.manifests), key_count(context.instance, pipeline)
         if keys < count <= shards.stop:
             context.instance.add_run_tags(context.run.run_id, {_TO_THE_END: "true"})

@@ -69,7 +69,8 @@ class Build:
         self._planner = Planner(graph, self._lease)
         self._publisher = Publisher(self._planner)
         self._built: dict[str, set[int]] = defaultdict(set)
-        self._failed: dict[str, set[int]] = defaultdict(set)
+        self._left_out: dict[str, set[int]] = defaultdict(set)
+        """By asset, the shards that failed or that a failure kept from starting."""
         self._seconds: dict[str, float] = defaultdict(float)
         self._ingested: set[str] = set()
 
@@ -121,9 +122,11 @@ class Build:
             return
         store = self.graph.store
         replaces = Versions(store, node.asset).current_id()
-        look = partial(Ingest, self.graph, node, self.reporter)
+        list_files = partial(Ingest, self.graph, node, self.reporter)
         quiet = self._schedule.quiet_seconds if self._schedule else None
-        ingest = look() if quiet is None else wait_until_quiet(look, quiet, self.reporter)
+        ingest = (
+            list_files() if quiet is None else wait_until_quiet(list_files, quiet, self.reporter)
+        )
         store.create()
         store.sweep_scratch()
         with blocking_gc(store):
@@ -165,20 +168,21 @@ class Build:
         if self._schedule:
             self._leave_out_exhausted(assets, self._schedule)
         # Rows that were just read are part of the first run, so that it records them.
-        read = {
+        just_read = {
             s.asset: new for s in sources if (new := self._built[s.asset].intersection(allowed))
         }
-        due, before, errors = {**read, **self._due(assets)}, None, []
+        due, previous, errors = {**just_read, **self._due(assets)}, None, []
         # A failure ends its run. What failed is then left out, and the rest gets another run.
-        while due and due != before:
-            is_exact, has_failures = self._only is not None, any(self._failed.values())
+        while due and due != previous:
+            only_due, any_failed = self._only is not None, any(self._left_out.values())
+            runs = plan_runs(self.graph, due, only_due=only_due, one_asset_each=any_failed)
             try:
-                runner(self, plan_runs(self.graph, due, exact=is_exact, apart=has_failures))
+                runner(self, runs)
             except SeqassetsError as error:
                 if not self._schedule:
                     raise
                 errors.append(str(error))
-            due, before = self._due(assets), due
+            due, previous = self._due(assets), due
         if errors:
             raise SeqassetsError("\n".join(dict.fromkeys(errors)))
         # A renamed source, say, gives new versions of the same shards. That needs no run.
@@ -186,11 +190,11 @@ class Build:
             self._publisher.publish_if_complete(node)
 
     def _due(self, assets: list[str]) -> dict[str, set[int]]:
-        return due_shards(self._planner, assets, self._only, self._failed)
+        return due_shards(self._planner, assets, self._only, self._left_out)
 
     def _leave_out_exhausted(self, assets: list[str], schedule: Schedule) -> None:
         for asset, errors in exhausted_shards(self._planner, assets, schedule).items():
-            self._failed[asset].update(errors)
+            self._left_out[asset].update(errors)
             for number, error in errors.items():
                 self.reporter.warn(f"Shard {number} of {asset} is not tried again: {error}")
 
@@ -216,7 +220,7 @@ class Build:
             # Trying these again straight away would only give the same error.
             with suppress(SeqassetsError):
                 due = self._planner.plan(node.asset).due
-                self._failed[node.asset].update(number for number in due if number in shards)
+                self._left_out[node.asset].update(number for number in due if number in shards)
             raise
         if reason := why_skipped(self._planner, node, shards):
             self.reporter.warn(reason)
@@ -224,7 +228,7 @@ class Build:
 
     def _run_tasks(self, node: StageNode, shards: Container[int]) -> None:
         def ready() -> list[int]:
-            numbers = [n for n in plan.ready if n in shards and n not in self._failed[node.asset]]
+            numbers = [n for n in plan.ready if n in shards and n not in self._left_out[node.asset]]
             only = self._only if node.is_partitioned else None
             return [number for number in numbers if only is None or number in only]
 

@@ -34,15 +34,15 @@ class Publisher:
 
     def publish_if_complete(self, node: StageNode) -> None:
         plan = self._planner.plan(node.asset)
-        source = self._planner.plan(node.row_input).version
-        if not (version := plan.version) or not source:
+        input = self._planner.plan(node.row_input).version
+        if not (version := plan.version) or not input:
             return
         versions = Versions(self._store, node.asset)
         if not versions.is_published(version):
-            require_rows(self._store, node, version, source)
-            unselected = count_unselected(self._store, version, source)
+            require_rows(self._store, node, version, input)
+            unselected = count_unselected(self._store, version, input)
             version = version.model_copy(update={"unselected": unselected})
-        elif plan.recipe:  # It was assembled afresh, and lacks the count that the stored one has.
+        elif plan.is_planned_afresh:  # It then lacks the count that the stored one has.
             version = versions.require(version.id)
         self._publish(version, lambda: self._is_still_planned(node, version))
 
@@ -74,7 +74,7 @@ class Publisher:
         try:
             now = self._graph.reload().stage_node(node.asset)
         except (SeqassetsError, KeyError):
-            # A file in the middle of an edit says nothing against this version.
+            # Neither a file in mid-edit nor one without this stage plans another version.
             return True
         resolver = ResourceResolver(self._graph)
         if now.inputs != node.inputs or resolver.unpinned(now):

@@ -72,7 +72,7 @@ class AssetGraph:
         return found[1:]
 
     def select(self, *selection: str) -> dict[str, list[str]]:
-        """By pipeline, the assets that these names of pipelines and assets need. None means all."""
+        """By pipeline, the assets that these pipelines and assets need. Without any, all."""
         named: list[str] = []
         for name in selection or self.pipelines:
             if name not in (choices := [*self.pipelines, *self.nodes]):

@@ -70,6 +70,6 @@ class Pipeline:
     """In an order in which they can be built."""
 
     @property
-    def sharded_like(self) -> str:
-        """The asset that decides how many shards each partitioned asset has: the first."""
+    def first_asset(self) -> str:
+        """It decides how many shards each partitioned asset of the pipeline has."""
         return self.assets[0]

@@ -10,7 +10,7 @@ Action = Literal["warn", "block", "skip"]
 ValueCheck = Literal["vocabulary", "embeddings", "truncation"]
 
 MIN_COSINE = 0.999
-"""Of a sampled vector with the plain float32 result."""
+"""The lowest cosine allowed between a sampled vector and the plain float32 model's."""
 
 
 class CheckSettings(Settings):

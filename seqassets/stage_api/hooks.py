@@ -43,8 +43,12 @@ class StageHooks(Settings):
         return False
 
     def select_files(self, setting: str, names: Sequence[str]) -> Sequence[str]:
-        """Which files of the folder or repository that `setting` names the stage needs."""
-        return usual_files(setting, names)
+        """Which files of the folder or repository that `setting` names the stage needs.
+
+        By default all; but of a `Pretrained` called `model` or `tokenizer`, those that load one.
+        """
+        is_pretrained = setting in settings_in_role(self, Role.PRETRAINED)
+        return usual_files(setting, names) if is_pretrained else names
 
     # These add checks on the output.
 

@@ -114,7 +114,7 @@ class Output:
         return batch
 
     def leave(self, count: Any) -> None:
-        """Say that so many rows stay unselected, where `plan` could not know it. 0 counts too."""
+        """Say that so many rows stay unselected. Every task must call it, even with 0, or none."""
         self._unselected = (self._unselected or 0) + int(count)
 
     def refuse(self, origin: Any, problem: str) -> NoReturn:

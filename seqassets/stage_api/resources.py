@@ -94,15 +94,15 @@ def list_files(folder: Path) -> list[str]:
     )
 
 
-def latest_commit(repository: str, revision: str | None, *, offline_too: bool) -> str:
-    """Ask the hub. If it does not answer and `offline_too`, take the copy already downloaded."""
+def latest_commit(repository: str, revision: str | None, *, fall_back_to_cache: bool) -> str:
+    """The commit that the hub gives, or if it does not answer, that of a downloaded copy."""
     from huggingface_hub import model_info
 
     with _hub_errors(repository):
         try:
             return str(model_info(repository, revision=revision).sha)
         except Exception:
-            if offline_too and (folder := _downloaded(repository, revision)):
+            if fall_back_to_cache and (folder := _downloaded(repository, revision)):
                 return folder.name
             raise
 

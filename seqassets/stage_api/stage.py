@@ -82,8 +82,8 @@ class Stage(StageHooks):
     @model_validator(mode="after")
     def _refuse_settings_without_effect(self) -> Self:
         for setting, rule in setting_notes(self, OnlyFor):
-            is_set = getattr(self, setting) != type(self).model_fields[setting].default
-            if is_set and getattr(self, rule.setting) not in rule.values:
+            default = type(self).model_fields[setting].get_default(call_default_factory=True)
+            if getattr(self, setting) != default and getattr(self, rule.setting) not in rule.values:
                 choices = " or ".join(rule.values)
                 raise ValueError(f"{setting}: applies only to {rule.setting}: {choices}. Remove it")
         return self

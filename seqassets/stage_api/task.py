@@ -29,7 +29,7 @@ def _ignore(share: float) -> None:
 
 @dataclass
 class Task:
-    """The work for one shard. Its output may depend on these two and the settings, nothing else."""
+    """The work for one shard. Its output may depend only on `inputs`, `params` and the settings."""
 
     inputs: Sequence[Rows] = ()
     params: Mapping[str, Any] = field(default_factory=dict)

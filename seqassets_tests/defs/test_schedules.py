@@ -11,7 +11,7 @@ import pytest
 import seqassets
 from seqassets.defs.instance import PROCESS_TAG, open_instance
 from seqassets.defs.partitions import tags_for_shards
-from seqassets.defs.runs import STARTED_BY_TAG
+from seqassets.defs.runs import BACKFILL_TAG
 from seqassets.defs.schedules import tick
 from seqassets.store.layout import process_name
 from seqassets_tests.defs.servers import graphql, ui
@@ -167,7 +167,7 @@ def test_the_real_daemon_builds_from_cold_then_what_is_new_and_then_skips(lab):
         settle_after(2)
         assert last_range(instance) == tags_for_shards(range(2, 3))
         assert lab.asset("kept").arrow().num_rows == 12
-        assert STARTED_BY_TAG in instance.get_runs(dg.RunsFilter(job_name="p"))[0].tags
+        assert BACKFILL_TAG in instance.get_runs(dg.RunsFilter(job_name="p"))[0].tags
 
         lab.file.write_text(lab.file.read_text().replace("kept:", "renamed:"))
         wait_until(lambda: "renamed" in str(graphql(port, "{ assetNodes { assetKey { path } } }")))

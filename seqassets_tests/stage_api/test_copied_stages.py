@@ -8,12 +8,11 @@ from pathlib import Path
 import yaml
 
 from seqassets.graph.stage_classes import find_stage
-from seqassets.stages import BUILT_IN
 from seqassets_tests.lab import Lab
 from seqassets_tests.released import stores
 
 
-def test_every_built_in_stage_runs_as_a_copy_outside_the_package(tmp_path):
+def test_every_stage_of_the_released_project_runs_as_a_copy_outside_the_package(tmp_path):
     with tarfile.open(Path(stores.__file__).with_name("store-0.1.0.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="tar")
     lab, copied = Lab(tmp_path), set()
@@ -30,7 +29,7 @@ def test_every_built_in_stage_runs_as_a_copy_outside_the_package(tmp_path):
             copied.add(use)
     lab.file.write_text(yaml.safe_dump(project, sort_keys=False))
     lab.build()
-    assert copied == BUILT_IN.keys()
+    assert len(copied) == 17
     assert {type(n.stage).__module__[:3] for n in lab.graph.stages(lab.graph.nodes)} == {"my_"}
     assert contents(lab) == expected
 

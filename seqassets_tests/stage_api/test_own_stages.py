@@ -186,3 +186,13 @@ def test_the_engine_checks_what_types_say_and_adds_the_place(lab, body, error, m
     )
     with pytest.raises(error, match=message):
         lab.define(SOURCE, odd={"use": "odd:Odd", "size": 9}).build()
+
+
+def test_every_file_of_a_folder_counts_whatever_its_setting_is_called(lab):
+    read = "pa.record_batch({'w': [(s.locate('model') / 'w.txt').read_text()] * len(b)})"
+    body = f"model: seqassets.File\n def transform(s, b): return {read}"
+    lab.write("odd.py", f"import seqassets, pyarrow as pa\nclass Odd(seqassets.Stage):\n {body}")
+    for weights in ("old", "new"):
+        lab.write("model/w.txt", weights)
+        lab.define(SOURCE, odd={"use": "odd:Odd", "model": "model"}).build()
+        assert set(lab.column("odd", "w")) == {weights}

@@ -21,14 +21,14 @@ def seconds_until_quiet(ingest: Ingest, quiet_seconds: float) -> float:
 
 
 def wait_until_quiet(
-    look: Callable[[], Ingest], quiet_seconds: float, reporter: Reporter
+    list_files: Callable[[], Ingest], quiet_seconds: float, reporter: Reporter
 ) -> Ingest:
     """The source's files at a moment after which none changed for so long.
 
     Files that arrive meanwhile are left for the next time, so a steady stream holds nothing up.
     """
     for _ in range(_MAX_WAITS):
-        ingest = look()
+        ingest = list_files()
         if wait := seconds_until_quiet(ingest, quiet_seconds):
             reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")
             time.sleep(wait)

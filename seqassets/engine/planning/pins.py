@@ -23,7 +23,7 @@ class Pins:
         key, pinned = _key(repository, revision), self.commit(repository, revision)
         if key in self._updated or (pinned and not update):
             return
-        commit = latest_commit(repository, revision, offline_too=not update)
+        commit = latest_commit(repository, revision, fall_back_to_cache=not update)
         self._updated.add(key)
         if commit != pinned:
             commits = dict(sorted({**self._read(), key: commit}.items()))

@@ -36,14 +36,14 @@ class Planner:
         self._plans[source.asset] = self._of_version(source)
 
     def start_from_published(self, source: str) -> bool:
-        """Take a source's current version, unless it has one. False if none is there in full."""
+        """Unless a source has a plan, start from its current version. False if there is none."""
         current = None if source in self._plans else Versions(self.store, source).current()
         if current and AssetPlan.of_version(self.store, current).version:
             self.start_from(current)
         return source in self._plans
 
     def shard_count(self, pipeline: Pipeline) -> int:
-        return len(self.plan(pipeline.sharded_like).shards)
+        return len(self.plan(pipeline.first_asset).shards)
 
     def plan(self, asset: str) -> AssetPlan:
         if asset not in self._plans:
@@ -87,10 +87,10 @@ class Planner:
         return {asset: version for asset in node.inputs if (version := self.plan(asset).version)}
 
     def _plan(self, node: StageNode) -> AssetPlan:
-        source, stage = self.plan(node.row_input), node.stage
+        input_plan, stage = self.plan(node.row_input), node.stage
         count = self.shard_count(self.graph.pipeline_of(node.asset))
         shards = [PlannedShard() for _ in range(count if stage.partitioned else 1)]
-        plan = AssetPlan(node.asset, shards, list(stage.output_splits(source.splits)))
+        plan = AssetPlan(node.asset, shards, list(stage.output_splits(input_plan.splits)))
         inputs = self.input_versions(node)
         if self.resolver.unpinned(node) or not inputs.keys() >= set(node.file_inputs.values()):
             return plan
@@ -98,7 +98,7 @@ class Planner:
         plan.recipe = recipe_of(node, plan.context)
         if unchanged := self._unchanged(plan, inputs):
             return unchanged
-        if source.version or not stage.needs_whole_input():
+        if input_plan.version or not stage.needs_whole_input():
             self._plan_tasks(node, plan)
             self.assemble_if_complete(plan)
         return plan
@@ -126,10 +126,10 @@ class Planner:
 
     def _plan_tasks(self, node: StageNode, plan: AssetPlan) -> None:
         assert plan.recipe and plan.context
-        source = self.plan(node.row_input)
+        input_plan = self.plan(node.row_input)
         stage = bind(node.stage, plan.context)
         summaries = Summaries(self.store, plan.recipe)
-        whole = Input(source.splits, self.input_files(node), summaries.load)
+        whole = Input(input_plan.splits, self.input_files(node), summaries.load)
         if overrides(type(stage), "summarize") and stage.needs_whole_input():
             plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
         if plan.needs_summaries:
@@ -143,7 +143,7 @@ class Planner:
                     "partitioned stage at most input.shard_count tasks, and any other stage one."
                 )
             tasks += [Task()] * (len(plan.shards) - len(tasks))
-            recipe, waiting = plan.recipe.identity, set(source.due)
+            recipe, waiting = plan.recipe.identity, set(input_plan.due)
             for number, task in enumerate(tasks):
                 if number not in waiting:
                     plan.shards[number] = _planned(recipe, task)

@@ -59,10 +59,15 @@ class AssetPlan:
 
     @property
     def due(self) -> list[int]:
-        """A shard is due if the store has no manifest under its fingerprint, or it has none yet."""
+        """The shards that have no manifest in the store, or cannot yet be given a fingerprint."""
         return [number for number, shard in enumerate(self.shards) if shard.manifest is None]
 
     @property
     def ready(self) -> list[int]:
         """The due shards whose inputs exist."""
         return [number for number in self.due if self.shards[number].fingerprint]
+
+    @property
+    def is_planned_afresh(self) -> bool:
+        """False for a plan that was read off a stored version."""
+        return self.recipe is not None

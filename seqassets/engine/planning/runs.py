@@ -19,23 +19,23 @@ class Run(NamedTuple):
 
 
 def plan_runs(
-    graph: AssetGraph, due: Mapping[str, set[int]], *, exact: bool, apart: bool
+    graph: AssetGraph, due: Mapping[str, set[int]], *, only_due: bool, one_asset_each: bool
 ) -> list[Run]:
     """Runs that cover the due shards of these assets, which are in the order of the graph.
 
-    Unless `exact`, a range may take in shards that are not due. With `apart` each asset has runs of
-    its own, so that no range takes in a shard that has failed.
+    Unless `only_due`, a range may take in other shards. With `one_asset_each`, an asset has runs
+    of its own, so that no range takes in a shard that has failed.
     """
     sharded = {asset: due[asset] for asset in due if graph.nodes[asset].is_partitioned}
-    if apart:
+    if one_asset_each:
         own = {asset: consecutive_ranges(sharded.get(asset, ())) or [range(0)] for asset in due}
         return [Run(shards, [asset]) for asset in due for shards in own[asset]]
     numbers: set[int] = set().union(*sharded.values())
-    ranges = consecutive_ranges(numbers) if exact else ranges_to_run(numbers, len(due))
+    ranges = consecutive_ranges(numbers) if only_due else ranges_to_run(numbers, len(due))
     ranges = ranges or [range(0)]
 
     def takes_part(asset: str, shards: range) -> bool:
-        # An asset that sums up joins the last run, when all else is done.
+        # An unpartitioned asset joins the last run, when all else is done.
         return not sharded[asset].isdisjoint(shards) if asset in sharded else shards is ranges[-1]
 
     return [Run(shards, [a for a in due if takes_part(a, shards)]) for shards in ranges]

@@ -65,7 +65,7 @@ def costs_from_sample(
                         f"{asset} cannot be estimated from a sample of this size: {error}"
                     )
                     continue
-                whole = sources[graph.pipeline_of(asset).sharded_like]
+                whole = sources[graph.pipeline_of(asset).first_asset]
                 sizes = [manifest.rows for manifest in build.result(whole.asset).finished.values()]
                 shards = len(whole.shards) if graph.nodes[asset].is_partitioned else 1
                 if made:
