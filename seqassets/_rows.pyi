@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Buffer
 
+def guard_mapping(start: int, size: int, message: str, /) -> None:
+    """Exit with this message, and not by SIGBUS, if the file mapped here is cut short."""
+
 class Selection:
     @property
     def byte_count(self) -> int: ...

@@ -60,7 +60,7 @@ class Asset:
         return TokenInfo.of(schema.field("input_ids")).vocab_size
 
     def arrow(self, split: str = "train") -> pa.Table:
-        """The split's rows, mapped from disk: this takes no memory."""
+        """The split's rows, mapped from disk. Up to 256 MB that are read in place get copied."""
         return self._snapshot.table(split)
 
     def dataset(self, split: str = "train") -> "datasets.Dataset":

@@ -8,6 +8,7 @@
 
 #include "copying.h"
 #include "ragged_column.h"
+#include "truncation_guard.h"
 
 namespace py = pybind11;
 
@@ -136,6 +137,7 @@ class Column {
 
 PYBIND11_MODULE(_rows, module) {
   using namespace seqassets::rows;
+  module.def("guard_mapping", &guard_mapping);
   py::class_<Selection>(module, "Selection")
       .def_property_readonly("byte_count", &Selection::byte_count)
       .def_property_readonly("longest", &Selection::longest)

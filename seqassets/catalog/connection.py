@@ -37,9 +37,10 @@ def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
         _add_view(connection, "_parts" if name.startswith("_") else "main", name, table)
     for index in current:
         if encoded := index.totals.arrow_schema:
-            schema = decode_schema(encoded).append(pa.field("_split", pa.string()))
+            schema = decode_schema(encoded)
+            schema = schema.append(pa.field(split := _split_column(schema), pa.string()))
             pipeline, stage = index.asset.split("/")
-            _add_view(connection, pipeline, stage, LazyTable(schema, partial(_rows, index)))
+            _add_view(connection, pipeline, stage, LazyTable(schema, partial(_rows, index, split)))
     rejects = {_labels(i): partial(rejects_of, i) for i in current if i.totals.set_aside}
     _add_union(connection, "rejects", ["asset"], REJECTS, rejects)
     fates = {_labels(i, i.totals.input): partial(_fates, i) for i in current if i.totals.input}
@@ -92,12 +93,22 @@ def _fates(index: VersionIndex) -> Iterator[pa.RecordBatch]:
     return fates_of(Lineage(index.store, index.version))
 
 
-def _rows(index: VersionIndex) -> Iterator[pa.RecordBatch]:
+def _split_column(schema: pa.Schema) -> str:
+    """A user's column of that name keeps it, and ours gains another underscore."""
+    name, taken = "_split", {name.lower() for name in schema.names}
+    while name in taken:
+        name = f"_{name}"
+    return name
+
+
+def _rows(index: VersionIndex, split_column: str) -> Iterator[pa.RecordBatch]:
     snapshot = Snapshot.of_version(index.store, index.version)
     for split in snapshot.splits:
         for file in snapshot.files_of(split):
-            for batch in file.table().to_batches():
-                yield batch.append_column("_split", pa.repeat(split, len(batch)))
+            for batch in file.batches():
+                # DuckDB may read a batch later, when a source could already have changed.
+                rows = pa.concat_batches([batch]) if file.in_place else batch
+                yield rows.append_column(split_column, pa.repeat(split, len(rows)))
 
 
 def _unknown_table(store: Store, query: str, assets: Sequence[str]) -> SeqassetsError | None:

@@ -44,7 +44,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name="seqassets")
-    except (SeqassetsError, OSError) as error:
+    except (SeqassetsError, OSError, MemoryError) as error:
         if os.environ.get("SEQASSETS_DEBUG"):
             raise
         print("Error:", printable(_message(error), keep="\n"), file=sys.stderr)
@@ -52,6 +52,8 @@ def main() -> None:
 
 
 def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory. Ask for fewer rows or columns, or use a larger machine."
     if isinstance(error, OSError) and error.strerror:
         place = f"{error.filename}: " if error.filename else ""
         return f"{place}{error.strerror}. Put that right and run again; finished shards are kept."

@@ -1,7 +1,9 @@
 """The commands `plan`, `build` and `ui`."""
 
 import re
+import sys
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +11,7 @@ import typer
 from seqassets.cli.options import DEFAULT_FILE, File, Json, Selection, open_project
 from seqassets.cli.output import print_json, print_line, print_table, stray_output_diverted
 from seqassets.errors import UsageError
-from seqassets.wording import duration, size, spans, tally
+from seqassets.wording import duration, printable, size, spans, tally
 
 
 def plan(
@@ -79,13 +81,15 @@ def build(
         report = project.build(
             *selection or [], workers=workers, scheduler=scheduler, shards=only, update=update
         )
+    print_build(report, json=json)
+
+
+def print_build(report: dict[str, Any], *, json: bool = False) -> None:
     if json:
         print_json(report)
-    else:
-        print_build(report)
-
-
-def print_build(report: dict[str, Any]) -> None:
+        for warning in _check_warnings(report):
+            print(printable(warning), file=sys.stderr)
+        return
     print_table(
         ["Asset", "Built", "Reused", "Rows", "Version", "Set aside"],
         (
@@ -98,22 +102,24 @@ def print_build(report: dict[str, Any]) -> None:
             for name, asset in report["assets"].items()
         ),
     )
-    _print_checks(report)
+    checks = [check for asset in report["assets"].values() for check in asset["checks"]]
+    if passed := Counter(check["name"] for check in checks if check["passed"]):
+        print_line(f"Checks passed: {tally(passed)}.")
+    for warning in _check_warnings(report):
+        print_line(warning)
     if not report["runs"]:
         print_line("Nothing was due.")
 
 
-def _print_checks(report: dict[str, Any]) -> None:
-    results = [(name, c) for name, asset in report["assets"].items() for c in asset["checks"]]
+def _check_warnings(report: dict[str, Any]) -> Iterator[str]:
     # What one stage leaks, every later stage leaks too.
     failed = defaultdict(list)
-    for name, check in results:
-        if not check["passed"]:
-            failed[check["name"], check["message"]].append(name)
-    if passed := Counter(check["name"] for _, check in results if check["passed"]):
-        print_line(f"Checks passed: {tally(passed)}.")
+    for name, asset in report["assets"].items():
+        for check in asset["checks"]:
+            if not check["passed"]:
+                failed[check["name"], check["message"]].append(name)
     for (check, message), names in failed.items():
-        print_line(f"Warning from the {check} check of {', '.join(names)}: {message}")
+        yield f"Warning from the {check} check of {', '.join(names)}: {message}"
 
 
 def _shard_numbers(text: str) -> set[int]:

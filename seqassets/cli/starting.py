@@ -10,7 +10,7 @@ from seqassets import starters
 from seqassets.cli.building import print_build
 from seqassets.cli.inspecting import print_asset
 from seqassets.cli.options import DEFAULT_FILE, File, Json, open_project
-from seqassets.cli.output import print_json, print_line, stray_output_diverted
+from seqassets.cli.output import print_line, stray_output_diverted
 
 Folder = Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")]
 
@@ -36,7 +36,7 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     with stray_output_diverted():
         report = project.build()
     if json:
-        print_json(report)
+        print_build(report, json=True)
         return
     for name, pipeline in project._require_graph().pipelines.items():
         with_rows = [asset for asset in pipeline.assets if report["assets"][asset]["rows"]]

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.columns.ranges import Numbers
+from seqassets.columns.tokens import is_list, is_text, offsets_of
 
 BATCH_ROWS = 65_536
 
@@ -18,3 +23,20 @@ def cut_batch(batch: pa.RecordBatch, max_rows: int = BATCH_ROWS) -> Iterator[pa.
 
 def rows_per_batch(rows: int, size: int, max_rows: int) -> int:
     return max(1, min(max_rows, rows * BATCH_BYTES // max(1, size)))
+
+
+def row_bytes(batch: pa.RecordBatch) -> Numbers:
+    """About how many bytes each row takes."""
+    return sum(map(_value_bytes, batch.columns), np.zeros(len(batch), np.int64))
+
+
+def _value_bytes(values: pa.Array) -> Numbers:
+    kind = values.type
+    if is_text(kind) or pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return np.asarray(pc.binary_length(values).fill_null(0), np.int64) + 4
+    if is_list(kind):
+        ends = np.append(0, np.cumsum(_value_bytes(values.flatten())))
+        return np.diff(ends[offsets_of(values)]) + 4
+    if pa.types.is_struct(kind):
+        return sum(map(_value_bytes, values.flatten()), np.zeros(len(values), np.int64))
+    return np.full(len(values), values.nbytes // max(len(values), 1))

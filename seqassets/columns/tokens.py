@@ -118,3 +118,14 @@ def real_tokens(
 
 def _bad_ids(cause: str) -> SeqassetsError:
     return SeqassetsError(f"{cause} Correct the source, or leave such rows out with a filter.")
+
+
+def doubled_special_token(
+    rows: tuple[NDArray[np.integer], NDArray[np.int64]], prefix: list[int], suffix: list[int]
+) -> int | None:
+    """The special token that some row has just where `with_special_tokens` would add it again."""
+    ids, offsets = rows
+    filled = np.diff(offsets) > 0
+    if prefix and (ids[offsets[:-1][filled]] == prefix[0]).any():
+        return prefix[0]
+    return suffix[-1] if suffix and (ids[offsets[1:][filled] - 1] == suffix[-1]).any() else None

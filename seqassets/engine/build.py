@@ -10,7 +10,7 @@ from typing import Self
 
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.checks.inputs import check_input
-from seqassets.engine.error_context import error_context
+from seqassets.engine.error_context import error_context, plain_errors
 from seqassets.engine.execution.cluster import check_reachable
 from seqassets.engine.execution.job import Job
 from seqassets.engine.execution.stage_run import StageRun
@@ -67,7 +67,7 @@ class Build:
         self._compute, self._only, self._schedule = compute or graph.compute, shards, schedule
         self._lease = Lease(graph.store)
         self._planner = Planner(graph, self._lease)
-        self._publisher = Publisher(self._planner)
+        self._publisher = Publisher(self._planner, reporter)
         self._built: dict[str, set[int]] = defaultdict(set)
         self._left_out: dict[str, set[int]] = defaultdict(set)
         """By asset, the shards that failed or that a failure kept from starting."""
@@ -129,7 +129,7 @@ class Build:
         )
         store.create()
         store.sweep_scratch()
-        with blocking_gc(store):
+        with plain_errors(node.asset), blocking_gc(store):
             with self._timed(node.asset):
                 version = ingest.run()
                 self._planner.start_from(version)
@@ -210,12 +210,13 @@ class Build:
             if not self._planner.start_from_published(source.asset):
                 self.ingest(source)
         try:
-            self._pin(needed)
-            for earlier in self.graph.stages(needed[:-1]):
-                self._publisher.publish_if_complete(earlier)
-            with self._timed(node.asset):
-                self._run_tasks(node, shards)
-            self._publisher.publish_if_complete(node)
+            with plain_errors(node.asset):
+                self._pin(needed)
+                for earlier in self.graph.stages(needed[:-1]):
+                    self._publisher.publish_if_complete(earlier)
+                with self._timed(node.asset):
+                    self._run_tasks(node, shards)
+                self._publisher.publish_if_complete(node)
         except SeqassetsError:
             # Trying these again straight away would only give the same error.
             with suppress(SeqassetsError):

@@ -20,7 +20,8 @@ _NOT_THE_USERS = (
 def error_context(work: str, place: str | None = None) -> Iterator[None]:
     """Begin any error with the `work` that failed. `place` is the stage's in the project file."""
     try:
-        yield
+        with plain_errors(work):
+            yield
     except SeqassetsError as error:
         message = str(error)
         if error.setting and place and isinstance(error, UsageError):
@@ -34,11 +35,25 @@ def error_context(work: str, place: str | None = None) -> Iterator[None]:
         # A stage's own class of error may not take these arguments, or unpickle in the parent.
         kind = UsageError if isinstance(error, UsageError) else SeqassetsError
         raise kind(message) from error
-    except Exception as error:
+
+
+@contextmanager
+def plain_errors(work: str) -> Iterator[None]:
+    """Turn any other exception into a `SeqassetsError`, which is shown with no traceback."""
+    try:
+        yield
+    except SeqassetsError:
+        raise
+    except (Exception, SystemExit) as error:
         raise SeqassetsError(f"{work}: {_describe(error)}") from error
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return (
+            "Out of memory. Build again with fewer --workers, a lower shard_rows: or fewer "
+            "columns: in the source; finished shards stay."
+        )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{os.strerror(error.errno)}. Free some space and build again; finished shards stay."
     frames = [

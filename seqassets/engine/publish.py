@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from seqassets.catalog.tables import index_version
-from seqassets.engine.checks.accounting import count_unselected, require_rows
+from seqassets.engine.checks.accounting import count_unselected, empty_splits_warning, require_rows
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.error_context import error_context
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.recipes import ResourceResolver, recipe_of
+from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
 from seqassets.store.records import Version
@@ -18,7 +19,8 @@ from seqassets.store.versions import Versions
 class Publisher:
     """Publishes a build's versions. It refuses one whose input or settings have changed since."""
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, reporter: Reporter) -> None:
+        self._reporter = reporter
         self._planner, self._graph, self._store = planner, planner.graph, planner.graph.store
         self.checks: dict[str, list[CheckResult]] = {}
         """By asset, the results for the version that was last offered."""
@@ -40,6 +42,8 @@ class Publisher:
         versions = Versions(self._store, node.asset)
         if not versions.is_published(version):
             require_rows(self._store, node, version, input)
+            if warning := empty_splits_warning(node, version, input):
+                self._reporter.warn(warning)
             unselected = count_unselected(self._store, version, input)
             version = version.model_copy(update={"unselected": unselected})
         elif plan.is_planned_afresh:  # It then lacks the count that the stored one has.

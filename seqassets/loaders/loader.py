@@ -11,6 +11,8 @@ from seqassets.loaders.collate import Collator, chosen_columns, stored_lengths
 from seqassets.loaders.order import Epoch, Order
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.store.hashing import digest
+from seqassets.store.shards.in_place import SourceWatch
+from seqassets.store.shards.rows import watch_sources
 from seqassets.store.snapshot import Snapshot
 
 _DEFAULT_BATCH_SIZE = 32
@@ -66,16 +68,23 @@ class Loader(SteppedLoader[dict[str, Any]]):
     def __getstate__(self) -> dict[str, Any]:
         # A worker maps the files for itself.
         state = super().__getstate__() | {"_planned": None}
-        return {
-            name: value for name, value in state.items() if name not in ("_collate", "_lengths")
-        }
+        mapped = ("_collate", "_lengths", "_watch")
+        return {name: value for name, value in state.items() if name not in mapped}
 
     def _step_count(self, epoch: int) -> int:
         return len(self._epoch(epoch).starts)
 
     def _batch(self, epoch: int, step: int) -> dict[str, Any] | None:
         rows = self._own_rows(epoch, step)
-        return self._collate(rows) if len(rows) else None
+        while len(rows):
+            # A source that was only touched is mapped again. One with other rows is an error.
+            if not self._watch.changed():
+                batch = self._collate(rows)
+                if not self._watch.changed():
+                    return batch
+            del self._watch
+            vars(self).pop("_collate", None)
+        return None
 
     def _order_settings(self) -> dict[str, Any]:
         return {"content": self._content, **asdict(self._order)}
@@ -109,6 +118,11 @@ class Loader(SteppedLoader[dict[str, Any]]):
         if not (self._max_tokens or self._order.group_by_length):
             return None
         return stored_lengths(self._snapshot.table(self._split), self._snapshot.asset)
+
+    @cached_property
+    def _watch(self) -> SourceWatch:
+        is_mapped = self._snapshot.maps_source(self._split)
+        return watch_sources(self._snapshot.files_of(self._split) if is_mapped else [])
 
     @cached_property
     def _collate(self) -> Collator:

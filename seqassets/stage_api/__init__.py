@@ -8,7 +8,7 @@ from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.imports import import_extra
 from seqassets.stage_api.check_settings import MIN_COSINE
 from seqassets.stage_api.context import find_tokenizer, load_gene_list, save_tokenizer
-from seqassets.stage_api.helpers import evaluate_sql, read_lines, require_splits
+from seqassets.stage_api.helpers import read_lines, require_splits
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.pretrained_tokenizer import PretrainedTokenizer, load_auto_tokenizer
 from seqassets.stage_api.resources import list_files
@@ -21,6 +21,7 @@ from seqassets.stage_api.setting_types import (
     TextColumn,
     Upstream,
 )
+from seqassets.stage_api.sql import evaluate_sql
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Batch, Input, Task
 from seqassets.store.hashing import digest

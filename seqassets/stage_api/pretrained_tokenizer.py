@@ -8,6 +8,7 @@ import pyarrow as pa
 from seqassets.columns.tokens import Flat, TokenInfo, flat_rows
 from seqassets.errors import SeqassetsError
 from seqassets.stage_api.fast_tokenizer import FastTokenizer
+from seqassets.stage_api.lost_characters import LostCharacters
 from seqassets.stage_api.stage import Stage
 from seqassets.store.tokenizers import StoredTokenizer
 
@@ -32,6 +33,8 @@ class PretrainedTokenizer:
         self.facts = stored
         self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
         self._quick = FastTokenizer(stored, store) if stored.encodes else None
+        self._lost = LostCharacters.of(stored)
+        self._warnings: list[str] = []
 
     def encode(self, texts: Sequence[str] | pa.Array) -> Flat:
         """Whole texts, without the special tokens that go around them."""
@@ -40,15 +43,23 @@ class PretrainedTokenizer:
         )
         if not strings:
             return flat_rows([])
+        # One example says it, and looking for more would slow every batch.
+        if self._lost and not self._warnings and (character := self._lost.first_in(strings)):
+            self._warnings.append(
+                f"The tokenizer has no token for some characters, such as {character!r}, and no "
+                "unknown token, so it leaves them out. Use a tokenizer that has them, or filter "
+                "such rows out."
+            )
         if self._quick:
             return self._quick.encode(strings)
         assert self._auto is not None
         return flat_rows(self._auto(strings, add_special_tokens=False, verbose=False)["input_ids"])
 
     @property
-    def warning(self) -> str | None:
-        """What the user should be told about the encoding so far."""
-        return self._quick.warning if self._quick else None
+    def warnings(self) -> list[str]:
+        """What the user should be told about the encoding so far, through `out.warn`."""
+        mismatch = self._quick.warning if self._quick else None
+        return [*self._warnings, mismatch] if mismatch else self._warnings
 
 
 def load_auto_tokenizer(stage: Stage) -> Any:

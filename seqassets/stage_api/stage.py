@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import pyarrow as pa
 from pydantic import model_validator
 
-from seqassets.errors import SeqassetsError
 from seqassets.stage_api.check_settings import CheckSettings
 from seqassets.stage_api.context import Context
 from seqassets.stage_api.hooks import StageHooks
@@ -21,6 +20,7 @@ from seqassets.stage_api.setting_types import (
     settings_in_role,
 )
 from seqassets.stage_api.task import Input, Task
+from seqassets.stage_api.transforms import checked_result
 from seqassets.store.shards.rows import Rows
 
 
@@ -47,7 +47,7 @@ class Stage(StageHooks):
             SOURCE_AS_RUN[cls.__module__] = source_on_disk(cls.__module__)
 
     def transform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Give as many rows as came in. The input's other columns are kept."""
+        """Give as many rows as came in, in their order. The input's other columns are kept."""
         raise NotImplementedError
 
     def build(self, task: Task, out: Output) -> None:
@@ -56,7 +56,7 @@ class Stage(StageHooks):
         for batch in task.batches(self.batch_rows):
             batch = out.keep_filled(batch, *needed)
             if batch.rows.num_rows:
-                out.write_with(batch, _transformed(self, batch.rows))
+                out.write_with(batch, checked_result(batch.rows, self.transform(batch.rows)))
 
     def summarize(self, part: Rows) -> Any:
         """Reduce one part of the input to JSON values or an Arrow table, for `plan`. Cached."""
@@ -87,18 +87,3 @@ class Stage(StageHooks):
                 choices = " or ".join(rule.values)
                 raise ValueError(f"{setting}: applies only to {rule.setting}: {choices}. Remove it")
         return self
-
-
-def _transformed(stage: Stage, rows: pa.RecordBatch) -> pa.RecordBatch:
-    result = stage.transform(rows)
-    if isinstance(result, pa.Table) and result.num_rows:
-        result = pa.concat_batches(result.to_batches())
-    if not isinstance(result, pa.RecordBatch | pa.Table):
-        kind = type(result).__name__
-        raise SeqassetsError(f"transform returned a {kind}. Return a pyarrow.RecordBatch.")
-    if result.num_rows != rows.num_rows:
-        raise SeqassetsError(
-            f"transform was given {rows.num_rows:,} rows and returned {result.num_rows:,}. "
-            "To drop or add rows, define build instead, which accounts for them."
-        )
-    return result

@@ -1,5 +1,6 @@
 """Where things lie in a store."""
 
+import errno
 import gc
 import json
 import os
@@ -57,8 +58,19 @@ class Store:
         return self.private / "store.json"
 
     def create(self) -> None:
-        if not self.exists:
-            write_file(self._format_file, json.dumps({"format": FORMAT}))
+        if self.exists:
+            return
+        with self.scratch() as folder:
+            try:
+                (folder / "link").symlink_to("target")
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP):
+                    raise
+                raise SeqassetsError(
+                    f"{self.root} is on a file system without symbolic links, which a store "
+                    "needs. Set store: in the project file to a folder on another disk."
+                ) from error
+        write_file(self._format_file, json.dumps({"format": FORMAT}))
 
     def check_format(self) -> None:
         try:

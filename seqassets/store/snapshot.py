@@ -9,9 +9,12 @@ from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.public_folder import data_file_name
 from seqassets.store.records import Shard, Version
-from seqassets.store.shards.rows import PartFile, part_files
+from seqassets.store.shards.rows import PartFile, part_files, watch_sources
 from seqassets.store.upkeep.leases import hold_for_reading
 from seqassets.store.versions import Versions
+
+# A table of rows that are read in place is a copy up to this size, which no later change can reach.
+_COPIED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -64,5 +67,14 @@ class Snapshot:
         return [file for file in self.files if file.part.split == split]
 
     def table(self, split: str) -> pa.Table:
-        batches = [batch for file in self.files_of(split) for batch in file.table().to_batches()]
+        files = self.files_of(split)
+        watch = watch_sources(files)
+        batches = [batch for file in files for batch in file.table().to_batches()]
+        if any(file.in_place for file in files) and not self.maps_source(split):
+            batches = [pa.concat_batches([batch]) for batch in batches]
+        watch.check()
         return pa.Table.from_batches(batches, self.schema)
+
+    def maps_source(self, split: str) -> bool:
+        """Whether `table` maps a user's file, so that its holder must watch for a change."""
+        return sum(file.part.size for file in self.files_of(split) if file.in_place) > _COPIED_BYTES

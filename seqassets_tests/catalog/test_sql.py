@@ -216,3 +216,10 @@ def test_a_lost_or_damaged_index_is_made_again(built, harm):
     for path in files:
         harm(path)
     assert [rows(built, query) for query in queries] == expected
+
+
+def test_a_user_s_column_named_like_ours_keeps_its_name(lab):
+    lab.write("a.csv", "_Split,text\nmine,x\n")
+    lab.define("a.csv").build()
+    found = lab.project.sql("select _split as theirs, __split as ours from p.raw")
+    assert found.to_pylist() == [{"theirs": "mine", "ours": "train"}]

@@ -196,3 +196,29 @@ def test_every_file_of_a_folder_counts_whatever_its_setting_is_called(lab):
         lab.write("model/w.txt", weights)
         lab.define(SOURCE, odd={"use": "odd:Odd", "model": "model"}).build()
         assert set(lab.column("odd", "w")) == {weights}
+
+
+@pytest.mark.parametrize(
+    ("result", "is_refused"),
+    [
+        ("b.sort_by([('text', 'descending')])", True),
+        (
+            "pa.record_batch({'text': b['text'][::-1].cast('large_string'), 'n': [1] * len(b)})",
+            True,
+        ),
+        ("pa.record_batch({'text': pc.utf8_upper(b['text'][::-1]), 'id': b['id'][::-1]})", True),
+        ("b.set_column(1, 'text', b['text'][::-1])", False),
+        ("pa.record_batch({'text': pc.utf8_reverse(b['text'])})", False),
+        ("pa.record_batch({'flag': pc.invert(b['flag'])})", False),
+    ],
+)
+def test_a_transform_that_moves_rows_is_refused(lab, result, is_refused):
+    head = "import seqassets, pyarrow as pa, pyarrow.compute as pc\nclass Odd(seqassets.Stage):\n"
+    lab.write("odd.py", f"{head} def transform(self, b): return {result}")
+    lab.write("a.csv", "id,text,flag\n" + "".join(f"{n},w{n},{n % 2}\n" for n in range(6)))
+    lab.define({"path": "a.csv", "types": {"flag": "bool"}}, odd={"use": "odd:Odd"})
+    if is_refused:
+        with pytest.raises(SeqassetsError, match=r"transform returned .* in another order"):
+            lab.build()
+    else:
+        assert lab.build()["odd"] == [0]

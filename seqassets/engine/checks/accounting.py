@@ -28,6 +28,19 @@ def require_rows(store: Store, node: StageNode, version: Version, source: Versio
         )
 
 
+def empty_splits_warning(node: StageNode, version: Version, source: Version) -> str | None:
+    """Say which splits the stage made, or was given with rows, and left with none."""
+    before = source.split_rows
+    if not (
+        empty := [s for s, rows in version.split_rows.items() if not rows and before.get(s, 1)]
+    ):
+        return None
+    return (
+        f"{node.asset} has no rows in the split {', '.join(empty)}. Change the settings in "
+        f"{node.place} so that each split gets some, or leave it out."
+    )
+
+
 def count_unselected(store: Store, version: Version, source: Version) -> int:
     """How many rows of `source` the version neither used nor set aside."""
     if not _overlap([span for shard in version.shards for span in shard.inputs]):

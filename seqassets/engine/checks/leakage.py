@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.batches import cut_batch
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
@@ -62,7 +61,7 @@ def _hashes(
     path = store.part_cache(file.part.content) / f"hashes-{name}.arrow"
     if path.exists():
         return np.asarray(map_arrow(path)["hash"])
-    batches = (keys(piece) for batch in file.table().to_batches() for piece in cut_batch(batch))
+    batches = map(keys, file.batches())
     found = [row_hashes(b, b.schema.names)[:, 0] for b in batches if b is not None]
     hashes = np.concatenate([np.empty(0, np.uint64), *found])
     if keep or file.part.size >= _WORTH_KEEPING_BYTES:

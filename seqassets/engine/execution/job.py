@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,9 @@ from seqassets.store.durable import syncing, uncache
 from seqassets.store.layout import process_name
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
+from seqassets.store.shards.in_place import SourceWatch
 from seqassets.store.shards.keyed_rows import KeyedRows
-from seqassets.store.shards.rows import PartFile, part_files
+from seqassets.store.shards.rows import PartFile, part_files, watch_sources
 from seqassets.store.shards.writer import publish_shard
 from seqassets.store.versions import Versions
 
@@ -63,11 +65,14 @@ class Job:
     checks_leakage: bool
     has_own_workers: bool
     """False on a cluster, whose workers go on to other stages."""
+    source_watch: SourceWatch
+    """Of the input's files that are read in place, since before any worker mapped them."""
     parent_process: str = field(default_factory=process_name)
 
     @staticmethod
     def of(node: StageNode, planner: Planner, compute: Compute, *, counts_attempts: bool) -> "Job":
         plan, source = planner.plan(node.asset), planner.plan(node.row_input)
+        files = planner.input_files(node)
         assert plan.recipe and plan.context
         return Job(
             asset=node.asset,
@@ -80,7 +85,8 @@ class Job:
             input=node.row_input,
             input_version=source.version.id if source.version else None,
             splits=source.splits,
-            input_files=planner.input_files(node),
+            input_files=files,
+            source_watch=watch_sources(chain.from_iterable(files)),
             previous=KeyedRows(planner.store, planner.with_same_recipe(plan)),
             counts_attempts=counts_attempts,
             checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
@@ -141,7 +147,9 @@ def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
     started = time.time()
     part = whole.split(span.split, span.first, span.stop)
     with error_context(f"{job.asset}, shard {span.first}", job.place):
-        Summaries(job.context.store, job.recipe).save(part, stage.summarize(part))
+        with job.source_watch.unchanged(file.path for file in part._files):
+            summary = stage.summarize(part)
+        Summaries(job.context.store, job.recipe).save(part, summary)
     return started, None
 
 
@@ -193,7 +201,10 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
         out = Output(draft, shard.input_rows, stage.drop)
         if task.inputs or task.params:
             try:
-                stage.build(task, out)
+                with job.source_watch.unchanged(
+                    f.path for rows in task.inputs for f in rows._files
+                ):
+                    stage.build(task, out)
             except BadRow as bad:
                 problem, origin = bad.args
                 raise SeqassetsError(f"{_source_location(job, shard, origin)}: {problem}") from bad

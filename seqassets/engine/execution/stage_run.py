@@ -142,9 +142,11 @@ class StageRun:
             self._workers = self._choose_workers(len(calls), rows)
             self._cleanup.callback(self._workers.close)
         calls = [(self._folder, *call) for call in calls]
-        for index, (started, result) in self._workers.run(work, calls):
-            starts.append(started)
-            yield index, result
+        # A source that is cut short ends the workers that read it.
+        with self._job.source_watch.unchanged():
+            for index, (started, result) in self._workers.run(work, calls):
+                starts.append(started)
+                yield index, result
         self.start_up += min(starts, default=asked) - asked
 
     def _choose_workers(self, tasks: int, rows: int) -> Workers:

@@ -13,7 +13,11 @@ import pyarrow as pa
 
 from seqassets.engine.ingest.file_pass import LINES_DRAFT, FilePass, FileResult, SchemaWidened
 from seqassets.engine.ingest.shard_cutter import ShardCutter
-from seqassets.engine.ingest.source_checks import check_columns_agree, check_malformed
+from seqassets.engine.ingest.source_checks import (
+    check_columns_agree,
+    check_malformed,
+    check_numbers_agree,
+)
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
@@ -80,6 +84,7 @@ class Ingest:
         if warning and self._has_read:
             self._reporter.warn(warning)
         schemas = check_columns_agree(results, self._place)
+        check_numbers_agree(results, self._source, self._place)
         schema = reduce(widen, schemas)
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
             results = self._read_all(groups, schema)

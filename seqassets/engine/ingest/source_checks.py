@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from seqassets.columns.numbering import numbering_clash
 from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.errors import SeqassetsError
+from seqassets.sources.settings import Source
 from seqassets.store.records import add_up, decode_schema
 from seqassets.wording import counted, tally
 
@@ -35,12 +37,7 @@ def check_malformed(results: Sequence[FileResult], max_share: float, place: str)
 
 def check_columns_agree(results: Sequence[FileResult], place: str) -> list[pa.Schema]:
     """The schemas of the files that gave rows. There must be one, and all have the same names."""
-    found = [
-        (result.reading.files[0], decode_schema(result.arrow_schema))
-        for result in results
-        if result.arrow_schema and result.shards
-    ]
-    if not found:
+    if not (found := _schemas(results)):
         set_aside = add_up([result.reading.set_aside for result in results])
         why = f"Set aside: {tally(set_aside)}. " if set_aside else ""
         files = ", ".join(result.reading.files[0] for result in results[:3])
@@ -54,3 +51,23 @@ def check_columns_agree(results: Sequence[FileResult], place: str) -> list[pa.Sc
                 f"columns: in {place}, or give each file its own names:."
             )
     return [schema for _, schema in found]
+
+
+def check_numbers_agree(results: Sequence[FileResult], source: Source, place: str) -> None:
+    """Refuse files in which the same class number or token id means different things."""
+    selections = (entry.settings.columns for entry in source.entries())
+    renamed = [old for new in selections if isinstance(new, dict) for old in new.values()]
+    if clash := numbering_clash(
+        _schemas(results), [old for old in renamed if isinstance(old, str)]
+    ):
+        raise SeqassetsError(
+            f"{clash} Save them with the same numbering, or leave the column out with columns: "
+            f"in {place}."
+        )
+
+
+def _schemas(results: Sequence[FileResult]) -> list[tuple[str, pa.Schema]]:
+    with_rows = (result for result in results if result.shards)
+    return [
+        (r.reading.files[0], decode_schema(r.arrow_schema)) for r in with_rows if r.arrow_schema
+    ]

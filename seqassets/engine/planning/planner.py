@@ -1,5 +1,7 @@
 """Working out each asset's shards and their fingerprints. It builds nothing."""
 
+from itertools import chain
+
 from seqassets.engine.error_context import error_context
 from seqassets.engine.planning.assembly import assemble
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
@@ -13,7 +15,7 @@ from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.task import Input, Task
 from seqassets.store.hashing import digest
 from seqassets.store.records import Version
-from seqassets.store.shards.rows import PartFile, part_files
+from seqassets.store.shards.rows import PartFile, part_files, watch_sources
 from seqassets.store.upkeep.leases import Lease, version_entry
 from seqassets.store.versions import Versions
 
@@ -129,12 +131,12 @@ class Planner:
         input_plan = self.plan(node.row_input)
         stage = bind(node.stage, plan.context)
         summaries = Summaries(self.store, plan.recipe)
-        whole = Input(input_plan.splits, self.input_files(node), summaries.load)
+        whole = Input(input_plan.splits, files := self.input_files(node), summaries.load)
         if overrides(type(stage), "summarize") and stage.needs_whole_input():
             plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
         if plan.needs_summaries:
             return
-        with error_context(node.asset, node.place):
+        with error_context(node.asset, node.place), watch_sources(chain(*files)).unchanged():
             tasks = list(stage.plan(whole))
             plan.unselected = whole._unselected
             if len(tasks) > len(plan.shards):

@@ -3,7 +3,7 @@
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.store.records import SourceStamp
-from seqassets.store.shards.arrow_files import stamp_of
+from seqassets.store.shards.in_place import stamp_of
 
 
 def stamp(file: SourceFile, *, ask_again: bool = False) -> SourceStamp:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from seqassets.columns.tokens import TokenInfo, cut_field
+from seqassets.columns.tokens import TokenInfo, cut_field, doubled_special_token, flatten
 from seqassets.stage_api import (
     Batch,
     Output,
@@ -50,10 +50,12 @@ class Prompt(Stage):
     pad_id: NonNegativeInt | None = None
     trust_remote_code: bool = False
 
+    _tokenizer: PretrainedTokenizer
     _encoder: PromptEncoder
     _template: Template
     _layout: Layout
     _info: TokenInfo
+    _doubles_a_token: bool
 
     @field_validator("template")
     @classmethod
@@ -83,7 +85,7 @@ class Prompt(Stage):
 
     def prepare(self) -> None:
         tokenizer, is_mlperf = PretrainedTokenizer(self), self.template == "mlperf"
-        facts = tokenizer.facts
+        self._tokenizer, facts = tokenizer, tokenizer.facts
         if not facts.encodes:
             cause = f"{self.tokenizer} is not encoded by a tokenizer.json, as prompts must be."
             raise SeqassetsError(cause, setting="tokenizer")
@@ -105,6 +107,8 @@ class Prompt(Stage):
             raise SeqassetsError(cause, setting="max_length")
         cuts_tail = self.truncation == "tail" if self.truncation else is_mlperf
         self._layout = Layout(self._encoder, prefix, suffix, facts.eos_id, limit, cuts_tail)
+        spelled = flatten(self._encoder.encode([BRACES.sub("a", self.template)]))
+        self._doubles_a_token = doubled_special_token(spelled, prefix, suffix) is not None
 
     def build(self, task: Task, out: Output) -> None:
         rejector = RowRejector(out, self.needs_every_record())
@@ -119,6 +123,13 @@ class Prompt(Stage):
                 wanted &= ~is_bad
             added = self._columns(examples, tokens)
             self._write(kept, added if wanted.all() else added.filter(wanted), out)
+        for warning in self._tokenizer.warnings:
+            out.warn(warning)
+        if self._doubles_a_token:
+            out.warn(
+                "The template spells a special token at its start or end, which the tokenizer adds "
+                "too, so each row has it twice. Take it out of the template."
+            )
 
     def _chosen_template(self) -> Template:
         fields = Fields(self.fields)

@@ -1,13 +1,15 @@
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import model_validator
 
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.columns.values import is_empty, previews
-from seqassets.stage_api import Column, Input, Output, Rows, Task
+from seqassets.stage_api import Column, Input, Output, Rows, Task, require_splits
 from seqassets.stages.rows.dropping import DroppingStage
 
 # How many hashes are compared in memory at once.
@@ -21,6 +23,18 @@ class Dedupe(DroppingStage):
 
     column: Column
     across_splits: bool = True
+    prefer: list[str] | None = None
+    """The splits whose copy wins, the first most. The others follow in their own order."""
+
+    @model_validator(mode="after")
+    def _prefers_only_across_splits(self) -> Self:
+        if self.prefer and not self.across_splits:
+            raise ValueError("prefer: has no effect with across_splits: false. Remove one")
+        return self
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        super().check(schema, splits)
+        require_splits("prefer", self.prefer or [], splits)
 
     def summarize(self, part: Rows) -> pa.Table | None:
         """The part's hashes in rising order. These files are the spill that `plan` merges."""
@@ -34,7 +48,8 @@ class Dedupe(DroppingStage):
         return pa.table({"high": hashes[rows, 0], "low": hashes[rows, 1], "row": rows})
 
     def plan(self, input: Input) -> Sequence[Task]:
-        splits = [split for split in input.splits if self.applies_to(split)]
+        in_order = dict.fromkeys([*(self.prefer or []), *input.splits])
+        splits = [split for split in in_order if self.applies_to(split)]
         repeats: list[dict[str, pa.Table]] = [{} for _ in range(input.shard_count)]
         for group in [splits] if self.across_splits else [[split] for split in splits]:
             parts = [part for split in group for part in input.parts(split)]
@@ -57,6 +72,7 @@ class Dedupe(DroppingStage):
     def build(self, task: Task, out: Output) -> None:
         starts = np.cumsum([0, *map(len, task.inputs)])
         first_origin = {part.split: start for part, start in zip(task.inputs, starts, strict=False)}
+        self._warn_of_smaller_held_out_splits(task, out)
         for batch in task.batches():
             if (repeats := task.params.get(batch.split)) is not None:
                 origins = repeats["row"].to_numpy() + first_origin[batch.split]
@@ -66,6 +82,16 @@ class Dedupe(DroppingStage):
             if self.applies_to(batch.split):
                 batch = out.keep_filled(batch, self.column)
             out.write(*batch)
+
+    def _warn_of_smaller_held_out_splits(self, task: Task, out: Output) -> None:
+        for split, repeats in task.params.items():
+            winners = set(repeats["first_split"].unique().to_pylist()) - {split}
+            for winner in sorted(winners) if split != "train" and self.prefer is None else []:
+                out.warn(
+                    f"Rows of {split} were removed because {winner} has them too, so scores on it "
+                    f"cannot be compared with others'. Set prefer: [{split}] to remove them from "
+                    f"{winner} instead, or prefer: [{winner}] to confirm this."
+                )
 
 
 def _repeats(summaries: Sequence[pa.Table], starts: Numbers) -> tuple[Numbers, Numbers]:

@@ -14,7 +14,7 @@ from seqassets.stages.rows.dropping import DroppingStage
 class Filter(DroppingStage):
     """One row of the input that is within the length bounds and meets the condition."""
 
-    version = 1
+    version = 2
 
     column: Column | None = None
     min_length: NonNegativeInt | None = None

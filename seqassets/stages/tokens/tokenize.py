@@ -5,7 +5,7 @@ import pyarrow as pa
 from pydantic import NonNegativeInt, PositiveInt
 
 from seqassets.columns.ranges import joined_ranges
-from seqassets.columns.tokens import Flat, unflatten, with_special_tokens
+from seqassets.columns.tokens import Flat, doubled_special_token, unflatten, with_special_tokens
 from seqassets.stage_api import (
     Output,
     Pretrained,
@@ -73,8 +73,16 @@ class Tokenize(Stage):
     def _encode(self, texts: pa.Array, out: Output) -> Flat:
         facts = self._tokenizer.facts
         ids, offsets = self._tokenizer.encode(texts)
-        if warning := self._tokenizer.warning:
+        for warning in self._tokenizer.warnings:
             out.warn(warning)
+        token = doubled_special_token((ids, offsets), self._prefix, self._suffix)
+        if token not in (None, facts.unknown_id) or (token is not None and token == facts.eos_id):
+            is_tokenizer_s = self.special_tokens and token in facts.prefix + facts.suffix
+            out.warn(
+                f"Some texts already have the special token with the id {token}, and so get it "
+                f"twice. Set {'special_tokens' if is_tokenizer_s else 'append_eos'}: false, or "
+                "take it out of the texts."
+            )
         too_long = 0
         if self.max_length:
             room = self.max_length - len(self._prefix + self._suffix)

@@ -1,9 +1,12 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.columns.batches import BATCH_BYTES, row_bytes
+from seqassets.columns.ranges import grouped
 from seqassets.stage_api import (
     Batch,
     Holds,
@@ -14,6 +17,8 @@ from seqassets.stage_api import (
     require_splits,
 )
 from seqassets.stages.words import splitters
+
+_MAX_COPIED_BYTES = 1 << 30
 
 
 class SplitWords(Stage):
@@ -55,12 +60,30 @@ class SplitWords(Stage):
             added = pa.record_batch(
                 {new: self._words(batch, old) for new, old in self._columns.items()}
             )
-            if self.sentences:
-                words, rows = splitters.sentences(added["words"], self._is_story(batch))
-                batch = Batch(batch.split, batch.rows.take(rows), batch.origins[rows])
-                added = added.take(rows).set_column(0, "words", words)
             out.count("words", len(added["words"].flatten()))
-            out.add_columns(batch, added)
+            if self.sentences:
+                self._write_sentences(batch, added, out)
+            else:
+                out.add_columns(batch, added)
+
+    def _write_sentences(self, batch: Batch, added: pa.RecordBatch, out: Output) -> None:
+        """Each sentence gets a copy of its row's other columns, so they go out a few at a time."""
+        words, parents = splitters.sentences(added["words"], self._is_story(batch))
+        # `out` takes away what `drop:` names, so only the names are needed.
+        unused = {*self.drop, "words"}
+        rows, added = (_blanked(part, unused) for part in (batch.rows, added))
+        sizes = row_bytes(rows) + row_bytes(added)
+        copied = np.bincount(parents, minlength=len(rows)) * sizes
+        if copied.max() > _MAX_COPIED_BYTES:
+            out.refuse(
+                batch.origins[copied.argmax()],
+                f"a copy of this row for each sentence takes {copied.max() / 2**30:.1f} GB, "
+                f"over the limit of 1 GB. Leave its text out with drop: [{self.column}].",
+            )
+        for _, some in grouped(np.cumsum(sizes[parents]) // BATCH_BYTES):
+            own = parents[some]
+            columns = added.take(own).set_column(0, "words", words.take(some))
+            out.add_columns(Batch(batch.split, rows.take(own), batch.origins[own]), columns)
 
     @property
     def _columns(self) -> dict[str, str]:
@@ -85,3 +108,10 @@ class SplitWords(Stage):
     def _words(self, batch: Batch, column: str) -> pa.Array:
         texts = self._text(batch, column)
         return self._split(splitters.lowered(texts) if self.lower else texts)
+
+
+def _blanked(rows: pa.RecordBatch, names: set[str]) -> pa.RecordBatch:
+    for index, name in enumerate(rows.schema.names):
+        if name in names:
+            rows = rows.set_column(index, name, pa.nulls(len(rows)))
+    return rows

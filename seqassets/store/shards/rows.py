@@ -1,6 +1,6 @@
 """Reading stored rows, mapped from disk and never copied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,9 @@ from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
 from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import InPlace, Part, Shard, Span, decode_schema
-from seqassets.store.shards.arrow_files import map_arrow, rows_in_place
+from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.shards.gather import Gatherer
+from seqassets.store.shards.in_place import SourceWatch, rows_in_place
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class PartFile:
             raise self._damaged(f"it has {table.num_rows:,} of {self.part.rows:,} rows")
         return table
 
+    def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
+        """The rows in order. A source that is read in place is checked around each batch."""
+        watch = watch_sources([self])
+        for stored in self.table().to_batches():
+            for batch in cut_batch(stored, max_rows):
+                yield batch
+                watch.check()
+
     def schema(self) -> pa.Schema:
         return decode_schema(self.in_place.arrow_schema) if self.in_place else self.table().schema
 
@@ -49,6 +58,11 @@ def part_files(store: Store, shard: Shard) -> list[PartFile]:
         return [PartFile(part, store.root / place.path, place) for part in shard.manifest.parts]
     folder = store.shard_folder(shard.manifest.fingerprint)
     return [PartFile(part, folder / part.file_name) for part in shard.manifest.parts]
+
+
+def watch_sources(files: Iterable[PartFile]) -> SourceWatch:
+    """Start to watch those of these files that are a user's, and not the store's."""
+    return SourceWatch((file.path, file.in_place) for file in files if file.in_place)
 
 
 class Rows:
@@ -83,8 +97,7 @@ class Rows:
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """The rows in order, in batches of at most `max_rows` rows and about 16 MB."""
         for file in self._files:
-            for batch in file.table().to_batches():
-                yield from cut_batch(batch, max_rows)
+            yield from file.batches(max_rows)
 
     def take(self, numbers: Any) -> Iterator[pa.RecordBatch]:
         """The rows of these numbers, in the order given, in batches of about 16 MB."""

@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 
 import pytest
@@ -27,6 +28,37 @@ def test_a_row_in_two_splits_is_a_warning_that_build_prints(lab):
     assert "The first is row 0, and there row 7." in out
     assert "Checks passed: 1 accounting." in out
     assert lab.asset("kept").arrow("test").num_rows == 4
+
+
+def test_with_json_a_warning_goes_to_standard_error(lab):
+    done = leaky(lab).run("build", "--json")
+    assert "Warning from the leakage check of p/raw, p/kept: 2 of the 4 rows" in done.stderr
+    assert json.loads(done.stdout)["assets"]["p/kept"]["rows"] == 13
+
+
+@pytest.mark.parametrize(
+    ("stage", "empty"),
+    [
+        (
+            {
+                "use": "shuffle",
+                "seed": 0,
+                "from_split": "train",
+                "splits": {"a": 0.01, "b": "rest"},
+            },
+            "a",
+        ),
+        ({"use": "filter", "where": "id < '7'"}, None),
+        ({"use": "filter", "where": "id::int < 7"}, "test"),
+    ],
+)
+def test_a_split_that_a_stage_leaves_empty_is_named_once(lab, stage, empty):
+    lab.write("train.csv", numbered(9))
+    lab.write("test.csv", numbered(4, start=9))
+    source = {"path": {"train": "train.csv", "test": "test.csv"}}
+    lab.define(source, made=stage, later={"use": "filter", "column": "text"}).build()
+    said = [line.partition(". ")[0] for line in lab.said if "no rows" in line]
+    assert said == ([f"Warning: p/made has no rows in the split {empty}"] if empty else [])
 
 
 def test_leakage_can_block_publishing_and_changing_that_rebuilds_nothing(lab):

@@ -2,9 +2,12 @@ import gzip
 import json
 import os
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.columns.tokens import TokenInfo
 from seqassets.engine.ingest import ingest
 from seqassets.engine.ingest import shard_cutter as cutter
 from seqassets.engine.progress import Reporter
@@ -152,3 +155,38 @@ def test_a_file_that_changes_while_it_is_read_is_not_published(lab, monkeypatch)
     with pytest.raises(SeqassetsError, match=r"a\.csv changed while it was being read"):
         lab.define("a.csv").build()
     assert not (lab.store / "p/raw").exists()
+
+
+@pytest.mark.parametrize(
+    ("second", "settings", "is_refused"),
+    [
+        (["O", "PER", "LOC"], {}, False),
+        (["O", "PER"], {}, False),
+        (["O", "LOC", "PER"], {}, True),
+        (["O", "PER", "LOC", "ORG"], {}, True),
+        (["O", "LOC", "PER"], {"columns": {"labels": "tags"}}, True),
+        (["O", "LOC", "PER"], {"columns": ["word"]}, False),
+    ],
+)
+def test_files_must_number_their_classes_alike(lab, second, settings, is_refused):
+    import datasets
+
+    for name, classes in (("1.parquet", ["O", "PER", "LOC"]), ("2.parquet", second)):
+        tags = datasets.List(datasets.ClassLabel(names=classes))
+        features = datasets.Features({"word": datasets.Value("string"), "tags": tags})
+        rows = datasets.Dataset.from_dict({"word": [name], "tags": [[1]]}, features)
+        rows.to_parquet(lab.folder / name)
+    lab.define({"path": "*.parquet", **settings})
+    if is_refused:
+        with pytest.raises(SeqassetsError, match=r'"tags" stand for \[O, PER, LOC\] in 1.* in 2\.'):
+            lab.build()
+    else:
+        assert lab.build() == {"raw": [0, 1]}
+
+
+def test_files_must_hold_ids_of_one_tokenizer(lab):
+    for name in "ab":
+        field = TokenInfo(f"{name}@1").field("input_ids", pa.list_(pa.int32()))
+        pq.write_table(pa.table([[[1]]], pa.schema([field])), lab.folder / f"{name}.parquet")
+    with pytest.raises(SeqassetsError, match=r"tokens of a@1\] in a.*tokens of b@1\] in b"):
+        lab.define("*.parquet").build()

@@ -47,3 +47,17 @@ def test_a_duplicate_names_the_row_kept_and_appending_spares_earlier_shards(lab)
         "line": [4, 5],
         "value": ["same as train row 1: 1 2", "same as train row 2: 3"],
     }
+
+
+@pytest.mark.parametrize(
+    ("prefer", "train", "valid"),
+    [(None, "abc", "d"), (["valid"], "ac", "bd"), (["train"], "abc", "d")],
+)
+def test_a_held_out_split_loses_rows_only_with_a_warning_or_on_request(lab, prefer, train, valid):
+    lab.write("train.txt", "a\nb\nc\n")
+    lab.write("valid.txt", "b\nd\nd\n")
+    source = {"path": {"train": "train.txt", "valid": "valid.txt"}, "shard_rows": 2}
+    lab.define(source, once={"use": "dedupe", "column": "text", "prefer": prefer}).build()
+    assert ["".join(lab.column("once", "text", s)) for s in ("train", "valid")] == [train, valid]
+    warnings = [line for line in lab.said if "Rows of valid were removed because train" in line]
+    assert ["prefer: [valid]" in line for line in warnings] == [True] * (prefer is None)

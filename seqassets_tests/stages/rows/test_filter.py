@@ -1,5 +1,7 @@
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from seqassets import SeqassetsError, UsageError
@@ -49,3 +51,29 @@ def test_settings_that_do_not_fit_the_input(lab, settings, error, message):
     lab.define({"path": "a.csv", "types": {"id": "int32"}}, kept={"use": "filter", **settings})
     with pytest.raises(error, match=message):
         lab.build()
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("x > 5", "high"),
+        ("5 <= x", "high"),
+        ("not (x < 5)", "high"),
+        ("x not between 0 and 5", "high"),
+        ("x between 5 and 'infinity'::double", "high"),
+        ("greatest(x, 1) > 5 and day > '2020-01-01' and [1] < [2]", "high"),
+        ("(x - x) / (x - x) > 5 or name < 'i'", "high"),
+        ("len(list_filter([x], lambda v: v > 5)) > 0", "high"),
+        ("isnan(x)", "nan"),
+        ("x = 'nan'::float", "nan"),
+        ("isnan(x) or x > 5", "high nan"),
+        ("x is not null and x != 7", "low nan"),
+    ],
+)
+def test_nan_is_neither_above_nor_below_a_number(lab, where, kept):
+    x = pa.array([7, 3, float("nan"), None], pa.float32())
+    days = pa.array([20_000] * 4, pa.date32())
+    table = pa.table({"name": ["high", "low", "nan", "null"], "x": x, "day": days})
+    pq.write_table(table, lab.folder / "a.parquet")
+    lab.define("a.parquet", kept={"use": "filter", "where": where}).build()
+    assert lab.column("kept", "name") == kept.split()

@@ -129,3 +129,22 @@ def test_the_starter_builds_and_shows_its_words(lab):
     lab.run("init", "text", ".")
     assert lab.json("build")["assets"]["text/tokens"]["counts"]["unknown"] > 0
     assert "START" in lab.run("show", "text/blocks").stdout
+
+
+def test_a_long_record_is_not_copied_for_each_of_its_sentences(lab):
+    lab.write("a.txt", "one .\n" + "".join(f"word{n} is here . " for n in range(30_000)) + "\n")
+    stage = {"use": "split_words", "column": "text", "splitter": "whitespace", "sentences": True}
+    with pytest.raises(SeqassetsError, match=r"a\.txt, line 2: .*limit of 1 GB.*drop: \[text\]"):
+        lab.define("a.txt", words=stage).build()
+    lab.define("a.txt", words=stage | {"drop": ["text"]}).build()
+    expected = [["one", "."], *([f"word{n}", "is", "here", "."] for n in range(30_000))]
+    assert lab.column("words", "words") == expected
+
+
+def test_sentences_are_the_same_in_small_batches(lab, monkeypatch):
+    monkeypatch.setattr("seqassets.stages.words.split_words.BATCH_BYTES", 20)
+    lab.write("a.txt", "a . b . c .\nd .\n")
+    stage = {"use": "split_words", "column": "text", "splitter": "whitespace", "sentences": True}
+    lab.define("a.txt", words=stage).build()
+    assert lab.column("words", "words") == [[word, "."] for word in "abcd"]
+    assert lab.column("words", "text") == ["a . b . c ."] * 3 + ["d ."]

@@ -1,6 +1,7 @@
 """Whole documents, longest first, each into the fullest row that has room for it."""
 
 from bisect import bisect_left, insort
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from seqassets.columns.ranges import Numbers, grouped, joined_ranges
 from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo
 from seqassets.stage_api import Output, Rows
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
+from seqassets.stages.tokens.packing.labels import has_prompts, loses_labels
+from seqassets.stages.tokens.packing.padding import FILLERS
 
 _IDS_AT_ONCE = 1 << 20
 
@@ -27,19 +30,48 @@ class _Pieces(NamedTuple):
         return _Pieces(*(values[index] for values in self))
 
 
+def sizes_to_fit(
+    rows: Rows, start: int, out: Output, length: int, too_long: str, along: Sequence[str]
+) -> Numbers:
+    """How many ids to take of each row, whose origins count from `start`. 0 if it is set aside."""
+    found = []
+    for batch in rows.batches():
+        sizes, origins = token_counts(batch), start + np.arange(len(batch))
+        start, is_long = start + len(batch), sizes > length
+        out.set_aside(origins[sizes == 0], "empty")
+        if too_long == "split":
+            out.count("split", np.count_nonzero(is_long))
+            if has_prompts(batch.filter(is_long), along):
+                out.warn(
+                    "Samples longer than a row are split, so some answers lose their prompts and "
+                    "some rows have no labels. Set too_long: set_aside or cut."
+                )
+        else:
+            unfit = loses_labels(batch, along, length) if too_long == "cut" else is_long
+            out.set_aside(origins[unfit], "no_labels" if too_long == "cut" else "too_long")
+            out.count("truncated", np.count_nonzero(is_long & ~unfit))
+            sizes = np.where(unfit, 0, np.minimum(sizes, length))
+        found.append(sizes)
+    return np.concatenate(found)
+
+
 def write_best_fit(
-    rows: Rows, first_origin: int, out: Output, length: int, tokens: TokenInfo, *, cut: bool
+    rows: Rows,
+    sizes: Numbers,
+    first_origin: int,
+    out: Output,
+    length: int,
+    tokens: TokenInfo,
+    along: Sequence[str],
 ) -> None:
-    sizes = np.concatenate([token_counts(batch) for batch in rows.batches()])
-    out.set_aside(first_origin + np.flatnonzero(sizes == 0), "empty")
-    out.count("truncated" if cut else "split", np.count_nonzero(sizes > length))
-    pieces = _placed(np.minimum(sizes, length) if cut else sizes, length)
+    """`sizes` says how many ids to take of each row."""
+    pieces = _placed(sizes, length)
     row_count, step = int(pieces.target.max(initial=-1)) + 1, max(1, _IDS_AT_ONCE // length)
     out.count("padding", row_count * length - pieces.size.sum())
     for first in range(0, row_count, step):
         bounds = np.searchsorted(pieces.target, np.arange(first, min(first + step, row_count) + 1))
         some, bounds = pieces.at(slice(bounds[0], bounds[-1])), bounds - bounds[0]
-        grids = _filled(rows, some, bounds, length, tokens)
+        grids = _filled(rows, some, bounds, length, tokens, along)
         origins = pa.LargeListArray.from_arrays(bounds, first_origin + some.source)
         out.write(rows.split, fixed_rows(grids, {"input_ids": tokens}), origins)
 
@@ -84,7 +116,12 @@ def _placed(sizes: Numbers, length: int) -> _Pieces:
 
 
 def _filled(
-    rows: Rows, pieces: _Pieces, bounds: Numbers, length: int, tokens: TokenInfo
+    rows: Rows,
+    pieces: _Pieces,
+    bounds: Numbers,
+    length: int,
+    tokens: TokenInfo,
+    along: Sequence[str],
 ) -> dict[str, NDArray[np.integer]]:
     """`bounds` has the first piece of each output row, and then the number of pieces."""
     assert tokens.pad_id is not None
@@ -96,12 +133,11 @@ def _filled(
         "attention_mask": np.zeros(shape, np.int8),
         "position_ids": np.zeros(shape, np.int32),
     }
-    if "labels" in rows.table.column_names:
-        grids["labels"] = np.full(shape, IGNORED_LABEL, np.int32)
+    grids |= {name: np.full(shape, FILLERS.get(name, 0), np.int32) for name in along}
     sources, which = np.unique(pieces.source, return_inverse=True)
     done = 0
     for batch in rows.take(sources):
-        documents = Documents.of(batch, sources[done : done + len(batch)])
+        documents = Documents.of(batch, sources[done : done + len(batch)], along)
         here = np.flatnonzero((which >= done) & (which < done + len(batch)))
         sizes = pieces.size[here]
         read = joined_ranges(documents.offsets[which[here] - done] + pieces.start[here], sizes)

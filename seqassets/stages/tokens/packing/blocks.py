@@ -1,6 +1,7 @@
 """A split's ids end to end, cut to length. A block belongs to the shard in which it ends."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate, groupby
 
 import numpy as np
@@ -33,7 +34,9 @@ def plan_blocks(input: Input, length: int) -> list[Task]:
     return [Task(*task) for task in zip(inputs, params, strict=True)]
 
 
-def write_blocks(task: Task, out: Output, length: int, tokens: TokenInfo) -> None:
+def write_blocks(
+    task: Task, out: Output, length: int, tokens: TokenInfo, along: Sequence[str]
+) -> None:
     start, total = 0, sum(map(len, task.inputs))
     for split, group in groupby(task.inputs, lambda rows: rows.split):
         *earlier, own = group
@@ -46,7 +49,7 @@ def write_blocks(task: Task, out: Output, length: int, tokens: TokenInfo) -> Non
                 if not filled.all():
                     out.set_aside(origins[~filled] if rows is own else [], "empty")
                     batch, origins = batch.filter(filled), origins[filled]
-                documents = Documents.of(batch, origins)
+                documents = Documents.of(batch, origins, along)
                 if rows is own:
                     documents = documents.after(waiting)
                     out.write(split, *_whole_blocks(documents, length, tokens))

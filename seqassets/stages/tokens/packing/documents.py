@@ -23,9 +23,7 @@ class Documents:
     origins: Numbers
 
     @staticmethod
-    def of(
-        rows: pa.RecordBatch, origins: Numbers, along: Sequence[str] = ("labels",)
-    ) -> "Documents":
+    def of(rows: pa.RecordBatch, origins: Numbers, along: Sequence[str] = ()) -> "Documents":
         ids, offsets = real_tokens(rows)
         columns = {"input_ids": _as_int32(ids)}
         for name in (name for name in along if name in rows.schema.names):

@@ -11,7 +11,7 @@ from seqassets.columns.tokens import IGNORED_LABEL
 from seqassets.stages.tokens.packing.documents import Documents
 
 FILLERS = {"labels": IGNORED_LABEL, "position_ids": 0, "token_type_ids": 0}
-"""The columns that are cut and padded along with `input_ids`."""
+"""Columns that are cut and padded along with `input_ids`. Any other is padded with 0."""
 
 
 def padded(
@@ -23,7 +23,7 @@ def padded(
     fillers: Mapping[str, int] = {**FILLERS, "input_ids": pad_id}
     grids: dict[str, NDArray[np.integer]] = {}
     for name, values in documents.columns.items():
-        grids[name] = np.full(mask.shape, fillers[name], np.int32)
+        grids[name] = np.full(mask.shape, fillers.get(name, 0), np.int32)
         grids[name][mask] = values[kept]
         if keep_end:
             grids[name][too_long, -1] = values[offsets[1:][too_long] - 1]

@@ -1,0 +1,53 @@
+"""Columns of numbers that stand for something else: class labels, and token ids."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from seqassets.columns.tokens import TokenInfo
+from seqassets.wording import abridged
+
+
+def numbering_clash(
+    schemas: Sequence[tuple[str, pa.Schema]], also: Iterable[str] = ()
+) -> str | None:
+    """Say where two named schemas give one column's numbers different meanings, if any do.
+
+    The first to give a meaning sets it. `also` has the names that columns had before a renaming.
+    """
+    first: dict[str, tuple[str, list[str]]] = {}
+    for owner, schema in schemas:
+        for column, meaning in _meanings(schema, also):
+            earlier, known = first.setdefault(column, (owner, meaning))
+            if meaning != known[: len(meaning)]:
+                return (
+                    f'The numbers in "{column}" stand for {abridged(known)} in {earlier}, but for '
+                    f"{abridged(meaning)} in {owner}."
+                )
+    return None
+
+
+def _meanings(schema: pa.Schema, also: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    for field in schema:
+        if tokenizer := TokenInfo.of(field).tokenizer:
+            yield field.name, [f"the tokens of {tokenizer}"]
+    # `datasets` keeps its features here, also those of columns that were left out since.
+    described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    kept = {name.strip().casefold() for name in [*schema.names, *also]}
+    for name, feature in (described.get("info", {}).get("features") or {}).items():
+        if name.strip().casefold() in kept:
+            yield from _class_names(name, feature)
+
+
+def _class_names(path: str, feature: Any) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(feature, list):
+        feature = {"feature": feature[0]}
+    if not isinstance(feature, dict):
+        return
+    if feature.get("_type") == "ClassLabel":
+        yield path, feature.get("names") or []
+        return
+    for key, inner in feature.items():
+        yield from _class_names(path if key == "feature" else f"{path}.{key}", inner)

@@ -1,0 +1,93 @@
+"""SQL expressions on one row at a time, by DuckDB."""
+
+import json
+import threading
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+
+from seqassets.errors import UsageError
+from seqassets.store.sql import LazyTable, connect, first_line
+
+_ORDERINGS = {
+    f"COMPARE_{kind}"
+    for kind in (
+        "LESSTHAN",
+        "GREATERTHAN",
+        "LESSTHANOREQUALTO",
+        "GREATERTHANOREQUALTO",
+        "BETWEEN",
+        "NOT_BETWEEN",
+    )
+}
+_OPERANDS = ("left", "right", "input", "lower", "upper")
+_UNLESS_NAN = """
+    case when typeof(x) in ('FLOAT', 'DOUBLE') and isnan(try_cast(x as double)) then null else y end
+"""
+
+
+_THREAD = threading.local()
+
+
+def evaluate_sql(rows: pa.RecordBatch, expression: str, setting: str) -> pa.Array:
+    """The value of a DuckDB expression for each row. Errors name the `setting` that holds it.
+
+    Whether NaN is above or below a number is null. DuckDB itself ranks it above all.
+    """
+    import duckdb
+
+    relation = _connection().from_arrow(LazyTable(rows.schema, lambda: [rows]))
+    try:
+        # Filtering refuses aggregates and windows, whose result would depend on the batch.
+        relation.filter(duckdb.SQLExpression(expression).isnull())
+        parsed = duckdb.SQLExpression(_with_nan_unordered(expression))
+        return relation.select(parsed).to_arrow_table()[0].combine_chunks()
+    except duckdb.Error as error:
+        raise UsageError(
+            f"{first_line(error)}. The columns are: "
+            f"{', '.join(f'{field.name} ({field.type})' for field in rows.schema)}. Cells of a "
+            "CSV file are text unless the source's types: says otherwise.",
+            setting=setting,
+        ) from error
+
+
+def _connection() -> Any:
+    """One for each thread, since DuckDB's connections cannot be shared."""
+    if not hasattr(_THREAD, "connection"):
+        # An expression that read a file would make rows depend on something with no fingerprint.
+        _THREAD.connection = connect(threads=1, enable_external_access=False)
+    return _THREAD.connection
+
+
+@cache
+def _with_nan_unordered(expression: str) -> str:
+    def guarded(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("class") in ("COMPARISON", "BETWEEN") and node["type"] in _ORDERINGS:
+            for operand in [node[key] for key in _OPERANDS if key in node]:
+                if operand["class"] != "CONSTANT":
+                    node = _substituted(_UNLESS_NAN, x=operand, y=node)
+        return node
+
+    statement = json.dumps(json.loads(_syntax_tree(expression), object_hook=guarded))
+    (text,) = (
+        _connection().execute("select json_deserialize_sql(?::json)", [statement]).fetchall()[0]
+    )
+    return str(text).removeprefix("SELECT ")
+
+
+def _substituted(template: str, **parts: dict[str, Any]) -> dict[str, Any]:
+    """The syntax tree of an expression, with these trees in the place of its columns."""
+
+    def replace(node: dict[str, Any]) -> dict[str, Any]:
+        return parts[node["column_names"][0]] if node.get("class") == "COLUMN_REF" else node
+
+    tree = json.loads(_syntax_tree(template), object_hook=replace)
+    return dict(tree["statements"][0]["node"]["select_list"][0])
+
+
+def _syntax_tree(expression: str) -> str:
+    query = f"select {expression}"
+    return str(
+        _connection().execute("select json_serialize_sql(?::varchar)", [query]).fetchall()[0][0]
+    )
