@@ -23,10 +23,29 @@ def test_only_files_without_bars_or_notes_are_set_aside(data):
     }
     silent = [paths[row] for row, why in parsed.rejects if why == "no notes"]
     assert [read_midi(path).note_count for path in silent] == [0] * 14
-    assert [(paths[row].name, warning) for row, warning in parsed.warnings] == [
-        ("test04.mid", "tracks beyond the header's count were passed over"),
-        ("chuggachugga.mid", "notes that never end were dropped"),
-    ]
+    flawed = defaultdict(list)
+    for row, warning in parsed.warnings:
+        flawed[warning].append(paths[row].stem)
+    assert flawed == {
+        "tracks beyond the header's count were passed over": ["test04"],
+        "notes that never end were dropped": ["chuggachugga"],
+        "notes do not have the instrument that another track chose for their channel": [
+            "program-in-other-track",
+            "40-alternative",
+        ],
+        "overlapping notes of one pitch may be too long, as after a lost note-off": [
+            "chuggachugga",
+            "05-Boring-afternoon",
+            "07-Transport-chaos",
+            "10-Easy-driving",
+            "13-Stephenson-blues",
+            "14-Last-journey-of-the-Niagara",
+            "27-March-Winds",
+            "30-On-the-waterfront",
+            "33-Journey-to-times-gone-by",
+            "42-Stranger-Echoes",
+        ],
+    }
     stored = parsed.pieces["notes"].value_lengths().to_pylist()
     assert stored == [read_midi(paths[row]).note_count for row in parsed.rows]
 
@@ -48,7 +67,7 @@ def test_odd_spellings_of_four_notes(data, name):
     path = data / "midi/odd" / f"{name}.mid"
     assert notes_of(path.read_bytes()) == FOUR_QUARTERS
     assert read_midi(path).tracks == [(0, False, 4)]
-    assert not read_midi(path).warnings
+    assert len(read_midi(path).warnings) == (name == "program-in-other-track")
 
 
 def test_other_odd_files(data):

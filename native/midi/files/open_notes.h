@@ -31,6 +31,12 @@ class OpenNotes {
     return note;
   }
 
+  // The number of the note that the next end with this key would close.
+  std::optional<uint32_t> oldest(size_t key) const {
+    if (queues_[key].oldest == kNone) return {};
+    return queues_[key].oldest;
+  }
+
   bool any() const { return count_ > 0; }
 
   // Takes time in proportion to the notes, not the keys: a file may have thousands of tracks.

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 
 #include "files/open_notes.h"
+#include "files/program_changes.h"
 #include "piece/errors.h"
 
 namespace midi {
@@ -15,8 +17,14 @@ constexpr std::string_view kMissingTracks = "there are fewer tracks than the hea
 constexpr std::string_view kExtraTracks = "tracks beyond the header's count were passed over";
 constexpr std::string_view kGarbled = "a track was read only up to bytes that are no event";
 constexpr std::string_view kBadEvent = "events with impossible values were passed over";
+constexpr std::string_view kOverlaps =
+    "overlapping notes of one pitch may be too long, as after a lost note-off";
+constexpr std::string_view kProgramElsewhere =
+    "notes do not have the instrument that another track chose for their channel";
 
 constexpr int64_t kStillOpen = -1;
+// One overlap is common in legato playing. A lost note-off makes every later repeat overlap.
+constexpr uint8_t kSuspectOverlaps = 2;
 
 // A variable-length quantity, which has at most four bytes.
 inline std::optional<uint32_t> read_quantity(ByteReader& in) {
@@ -36,15 +44,30 @@ class ChunkReader {
 
   void read(Bytes chunk) {
     tick_ = 0;
+    port_ = 0;
     programs_ = {};
     notes_.clear();
     open_.clear();
+    const size_t first_change = changes_.size();
     if (const auto flaw = read_events(ByteReader(chunk))) warnings_.insert(*flaw);
     if (open_.any()) {
       warnings_.insert(kUnclosedNotes);
       std::erase_if(notes_, [](const Song::Note& note) { return note.end == kStillOpen; });
+      // Here a note-off is known to be lost, so one overlap is enough.
+      if (std::exchange(overlaps_, {}) != decltype(overlaps_){}) warnings_.insert(kOverlaps);
+    }
+    for (ProgramChange& change : std::span(changes_).subspan(first_change)) {
+      change.channel = on_port(change.channel);
     }
     split_into_tracks();
+    ++chunk_;
+  }
+
+  // Call this once, after the last chunk.
+  void compare_programs() {
+    if (has_program_from_other_chunk(song_, std::move(changes_))) {
+      warnings_.insert(kProgramElsewhere);
+    }
   }
 
  private:
@@ -71,6 +94,7 @@ class ChunkReader {
         if (!size) return kGarbled;
         const Bytes data = in.take(*size);
         if (meta_type == 0x58 && !in.overran()) on_meter(data);
+        if (meta_type == 0x21 && data.size() == 1) port_ = data[0];
       } else {  // a message meant for a cable: song position, clock and the like
         in.take(status == 0xf2 ? 2 : status == 0xf1 || status == 0xf3 ? 1 : 0);
       }
@@ -90,11 +114,28 @@ class ChunkReader {
       notes_.push_back({tick_, kStillOpen, first, second, voice});
       open_.open(channel * 128 + first);
     } else if (kind == 0x80 || kind == 0x90) {
-      if (const auto note = open_.close(channel * 128 + first)) notes_[*note].end = tick_;
+      on_note_end(channel * 128 + first);
     } else if (kind == 0xc0) {
       programs_[channel] = first;
+      if (changes_.size() == kMaxNotes) return;  // They serve only a warning, so they are capped.
+      changes_.push_back({tick_, static_cast<uint16_t>(channel), chunk_, first});
     }
   }
+
+  void on_note_end(size_t key) {
+    const auto closed = open_.close(key);
+    if (!closed) return;
+    notes_[*closed].end = tick_;
+    const auto next = open_.oldest(key);
+    if (!next || notes_[*next].start == tick_) {
+      overlaps_[key] = 0;
+    } else if (notes_[*next].start > notes_[*closed].start && key / 128 != kDrumChannel) {
+      // The end could as well be the next note's. Drums have no duration token, so they pass.
+      if (++overlaps_[key] == kSuspectOverlaps) warnings_.insert(kOverlaps);
+    }
+  }
+
+  uint16_t on_port(unsigned channel) const { return static_cast<uint16_t>(port_ * 16u + channel); }
 
   void on_meter(Bytes data) {
     if (data.size() >= 2 && data[1] < 8) {
@@ -114,8 +155,8 @@ class ChunkReader {
     auto place = static_cast<uint32_t>(song_.notes.size());
     for (const uint16_t voice : voices_) {
       const uint32_t count = places_[voice];
-      song_.tracks.push_back(
-          {static_cast<uint8_t>(voice % 128), voice / 128 == kDrumChannel, count});
+      song_.tracks.push_back({static_cast<uint8_t>(voice % 128), voice / 128 == kDrumChannel, count,
+                              on_port(voice / 128u), chunk_});
       places_[voice] = place;
       place += count;
     }
@@ -130,10 +171,14 @@ class ChunkReader {
 
   Song& song_;
   Warnings& warnings_;
+  uint16_t chunk_ = 0;
   int64_t tick_ = 0;
+  uint8_t port_ = 0;
   std::array<uint8_t, 16> programs_{};
+  std::vector<ProgramChange> changes_;  // of all chunks
   std::vector<Song::Note> notes_;
   OpenNotes open_{16 * 128};
+  std::array<uint8_t, 16 * 128> overlaps_{};  // in a row, by key; all zero between chunks
   std::vector<uint16_t> voices_;
   std::array<uint32_t, 16 * 128> places_{};  // all zero between chunks
 };
@@ -181,6 +226,7 @@ Song read_song(Bytes file, Warnings& warnings) {
     chunks.read(body);
     --tracks_left;
   }
+  chunks.compare_programs();
   if (tracks_left > 0) warnings.insert(kMissingTracks);
   if (tracks_left == 0 && in.tag() == "MTrk") warnings.insert(kExtraTracks);
   return song;

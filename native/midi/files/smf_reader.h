@@ -24,6 +24,8 @@ struct Song {
     uint8_t program;
     bool is_drum;
     size_t note_count;
+    uint16_t channel;  // its chunk's port * 16 + its channel
+    uint16_t chunk;
   };
   struct MeterChange {
     int64_t tick;

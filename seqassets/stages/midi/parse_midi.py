@@ -1,6 +1,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +20,12 @@ _Parsed = tuple[Batch, pa.RecordBatch]
 class ParseMidi(Stage):
     """One piece of music, as its notes by track and bar."""
 
-    version = 1
+    version = 2
     # A file of a few bytes can give a piece of a megabyte.
     batch_rows = 64
 
     column: Column = MUSIC.name
+    flawed: Literal["warn", "keep", "drop"] = "warn"
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if not holds_bytes(kind := schema.field(self.column).type):
@@ -48,13 +50,23 @@ class ParseMidi(Stage):
         flaws = defaultdict(list)
         for row, warning in parsed.warnings:
             flaws[row].append(warning)
-            out.warn(f'In some files, {warning}. The column "warnings" says in which.')
-        out.count("notes", len(parsed.pieces["notes"].flatten()))
+            if self.flawed == "warn":
+                out.warn(
+                    f'In some files, {warning}. The column "warnings" says in which. On this '
+                    "stage, set flawed: drop to set such pieces aside, or flawed: keep to use them."
+                )
         out.count("flawed", len(flaws))
-        warnings = pa.array([flaws.get(row, []) for row in parsed.rows.tolist()], _WARNINGS.type)
-        rows = batch.rows.take(parsed.rows) if parsed.rejects else batch.rows
-        kept = Batch(batch.split, rows, batch.origins[parsed.rows])
-        return kept, parsed.pieces.append_column(_WARNINGS, warnings)
+        pieces, kept = parsed.pieces, parsed.rows
+        if self.flawed == "drop" and flaws:
+            shown = pa.array(map("; ".join, flaws.values()), pa.string())
+            out.set_aside(batch.origins[list(flaws)], "flawed", shown)
+            is_sound = ~np.isin(kept, list(flaws))
+            pieces, kept = pieces.filter(is_sound), kept[is_sound]
+        out.count("notes", len(pieces["notes"].flatten()))
+        warnings = pa.array([flaws.get(row, []) for row in kept.tolist()], _WARNINGS.type)
+        rows = batch.rows.take(kept) if len(kept) < batch.rows.num_rows else batch.rows
+        added = pieces.append_column(_WARNINGS, warnings)
+        return Batch(batch.split, rows, batch.origins[kept]), added
 
 
 def _in_runs(parts: Iterable[_Parsed]) -> Iterator[list[_Parsed]]:

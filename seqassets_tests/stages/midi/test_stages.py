@@ -26,7 +26,29 @@ def test_every_real_file_is_a_piece_or_is_set_aside_under_its_name(lab, data):
     }
     files = pieces["music"].to_pylist()
     assert pieces["warnings"].to_pylist() == [read_midi(file).warnings for file in files]
-    assert lab.version("pieces").counts["flawed"] == 2
+    assert lab.version("pieces").counts["flawed"] == 13
+
+
+@pytest.mark.parametrize(
+    ("flawed", "pitches", "warnings"),
+    [("warn", [50, 51, 52, 53], 1), ("keep", [50, 51, 52, 53], 0), ("drop", [51, 53], 0)],
+)
+@pytest.mark.parametrize("shard_rows", [1, 100])
+def test_flawed_pieces_are_told_of_until_that_is_settled(
+    lab, flawed, pitches, warnings, shard_rows
+):
+    flute = bytes.fromhex("00 c049")
+    files = [midi_file(flute * (n % 2 == 0), quarters([n])) for n in range(50, 54)]
+    with_songs(lab, [b"junk", *files]).define(
+        {"path": "songs", "shard_rows": shard_rows},
+        pieces=PARSE | {"flawed": flawed},
+        sound={"use": "filter", "where": "len(warnings) = 0"},
+    ).build(workers=1)
+    assert [notes[0]["pitch"] for notes in lab.column("pieces", "notes")] == pitches
+    assert lab.column("pieces", "music") == [files[pitch - 50] for pitch in pitches]
+    assert lab.version("pieces").set_aside.get("flawed", 0) == 4 - len(pitches)
+    assert lab.column("sound", "music") == files[1::2]
+    assert sum("instrument" in line and "flawed: keep" in line for line in lab.said) == warnings
 
 
 def test_copies_of_a_song_stay_in_one_split(lab):
