@@ -1,7 +1,10 @@
 import gzip
+import subprocess
+import sys
 from functools import partial
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 
@@ -110,3 +113,81 @@ def test_a_sparse_matrix_that_points_outside_itself_is_refused(path, form, part)
         root[f"X/{part}"][1] = 99
     with pytest.raises(SeqassetsError, match=f"damaged.*X/{part}"):
         read(path)
+
+
+def store_again(root, name, **options):
+    values = root.pop(name)[:]
+    return root.create_dataset(name, data=values, chunks=values.shape, **options)
+
+
+def test_files_of_any_common_compression_are_read(tmp_path):
+    counts = np.zeros((40, 50))
+    counts[:, :30] = 3
+    paths = []
+    for name in ("Zstd", "Blosc", "Blosc2", "LZ4", "BZip2", "Bitshuffle"):
+        paths.append(write_h5ad(tmp_path / f"{name}.h5ad", counts, list(map(gene, range(50)))))
+        with h5py.File(paths[-1], "r+") as root:
+            stored = store_again(root, "X/data", **getattr(hdf5plugin, name)())
+            assert stored.id.get_chunk_info(0).filter_mask == 0
+    # This process has the filters already, so only a new one shows that the reader loads them.
+    code = (
+        "import pathlib, sys; from seqassets_tests.sources.reading import read\n"
+        "for name in sys.argv[1:]: print(sum(map(sum, read(pathlib.Path(name))['gene_counts'])))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, *paths], text=True)
+    assert printed.split() == ["3600.0"] * 6
+
+
+def test_an_unknown_filter_is_named_and_is_not_damage(path):
+    with h5py.File(write_h5ad(path, COUNTS, GENES, "dense"), "r+") as root:
+        del root["X"]
+        options = {"chunks": (2, 3), "compression": 305, "allow_unknown_filter": True}
+        root.create_dataset("X", (2, 3), "f4", **options).id.write_direct_chunk((0, 0), b"lzo")
+    with pytest.raises(SeqassetsError, match=r"a\.h5ad stores X through HDF5 filter 305.*gzip"):
+        read(path)
+
+
+def test_a_damaged_chunk_of_a_known_filter_is_damage(path):
+    with h5py.File(write_h5ad(path, COUNTS, GENES, "dense"), "r+") as root:
+        store_again(root, "X", compression="gzip").id.write_direct_chunk((0, 0), b"junk")
+    with pytest.raises(SeqassetsError, match="cut off or damaged"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        {"codes": [0, -1, -1], "categories": GENES[:1]},
+        {"values": GENES, "mask": [False, True, True]},
+        [GENES[0], "", " "],
+        [GENES[0], "nan", "NA"],
+    ],
+)
+def test_genes_without_an_id_are_told_of_until_a_column_is_chosen(path, ids):
+    write_h5ad(path, COUNTS, ["A", "B", "C"], var={"ensembl_id": ids})
+    (warning,) = read(path).warnings
+    assert 'a.h5ad: "ensembl_id" is missing for 2 of 3 genes' in warning
+    assert "(the file has: _index), or set gene_column: ensembl_id" in warning
+    assert not read(path, gene_column="_index").warnings
+    assert not read(path, gene_column="ensembl_id").warnings
+
+
+def test_a_feature_without_a_type_stays_a_gene(path):
+    kinds = {"codes": [0, -1, 0], "categories": ["Gene Expression", "Peaks"]}
+    result = read(write_h5ad(path, COUNTS, GENES, var={"feature_types": kinds}))
+    assert (result["gene_counts"], result.warnings) == ([[5, 1], [2]], [])
+
+    # Only genes need an id.
+    var = {"feature_types": kinds | {"codes": [0, -1, 1]}, "gene_ids": [*GENES[:2], ""]}
+    result = read(write_h5ad(path, COUNTS, GENES, var=var))
+    assert result["gene_counts"] == [[5], [2]]
+    (warning,) = result.warnings
+    assert 'not a gene: Peaks. Features with no "feature_types" count as genes' in warning
+
+
+def test_an_attribute_that_is_left_out_is_told_of_until_columns_are_listed(path):
+    write_h5ad(path, COUNTS, GENES, obs={"phase": [1j, 2j]})
+    (warning,) = read(path).warnings
+    assert '"phase"' in warning
+    assert "columns:" in warning
+    assert not read(path, columns=["barcode"]).warnings

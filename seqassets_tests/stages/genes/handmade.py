@@ -39,13 +39,13 @@ def barcodes(count):
     return [f"cell{n}" for n in range(count)]
 
 
-def write_h5ad(path, counts, genes, form="csr", obs=None, layers=None):
+def write_h5ad(path, counts, genes, form="csr", obs=None, layers=None, var=None):
     with h5py.File(path, "w") as root:
         _matrix(root, "X", counts, form)
         for name, values in (layers or {}).items():
             _matrix(root, f"layers/{name}", values, form)
         _frame(root, "obs", barcodes(len(counts)), obs or {})
-        _frame(root, "var", genes, {})
+        _frame(root, "var", genes, var or {})
     return path
 
 

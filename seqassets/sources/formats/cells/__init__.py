@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -53,15 +54,39 @@ def _opened(handle: BinaryIO, request: Request) -> Iterator[Any]:
             f"{file.name} is compressed as a whole, so it cannot be read in blocks. Unpack it."
         )
     h5py = import_extra("h5py", "cells")
+    # Importing it teaches HDF5 zstd, Blosc, LZ4 and the other common compression filters.
+    import_extra("hdf5plugin", "cells")
     try:
         # Without a lock, so that a file that a notebook has open, or one on NFS, can be read.
         with _on_disk(file, handle) as path, h5py.File(path, "r", locking=False) as root:
-            yield root
+            try:
+                yield root
+            except OSError:
+                _require_filters(h5py, root, file)
+                raise
     except (OSError, KeyError, ValueError, IndexError, RuntimeError) as error:
         cause = str(error).strip("'\"")
         raise SeqassetsError(
             f"{file.name} is cut off or damaged ({cause}). Copy it, or write it, again."
         ) from error
+
+
+def _require_filters(h5py: ModuleType, root: Any, file: SourceFile) -> None:
+    """HDF5's own error for a filter that it lacks does not tell that from a damaged file."""
+
+    def check(name: str, node: Any) -> None:
+        if not isinstance(node, h5py.Dataset):
+            return
+        creation = node.id.get_create_plist()
+        for number, *_ in map(creation.get_filter, range(creation.get_nfilters())):
+            if not h5py.h5z.filter_avail(number):
+                raise SeqassetsError(
+                    f"{file.name} stores {name} through HDF5 filter {number}, which neither h5py "
+                    "nor hdf5plugin has. Write it again with gzip or zstd, or set "
+                    "HDF5_PLUGIN_PATH to the folder of that filter's plugin."
+                )
+
+    root.visititems(check)
 
 
 @contextmanager
@@ -84,16 +109,17 @@ def _on_disk(file: SourceFile, handle: BinaryIO) -> Iterator[str]:
 
 def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
     attributes, warnings = _clear_of_count_columns(layout.attributes), layout.warnings
-    key = name_list_key(layout.genes)
-    name_lists, start = {key: layout.genes}, 0
+    ids, is_gene = layout.genes.ids, layout.genes.is_gene
+    key = name_list_key(ids)
+    name_lists, start = {key: ids}, 0
     for block in layout.matrix.blocks():
         stop = start + len(block.offsets) - 1
         columns = {name: read(start, stop) for name, read in attributes.items()}
         if FILTER_PASS in columns:
             spelled = pc.utf8_lower(columns[FILTER_PASS].cast(pa.string()))
             columns[FILTER_PASS] = pc.is_in(spelled, _PASSING)
-        if not layout.is_gene.all():
-            block = _only(block, layout.is_gene[block.genes])
+        if not is_gene.all():
+            block = _only(block, is_gene[block.genes])
         columns[GENE_LIST] = pa.repeat(key, stop - start)
         columns[GENE_POSITIONS] = unflatten(block.genes, block.offsets)
         columns[GENE_COUNTS] = pa.ListArray.from_arrays(

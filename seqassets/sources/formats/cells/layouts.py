@@ -5,25 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seqassets.errors import SeqassetsError, suggest
+from seqassets.sources.formats.cells.gene_ids import Genes, read_genes
 from seqassets.sources.formats.cells.matrices import Dense, Matrix, Sparse
 from seqassets.sources.formats.cells.tables import Attribute, Table, text
 from seqassets.sources.request import Request
 
 _BARCODE = "barcode"
 _ID_COLUMNS = ("ensembl_id", "gene_ids")
-_EXPRESSION = "Gene Expression"
 
 
 @dataclass(frozen=True)
 class Layout:
     matrix: Matrix
     attributes: dict[str, Attribute]
-    genes: list[str]
-    is_gene: NDArray[np.bool_]
-    """False for antibodies, guides and peaks. An antibody called CD4 must not pass for the gene."""
+    genes: Genes
     warnings: list[str]
 
 
@@ -113,28 +110,18 @@ def _layout(
     id_columns: Sequence[str],
     request: Request,
 ) -> Layout:
-    file, chosen = request.file.name, request.file.settings.gene_column
+    file = request.file.name
     if not matrix.genes:
         raise SeqassetsError(f"{file} has no genes. Check the step that wrote it.")
-    id_columns = [chosen] if chosen else id_columns
-    ids = next((name for name in id_columns if name in var.columns), None)
-    if ids is None:
-        raise SeqassetsError(
-            f'{file} has no gene attribute "{id_columns[0]}". It has: {", ".join(var.columns)}. '
-            f"Set gene_column: in {request.place}."
-        )
+    genes = read_genes(var, id_columns, request)
     warnings = [
-        f'{file}: left out the cell attribute "{name}", whose type no column can hold.'
+        f'{file}: left out the cell attribute "{name}", whose type no column can hold. To silence '
+        f"this, list the attributes that you need in columns: in {request.place}."
         for name in obs.unreadable
+        if not request.selection
     ]
-    is_gene = np.ones(matrix.genes, np.bool_)
-    for name in var.columns.keys() & {"feature_type", "feature_types"}:
-        # CELLxGENE uses the same name for biotypes, such as protein_coding.
-        if _EXPRESSION in (kinds := var.texts(name)) and (others := set(kinds) - {_EXPRESSION}):
-            is_gene &= np.array(kinds) == _EXPRESSION
-            warnings.append(f"{file}: left out what is not a gene: {', '.join(sorted(others))}.")
     attributes = _barcode_first(obs.columns, barcode_columns, matrix.cells)
-    return Layout(matrix, attributes, var.texts(ids), is_gene, warnings)
+    return Layout(matrix, attributes, genes, [*warnings, *genes.warnings])
 
 
 def _barcode_first(
