@@ -31,6 +31,7 @@ from seqassets.stage_api import (
 )
 from seqassets.stages.genes.dictionaries import MODEL_VERSIONS, Dictionaries, ModelVersion
 from seqassets.stages.genes.ranking import Expressed, rank, shared_columns
+from seqassets.stages.genes.species import names_of_other_species
 
 _MIN_MATCH_RATE = 0.1
 
@@ -47,6 +48,7 @@ class RankGenes(Stage):
     revision: RunOnly[str | None] = None
     max_length: PositiveInt | None = None
     fractional_counts: bool = False
+    check_species: bool = True
 
     _dictionaries: Dictionaries
     _tokenizer: StoredTokenizer
@@ -76,14 +78,15 @@ class RankGenes(Stage):
         save_tokenizer(self, self._tokenizer)
 
     def summarize(self, part: Rows) -> dict[str, dict[str, Any]]:
-        """For each gene list, its first row, its counts, and how many are of known genes."""
+        """For each gene list, its first row, all and known counts, and signs of another species."""
         found: dict[str, dict[str, Any]] = {}
         start = 0
         for rows in part.batches(self.batch_rows):
             cells, lists = self._expressed(rows), rows[GENE_LIST].dictionary_encode()
-            sums = np.bincount(cells.columns, np.abs(cells.counts), len(cells.tokens))
+            counts = np.abs(cells.counts)
             # What is not a number is refused later, with its cell.
-            sums[~np.isfinite(sums)] = 0
+            counts[~np.isfinite(counts)] = 0
+            sums = np.bincount(cells.columns, counts, len(cells.tokens))
             firsts, stop = np.unique(lists.indices.to_numpy(), return_index=True)[1], 0
             for key, first in zip(lists.dictionary.to_pylist(), start + firsts, strict=True):
                 tokens, _ = self._gene_list(key)
@@ -92,28 +95,42 @@ class RankGenes(Stage):
                 tally["all"] += own.sum()
                 tally["known"] += own[tokens >= 0].sum()
             start += rows.num_rows
+        for key, tally in found.items():
+            tally["not_human"] = self._not_human(key)
         return found
 
     def plan(self, input: Input) -> Sequence[Task]:
         """Judge each gene list by all of its cells, so that the cut into shards plays no part."""
         sums: dict[str, NDArray[np.float64]] = {}
         firsts: dict[str, tuple[Rows, int]] = {}
+        not_human: dict[str, list[str]] = {}
         for part in input.parts():
             for key, tally in input.summary(part).items():
                 sums[key] = sums.get(key, 0) + np.array([tally["known"], tally["all"]])
                 firsts.setdefault(key, (part, tally["row"]))
+                # Summaries from release 0.1.0 lack this.
+                if names := tally.get("not_human"):
+                    not_human[key] = names
         for key, (known, everything) in sums.items():
             if known < _MIN_MATCH_RATE * everything:
                 # Only a task can name a row's file, so the one task of this plan is to refuse.
                 part, row = firsts[key]
                 refusal = Task([part], {"unknown": key, "row": row, "rate": known / everything})
                 return [*[Task()] * part.shards.start, refusal]
-        tasks = super().plan(input)
-        return [Task(task.inputs, {"rate": _match_rate(input, task.inputs)}) for task in tasks]
+        tasks = []
+        for task in super().plan(input):
+            params: dict[str, Any] = {"rate": _match_rate(input, task.inputs)}
+            if any(key in not_human for part in task.inputs for key in input.summary(part)):
+                # All such tasks name the first list, so that many files give one warning.
+                params["not_human"] = next(iter(not_human.items()))
+            tasks.append(Task(task.inputs, params))
+        return tasks
 
     def build(self, task: Task, out: Output) -> None:
         if key := task.params.get("unknown"):
             out.refuse(task.params["row"], self._unknown_genes(key, task.params["rate"]))
+        if not_human := task.params.get("not_human"):
+            out.warn(_other_species(*not_human))
         for batch in task.batches(self.batch_rows):
             if FILTER_PASS in batch.rows.schema.names:
                 passed = batch.rows[FILTER_PASS].cast(pa.bool_()).fill_null(True)
@@ -162,6 +179,12 @@ class RankGenes(Stage):
     def _gene_lists(self) -> dict[str, tuple[NDArray[np.int16], NDArray[np.bool_]]]:
         return {}
 
+    def _not_human(self, key: str) -> list[str]:
+        """A few of the list's names, if they show another species."""
+        if not self.check_species:
+            return []
+        return names_of_other_species(load_gene_list(self, key), self._gene_list(key)[0])[:3]
+
     @property
     def _model(self) -> ModelVersion:
         return MODEL_VERSIONS[self.model_version]
@@ -173,14 +196,8 @@ class RankGenes(Stage):
         if is_count.all():
             return
         place = np.argmin(is_count)
-        value, also = cells.counts[place], ""
-        if 0 < value < np.inf:
-            also = " For estimated counts, set fractional_counts: true on this stage."
-        out.refuse(
-            batch.origins[np.searchsorted(cells.offsets, place, "right") - 1],
-            f"{value!s} is not a count, so the matrix looks logged, normalised or scaled. Set "
-            f"layer: in the source to the raw counts, often raw or counts.{also}",
-        )
+        origin = batch.origins[np.searchsorted(cells.offsets, place, "right") - 1]
+        out.refuse(origin, _not_a_count(cells.counts[place]))
 
     def _unknown_genes(self, key: str, rate: float) -> str:
         names = load_gene_list(self, key)
@@ -189,8 +206,34 @@ class RankGenes(Stage):
         return (
             f"only {rate:.1%} of this file's counts are of genes that Geneformer "
             f"{self.model_version} knows, and at least a tenth must be. Unknown ids include "
-            f"{examples}. Set gene_column: in the source to human Ensembl ids or gene symbols."
+            f"{examples}. Set gene_column: in the source to human Ensembl ids or gene symbols. "
+            "Genes of another species must first be mapped to their human orthologues."
         )
+
+
+def _not_a_count(value: np.float32) -> str:
+    remedy = "layer: in the source to the raw counts, often raw or counts."
+    if np.isnan(value):
+        return (
+            "a value is missing (NaN), which is not a count. An outer join of dense matrices "
+            "leaves NaN for the genes that a sample lacks: give anndata.concat fill_value=0, or "
+            f"list the samples' own files in path:. If the matrix is logged or scaled, set {remedy}"
+        )
+    if 0 < value < np.inf:
+        remedy += " For estimated counts, set fractional_counts: true on this stage."
+    return (
+        f"{value!s} is not a count, so the matrix looks logged, normalised or scaled. Set {remedy}"
+    )
+
+
+def _other_species(key: str, names: Sequence[str]) -> str:
+    examples = ", ".join(f'"{name[:40]}"' for name in names)
+    return (
+        f"Some cells have genes that are named as in the mouse or another species, such as "
+        f"{examples} where the input's gene_list is {key}. Geneformer knows only human genes, and "
+        "a gene of the same name need not be the orthologue. Set gene_column: in the source to "
+        "the ids of human orthologues, or check_species: false on this stage to match by name."
+    )
 
 
 def _match_rate(input: Input, parts: Sequence[Rows]) -> float | None:

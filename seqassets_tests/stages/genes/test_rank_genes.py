@@ -91,6 +91,74 @@ def test_values_that_are_not_counts_are_refused(lab, ranking, value):
         lab.define("a.h5ad", tokens=ranking()).build()
 
 
+def test_missing_values_are_put_down_to_a_join_and_spoil_no_match_rate(lab, ranking):
+    write(lab, [[90, 1], [np.nan, 1]], [gene(10), "unknown"], form="dense")
+    with pytest.raises(SeqassetsError, match=r"line 2.*missing \(NaN\).*outer join.*fill_value=0"):
+        lab.define("a.h5ad", tokens=ranking()).build()
+
+
+@pytest.fixture
+def with_symbols(lab, ranking):
+    """The stage, with dictionaries that know a few real symbols as the tokens from 20 on."""
+    write_dictionaries(lab.folder / "words", "V1")
+    names = ["SOX2", "PAX6", "GFAP", "C9orf72", "NAN", "NA"]
+    symbols = {name: gene(token) for token, name in enumerate(names, 20)}
+    lab.write("words/gene_name_id_dict_gc30M.pkl", pickle.dumps(symbols))
+    return ranking(dictionaries="words")
+
+
+def species_warnings(lab):
+    return [line for line in lab.said if "another species" in line]
+
+
+def test_a_missing_id_is_not_the_gene_that_is_spelled_like_it(lab, with_symbols):
+    write(lab, [[9, 5, 5]], ["SOX2", "nan", "NA"])
+    write(lab, [[9, 5, 5]], ["PAX6", "NaN", ""], "b.h5ad")
+    lab.define({"path": "*.h5ad", "gene_column": "_index"}, tokens=with_symbols).build()
+    assert lab.column("tokens", "input_ids") == [[20], [21]]
+
+
+@pytest.mark.parametrize(
+    ("genes", "shown"),
+    [
+        (["Sox2", "Pax6", "Gm1992"], '"Sox2", "Pax6" where'),
+        (["sox2", "pax6", "si:dkey-1"], '"sox2", "pax6" where'),
+        (["SOX2", "PAX6", "ENSSSCG00000048769"], '"ENSSSCG00000048769" where'),
+    ],
+)
+@pytest.mark.parametrize("shard_rows", [1, 100])
+def test_other_species_give_one_warning_until_it_is_settled(
+    lab, with_symbols, genes, shown, shard_rows
+):
+    write(lab, [[1]], ["GFAP"])
+    write(lab, [[9, 1, 1]] * 2, genes, "b.h5ad")
+    write(lab, [[1]], ["Gfap"], "c.h5ad")
+    source = {"path": "*.h5ad", "shard_rows": shard_rows}
+    lab.define(source, tokens=with_symbols).build(workers=1)
+    (warning,) = species_warnings(lab)
+    assert f"{shown} the input's gene_list is {lab.column('raw', 'gene_list')[1]}" in warning
+    assert "check_species: false" in warning
+    assert lab.column("tokens", "input_ids") == [[22], [20, 21], [20, 21], [22]]
+
+    lab.said.clear()
+    assert lab.define(source, tokens=with_symbols | {"check_species": False}).build(1)["tokens"]
+    assert not species_warnings(lab)
+    assert lab.column("tokens", "input_ids") == [[22], [20, 21], [20, 21], [22]]
+
+
+@pytest.mark.parametrize(
+    "genes",
+    [
+        ["SOX2", "C9orf72", "Metazoa_SRP", "ENSSASG00005000002", gene(12).lower()],
+        ["Gfap", *map(gene, range(30, 60))],
+    ],
+)
+def test_odd_names_in_a_human_file_are_not_another_species(lab, with_symbols, genes):
+    write(lab, np.ones((1, len(genes))), genes)
+    lab.define("a.h5ad", tokens=with_symbols).build()
+    assert not species_warnings(lab)
+
+
 def test_estimated_counts_can_be_allowed(lab, ranking):
     write(lab, [[0.5, 0, 0, 0.75]])
     lab.define("a.h5ad", tokens=ranking(fractional_counts=True)).build()

@@ -15,6 +15,7 @@ def build(lab, data, name, version, **source):
     folder = str(data / "cells/dictionaries")
     stage = {"use": "rank_genes", "model_version": version, "dictionaries": folder}
     lab.define({"path": str(data / "cells" / name), **source}, tokens=stage).build()
+    assert not [line for line in lab.said if "species" in line or "is missing" in line]
 
 
 def scores(lab, data, version):
