@@ -55,8 +55,14 @@ class ReadSettings(Settings):
 
     format: str | None = None
     encoding: str | None = None
+    # None reads as the default does, and warns where the file may mean something else.
+    cr_ends_line: bool | None = None
     delimiter: str | None = None
-    quotes: bool = True
+    quotes: bool | None = None
+    escape: Literal["quote", "backslash"] | None = None
+    trim: bool | None = None
+    comments: bool | None = None
+    row_names: bool | None = None
     header_line: int | None = Field(None, ge=1)
     names: list[str] | None = Field(None, min_length=1)
     all_rows: bool = False

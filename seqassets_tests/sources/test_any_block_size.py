@@ -69,6 +69,24 @@ def test_csv_paths_agree_on_any_text(folder, parts, header, size):
 
 
 @seeded
+@given(
+    st.lists(
+        st.sampled_from([*'a,"\n \\\r', '" a",b\n', 'a ,"b"\n', 'a,"b\nc,d"\n', '"a\\"b",c\n']),
+        max_size=12,
+    ),
+    st.sampled_from([{}, {"trim": False}, {"escape": "backslash"}, {"cr_ends_line": False}]),
+    sizes,
+)
+def test_csv_paths_give_the_same_warnings_with_any_setting(folder, parts, given, size):
+    content = "x,y\n" + "p,q\n" * 45 + "".join(parts)
+    quick = read(folder / "a.csv", content, block_bytes=size, header_line=1, **given)
+    with mock.patch.object(csv_reader, "_parse_tidy", return_value=None):
+        exact = read(folder / "a.csv", header_line=1, **given)
+    assert (quick.table, quick.lines, quick.skipped) == (exact.table, exact.lines, exact.skipped)
+    assert sorted(quick.warnings) == sorted(exact.warnings)
+
+
+@seeded
 @given(st.text("ab é\n\n\u00a0", max_size=60), line_ends, sizes)
 def test_text(folder, text, line_end, size):
     path, content = folder / "a.txt", text.replace("\n", line_end)

@@ -8,6 +8,11 @@ import pytest
 from seqassets.errors import SeqassetsError
 from seqassets_tests.sources.reading import read
 
+SPACE_IN_QUOTES = {
+    "derived/zinc_quoted_newline.csv": (2, "smiles"),
+    "moleculenet/delaney-processed.csv": (32, "Compound ID"),
+}
+
 
 def open_text(path):
     return (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8")
@@ -40,6 +45,12 @@ def test_delimited_files_agree_with_the_csv_module(data, name, count, first_line
                 expected[line] = [cell.strip() for cell in cells]
             line = reader.line_num + 1
     result = read(path, need=["smiles"], names=names, block_bytes=50_000)
+    if name in SPACE_IN_QUOTES:
+        (warning,) = result.warnings
+        line, column = SPACE_IN_QUOTES[name]
+        assert f"line {line} has space" in warning and f'"{column}"' in warning
+        warned, result = result, read(path, need=["smiles"], trim=True)
+        assert warned.table == result.table
     assert (len(result.lines), result.skipped, result.warnings) == (count, [], [])
     assert result.lines == list(expected)
     assert [list(row.values()) for row in result.rows] == list(expected.values())

@@ -36,6 +36,7 @@ def decode(
     _refuse_binary(file, head, stated)
     decoder = codecs.getincrementaldecoder(stated)() if stated else None
     raw, held, line = head.removeprefix(mark) or read(size), b"", 1
+    line_ends = _LineEnds(file, warn)
     while True:
         # ASCII reads the same in both encodings, so the choice waits for the first other byte.
         if not decoder and not raw.isascii():
@@ -58,7 +59,7 @@ def decode(
             ) from error
         # A CR at the end may be half of a CRLF, and a Ctrl-Z may be DOS's end of file.
         held = data[-1:] if data.endswith((b"\r", b"\x1a")) and raw else b""
-        data = _with_lf(data.removesuffix(held if raw else b"\x1a"))
+        data = line_ends.with_lf(data.removesuffix(held if raw else b"\x1a"), line)
         yield data, (lines := count_line_ends(data))
         if not raw:
             return
@@ -75,8 +76,11 @@ def _detect(sample: bytes, *, is_cut: bool) -> str:
 
     if is_cut:  # Its last character may lack some bytes.
         sample = sample.rstrip(bytes(range(0x80, 0xC0)))[:-1]
-    # Data need not look like prose, so no encoding is ruled out for giving odd text.
-    matches = from_bytes(sample, cp_isolation=["utf_8", "cp1252"], threshold=math.inf)
+    # Data need not look like prose, so no encoding is ruled out for giving odd text, and
+    # none is preferred because the text names it.
+    matches = from_bytes(
+        sample, cp_isolation=["utf_8", "cp1252"], threshold=math.inf, preemptive_behaviour=False
+    )
     fitting = {name for match in matches for name in match.could_be_from_charset}
     return "cp1252" if fitting == {"cp1252"} else "utf-8"
 
@@ -92,11 +96,39 @@ def _refuse_binary(file: SourceFile, head: bytes, encoding: str | None) -> None:
         )
 
 
-def _with_lf(data: bytes) -> bytes:
+class _LineEnds:
+    """Makes every line end LF, and warns once if a file has both LF and a CR that stands alone."""
+
+    def __init__(self, file: SourceFile, warn: Callable[[str], None]) -> None:
+        self._file, self._warn = file, warn
+        self._is_settled = file.settings.cr_ends_line is not None
+        self._has_lf = False
+        self._lone_cr_line = 0
+
+    def with_lf(self, data: bytes, line: int) -> bytes:
+        """Convert the next piece of the file, which starts on this line."""
+        lone_cr = _first_lone_cr(data)
+        self._has_lf = self._has_lf or b"\n" in data
+        if lone_cr is not None and not self._lone_cr_line:
+            self._lone_cr_line = line + data.count(b"\n", 0, lone_cr)
+        if self._has_lf and self._lone_cr_line and not self._is_settled:
+            self._is_settled = True
+            self._warn(
+                f"{self._file.name} has line feeds, but line {self._lone_cr_line} has a carriage "
+                "return alone, which was read as a line end too. Set cr_ends_line: false to keep "
+                "it as text, or cr_ends_line: true to confirm this."
+            )
+        if lone_cr is None:
+            # Deleting one byte is much quicker than replacing two.
+            return data.replace(b"\r", b"") if b"\r" in data else data
+        data = data.replace(b"\r\n", b"\n")
+        return data if self._file.settings.cr_ends_line is False else data.replace(b"\r", b"\n")
+
+
+def _first_lone_cr(data: bytes) -> int | None:
     if b"\r" not in data:
-        return data
-    # Deleting one byte is much quicker than replacing two, and right when no CR stands alone.
+        return None
     codes = np.frombuffer(data, np.uint8)
-    if codes[-1] != _CR and not ((codes[:-1] == _CR) & (codes[1:] != LF)).any():
-        return data.replace(b"\r", b"")
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    is_lone = codes == _CR
+    is_lone[:-1] &= codes[1:] != LF
+    return int(is_lone.argmax()) if is_lone.any() else None

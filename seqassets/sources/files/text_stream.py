@@ -17,9 +17,15 @@ from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.decoding import LF, count_line_ends, decode
 from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.formats import suffix_of
 
 BLOCK_BYTES = 4 << 20
 _LEADING_MARKS = re.compile(rb"^(\xef\xbb\xbf)+", re.MULTILINE)
+_WEB_PAGE = re.compile(
+    rb"(?>\s|<\?xml.*?>|<!--.*?-->)*+<(!doctype\s+html|html[\s>]|head[\s>])",
+    re.IGNORECASE | re.DOTALL,
+)
+_WEB_PAGE_WITHIN = 512
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,11 @@ class TextStream:
         """The first `size` bytes, which stay unread."""
         self._fill(size + 1)
         return Block(self._unread[:size], 1, len(self._unread) <= size)
+
+    def is_web_page(self) -> bool:
+        """Whether the file opens as HTML does. Ask before taking any block."""
+        self._fill(1)
+        return bool(_WEB_PAGE.match(self._unread, 0, _WEB_PAGE_WITHIN))
 
     def blocks(self, *, whole_lines: bool = True) -> Iterator[Block]:
         """At least one block. With `whole_lines`, each ends with a line end or is empty."""
@@ -133,9 +144,21 @@ class TextStream:
 
 
 @contextmanager
-def open_text(file: SourceFile) -> Iterator[TextStream]:
+def open_text(file: SourceFile, *, takes_html: bool = False) -> Iterator[TextStream]:
+    """Open a file of any text format.
+
+    A failed download often leaves a web page under the data's name. That is an error, or only a
+    warning for a reader that `takes_html`, unless the settings or the suffix show that it is meant.
+    """
     with open_file(file) as handle:
-        yield TextStream(file, handle)
+        stream = TextStream(file, handle)
+        if stream.is_web_page():
+            message = f"{file.name} is a web page. Download the raw file instead"
+            if not takes_html:
+                raise SeqassetsError(f"{message}.")
+            if not file.settings.format and suffix_of(file.path) not in (".html", ".htm"):
+                stream.warnings.append(f"{message}, or set format: text if its HTML is the data.")
+        yield stream
 
 
 def mask(condition: pa.BooleanArray) -> NDArray[np.bool_]:

@@ -28,6 +28,8 @@ class Format:
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names", "all_rows")
+# Unlike those, these do not make a .txt file beside the tables a table too.
+_CSV_READINGS = ("escape", "trim", "comments", "row_names")
 COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 MIDI_SUFFIXES = (".mid", ".midi", ".rmi", ".kar")
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
@@ -35,7 +37,7 @@ _PARQUET_SUFFIXES = (".parquet", ".pq")
 MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
 
 FORMATS = {
-    "csv": Format("csv.reader", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS)),
+    "csv": Format("csv.reader", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS, *_CSV_READINGS)),
     "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), ("encoding",), open_columns=True),
     "json": Format("json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
     "jsonl": Format(

@@ -13,7 +13,7 @@ from seqassets.sources.request import Request
 
 def read(request: Request) -> Iterator[Chunk]:
     unit = request.file.settings.unit
-    with open_text(request.file) as stream:
+    with open_text(request.file, takes_html=True) as stream:
         if unit == "file":
             yield _whole(stream)
             return

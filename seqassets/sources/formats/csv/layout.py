@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.text_stream import TextStream
-from seqassets.sources.formats.csv.records import Record
-from seqassets.sources.formats.csv.sample import Sample, is_comment, take_sample
+from seqassets.sources.formats.csv.header_signs import (
+    is_above_numbers,
+    looks_like_data,
+    recurs_as_value,
+)
+from seqassets.sources.formats.csv.records import Record, check_width
+from seqassets.sources.formats.csv.sample import Sample, take_sample
 from seqassets.sources.formats.csv.units_and_totals import is_units
 from seqassets.sources.request import Request, match_key
 from seqassets.sources.shaping.casting import MISSING, decimal_mark
-
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_SMILES = re.compile(r"(?=.{3})(Cl|Br|[CNOSPF]|[cnos]|\[[^]]+\]|[-=#()/\\.%\d])+")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Layout:
     """The cells on that line, if they are a header."""
     units_line: int | None
     decimal: str | None
+    has_quoted_delimiter: bool
+    """Whether one of the first rows has the delimiter in a quoted cell of one line."""
 
 
 def find_layout(stream: TextStream, request: Request) -> Layout | None:
@@ -37,6 +41,8 @@ def find_layout(stream: TextStream, request: Request) -> Layout | None:
     sample = take_sample(stream, request)
     if not sample.records:
         return None
+    for record in sample.records:
+        check_width(record, request.file.name)
     if settings.header_line:
         first = sample.records[0]
         if first.line != settings.header_line:
@@ -52,12 +58,15 @@ def find_layout(stream: TextStream, request: Request) -> Layout | None:
         names = settings.names
         has_header = bool(settings.header_line) or _is_named_header(sample, first, len(names))
         _check_count(request, [first, *below], len(names))
-        if not has_header and _is_above_numbers(first, below):
+        if not has_header:
+            _warn_of_comments(stream, request, sample, first)
+        if not has_header and is_above_numbers(first, below):
             stream.warnings.append(
                 f"{request.file.name}, line {first.line} looks like a header, and was read as a "
                 f"row. If names: should replace it, set header_line: {first.line}."
             )
     else:
+        first = _with_row_names(stream, request, first, below)
         names, has_header = _names(stream, request, first, below), True
         if not settings.header_line and not sample.matches(first):
             _check_header(stream, request, names, first, below)
@@ -68,7 +77,11 @@ def find_layout(stream: TextStream, request: Request) -> Layout | None:
     rows = [record.cells for record in (first, *below) if len(record.cells) >= len(names)]
     decimal = decimal_mark(cells[index] for cells in rows for index in numbers)
     units_line = below[0].line if has_units else None
-    return Layout(sample.delimiter, names, width, first.line, header, units_line, decimal)
+    lone_lines = (cell for cells in rows for cell in cells if "\n" not in cell)
+    is_quoted = any((sample.delimiter or "\n") in cell for cell in lone_lines)
+    return Layout(
+        sample.delimiter, names, width, first.line, header, units_line, decimal, is_quoted
+    )
 
 
 def _filled(record: Record) -> int:
@@ -89,7 +102,7 @@ def _first_record(sample: Sample, request: Request) -> Record:
     for record in sample.records:
         # A row may start with "#1" or "#tag".
         fits = len(record.cells) == count and not re.match(r"#+(\s|$)", record.cells[0])
-        if fits or not is_comment(record):
+        if fits or not sample.is_comment(record):
             return record
     return Record(sample.records[-1].line + 1, 0, 0, [])
 
@@ -97,11 +110,12 @@ def _first_record(sample: Sample, request: Request) -> Record:
 def _header(sample: Sample, request: Request) -> Record:
     used = max(map(_filled, sample.body))
     rows = [r for r in sample.body if _filled(r) > 1 or used == 1] or sample.body
-    by_shape = next((r for r in rows if len(r.cells) >= min(used, sample.width)), rows[0])
-    if _looks_like_data(by_shape, sample.records):
+    named = min(used, sample.width) - bool(request.file.settings.row_names)
+    by_shape = next((r for r in rows if len(r.cells) >= named), rows[0])
+    if looks_like_data(by_shape, sample.records):
         # A header may be shorter than its rows, or be written as a comment.
         above = [r for r in sample.records if r.line < by_shape.line and _filled(r) > 1]
-        if above and (not is_comment(above[-1]) or len(above[-1].cells) == sample.width):
+        if above and (not sample.is_comment(above[-1]) or len(above[-1].cells) == sample.width):
             by_shape = above[-1]
     elif not sample.matches(by_shape):
         by_shape = _under_group_titles(by_shape, rows)
@@ -121,7 +135,7 @@ def _under_group_titles(record: Record, rows: list[Record]) -> Record:
     under, *rest = [other for other in rows if other.line > record.line] or [record]
     has_gaps = "" in record.cells[1 : _filled(under)]
     is_whole = not any(cell.lower() in MISSING for cell in under.cells[: _filled(under)])
-    return under if has_gaps and is_whole and _is_above_numbers(under, rest) else record
+    return under if has_gaps and is_whole and is_above_numbers(under, rest) else record
 
 
 def _warn_of_titles(stream: TextStream, sample: Sample, first: Record) -> None:
@@ -131,6 +145,43 @@ def _warn_of_titles(stream: TextStream, sample: Sample, first: Record) -> None:
             f"{stream.file.name}: took line {first.line} for the header, and passed over what is "
             f"above it. If that is wrong, set header_line:."
         )
+
+
+def _warn_of_comments(stream: TextStream, request: Request, sample: Sample, first: Record) -> None:
+    """With no header to mark the start, a comment that has a row's cells may be a row."""
+    settings = request.file.settings
+    above = (record for record in sample.records if record.line < first.line)
+    lines = [record.line for record in above if len(record.cells) == len(settings.names or ())]
+    if lines and settings.comments is None:
+        stream.warnings.append(
+            f"{request.file.name}, line {lines[0]} starts with #, and was passed over though it "
+            f"has the cells of a row. Set comments: false in {request.place} to read it, or "
+            "comments: true to confirm this."
+        )
+
+
+def _with_row_names(
+    stream: TextStream, request: Request, header: Record, below: list[Record]
+) -> Record:
+    """The header, with a cell for the first column if it has none, as when R writes row names."""
+    count, row_names = len(header.cells), request.file.settings.row_names
+    longer = [record.cells for record in below if len(record.cells) == count + 1]
+    if row_names is False or not count or 2 * len(longer) <= len(below):
+        return header
+    if row_names is None:
+        # Empty last cells are more likely a delimiter at the end of each line.
+        if 2 * sum(bool(cells[-1]) for cells in longer) <= len(longer):
+            return header
+        # A writer of row names gives every row one.
+        if any(len(record.cells) == count for record in below):
+            return header
+        stream.warnings.append(
+            f"{request.file.name}, line {header.line} has one cell fewer than the rows, so their "
+            f"first cells were taken for row names, as R writes them, and are column_1. Set "
+            f"row_names: true in {request.place} to confirm this, or name every column with "
+            f"names: and header_line: {header.line}."
+        )
+    return header._replace(cells=["", *header.cells])
 
 
 def _names(stream: TextStream, request: Request, header: Record, below: list[Record]) -> list[str]:
@@ -147,18 +198,26 @@ def _names(stream: TextStream, request: Request, header: Record, below: list[Rec
     if match_key(cells[0].removeprefix("#")) in wanted:
         cells[0] = cells[0].removeprefix("#").strip()
     names: dict[str, None] = {}
+    repeats = []
     for position, cell in enumerate(cells, 1):
         name = cell or f"column_{position}"
         if name in names and match_key(name) not in wanted:
             while name in names:
                 name += f"_{position}"
-            stream.warnings.append(f'{request.file.name} repeats "{cell}"; one is now "{name}".')
+            repeats.append((cell, name))
         elif name in names:
             raise SeqassetsError(
                 f'{request.file.name} has two columns "{name}". Rename them with names: and '
                 f"header_line: {header.line} in {request.place}."
             )
         names[name] = None
+    if repeats:
+        (cell, name), others = repeats[0], len(repeats) - 1
+        more = f", and {others:,} more gained their positions" if others else ""
+        stream.warnings.append(
+            f'{request.file.name} repeats "{cell}"; one is now "{name}"{more}. To choose the '
+            f"names, set names: and header_line: {header.line} in {request.place}."
+        )
     return request.respell(list(names))
 
 
@@ -166,11 +225,11 @@ def _check_header(
     stream: TextStream, request: Request, names: list[str], header: Record, below: list[Record]
 ) -> None:
     """Judge a header that nothing in the project file confirms."""
-    if not _looks_like_data(header, below) and not _recurs_as_value(header, below):
+    if not looks_like_data(header, below) and not recurs_as_value(header, below):
         if (
             below
-            and not _is_above_numbers(header, below)
-            and not _is_above_numbers(header, below[1:])
+            and not is_above_numbers(header, below)
+            and not is_above_numbers(header, below[1:])
         ):
             stream.warnings.append(
                 f"{request.file.name}: took line {header.line} for the header "
@@ -195,32 +254,3 @@ def _check_count(request: Request, records: list[Record], count: int) -> None:
             f"{request.file.name} has {len(records[0].cells)} cells on line {records[0].line}, "
             f"but names: in {request.place} lists {count}. Name every column, or set delimiter:."
         )
-
-
-def _is_above_numbers(record: Record, below: list[Record]) -> bool:
-    """Whether the record has no number, and a word of it stands over a column of them."""
-    if any(map(_NUMBER.fullmatch, record.cells)):
-        return False
-    columns = zip(*(other.cells for other in below), strict=False)
-    pairs = zip(record.cells, columns, strict=False)
-    return any(cell and all(map(_NUMBER.fullmatch, column)) for cell, column in pairs)
-
-
-def _recurs_as_value(record: Record, below: list[Record]) -> bool:
-    """Whether a cell is also a value of its column, in a row that otherwise differs."""
-    for other in below:
-        same = [a == b for a, b in zip(record.cells, other.cells, strict=False) if a and b]
-        if any(same) and not all(same) and not other.cells[0].startswith("\ufeff"):
-            return True
-    return False
-
-
-def _looks_like_data(record: Record, others: list[Record]) -> bool:
-    """Whether a cell is of one kind with the cell below it: number, molecule or serial id."""
-    below = next((other.cells for other in others if other.line > record.line), [])
-    for cell, under in zip(record.cells, below, strict=False):
-        if any(kind.fullmatch(cell) and kind.fullmatch(under) for kind in (_NUMBER, _SMILES)):
-            return True
-        if (shape := re.sub(r"\d+", "0", cell)) != cell and shape == re.sub(r"\d+", "0", under):
-            return True
-    return False

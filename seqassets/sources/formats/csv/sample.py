@@ -5,7 +5,6 @@ from collections import Counter
 from functools import cached_property
 from itertools import islice
 
-from seqassets.errors import SeqassetsError
 from seqassets.sources.files.text_stream import TextStream
 from seqassets.sources.formats.csv.records import Record, split_records
 from seqassets.sources.request import Request, match_key
@@ -16,7 +15,6 @@ _TABLE_SHARE = 0.8
 # Rarest in running text first: that is how a tie is settled.
 _DELIMITERS = "\t;,|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
-_WEB_PAGE = re.compile(r"\s*<(!doctype html|html[\s>])", re.IGNORECASE)
 HEADER_WITHIN = 30
 
 
@@ -26,14 +24,20 @@ class Sample:
     def __init__(self, text: str, line: int, delimiter: str | None, request: Request) -> None:
         settings = request.file.settings
         self.delimiter = delimiter
+        self._has_comments = settings.comments is not False
         self.wanted = {match_key(name) for name in settings.names or request.spellings}
-        records = split_records(text, line, delimiter, quotes=settings.quotes, last=True)
+        records = split_records(text, line, delimiter, settings, last=True)
         filled = (record for record in records if not record.blank)
         self.records = [
             record._replace(cells=[cell.strip() for cell in record.cells])
             for record in islice(filled, _SAMPLE_RECORDS)
         ]
-        self.body = [r for r in self.records if r.cells and not is_comment(r)] or self.records
+        self.body = [r for r in self.records if r.cells and not self.is_comment(r)] or self.records
+
+    def is_comment(self, record: Record) -> bool:
+        """Whether the line starts with #, which it does not if a quote comes first."""
+        starts_bare = bool(record.cells) and 0 not in record.quoted[:1]
+        return self._has_comments and starts_bare and record.cells[0].startswith("#")
 
     @cached_property
     def width(self) -> int:
@@ -62,15 +66,9 @@ class Sample:
         return best if best and self.matches(best) else None
 
 
-def is_comment(record: Record) -> bool:
-    return bool(record.cells) and record.cells[0].startswith("#")
-
-
 def take_sample(stream: TextStream, request: Request) -> Sample:
     settings = request.file.settings
     text, line = _first_lines(stream, settings.header_line or 1), 1
-    if _WEB_PAGE.match(text):
-        raise SeqassetsError(f"{request.file.name} is a web page. Download the raw file instead.")
     delimiter = settings.delimiter
     if (declared := _SEP_LINE.match(text)) and declared[1].isascii():
         delimiter = delimiter or declared[1]

@@ -65,7 +65,7 @@ def _rows(chunk: Chunk, span: slice) -> Chunk:
 
 
 def _cells(row: Chunk) -> list[str]:
-    return [cell for column in row.rows.columns if (cell := column[0].as_py())]
+    return [cell for column in row.rows.columns if (cell := column[0].as_py().strip())]
 
 
 def _set_aside(row: Chunk, kind: str, request: Request) -> Chunk:
