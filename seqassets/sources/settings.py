@@ -60,6 +60,7 @@ class ReadSettings(Settings):
     header_line: int | None = Field(None, ge=1)
     names: list[str] | None = Field(None, min_length=1)
     all_rows: bool = False
+    records: str | None = Field(None, min_length=1)
     unit: Literal["line", "paragraph", "file"] = "line"
     layer: str | None = None
     gene_column: str | None = None

@@ -31,13 +31,15 @@ CSV_SETTINGS = ("delimiter", "quotes", "header_line", "names", "all_rows")
 COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 MIDI_SUFFIXES = (".mid", ".midi", ".rmi", ".kar")
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_SETTINGS = ("encoding", "names", "records")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
 
 FORMATS = {
     "csv": Format("csv.reader", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS)),
     "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), ("encoding",), open_columns=True),
-    "json": Format("json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
+    "json": Format("json.reader", _JSON_SUFFIXES, _JSON_SETTINGS, open_columns=True),
     "jsonl": Format(
         "json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True
     ),
