@@ -1,7 +1,7 @@
 """A YAML file that remembers the line of each key, so that errors can point at it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -14,6 +14,7 @@ from seqassets.sources.secrets import OPTIONS, redacted
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
+_MAX_REPEATED = 250_000
 _TEXT = "tag:yaml.org,2002:str"
 # YAML takes 042 for 34, 1:30 for 90, and 2024-01-02 and = for types that no setting has. As text,
 # 042 is still 42 where a number is wanted.
@@ -37,7 +38,8 @@ class YamlFile:
             loader = yaml.SafeLoader(data)
             root = loader.get_single_node()
             if root:
-                self._record_lines(root, (), ())
+                self._check_aliases(root)
+                self._record_lines(root, ())
             self.content = loader.construct_document(root) if root else None
         except OSError as error:
             raise UsageError(
@@ -77,9 +79,33 @@ class YamlFile:
         dotted = ".".join(map(str, place))
         return f"{self.path.name}, line {line}: {dotted}{': ' if dotted else ''}{problem}"
 
-    def _record_lines(self, node: yaml.Node, place: Place, above: Sequence[yaml.Node]) -> None:
-        if node in above:
-            raise self.error(place, "this alias refers to itself. Write the value out.")
+    def _check_aliases(self, root: yaml.Node) -> None:
+        """Refuse aliases that repeat too much. All later steps visit each repeat."""
+        sizes: dict[yaml.Node, int | None] = {}
+        repeated = 0
+
+        def size_of(node: yaml.Node, parent: yaml.Node) -> int:
+            nonlocal repeated
+            if node not in sizes:
+                sizes[node] = None
+                # A long text is as much work as many values.
+                own = 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
+                total = sizes[node] = own + sum(size_of(child, node) for child in _children(node))
+                return total
+            where = f"{self.path.name}, line {parent.start_mark.line + 1}"
+            if (size := sizes[node]) is None:
+                raise UsageError(f"{where}: an alias refers to itself. Write the value out.")
+            repeated += size
+            if repeated > _MAX_REPEATED:
+                raise UsageError(
+                    f"{where}: aliases repeat more than the limit of {_MAX_REPEATED:,} keys and "
+                    "values. Use fewer aliases inside values that are themselves repeated."
+                )
+            return size
+
+        size_of(root, root)
+
+    def _record_lines(self, node: yaml.Node, place: Place) -> None:
         children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
         if isinstance(node, yaml.ScalarNode) and not node.style:
             self._check_unquoted(node, place)
@@ -101,7 +127,7 @@ class YamlFile:
                 raise self.error((*place, name), f"a comma has cut a number in two. {_THOUSANDS}")
             if isinstance(name, str) and (pasted := _pasted(name)):
                 raise self.error((*place, name), pasted)
-            self._record_lines(value, (*place, name), (*above, node))
+            self._record_lines(value, (*place, name))
 
     def _check_unquoted(self, node: yaml.ScalarNode, place: Place) -> None:
         if pasted := _pasted(node.value):
@@ -129,6 +155,12 @@ class YamlFile:
             "text that holds any of * : # { [."
         )
         return f"{self.path.name}, line {line}: this is not valid YAML ({error.problem}). {remedy}"
+
+
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [child for pair in node.value for child in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
 def _pasted(text: str) -> str | None:

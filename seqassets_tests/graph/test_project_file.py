@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import duckdb
 import pytest
 
@@ -106,3 +109,42 @@ def test_every_name_that_is_allowed_works_in_sql():
     for (word,) in duckdb.sql("select keyword_name from duckdb_keywords()").fetchall():
         pipeline = "p" if pipeline_name_problem(word) else word
         assert duckdb.extract_statements(f"select * from {pipeline}.{word}")
+
+
+def test_anchors_and_merges_share_settings(lab):
+    first = "  p0: &all\n    source: &files {path: a.csv, shard_rows: 7}\n"
+    merged = "  last:\n    source: {<<: *files, path: b.csv}\n"
+    copies = "".join(f"  p{n}: *all\n" for n in range(1, 200))
+    lab.write("seqassets.yaml", f"pipelines:\n{first}{copies}{merged}")
+    sources = [(node.source.path, node.source.shard_rows) for node in lab.graph.nodes.values()]
+    assert sources == [("a.csv", 7)] * 200 + [("b.csv", 7)]
+
+
+@pytest.mark.parametrize("value", ["&a [*a]", "&a {<<: *a}"])
+def test_an_alias_inside_itself_is_refused(lab, value):
+    lab.write("seqassets.yaml", GOOD.replace("a.csv", value))
+    with pytest.raises(seqassets.UsageError, match="line 4: an alias refers to itself"):
+        AssetGraph.load(lab.file)
+
+
+CAPPED = """
+import resource, sys
+from pathlib import Path
+from seqassets import UsageError
+from seqassets.graph.yaml_file import YamlFile
+
+resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+try:
+    YamlFile(Path(sys.argv[1]))
+except UsageError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("form", ["[{0}, {0}]", "{{<<: [{0}, {0}]}}"])
+def test_aliases_that_double_forty_times_are_refused(lab, form):
+    levels = (f"v{n + 1}: &v{n + 1} {form.format(f'*v{n}')}\n" for n in range(40))
+    lab.write("seqassets.yaml", "v0: &v0 {k: 1}\n" + "".join(levels))
+    done = subprocess.run([sys.executable, "-c", CAPPED, lab.file], capture_output=True, text=True)
+    assert "aliases repeat more than the limit of 250,000" in done.stdout, done.stderr
