@@ -97,6 +97,16 @@ class Request:
         numbered = enumerate(self.respell(names), 1)
         return [position in asked or name in asked for position, name in numbered]
 
+    def match_keys(self, name: str) -> set[str]:
+        """The match keys of the file's column, and of the names that `columns:` gives it."""
+        key = match_key(name)
+        return {key, *(match_key(n) for old, n in self.renamed.items() if match_key(old) == key)}
+
+    def declared_types(self, name: str) -> set[str]:
+        """What `types:` makes of the file's column."""
+        keys = self.match_keys(name)
+        return {kind for new, kind in self.file.settings.types.items() if match_key(new) in keys}
+
     def is_number(self, name: str, position: int) -> bool:
         """Whether `types:` makes numbers of the file's column."""
         names = [name, *(new for new, old in self.selection if new and old in (name, position))]

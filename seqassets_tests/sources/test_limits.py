@@ -27,7 +27,7 @@ def test_a_file_that_unpacks_to_four_gigabytes_is_refused_at_a_limit(tmp_path):
         "line.smi.gz": (b"", b"C", "limit of 64 MB"),
         "cell.csv.gz": (b"a,b\n" + b"x,1\n" * 300 + b'"', b"a", "limit of 64 MB"),
         "string.json.gz": (b'[\n"', b"a", "limit of 64 MB"),
-        "deep.json.gz": (b"[\n", b"[", "limit of 64."),
+        "deep.json.gz": (b"[\n", b"[", "limit of 63 levels"),
     }
     for name, (start, filling, _) in cases.items():
         (tmp_path / name).write_bytes(gzip.compress(start) + gzip.compress(filling * 2**20) * 4096)

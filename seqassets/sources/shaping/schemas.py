@@ -70,12 +70,35 @@ def inexact(file_name: str, column: str, cause: str) -> SeqassetsError:
     )
 
 
+def spelled_as_json(where: str, path: str, column: str, place: str) -> str:
+    """The warning for lists or objects that a mix of kinds turns into text."""
+    return (
+        f'{where}: "{path}" holds a list or an object here, and another kind of value elsewhere, '
+        "so all became text, with JSON's brackets and quotes. Give it one kind of value, or set "
+        f'types: {{{column}: string}} in {place} if all of "{column}" is meant as text.'
+    )
+
+
+def nested_as_text(kind: pa.DataType, wider: pa.DataType, path: str) -> str | None:
+    """The first place, such as `turns[].content`, whose lists or structs `wider` has as text."""
+    if pa.types.is_struct(kind) and pa.types.is_struct(wider):
+        shared = (field for field in kind if wider.get_field_index(field.name) >= 0)
+        found = (nested_as_text(f.type, wider[f.name].type, f"{path}.{f.name}") for f in shared)
+        return next(filter(None, found), None)
+    if is_list(kind) and is_list(wider):
+        return nested_as_text(kind.value_type, wider.value_type, f"{path}[]")
+    return path if pa.types.is_nested(kind) and wider == pa.string() else None
+
+
 def _convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.type == kind:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if kind == pa.string():
+        if pa.types.is_floating(array.type):
+            # Among text, NaN is a data frame's missing value and not a word.
+            array = pc.if_else(pc.is_nan(array), None, array)
         return as_text(array)
     nulls = array.is_null() if array.null_count else None
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):

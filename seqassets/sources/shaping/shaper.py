@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.columns.cells import COUNT_COLUMNS, FILTER_PASS
-from seqassets.columns.tokens import is_list
 from seqassets.errors import SeqassetsError
-from seqassets.sources.chunk import Chunk, Skipped
+from seqassets.sources.chunk import Chunk
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.casting import cast_cells
-from seqassets.sources.shaping.schemas import as_text
+from seqassets.sources.shaping.explode import explode
+from seqassets.sources.shaping.schemas import as_text, nested_as_text, spelled_as_json
 
 # Where any record may bring a new column, this many rows without a needed one settle it.
 _ROWS_TO_FIND_COLUMN = 100_000
@@ -26,11 +25,14 @@ class Shaper:
         self._request = request
         self._settings = request.file.settings
         self._open_columns = open_columns
+        self._warnings: list[str] = []
+        self._mixed: set[str] = set()
 
     def shape(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         names: list[str] = []
         count = 0
         for chunk in chunks:
+            self._warnings += chunk.warnings
             if not chunk.rows.num_columns:
                 yield chunk
                 continue
@@ -43,17 +45,34 @@ class Shaper:
                 self._check(names)
             columns = self._select(names, chunk.rows)
             rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
-            shaped = self._cast(self._explode(replace(chunk, rows=rows)))
-            skipped = sorted(shaped.skipped, key=lambda record: record.line)
-            rows = _with_field_metadata(shaped.rows, chunk.rows.schema)
-            yield replace(shaped, rows=rows, skipped=skipped)
+            for shaped in map(self._cast, self._explode(replace(chunk, rows=rows))):
+                yield replace(
+                    shaped,
+                    rows=_with_field_metadata(shaped.rows, chunk.rows.schema),
+                    skipped=sorted(shaped.skipped, key=lambda record: record.line),
+                    warnings=(*shaped.warnings, *self._mix_warnings(shaped.rows)),
+                )
         if count:
             self._check(names)
 
     def _check(self, names: list[str]) -> None:
         for name, setting in self._request.needed.items():
             if name not in names and not (self._open_columns and name in self._settings.types):
-                raise self._request.missing(name, names, setting)
+                error = self._request.missing(name, names, setting)
+                # A failed read shows no warnings, and one may say where the column went.
+                raise SeqassetsError("\n".join([str(error), *self._warnings[:3]]))
+
+    def _mix_warnings(self, rows: pa.RecordBatch) -> Iterator[str]:
+        """Warn once of each column whose lists or structs become text to match other files."""
+        request = self._request
+        for field in request.schema or ():
+            if field.name in self._mixed or rows.schema.get_field_index(field.name) < 0:
+                continue
+            column = rows.column(field.name)
+            path = nested_as_text(column.type, field.type, field.name)
+            if path and column.null_count < len(column):
+                self._mixed.add(field.name)
+                yield spelled_as_json(request.file.name, path, field.name, request.place)
 
     def _select(self, names: list[str], rows: pa.RecordBatch) -> dict[str, pa.Array]:
         request, settings = self._request, self._settings
@@ -100,28 +119,9 @@ class Shaper:
     def _new_name(self, name: str | None) -> str | None:
         return name and self._request.renamed.get(name, name)
 
-    def _explode(self, chunk: Chunk) -> Chunk:
-        if not (name := self._new_name(self._settings.explode)):
-            return chunk
-        lists = chunk.rows.column(name)
-        if pa.types.is_null(lists.type):
-            lists = pa.nulls(len(lists), pa.list_(pa.null()))
-        if not is_list(lists.type):
-            raise SeqassetsError(
-                f'The column "{name}" of {self._request.file.name} holds {lists.type}, not only '
-                f"lists. Set explode: in {self._request.place} to a column of lists."
-            )
-        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-        parents = np.repeat(np.arange(len(lists)), lengths)
-        columns = {
-            other: lists.flatten() if other == name else chunk.rows.column(other).take(parents)
-            for other in chunk.rows.schema.names
-        }
-        empty = [Skipped(int(line), "empty", "", False) for line in chunk.lines[lengths == 0]]
-        rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
-        return replace(
-            chunk, rows=rows, lines=chunk.lines[parents], skipped=[*chunk.skipped, *empty]
-        )
+    def _explode(self, chunk: Chunk) -> Iterable[Chunk]:
+        name = self._new_name(self._settings.explode)
+        return explode(chunk, name, self._request) if name else [chunk]
 
     def _cast(self, chunk: Chunk) -> Chunk:
         for name, type_name in self._settings.types.items():

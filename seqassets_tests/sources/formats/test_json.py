@@ -1,4 +1,5 @@
 import json
+import math
 
 import pyarrow as pa
 import pytest
@@ -99,15 +100,15 @@ def test_explode(path):
         read(path, explode="id")
 
 
-@pytest.mark.parametrize("depth", [65, 100_000])
+@pytest.mark.parametrize("depth", [64, 100_000])
 @pytest.mark.parametrize("form", ["{}", "[{}]"])
 def test_deep_nesting_is_refused(path, depth, form):
-    with pytest.raises(SeqassetsError, match="line 1 is nested deeper than the limit of 64"):
+    with pytest.raises(SeqassetsError, match="line 1 is nested deeper than the limit of 63"):
         read(path, form.format('{"a":' * depth + "1" + "}" * depth))
 
 
 def test_nesting_at_the_limit_and_brackets_in_text_are_read(path):
-    assert read(path, '{"a":' * 64 + '"[[[["' + "}" * 64).lines == [1]
+    assert read(path, '{"a":' * 63 + '"[[[["' + "}" * 63).lines == [1]
 
 
 def test_keys_that_are_data_are_refused_with_a_remedy(path):
@@ -115,3 +116,143 @@ def test_keys_that_are_data_are_refused_with_a_remedy(path):
     with pytest.raises(SeqassetsError, match=r"Set types: \{m: string\}"):
         read(path)
     assert read(path, types={"m": "string"})["m"][-1] == '{"k2099": 2099}'
+
+
+block_sizes = pytest.mark.parametrize("size", [40, 3_000, 1 << 20])
+
+
+def as_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+@block_sizes
+def test_items_after_the_first_are_reported_until_they_are_named(path, size):
+    records = [["sun"]] * 200 + [["moon", "lune"], ["star", "étoile"]] * 100
+    result = read(path, as_lines(records), block_bytes=size)
+    (warning,) = result.warnings
+    assert warning.startswith("a.json, line 201 is an array of 2 items") and "names:" in warning
+    assert result["text"] == [record[0] for record in records]
+    named = read(path, names=["en", "fr"], block_bytes=size)
+    assert (named["en"], named.warnings) == (result["text"], [])
+    assert named["fr"] == [None] * 200 + ["lune", "étoile"] * 100
+
+
+def test_arrays_of_one_item_lose_nothing(path):
+    assert read(path, as_lines([["Once upon a time."]] * 200)).warnings == []
+
+
+@pytest.mark.parametrize("write", [as_lines, json.dumps])
+def test_named_items_are_of_any_kind_and_none_is_dropped(path, write):
+    result = read(path, write([[7, ["x"]], [8, [], "more"], [9, None]]), names=["n", "tags"])
+    assert result.rows == [{"n": 7, "tags": ["x"]}, {"n": 9, "tags": None}]
+    assert [(s.line, s.value[:25]) for s in result.skipped] == [(2, "3 items, but names: has 2")]
+
+
+def test_a_surplus_item_among_tidy_lines_is_not_dropped(path):
+    result = read(path, as_lines([["a", "b"]] * 200 + [["a", "b", "c"]]), names=["x", "y"])
+    assert (len(result.rows), [s.line for s in result.skipped]) == (200, [201])
+
+
+def test_one_line_of_named_items_is_one_row(tmp_path):
+    assert read(tmp_path / "a.jsonl", '[1, "b"]', names=["n", "s"]).rows == [{"n": 1, "s": "b"}]
+
+
+@block_sizes
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_wrapping_object_is_reported_until_its_records_are_named(path, indent, size):
+    wrapper = {"ids": [1, 2], "about": {"items": [0]}, "items": ROWS * 50, "version": 12345}
+    result = read(path, json.dumps(wrapper, indent=indent), block_bytes=size)
+    (warning,) = result.warnings
+    assert result.rows == [wrapper] and "gave one row" in warning and "records: items" in warning
+    # The file is larger than a record may be, so it is streamed.
+    result = read(path, records="items", block_bytes=size, max_record_bytes=200)
+    assert (result.rows, result.warnings) == (ROWS * 50, [])
+    assert result.lines[:2] == ([12, 16] if indent else [1, 2])
+    assert read(path, columns=["items"]).warnings == read(path, explode="items").warnings == []
+    with pytest.raises(SeqassetsError, match=r'(?s)no column "day".*records: items'):
+        read(path, need=["day"])
+    with pytest.raises(SeqassetsError, match=r"limit of 200 bytes.*set records: in source"):
+        read(path, block_bytes=size, max_record_bytes=200)
+
+
+def test_records_keyed_by_id_are_reported(path):
+    (warning,) = read(path, json.dumps({"q1": ROWS[0], "q2": ROWS[1]})).warnings
+    assert "gave one row" in warning and "records:" not in warning
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.json", '{"text": "A note of some length.", "tags": ["a", "b"]}'),
+        ("a.json", json.dumps([{"turns": ROWS}])),
+        ("a.json", as_lines([{"turns": ROWS}] * 2)),
+        ("a.jsonl", as_lines([{"turns": ROWS}])),
+    ],
+)
+def test_an_object_that_is_a_record_is_not_reported(tmp_path, name, content):
+    assert read(tmp_path / name, content).warnings == []
+
+
+def test_each_page_gives_its_records(path):
+    pages = as_lines([{"hits": ["a", "b"]}, {"hits": []}, {"next": None, "hits": ["c"]}])
+    result = read(path, pages, records="hits")
+    assert (result["text"], result.lines) == (["a", "b", "c"], [1, 1, 3])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"Hits": ["a"]}', 'no key "hits". Did you mean "Hits"'),
+        ('{"hits": {"a": 1}}', '"hits" does not hold an array'),
+        ('["a"]', "does not start an object"),
+        ('{"hits": ["a"]', "ends before its object does"),
+        ('{"hits" ["a"]}', "expected a key and a colon"),
+        ('// page 1\n{"hits": []}', "JSON has no comments"),
+        ('{"n":', "broken JSON"),
+    ],
+)
+def test_records_that_are_not_there_are_an_error(path, content, message):
+    with pytest.raises(SeqassetsError, match=message):
+        read(path, content, records="hits")
+
+
+@block_sizes
+@pytest.mark.parametrize("indent", [None, 2])
+def test_records_encoded_twice_are_reported(path, indent, size):
+    texts = ['{"not JSON', "{{cite}}"] * 100 + [json.dumps(ROWS[0], indent=indent)] * 100
+    result = read(path, as_lines(texts), block_bytes=size)
+    (warning,) = result.warnings
+    assert warning.startswith("a.json, line 201 is a string that holds JSON")
+    settled = read(path, types={"text": "string"}, block_bytes=size)
+    assert (result["text"], settled["text"], settled.warnings) == (texts, texts, [])
+
+
+@block_sizes
+@pytest.mark.parametrize(
+    ("values", "line", "place"),
+    [
+        (["red"] * 200 + [{"r": 1}] * 200, 201, "v"),
+        ([None] + [["red"]] * 200 + ["red"], 2, "v"),
+        ([[{"say": "hi"}]] * 200 + [[{"say": ["hi"]}]], 201, "v[].say"),
+    ],
+)
+def test_lists_and_objects_that_become_text_are_reported(path, values, line, place, size):
+    (warning,) = read(path, as_lines({"n": 1, "v": v} for v in values), block_bytes=size).warnings
+    assert warning.startswith(f'a.json, line {line}: "{place}" holds a list or an object')
+    assert "types: {v: string}" in warning
+    for settled in {"types": {"v": "string"}}, {"columns": ["n"]}, {"columns": [1]}:
+        assert read(path, block_bytes=size, **settled).warnings == []
+
+
+@block_sizes
+@pytest.mark.parametrize("write", [as_lines, json.dumps])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_bare_nan_is_null_except_among_floats(path, write, order, size):
+    full = {"s": "NaN", "l": ["x"], "b": True, "i": 3, "o": {"s": "y"}, "in": ["z"]}
+    gaps = dict.fromkeys(full, math.nan) | {"o": {"s": math.nan}, "in": [math.nan]}
+    nulls = dict.fromkeys(full) | {"o": {"s": None}, "in": [None]}
+    records = [gaps | {"f": math.nan, "t": math.nan}] * 99 + [full | {"f": 0.5, "t": 1}]
+    result = read(path, write(records[::order]), block_bytes=size, types={"t": "float32"})
+    assert result.table.select(list(full)).to_pylist()[::order] == [nulls] * 99 + [full]
+    assert [sum(map(math.isnan, result[key])) for key in "ft"] == [99, 99]
+    assert result.warnings == []

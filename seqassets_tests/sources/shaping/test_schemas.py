@@ -13,6 +13,7 @@ from seqassets_tests.sources.reading import read
         (pa.array([None]), pa.array([[1]]), [None, [1]]),
         (pa.array([2**24 + 1], pa.int32()), pa.array([0.5], pa.float32()), [2**24 + 1, 0.5]),
         (pa.array([-1]), pa.array([2**63], pa.uint64()), ["-1", str(2**63)]),
+        (pa.array([float("nan"), 0.5]), pa.array(["NaN"]), [None, "0.5", "NaN"]),
         (pa.array([True]), pa.array([2]), ["true", "2"]),
         (pa.array([{"k": "é"}]), pa.array(["x"]), ['{"k": "é"}', "x"]),
         (
@@ -62,3 +63,15 @@ def test_parquet_gives_plain_types(tmp_path):
     )
     assert result.table.schema.metadata == {b"huggingface": b"{}"}
     assert result["map"] == [[{"key": "k", "value": 1}]]
+
+
+@pytest.mark.parametrize("lists", ["1.parquet", "1.jsonl"])
+def test_lists_that_another_file_turns_into_text_are_reported(lab, lists):
+    lab.write("1.jsonl", '{"tag": ["a", "b"]}')
+    pq.write_table(pa.table({"tag": [["a", "b"]]}), lab.folder / "1.parquet")
+    lab.write("2.jsonl", '{"tag": "c"}')
+    for types, count in ({}, 1), ({"tag": "string"}, 0):
+        lab.said.clear()
+        lab.define({"path": [lists, "2.jsonl"], "types": types}).build()
+        assert lab.column("raw", "tag") == ['["a", "b"]', "c"]
+        assert sum(lists in said and '"tag" holds a list' in said for said in lab.said) == count

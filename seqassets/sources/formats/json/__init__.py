@@ -1,1 +1,1 @@
-"""JSON. `reader` tells an array from `lines`, and `values` gives parsed records their types."""
+"""JSON. Start with `reader`, which takes records from `lines` or `scanner` and makes `rows`."""

@@ -1,6 +1,5 @@
 """JSON Lines. Arrow reads blocks that fit the types seen so far; the rest go line by line."""
 
-import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,20 +10,28 @@ from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.text_stream import TextStream
-from seqassets.sources.formats.json.values import RowBuilder, too_deep
+from seqassets.sources.formats.json.ambiguities import ENCODED_TWICE
+from seqassets.sources.formats.json.limits import check_containers, is_surely_dense, too_deep
+from seqassets.sources.formats.json.rows import RowBuilder
+from seqassets.sources.formats.json.values import DECODER
 
 _FIRST_LINES = 64
 _FEW_LINES = 512
 _PARTS = 8
+_LONG_LINE_BYTES = 1 << 20
 
 
 def read_lines(stream: TextStream, builder: RowBuilder) -> Iterator[Chunk]:
     for block in stream.blocks():
         lines, numbers = block.filled_lines()
+        for index in np.flatnonzero(pc.binary_length(lines).to_numpy() > _LONG_LINE_BYTES):
+            check_containers(
+                stream.file, _text(lines[index : index + 1]).to_pybytes(), numbers[index]
+            )
         # The first lines show Arrow what types to expect.
         first = 0 if builder.types else _FIRST_LINES
         if first:
-            yield _parse_exactly(stream, builder, lines[:first], numbers[:first])
+            yield from _parse_exactly(stream, builder, lines[:first], numbers[:first])
         if len(lines) > first:
             yield from _parse(stream, builder, lines[first:], numbers[first:])
 
@@ -32,10 +39,10 @@ def read_lines(stream: TextStream, builder: RowBuilder) -> Iterator[Chunk]:
 def _parse(
     stream: TextStream, builder: RowBuilder, lines: pa.StringArray, numbers: NDArray[np.intp]
 ) -> Iterator[Chunk]:
-    if (rows := _parse_tidy(lines, builder.types)) is not None:
-        yield stream.chunk(rows, numbers)
+    if (rows := _parse_tidy(lines, builder, stream.file.settings.names)) is not None:
+        yield builder.tidy_chunk(rows, numbers, len(_text(lines)))
     elif len(lines) <= _FEW_LINES:
-        yield _parse_exactly(stream, builder, lines, numbers)
+        yield from _parse_exactly(stream, builder, lines, numbers)
     else:
         # One odd line should not slow a whole block.
         step = -(-len(lines) // _PARTS)
@@ -46,33 +53,51 @@ def _parse(
 
 def _parse_exactly(
     stream: TextStream, builder: RowBuilder, lines: pa.StringArray, numbers: NDArray[np.intp]
-) -> Chunk:
+) -> Iterator[Chunk]:
     for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True):
         try:
-            value = json.loads(line)
+            value = DECODER.decode(line)
         except ValueError as error:
             builder.refuse(number, f"broken JSON ({getattr(error, 'msg', error)})", line)
         except RecursionError:
-            raise too_deep(stream.file.name, number) from None
+            raise too_deep(stream.file, number) from None
         else:
             builder.add(number, value, line)
     return builder.flush()
 
 
-def _parse_tidy(lines: pa.StringArray, types: dict[str, pa.DataType]) -> pa.RecordBatch | None:
+def _parse_tidy(
+    lines: pa.StringArray, builder: RowBuilder, names: list[str] | None
+) -> pa.RecordBatch | None:
+    """The rows, unless a line needs a new type, a warning or a closer look at its size."""
+    types, ambiguities = builder.types, builder.ambiguities
     # No value can span lines that each start with "{" and end with "}".
     if _all_match(lines, r'^\{\s*"') and _all_end_with(lines, "}"):
-        return _read(lines, pa.schema(types))
-    if types != {"text": pa.string()}:
+        is_dense = is_surely_dense(_text(lines), len(lines), pa.struct(types))
+        return _read(lines, pa.schema(types)) if is_dense else None
+    if types == {"text": pa.string()} and _all_match(lines, '^"'):
+        if (
+            ambiguities.watches_strings
+            and pc.match_substring_regex(lines, ENCODED_TWICE).true_count
+        ):
+            return None
+        return _read_as_text_key(lines, pa.string())
+    columns = names or ["text"]
+    if types != dict.fromkeys(columns, pa.string()) or not _all_match(lines, r'^\[\s*"'):
         return None
-    arrays = _all_match(lines, r'^\[\s*"')
-    if not arrays and not _all_match(lines, '^"'):
+    if (rows := _read_as_text_key(lines, pa.list_(pa.string()))) is None:
         return None
+    arrays = rows.column(0)
+    is_all_read = not pc.equal(pc.list_value_length(arrays), len(columns)).false_count
+    if not is_all_read and (names or ambiguities.watches_arrays):
+        return None
+    return pa.record_batch({name: pc.list_element(arrays, i) for i, name in enumerate(columns)})
+
+
+def _read_as_text_key(lines: pa.StringArray, kind: pa.DataType) -> pa.RecordBatch | None:
+    # Arrow reads only objects.
     wrapped = pc.binary_join_element_wise('{"text":', lines, "}", "")
-    rows = _read(wrapped, pa.schema({"text": pa.list_(pa.string()) if arrays else pa.string()}))
-    if arrays and rows is not None:
-        return pa.record_batch({"text": pc.list_element(rows.column(0), 0)})
-    return rows
+    return _read(wrapped, pa.schema({"text": kind}))
 
 
 def _all_match(lines: pa.StringArray, pattern: str) -> bool:
@@ -83,13 +108,18 @@ def _all_end_with(lines: pa.StringArray, character: str) -> bool:
     return not pc.ends_with(lines, character + "\n").false_count
 
 
-def _read(lines: pa.StringArray, schema: pa.Schema) -> pa.RecordBatch | None:
+def _text(lines: pa.StringArray) -> pa.Buffer:
     _, offsets, data = lines.buffers()
     start, end = np.frombuffer(offsets, np.int32)[[lines.offset, lines.offset + len(lines)]]
+    return data[start:end]
+
+
+def _read(lines: pa.StringArray, schema: pa.Schema) -> pa.RecordBatch | None:
+    text = _text(lines)
     try:
         table = pyarrow.json.read_json(
-            pa.BufferReader(data[start:end]),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=end - start + 1),
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
             pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
         )
         table.validate(full=True)
