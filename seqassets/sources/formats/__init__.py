@@ -33,13 +33,15 @@ _CSV_READINGS = ("escape", "trim", "comments", "row_names")
 COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 MIDI_SUFFIXES = (".mid", ".midi", ".rmi", ".kar")
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_SETTINGS = ("encoding", "names", "records")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
 
 FORMATS = {
     "csv": Format("csv.reader", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS, *_CSV_READINGS)),
     "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), ("encoding",), open_columns=True),
-    "json": Format("json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True),
+    "json": Format("json.reader", _JSON_SUFFIXES, _JSON_SETTINGS, open_columns=True),
     "jsonl": Format(
         "json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True
     ),
