@@ -1,23 +1,14 @@
 """The one place where source files are opened and decompressed."""
 
-import lzma
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-import pyarrow as pa
-
 from seqassets.errors import SeqassetsError
+from seqassets.sources.files import compression
 from seqassets.sources.files.source_file import SourceFile
 
 MATRIX_MARKET = b"%%MatrixMarket"
-_COMPRESSIONS = {
-    "gzip": rb"\x1f\x8b",
-    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
-    "xz": rb"\xfd7zXZ\x00",
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-}
 
 
 class BadCompression(SeqassetsError):
@@ -46,12 +37,8 @@ class Decompressed:
         head = handle.read(16)
         handle.seek(0)
         self._name = file.name
-        self._codec = next((c for c, magic in _COMPRESSIONS.items() if re.match(magic, head)), None)
-        self._stream: BinaryIO | lzma.LZMAFile = handle
-        if self._codec == "xz":
-            self._stream = lzma.LZMAFile(handle)  # noqa: SIM115
-        elif self._codec:
-            self._stream = pa.CompressedInputStream(KeptOpen(handle), self._codec)
+        self._codec = compression.codec_of(head)
+        self._read = compression.reader(self._codec, handle) if self._codec else handle.read
 
     @property
     def is_compressed(self) -> bool:
@@ -59,14 +46,27 @@ class Decompressed:
 
     def read(self, size: int) -> bytes:
         try:
-            return self._stream.read(size)
-        except (OSError, EOFError, lzma.LZMAError) as error:
+            return self._read(size)
+        except compression.ERRORS as error:
             if self._codec is None:
                 raise
+            # zstd has one class for all its errors.
+            if self._codec == "zstd" and "memory" in str(error):
+                raise SeqassetsError(
+                    f"{self._name} needs more memory to unpack than there is, or than the limit "
+                    f"of 2 GB ({error}). Unpack it, or compress it with a smaller --long."
+                ) from error
             raise BadCompression(
                 f"{self._name} is a cut-off or damaged {self._codec} file ({error}). "
                 "Copy or download it again."
             ) from error
+
+
+def compressed_whole(file: SourceFile) -> SeqassetsError:
+    """For a format that is read from its end, or in pieces."""
+    return SeqassetsError(
+        f"{file.name} is compressed as a whole, so it cannot be read in blocks. Unpack it."
+    )
 
 
 class KeptOpen:
