@@ -1,17 +1,19 @@
-"""Arrow IPC files, as streams or in the file format, with every column's type as it is."""
+"""Arrow IPC files, as streams or in the file format, with every type but the views as it is."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.batches import cut_batch
+from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.opening import Decompressed, KeptOpen, open_file
+from seqassets.sources.files.opening import Decompressed, KeptOpen, compressed_whole, open_file
 from seqassets.sources.files.saved_datasets import saved_features
+from seqassets.sources.formats.joined_files import ARROW_MAGIC, check_arrow_file, check_arrow_stream
+from seqassets.sources.formats.views import has_views, without_views
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.shaper import Shaper
 from seqassets.store.shards.arrow_files import open_batches
@@ -23,17 +25,25 @@ def read(request: Request) -> Iterator[Chunk]:
         for batch in batches:
             # Hashing and pyarrow's kernels trust offsets, so a damaged one must stop here.
             batch.validate(full=True)
-            for rows in cut_batch(pa.record_batch(batch.columns, schema)):
+            for rows in _cut(pa.record_batch(batch.columns, schema)):
                 lines = np.arange(done + 1, done + len(rows) + 1)
                 done += len(rows)
                 yield Chunk(rows, lines, position=source.tell())
+
+
+def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    if not any(map(has_views, batch.schema.types)):
+        return cut_batch(batch)
+    # Cut first, since a batch of views may hold more text than a plain column can.
+    step = rows_per_batch(len(batch), batch.get_total_buffer_size(), BATCH_ROWS)
+    return (without_views(batch.slice(start, step)) for start in range(0, len(batch), step))
 
 
 def columns_in_place(request: Request) -> list[int] | None:
     """The file's columns that its rows consist of, if they can be used just as they lie."""
     settings = request.file.settings
     is_reshaped = settings.types or settings.concat or settings.explode or settings.split_column
-    if is_reshaped:
+    if is_reshaped or settings.constants:
         return None
     with _opened(request) as (source, schema, batches):
         if not isinstance(source, pa.MemoryMappedFile) or not _lies_in_file(next(batches, None)):
@@ -45,6 +55,8 @@ def columns_in_place(request: Request) -> list[int] | None:
     natural = pa.schema(
         map(pa.Field.with_name, map(schema.field, indices), shaped.rows.schema.names)
     )
+    if any(map(has_views, natural.types)):
+        return None
     return indices if request.schema is None or request.schema == natural else None
 
 
@@ -60,24 +72,40 @@ def _opened(
 ) -> Iterator[tuple[pa.NativeFile, pa.Schema, Iterator[pa.RecordBatch]]]:
     file = request.file
     with open_file(file) as handle:
+        is_stream = Decompressed(file, handle).read(len(ARROW_MAGIC)) != ARROW_MAGIC
+        handle.seek(0)
         content = Decompressed(file, handle)
         try:
             if content.is_compressed:
+                if not is_stream:
+                    raise compressed_whole(file)
                 stream = pa.ipc.open_stream(KeptOpen(content))
-                yield handle, _with_features(stream.schema, request), iter(stream)
-            elif file.remote:
-                source = pa.PythonFile(handle, "r")
+                batches = _to_the_end(stream, content.read, request)
+                yield handle, _with_features(stream.schema, request), batches
+                return
+            with (
+                nullcontext(pa.PythonFile(handle, "r"))
+                if file.remote
+                else pa.memory_map(str(file.path))
+            ) as source:
                 schema, batches = open_batches(source)
+                if is_stream:
+                    batches = _to_the_end(batches, source.read, request)
+                else:
+                    check_arrow_file(handle, request)
                 yield source, _with_features(schema, request), batches
-            else:
-                with pa.memory_map(str(file.path)) as source:
-                    schema, batches = open_batches(source)
-                    yield source, _with_features(schema, request), batches
         except (pa.ArrowException, OSError) as error:
             raise SeqassetsError(
                 f"{file.name} is cut off, damaged or not Arrow ({str(error).strip()}). "
                 f"Copy it again, or set format: in {request.place}."
             ) from error
+
+
+def _to_the_end(
+    batches: Iterable[pa.RecordBatch], read: Callable[[int], bytes], request: Request
+) -> Iterator[pa.RecordBatch]:
+    yield from batches
+    check_arrow_stream(read, request)
 
 
 def _with_features(schema: pa.Schema, request: Request) -> pa.Schema:

@@ -1,7 +1,7 @@
 """Parquet files, in the plain types that every library opens."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,9 @@ import pyarrow.parquet as pq
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files import text_stream as blocks
-from seqassets.sources.files.opening import open_file
+from seqassets.sources.files.opening import Decompressed, compressed_whole, open_file
+from seqassets.sources.formats.joined_files import check_parquet
+from seqassets.sources.formats.views import without_views
 from seqassets.sources.request import Request
 
 _MAX_BATCH_ROWS = 1 << 16
@@ -18,6 +20,8 @@ _MAX_BATCH_ROWS = 1 << 16
 
 def read(request: Request) -> Iterator[Chunk]:
     with open_file(request.file) as handle:
+        if Decompressed(request.file, handle).is_compressed:
+            raise compressed_whole(request.file)
         try:
             yield from _chunks(handle, request)
         except (pa.ArrowException, OSError) as error:
@@ -29,15 +33,23 @@ def read(request: Request) -> Iterator[Chunk]:
 
 def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
     if not (size := handle.seek(0, 2)):
+        warning = (
+            f"{request.file.name} has no bytes, and even a Parquet file without rows has some, so "
+            "rows may be missing. Copy it again, or delete it."
+        )
+        yield Chunk(pa.record_batch([]), np.empty(0, np.int64), warnings=[warning])
         return
-    file = pq.ParquetFile(handle, buffer_size=1 << 20, pre_buffer=False)
+    file = _open(handle)
+    check_parquet(handle, file.metadata, request)
     features = (file.schema_arrow.metadata or {}).get(b"huggingface")
     names = file.schema_arrow.names
     used = [name for name, is_used in zip(names, request.uses(names), strict=True) if is_used]
+    file = _with_far_dates(file, handle, used)
     # The others stay as nulls, so that positions and messages are those of the whole file.
     fields = [_plain_field(f) if f.name in used else (f.name, pa.null()) for f in file.schema_arrow]
     schema = pa.schema(fields, features and {"huggingface": features})
-    total, done = file.metadata.num_rows, 0
+    # Some writers leave the footer's own total at 0.
+    total, done = sum(group.num_rows for group in _row_groups(file)), 0
     if not total:
         yield Chunk(pa.RecordBatch.from_pylist([], schema), np.empty(0, np.int64), position=size)
         return
@@ -48,15 +60,36 @@ def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
         if wanted is not None:
             columns = [batch[name] if name in used else pa.nulls(len(batch)) for name in names]
             batch = pa.record_batch(columns, names)
-        yield Chunk(batch.cast(schema), lines, position=size * done // total)
+        yield Chunk(without_views(batch).cast(schema), lines, position=size * done // total)
+
+
+def _open(handle: BinaryIO, **options: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(handle, buffer_size=1 << 20, pre_buffer=False, **options)
+
+
+def _row_groups(file: pq.ParquetFile) -> Iterator[pq.RowGroupMetaData]:
+    return map(file.metadata.row_group, range(file.num_row_groups))
+
+
+def _with_far_dates(file: pq.ParquetFile, handle: BinaryIO, used: list[str]) -> pq.ParquetFile:
+    """The file, with INT96 timestamps in microseconds if one would wrap round in nanoseconds."""
+    coarse = _open(handle, metadata=file.metadata, coerce_int96_timestamp_unit="us")
+    pairs = zip(file.schema_arrow, coarse.schema_arrow, strict=True)
+    for field in (fine for fine, other in pairs if fine != other and fine.name in used):
+        for batch in coarse.iter_batches(columns=[field.name], use_threads=False):
+            try:
+                without_views(batch)[field.name].cast(_plain(field.type))
+            except pa.ArrowInvalid:
+                return coarse
+    return file
 
 
 def _batch_rows(file: pq.ParquetFile, columns: list[str] | None) -> int:
     """How many rows make a block. Stored sizes alone understate a column of repeats."""
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    groups = _row_groups(file)
     stored = max(group.total_byte_size / group.num_rows for group in groups if group.num_rows)
     first = next(file.iter_batches(16, columns=columns, use_threads=False))
-    row_bytes = max(stored, first.nbytes / len(first), 1)
+    row_bytes = max(stored, without_views(first).nbytes / len(first), 1)
     return int(min(max(blocks.BLOCK_BYTES / row_bytes, 1), _MAX_BATCH_ROWS))
 
 

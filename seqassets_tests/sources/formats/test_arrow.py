@@ -9,6 +9,7 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets_tests.lab import Lab
+from seqassets_tests.sources.reading import read
 
 KEEP = {"use": "filter", "column": "input_ids", "min_length": 1}
 
@@ -149,3 +150,87 @@ def test_a_column_of_large_lists_can_be_exploded(lab):
     lab.write("a.arrow", ipc(pa.table({"n": pa.array([[1, 2], [3]], pa.large_list(pa.int8()))})))
     lab.define({"path": "a.arrow", "explode": "n"}).build()
     assert lab.column("raw", "n") == [1, 2, 3]
+
+
+LONG = "text too long to lie inside its view"
+TEXT = pa.array(["a", None, LONG, "", "b"], pa.string_view())
+# Views may come in any order, and share their items.
+LISTS = pa.ListViewArray.from_arrays(
+    [3, 0, 1, 2, 0], [2, 3, 1, 0, 5], TEXT, mask=pa.array([False, False, True, False, False])
+)
+TEXTS = pa.list_(pa.string())
+
+
+@pytest.mark.parametrize(
+    ("column", "plain"),
+    [
+        (TEXT, pa.string()),
+        (TEXT.cast(pa.binary_view()), pa.binary()),
+        (TEXT.cast(pa.json_(pa.string_view())), pa.string()),
+        (pa.DictionaryArray.from_arrays([2, 0, None, 2, 4], TEXT), pa.string()),
+        (LISTS, TEXTS),
+        (
+            pa.array([[1], None, [2, 3], [], [4]], pa.large_list_view(pa.int8())),
+            pa.list_(pa.int8()),
+        ),
+        (pa.LargeListArray.from_arrays([0, 1, 1, 3, 4, 5], LISTS), pa.list_(TEXTS)),
+        (pa.FixedSizeListArray.from_arrays(TEXT, 1), TEXTS),
+        (pa.StructArray.from_arrays([LISTS], ["a"], mask=TEXT.is_null()), pa.struct({"a": TEXTS})),
+    ],
+    ids=lambda value: str(getattr(value, "type", "")),
+)
+def test_views_become_plain_types_and_are_copied(lab, column, plain):
+    lab.write("a.arrow", ipc(pa.table({"value": column})))
+    lab.define({"path": "a.arrow", "shard_rows": 2}).build()
+    (lab.folder / "a.arrow").unlink()
+    assert lab.asset("raw").arrow().schema.types == [plain]
+    assert lab.column("raw", "value") == column.to_pylist()
+
+
+def test_a_map_of_views_becomes_a_list_of_pairs(lab):
+    kind = pa.map_(pa.string_view(), pa.string_view())
+    lab.write("a.arrow", ipc(pa.table({"m": pa.array([[], None, [], [("k", LONG)]], kind)})))
+    lab.define("a.arrow").build()
+    assert lab.column("raw", "m") == [[], None, [], [{"key": "k", "value": LONG}]]
+
+
+def test_a_saved_dataset_of_views_opens_and_views_that_are_left_out_cost_no_copy(lab):
+    datasets.Dataset(pa.table({"text": TEXT, "n": range(5)})).save_to_disk(lab.folder / "saved")
+    lab.define({"path": "saved", "columns": ["n"]}).build()
+    assert not stored_files(lab)
+    lab.define("saved", kept={"use": "filter", "column": "text", "min_length": 2}).build()
+    assert lab.asset("kept").dataset().to_list() == [{"text": LONG, "n": 2}]
+
+
+@pytest.mark.parametrize("value", [0, "web"])
+def test_a_constant_is_not_taken_for_a_column_of_the_file(lab, value):
+    lab.write("a.arrow", ipc(table(2)))
+    lab.define({"path": "a.arrow", "constants": {"origin": value}}).build()
+    assert lab.column("raw", "origin") == [value, value]
+
+
+@pytest.mark.parametrize("sizes", [(4, 4), (2, 900), (900, 2), (0, 3), (3, 0), (4, 4, 4)])
+@pytest.mark.parametrize("form", ["stream", "old stream", "gzip", "file", "compressed buffers"])
+def test_files_joined_with_cat_are_refused(tmp_path, form, sizes):
+    write = {
+        "stream": ipc,
+        "old stream": lambda rows: ipc(rows, use_legacy_format=True),
+        "gzip": lambda rows: gzip.compress(ipc(rows)),
+        "file": lambda rows: ipc(rows, pa.ipc.new_file),
+        "compressed buffers": lambda rows: ipc(rows, pa.ipc.new_file, compression="lz4"),
+    }[form]
+    with pytest.raises(
+        SeqassetsError, match=r"a\.arrow .* joined end to end.*Keep the files apart"
+    ):
+        read(tmp_path / "a.arrow", b"".join(write(table(900).slice(0, size)) for size in sizes))
+
+
+def test_padding_and_the_magic_in_a_value_are_no_join(tmp_path):
+    rows = pa.table({"text": pa.array(["ARROW1ARROW1"] * 9).dictionary_encode()})
+    for content in (ipc(rows, pa.ipc.new_file), ipc(rows) + bytes(500)):
+        assert read(tmp_path / "a.arrow", content).rows == rows.to_pylist()
+
+
+def test_the_file_format_compressed_whole_is_not_called_damaged(tmp_path):
+    with pytest.raises(SeqassetsError, match=r"compressed as a whole.*Unpack it"):
+        read(tmp_path / "a.feather.gz", gzip.compress(ipc(table(), pa.ipc.new_file)))
