@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
@@ -12,6 +13,7 @@ from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.formats import FORMATS, Format
+from seqassets.sources.partition_columns import read_with_partition
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.schemas import conform
 from seqassets.sources.shaping.shaper import Shaper
@@ -35,12 +37,14 @@ def read_file(
     request = Request(file, named, required, schema, place)
     format = _format(file, place)
     reader = importlib.import_module(f"{__package__}.formats.{format.module}")
-    shaper = Shaper(request, format.open_columns)
+    request, chunks = read_with_partition(reader.read, request)
     warnings = file.warnings
-    for chunk in shaper.shape(reader.read(request)):
+    for chunk in Shaper(request, format.open_columns).shape(chunks):
         rows = chunk.rows if schema is None else conform(chunk.rows, schema, file.name)
         yield replace(chunk, rows=rows, warnings=(*warnings, *chunk.warnings))
         warnings = ()
+    if warnings:
+        yield Chunk(pa.record_batch([]), np.empty(0, np.int64), warnings=warnings)
 
 
 def columns_in_place(

@@ -13,13 +13,15 @@ from seqassets.sources.settings import Entry, Source
 _READMES = re.compile(
     r"((?i:readme|licen[cs]e|copying|changelog)|SOURCES?|NOTICE|CITATION|AUTHORS)(\.(?i:txt|md|rst))?"
 )
+# What `map`, `filter` and `shuffle` of `datasets` leave beside the data.
+_CACHES = re.compile(r"cache-.+\.arrow")
 
 
 def choose(
     direct: set[Path], inside: set[Path], entry: Entry, where: str
 ) -> tuple[list[Path], list[Path]]:
     """Of the files that match and those in folders that do: those to take, and the others."""
-    taken = _without_readmes(direct) | _data_files(_without_readmes(inside), entry, where)
+    taken = _named_as_data(direct) | _data_files(_named_as_data(inside), entry, where)
     if not taken and not (taken := direct):
         raise SeqassetsError(
             f"{where} holds no file of a known format. Set format:, or name the files."
@@ -72,8 +74,12 @@ def _data_files(paths: set[Path], entry: Entry, where: str) -> set[Path]:
     return set(known)
 
 
-def _without_readmes(paths: set[Path]) -> set[Path]:
-    return {path for path in paths if not _READMES.fullmatch(path.name)}
+def _named_as_data(paths: set[Path]) -> set[Path]:
+    return {
+        path
+        for path in paths
+        if not (_READMES.fullmatch(path.name) or _CACHES.fullmatch(path.name))
+    }
 
 
 def passed_over_warning(names: list[str], place: str) -> tuple[str, ...]:
@@ -81,7 +87,10 @@ def passed_over_warning(names: list[str], place: str) -> tuple[str, ...]:
         return ()
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     listed = ", ".join(names[:5]) + more
-    return (f"Passed over {listed}: not taken for data. To read one, name it in {place}.path.",)
+    return (
+        f"Passed over {listed}: not taken for data. To read one, name it in {place}.path; "
+        "otherwise give a glob that matches only the data.",
+    )
 
 
 def natural_order(path: Path) -> tuple[list[list[str | int]], str]:

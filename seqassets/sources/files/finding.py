@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,36 +14,58 @@ from seqassets.sources.files.choosing import (
     refuse_saved_datasets,
     saved_datasets,
 )
+from seqassets.sources.files.delta_tables import current_files
+from seqassets.sources.files.layout import (
+    fixed_part,
+    names_below,
+    with_partitions,
+    with_split_warning,
+    without_bookkeeping,
+)
 from seqassets.sources.files.remote.finding import find_remote
+from seqassets.sources.files.remote.server import Server
 from seqassets.sources.files.source_file import SourceFile, with_own_splits
-from seqassets.sources.secrets import OPTIONS, scheme_of
+from seqassets.sources.secrets import OPTIONS, public_url, scheme_of
 from seqassets.sources.settings import Entry, Source
 
 
 def find_files(
     source: Source, root: Path, place: str, exclude: Path | None = None
 ) -> list[SourceFile]:
-    """The source's files, entry by entry, each entry's in natural order. Opens none of them."""
+    """The source's files, entry by entry, each entry's in natural order. Reads no rows."""
     files: dict[tuple[object, str, str], SourceFile] = {}
-    names_at_urls: dict[str, dict[str, str]] = {}
-    for entry in source.entries():
-        if scheme_of(entry.pattern):
-            found, passed_over = find_remote(entry, source, place)
-            found = [_with_own_name(file, names_at_urls) for file in found]
-        else:
-            found, passed_over = _find_local(entry, source, _absolute(root), place, exclude)
-        warnings = passed_over_warning(passed_over, place)
+    by_entry = list(_find_entries(source, _absolute(root), place, exclude))
+    taken = {file.name for _, found, _ in by_entry for file in found}
+    for entry, found, passed_over in by_entry:
+        warnings = passed_over_warning([name for name in passed_over if name not in taken], place)
         # Keys say nothing about the rows, and must go no further than the client that needs them.
         settings = entry.settings.model_copy(update={OPTIONS: {}})
         spelled = settings.model_dump_json()
+        found = [replace(file, settings=settings) for file in found]
+        if not source.names_splits:
+            found = list(map(with_own_splits, found))
+            found = with_split_warning(found, public_url(entry.pattern), place)
         for file in found:
-            file = replace(file, settings=settings, warnings=(*warnings, *file.warnings))
-            files.setdefault(
-                (file.name if file.remote else file.path, file.split, spelled),
-                file if source.names_splits else with_own_splits(file),
-            )
+            key = (file.name if file.remote else file.path, file.split, spelled)
+            files.setdefault(key, replace(file, warnings=(*warnings, *file.warnings)))
             warnings = ()
-    return list(files.values())
+    return with_partitions(list(files.values()))
+
+
+def _find_entries(
+    source: Source, root: Path, place: str, exclude: Path | None
+) -> Iterator[tuple[Entry, list[SourceFile], list[str]]]:
+    """Each entry, with the files that it takes and the names of those that it passes over."""
+    names_at_urls: dict[str, dict[str, str]] = {}
+    servers: dict[str, Server] = {}
+    for entry in source.entries():
+        if scheme_of(entry.pattern):
+            server = Server(entry.pattern, entry.settings.storage_options, place)
+            server = servers.setdefault(server.key, server)
+            found, passed_over = find_remote(server, entry, source, place)
+            yield entry, [_with_own_name(file, names_at_urls) for file in found], passed_over
+        else:
+            yield entry, *_find_local(entry, source, root, place, exclude)
 
 
 def _with_own_name(file: SourceFile, given: dict[str, dict[str, str]]) -> SourceFile:
@@ -63,8 +85,19 @@ def _find_local(
     if not (taken := _saved_dataset(entry, pattern, root, source, place)):
         paths, passed_over = _expand(entry, pattern, root, exclude and exclude.resolve(), place)
         taken = [(entry.split, path) for path in paths]
-    files = [SourceFile(path, _name(path, base), split, entry.settings) for split, path in taken]
+    named = _named_path(pattern, root)
+    files = [
+        SourceFile(
+            path, _name(path, base), split, entry.settings, found_as=names_below(path, named)
+        )
+        for split, path in taken
+    ]
     return files, [_name(path, base) for path in passed_over]
+
+
+def _named_path(pattern: Path, root: Path) -> Path:
+    """The file or folder that a pattern spells out."""
+    return _absolute(root / (pattern if (root / pattern).exists() else fixed_part(pattern)))
 
 
 def _saved_dataset(
@@ -97,11 +130,20 @@ def _expand(
     seen: set[Path] = set()
     folders = sorted(path for path in matches if path.is_dir())
     inside = {path for folder in folders for path in _walk(folder, store, seen)} - direct
+    named = _named_path(pattern, root)
+    direct, inside = (
+        without_bookkeeping(paths, named, entry.pattern) for paths in (direct, inside)
+    )
     refuse_saved_datasets(sorted(inside), where)
     if not direct and not inside:
         hint = " Write / between folders, not \\." if "\\" in entry.pattern else ""
         raise SeqassetsError(f"{where} matches no file. Looked for {literal}.{hint}")
-    return choose(direct, inside, entry, where)
+    taken, passed_over = choose(direct, inside, entry, where)
+    return current_files(taken, named, where, _files_in, Path.read_bytes), passed_over
+
+
+def _files_in(folders: Collection[Path]) -> list[Path]:
+    return [path for folder in folders for path in folder.glob("*")]
 
 
 def _walk(folder: Path, store: Path | None, seen: set[Path]) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """A file of a source, and what can be said of it without opening it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,8 +20,12 @@ class SourceFile:
     split: str
     settings: ReadSettings
     warnings: tuple[str, ...] = field(default=(), compare=False)
-    """What was passed over beside it. Reading the file reports these."""
+    """What is amiss with it, or with the files beside it. Reading the file reports these."""
     remote: RemoteFile | None = None
+    found_as: tuple[str, ...] = ()
+    """Its folders and its name, below the path that the project file spells out."""
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+    """The columns that `key=value` folders give it. Each has a stand-in among `constants`."""
 
 
 def format_by_name(file: SourceFile) -> str | None:

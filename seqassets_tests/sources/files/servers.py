@@ -10,7 +10,7 @@ import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote
 
 from seqassets_tests.lab import wait_until
@@ -53,7 +53,8 @@ def s3_server(folder):
 
 
 class Web(ThreadingHTTPServer):
-    """Serves `files` by name. It also answers as the hub does for the data set `a/b`."""
+    """Serves `files` by name. It also answers as the hub does for the data set `a/b`, and as
+    S3 does to those who may not list a bucket."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -65,6 +66,15 @@ class Web(ThreadingHTTPServer):
         """For the next GETs: a status to answer with, "cut" to hang up half way, or None."""
         self.gets = []
         """The size of each body sent."""
+        self.fault_headers = {}
+        self.api_faults = []
+        """Statuses for the next calls to the hub's API."""
+        self.requests = []
+        """The method and path of each."""
+        self.missing_status = 404
+        self.head_length = None
+        """What it answers HEAD with, whatever the file's length and content."""
+        self.commits = {}
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def handle_error(self, request, address):
@@ -80,19 +90,29 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         if web.authorization not in (None, self.headers["Authorization"]):
             return self._answer(403)
+        web.requests.append((self.command, path))
+        if self.command == "HEAD" and web.head_length is not None:
+            return self._answer(200, bytes(web.head_length), {"ETag": '"always the same"'})
         if path.startswith("/api/"):
-            return self._answer(200, json.dumps(self._hub(unquote(path), query)).encode())
-        name = unquote(path).removeprefix("/datasets/a/b/resolve/main")[1:]
-        if (content := web.files.get(f"{name}?{query}", web.files.get(name))) is None:
-            return self._answer(404)
+            if web.api_faults:
+                return self._answer(web.api_faults.pop(0), headers=web.fault_headers)
+            return self._hub(unquote(path), query)
+        found = re.fullmatch(r"(?:/datasets/a/b/resolve/([^/]+))?/(.*)", unquote(path))
+        files, name = web.commits.get(found[1], web.files), found[2]
+        if (content := files.get(f"{name}?{query}", files.get(name))) is None:
+            return self._answer(web.missing_status)
         fault = web.faults.pop(0) if web.faults and self.command == "GET" else None
         if isinstance(fault, int):
-            return self._answer(fault)
+            return self._answer(fault, headers=web.fault_headers)
         status, headers = 200, {"ETag": f'"{_tag(content)}"'} if web.tags else {}
         if content.startswith(b"<html"):
             headers["Content-Type"] = "text/html; charset=utf-8"
         if web.ranges and (span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")):
-            status, content = 206, content[int(span[1]) : int(span[2]) + 1]
+            start, stop = int(span[1]), min(int(span[2]) + 1, len(content))
+            if start >= len(content):
+                return self._answer(416)
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(content)}"
+            status, content = 206, content[start:stop]
         if self.command == "GET":
             web.gets.append(len(content))
         return self._answer(status, content, headers, cut=fault == "cut")
@@ -110,14 +130,28 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[: len(body) // 2] if cut else body)
 
     def _hub(self, path, query):
-        files = [
+        web = self.server
+        if not (call := re.search(r"/(tree|paths-info)/([^/]+)/?(.*)", path)):
+            commit = _tag(repr(web.files).encode())
+            web.commits[commit] = dict(web.files)
+            return self._answer(200, json.dumps({"id": "a/b", "sha": commit}).encode())
+        files = web.commits.get(call[2], web.files)
+        folders = {str(folder) for name in files for folder in PurePosixPath(name).parents} - {"."}
+        entries = [{"type": "directory", "path": name, "oid": "0"} for name in sorted(folders)]
+        entries += [
             {"type": "file", "path": name, "size": len(content), "oid": _tag(content)}
-            for name, content in self.server.files.items()
+            for name, content in files.items()
         ]
-        if "/paths-info/" in path:
+        if call[1] == "paths-info":
             asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
-            return [file for file in files if file["path"] in asked]
-        return files if "/tree/" in path else {"id": "a/b"}
+            entries = [entry for entry in entries if entry["path"] in asked]
+        elif call[3] and call[3] not in folders:
+            return self._answer(404, headers={"X-Error-Code": "EntryNotFound"})
+        else:
+            rest = ".+" if "recursive=true" in query.lower() else "[^/]+"
+            inside = re.compile(f"{re.escape(call[3])}/{rest}".lstrip("/"))
+            entries = [entry for entry in entries if inside.fullmatch(entry["path"])]
+        return self._answer(200, json.dumps(entries).encode())
 
 
 def _tag(content):

@@ -4,75 +4,32 @@ import io
 import os
 import random
 import sys
+import time
 import traceback
+from email.utils import formatdate
 
 import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tenacity
 
 from seqassets import SeqassetsError
 from seqassets.engine.ingest import ingest
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.sources.files.finding import find_files
 from seqassets.sources.files.remote import server, stream
+from seqassets.sources.reading import read_file
 from seqassets.sources.secrets import public_url
+from seqassets.sources.settings import Source
 from seqassets_tests.lab import numbered
-from seqassets_tests.sources.files.servers import KEY, SECRET, Web, free_port, rclone, s3_server
+from seqassets_tests.sources.files.servers import KEY, SECRET, free_port
 from seqassets_tests.stages.genes.handmade import gene, write_h5ad
 
 ROWS = 2000
 IDS = [str(n) for n in range(ROWS)]
-
-
-@pytest.fixture(autouse=True)
-def only_local_servers(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "NETRC"):
-        monkeypatch.setenv(name, os.devnull)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setattr(server, "FIRST_WAIT_SECONDS", 0)
-    monkeypatch.setattr(stream, "FIRST_BLOCK_BYTES", 1000)
-    monkeypatch.setattr(stream, "MAX_BLOCK_BYTES", 8000)
-
-
-@pytest.fixture
-def web():
-    with Web() as served:
-        yield served
-        served.shutdown()
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    if not rclone():
-        pytest.skip("install rclone 1.65 or later, which serves S3 for these tests")
-    folder = tmp_path_factory.mktemp("buckets")
-    with s3_server(folder) as address:
-        yield folder, address
-
-
-class Bucket:
-    def __init__(self, folder, address):
-        self.folder, self.url = folder, f"s3://{folder.name}"
-        self.options = {"endpoint_url": address, "key": KEY, "secret": SECRET}
-        folder.mkdir()
-
-    def put(self, name, content):
-        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-
-    def source(self, path, **options):
-        return {"path": f"{self.url}/{path}", "storage_options": self.options | options}
-
-
-@pytest.fixture
-def bucket(s3):
-    folder, address = s3
-    return Bucket(folder / f"bucket{len(list(folder.iterdir()))}", address)
 
 
 @pytest.fixture
@@ -244,7 +201,7 @@ def test_retries_are_bounded_and_the_file_is_not_blamed(lab, web, name):
 
 def test_what_is_missing_or_refused_is_named(lab, web, bucket):
     web.files = {"a.csv": b"<html>Log in</html>", "b.csv": numbered(1).encode(), "a.arr": b"x"}
-    web.faults = [403, 403]
+    web.faults = [None, 403, None, 403]
     dead = f"http://127.0.0.1:{free_port()}"
     for source, message in [
         (f"{web.url}/none.csv", "none.csv is not on its server"),
@@ -320,3 +277,112 @@ def test_a_mistake_in_the_project_file_does_not_show_them(lab, source):
 )
 def test_a_url_without_secrets_is_shown_whole(url):
     assert public_url(url) == url
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("head_length", [0, 30])
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_what_a_server_answers_to_head_does_not_count(lab, web, name, head_length, ranges):
+    web.ranges, web.head_length, web.files[name] = ranges, head_length, sample(name, lab.folder)
+    lab.define(f"{web.url}/{name}").build()
+    assert lab.column("raw", "id") == IDS
+    web.files[name] = numbered(1, 7).encode() if name == "a.csv" else sample("a.arrow", None)
+    lab.build()
+    assert lab.column("raw", "id") == (["7"] if name == "a.csv" else IDS)
+    assert lab.version("raw").readings[0].sizes == [len(web.files[name])]
+
+
+def test_a_file_on_the_web_may_really_be_empty(lab, web):
+    web.files = {"a.csv": b"", "b.csv": numbered(1).encode()}
+    lab.define({"path": [f"{web.url}/a.csv", f"{web.url}/b.csv"]}).build()
+    assert lab.column("raw", "id") == ["0"]
+    assert not any("ETag" in line for line in lab.said)
+
+
+def on(web, scheme, name):
+    """The source that reaches the file `b/name` of the local server through a scheme's client."""
+    url, options = {
+        "http": (f"{web.url}/b", {}),
+        "s3": ("s3://b", {"endpoint_url": web.url, "key": KEY, "secret": SECRET}),
+        "hf": ("hf://datasets/a/b/b", {"endpoint": web.url, "token": False}),
+    }[scheme]
+    return {"path": f"{url}/{name}", "storage_options": options}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_named_object_needs_no_right_to_list(lab, web, name):
+    web.missing_status, web.files[f"b/{name}"] = 403, sample(name, lab.folder)
+    lab.define(on(web, "s3", name)).build()
+    assert lab.column("raw", "id") == IDS
+    for path in (f"typo/{name}", "*.csv"):
+        assert "Without s3:ListBucket" in failure(lab.define(on(web, "s3", path)))
+
+
+def api_calls(web):
+    calls = [path for _, path in web.requests if path.startswith("/api/")]
+    web.requests.clear()
+    return len(calls)
+
+
+@pytest.mark.parametrize("form", ["glob", "list", "saved"])
+def test_calls_to_the_hubs_api_do_not_grow_with_the_files(lab, web, form):
+    counts = []
+    for files in (2, 9):
+        rows, folder = datasets.Dataset.from_dict({"id": IDS[:files]}), lab.folder / str(files)
+        rows.save_to_disk(folder, num_shards=files)
+        web.files = {f"b/{path.name}": path.read_bytes() for path in folder.iterdir()}
+        names = [on(web, "hf", path.name)["path"] for path in sorted(folder.glob("*.arrow"))]
+        source = on(web, "hf", "*.arrow" if form == "glob" else "")
+        lab.define(source | {"path": names} if form == "list" else source).build()
+        assert lab.column("raw", "id") == IDS[:files]
+        assert sum(path.endswith("state.json") for _, path in web.requests) <= 3
+        counts.append(api_calls(web))
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("revision", ["", "@v1", "@refs%2Fconvert%2Fparquet"])
+def test_the_hubs_files_are_read_as_they_were_listed(tmp_path, web, revision):
+    web.files["a.csv"], url = numbered(2).encode(), f"hf://datasets/a/b{revision}"
+    source = Source(**on(web, "hf", "") | {"path": f"{url}/*.csv"})
+    (file,) = find_files(source, tmp_path, "source")
+    web.files["a.csv"] = numbered(2, 6).encode()
+    assert next(read_file(file)).rows["id"].to_pylist() == ["0", "1"]
+    assert file.name == f"{url}/a.csv"
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that retries would have slept."""
+    seconds = []
+    monkeypatch.setattr(tenacity.nap, "time", type("Clock", (), {"sleep": seconds.append}))
+    return seconds
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("scheme", ["http", "s3", "hf"])
+def test_retry_after_is_waited_for_up_to_a_limit(lab, web, waits, caplog, scheme, status):
+    faults = web.api_faults if scheme == "hf" else web.faults
+    web.files["b/a.csv"], web.fault_headers = numbered(1).encode(), {"Retry-After": "301"}
+    faults += [status] * 3
+    message = failure(lab.define(on(web, scheme, "a.csv")))
+    assert "asks for a wait of 301 s, over the limit of 300 s" in message
+    assert (waits, len(faults)) == ([], 2)
+    web.fault_headers = {"Retry-After": "300"}
+    lab.build()
+    assert (waits, lab.column("raw", "id")) == ([300, 300], ["0"])
+    assert "Waiting 300 s for" in caplog.text
+
+
+def test_other_ways_to_ask_for_a_wait(lab, web, waits):
+    web.files["b/a.csv"] = numbered(1).encode()
+    for scheme, faults, headers in [
+        ("http", web.faults, {"Retry-After": formatdate(time.time() + 200, usegmt=True)}),
+        ("http", web.faults, {"Retry-After": formatdate(0, usegmt=True)}),
+        ("http", web.faults, {"Retry-After": "soon"}),
+        ("hf", web.api_faults, {"RateLimit": '"api";r=0;t=42'}),
+    ]:
+        web.fault_headers = headers
+        faults.append(429)
+        lab.define(on(web, scheme, "a.csv")).build()
+    assert 0 < waits[0] <= 200
+    assert waits[1:] == [0, 0, 42]

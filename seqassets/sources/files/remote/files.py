@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any, BinaryIO, cast
 
-from seqassets.sources.files.remote.server import Missing, Server
+from seqassets.sources.files.remote.server import Denied, Missing, Server
 from seqassets.sources.files.remote.stream import RemoteStream
+from seqassets.sources.files.remote.web import web_details
 from seqassets.sources.secrets import public_url
 
 # What S3 and HTTP, Google and the hub call the mark of a file's content, and its time.
@@ -47,9 +49,8 @@ class RemotePath:
 
     def details(self) -> dict[str, Any]:
         def ask(system: Any) -> dict[str, Any]:
-            # Without its listings, the hub's client would list the whole folder for each file.
-            if self.server.scheme == "hf":
-                return dict(system.info(self.url, refresh=True, expand_info=True))
+            if not self.server.has_folders:
+                return web_details(system, self.url)
             system.invalidate_cache()
             return dict(system.info(self.url))
 
@@ -59,13 +60,26 @@ class RemotePath:
         return RemoteFile.described(self, self.details())
 
     def is_file(self) -> bool:
-        try:
-            return bool(self.details()["type"] == "file")
-        except Missing:
-            return False
+        return _is_file(self)
 
     def read_bytes(self) -> bytes:
-        return self.server.request(str(self), lambda system: bytes(system.cat_file(self.url)))
+        return _read_bytes(self)
+
+
+# Every file of a saved dataset asks for the same few beside it. Each build has a new `Server`, and
+# so new paths.
+@lru_cache(maxsize=8)
+def _is_file(path: RemotePath) -> bool:
+    try:
+        return bool(path.details()["type"] == "file")
+    # A bucket says "no access" of a missing file to those who may not list it.
+    except (Missing, Denied):
+        return False
+
+
+@lru_cache(maxsize=4)
+def _read_bytes(path: RemotePath) -> bytes:
+    return path.server.request(str(path), lambda system: bytes(system.cat_file(path.url)))
 
 
 @dataclass(frozen=True)

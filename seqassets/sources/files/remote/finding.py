@@ -1,6 +1,9 @@
 """From a URL in `path:` to files, by the rules for local ones."""
 
-import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,45 +14,74 @@ from seqassets.sources.files.choosing import (
     refuse_saved_datasets,
     saved_datasets,
 )
+from seqassets.sources.files.delta_tables import current_files
+from seqassets.sources.files.layout import WILDCARD, fixed_part, names_below, without_bookkeeping
 from seqassets.sources.files.remote.files import RemoteFile, RemotePath
-from seqassets.sources.files.remote.server import Server
+from seqassets.sources.files.remote.server import Denied, Server
 from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.formats import FORMATS
 from seqassets.sources.settings import Entry, Source
-
-_WILDCARD = re.compile(r"[*?[]")
 
 Listing = dict[Path, dict[str, Any]]
 """fsspec's details of each file or folder, by its URL less the scheme."""
 
 
-def find_remote(entry: Entry, source: Source, place: str) -> tuple[list[SourceFile], list[str]]:
+def find_remote(
+    server: Server, entry: Entry, source: Source, place: str
+) -> tuple[list[SourceFile], list[str]]:
     """The files that an entry takes, and the names of those that it passes over."""
-    server = Server(entry.pattern, entry.settings.storage_options, place)
     url = f"{server.scheme}://{entry.pattern.partition('://')[2]}"
     if not server.has_folders:
         return [_web_file(RemotePath(server, url), entry, place)], []
     pattern = RemotePath(server, url.rstrip("/"))
     where = f'"{pattern}" in {place}.path'
+    named = fixed_part(_key(pattern))
 
     def at(key: Path) -> RemotePath:
-        return RemotePath(server, f"{server.scheme}://{key.as_posix()}")
+        return _at(server, key)
+
+    def source_file(file: RemoteFile, split: str) -> SourceFile:
+        found_as = names_below(_key(file.path), named)
+        return replace(_source_file(file, split, entry), found_as=found_as)
 
     matches = _matches(pattern)
     folders = [
         at(key) for key in sorted(matches, key=natural_order) if matches[key]["type"] != "file"
     ]
     if saved := saved_datasets(folders, entry, source, place):
-        return [_source_file(path.stat(), split, entry) for split, path in saved], []
+        return [source_file(path.stat(), split) for split, path in saved], []
     direct = {key: details for key, details in matches.items() if details["type"] == "file"}
     inside = {key: details for folder in folders for key, details in _within(folder).items()}
-    refuse_saved_datasets(map(at, inside), where)
-    if not (listed := direct | inside):
+    listed = direct | inside
+    if not (kept := without_bookkeeping(listed, named, url)):
         raise SeqassetsError(f"{where} matches no file. Check it, and that you may list it.")
-    taken, passed_over = choose(set(direct), inside.keys() - direct, entry, where)
+    refuse_saved_datasets((at(key) for key in inside if key in kept), where)
+    taken, passed_over = choose(kept & direct.keys(), kept - direct.keys(), entry, where)
+    if named not in direct:
+        files_in = partial(_files_in, at(named))
+        taken = current_files(taken, named, where, files_in, lambda key: at(key).read_bytes())
     files = [RemoteFile.described(at(key), listed[key]) for key in taken]
-    names = [str(at(key)) for key in passed_over]
-    return [_source_file(file, entry.split, entry) for file in files], names
+    return [source_file(file, entry.split) for file in files], [str(at(k)) for k in passed_over]
+
+
+def _at(server: Server, key: Path) -> RemotePath:
+    return RemotePath(server, f"{server.scheme}://{key.as_posix()}")
+
+
+def _key(path: RemotePath) -> Path:
+    return Path(path.url.partition("://")[2])
+
+
+def _files_in(named: RemotePath, folders: Collection[Path]) -> set[Path]:
+    """One listing of the named folder answers for all the folders below it."""
+    below = {folder for folder in folders if folder.is_relative_to(_key(named))}
+    wanted = set(folders)
+    found: set[Path] = set()
+    for top in (wanted - below) | {_key(named)} if len(below) > 1 else wanted:
+        # The right to list may end at the named folder.
+        with suppress(Denied):
+            found.update(key for key in _within(_at(named.server, top)) if key.parent in wanted)
+    return found
 
 
 def _web_file(path: RemotePath, entry: Entry, place: str) -> SourceFile:
@@ -66,8 +98,9 @@ def _web_file(path: RemotePath, entry: Entry, place: str) -> SourceFile:
 
 def _source_file(file: RemoteFile, split: str, entry: Entry) -> SourceFile:
     name = str(file.path)
+    change = "any change" if file.size is None else "a change that keeps its size"
     unmarked = (
-        f"{name} comes without an ETag or a time, so a change that keeps its size goes unnoticed. "
+        f"{name} comes without an ETag or a time, so {change} goes unnoticed. "
         "Download it if it may change."
     )
     warnings = () if file.mark else (unmarked,)
@@ -78,8 +111,8 @@ def _source_file(file: RemoteFile, split: str, entry: Entry) -> SourceFile:
 
 
 def _matches(pattern: RemotePath) -> Listing:
-    if not _WILDCARD.search(pattern.url):
-        return {Path(pattern.url.partition("://")[2]): pattern.details()}
+    if not WILDCARD.search(pattern.url):
+        return {_key(pattern): pattern.details()}
     found = pattern.server.request(str(pattern), lambda s: s.glob(pattern.url, detail=True))
     return _visible(found, pattern)
 

@@ -1,20 +1,25 @@
 """A client for one entry's server. Every request is retried, and no failure shows a credential."""
 
+import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.imports import import_extra
+from seqassets.sources.files.remote.answers import causes, http_status, seconds_to_wait
 from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, scheme_of
 
 T = TypeVar("T")
 
 FIRST_WAIT_SECONDS = 0.5
 _TRIES = 5
+# The hub counts requests over five minutes.
+_LONGEST_WAIT_SECONDS = 300
+_QUIET_WAIT_SECONDS = 10
 _SILENCE_SECONDS = 60
 _BUSY_STATUSES = (408, 429)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -24,31 +29,52 @@ _KEYS_FROM = {
     "gs": "GOOGLE_APPLICATION_CREDENTIALS, or for a public bucket token: anon under",
     "hf": "HF_TOKEN, or token: under",
 }
+_WITHOUT_LISTING = (
+    " Without s3:ListBucket, a folder, a glob or a missing file gets this answer too."
+)
 
 
 class Missing(SeqassetsError):
     """The server has no such file or folder."""
 
 
+class Denied(SeqassetsError):
+    """The server does not grant this request."""
+
+
 class _MayPass(SeqassetsError):
     """A failure that another try may not have."""
 
+    asked_wait: float = 0
+
 
 class Server:
-    """Makes the requests for one URL of a source. `place` is the source's, for messages."""
+    """Makes the requests for the URLs that share a `key`. `place` is their source's."""
 
     def __init__(self, url: str, options: dict[str, Any], place: str) -> None:
         self.scheme, self._url, self._place = str(scheme_of(url)), url, place
         self.has_folders = self.scheme not in ("http", "https")
         self._options = self._with_variables(options)
+        self.key = repr([self.scheme if self.has_folders else url, options])
 
     def request(self, name: str, ask: Callable[[Any], T]) -> T:
         """Call `ask` with the fsspec file system, again if it fails in a way that may pass."""
         import tenacity
 
+        backoff = tenacity.wait_exponential(FIRST_WAIT_SECONDS)
+
+        def wait(state: Any) -> float:
+            return max(backoff(state), float(state.outcome.exception().asked_wait))
+
+        def tell(state: tenacity.RetryCallState) -> None:
+            if state.upcoming_sleep >= _QUIET_WAIT_SECONDS:
+                waiting = f"Waiting {state.upcoming_sleep:.0f} s for {name}, as its server asks."
+                logging.getLogger(__name__).warning(waiting)
+
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_MayPass),
-            wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS),
+            wait=wait,
+            before_sleep=tell,
             stop=tenacity.stop_after_attempt(_TRIES),
             reraise=True,
         )
@@ -93,6 +119,10 @@ class Server:
         system = fsspec.filesystem(self.scheme, skip_instance_cache=True, **options)
         if self.scheme == "s3":
             system.retries = 1
+        elif self.scheme == "hf":
+            from seqassets.sources.files.remote.hub import Hub
+
+            return Hub(system)
         return system
 
     def _with_variables(self, value: Any) -> Any:
@@ -108,8 +138,8 @@ class Server:
         return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
 
     def _explained(self, name: str, error: Exception) -> SeqassetsError:
-        chain = list(_causes(error))
-        status = next(filter(None, map(_http_status, chain)), None)
+        chain = list(causes(error))
+        status = next(filter(None, map(http_status, chain)), None)
         root, options = chain[-1], f"{OPTIONS}: in {self._place}"
         # The HTTP client calls every failure a missing file, with the real one as its cause.
         told = chain[1] if isinstance(error, FileNotFoundError) and len(chain) > 1 else error
@@ -118,14 +148,23 @@ class Server:
             return Missing(f"{name} is not on its server. Check path: in {self._place}.")
         if status in (401, 403) or "Credential" in type(root).__name__:
             keys = _KEYS_FROM.get(self.scheme, "the URL's password or signature, or headers: under")
-            return SeqassetsError(f"No access to {name} ({cause}). Check {keys} {options}.")
+            hint = _WITHOUT_LISTING if status == 403 and self.scheme == "s3" else ""
+            return Denied(f"No access to {name} ({cause}). Check {keys} {options}.{hint}")
         is_refused = status is not None and status < 500 and status not in _BUSY_STATUSES
         if is_refused or isinstance(root, TypeError | ValueError | LookupError):
             return SeqassetsError(f"Cannot read {name} ({cause}). Check path: and {options}.")
-        return _MayPass(
+        if (asked := max(map(seconds_to_wait, chain))) > _LONGEST_WAIT_SECONDS:
+            return SeqassetsError(
+                f"Cannot read {name} ({cause}): its server asks for a wait of {asked:,.0f} s, "
+                f"over the limit of {_LONGEST_WAIT_SECONDS} s. Build again after that; "
+                "finished files are not read twice."
+            )
+        failure = _MayPass(
             f"Cannot read {name} after {_TRIES} tries ({cause}). Check the address and the "
             "network, and build again; finished files are not read twice."
         )
+        failure.asked_wait = asked
+        return failure
 
     def _without_secrets(self, error: BaseException) -> str:
         text = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -139,24 +178,6 @@ class Server:
                 for spelling in (secret, unquote(secret), repr(secret)[1:-1]):
                     text = text.replace(spelling, HIDDEN)
         return text[:200].rstrip(".")
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__
-
-
-def _http_status(error: BaseException) -> int | None:
-    """From wherever aiohttp, gcsfs, the hub's client or botocore keeps it."""
-    response = getattr(error, "response", None)
-    found = [getattr(error, "status", None)]
-    if type(error).__module__.startswith("gcsfs"):
-        found.append(getattr(error, "code", None))
-    if isinstance(response, dict):
-        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
-    found.append(getattr(response, "status_code", None))
-    return next((n for n in found if isinstance(n, int) and 400 <= n < 600), None)
 
 
 def _texts(value: Any) -> list[str]:

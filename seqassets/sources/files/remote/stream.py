@@ -72,7 +72,7 @@ class RemoteStream(io.RawIOBase):
             self._size = self._download.size if self._size is None else self._size
         else:
             try:
-                self._file = self._file or system.open(self._url, cache_type="none")
+                self._file = self._file or self._open(system)
                 self._file.seek(start)
                 data = self._file.read(stop - start)
             except ValueError:
@@ -84,6 +84,11 @@ class RemoteStream(io.RawIOBase):
         if self._size is not None and len(data) != max(min(stop, self._size) - start, 0):
             raise ConnectionError("the server sent another number of bytes than the file has")
         return data
+
+    def _open(self, system: Any) -> Any:
+        # Unless it is told a size, the web client asks with HEAD and believes the answer.
+        known = {} if self._server.has_folders else {"size": self._size}
+        return system.open(self._url, cache_type="none", **known)
 
 
 class _Download:
@@ -97,7 +102,8 @@ class _Download:
     def read(self, system: Any, start: int, stop: int) -> bytes:
         try:
             if not self._response:
-                self._response = system.open(self._url, block_size=0)
+                # Any size spares a HEAD request, and a stream makes no use of it.
+                self._response = system.open(self._url, block_size=0, size=1)
                 self._kept.truncate(0)
             self._kept.seek(0, io.SEEK_END)
             while self.size is None and self._kept.tell() < stop:

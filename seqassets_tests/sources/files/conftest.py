@@ -1,0 +1,55 @@
+import os
+
+import pytest
+
+from seqassets.sources.files.remote import server, stream
+from seqassets_tests.sources.files.servers import KEY, SECRET, Web, rclone, s3_server
+
+
+@pytest.fixture(autouse=True)
+def only_local_servers(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "NETRC"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr(server, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(stream, "FIRST_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(stream, "MAX_BLOCK_BYTES", 8000)
+
+
+@pytest.fixture
+def web():
+    with Web() as served:
+        yield served
+        served.shutdown()
+
+
+@pytest.fixture(scope="package")
+def s3(tmp_path_factory):
+    if not rclone():
+        pytest.skip("install rclone 1.65 or later, which serves S3 for these tests")
+    folder = tmp_path_factory.mktemp("buckets")
+    with s3_server(folder) as address:
+        yield folder, address
+
+
+class Bucket:
+    def __init__(self, folder, address):
+        self.folder, self.url = folder, f"s3://{folder.name}"
+        self.options = {"endpoint_url": address, "key": KEY, "secret": SECRET}
+        folder.mkdir()
+
+    def put(self, name, content):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def source(self, path, **options):
+        return {"path": f"{self.url}/{path}", "storage_options": self.options | options}
+
+
+@pytest.fixture
+def bucket(s3):
+    folder, address = s3
+    return Bucket(folder / f"bucket{len(list(folder.iterdir()))}", address)

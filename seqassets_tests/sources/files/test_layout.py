@@ -1,0 +1,200 @@
+"""What folders and names say, on a disk and at URLs alike."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets_tests.sources.formats.test_arrow import ipc
+from seqassets_tests.sources.formats.test_parquet import parquet
+
+
+def content(name, **columns):
+    if name.endswith(".parquet"):
+        return parquet(columns)
+    if name.endswith(".arrow"):
+        return ipc(pa.table(columns))
+    rows = pa.table(columns).to_pylist()
+    if name.endswith(".csv"):
+        return "\n".join(",".join(row) for row in [columns, *map(dict.values, rows)]).encode()
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+class Place:
+    """A folder on a disk or a server, and the project that reads it."""
+
+    def __init__(self, lab, write, prefix="", options={}):  # noqa: B006
+        self.lab, self.write, self.prefix, self.options = lab, write, prefix, options
+
+    def put(self, *names):
+        """Each file's one row says which of them it is."""
+        for number, name in enumerate(names):
+            self.write(name, content(name, text=[f"row{number}"]))
+
+    def build(self, path, **settings):
+        source = {"path": self._spelled(path), "storage_options": self.options}
+        self.lab.said.clear()
+        self.lab.define(source | settings).build()
+        return self.lab.asset("raw").arrow().to_pydict()
+
+    def said(self, words):
+        return [line for line in self.lab.said if words in line]
+
+    def _spelled(self, path):
+        if isinstance(path, dict):
+            return {split: self._spelled(inner) for split, inner in path.items()}
+        return self.prefix + path if isinstance(path, str) else list(map(self._spelled, path))
+
+
+@pytest.fixture
+def disk(lab):
+    return Place(lab, lab.write)
+
+
+@pytest.fixture(params=["disk", "s3", "hf"])
+def place(request, lab, disk, web):
+    if request.param == "s3":
+        bucket = request.getfixturevalue("bucket")
+        return Place(lab, bucket.put, f"{bucket.url}/", bucket.options)
+    options = {"endpoint": web.url, "token": False}
+    hub = Place(lab, web.files.__setitem__, "hf://datasets/a/b/", options)
+    return hub if request.param == "hf" else disk
+
+
+def test_partition_folders_below_the_named_path_become_columns(place):
+    folders = ["year=2024/site=__HIVE_DEFAULT_PARTITION__", "year=2025/site=a%2Fb%3Dc d+"]
+    place.put(*(f"run=1/d/{folder}/k=v.parquet" for folder in folders))
+    rows = {"text": ["row0", "row1"], "year": ["2024", "2025"], "site": [None, "a/b=c d+"]}
+    for path in ("run=1/d", "run=1/d/**/*.parquet", "run=1/d/year=*"):
+        assert place.build(path) == rows
+    assert place.build("run=*/d") == rows | {"run": ["1", "1"]}
+    assert place.build("run=1/d/year=2025/*/*.parquet") == {"text": ["row1"], "site": ["a/b=c d+"]}
+    assert place.build(f"run=1/d/{folders[0]}/k=v.parquet") == {"text": ["row0"]}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "csv", "jsonl"])
+def test_settings_see_a_partition_as_a_column_of_the_file(disk, suffix):
+    disk.put(f"d/Year=07/a.{suffix}", f"d/Year=8/a.{suffix}")
+    texts = {"text": ["row0", "row1"]}
+    assert disk.build("d") == texts | {"Year": ["07", "8"]}
+    assert disk.build("d", columns=["text"]) == texts
+    assert disk.build("d", types={"year": "int8"}) == texts | {"year": [7, 8]}
+    chosen = {"concat": {"both": ["text", "year"]}, "columns": {"y": "year"}}
+    assert disk.build("d", **chosen) == {"y": ["07", "8"], "both": ["row0 07", "row1 8"]}
+    assert disk.build("d", constants={"Year": 1}) == texts | {"Year": [1, 1]}
+
+
+def test_a_files_own_column_wins_and_a_file_outside_the_partitions_gets_nulls(disk):
+    disk.write("d/n=01/tag=x/a.parquet", parquet({"N": [1, 2], "tag": ["own", None]}))
+    assert disk.build("d") == {"N": [1, 2], "tag": ["own", "x"]}
+    disk.put("e/a.csv", "e/tag=x/a.csv", "extra.csv")
+    assert disk.build(["e", "extra.csv"])["tag"] == [None, "x", None]
+
+
+@pytest.mark.parametrize("path", ["out", "out/*", "out/**/*.jsonl"])
+def test_a_jobs_drafts_and_markers_are_not_data(place, path):
+    names = ["_first.jsonl", "_more/1.jsonl", "_temporary/0/1.jsonl", "_SUCCESS", "_committed_12"]
+    place.put(*(f"out/{name}" for name in names))
+    assert place.build(path)["text"] == ["row0", "row1"]
+    assert not place.said("Passed over")
+    assert place.build("o*/_temporary")["text"] == ["row2"]
+
+
+def test_the_caches_of_datasets_are_read_only_when_asked_for(place):
+    place.put("d/cache-00ff_00000_of_00002.arrow", "d/corpus.arrow")
+    for path in ("d/*.arrow", "d"):
+        assert place.build(path, shard_rows=len(path))["text"] == ["row1"]
+        assert "d/cache-00ff" in place.said("Passed over")[0]
+    assert place.build(["d/cache-*", "d"])["text"] == ["row0", "row1"]
+    assert not place.said("Passed over")
+
+
+def test_a_first_file_without_rows_still_tells_what_was_passed_over(disk):
+    disk.write("e/0.arrow", ipc(pa.table({"text": pa.array([], pa.string())})))
+    disk.put("e/1.arrow", "e/cache-1.arrow")
+    disk.build("e")
+    assert disk.said("Passed over e/cache-1.arrow")
+
+
+@pytest.mark.parametrize(
+    ("train", "other"),
+    [
+        ("train-00000-of-00001.parquet", "validation-00000-of-00001.parquet"),
+        ("Train/0.csv", "dev/0.csv"),
+        ("squad_train.jsonl", "squad_val2.jsonl"),
+    ],
+)
+def test_files_named_for_several_splits_get_a_warning(place, train, other):
+    place.put(f"test/{train}")
+    place.build("test")
+    assert not place.said("different splits")
+    place.put(f"test/{train}", f"test/{other}")
+    assert len(place.build("test")["text"]) == 2
+    (warning,) = place.said("different splits")
+    assert train in warning and other in warning
+    assert f'path: {{train: "{place.prefix}test"}}' in warning
+    for size, path in enumerate([{"train": "test"}, [f"test/{train}", f"test/{other}"]], 1):
+        place.build(path, shard_rows=size)
+        assert not place.said("different splits")
+
+
+def test_other_names_and_a_split_column_get_no_warning(disk):
+    disk.put("a/trains.csv", "a/contest.csv", "b/eval_train1.csv", "b/eval_train2.csv")
+    disk.put("c/night train.txt", "c/test drive.txt", "d/split=train/0.csv", "d/split=test/0.csv")
+    for path, settings in [("a", {}), ("b", {}), ("c", {"unit": "file"})]:
+        disk.build(path, **settings)
+        assert not disk.said("different splits")
+    assert disk.build("d", split_column="split")["text"] == ["row2"]
+    assert not disk.said("different splits")
+
+
+def add(path, **more):
+    return {"add": {"path": path, **more}}
+
+
+def commit(place, version, *actions):
+    lines = "".join(json.dumps(action) + "\n" for action in actions)
+    place.write(f"lake/t/_delta_log/{version:020}.json", lines.encode())
+
+
+def test_a_delta_table_gives_its_latest_version(place):
+    names = ["k=a%3A/0.parquet", "k=a%3A/1.parquet", "k=b/2.parquet", "k=b/never added.parquet"]
+    place.put(*(f"lake/t/{name}" for name in names), "lake/t/_change_data/0.parquet")
+    commit(place, 0, add("k=a%253A/0.parquet"), add(names[2]))
+    gone = [{"remove": {"path": path}} for path in ("k=a%253A/0.parquet", names[2])]
+    commit(place, 1, add("k=a%253A/1.parquet"), add(names[2]), *gone)
+    for path in ("lake", "lake/t", "lake/*/*/*.parquet", "lake/t/**/*.parquet"):
+        assert place.build(path) == {"text": ["row1", "row2"], "k": ["a:", "b"]}
+    assert place.build("lake/t/k=b/*.parquet") == {"text": ["row2"]}
+    assert place.build(f"lake/t/{names[0]}") == {"text": ["row0"]}
+    with pytest.raises(SeqassetsError, match="latest version does not have"):
+        place.build("lake/t/k=b/never*")
+
+
+def test_a_delta_log_is_read_from_its_newest_whole_checkpoint(disk):
+    disk.put(*(f"lake/t/{number}.parquet" for number in range(4)))
+    for version, part, name in [(10, 1, "0.parquet"), (10, 2, "1.parquet"), (11, 1, "3.parquet")]:
+        checkpoint = f"lake/t/_delta_log/{version:020}.checkpoint.{part:010}.{2:010}.parquet"
+        disk.write(checkpoint, parquet({"add": [{"path": name, "size": 1}, None]}))
+    commit(disk, 11, add("2.parquet"), {"remove": {"path": "0.parquet"}})
+    assert disk.build("lake/t")["text"] == ["row1", "row2"]
+
+
+@pytest.mark.parametrize(
+    ("version", "action", "cause"),
+    [
+        (0, add("0.parquet", deletionVector={"cardinality": 1}), "deletion vectors"),
+        (0, {"metaData": {"configuration": {"delta.columnMapping.mode": "id"}}}, "column mapping"),
+        (0, add("s3://other/0.parquet"), "files outside its folder"),
+        (0, add("0.parquet", partitionValues={"k": "a"}), "not key=value folders"),
+        (0, {"sidecar": {"path": "a"}}, "sidecar files"),
+        (0, "no action", r"0\.json is unreadable"),
+        (3, add("0.parquet"), "lacks version 0"),
+    ],
+)
+def test_a_delta_table_whose_rows_are_not_those_of_its_files(disk, version, action, cause):
+    disk.put("lake/t/0.parquet")
+    commit(disk, version, action)
+    with pytest.raises(SeqassetsError, match=f"Delta table t, .*{cause}.*Export its rows"):
+        disk.build("lake/t/*.parquet")
