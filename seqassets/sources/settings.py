@@ -125,11 +125,15 @@ class ReadSettings(Settings):
                 raise ValueError(f'there is no type "{name}". {suggest(name, TYPE_NAMES)}')
         return types
 
+    @property
+    def format_settings(self) -> set[str]:
+        """The given settings that not every format has. `quotes: true` suits any."""
+        given = self.model_dump(exclude_defaults=True, exclude={"quotes"} if self.quotes else None)
+        return given.keys() & {key for format in FORMATS.values() for key in format.settings}
+
     @model_validator(mode="after")
     def _settings_fit_format(self) -> Self:
-        given = self.model_dump(exclude_defaults=True).keys()
-        particular = given & {key for format in FORMATS.values() for key in format.settings}
-        if self.format and (unfit := particular - set(FORMATS[self.format].settings)):
+        if self.format and (unfit := self.format_settings - set(FORMATS[self.format].settings)):
             raise ValueError(f"{min(unfit)}: does not apply to format: {self.format}")
         return self
 

@@ -15,6 +15,8 @@ from seqassets_tests.released.stores import facts
 from seqassets_tests.released.surface import surface
 
 HERE = Path(__file__).parent
+# Their shards from 0.1.0 can be wrong. docs/store.md says how.
+CORRECTED_STAGES = {"filter", "pack", "parse_midi"}
 
 
 def test_public_names_and_options_are_those_on_record():
@@ -50,17 +52,26 @@ def released(request, tmp_path):
     return Lab(tmp_path)
 
 
-def test_a_released_store_opens_whole_and_rebuilds_nothing(released):
+def without_versions(found):
+    return {asset: fact | {"version": None} for asset, fact in found.items()}
+
+
+def test_a_released_store_opens_whole_and_rebuilds_only_corrected_stages(released):
     expected = json.loads((released.folder / "facts.json").read_text())
     assert {fact["use"] for fact in expected.values()} > {"embed", "pack", "midi_batches"}
     assert facts(released.project) == expected
     assert damage(released) == []
+    built = {name for name, asset in released.project.build()["assets"].items() if asset["built"]}
+    # So `embed` is not among them, and no vector was encoded again.
+    assert {expected[name]["use"] for name in built} == CORRECTED_STAGES
+    upgraded = facts(released.project)
+    assert without_versions(upgraded) == without_versions(expected)
+    assert upgraded["cells/lengths"] == expected["cells/lengths"]
     assert released.project.build()["runs"] == []
-    assert facts(released.project) == expected
     # Without its versions every fingerprint is worked out afresh, and must still find its shard.
     shutil.rmtree(released.store / ".seqassets/assets")
     assert not any(asset["built"] for asset in released.project.build()["assets"].values())
-    assert facts(released.project) == expected
+    assert facts(released.project) == upgraded
 
 
 def test_a_newer_format_is_refused(released):

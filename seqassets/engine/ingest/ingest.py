@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.engine.ingest.file_pass import LINES_DRAFT, FilePass, FileResult, SchemaWidened
+from seqassets.engine.ingest.file_warnings import FileWarnings
 from seqassets.engine.ingest.shard_cutter import ShardCutter
 from seqassets.engine.ingest.source_checks import (
     check_columns_agree,
@@ -48,7 +49,7 @@ from seqassets.store.records import (
 from seqassets.store.versions import lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
-_READERS = "1"
+_READERS = "2"
 
 Group = Sequence[SourceFile]
 
@@ -73,6 +74,7 @@ class Ingest:
         self._required = graph.required_columns(node.asset)
         self._may_read = self._may_write = True
         self._has_read = False
+        self._warnings = FileWarnings(reporter)
         self.created: set[str] = set()
         """The fingerprints of the shards that were new to the store."""
 
@@ -80,6 +82,7 @@ class Ingest:
         """Read what changed, publishing raw shards on the way. The version is not yet published."""
         groups = self._groups()
         results = self._read_all(groups, None)
+        self._warnings.sum_up()
         warning = check_malformed(results, self._source.max_bad_rows, self._place)
         if warning and self._has_read:
             self._reporter.warn(warning)
@@ -88,6 +91,7 @@ class Ingest:
         schema = reduce(widen, schemas)
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
             results = self._read_all(groups, schema)
+            self._warnings.sum_up()
         return self._version(results, schema)
 
     def dry_run(self) -> Version:
@@ -179,7 +183,7 @@ class Ingest:
                     f"{file.name} changed while it was being read. Build again once it is complete."
                 )
         for warning in result.warnings:
-            self._reporter.warn(warning)
+            self._warnings.add(warning, (file.name for file in group))
         if self._may_write:
             write_file(path, dump_record(result))
         return result

@@ -33,7 +33,7 @@ def format_by_name(file: SourceFile) -> str | None:
     if file.settings.format:
         return file.settings.format
     by_suffix = format_by_suffix(file.path)
-    given = file.settings.model_dump(exclude_defaults=True).keys()
+    given = file.settings.format_settings
     if by_suffix in (None, "text") and "unit" in given:
         return "text"
     if by_suffix in (None, "text", "smi") and given & set(CSV_SETTINGS):

@@ -34,19 +34,18 @@ COMPRESSION_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 MIDI_SUFFIXES = (".mid", ".midi", ".rmi", ".kar")
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_JSON_SETTINGS = ("encoding", "names", "records")
+_TEXT_SETTINGS = ("encoding", "cr_ends_line")
+_JSON_SETTINGS = (*_TEXT_SETTINGS, "names", "records")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
 
 FORMATS = {
-    "csv": Format("csv.reader", (".csv", ".tsv"), ("encoding", *CSV_SETTINGS, *_CSV_READINGS)),
-    "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), ("encoding",), open_columns=True),
+    "csv": Format("csv.reader", (".csv", ".tsv"), (*_TEXT_SETTINGS, *CSV_SETTINGS, *_CSV_READINGS)),
+    "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), _TEXT_SETTINGS, open_columns=True),
     "json": Format("json.reader", _JSON_SUFFIXES, _JSON_SETTINGS, open_columns=True),
-    "jsonl": Format(
-        "json.reader", (".json", ".jsonl", ".ndjson"), ("encoding",), open_columns=True
-    ),
-    "text": Format("text", (".txt",), ("encoding", "unit")),
-    "e2e": Format("e2e", (".txt",), ("encoding",)),
+    "jsonl": Format("json.reader", _JSON_SUFFIXES, _JSON_SETTINGS, open_columns=True),
+    "text": Format("text", (".txt",), (*_TEXT_SETTINGS, "unit")),
+    "e2e": Format("e2e", (".txt",), _TEXT_SETTINGS),
     "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
     "parquet": Format("parquet", _PARQUET_SUFFIXES, magic=b"PAR1\x15"),
     "cells": Format("cells", (".h5ad", ".loom", ".h5"), ("layer", "gene_column"), magic=HDF5_MAGIC),

@@ -17,6 +17,7 @@ from seqassets.sources.formats.views import has_views, without_views
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.shaper import Shaper
 from seqassets.store.shards.arrow_files import open_batches
+from seqassets.store.shards.in_place import map_source
 
 
 def read(request: Request) -> Iterator[Chunk]:
@@ -86,7 +87,7 @@ def _opened(
             with (
                 nullcontext(pa.PythonFile(handle, "r"))
                 if file.remote
-                else pa.memory_map(str(file.path))
+                else map_source(file.path, file.name)
             ) as source:
                 schema, batches = open_batches(source)
                 if is_stream:

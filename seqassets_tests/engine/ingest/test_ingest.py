@@ -190,3 +190,19 @@ def test_files_must_hold_ids_of_one_tokenizer(lab):
         pq.write_table(pa.table([[[1]]], pa.schema([field])), lab.folder / f"{name}.parquet")
     with pytest.raises(SeqassetsError, match=r"tokens of a@1\] in a.*tokens of b@1\] in b"):
         lab.define("*.parquet").build()
+
+
+def test_a_warning_about_many_files_is_given_for_a_few_and_counted(lab):
+    for number in range(10):
+        lab.write(f"in/{number}.txt", "café\n".encode("cp1252"))
+    lab.define("in").build()
+    *first, rest = [line for line in lab.said if "Windows-1252" in line]
+    assert [line.split()[1] for line in first] == ["in/0.txt", "in/1.txt", "in/2.txt"]
+    assert rest.startswith("Warning: 7 more like those above, ending with: in/9.txt")
+
+
+@pytest.mark.parametrize("settings", [{}, {"format": "text"}])
+def test_quotes_true_does_not_make_text_a_table(lab, settings):
+    lab.write("a.txt", "one, two\nthree, four\n")
+    lab.define({"path": "a.txt", "quotes": True, **settings}).build()
+    assert lab.column("raw", "text") == ["one, two", "three, four"]

@@ -3,9 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from compression import zstd
 
 from seqassets import SeqassetsError
-from seqassets.sources.files.compression import zstd
 from seqassets_tests.sources.files.test_bytes import COMPRESSORS
 from seqassets_tests.sources.reading import read
 
