@@ -10,7 +10,17 @@ from pathlib import Path
 
 import harness
 
-BENCHMARKS = ("embed", "subset", "cells", "text", "prompts", "midi", "downstream", "overhead")
+BENCHMARKS = (
+    "embed",
+    "subset",
+    "combine",
+    "cells",
+    "text",
+    "prompts",
+    "midi",
+    "downstream",
+    "overhead",
+)
 
 
 def main() -> None:

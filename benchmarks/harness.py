@@ -52,9 +52,13 @@ def real_data(name: str) -> Path:
 
 def define(folder: Path, source: dict[str, Any], **stages: dict[str, Any]) -> Path:
     """Write a project with one pipeline, `p`."""
+    return define_all(folder, p={"source": source, "stages": stages})
+
+
+def define_all(folder: Path, **pipelines: dict[str, Any]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    file, pipeline = folder / "seqassets.yaml", {"source": source, "stages": stages}
-    file.write_text(yaml.safe_dump({"pipelines": {"p": pipeline}}, sort_keys=False))
+    file = folder / "seqassets.yaml"
+    file.write_text(yaml.safe_dump({"pipelines": pipelines}, sort_keys=False))
     return file
 
 

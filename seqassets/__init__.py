@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from seqassets.defs.definitions import definitions
     from seqassets.defs.resource import ProjectResource
     from seqassets.errors import SeqassetsError, UsageError
-    from seqassets.project import Project, open
+    from seqassets.project import Project, define, open
     from seqassets.stage_api.output import Output
+    from seqassets.stage_api.per_row import SetAside, per_row
     from seqassets.stage_api.setting_types import (
         Column,
         File,
+        Other,
         Pretrained,
         RunOnly,
         TextColumn,
@@ -28,6 +30,7 @@ __all__ = [
     "Column",
     "File",
     "Input",
+    "Other",
     "Output",
     "Pretrained",
     "Project",
@@ -36,13 +39,16 @@ __all__ = [
     "Rows",
     "RunOnly",
     "SeqassetsError",
+    "SetAside",
     "Stage",
     "Task",
     "TextColumn",
     "Upstream",
     "UsageError",
+    "define",
     "definitions",
     "open",
+    "per_row",
 ]
 
 # Each name is imported on first use, so `import seqassets` costs nothing.
@@ -52,12 +58,14 @@ _HOMES = {
     "defs.definitions": ["definitions"],
     "defs.resource": ["ProjectResource"],
     "errors": ["SeqassetsError", "UsageError"],
-    "project": ["Project", "open"],
+    "project": ["Project", "define", "open"],
+    "stage_api.per_row": ["SetAside", "per_row"],
     "stage_api.stage": ["Stage"],
     "stage_api.output": ["Output"],
     "stage_api.setting_types": [
         "Column",
         "File",
+        "Other",
         "Pretrained",
         "RunOnly",
         "TextColumn",
@@ -69,6 +77,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module(f"{__name__}.testing")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{module}"), name)

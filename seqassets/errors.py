@@ -1,7 +1,14 @@
 """Errors that a user can put right. Each message names the place, the cause and the remedy."""
 
 import difflib
+import errno
+import importlib
+import os
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
 
 
 class SeqassetsError(Exception):
@@ -29,3 +36,42 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f'Did you mean "{by_lower_case[nearest[0]]}"?'
     return f"Choose from: {', '.join(by_lower_case.values())}."
+
+
+_NOT_THE_USERS = (
+    str(Path(__file__).parent),
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+)
+
+
+def describe_exception(error: BaseException) -> str:
+    """Any other exception in one line, with the place in the user's code that raised it."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return (
+            "Out of memory. Build again with fewer --workers, a lower shard_rows: or fewer "
+            "columns: in the source; finished shards stay."
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{os.strerror(error.errno)}. Free some space and build again; finished shards stay."
+    if isinstance(error, OSError) and error.errno == errno.EROFS:
+        return f"{error.filename}: {error.strerror}. Put that right and run again."
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_absolute()
+    ]
+    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    frame = (own or frames)[-1]
+    return (
+        f"{type(error).__name__}: {error} (in {frame.name}, {Path(frame.filename).name}, line "
+        f"{frame.lineno}). Set SEQASSETS_DEBUG=1 to see the traceback."
+    )
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SeqassetsError(
+            f'This needs {module}, which is not installed. Run: pip install ".[{extra}]" '
+            "in your clone of seqassets."
+        ) from error

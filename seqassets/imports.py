@@ -1,21 +1,6 @@
-"""Imports that are optional, or too slow to make without need."""
+"""Sparing an import that is too slow to make without need."""
 
-import importlib
 import sys
-from types import ModuleType
-
-from seqassets.errors import SeqassetsError
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise SeqassetsError(
-            f'This needs {module}, which is not installed. Run: pip install ".[{extra}]" '
-            "in your clone of seqassets."
-        ) from error
 
 
 def keep_pyarrow_from_pandas() -> None:

@@ -1,7 +1,7 @@
 """A project, or a bare store, as Python code sees it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 from seqassets.asset import Asset
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.document import Document
 from seqassets.graph.operation import choose_compute
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
@@ -35,14 +36,40 @@ def open(path: str | os.PathLike[str] = PROJECT_FILE) -> "Project":
     return Project(graph.store, graph)
 
 
+def define(
+    pipelines: Mapping[str, Any],
+    folder: str | os.PathLike[str] = ".",
+    *,
+    store: str | os.PathLike[str] = "store",
+    compute: Mapping[str, Any] | None = None,
+) -> "Project":
+    """A project with no file. The arguments hold what the file's keys would, and are checked alike.
+
+    `use` may be a stage's class or `per_row` function itself. Relative paths start at `folder`.
+    """
+    content = _as_written({"pipelines": pipelines, "store": store, "compute": compute or {}})
+    graph = AssetGraph.of(Document(content), Path(folder).expanduser().absolute())
+    return Project(graph.store, graph)
+
+
+def _as_written(value: Any) -> Any:
+    """A copy, in the types that YAML gives."""
+    if isinstance(value, Mapping):
+        return {key: _as_written(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_written, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 class Project:
-    """Builds a project, and opens, queries and traces its assets. `seqassets.open` gives one."""
+    """Builds a project, and opens, queries and traces its assets. `open` or `define` gives one."""
 
     def __init__(self, store: Store, graph: AssetGraph | None) -> None:
         self._store, self._graph = store, graph
 
     def __repr__(self) -> str:
-        return f"<Project {self._graph.path if self._graph else self._store.root}>"
+        graph = self._graph
+        return f"<Project {(graph.path or graph.folder) if graph else self._store.root}>"
 
     def build(
         self,
@@ -115,22 +142,38 @@ class Project:
         if line is None or (row, split, version) != (None, None, None):
             raise UsageError("Trace an asset with a row, or a pipeline with a file and a line.")
         pipeline = name.partition("/")[0]
-        assets = [asset for asset in self._asset_names() if asset.startswith(f"{pipeline}/")]
-        if not assets:
-            names = [asset.partition("/")[0] for asset in self._asset_names()]
+        if pipeline not in (names := [asset.partition("/")[0] for asset in self._asset_names()]):
             raise UsageError(f'There is no pipeline "{pipeline}". {suggest(pipeline, names)}')
-        if self._graph:
-            assets = [asset for asset in assets if asset in self._graph.nodes] or assets
+        is_defined = self._graph and pipeline in self._graph.pipelines
+        assets = list(self._graph.nodes) if self._graph and is_defined else self._asset_names()
+        # This holds the pipeline's versions, or says that it has not been built.
+        self._version(next(asset for asset in assets if asset.startswith(f"{pipeline}/")))
         folder = self._graph.folder if self._graph else Path.cwd()
-        return trace_line(self._store, self._version(f"{pipeline}/raw"), assets, folder, file, line)
+        return trace_line(self._store, pipeline, assets, folder, file, line)
 
     def diff(
-        self, name: str, *, version: str | None = None, against: str | None = None
+        self,
+        name: str,
+        other: str | None = None,
+        *,
+        version: str | None = None,
+        against: str | None = None,
+        key: str | Sequence[str] = (),
     ) -> dict[str, Any]:
-        """How a version of an asset, by default the current, differs from the one before."""
+        """How a version of an asset, by default the current, differs from the one before.
+
+        With `other`, a second asset: the rows that only one has, by `key` or else by their source
+        lines. `against` is then the version of that one.
+        """
+        from seqassets.catalog.compare import compare
         from seqassets.catalog.diff import diff
 
         new = self._version(name, version)
+        if other is not None:
+            columns = [key] if isinstance(key, str) else list(key)
+            return compare(self._store, new, self._version(other, against), columns)
+        if key:
+            raise UsageError("A key compares the rows of two assets. Name the second one too.")
         published = [entry.version for entry in Versions(self._store, name).history()]
         place = len(published) - 1 - published[::-1].index(new.id)
         if against is None and not place:

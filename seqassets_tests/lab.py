@@ -40,6 +40,22 @@ class Lab:
         self.file.write_text(yaml.safe_dump({"pipelines": {"p": pipeline}}, sort_keys=False))
         return self
 
+    def define_all(self, **pipelines):
+        self.file.write_text(yaml.safe_dump({"pipelines": pipelines}, sort_keys=False))
+        return self
+
+    def write_rows(self, name, rows):
+        """A JSON Lines file."""
+        return self.write(name, "".join(f"{json.dumps(row)}\n" for row in rows))
+
+    def build_all(self, *selection, workers=None):
+        """`build` for several pipelines. Gives the shards built of each asset that had any."""
+        with self.open_build(compute=Compute(workers=workers) if workers else None) as build:
+            return {name: sorted(r.built) for name, r in build.run(*selection).items() if r.built}
+
+    def rows(self, asset, split="train"):
+        return self.project.asset(asset).arrow(split).to_pylist()
+
     def build(self, workers=None, **options):
         """Build with the engine alone, which saves a second of Dagster. Gives the shards built."""
         with self.open_build(

@@ -15,7 +15,7 @@ PACKAGE = Path(seqassets.__file__).parent
 # A package may import those on later lines.
 LAYERS = [
     "__init__ __main__",
-    "cli",
+    "cli testing",
     "defs",
     "project",
     "asset",

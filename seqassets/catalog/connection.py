@@ -41,9 +41,13 @@ def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
             schema = schema.append(pa.field(split := _split_column(schema), pa.string()))
             pipeline, stage = index.asset.split("/")
             _add_view(connection, pipeline, stage, LazyTable(schema, partial(_rows, index, split)))
-    rejects = {_labels(i): partial(rejects_of, i) for i in current if i.totals.set_aside}
+    rejects = {(i.asset,): partial(rejects_of, i) for i in current if i.totals.set_aside}
     _add_union(connection, "rejects", ["asset"], REJECTS, rejects)
-    fates = {_labels(i, i.totals.input): partial(_fates, i) for i in current if i.totals.input}
+    fates = {
+        (index.asset, parent): partial(_fates, index, number)
+        for index in current
+        for number, parent in enumerate(index.totals.parents)
+    }
     _add_union(connection, "origins", ["asset", "input_asset"], FATES, fates)
     connection.execute(_LINEAGE)
     return connection
@@ -74,7 +78,7 @@ def _add_union(
     name: str,
     labels: Sequence[str],
     schema: pa.Schema,
-    parts: Mapping[tuple[str, ...], Callable[[], Iterable[pa.RecordBatch]]],
+    parts: Mapping[Any, Callable[[], Iterable[pa.RecordBatch]]],
 ) -> None:
     """One part an asset, under constant labels, so that `where asset = ...` reads no other."""
     selects = []
@@ -85,12 +89,8 @@ def _add_union(
     connection.execute(f"create view {name} as {' union all '.join(selects)}")
 
 
-def _labels(index: VersionIndex, *more: str | None) -> tuple[str, ...]:
-    return (index.asset, *map(str, more))
-
-
-def _fates(index: VersionIndex) -> Iterator[pa.RecordBatch]:
-    return fates_of(Lineage(index.store, index.version))
+def _fates(index: VersionIndex, parent: int) -> Iterator[pa.RecordBatch]:
+    return fates_of(Lineage(index.store, index.version), parent)
 
 
 def _split_column(schema: pa.Schema) -> str:

@@ -1,7 +1,7 @@
 """What differs between two versions of an asset, and between the versions behind them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from seqassets.store.hashing import digest
@@ -12,7 +12,6 @@ from seqassets.store.versions import Versions
 
 def diff(store: Store, old: Version, new: Version) -> dict[str, Any]:
     olds, news = _ancestry(store, old), _ancestry(store, new)
-    raw = f"{new.asset.partition('/')[0]}/raw"
     before, after = ({s.manifest.fingerprint for s in v.shards} for v in (old, new))
     rebuilt = [n for n, shard in enumerate(new.shards) if shard.manifest.fingerprint not in before]
     gone = range(len(new.shards), len(old.shards))
@@ -25,7 +24,7 @@ def diff(store: Store, old: Version, new: Version) -> dict[str, Any]:
             for asset in reversed({**news, **olds})
             if (changes := _changes(_settings(olds.get(asset)), _settings(news.get(asset))))
         },
-        "sources": _source_changes(_files(olds.get(raw)), _files(news.get(raw))),
+        "sources": _source_changes(_files(olds.values()), _files(news.values())),
         "shards": {
             "added": [number for number in rebuilt if number >= len(old.shards)],
             "changed": [number for number in rebuilt if number < len(old.shards)],
@@ -51,11 +50,15 @@ def _settings(version: Version | None) -> dict[str, Any]:
         return {}
     recipe = version.recipe
     # Another asset's content is left to that asset's own entry.
+    pipeline = version.asset.partition("/")[0]
+    assets = {
+        *version.input_versions,
+        *(a.removeprefix(f"{pipeline}/") for a in version.input_versions),
+    }
     contents = {
         f"{name} (content)": identity
         for name, identity in recipe.resources.items()
-        if f"{version.asset.partition('/')[0]}/{version.settings.get(name)}"
-        not in version.input_versions
+        if str(version.settings.get(name)) not in assets and not identity.startswith("asset:")
     }
     return {"use": recipe.use, "code": recipe.code, **version.settings, **contents}
 
@@ -76,11 +79,12 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any], absent: Any = None)
     return {name: {"old": a, "new": b} for name, (a, b) in pairs.items() if digest(a) != digest(b)}
 
 
-def _files(raw: Version | None) -> dict[str, str]:
+def _files(versions: Iterable[Version]) -> dict[str, str]:
     """For each file, a hash that changes when its rows or their lines do."""
     states: dict[str, list[Any]] = defaultdict(list)
-    shards = iter(raw.shards if raw else [])
-    for reading in raw.readings if raw else []:
+    sources = sorted((v for v in versions if v.readings), key=lambda version: version.asset)
+    shards = (shard for version in sources for shard in version.shards)
+    for reading in (reading for version in sources for reading in version.readings):
         rows = [next(shards).manifest.parts[0].content for _ in range(reading.shard_count)]
         for file, size in zip(reading.files, reading.sizes, strict=True):
             # Files of one row each share shards, so a shard's change says nothing of any one.

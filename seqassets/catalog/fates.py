@@ -24,21 +24,23 @@ FATES = pa.schema(
 )
 
 
-def fates_of(lineage: Lineage, only: Numbers | None = None) -> Iterator[pa.RecordBatch]:
-    """One entry for each link from an input row to a row, and one for each input row with none.
+def fates_of(
+    lineage: Lineage, parent: int, only: Numbers | None = None
+) -> Iterator[pa.RecordBatch]:
+    """One entry for each link from a parent's row to a row, and one for each row with none.
 
-    `only` narrows that to the input rows at these positions.
+    `only` narrows that to the parent's rows at these positions.
     """
-    assert lineage.parent
-    inputs, version = lineage.parent.positions, lineage.version
-    unseen = np.full(lineage.parent.version.rows, only is None)
+    inputs, version = lineage.parents[parent].positions, lineage.version
+    unseen = np.full(lineage.parents[parent].version.rows, only is None)
     unseen[only if only is not None else []] = True
     given = np.zeros(len(unseen), np.bool_)
     for number, shard in enumerate(version.shards):
-        slices = [inputs.of_span(span) for span in shard.inputs]
-        if only is not None and not any(_holds_any(span, only) for span in slices):
+        slices = [rows for n, rows in map(lineage.inputs.of_span, shard.inputs) if n == parent]
+        if not any(only is None or _holds_any(span, only) for span in slices):
             continue
         ledger = lineage.ledger(number)
+        ledger = ledger.filter(pc.equal(ledger["parent"], parent))
         if only is not None:
             ledger = ledger.filter(np.isin(ledger["input"].to_numpy(), only))
         unseen[ledger["input"].to_numpy()] = False

@@ -24,6 +24,7 @@ class Totals(Record):
     created: datetime
     settings: dict[str, Any]
     input: str | None
+    parents: list[str]
     input_versions: dict[str, str]
     arrow_schema: str | None
     is_in_place: bool

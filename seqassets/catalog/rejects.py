@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.catalog.index import Batches, VersionIndex
 from seqassets.store.layout import Store
-from seqassets.store.lineage.lineage import Lineage
+from seqassets.store.lineage.lineage import Lineage, Links
 from seqassets.store.records import Version
 
 REJECTS = pa.schema(
@@ -35,9 +36,9 @@ def _traced(store: Store, version: Version) -> Iterator[pa.RecordBatch]:
         waiting.append(_set_aside(lineage.ledger(number)).sort_by("input"))
         count += len(waiting[-1])
         if count >= _ROWS_AT_ONCE or number == numbers[-1]:
-            assert lineage.parent
             entries = pa.concat_tables(waiting).combine_chunks()
-            places = lineage.parent.sources(entries["input"].to_numpy(), first_only=True)
+            inputs = (entries[name].to_numpy() for name in ("parent", "input"))
+            places = lineage.sources_of_inputs(Links(np.arange(count), *inputs), first_only=True)
             # A row that a stage made from nothing has no place, and is listed all the same.
             places = places.take(pc.index_in(pa.arange(0, len(entries)), places["index"]))
             columns = [places["file"], places["line"], entries["reason"], entries["value"]]

@@ -157,21 +157,21 @@ _SPANS = {
 
 
 def _spans(store: Store, version: Version) -> Entries:
-    others = [
+    folders = [
         (asset, name, 0, VersionIndex(store, asset, name).totals.shards)
         for asset, name in version.input_versions.items()
-        if asset != version.input
+        if asset not in version.parents
     ]
     for number, shard in enumerate(version.shards):
         own = (version.asset, version.id, number)
-        reached = 0
+        reached: Counter[str] = Counter()
+        spans = ((span.asset or str(version.input), span.first, span.stop) for span in shard.inputs)
         # The parts of several splits lie in the same shards, and each shard is listed once.
-        for first, stop in sorted((span.first, span.stop) for span in shard.inputs):
-            if stop > reached and version.input:
-                source = (version.input, version.input_versions[version.input])
-                yield *own, *source, max(first, reached), stop
-                reached = stop
-        yield from ((*own, *other) for other in others)
+        for asset, first, stop in sorted(spans):
+            if stop > reached[asset]:
+                yield *own, asset, version.input_versions[asset], max(first, reached[asset]), stop
+                reached[asset] = stop
+        yield from ((*own, *folder) for folder in folders)
 
 
 # These grow with a version's shards or files.

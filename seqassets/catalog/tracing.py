@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.catalog.fates import FATES, fates_of
-from seqassets.columns.ranges import Numbers
+from seqassets.columns.ranges import Numbers, grouped
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import NOWHERE, Lineage
@@ -32,13 +32,21 @@ def trace_row(store: Store, version: Version, split: str | None, row: int) -> di
             f"from 0, and no row {row:,}."
         )
     lineage = Lineage(store, version)
-    positions, path = lineage.positions.of_rows(split, np.array([row])), []
-    while True:
-        path.append({**_named(lineage.version), "rows": _rows(lineage, positions)})
-        if not lineage.parent:
-            break
-        lineage, positions = lineage.parent, np.unique(lineage.step_back(positions).position)
-    places = lineage.sources(positions).sort_by("index").select(["file", "line"]).to_pylist()
+    reached = {lineage.key: lineage.positions.of_rows(split, np.array([row]))}
+    path: list[dict[str, Any]] = []
+    places: list[dict[str, Any]] = []
+    for step in reversed(lineage.ancestry()):
+        if (positions := reached.get(step.key)) is None:
+            continue
+        path.append({**_named(step.version), "rows": _rows(step, positions)})
+        if not step.parents:
+            # Sources are met last first, and a joined row's own record should lead.
+            places[:0] = step.sources(positions).sort_by("index").drop_columns("index").to_pylist()
+            continue
+        links = step.step_back(positions)
+        for number, here in grouped(links.parent):
+            key = step.parents[number].key
+            reached[key] = np.union1d(reached.get(key, links.position[:0]), links.position[here])
     # Rows that were exploded from one record share its line.
     sources = list({tuple(place.values()): place for place in places}.values())
     return {**_named(version), "split": split, "row": row, "sources": sources, "path": path}
@@ -46,34 +54,34 @@ def trace_row(store: Store, version: Version, split: str | None, row: int) -> di
 
 def trace_line(
     store: Store,
-    raw: Version,
+    pipeline: str,
     assets: Sequence[str],
     folder: Path,
     file: str | os.PathLike[str] | None,
     line: int,
 ) -> dict[str, Any]:
-    """Follow the line through the current versions of `assets`. `folder` is the project's."""
-    name, lineage = _file_name(raw, folder, file), Lineage(store, raw)
-    entries = _entries_of_line(lineage, name, line)
+    """Follow a line of a source behind `pipeline` through the current versions of `assets`."""
+    current = {a: Lineage(store, v) for a in assets if (v := Versions(store, a).current())}
+    raw, name = _source_of(pipeline, current, folder, file)
+    entries = _entries_of_line(raw, name, line)
     positions = entries["position"].to_numpy()
-    reached: dict[tuple[str, str], Numbers] = {(raw.asset, raw.id): positions[positions != NOWHERE]}
-    found = {raw.asset: _outcome(lineage, reached[raw.asset, raw.id], entries)}
-
-    def follow(lineage: Lineage) -> Numbers | None:
-        """The line's rows in this version. None if it was not made from the current source."""
-        version = lineage.version
-        if (key := (version.asset, version.id)) not in reached:
-            if not lineage.parent or (inputs := follow(lineage.parent)) is None:
-                return None
-            fates = pa.Table.from_batches(fates_of(lineage, inputs), FATES)
-            rows = fates.filter(fates["row"].is_valid()).select(["split", "row"]).to_pylist()
-            at = [lineage.positions.start(each["split"]) + each["row"] for each in rows]
-            reached[key] = np.unique(np.array(at, np.int64))
-            found[version.asset] = _outcome(lineage, reached[key], fates)
-        return reached[key]
-
-    versions = [version for asset in assets if (version := Versions(store, asset).current())]
-    stale = [version.asset for version in versions if follow(Lineage(store, version)) is None]
+    reached = {raw.key: positions[positions != NOWHERE]}
+    found, stale = {raw.version.asset: _outcome(raw, reached[raw.key], entries)}, []
+    for asset, lineage in current.items():
+        ancestry = lineage.ancestry()
+        sources = {step.key for step in ancestry if step.version.asset == raw.version.asset}
+        if sources - {raw.key}:
+            stale.append(asset)
+            continue
+        for step in (step for step in ancestry if step.key not in reached):
+            inputs = {n: reached[p.key] for n, p in enumerate(step.parents) if p.key in reached}
+            if inputs:
+                batches = (batch for n, rows in inputs.items() for batch in fates_of(step, n, rows))
+                fates = pa.Table.from_batches(batches, FATES)
+                rows = fates.filter(fates["row"].is_valid()).select(["split", "row"]).to_pylist()
+                at = [step.positions.start(each["split"]) + each["row"] for each in rows]
+                reached[step.key] = np.unique(np.array(at, np.int64))
+                found[step.version.asset] = _outcome(step, reached[step.key], fates)
     drops = ({"asset": a, **drop} for a, outcome in found.items() for drop in outcome["set_aside"])
     return {
         "file": name,
@@ -84,12 +92,30 @@ def trace_line(
     }
 
 
-def _file_name(raw: Version, folder: Path, file: str | os.PathLike[str] | None) -> str:
-    names = list(dict.fromkeys(name for reading in raw.readings for name in reading.files))
+def _source_of(
+    pipeline: str, current: dict[str, Lineage], folder: Path, file: str | os.PathLike[str] | None
+) -> tuple[Lineage, str]:
+    """The first of the sources behind the pipeline that has the file, and the file's name."""
+    own = [lineage for asset, lineage in current.items() if asset.startswith(f"{pipeline}/")]
+    behind = (step.version.asset for each in own for step in each.ancestry() if not step.parents)
+    owners: dict[str, Lineage] = {}
+    for source in (current[asset] for asset in dict.fromkeys(behind) if asset in current):
+        if file is not None or not owners or own[0].parents:
+            for name in (name for reading in source.version.readings for name in reading.files):
+                owners.setdefault(name, source)
+    if not owners:
+        raise SeqassetsError(f"{pipeline} has not been built. Run: seqassets build {pipeline}")
+    name = _file_name(pipeline, list(owners), folder, file)
+    return owners[name], name
+
+
+def _file_name(
+    pipeline: str, names: list[str], folder: Path, file: str | os.PathLike[str] | None
+) -> str:
     if file is None and len(names) == 1:
         return names[0]
     if file is None:
-        raise UsageError(f"{raw.asset} has {len(names):,} files. Name one, such as {names[0]}.")
+        raise UsageError(f"{pipeline} has {len(names):,} files. Name one, such as {names[0]}.")
     wanted = Path(file)
     if wanted.as_posix() in names:
         return wanted.as_posix()
@@ -97,7 +123,7 @@ def _file_name(raw: Version, folder: Path, file: str | os.PathLike[str] | None) 
     resolved = [name for name in same if (folder / name).resolve() == wanted.resolve()]
     if resolved or (len(same) == 1 and len(wanted.parts) == 1):
         return (resolved or same)[0]
-    raise UsageError(f'{raw.asset} has no file "{file}". {suggest(str(file), same or names[:200])}')
+    raise UsageError(f'{pipeline} has no file "{file}". {suggest(str(file), same or names[:200])}')
 
 
 def _entries_of_line(raw: Lineage, file: str, line: int) -> pa.Table:

@@ -39,7 +39,7 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
         print_build(report, json=True)
         return
     for name, pipeline in project._require_graph().pipelines.items():
-        with_rows = [asset for asset in pipeline.assets if report["assets"][asset]["rows"]]
+        with_rows = [a for a in pipeline.assets if report["assets"][a]["rows"]] or pipeline.assets
         print_line()
         print_asset(describe(project.asset(with_rows[-1])._snapshot, None, 1))
         if name in starters.KINDS:

@@ -7,11 +7,18 @@ import typer
 
 from seqassets.cli.options import DEFAULT_FILE, AssetName, File, Json, VersionId, open_project
 from seqassets.cli.output import print_json, print_line, print_table
-from seqassets.wording import abridged, spans
+from seqassets.wording import abridged, counted, spans
 
 
 def diff(
     asset: AssetName,
+    other: Annotated[
+        str | None, typer.Argument(metavar="[OTHER]", help="A second asset, to compare rows with.")
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Match rows by this column, not by source line."),
+    ] = None,
     version: VersionId = None,
     against: Annotated[
         str | None, typer.Option(help="The version to compare with. By default, the one before.")
@@ -19,11 +26,38 @@ def diff(
     file: File = DEFAULT_FILE,
     json: Json = False,
 ) -> None:
-    """Show the settings, sources, shards and counts that differ from the version before."""
-    report = open_project(file).diff(asset, version=version, against=against)
+    """Show what differs from the version before, or the rows that only one of two assets has."""
+    report = open_project(file).diff(asset, other, version=version, against=against, key=key or ())
     if json:
         print_json(report)
-        return
+    elif other:
+        _print_rows(report)
+    else:
+        _print_versions(report)
+
+
+def _print_rows(report: dict[str, Any]) -> None:
+    print_line(f"Rows are matched by {', '.join(report['key']) or 'their source file and line'}.")
+    for side in report["assets"]:
+        print_line()
+        print_line(
+            f"Only in {side['asset']}: {side['only_here']:,} of {counted(side['rows'], 'row')}"
+        )
+        if examples := side["examples"]:
+            columns = report["key"] or list(examples[0]["values"])[:3]
+            rows = [
+                [
+                    e["split"],
+                    e["row"],
+                    e["source"],
+                    *(abridged(e["values"][c], 60) for c in columns),
+                ]
+                for e in examples
+            ]
+            print_table(["Split", "Row", "Source", *columns], rows)
+
+
+def _print_versions(report: dict[str, Any]) -> None:
     shards = dict(report["shards"])
     same = shards.pop("same")
     sections = {
@@ -36,7 +70,7 @@ def diff(
         "Shards": [*((how, spans(n)) for how, n in shards.items() if n), ("reused", f"{same:,}")],
         "Counts": [(name, f"{c['old']:,} -> {c['new']:,}") for name, c in report["counts"].items()],
     }
-    print_line(f"{asset}: {report['old']} -> {report['new']}")
+    print_line(f"{report['asset']}: {report['old']} -> {report['new']}")
     rows = [
         (f"  {title}" if index == 0 else "", *entry)
         for title, entries in sections.items()

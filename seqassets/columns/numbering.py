@@ -23,10 +23,14 @@ def numbering_clash(
             earlier, known = first.setdefault(column, (owner, meaning))
             if meaning != known[: len(meaning)]:
                 return (
-                    f'The numbers in "{column}" stand for {abridged(known)} in {earlier}, but for '
-                    f"{abridged(meaning)} in {owner}."
+                    f'The numbers in "{column}" stand for {_shown(known)} in {earlier}, but for '
+                    f"{_shown(meaning)} in {owner}."
                 )
     return None
+
+
+def _shown(meaning: list[str]) -> str:
+    return meaning[0] if len(meaning) == 1 else abridged(meaning)
 
 
 def _meanings(schema: pa.Schema, also: Iterable[str]) -> Iterator[tuple[str, list[str]]]:

@@ -14,7 +14,7 @@ from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import DESCRIPTIONS, checks_of
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline, StageNode
+from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 
 OpenBuild = Callable[[dg.AssetExecutionContext], AbstractContextManager[Build]]
 """Gives a step its build: a new one, or the one that started the run."""
@@ -44,7 +44,7 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
     may_use_gpu = isinstance(node, StageNode) and node.stage.wanted_device() != "cpu"
     spec = dg.AssetSpec(
         key,
-        deps=[asset_key(name) for name in node.inputs],
+        deps=_dependencies(graph, node),
         description=description(node),
         group_name=pipeline.name,
         metadata={"settings": node.settings},
@@ -73,3 +73,19 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
             raise dg.Failure(str(error), allow_retries=False) from error
 
     return materialize
+
+
+def _dependencies(graph: AssetGraph, node: Node) -> list[dg.AssetDep]:
+    if isinstance(node, SourceNode):
+        names = node.source.deps
+        elsewhere = set(names)
+    else:
+        elsewhere = set(graph.inputs_from_elsewhere([node.asset]))
+        # A stage that reads only other pipelines still waits for its own to have shards.
+        names = node.dependencies if elsewhere >= set(node.inputs) else node.inputs
+    # Shard numbers mean nothing across pipelines, so any shard may need any of the other's.
+    mapping = dg.AllPartitionMapping() if node.is_partitioned else None
+    return [
+        dg.AssetDep(asset_key(n), partition_mapping=mapping if n in elsewhere else None)
+        for n in names
+    ]

@@ -11,11 +11,21 @@ from seqassets.defs.schedules import schedule_definitions
 from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.project import Project
 
 
-def definitions(project_file: str | os.PathLike[str] = "seqassets.yaml") -> dg.Definitions:
-    """The project's assets, checks, jobs and schedules, and a sensor that mirrors its store."""
-    graph = AssetGraph.load(Path(project_file))
+def definitions(
+    project_file: str | os.PathLike[str] | Project = "seqassets.yaml",
+) -> dg.Definitions:
+    """The project's assets, checks, jobs and schedules, and a sensor that mirrors its store.
+
+    It takes the project file, or a project that `seqassets.open` or `seqassets.define` gave.
+    """
+    graph = (
+        project_file._require_graph()
+        if isinstance(project_file, Project)
+        else AssetGraph.load(Path(project_file))
+    )
     pipelines = graph.pipelines.values()
 
     def open_build(context: dg.AssetExecutionContext) -> Build:

@@ -14,7 +14,7 @@ from seqassets.engine.checks.checker import Checker, checks_of
 from seqassets.engine.planning.planner import Planner
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline, SourceNode
+from seqassets.graph.nodes import Pipeline
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 
@@ -27,35 +27,40 @@ _EVENTS_AT_ONCE = 300
 def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
     """Give each shard its key, and show what was published with no run, or in another instance."""
     close_dead_runs(instance)
-    room = _EVENTS_AT_ONCE
     for pipeline in graph.pipelines.values():
-        first = Versions(graph.store, pipeline.first_asset).current()
-        # A source has at least one shard, and one key is enough to launch the run that reads it.
-        sync_keys(instance, pipeline, len(first.shards) if first else 1)
-        if first and not runs_in_flight(instance, pipeline, backfills_too=True):
-            for event in islice(_PipelineMirror(instance, graph, pipeline).events(), room):
-                instance.report_runless_asset_event(event)
-                room -= 1
+        sync_keys(instance, pipeline, _shard_count(graph, pipeline))
+    for event in islice(_Backlog(instance, graph).events(), _EVENTS_AT_ONCE):
+        instance.report_runless_asset_event(event)
 
 
-class _PipelineMirror:
-    """Finds what the store has of one pipeline and Dagster's event log lacks."""
+def _shard_count(graph: AssetGraph, pipeline: Pipeline) -> int:
+    versions = Versions(graph.store, pipeline.first_asset)
+    if draft := versions.draft():
+        return len(draft.fingerprints)
+    # A pipeline has at least one shard, and one key is enough to launch the run that finds more.
+    return len(current.shards) if (current := versions.current()) else 1
 
-    def __init__(self, instance: dg.DagsterInstance, graph: AssetGraph, pipeline: Pipeline) -> None:
-        self._instance, self._graph, self._pipeline = instance, graph, pipeline
+
+class _Backlog:
+    """Finds what the store has and Dagster's event log lacks."""
+
+    def __init__(self, instance: dg.DagsterInstance, graph: AssetGraph) -> None:
+        self._instance, self._graph = instance, graph
         self._store, self._planner = graph.store, Planner(graph)
 
     def events(self) -> Iterator[Event]:
         current: dict[str, str] = {}
-        for asset in self._pipeline.assets:
+        busy = {
+            name: runs_in_flight(self._instance, pipeline, backfills_too=True)
+            for name, pipeline in self._graph.pipelines.items()
+        }
+        for asset, node in self._graph.nodes.items():
             version = Versions(self._store, asset).current()
             if version and version.input_versions.items() <= current.items():
                 current[asset] = version.id
-                if isinstance(self._graph.nodes[asset], SourceNode):
-                    self._planner.start_from(version)
                 # A damaged asset must not keep the others from being shown.
                 with suppress(SeqassetsError):
-                    yield from self._unreported(version)
+                    yield from () if busy[node.pipeline] else self._unreported(version)
 
     def _unreported(self, version: Version) -> Iterator[Event]:
         key, is_partitioned = (
@@ -82,10 +87,15 @@ class _PipelineMirror:
 
     def _states(self, version: Version) -> list[str | None]:
         keys, key = [key_of(n) for n in range(len(version.shards))], asset_key(version.asset)
-        found = self._instance.get_status_by_partition(key, keys, partitions_of(self._pipeline))
+        found = self._instance.get_status_by_partition(
+            key, keys, partitions_of(self._graph.pipeline_of(version.asset))
+        )
         return [status.name if (status := (found or {}).get(name)) else None for name in keys]
 
     def _is_up_to_date(self, version: Version) -> bool:
+        sources = self._graph.sources(self._graph.with_ancestors(version.asset))
+        if not all(self._planner.start_from_published(source.asset) for source in sources):
+            return False
         planned = self._planner.plan(version.asset).version
         return planned is not None and planned.id == version.id
 

@@ -39,7 +39,8 @@ def execute_runs(
     tags = {PROCESS_TAG: process_name(), **location_tags(LOCATION_NAME, parent)}
     tags |= {BACKFILL_TAG: parent.run_id} if parent else {}
     close_dead_runs(instance)
-    sync_keys(instance, pipeline, len(build.result(pipeline.first_asset).manifests))
+    if any(run.shards for run in runs):
+        sync_keys(instance, pipeline, len(build.result(pipeline.first_asset).manifests))
     run_ids = [str(uuid.uuid4()) for _ in runs]
     for run_id, run in zip(run_ids, runs, strict=True):
         try:

@@ -54,7 +54,9 @@ def tick(instance: dg.DagsterInstance, graph: AssetGraph, name: str) -> Tick:
         graph = graph.reload()
         pipeline = graph.pipelines.get(name)
         if not pipeline or not (schedule := pipeline.schedule):
-            return dg.SkipReason(f"{graph.path.name} no longer has a schedule for {name}.")
+            return dg.SkipReason(
+                f"{(graph.path or graph.folder).name} no longer has a schedule for {name}."
+            )
         close_dead_runs(instance)
         if runs_in_flight(instance, pipeline, backfills_too=True):
             return dg.SkipReason(f"A run of {name} is still going.")

@@ -54,7 +54,7 @@ def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
         for source in graph.sources(graph.nodes):
             try:
                 # A schedule's own run reads it, once it is sure that the files are complete.
-                if not graph.pipeline_of(source.asset).schedule:
+                if not (graph.pipeline_of(source.asset).schedule or source.source.deps):
                     build.ingest(source)
             except SeqassetsError as error:
                 reporter.warn(str(error))
@@ -64,6 +64,7 @@ def _follow_edits(
     graph: AssetGraph, server: "subprocess.Popen[bytes]", port: int, reporter: Reporter
 ) -> None:
     """Until the server stops, have it load the project again whenever the file changes."""
+    assert graph.path, "the command serves a project file"
     loaded = graph.path.read_bytes()
     while server.poll() is None:
         time.sleep(0.5)

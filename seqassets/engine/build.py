@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import groupby
 from typing import Self
 
 from seqassets.engine.checks.checker import Checker, CheckResult
@@ -73,6 +74,10 @@ class Build:
         """By asset, the shards that failed or that a failure kept from starting."""
         self._seconds: dict[str, float] = defaultdict(float)
         self._ingested: set[str] = set()
+        self._visited: set[str] = set()
+        """The assets that `run` has taken up."""
+        self._unlimited: set[str] = set()
+        """The assets that another pipeline needs whole, whatever `shards` says."""
 
     def __enter__(self) -> Self:
         return self
@@ -86,11 +91,15 @@ class Build:
         """Bring these pipelines and assets up to date. `update` moves hub names to new commits."""
         if self._compute.scheduler:
             check_reachable(self._compute.scheduler)
-        selected = self.graph.select(*selection)
-        assets = [asset for own in selected.values() for asset in own]
+        assets = self.graph.select(*selection)
         self._pin(assets, update)
-        for name, own in selected.items():
-            self._run_pipeline(self.graph.pipelines[name], own, runner)
+        self._visited.update(assets)
+        self._unlimited.update(self.graph.with_ancestors(*self.graph.inputs_from_elsewhere(assets)))
+        for pipeline, own in self.graph.by_pipeline(assets):
+            for _, alike in (
+                groupby(own, self._unlimited.__contains__) if self._only else [(0, own)]
+            ):
+                self._run_pipeline(pipeline, list(alike), runner)
         return {asset: self.result(asset) for asset in assets}
 
     def step(self, asset: str, shards: Container[int], run_id: str | None = None) -> bool:
@@ -160,21 +169,20 @@ class Build:
         sources = self.graph.sources(assets)
         for source in sources:
             self.ingest(source)
-        numbers = range(self._planner.shard_count(pipeline))
-        if not (allowed := [n for n in numbers if self._only is None or n in self._only]):
-            raise UsageError(
-                f"{pipeline.name} has the shards 0 to {numbers[-1]}. Select some of those."
-            )
+        only = self._limit(assets[0])
+        if pipeline.first_asset in assets:
+            self._count_shards(pipeline.first_asset, only)
         if self._schedule:
             self._leave_out_exhausted(assets, self._schedule)
         # Rows that were just read are part of the first run, so that it records them.
-        just_read = {
-            s.asset: new for s in sources if (new := self._built[s.asset].intersection(allowed))
+        new = {
+            s.asset: {n for n in self._built[s.asset] if only is None or n in only} for s in sources
         }
+        just_read = {asset: numbers for asset, numbers in new.items() if numbers}
         due, previous, errors = {**just_read, **self._due(assets)}, None, []
         # A failure ends its run. What failed is then left out, and the rest gets another run.
         while due and due != previous:
-            only_due, any_failed = self._only is not None, any(self._left_out.values())
+            only_due, any_failed = only is not None, any(self._left_out.values())
             runs = plan_runs(self.graph, due, only_due=only_due, one_asset_each=any_failed)
             try:
                 runner(self, runs)
@@ -189,8 +197,20 @@ class Build:
         for node in self.graph.stages(assets):
             self._publisher.publish_if_complete(node)
 
+    def _count_shards(self, first_asset: str, only: Container[int] | None) -> None:
+        """A stage that decides its pipeline's shards may have to sum up its input to know them."""
+        if self._planner.plan(first_asset).unsummarized:
+            self._build_stage(self.graph.stage_node(first_asset), ())
+        numbers = range(len(self._planner.plan(first_asset).shards))
+        if only is not None and not any(number in only for number in numbers):
+            name = self.graph.nodes[first_asset].pipeline
+            raise UsageError(f"{name} has the shards 0 to {numbers[-1]}. Select some of those.")
+
+    def _limit(self, asset: str) -> Container[int] | None:
+        return None if asset in self._unlimited else self._only
+
     def _due(self, assets: list[str]) -> dict[str, set[int]]:
-        return due_shards(self._planner, assets, self._only, self._left_out)
+        return due_shards(self._planner, assets, self._limit(assets[0]), self._left_out)
 
     def _leave_out_exhausted(self, assets: list[str], schedule: Schedule) -> None:
         for asset, errors in exhausted_shards(self._planner, assets, schedule).items():
@@ -204,6 +224,9 @@ class Build:
                 self._planner.resolver.pin(node, update=update)
 
     def _build_stage(self, node: StageNode, shards: Container[int]) -> bool:
+        # A Dagster run covers one pipeline, so its steps see to what they need of the others.
+        if elsewhere := set(self.graph.inputs_from_elsewhere([node.asset])) - self._visited:
+            self.run(*sorted(elsewhere))
         needed = self.graph.with_ancestors(node.asset)
         for source in self.graph.sources(needed):
             # A later step of a run keeps to the rows that its first step read.
@@ -230,18 +253,19 @@ class Build:
     def _run_tasks(self, node: StageNode, shards: Container[int]) -> None:
         def ready() -> list[int]:
             numbers = [n for n in plan.ready if n in shards and n not in self._left_out[node.asset]]
-            only = self._only if node.is_partitioned else None
+            only = self._limit(node.asset) if node.is_partitioned else None
             return [number for number in numbers if only is None or number in only]
 
         plan = self._planner.plan(node.asset)
-        if not (plan.needs_summaries or ready()):
+        if not (plan.unsummarized or ready()):
             return
         job = Job.of(node, self._planner, self._compute, counts_attempts=bool(self._schedule))
-        check_input(node, job.context, job.splits, job.input_files)
+        for input in job.inputs.values():
+            check_input(node, job.context, input)
         self._planner.forget_after(node.asset)
         with StageRun(job, self._compute, self.reporter) as run:
-            if plan.needs_summaries:
-                run.summarize()
+            if plan.unsummarized:
+                run.summarize(plan.unsummarized)
                 plan = self._planner.replan(node.asset)
             run.build(plan, ready(), self._built[node.asset])
         self._seconds[node.asset] -= run.start_up

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from seqassets.catalog.tables import index_version
-from seqassets.engine.checks.accounting import count_unselected, empty_splits_warning, require_rows
+from seqassets.engine.checks.accounting import empty_splits_warning, require_rows, with_unselected
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.error_context import error_context
 from seqassets.engine.ingest.ingest import Ingest
@@ -36,16 +36,18 @@ class Publisher:
 
     def publish_if_complete(self, node: StageNode) -> None:
         plan = self._planner.plan(node.asset)
-        input = self._planner.plan(node.row_input).version
-        if not (version := plan.version) or not input:
+        known = self._planner.input_versions(node)
+        if not (version := plan.version) or len(known) < len(node.inputs):
             return
+        inputs = [known[asset] for asset in node.row_inputs.values()]
         versions = Versions(self._store, node.asset)
         if not versions.is_published(version):
-            require_rows(self._store, node, version, input)
-            if warning := empty_splits_warning(node, version, input):
+            require_rows(self._store, node, version, inputs)
+            if warning := empty_splits_warning(node, version, inputs):
                 self._reporter.warn(warning)
-            unselected = count_unselected(self._store, version, input)
-            version = version.model_copy(update={"unselected": unselected})
+            # A stored version that has lost its link has its counts already.
+            if plan.is_planned_afresh:
+                version = with_unselected(self._store, version, inputs)
         elif plan.is_planned_afresh:  # It then lacks the count that the stored one has.
             version = versions.require(version.id)
         self._publish(version, lambda: self._is_still_planned(node, version))
@@ -75,6 +77,8 @@ class Publisher:
         for asset, expected in version.input_versions.items():
             if Versions(self._store, asset).current_id() != expected:
                 return False
+        if self._graph.path is None:  # What was defined in Python cannot be edited meanwhile.
+            return True
         try:
             now = self._graph.reload().stage_node(node.asset)
         except (SeqassetsError, KeyError):

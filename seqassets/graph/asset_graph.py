@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from seqassets.errors import UsageError, suggest
+from seqassets.graph.document import Document
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute
-from seqassets.graph.project_file import read_project_file
+from seqassets.graph.project_file import ProjectReader
+from seqassets.graph.yaml_file import YamlFile
 from seqassets.store.layout import Store
 
 
@@ -16,7 +18,12 @@ from seqassets.store.layout import Store
 class AssetGraph:
     """All that a project file says, checked. It is made once, never changes, and is handed on."""
 
-    path: Path
+    folder: Path
+    """Where relative paths start."""
+    path: Path | None
+    """The project file. A project that is defined in Python has none."""
+    content: Any
+    """As written."""
     store: Store
     compute: Compute
     pipelines: Mapping[str, Pipeline]
@@ -26,18 +33,26 @@ class AssetGraph:
     @staticmethod
     def load(path: Path) -> "AssetGraph":
         """Read and check a project file. This reads no data and writes nothing."""
-        settings, pipelines, nodes = read_project_file(path := path.absolute())
-        store = Store((path.parent / Path(settings.store).expanduser()).resolve())
-        store.check_format()
-        return AssetGraph(path, store, settings.compute, pipelines, nodes)
+        path = path.absolute()
+        return AssetGraph.of(YamlFile(path), path.parent, path)
+
+    @staticmethod
+    def of(document: Document, folder: Path, path: Path | None = None) -> "AssetGraph":
+        read = ProjectReader(document, folder)
+        read.store.check_format()
+        return AssetGraph(
+            folder,
+            path,
+            document.content,
+            read.store,
+            read.settings.compute,
+            read.pipelines,
+            read.nodes,
+        )
 
     def reload(self) -> "AssetGraph":
-        """What the file says now, for a process that outlives an edit."""
-        return AssetGraph.load(self.path)
-
-    @property
-    def folder(self) -> Path:
-        return self.path.parent
+        """What the file and the stages' code say now, for a process that outlives an edit."""
+        return self.load(self.path) if self.path else self.of(Document(self.content), self.folder)
 
     def pipeline_of(self, asset: str) -> Pipeline:
         return self.pipelines[self.nodes[asset].pipeline]
@@ -60,31 +75,48 @@ class AssetGraph:
         wanted = set(assets)
         for node in reversed(list(self.nodes.values())):
             if node.asset in wanted:
-                wanted.update(node.inputs)
+                wanted.update(node.dependencies)
         return [asset for asset in self.nodes if asset in wanted]
 
     def descendants(self, asset: str) -> list[str]:
         """All that is made from this asset, directly or not."""
         found = [asset]
         for node in self.nodes.values():
-            if not set(found).isdisjoint(node.inputs):
+            if not set(found).isdisjoint(node.dependencies):
                 found.append(node.asset)
         return found[1:]
 
-    def select(self, *selection: str) -> dict[str, list[str]]:
-        """By pipeline, the assets that these pipelines and assets need. Without any, all."""
+    def select(self, *selection: str) -> list[str]:
+        """The assets that these pipelines and assets need, in order. Without any, all."""
         named: list[str] = []
         for name in selection or self.pipelines:
             if name not in (choices := [*self.pipelines, *self.nodes]):
                 hint = suggest(name, choices)
                 raise UsageError(f'There is no pipeline or asset "{name}". {hint}')
             named += self.pipelines[name].assets if name in self.pipelines else [name]
-        by_pipeline = groupby(self.with_ancestors(*named), lambda asset: self.nodes[asset].pipeline)
-        return {name: list(assets) for name, assets in by_pipeline}
+        return self.with_ancestors(*named)
+
+    def by_pipeline(self, assets: Iterable[str]) -> list[tuple[Pipeline, list[str]]]:
+        """Assets in order, cut where the pipeline changes or its shards are decided.
+
+        A pipeline comes more than once if another lies between two of its stages.
+        """
+        groups: list[tuple[Pipeline, list[str]]] = []
+        for asset in assets:
+            pipeline = self.pipeline_of(asset)
+            if not groups or groups[-1][0] is not pipeline or asset == pipeline.first_asset:
+                groups.append((pipeline, []))
+            groups[-1][1].append(asset)
+        return groups
+
+    def inputs_from_elsewhere(self, assets: Iterable[str]) -> list[str]:
+        """What these assets read of other pipelines."""
+        nodes = [self.nodes[asset] for asset in assets]
+        return [a for node in nodes for a in node.inputs if self.nodes[a].pipeline != node.pipeline]
 
     def named_columns(self, source: str) -> list[str]:
-        """The columns that later stages mention. A source's columns take these spellings."""
-        stages = [node.stage for node in self.stages(self.descendants(source))]
+        """The columns that its pipeline mentions. A source's columns take these spellings."""
+        stages = [node.stage for node in self.stages(self.pipeline_of(source).assets)]
         # A user's plain `column: str` may be one that their stage makes, so it is not needed.
         plain = [getattr(stage, "column", None) for stage in stages]
         needed = [name for stage in stages for name in stage.needed_columns()]
@@ -92,7 +124,11 @@ class AssetGraph:
 
     def required_columns(self, source: str) -> dict[str, str]:
         """The columns that a source must have, each with the place that asks for it."""
-        nodes = [node for node in self.stages(self.nodes) if node.row_input == source]
+        nodes = [
+            node
+            for node in self.stages(self.pipeline_of(source).assets)
+            if node.row_input == source
+        ]
         return {name: node.place for node in nodes for name in node.stage.needed_columns()}
 
     def may_have_several_splits(self, asset: str) -> bool:
@@ -100,5 +136,7 @@ class AssetGraph:
         if isinstance(node := self.nodes[asset], SourceNode):
             return node.source.may_have_several_splits
         node = self.stage_node(asset)
-        given = ["train", "other"] if self.may_have_several_splits(node.row_input) else ["train"]
+        # Each of several inputs may have just one split, and not the same one.
+        several = len(node.row_inputs) > 1 or self.may_have_several_splits(node.row_input)
+        given = ["train", "other"] if several else ["train"]
         return node.stage.holds_rows and len(node.stage.output_splits(given)) > 1

@@ -29,6 +29,11 @@ class Node:
         return []
 
     @property
+    def dependencies(self) -> list[str]:
+        """The assets that must be planned before it: its inputs, and what decides its shards."""
+        return []
+
+    @property
     def is_partitioned(self) -> bool:
         return True
 
@@ -46,14 +51,40 @@ class StageNode(Node):
 
     use: str
     stage: Stage
-    row_input: str
-    """The input whose rows it takes, and must account for."""
+    code: str
+    """The stage's version, or a hash of its code."""
+    definition: object | None
+    """The class or function, if a worker could not import it, as from a notebook."""
+    row_inputs: Mapping[str, str]
+    """By the name as written, the inputs whose rows it takes, and must account for."""
+    lookups: Mapping[str, str]
+    """By setting, the inputs that it looks rows up in."""
     file_inputs: Mapping[str, str]
     """By setting, the inputs whose folders it reads."""
+    shards_from: str | None
+    """The asset that decides its number of shards. None if it has one, or decides that itself."""
+
+    @property
+    def row_input(self) -> str:
+        """The only one, or the first."""
+        return next(iter(self.row_inputs.values()))
 
     @property
     def inputs(self) -> list[str]:
-        return list(dict.fromkeys([self.row_input, *self.file_inputs.values()]))
+        named = (self.row_inputs, self.lookups, self.file_inputs)
+        return list(dict.fromkeys(asset for assets in named for asset in assets.values()))
+
+    @property
+    def dependencies(self) -> list[str]:
+        return list(dict.fromkeys([*self.inputs, *filter(None, [self.shards_from])]))
+
+    @property
+    def whole_inputs(self) -> list[str]:
+        """The inputs that must be complete before any of its shards can be planned."""
+        is_neighbour = self.row_input.startswith(f"{self.pipeline}/") and len(self.row_inputs) == 1
+        if self.shards_from and is_neighbour and not self.stage.needs_whole_input():
+            return [*self.lookups.values(), *self.file_inputs.values()]
+        return self.inputs
 
     @property
     def is_partitioned(self) -> bool:
@@ -68,8 +99,5 @@ class Pipeline:
     schedule: Schedule | None
     assets: list[str]
     """In an order in which they can be built."""
-
-    @property
-    def first_asset(self) -> str:
-        """It decides how many shards each partitioned asset of the pipeline has."""
-        return self.assets[0]
+    first_asset: str
+    """Its source, or else its first partitioned stage, which decides the number of shards."""

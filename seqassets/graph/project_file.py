@@ -1,26 +1,29 @@
-"""Reading the project file into typed settings and the nodes of its graph."""
+"""Reading a project's definition into typed settings and the nodes of its graph."""
 
-from collections.abc import Mapping
+import os
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from seqassets.errors import suggest
+from seqassets.graph.document import Document, Place
 from seqassets.graph.names import RAW, pipeline_name_problem, stage_name_problem
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
-from seqassets.graph.stage_classes import find_stage
-from seqassets.graph.yaml_file import Place, YamlFile
+from seqassets.graph.stage_classes import resolve_use
 from seqassets.settings import Settings
 from seqassets.sources.secrets import redacted
 from seqassets.sources.settings import Source
-from seqassets.stage_api.setting_types import Role, settings_in_role
+from seqassets.stage_api.setting_types import Role, asset_references, names_in, settings_in_role
+from seqassets.stage_api.stage import Stage
+from seqassets.store.layout import Store
 
 
 class PipelineSettings(Settings):
     schedule: Schedule | None = None
-    source: dict[str, Any]
+    source: dict[str, Any] | None = None
     stages: dict[str, Any] | None = None
 
 
@@ -30,63 +33,155 @@ class ProjectSettings(Settings):
     pipelines: dict[str, Any] = Field(min_length=1)
 
 
-def read_project_file(path: Path) -> tuple[ProjectSettings, dict[str, Pipeline], dict[str, Node]]:
-    """The file's own settings, its pipelines by name, and their nodes by asset."""
-    file = YamlFile(path)
-    project = file.validate(ProjectSettings, file.content, ())
-    pipelines: dict[str, Pipeline] = {}
-    nodes: dict[str, Node] = {}
-    for name, content in project.pipelines.items():
+class ProjectReader:
+    """Checks a whole document, and holds its `settings`, `store`, `pipelines` and `nodes`."""
+
+    def __init__(self, document: Document, folder: Path) -> None:
+        self._document, self._folder = document, folder
+        self.settings = document.validate(ProjectSettings, document.content, ())
+        self.store = Store((folder / Path(self.settings.store).expanduser()).resolve())
+        self.nodes: dict[str, Node] = {}
+        # A stage may name an asset of a pipeline further down, so those are checked at the end.
+        self._references: list[tuple[Place, str, bool]] = []
+        self.pipelines = {name: self._pipeline(name) for name in self.settings.pipelines}
+        for place, asset, needs_rows in self._references:
+            self._check_reference(place, asset, needs_rows, list(self.nodes), "is no asset")
+        self.nodes = {asset: self.nodes[asset] for asset in self._in_build_order()}
+
+    def _pipeline(self, name: str) -> Pipeline:
         place = ("pipelines", name)
         if problem := pipeline_name_problem(name):
-            raise file.error(place, problem)
-        settings = file.validate(PipelineSettings, content, place)
-        source = file.validate(Source, settings.source, (*place, "source"))
-        raw = SourceNode(
-            f"{name}/{RAW}", f"pipelines.{name}.source", redacted(settings.source), source
-        )
-        stages: dict[str, StageNode] = {}
+            raise self._document.error(place, problem)
+        settings = self._document.validate(PipelineSettings, self.settings.pipelines[name], place)
+        own: list[Node] = []
+        if settings.source is not None:
+            source = self._document.validate(Source, settings.source, (*place, "source"))
+            shown = redacted(settings.source)
+            own.append(SourceNode(f"{name}/{RAW}", f"pipelines.{name}.source", shown, source))
+        elif not settings.stages:
+            raise self._document.error((*place, "source"), "this setting is needed. Add it.")
+        self.nodes |= {node.asset: node for node in own}
         for stage, written in (settings.stages or {}).items():
-            stages[stage] = _stage_node(file, (*place, "stages", stage), written, stages)
-        own = {node.asset: node for node in [raw, *stages.values()]}
-        pipelines[name] = Pipeline(name, settings.schedule, list(own))
-        nodes |= own
-    return project, pipelines, nodes
+            own.append(node := self._stage((*place, "stages", stage), written, own))
+            self.nodes[node.asset] = node
+        first = next((node for node in own if node.is_partitioned), own[0])
+        return Pipeline(name, settings.schedule, [node.asset for node in own], first.asset)
 
+    def _stage(self, place: Place, content: Any, earlier: list[Node]) -> StageNode:
+        error, (_, pipeline, _, name) = self._document.error, place
+        if problem := stage_name_problem(str(name)):
+            raise error(place, problem)
+        use = content.get("use") if isinstance(content, dict) else None
+        if not (isinstance(use, str) or callable(use)):
+            raise error(place, "say which stage this is, as in {use: filter, ...}.")
+        try:
+            found = resolve_use(use, self._folder)
+        except ValueError as failure:
+            raise error((*place, "use"), str(failure)) from failure
+        settings = {key: value for key, value in content.items() if key != "use"}
+        stage = self._document.validate(found.kind, settings, place)
+        if references := self._paths_into_the_store(stage):
+            stage = self._document.validate(found.kind, settings := settings | references, place)
+        if stage.drop and not stage.holds_rows:
+            raise error((*place, "drop"), f"{found.name} writes files, not columns. Remove this.")
 
-def _stage_node(
-    file: YamlFile, place: Place, content: Any, earlier: Mapping[str, StageNode]
-) -> StageNode:
-    _, pipeline, _, name = place
-    if problem := stage_name_problem(str(name)):
-        raise file.error(place, problem)
-    if not isinstance(content, dict) or not isinstance(use := content.get("use"), str):
-        raise file.error(place, "say which stage this is, as in {use: filter, ...}.")
-    try:
-        kind = find_stage(use, file.path.parent)
-    except ValueError as error:
-        raise file.error((*place, "use"), str(error)) from error
-    settings = {key: value for key, value in content.items() if key != "use"}
-    stage = file.validate(kind, settings, place)
-    if stage.drop and not stage.holds_rows:
-        raise file.error((*place, "drop"), f"{use} writes files, not columns. Remove this.")
+        def asset(setting: str, named: str, needs_rows: bool) -> str:
+            return self._asset_named((*place, setting), named, needs_rows, earlier)
 
-    def earlier_asset(setting: str, named: str, choices: list[str]) -> str:
+        files = settings_in_role(stage, Role.UPSTREAM) | {
+            setting: reference.asset for setting, reference in asset_references(stage).items()
+        }
+        sharded = (node.asset for node in earlier if node.is_partitioned and stage.partitioned)
+        return StageNode(
+            asset=f"{pipeline}/{name}",
+            place=".".join(map(str, place)),
+            settings=settings,
+            use=found.name,
+            stage=stage,
+            code=found.code,
+            definition=found.definition,
+            row_inputs=self._row_inputs(place, stage, earlier),
+            lookups={s: asset(s, n, True) for s, n in settings_in_role(stage, Role.OTHER).items()},
+            file_inputs={setting: asset(setting, named, False) for setting, named in files.items()},
+            shards_from=next(sharded, None),
+        )
+
+    def _row_inputs(self, place: Place, stage: Stage, earlier: list[Node]) -> dict[str, str]:
+        given = settings_in_role(stage, Role.INPUT)
+        if given and stage.input:
+            problem = f"{next(iter(given))}: names this stage's inputs. Remove this."
+            raise self._document.error((*place, "input"), problem)
+        usual = [node.asset for node in earlier if _holds_rows(node)][-1:]
+        named = {n: s for s, value in given.items() for n in names_in(value)}
+        named = named or dict.fromkeys([stage.input] if stage.input else usual, "input")
+        if not named:
+            raise self._document.error(
+                place,
+                "nothing comes before this stage. Give the pipeline a source:, or name another "
+                "pipeline's asset here, as in input: web/tokens.",
+            )
+        found = {n: self._asset_named((*place, s), n, True, earlier) for n, s in named.items()}
+        if len(set(found.values())) < len(found):
+            raise self._document.error(place, "two names stand for one input. Keep one of them.")
+        return found
+
+    def _asset_named(self, place: Place, named: str, needs_rows: bool, earlier: list[Node]) -> str:
+        """`tokens` is an earlier stage of the same pipeline, and `web/tokens` one of any."""
+        if "/" in named and not named.startswith(f"{place[1]}/"):
+            self._references.append((place, named, needs_rows))
+            return named
+        choices = [node.asset for node in earlier]
+        self._check_reference(place, named, needs_rows, choices, "is not an earlier stage")
+        return named if "/" in named else f"{place[1]}/{named}"
+
+    def _check_reference(
+        self, place: Place, named: str, needs_rows: bool, assets: list[str], fault: str
+    ) -> None:
+        nodes = {a if "/" in named else a.partition("/")[2]: self.nodes[a] for a in assets}
+        choices = [name for name, node in nodes.items() if _holds_rows(node) or not needs_rows]
         if named not in choices:
-            fault = "cannot be read as rows" if named in earlier else "is not an earlier stage"
-            raise file.error((*place, setting), f'"{named}" {fault}. {suggest(named, choices)}')
-        return f"{pipeline}/{named}"
+            fault = "holds files, so it cannot be read as rows" if named in nodes else fault
+            hint = (
+                suggest(named, choices) if choices else "Name its pipeline too, as in web/tokens."
+            )
+            raise self._document.error(place, f'"{named}" {fault}. {hint}')
 
-    with_rows = [RAW, *(key for key, node in earlier.items() if node.stage.holds_rows)]
-    return StageNode(
-        asset=f"{pipeline}/{name}",
-        place=".".join(map(str, place)),
-        use=use,
-        settings=settings,
-        stage=stage,
-        row_input=earlier_asset("input", stage.input or with_rows[-1], with_rows),
-        file_inputs={
-            setting: earlier_asset(setting, named, [RAW, *earlier])
-            for setting, named in settings_in_role(stage, Role.UPSTREAM).items()
-        },
-    )
+    def _paths_into_the_store(self, stage: Stage) -> dict[str, Any]:
+        """By setting, the reference that a path such as `store/web/vocab` stands for."""
+        found = {}
+        for setting, name in settings_in_role(stage, Role.FILE, Role.PRETRAINED).items():
+            path = Path(os.path.normpath(self._folder / Path(name).expanduser()))
+            # The asset's own link is not followed, since it leads to one version.
+            root = next((up for up in path.parents if up.resolve() == self.store.root), None)
+            pipeline, stage_name, *file = (*path.relative_to(root).parts, "") if root else ("", "")
+            written = self.settings.pipelines.get(pipeline)
+            if isinstance(written, dict) and stage_name in (RAW, *(written.get("stages") or ())):
+                inner = "/".join(filter(None, file))
+                found[setting] = {"asset": f"{pipeline}/{stage_name}", "file": inner or None}
+        return found
+
+    def _in_build_order(self) -> list[str]:
+        """As written, except that each asset comes after those that it needs."""
+        try:
+            TopologicalSorter({a: node.dependencies for a, node in self.nodes.items()}).prepare()
+        except CycleError as cycle:
+            path = cycle.args[1][::-1]
+            problem = f"these assets need each other: {' -> '.join(path)}. Take one link out."
+            raise self._document.error(
+                tuple(self.nodes[path[0]].place.split(".")), problem
+            ) from None
+        ordered: dict[str, None] = {}
+
+        def add(asset: str) -> None:
+            for needed in self.nodes[asset].dependencies:
+                if needed not in ordered:
+                    add(needed)
+            ordered[asset] = None
+
+        for asset in self.nodes:
+            add(asset)
+        return list(ordered)
+
+
+def _holds_rows(node: Node) -> bool:
+    return not isinstance(node, StageNode) or node.stage.holds_rows

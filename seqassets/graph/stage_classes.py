@@ -1,20 +1,53 @@
-"""Finding the class that `use:` names, and naming the state of its code."""
+"""Finding the class that `use:` names."""
 
-import ast
 import importlib
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any, NamedTuple
 
 from seqassets.errors import suggest
+from seqassets.graph.code_hashes import code_version, live_code_version
 from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.module_source import SOURCE_AS_RUN, source_on_disk
+from seqassets.stage_api.per_row import stage_class
 from seqassets.stage_api.stage import Stage
 from seqassets.stages import BUILT_IN
-from seqassets.store.hashing import digest
 
 # For each module imported from a project folder: that folder, and the source that was run.
 _project_modules: dict[str, tuple[Path, str]] = {}
+
+
+class FoundStage(NamedTuple):
+    name: str
+    kind: type[Stage]
+    code: str
+    definition: object | None
+    """The class or function itself, if it cannot be imported by its name."""
+
+
+def resolve_use(use: Any, project_folder: Path) -> FoundStage:
+    """`use` is a name, or a class or `per_row` function. Raises ValueError."""
+    name = use if isinstance(use, str) else f"{use.__module__}:{getattr(use, '__name__', use)}"
+    module, _, attribute = name.partition(":")
+    by_name = getattr(sys.modules.get(module), attribute, None)
+    is_on_disk = module != "__main__" and getattr(sys.modules.get(module), "__file__", None)
+    live = by_name if isinstance(use, str) else use
+    if live is None or (is_on_disk and live is by_name):
+        kind = find_stage(name, project_folder)
+        return FoundStage(name, kind, code_version(kind), None)
+    if not (found := stage_class(live)):
+        raise ValueError(
+            f"{attribute} is no stage. Derive it from seqassets.Stage, or mark it with "
+            "@seqassets.per_row."
+        )
+    _require_work(found, name)
+    return FoundStage(name, found, live_code_version(live), live)
+
+
+def _require_work(kind: type[Stage], use: str) -> None:
+    if not overrides(kind, "build") and not overrides(kind, "transform"):
+        raise ValueError(f"{use} does nothing. Give it a transform or a build method.")
 
 
 def find_stage(use: str, project_folder: Path) -> type[Stage]:
@@ -30,24 +63,18 @@ def find_stage(use: str, project_folder: Path) -> type[Stage]:
         class_name = use.title().replace("_", "")
     else:
         module = _import_from_project(module_name, project_folder)
-    found = getattr(module, class_name, None)
-    if not _is_stage(found):
-        names = [name for name, value in vars(module).items() if _is_stage(value)]
-        hint = suggest(class_name, names) if names else "Derive it from seqassets.Stage."
+    if not (found := stage_class(getattr(module, class_name, None))):
+        names = [name for name, value in vars(module).items() if stage_class(value)]
+        hint = "Derive it from seqassets.Stage, or mark a function @seqassets.per_row."
+        hint = suggest(class_name, names) if names and not hasattr(module, class_name) else hint
         raise ValueError(f'{module_name} has no stage class "{class_name}". {hint}')
-    assert isinstance(found, type) and issubclass(found, Stage)
-    if not overrides(found, "build") and not overrides(found, "transform"):
-        raise ValueError(f"{use} does nothing. Give it a transform or a build method.")
+    _require_work(found, use)
     for name in {base.__module__ for base in found.__mro__} & SOURCE_AS_RUN.keys():
         if SOURCE_AS_RUN[name] != source_on_disk(name):
             raise ValueError(
                 f"{name} was edited after this process imported it. Reload it, or start again."
             )
     return found
-
-
-def _is_stage(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Stage) and value is not Stage
 
 
 def _import_from_project(name: str, folder: Path) -> ModuleType:
@@ -75,29 +102,3 @@ def _import_from_project(name: str, folder: Path) -> ModuleType:
             file = Path(getattr(sys.modules[new], "__file__", None) or "")
             if file == folder / f"{new}.py" or file.is_relative_to(folder / new.partition(".")[0]):
                 _project_modules[new] = (folder, source_on_disk(new))
-
-
-def code_version(stage: type[Stage]) -> str:
-    """The stage's declared version, or else a hash of the source of its module and its bases'."""
-    own = vars(stage).get("version")
-    if own is not None:
-        return str(own)
-    bases = [base for base in stage.__mro__[1:] if _is_stage(base)]
-    return digest([_relevant_source(stage), *(code_version(base) for base in bases)])
-
-
-def _relevant_source(stage: type[Stage]) -> str:
-    """The module without its comments, its layout, and the other stages that nothing names."""
-    module = sys.modules[stage.__module__]
-    if stage.__module__.startswith("seqassets."):
-        return ""
-    tree = ast.parse(SOURCE_AS_RUN[module.__name__])
-    named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | {stage.__name__}
-    tree.body = [
-        node
-        for node in tree.body
-        if not isinstance(node, ast.ClassDef)
-        or node.name in named
-        or not _is_stage(getattr(module, node.name, None))
-    ]
-    return ast.unparse(tree)

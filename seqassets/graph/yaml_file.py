@@ -1,25 +1,18 @@
 """A YAML file that remembers the line of each key, so that errors can point at it."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ValidationError
 
-from seqassets.errors import UsageError, suggest
-from seqassets.sources.secrets import OPTIONS, redacted
-
-Place = tuple[str | int, ...]
-M = TypeVar("M", bound=BaseModel)
+from seqassets.errors import UsageError
+from seqassets.graph.document import THOUSANDS, Document, Place
 
 _MAX_REPEATED = 250_000
 _TEXT = "tag:yaml.org,2002:str"
 # YAML takes 042 for 34, 1:30 for 90, and 2024-01-02 and = for types that no setting has. As text,
 # 042 is still 42 where a number is wanted.
 _MEANT_AS_TEXT = re.compile(r"[-+]?0[\d_]+|[-+]?\d[\d_]*(:\d+)+(\.\d*)?|\d{4}-\d\d?-\d.*|=")
-_THOUSANDS = "Write thousands as 100_000, and fractions as 0.5."
 _PASTED = {
     re.compile(r"^[ -]*\xa0|:\xa0"): "a no-break space. Type a plain one.",
     re.compile(r"^```"): "a Markdown fence. Remove it.",
@@ -27,8 +20,8 @@ _PASTED = {
 }
 
 
-class YamlFile:
-    """A file's `content`, with ways to check parts of it and to name their lines in errors."""
+class YamlFile(Document):
+    """A project file. It refuses what YAML would misread, and names a line in each error."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,30 +47,10 @@ class YamlFile:
                 "its 0x. Put that value in quotes."
             ) from error
 
-    def error(self, place: Place, problem: str) -> UsageError:
-        return UsageError(self._message(place, problem))
-
-    def validate(self, model: type[M], value: Any, place: Place) -> M:
-        """`value` as a `model`, or an error that lists each thing wrong with it."""
-        if not isinstance(value, Mapping):
-            keys = ", ".join(f"{name}:" for name in list(model.model_fields)[-3:])
-            raise self.error(place, f"expected settings such as {keys}, but found {_shown(value)}.")
-        try:
-            return model.model_validate(value)
-        except ValidationError as failure:
-            problems: dict[Place, str] = {}
-            # A misspelt key also shows up as a missing one, so the unknown keys go first.
-            for error in sorted(failure.errors(), key=lambda e: e["type"] != "extra_forbidden"):
-                inner = _written_part(error["loc"], value, error["type"] == "missing")
-                problems.setdefault((*place, *inner), _problem(error, model))
-            lines = [self._message(where, problem) for where, problem in problems.items()]
-            raise UsageError("\n".join(lines)) from None
-
     def _message(self, place: Place, problem: str) -> str:
         known = (place[:depth] for depth in range(len(place), 0, -1))
         line = next((self._lines[start] for start in known if start in self._lines), 1)
-        dotted = ".".join(map(str, place))
-        return f"{self.path.name}, line {line}: {dotted}{': ' if dotted else ''}{problem}"
+        return f"{self.path.name}, line {line}: {super()._message(place, problem)}"
 
     def _check_aliases(self, root: yaml.Node) -> None:
         """Refuse aliases that repeat too much. All later steps visit each repeat."""
@@ -124,7 +97,7 @@ class YamlFile:
                 raise self.error((*place, name), f"line {earlier} has this key too. Keep one.")
             is_bare = isinstance(value, yaml.ScalarNode) and not (value.value or value.style)
             if is_bare and isinstance(name, str) and re.fullmatch(r"\d{3}", name):
-                raise self.error((*place, name), f"a comma has cut a number in two. {_THOUSANDS}")
+                raise self.error((*place, name), f"a comma has cut a number in two. {THOUSANDS}")
             if isinstance(name, str) and (pasted := _pasted(name)):
                 raise self.error((*place, name), pasted)
             self._record_lines(value, (*place, name))
@@ -133,7 +106,7 @@ class YamlFile:
         if pasted := _pasted(node.value):
             raise self.error(place, pasted)
         if re.fullmatch(r"[1-9]\d{0,2}\.000", node.value):
-            raise self.error(place, f"{node.value} may be meant as thousands. {_THOUSANDS}")
+            raise self.error(place, f"{node.value} may be meant as thousands. {THOUSANDS}")
         if _MEANT_AS_TEXT.fullmatch(node.value):
             node.tag = _TEXT
 
@@ -166,56 +139,3 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
 def _pasted(text: str) -> str | None:
     """What a word processor or a web page has left in the text, if anything."""
     return next((f"this has {what}" for mark, what in _PASTED.items() if mark.search(text)), None)
-
-
-def _written_part(location: Place, value: Any, missing: bool) -> Place:
-    """The steps of an error's location that are in the file; pydantic adds others for unions."""
-    steps: list[str | int] = []
-    for step in location:
-        children = dict(enumerate(value)) if isinstance(value, list) else value
-        if isinstance(children, Mapping) and step in children:
-            steps.append(step)
-            value = children[step]
-    return (*steps, location[-1]) if missing else tuple(steps)
-
-
-def _problem(error: Mapping[str, Any], model: type[BaseModel]) -> str:
-    kind, found = error["type"], error["input"]
-    if kind == "extra_forbidden":
-        names = _field_names(model, error["loc"][:-1])
-        return f"there is no such setting. {suggest(str(error['loc'][-1]), names)}"
-    if kind == "missing":
-        return "this setting is needed. Add it."
-    if kind == "value_error":
-        text = str(error["ctx"]["error"])
-        return text if text.endswith((".", "?")) else f"{text}."
-    if kind == "literal_error":
-        choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return f"{_shown(found)} is not allowed. {suggest(str(found), choices)}"
-    if OPTIONS in error["loc"]:
-        return "expected a mapping, such as {anon: true}."
-    expected = error["msg"].partition(", unable")[0].replace("Input should be", "expected")
-    hint = " Put it in quotes." if kind == "string_type" and isinstance(found, int | float) else ""
-    if kind in ("int_parsing", "float_parsing") and re.match(r"[-+]?\d", found):
-        hint = f" {_THOUSANDS}"
-    return f"{expected[0].lower()}{expected[1:]}, but found {_shown(found)}.{hint}"
-
-
-def _field_names(model: type[BaseModel], location: Place) -> list[str]:
-    for step in location:
-        if field := model.model_fields.get(str(step)):
-            model = _model_within(field.annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()]
-
-
-def _model_within(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_within, get_args(annotation))), None)
-
-
-def _shown(value: Any) -> str:
-    if value is None:
-        return "nothing"
-    value = redacted(value)
-    return f'"{value[:60]}"' if isinstance(value, str) else repr(value)[:60]

@@ -12,8 +12,7 @@ import pyarrow as pa
 import torch
 
 from seqassets.columns.tokens import TokenInfo, real_tokens
-from seqassets.errors import UsageError
-from seqassets.imports import import_extra
+from seqassets.errors import UsageError, import_extra
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset

@@ -28,13 +28,14 @@ def read_file(
     required: Mapping[str, str] = {},
     schema: pa.Schema | None = None,
     place: str = "source",
+    merges_columns: bool = False,
 ) -> Iterator[Chunk]:
     """Stream a file's rows.
 
     A column that matches one of `named` takes that spelling. `required` maps each column that must
     exist to the place that asks for it. Chunks may differ in schema unless `schema` is given.
     """
-    request = Request(file, named, required, schema, place)
+    request = Request(file, named, required, schema, place, merges_columns)
     format = _format(file, place)
     reader = importlib.import_module(f"{__package__}.formats.{format.module}")
     request, chunks = read_with_partition(reader.read, request)
@@ -54,11 +55,12 @@ def columns_in_place(
     required: Mapping[str, str],
     schema: pa.Schema | None,
     place: str,
+    merges_columns: bool,
 ) -> list[int] | None:
     """The indices of the columns that `read_file` gives, if it gives them just as they lie."""
     from seqassets.sources.formats import arrow
 
-    return arrow.columns_in_place(Request(file, named, required, schema, place))
+    return arrow.columns_in_place(Request(file, named, required, schema, place, merges_columns))
 
 
 def _format(file: SourceFile, place: str) -> Format:

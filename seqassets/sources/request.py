@@ -34,6 +34,8 @@ class Request:
     required: Mapping[str, str]
     schema: pa.Schema | None
     place: str
+    merges_columns: bool = False
+    """Whether the source's other files may have columns that this one lacks."""
     number_format: NumberFormat = field(default_factory=NumberFormat)
 
     @cached_property
@@ -64,6 +66,15 @@ class Request:
         for parts in settings.concat.values():
             asked |= {part: f"concat: in {self.place}" for part in parts if isinstance(part, str)}
         return asked
+
+    def lacking(self, names: Collection[str]) -> dict[str, str]:
+        """Those of `needed` that are not among the file's `names`, unless nulls may stand in."""
+        optional = ("columns:", "types:") if self.merges_columns else ()
+        return {
+            name: setting
+            for name, setting in self.needed.items()
+            if name not in names and not setting.startswith(optional)
+        }
 
     @cached_property
     def spellings(self) -> list[str]:

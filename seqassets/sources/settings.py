@@ -154,6 +154,8 @@ class Source(ReadSettings):
     shard_rows: int | None = Field(None, ge=1)
     max_shards: int | None = Field(None, ge=1)
     max_bad_rows: float = Field(0.1, ge=0, le=1)
+    merge_columns: bool = False
+    deps: list[Annotated[str, Field(pattern=r"^[^/]+(/[^/]+)*$")]] = Field(default_factory=list)
 
     @field_validator("path")
     @classmethod

@@ -4,24 +4,27 @@ Start with `stage.Stage`. A stage is given a `Task`, and writes to an `Output`.
 """
 
 from seqassets.columns.kinds import Holds
-from seqassets.errors import SeqassetsError, UsageError, suggest
-from seqassets.imports import import_extra
+from seqassets.errors import SeqassetsError, UsageError, import_extra, suggest
 from seqassets.stage_api.check_settings import MIN_COSINE
 from seqassets.stage_api.context import find_tokenizer, load_gene_list, save_tokenizer
 from seqassets.stage_api.helpers import read_lines, require_splits
+from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
+from seqassets.stage_api.per_row import SetAside, per_row
 from seqassets.stage_api.pretrained_tokenizer import PretrainedTokenizer, load_auto_tokenizer
 from seqassets.stage_api.resources import list_files
 from seqassets.stage_api.setting_types import (
     Column,
     File,
+    InputAsset,
     OnlyFor,
+    Other,
     Pretrained,
     RunOnly,
     TextColumn,
     Upstream,
 )
-from seqassets.stage_api.sql import evaluate_sql
+from seqassets.stage_api.sql import check_sql, evaluate_sql
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Batch, Input, Task
 from seqassets.store.hashing import digest
@@ -37,19 +40,24 @@ __all__ = [
     "File",
     "Holds",
     "Input",
+    "InputAsset",
     "OnlyFor",
+    "Other",
+    "OtherRows",
     "Output",
     "Pretrained",
     "PretrainedTokenizer",
     "Rows",
     "RunOnly",
     "SeqassetsError",
+    "SetAside",
     "Stage",
     "StoredTokenizer",
     "Task",
     "TextColumn",
     "Upstream",
     "UsageError",
+    "check_sql",
     "digest",
     "evaluate_sql",
     "find_tokenizer",
@@ -57,6 +65,7 @@ __all__ = [
     "list_files",
     "load_auto_tokenizer",
     "load_gene_list",
+    "per_row",
     "read_lines",
     "require_splits",
     "save_tokenizer",

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.resources import Resource
 from seqassets.store.layout import Store
 from seqassets.store.name_lists import load_name_list
+from seqassets.store.shards.rows import AssetFiles
 from seqassets.store.tokenizers import StoredTokenizer
 
 if TYPE_CHECKING:
@@ -22,11 +24,14 @@ class Context:
     store: Store
     resources: Mapping[str, Resource]
     """By setting, the file, model or asset that it names."""
+    lookups: Mapping[str, AssetFiles]
+    """By setting of the type `Other`, that asset's rows."""
 
 
 def bind(stage: S, context: Context) -> S:
     """A copy of the stage that can find what its settings name."""
-    bound = stage.model_copy()
+    others = {name: OtherRows(context.store, files) for name, files in context.lookups.items()}
+    bound = stage.model_copy(update=others)
     bound._context = context
     return bound
 

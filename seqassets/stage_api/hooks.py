@@ -9,7 +9,7 @@ from seqassets.columns.batches import BATCH_ROWS
 from seqassets.settings import Settings
 from seqassets.stage_api.check_settings import ValueCheck
 from seqassets.stage_api.resources import usual_files
-from seqassets.stage_api.setting_types import Role, settings_in_role
+from seqassets.stage_api.setting_types import Role, named_columns, settings_in_role
 
 
 class StageHooks(Settings):
@@ -32,7 +32,7 @@ class StageHooks(Settings):
 
     def needed_columns(self) -> list[str]:
         """The columns that the input must have. By default, those that `Column` settings name."""
-        return list(settings_in_role(self, Role.COLUMN).values())
+        return named_columns(self)
 
     def needs_whole_input(self) -> bool:
         """False if each shard can be built as soon as the input shard of its number exists."""

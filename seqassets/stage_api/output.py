@@ -30,7 +30,11 @@ class BadRow(SeqassetsError):
 class Output:
     """One shard in the making. Each input row must end up as an origin or be set aside."""
 
-    def __init__(self, folder: Path, input_rows: int, drop: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, input_rows: int, lookup_rows: int, drop: Sequence[str]
+    ) -> None:
+        """Origins count through the task's inputs, and then through the rows of its lookups."""
+        self._lookup_rows = lookup_rows
         self._folder, self._input_rows, self._drop = folder, input_rows, drop
         self._parts: dict[str, PartWriter] = {}
         self._ledger = LedgerWriter(folder / LEDGER, ORIGINS)
@@ -58,7 +62,8 @@ class Output:
         rows = self._without_dropped(rows)
         part = self._part(split, rows.schema)
         positions, sources = _links(origins)
-        self._used.append(self._checked(sources))
+        sources = self._checked(sources, self._lookup_rows)
+        self._used.append(sources[sources < self._input_rows] if self._lookup_rows else sources)
         self._ledger.add(len(sources), origin=sources, split=split, row=positions + part.rows)
         for batch in [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches():
             part.write(batch)
@@ -161,9 +166,9 @@ class Output:
             raise UsageError("drop: leaves no column. Keep at least one.")
         return rows.drop_columns(list(self._drop)) if self._drop else rows
 
-    def _checked(self, origins: Any) -> Numbers:
+    def _checked(self, origins: Any, beyond: int = 0) -> Numbers:
         numbers = np.array(origins, np.int64)
-        outside = numbers[(numbers < 0) | (numbers >= self._input_rows)]
+        outside = numbers[(numbers < 0) | (numbers >= self._input_rows + beyond)]
         if len(outside):
             raise SeqassetsError(
                 f"The stage named the origin {outside[0]:,}, but its task has "

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
-from typing import Annotated, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, Field
 
 from seqassets.columns.kinds import TEXT
+from seqassets.settings import Settings
 
 
 class Role(Enum):
@@ -16,6 +17,8 @@ class Role(Enum):
     FILE = auto()
     PRETRAINED = auto()
     UPSTREAM = auto()
+    OTHER = auto()
+    INPUT = auto()
     RUN_ONLY = auto()
 
 
@@ -27,14 +30,53 @@ Column = Annotated[str, Role.COLUMN]
 TextColumn = Annotated[Column, TEXT]
 """A column that must hold text. For other kinds, annotate `Column` with a `Holds`."""
 
-File = Annotated[str, Role.FILE]
+_ASSET_PREFIX = "asset:"
+
+
+class AssetReference(Settings):
+    """`{asset: NAME}` in the place of a path: that asset's folder, or one `file` in it."""
+
+    asset: str = Field(min_length=1)
+    file: str | None = None
+
+    def __str__(self) -> str:
+        return f"{_ASSET_PREFIX}{self.asset}{f'#{self.file}' if self.file else ''}"
+
+    @staticmethod
+    def within(value: str) -> "AssetReference | None":
+        """The reference that a `File` or `Pretrained` setting holds as text, if it holds one."""
+        asset, _, file = value.removeprefix(_ASSET_PREFIX).partition("#")
+        is_one = value.startswith(_ASSET_PREFIX) and asset
+        return AssetReference(asset=asset, file=file or None) if is_one else None
+
+
+def _as_text(value: Any) -> Any:
+    return str(AssetReference.model_validate(value)) if isinstance(value, dict) else value
+
+
+_PathOrAsset = Annotated[
+    str, BeforeValidator(_as_text, json_schema_input_type=str | AssetReference)
+]
+
+File = Annotated[_PathOrAsset, Role.FILE]
 """A file or folder, relative to the project file. Its content counts, and its path does not."""
 
-Pretrained = Annotated[str, Role.PRETRAINED]
+Pretrained = Annotated[_PathOrAsset, Role.PRETRAINED]
 """A folder, or a hub repository, pinned in `seqassets.lock` at the stage's `revision`."""
 
 Upstream = Annotated[str, Role.UPSTREAM]
-"""An earlier stage of the pipeline, whose public folder this stage reads."""
+"""An earlier stage, or an asset of another pipeline, whose public folder this stage reads."""
+
+if TYPE_CHECKING:
+    from seqassets.stage_api.other_rows import OtherRows
+
+    Other = OtherRows
+else:
+    Other = Annotated[str, Role.OTHER]
+    """An asset to look rows up in. In `check`, `prepare` and a task, the setting is its rows."""
+
+InputAsset = Annotated[str, Role.INPUT]
+"""In a list, or as a mapping's keys: assets whose rows the stage takes, in the place of `input`."""
 
 RunOnly = Annotated[T, Role.RUN_ONLY]
 """A setting that changes how the work runs, not what comes out. Changing it rebuilds nothing."""
@@ -56,9 +98,27 @@ def settings_in_role(settings: BaseModel, *roles: Role) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(settings, name)) is not None}
 
 
-def setting_notes(settings: BaseModel, kind: type[T]) -> Iterator[tuple[str, T]]:
+def names_in(value: Any) -> list[str]:
+    """What a setting names, be it one name, a list or the keys of a mapping."""
+    return [] if value is None else [value] if isinstance(value, str) else list(value)
+
+
+def named_columns(settings: BaseModel) -> list[str]:
+    return [
+        n for value in settings_in_role(settings, Role.COLUMN).values() for n in names_in(value)
+    ]
+
+
+def asset_references(settings: BaseModel) -> dict[str, AssetReference]:
+    """The `File` and `Pretrained` settings that name an asset."""
+    paths = settings_in_role(settings, Role.FILE, Role.PRETRAINED)
+    return {name: found for name, path in paths.items() if (found := AssetReference.within(path))}
+
+
+def setting_notes(settings: BaseModel | type[BaseModel], kind: type[T]) -> Iterator[tuple[str, T]]:
     """Each annotation of this kind in the settings' types, with the name of its setting."""
-    for name, field in type(settings).model_fields.items():
+    model = settings if isinstance(settings, type) else type(settings)
+    for name, field in model.model_fields.items():
         waiting = [field.annotation, *field.metadata]
         while waiting:
             waiting += get_args(note := waiting.pop())

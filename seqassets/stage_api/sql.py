@@ -1,6 +1,7 @@
 """SQL expressions on one row at a time, by DuckDB."""
 
 import json
+import re
 import threading
 from functools import cache
 from typing import Any
@@ -20,6 +21,13 @@ _ORDERINGS = {
         "BETWEEN",
         "NOT_BETWEEN",
     )
+}
+_CLOCK_KEYWORDS = {
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
 }
 _OPERANDS = ("left", "right", "input", "lower", "upper")
 _UNLESS_NAN = """
@@ -42,7 +50,7 @@ def evaluate_sql(rows: pa.RecordBatch, expression: str, setting: str) -> pa.Arra
         # Filtering refuses aggregates and windows, whose result would depend on the batch.
         relation.filter(duckdb.SQLExpression(expression).isnull())
         parsed = duckdb.SQLExpression(_with_nan_unordered(expression))
-        return relation.select(parsed).to_arrow_table()[0].combine_chunks()
+        values, *more = relation.select(parsed).to_arrow_table().columns
     except duckdb.Error as error:
         raise UsageError(
             f"{first_line(error)}. The columns are: "
@@ -50,6 +58,58 @@ def evaluate_sql(rows: pa.RecordBatch, expression: str, setting: str) -> pa.Arra
             "CSV file are text unless the source's types: says otherwise.",
             setting=setting,
         ) from error
+    if more:
+        raise UsageError("this gives several columns. Write one expression.", setting=setting)
+    return values.combine_chunks()
+
+
+def check_sql(expression: str, kind: str = "expression", *, repeatable: bool = False) -> str:
+    """For a validator: the expression, or a ValueError. `repeatable` refuses `random()`."""
+    import duckdb
+
+    try:
+        duckdb.SQLExpression(expression)
+    except duckdb.Error as error:
+        raise ValueError(f"this is not one SQL {kind} ({first_line(error)})") from error
+    if repeatable and (name := _changing_part(expression)):
+        raise ValueError(
+            f"{name} can give another value each time, so the rows could not be built again. "
+            "Compute it from the row, as hash(id) does, or write a constant"
+        )
+    return expression
+
+
+def _changing_part(expression: str) -> str | None:
+    nodes: list[dict[str, Any]] = []
+    # The hook sees every object, and puts None in its place.
+    json.loads(_syntax_tree(expression), object_hook=nodes.append)
+    for node in nodes:
+        if node.get("class") == "SUBQUERY":
+            return "a subquery"
+        names = [node["function_name"]] if "function_name" in node else node.get("column_names", [])
+        name, is_call = "".join(names).lower(), "function_name" in node
+        counts_from_today = (
+            name == "age" and len(node.get("arguments") or node.get("children", ())) == 1
+        )
+        if counts_from_today or name in (_changing_functions() if is_call else _CLOCK_KEYWORDS):
+            return f"{name}()" if is_call else name
+    return None
+
+
+@cache
+def _changing_functions() -> set[str]:
+    """Those that DuckDB does not call consistent, and the macros that use one."""
+    query = "select function_name, stability, macro_definition from duckdb_functions()"
+    functions = _connection().execute(query).fetchall()
+    names = {name for name, stability, _ in functions if stability not in (None, "CONSISTENT")}
+    # Where only some forms of a function can change, they follow the time zone, which is fixed.
+    names -= {name for name, stability, _ in functions if stability == "CONSISTENT"}
+    names = (names | _CLOCK_KEYWORDS) - {"error"}
+    return names | {
+        name
+        for name, _, macro in functions
+        if names & set(re.findall(r"\w+", (macro or "").lower()))
+    }
 
 
 def _connection() -> Any:
@@ -57,6 +117,8 @@ def _connection() -> Any:
     if not hasattr(_THREAD, "connection"):
         # An expression that read a file would make rows depend on something with no fingerprint.
         _THREAD.connection = connect(threads=1, enable_external_access=False)
+        # Nor may they depend on the machine's time zone.
+        _THREAD.connection.execute("set timezone = 'UTC'").fetchall()
     return _THREAD.connection
 
 

@@ -14,10 +14,9 @@ from seqassets.stage_api.module_source import SOURCE_AS_RUN, source_on_disk
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.setting_types import (
     OnlyFor,
-    Role,
     RunOnly,
+    named_columns,
     setting_notes,
-    settings_in_role,
 )
 from seqassets.stage_api.task import Input, Task
 from seqassets.stage_api.transforms import checked_result
@@ -52,7 +51,7 @@ class Stage(StageHooks):
 
     def build(self, task: Task, out: Output) -> None:
         """Make one shard: write its rows or files, and set aside the rows that go no further."""
-        needed = settings_in_role(self, Role.COLUMN).values()
+        needed = named_columns(self)
         for batch in task.batches(self.batch_rows):
             batch = out.keep_filled(batch, *needed)
             if batch.rows.num_rows:

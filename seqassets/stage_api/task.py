@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from seqassets.columns.batches import BATCH_ROWS
 from seqassets.columns.ranges import Numbers
+from seqassets.columns.tokens import unflatten
 from seqassets.store.records import Span
 from seqassets.store.shards.keyed_rows import KeyedRows
-from seqassets.store.shards.rows import PartFile, Rows
+from seqassets.store.shards.rows import AssetFiles, Rows
 
 
 class Batch(NamedTuple):
@@ -36,6 +37,7 @@ class Task:
     """JSON values, numpy arrays or Arrow tables."""
     previous: KeyedRows = field(init=False, repr=False, compare=False)
     """In `build`: the keyed rows of the published version, if it has the same settings and code."""
+    _lookup_starts: Mapping[Rows, int] = field(default_factory=dict, init=False, repr=False)
     _on_progress: Callable[[float], None] = field(default_factory=lambda: _ignore, init=False)
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[Batch]:
@@ -48,6 +50,12 @@ class Task:
                 self.report(stop / total)
                 start = stop
 
+    def joint_origins(self, origins: Numbers, other: Rows, numbers: Numbers) -> pa.Array:
+        """Origins for rows that also draw on the rows `numbers` of `other`, where -1 is none."""
+        both = np.stack([origins, numbers + self._lookup_starts[other]], axis=1)
+        kept = np.stack([np.ones(len(numbers), np.bool_), numbers >= 0], axis=1)
+        return unflatten(both[kept], np.append(0, np.cumsum(1 + kept[:, 1])))
+
     def report(self, share: float) -> None:
         """Say how much of the task is done, from 0 to 1."""
         self._on_progress(share)
@@ -58,19 +66,34 @@ class Input:
 
     def __init__(
         self,
-        splits: Sequence[str],
-        shards: Sequence[Sequence[PartFile]],
-        summary_of: Callable[[Rows], Any] = lambda part: None,
+        files: AssetFiles,
+        summary_of: Callable[[Rows], Any],
+        max_tasks: int | None,
+        *,
+        regroup: bool = False,
     ) -> None:
-        self.splits = list(splits)
-        self.shard_count = len(shards)
-        self._shards, self._summary_of = shards, summary_of
+        """With `regroup`, neighbouring shards count as one, to make at most `max_tasks`."""
+        stored = len(files.shards)
+        self.asset, self.splits = files.asset, list(files.splits)
+        self.shard_count = min(stored, max_tasks or stored) if regroup else stored
+        self.max_tasks = max_tasks
+        """How many tasks `plan` may give. None where the stage decides its pipeline's shards."""
+        self.assets: Mapping[str, Input] = {}
+        """For a stage with an `InputAsset` setting, each input, by its name in that setting."""
+        self._files, self._summary_of = files, summary_of
         self._spans: dict[Span, Rows] = {}
         self._unselected: int | None = None
 
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns. There must be at least one row."""
+        return self._files.files[0].schema()
+
     def shard(self, number: int) -> list[Rows]:
         """A shard's parts: its rows of each split that it has any of."""
-        return [self.split(file.part.split, number, number + 1) for file in self._shards[number]]
+        shards = self._files.shards[self._stored(number) : self._stored(number + 1)]
+        splits = dict.fromkeys(file.part.split for files in shards for file in files)
+        return [self.split(split, number, number + 1) for split in splits]
 
     def parts(self, split: str | None = None) -> list[Rows]:
         """The parts of one split, or of all, in the order of their shards."""
@@ -79,11 +102,13 @@ class Input:
 
     def split(self, name: str, first: int = 0, stop: int | None = None) -> Rows:
         """A whole split, or what lies in the shards from `first` up to `stop`, as one input."""
-        span = Span(split=name, first=first, stop=self.shard_count if stop is None else stop)
+        stop = self.shard_count if stop is None else stop
+        span = Span(
+            asset=self.asset, split=name, first=self._stored(first), stop=self._stored(stop)
+        )
         # Tasks that read the same rows share one object, so they are hashed and mapped once.
         if span not in self._spans:
-            files = [file for shard in self._shards[first:stop] for file in shard]
-            self._spans[span] = Rows(span, [file for file in files if file.part.split == name])
+            self._spans[span] = Rows(span, self._files.of_span(span), range(first, stop))
         return self._spans[span]
 
     def summary(self, part: Rows) -> Any:
@@ -93,3 +118,6 @@ class Input:
     def leave(self, count: int) -> None:
         """Say that the plan leaves so many rows unselected. The `accounting` check holds to it."""
         self._unselected = (self._unselected or 0) + count
+
+    def _stored(self, shard: int) -> int:
+        return shard * len(self._files.shards) // self.shard_count

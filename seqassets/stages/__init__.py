@@ -5,13 +5,18 @@ project and changed. `use: split_words` is the class `SplitWords` in `<field>/sp
 """
 
 BUILT_IN = {
+    "concat": "merging",
     "dedupe": "rows",
+    "derive": "rows",
     "embed": "embeddings",
     "encode_words": "words",
+    "exclude": "rows",
     "export": "exports",
     "filter": "rows",
+    "join": "rows",
     "lengths": "exports",
     "midi_batches": "midi",
+    "mix": "merging",
     "pack": "tokens",
     "parse_midi": "midi",
     "prompt": "prompts",
@@ -21,6 +26,7 @@ BUILT_IN = {
     "split_words": "words",
     "token_table": "words",
     "tokenize": "tokens",
+    "train_tokenizer": "tokens",
     "vocab": "words",
 }
 """By the name that `use:` gives it, each stage's field."""

@@ -84,6 +84,19 @@ class Span(Record):
     split: str
     first: int
     stop: int
+    asset: str | None = None
+    """The asset that has them. None, as 0.1.0 wrote it, is the version's `input`."""
+    is_lookup: bool = False
+    """True for rows that the stage only looks things up in, and need not account for."""
+
+
+class InputTally(Record):
+    """What became of one input's rows."""
+
+    rows: int
+    unselected: int = 0
+    planned: int | None = None
+    """How many rows the stage meant to leave unselected, if it said."""
 
 
 class SourceStamp(Record):
@@ -153,7 +166,7 @@ class Version(Record):
     settings: dict[str, Any]
     """As written in the project file."""
     input: str | None
-    """The asset whose rows the shards' spans refer to."""
+    """The asset whose rows it takes, or the first of several."""
     input_versions: dict[str, str]
     splits: list[str]
     arrow_schema: str | None
@@ -163,8 +176,21 @@ class Version(Record):
     input_rows: int = 0
     unselected: int = 0
     """How many input rows a sampling stage left."""
-    planned_unselected: int | None = None
-    """How many it meant to leave, if it said."""
+    taken: dict[str, InputTally] = {}
+    """By each asset whose rows it takes. `input_rows` and `unselected` are their sums."""
+    lookups: list[str] = []
+    """The assets in which it looks rows up."""
+
+    @property
+    def tallies(self) -> dict[str, InputTally]:
+        """`taken`, also for a version from 0.1.0."""
+        only = InputTally(rows=self.input_rows, unselected=self.unselected)
+        return self.taken or ({self.input: only} if self.input else {})
+
+    @property
+    def parents(self) -> list[str]:
+        """The assets whose rows its own can be traced to."""
+        return list(dict.fromkeys([*self.tallies, *self.lookups]))
 
     @property
     def row_schema(self) -> pa.Schema | None:

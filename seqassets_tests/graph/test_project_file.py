@@ -99,8 +99,8 @@ def test_a_value_that_yaml_cannot_build_is_refused(lab, value):
 def test_a_selection_takes_what_it_depends_on(lab):
     lab.write("seqassets.yaml", GOOD.replace("tokenizer:", "input: raw, tokenizer:"))
     project = lab.graph
-    assert project.select("zinc/tokens") == {"zinc": ["zinc/raw", "zinc/tokens"]}
-    assert project.select("zinc") == project.select() == {"zinc": list(project.nodes)}
+    assert project.select("zinc/tokens") == ["zinc/raw", "zinc/tokens"]
+    assert project.select("zinc") == project.select() == list(project.nodes)
     with pytest.raises(seqassets.UsageError, match='Did you mean "zinc/tokens"'):
         project.select("zinc/token")
 

@@ -87,7 +87,7 @@ def test_the_starter_builds_and_its_rows_can_be_heard(lab):
 
 
 def test_the_manuals_examples_work(lab, songs, monkeypatch):
-    (project,) = blocks("docs/midi.md", "yaml")
+    project, _ = blocks("docs/midi.md", "yaml")
     lab.write("seqassets.yaml", project.replace("train: 1000, valid: 50", "train: 1"))
     lab.write("song.mid", songs[0])
     with_songs(lab, songs).build()

@@ -9,6 +9,7 @@ import seqassets
 import seqassets.loaders
 import seqassets.midi
 import seqassets.stage_api
+import seqassets.testing
 from seqassets.cli import app
 from seqassets.graph.json_schema import project_schema
 from seqassets.graph.stage_classes import find_stage
@@ -18,7 +19,7 @@ from seqassets.stages import BUILT_IN
 
 def surface():
     lines = [f"format {name}" for name in FORMATS]
-    for module in (seqassets, seqassets.loaders, seqassets.midi):
+    for module in (seqassets, seqassets.loaders, seqassets.midi, seqassets.testing):
         for name in module.__all__:
             lines += _python(f"{module.__name__}.{name}", getattr(module, name))
     for name in seqassets.stage_api.__all__:
@@ -54,6 +55,7 @@ _HANDED_OUT = {
     "Asset",
     "Input",
     "Loader",
+    "OtherRows",
     "Output",
     "Piece",
     "Project",

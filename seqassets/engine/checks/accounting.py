@@ -1,39 +1,48 @@
 """Accounting for a stage's input rows: each is used, set aside, or left on purpose."""
 
 from collections import defaultdict
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import chain, pairwise
 
 import numpy as np
-import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
 from seqassets.store.layout import Store
 from seqassets.store.lineage.ledger import LEDGER, read_ledger
 from seqassets.store.lineage.lineage import Lineage
-from seqassets.store.lineage.positions import Positions
-from seqassets.store.records import Span, Version
+from seqassets.store.lineage.positions import InputPositions
+from seqassets.store.records import Span, Version, add_up
 from seqassets.wording import tally
 
 
-def require_rows(store: Store, node: StageNode, version: Version, source: Version) -> None:
+class NoRowsKept(SeqassetsError):
+    """A stage set aside or left every row."""
+
+
+def require_rows(
+    store: Store, node: StageNode, version: Version, inputs: Sequence[Version]
+) -> None:
     """Refuse a version with no rows, or one that lacks a record which the stage cannot spare."""
-    if node.stage.needs_every_record():
-        _require_every_record(node, Lineage(store, source))
+    for input in inputs if node.stage.needs_every_record() else ():
+        _require_every_record(node, Lineage(store, input))
     if node.stage.holds_rows and not version.rows:
         why = f"Set aside: {tally(version.set_aside)}. " if version.set_aside else ""
-        raise SeqassetsError(
-            f"{node.asset} keeps none of the {source.rows:,} rows of {source.asset}. "
-            f"{why}Check the settings in {node.place}."
+        raise NoRowsKept(
+            f"{node.asset} keeps none of the {version.input_rows:,} rows of "
+            f"{' and '.join(version.taken)}. {why}Check the settings in {node.place}."
         )
 
 
-def empty_splits_warning(node: StageNode, version: Version, source: Version) -> str | None:
+def empty_splits_warning(
+    node: StageNode, version: Version, inputs: Sequence[Version]
+) -> str | None:
     """Say which splits the stage made, or was given with rows, and left with none."""
-    before = source.split_rows
-    if not (
-        empty := [s for s, rows in version.split_rows.items() if not rows and before.get(s, 1)]
-    ):
+    before = add_up([input.split_rows for input in inputs])
+    empty = [
+        split for split, rows in version.split_rows.items() if not rows and before.get(split, 1)
+    ]
+    if not empty:
         return None
     return (
         f"{node.asset} has no rows in the split {', '.join(empty)}. Change the settings in "
@@ -41,27 +50,43 @@ def empty_splits_warning(node: StageNode, version: Version, source: Version) -> 
     )
 
 
-def count_unselected(store: Store, version: Version, source: Version) -> int:
-    """How many rows of `source` the version neither used nor set aside."""
-    if not _overlap([span for shard in version.shards for span in shard.inputs]):
+def with_unselected(store: Store, version: Version, inputs: Sequence[Version]) -> Version:
+    """The version, with its counts of the input rows that it neither used nor set aside."""
+    counts = _count_accounted(store, version, inputs)
+    taken = {
+        asset: own.model_copy(update={"unselected": own.rows - count})
+        for (asset, own), count in zip(version.taken.items(), counts, strict=True)
+    }
+    return version.model_copy(
+        update={"taken": taken, "unselected": version.input_rows - sum(counts)}
+    )
+
+
+def _count_accounted(store: Store, version: Version, inputs: Sequence[Version]) -> list[int]:
+    """For each input, how many distinct rows were used or set aside."""
+    own = [[span for span in shard.inputs if not span.is_lookup] for shard in version.shards]
+    if len(inputs) == 1 and not _overlap(list(chain.from_iterable(own))):
         manifests = [shard.manifest for shard in version.shards]
-        return source.rows - sum(m.used + sum(m.set_aside.values()) for m in manifests)
-    positions = Positions(source)
-    seen = np.zeros(source.rows, np.bool_)
-    for shard in version.shards:
+        return [sum(manifest.used + sum(manifest.set_aside.values()) for manifest in manifests)]
+    positions, seen = InputPositions(inputs), [np.zeros(input.rows, np.bool_) for input in inputs]
+    for shard, spans in zip(version.shards, own, strict=True):
+        located = list(map(positions.of_span, spans))
         if version.arrow_schema is None:
-            for span in shard.inputs:
-                seen[positions.of_span(span)] = True
-        elif shard.inputs:
+            for number, rows in located:
+                seen[number][rows] = True
+        elif spans:
             ledger = store.shard_folder(shard.manifest.fingerprint) / LEDGER
-            origins: pa.ChunkedArray = read_ledger(ledger, ["origin"])["origin"]
-            seen[positions.of_origins(shard.inputs, origins.to_numpy())] = True
-    return source.rows - int(np.count_nonzero(seen))
+            origins = read_ledger(ledger, ["origin"])["origin"].to_numpy()
+            origins = origins[origins < sum(rows.stop - rows.start for _, rows in located)]
+            which, at = positions.of_origins(spans, origins)
+            for number, flags in enumerate(seen):
+                flags[at[which == number]] = True
+    return [int(np.count_nonzero(flags)) for flags in seen]
 
 
 def _require_every_record(node: StageNode, lineage: Lineage) -> None:
-    while lineage.parent:
-        lineage = lineage.parent
+    for parent in lineage.parents[: len(lineage.version.tallies)]:
+        _require_every_record(node, parent)
     for number, reading in enumerate(lineage.version.readings):
         if reading.set_aside:
             lines = lineage.lines(number)

@@ -83,22 +83,22 @@ class Checker:
 
     def _accounting(self) -> Finding:
         version, stage = self._version, self._node.stage
-        total, left = version.input_rows, version.unselected
-        if (planned := version.planned_unselected) not in (None, left):
-            return Finding(
-                passed=False,
-                message=f"It planned to leave {planned:,} of the {total:,} rows of "
-                f"{version.input}, and left {left:,}. Correct the stage: each other row must be "
-                "used or set aside.",
-            )
-        if left and planned is None and stage.holds_rows and not stage.samples:
-            return Finding(
-                passed=False,
-                message=f"It lost {left:,} of the {total:,} rows of {version.input}: they were "
-                "neither used nor set aside. Pass the rows that the stage drops to "
-                "out.set_aside, or declare samples = True if it is meant to select.",
-            )
-        aside = sum(version.set_aside.values())
+        for input, own in version.tallies.items():
+            total, left, planned = own.rows, own.unselected, own.planned
+            if planned not in (None, left):
+                return Finding(
+                    passed=False,
+                    message=f"It planned to leave {planned:,} of the {total:,} rows of {input}, "
+                    f"and left {left:,}. Correct the stage, which must use or set aside the rest.",
+                )
+            if left and planned is None and stage.holds_rows and not stage.samples:
+                return Finding(
+                    passed=False,
+                    message=f"It lost {left:,} of the {total:,} rows of {input}: they were "
+                    "neither used nor set aside. Pass the rows that the stage drops to "
+                    "out.set_aside, or declare samples = True if it is meant to select.",
+                )
+        total, left, aside = version.input_rows, version.unselected, sum(version.set_aside.values())
         fates = f"{total - aside - left:,} used, {aside:,} set aside, {left:,} unselected"
         return Finding(passed=True, message=f"Of {total:,} input rows: {fates}.")
 

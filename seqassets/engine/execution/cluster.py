@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 
 from seqassets.engine.execution.job import unload_job
 from seqassets.engine.progress import Reporter
-from seqassets.errors import SeqassetsError, UsageError
-from seqassets.imports import import_extra
+from seqassets.errors import SeqassetsError, UsageError, import_extra
 
 T = TypeVar("T")
 

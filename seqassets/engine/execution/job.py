@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,18 @@ from seqassets.engine.checks.leakage import cache_row_hashes
 from seqassets.engine.error_context import error_context
 from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.gpus import claim_gpu
+from seqassets.engine.execution.shipping import ShippedStage
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
-from seqassets.graph.stage_classes import code_version, find_stage
 from seqassets.imports import keep_pyarrow_from_pandas
 from seqassets.stage_api.context import Context, bind
 from seqassets.stage_api.output import BadRow, Output
 from seqassets.stage_api.stage import Stage
-from seqassets.stage_api.task import Input, Task
+from seqassets.stage_api.task import Task
 from seqassets.stages import BUILT_IN
 from seqassets.store.durable import syncing, uncache
 from seqassets.store.layout import process_name
@@ -35,7 +35,7 @@ from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
 from seqassets.store.shards.in_place import SourceWatch
 from seqassets.store.shards.keyed_rows import KeyedRows
-from seqassets.store.shards.rows import PartFile, part_files, watch_sources
+from seqassets.store.shards.rows import AssetFiles, PartFile, Rows, part_files, watch_sources
 from seqassets.store.shards.writer import publish_shard
 from seqassets.store.versions import Versions
 
@@ -51,15 +51,12 @@ class Job:
 
     asset: str
     place: str
-    project_folder: Path
+    stage: ShippedStage
     settings: Mapping[str, Any]
     recipe: Recipe
     context: Context
-    shard_count: int
-    input: str
-    input_version: str | None
-    splits: list[str]
-    input_files: list[list[PartFile]]
+    inputs: dict[str, AssetFiles]
+    """The assets whose rows the stage takes."""
     previous: KeyedRows
     counts_attempts: bool
     checks_leakage: bool
@@ -71,22 +68,18 @@ class Job:
 
     @staticmethod
     def of(node: StageNode, planner: Planner, compute: Compute, *, counts_attempts: bool) -> "Job":
-        plan, source = planner.plan(node.asset), planner.plan(node.row_input)
-        files = planner.input_files(node)
+        plan, inputs = planner.plan(node.asset), planner.input_files(node)
         assert plan.recipe and plan.context
+        read = [*inputs.values(), *plan.context.lookups.values()]
         return Job(
             asset=node.asset,
             place=node.place,
-            project_folder=planner.graph.folder,
+            stage=ShippedStage.of(node, planner.graph.folder),
             settings=node.settings,
             recipe=plan.recipe,
             context=plan.context,
-            shard_count=len(plan.shards),
-            input=node.row_input,
-            input_version=source.version.id if source.version else None,
-            splits=source.splits,
-            input_files=files,
-            source_watch=watch_sources(chain.from_iterable(files)),
+            inputs=inputs,
+            source_watch=watch_sources(file for each in read for file in each.files),
             previous=KeyedRows(planner.store, planner.with_same_recipe(plan)),
             counts_attempts=counts_attempts,
             checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
@@ -94,7 +87,17 @@ class Job:
         )
 
     def input_parts(self) -> list[Part]:
-        return [file.part for files in self.input_files for file in files]
+        return [file.part for input in self.inputs.values() for file in input.files]
+
+    def rows(self, span: Span) -> Rows:
+        """Tasks that read the same rows share one object, so a worker maps them once."""
+        if span not in self._rows:
+            self._rows[span] = Rows(span, self.inputs[str(span.asset)].of_span(span))
+        return self._rows[span]
+
+    @cached_property
+    def _rows(self) -> dict[Span, Rows]:
+        return {}
 
     @cached_property
     def input_size(self) -> int:
@@ -102,7 +105,10 @@ class Job:
 
     def save(self, folder: Path) -> None:
         (folder / _JOB).write_bytes(pickle.dumps(self))
-        np.zeros(self.shard_count, np.float32).tofile(folder / _PROGRESS)
+
+
+def reset_progress(folder: Path, shard_count: int) -> None:
+    np.zeros(shard_count, np.float32).tofile(folder / _PROGRESS)
 
 
 def shares_done(folder: Path) -> NDArray[np.float32]:
@@ -111,8 +117,8 @@ def shares_done(folder: Path) -> NDArray[np.float32]:
 
 
 @lru_cache(maxsize=1)
-def load_job(folder: Path) -> tuple[Job, Stage, Input]:
-    """The job, its prepared stage and its input. They are kept, so a model is loaded once."""
+def load_job(folder: Path) -> tuple[Job, Stage]:
+    """The job and its prepared stage. They are kept, so a model is loaded once."""
     try:
         job: Job = pickle.loads((folder / _JOB).read_bytes())
     except FileNotFoundError as error:
@@ -123,17 +129,11 @@ def load_job(folder: Path) -> tuple[Job, Stage, Input]:
     if job.recipe.use in BUILT_IN and job.has_own_workers and process_name() != job.parent_process:
         keep_pyarrow_from_pandas()
     with error_context(job.asset, job.place):
-        kind = find_stage(job.recipe.use, job.project_folder)
-        if code_version(kind) != job.recipe.code:
-            raise SeqassetsError(
-                f"The stage's code on {process_name()} is not what the build was planned with. "
-                "Build again; on a cluster, give the workers the same release and restart them."
-            )
-        stage = bind(kind.model_validate(job.settings), job.context)
+        stage = bind(job.stage.load().model_validate(job.settings), job.context)
         if stage.wanted_device() == "cuda" and process_name() != job.parent_process:
             claim_gpu()
         stage.prepare()
-    return job, stage, Input(job.splits, job.input_files)
+    return job, stage
 
 
 def unload_job() -> None:
@@ -143,9 +143,8 @@ def unload_job() -> None:
 
 def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
     """Summarize one part in a worker, and give the time at which the real work began."""
-    job, stage, whole = load_job(folder)
-    started = time.time()
-    part = whole.split(span.split, span.first, span.stop)
+    job, stage = load_job(folder)
+    started, part = time.time(), job.rows(span)
     with error_context(f"{job.asset}, shard {span.first}", job.place):
         with job.source_watch.unchanged(file.path for file in part._files):
             summary = stage.summarize(part)
@@ -160,7 +159,7 @@ def build_shard(
 
     A failure is returned, not raised, so that the other shards can go on.
     """
-    job, _, _ = load_job(folder)
+    job, _ = load_job(folder)
     started, attempts = time.time(), Attempts(job.context.store)
     assert shard.fingerprint
     if manifest := job.context.store.manifest(shard.fingerprint):
@@ -178,10 +177,13 @@ def build_shard(
 
 
 def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
-    job, stage, whole = load_job(folder)
+    job, stage = load_job(folder)
     started, store = time.time(), job.context.store
     assert shard.fingerprint
-    task = Task([whole.split(s.split, s.first, s.stop) for s in shard.inputs], shard.params)
+    task = Task([job.rows(span) for span in shard.inputs if not span.is_lookup], shard.params)
+    others: list[Rows] = [getattr(stage, setting) for setting in job.context.lookups]
+    starts = list(accumulate(map(len, others), initial=shard.input_rows))
+    task._lookup_starts = dict(zip(others, starts, strict=False))
     with (
         error_context(
             f"{job.asset}, shard {number}" if stage.partitioned else job.asset, job.place
@@ -198,11 +200,11 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
             progress.write(np.float32(share).tobytes())
 
         task.previous, task._on_progress = job.previous, report
-        out = Output(draft, shard.input_rows, stage.drop)
+        out = Output(draft, shard.input_rows, starts[-1] - starts[0], stage.drop)
         if task.inputs or task.params:
             try:
                 with job.source_watch.unchanged(
-                    f.path for rows in task.inputs for f in rows._files
+                    f.path for rows in (*task.inputs, *others) for f in rows._files
                 ):
                     stage.build(task, out)
             except BadRow as bad:
@@ -234,10 +236,13 @@ def _publish(
 
 
 def _source_location(job: Job, shard: PlannedShard, origin: int) -> str:
-    versions = Versions(job.context.store, job.input)
-    if job.input_version and (version := versions.get(job.input_version)):
-        lineage = Lineage(job.context.store, version)
-        rows = lineage.positions.of_origins(shard.inputs, np.array([origin]))
-        for source in lineage.sources(rows).to_pylist():
-            return f"{source['file']}, line {source['line']}"
+    start = 0
+    for span in (span for span in shard.inputs if not span.is_lookup):
+        input, store = job.inputs[str(span.asset)], job.context.store
+        is_here = start <= origin < start + len(job.rows(span))
+        if is_here and (version := Versions(store, input.asset).get(input.version or "none")):
+            lineage = Lineage(store, version)
+            if place := lineage.location(lineage.positions.of_span(span).start + origin - start):
+                return place
+        start += len(job.rows(span))
     return f"row {origin:,} of its input"

@@ -18,18 +18,17 @@ from seqassets.engine.execution.job import (
     Job,
     build_shard,
     load_job,
+    reset_progress,
     shares_done,
     summarize_part,
     unload_job,
 )
 from seqassets.engine.execution.workers import ProcessPool, ThisProcess, Workers, core_count
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
-from seqassets.engine.planning.summaries import Summaries
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.graph.operation import Compute
-from seqassets.stage_api.task import Input
-from seqassets.store.records import Manifest
+from seqassets.store.records import Manifest, Span
 from seqassets.store.versions import Draft, Versions
 from seqassets.wording import spans
 
@@ -63,13 +62,11 @@ class StageRun:
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
 
-    def summarize(self) -> None:
-        summaries = Summaries(self._job.context.store, self._job.recipe)
-        parts = Input(self._job.splits, self._job.input_files).parts()
-        parts = [part for part in parts if not summaries.has(part)]
+    def summarize(self, spans: Sequence[Span]) -> None:
+        parts = list(map(self._job.rows, spans))
         title, total, done = f"{self._job.asset} (summing up)", sum(map(len, parts)), 0
         with self._reporter.progress(title, total, "rows") as update:
-            for index, _ in self._run(summarize_part, [(part._span,) for part in parts], total):
+            for index, _ in self._run(summarize_part, [(span,) for span in spans], total):
                 done += len(parts[index])
                 update(done)
 
@@ -93,6 +90,7 @@ class StageRun:
         total = min(int(weights.sum()), sum(part.rows for part in self._job.input_parts()))
         weights *= total / max(weights.sum(), 1)
         self._prepare()
+        reset_progress(self._folder, len(plan.shards))
         failures: dict[int, SeqassetsError] = {}
         with self._showing_progress(total, weights):
             for count, (index, outcome) in enumerate(self._outcomes(calls, total), 1):
@@ -152,7 +150,7 @@ class StageRun:
     def _choose_workers(self, tasks: int, rows: int) -> Workers:
         if self._compute.scheduler:
             return Cluster(self._compute.scheduler, self._reporter)
-        _, stage, _ = load_job(self._folder)
+        _, stage = load_job(self._folder)
         count = self._compute.workers
         if (device := stage.wanted_device()) != "cpu" and (gpus := len(visible_gpus())):
             count = min(count or gpus, gpus if device == "cuda" else 1)

@@ -17,6 +17,7 @@ from seqassets.engine.ingest.shard_cutter import ShardCutter
 from seqassets.engine.ingest.source_checks import (
     check_columns_agree,
     check_malformed,
+    check_named_columns_exist,
     check_numbers_agree,
 )
 from seqassets.engine.progress import Reporter
@@ -71,7 +72,8 @@ class Ingest:
         self.files = self._find()
         self.stamps = {file.name: stamp(file) for file in self.files}
         self._named = graph.named_columns(node.asset)
-        self._required = graph.required_columns(node.asset)
+        # Where files' columns are merged, no one file need have any of them.
+        self._required = {} if node.source.merge_columns else graph.required_columns(node.asset)
         self._may_read = self._may_write = True
         self._has_read = False
         self._warnings = FileWarnings(reporter)
@@ -86,9 +88,10 @@ class Ingest:
         warning = check_malformed(results, self._source.max_bad_rows, self._place)
         if warning and self._has_read:
             self._reporter.warn(warning)
-        schemas = check_columns_agree(results, self._place)
+        schemas = check_columns_agree(results, self._source, self._place)
         check_numbers_agree(results, self._source, self._place)
         schema = reduce(widen, schemas)
+        check_named_columns_exist(schema, self._source, self._place)
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
             results = self._read_all(groups, schema)
             self._warnings.sum_up()
@@ -124,7 +127,8 @@ class Ingest:
 
     @property
     def _reading_options(self) -> dict[str, Any]:
-        return {"named": self._named, "required": self._required, "place": self._place}
+        options = {"named": self._named, "required": self._required, "place": self._place}
+        return {**options, "merges_columns": self._source.merge_columns}
 
     def _shard_rows(self, file: SourceFile) -> int:
         return self._source.shard_rows or default_shard_rows(file)
@@ -166,6 +170,7 @@ class Ingest:
             first.settings.model_dump(mode="json", exclude_defaults=True),
             [first.split, self._shard_rows(first), limit and [limit, before]],
             [schema and schema_digest(schema), self._path_in_place(first)],
+            self._source.merge_columns,
         ]
         path = self._store.cache("readings") / f"{digest(key)}.json"
         if (known := read_record(FileResult, path)) and self._is_still_valid(known):

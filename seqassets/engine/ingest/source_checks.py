@@ -7,6 +7,7 @@ import pyarrow as pa
 from seqassets.columns.numbering import numbering_clash
 from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.errors import SeqassetsError
+from seqassets.sources.request import match_key
 from seqassets.sources.settings import Source
 from seqassets.store.records import add_up, decode_schema
 from seqassets.wording import counted, tally
@@ -35,22 +36,43 @@ def check_malformed(results: Sequence[FileResult], max_share: float, place: str)
     return f"{place}: set aside {counted(malformed, 'malformed record')}, starting with:{listed}"
 
 
-def check_columns_agree(results: Sequence[FileResult], place: str) -> list[pa.Schema]:
-    """The schemas of the files that gave rows. There must be one, and all have the same names."""
+def check_columns_agree(
+    results: Sequence[FileResult], source: Source, place: str
+) -> list[pa.Schema]:
+    """The schemas of the files that gave rows. There must be one, and their columns must fit."""
     if not (found := _schemas(results)):
         set_aside = add_up([result.reading.set_aside for result in results])
         why = f"Set aside: {tally(set_aside)}. " if set_aside else ""
         files = ", ".join(result.reading.files[0] for result in results[:3])
         raise SeqassetsError(f"There are no rows in {files}. {why}Check the files and {place}.")
     first_file, first = found[0]
+    spellings: dict[str, tuple[str, str]] = {}
     for file, schema in found:
-        if set(schema.names) != set(first.names):
+        for name in schema.names if source.merge_columns else ():
+            other_file, other = spellings.setdefault(match_key(name), (file, name))
+            if other not in schema.names:
+                raise SeqassetsError(
+                    f'{file} has the column "{name}", and {other_file} has "{other}". Merged, they '
+                    f"would be two. Spell them alike, or rename one with columns: in {place}."
+                )
+        if not source.merge_columns and set(schema.names) != set(first.names):
             raise SeqassetsError(
                 f"The columns of {file} ({', '.join(schema.names)}) disagree with those of "
                 f"{first_file} ({', '.join(first.names)}). Select the ones they share with "
-                f"columns: in {place}, or give each file its own names:."
+                f"columns: in {place}, give each file its own names:, or set merge_columns: true."
             )
     return [schema for _, schema in found]
+
+
+def check_named_columns_exist(schema: pa.Schema, source: Source, place: str) -> None:
+    """With `merge_columns` any file may lack a column that a setting names, but not all of them."""
+    for settings in (entry.settings for entry in source.entries() if source.merge_columns):
+        for key, named in (("columns", settings.columns or ()), ("types", settings.types)):
+            for field in schema:
+                if field.name in named and pa.types.is_null(field.type):
+                    raise SeqassetsError(
+                        f'No file has a value for the column "{field.name}". Set {key}: in {place}.'
+                    )
 
 
 def check_numbers_agree(results: Sequence[FileResult], source: Source, place: str) -> None:

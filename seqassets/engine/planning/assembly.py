@@ -9,7 +9,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import Shard, Version, encode_schema
+from seqassets.store.records import InputTally, Shard, Version, encode_schema
 from seqassets.store.shards.rows import part_files
 from seqassets.store.shards.writer import schema_difference
 
@@ -24,6 +24,10 @@ def assemble(
     if len(schemas) > 1:
         raise SeqassetsError(f"{node.asset}: {schema_difference(*schemas[:2])}")
     splits = dict.fromkeys([*plan.splits, *(file.part.split for file in files)])
+    taken = {
+        asset: InputTally(rows=inputs[asset].rows, planned=_planned_unselected(plan, asset, shards))
+        for asset in node.row_inputs.values()
+    }
     version = Version(
         asset=node.asset,
         id="",
@@ -32,19 +36,25 @@ def assemble(
         settings=node.stage.model_dump(mode="json", exclude_defaults=True),
         input=node.row_input,
         input_versions={asset: version.id for asset, version in inputs.items()},
-        input_rows=inputs[node.row_input].rows,
+        input_rows=sum(tally.rows for tally in taken.values()),
         splits=list(splits) if node.stage.holds_rows else [],
         arrow_schema=encode_schema(schemas[0]) if schemas else None,
         shards=shards,
-        planned_unselected=_planned_unselected(plan, shards),
+        taken=taken,
+        lookups=list(node.lookups.values()),
     )
     facts = [plan.recipe.model_dump(), version.input_versions, content_of(version)]
     return version.model_copy(update={"id": digest(facts)[:16]})
 
 
-def _planned_unselected(plan: AssetPlan, shards: list[Shard]) -> int | None:
-    """What the plan said that it leaves, or else what all its tasks did."""
+def _planned_unselected(plan: AssetPlan, input: str, shards: list[Shard]) -> int | None:
+    """What the plan said that it leaves, or else, of an only input, what all its tasks did."""
     counts = [shard.manifest.unselected for shard in shards if shard.inputs]
-    if plan.unselected is not None or not counts or None in counts:
-        return plan.unselected
+    if (
+        plan.unselected[input] is not None
+        or len(plan.unselected) > 1
+        or not counts
+        or None in counts
+    ):
+        return plan.unselected[input]
     return sum(filter(None, counts))

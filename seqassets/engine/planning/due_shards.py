@@ -19,11 +19,10 @@ def due_shards(
     left_out: Mapping[str, Container[int]] = {},
 ) -> dict[str, set[int]]:
     """By stage, the due shards among `only` whose inputs exist or would be built on the way."""
-    unbuilt = {asset: set(planner.plan(asset).due) for asset in assets}
+    unbuilt = {a: set(planner.plan(a).due) for a in planner.graph.with_ancestors(*assets)}
     found: dict[str, set[int]] = {}
     for node in planner.graph.stages(assets):
-        needed_whole = node.inputs if node.stage.needs_whole_input() else node.file_inputs.values()
-        if any(unbuilt[other] for other in needed_whole):
+        if any(unbuilt[other] for other in node.whole_inputs):
             continue
         numbers = unbuilt[node.asset] - unbuilt[node.row_input]
         if only is not None and node.is_partitioned:
@@ -43,7 +42,7 @@ def why_skipped(planner: Planner, node: StageNode, shards: Container[int]) -> st
     if not (missing := {number for number in planner.plan(node.asset).due if number in shards}):
         return None
     waiting = {asset: planner.plan(asset).due for asset in node.inputs}
-    if not node.stage.needs_whole_input() and missing.intersection(waiting[node.row_input]):
+    if node.row_input not in node.whole_inputs and missing.intersection(waiting[node.row_input]):
         raise SeqassetsError(
             f"{node.asset} needs shards {spans(missing)} of {node.row_input}, which are not "
             f"built. Materialize those first, or launch the job {node.pipeline}."

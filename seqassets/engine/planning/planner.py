@@ -1,7 +1,5 @@
 """Working out each asset's shards and their fingerprints. It builds nothing."""
 
-from itertools import chain
-
 from seqassets.engine.error_context import error_context
 from seqassets.engine.planning.assembly import assemble
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
@@ -9,13 +7,14 @@ from seqassets.engine.planning.recipes import ResourceResolver, recipe_of
 from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline, StageNode
+from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.context import bind
 from seqassets.stage_api.hooks import overrides
+from seqassets.stage_api.setting_types import Role, settings_in_role
 from seqassets.stage_api.task import Input, Task
 from seqassets.store.hashing import digest
-from seqassets.store.records import Version
-from seqassets.store.shards.rows import PartFile, part_files, watch_sources
+from seqassets.store.records import Span, Version
+from seqassets.store.shards.rows import AssetFiles, part_files, watch_sources
 from seqassets.store.upkeep.leases import Lease, version_entry
 from seqassets.store.versions import Versions
 
@@ -44,9 +43,6 @@ class Planner:
             self.start_from(current)
         return source in self._plans
 
-    def shard_count(self, pipeline: Pipeline) -> int:
-        return len(self.plan(pipeline.first_asset).shards)
-
     def plan(self, asset: str) -> AssetPlan:
         if asset not in self._plans:
             self._plans[asset] = self._plan(self.graph.stage_node(asset))
@@ -61,10 +57,17 @@ class Planner:
         for later in self.graph.descendants(asset):
             self._plans.pop(later, None)
 
-    def input_files(self, node: StageNode) -> list[list[PartFile]]:
-        """The parts of each shard of the stage's input. A shard that is not built has none."""
-        shards = (planned.built for planned in self.plan(node.row_input).shards)
-        return [part_files(self.store, shard) if shard else [] for shard in shards]
+    def input_files(self, node: StageNode) -> dict[str, AssetFiles]:
+        """By asset, the files that exist so far of the inputs whose rows the stage takes."""
+        found = {}
+        for asset in node.row_inputs.values():
+            plan = self.plan(asset)
+            built = (planned.built for planned in plan.shards)
+            shards = [part_files(self.store, shard) if shard else [] for shard in built]
+            found[asset] = AssetFiles(
+                asset, plan.version.id if plan.version else None, plan.splits, shards
+            )
+        return found
 
     def assemble_if_complete(self, plan: AssetPlan) -> None:
         """Give the plan its version, if all its shards exist."""
@@ -89,21 +92,32 @@ class Planner:
         return {asset: version for asset in node.inputs if (version := self.plan(asset).version)}
 
     def _plan(self, node: StageNode) -> AssetPlan:
-        input_plan, stage = self.plan(node.row_input), node.stage
-        count = self.shard_count(self.graph.pipeline_of(node.asset))
-        shards = [PlannedShard() for _ in range(count if stage.partitioned else 1)]
-        plan = AssetPlan(node.asset, shards, list(stage.output_splits(input_plan.splits)))
+        splits = (s for asset in node.row_inputs.values() for s in self.plan(asset).splits)
+        splits_out = node.stage.output_splits(list(dict.fromkeys(splits)))
+        count = self._fixed_shard_count(node)
+        if not (assumed := count):
+            # Until its inputs are there, it counts as having as many shards as last time.
+            current = Versions(self.store, node.asset).current()
+            assumed = len(current.shards) if current else 1
+        plan = AssetPlan(node.asset, [PlannedShard() for _ in range(assumed)], list(splits_out))
         inputs = self.input_versions(node)
-        if self.resolver.unpinned(node) or not inputs.keys() >= set(node.file_inputs.values()):
+        named = {*node.file_inputs.values(), *node.lookups.values()}
+        if self.resolver.unpinned(node) or not inputs.keys() >= named:
             return plan
         plan.context = self.resolver.context(node, inputs)
         plan.recipe = recipe_of(node, plan.context)
-        if unchanged := self._unchanged(plan, inputs):
+        if (unchanged := self._unchanged(plan, inputs)) and count in (None, len(unchanged.shards)):
             return unchanged
-        if input_plan.version or not stage.needs_whole_input():
-            self._plan_tasks(node, plan)
+        if inputs.keys() >= set(node.whole_inputs):
+            self._plan_tasks(node, plan, count)
             self.assemble_if_complete(plan)
         return plan
+
+    def _fixed_shard_count(self, node: StageNode) -> int | None:
+        """None for the stage whose tasks decide how many shards its pipeline has."""
+        if node.shards_from:
+            return len(self.plan(node.shards_from).shards)
+        return None if node.is_partitioned else 1
 
     def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
         """The same recipe on the same versions gives the same plan, so it is not made again."""
@@ -126,41 +140,51 @@ class Planner:
         if self._lease:
             self._lease.hold(entries)
 
-    def _plan_tasks(self, node: StageNode, plan: AssetPlan) -> None:
+    def _plan_tasks(self, node: StageNode, plan: AssetPlan, count: int | None) -> None:
         assert plan.recipe and plan.context
-        input_plan = self.plan(node.row_input)
-        stage = bind(node.stage, plan.context)
+        stage, files = bind(node.stage, plan.context), self.input_files(node)
         summaries = Summaries(self.store, plan.recipe)
-        whole = Input(input_plan.splits, files := self.input_files(node), summaries.load)
+        is_merging = bool(settings_in_role(stage, Role.INPUT))
+        regroup = node.is_partitioned and not is_merging
+        inputs = {a: Input(own, summaries.load, count, regroup=regroup) for a, own in files.items()}
+        first = inputs[node.row_input]
+        first.assets = {name: inputs[asset] for name, asset in node.row_inputs.items()}
         if overrides(type(stage), "summarize") and stage.needs_whole_input():
-            plan.needs_summaries = any(not summaries.has(part) for part in whole.parts())
-        if plan.needs_summaries:
+            parts = (part for input in inputs.values() for part in input.parts())
+            plan.unsummarized = [part._span for part in parts if not summaries.has(part)]
+        if plan.unsummarized:
             return
-        with error_context(node.asset, node.place), watch_sources(chain(*files)).unchanged():
-            tasks = list(stage.plan(whole))
-            plan.unselected = whole._unselected
-            if len(tasks) > len(plan.shards):
+        watch = watch_sources(file for own in files.values() for file in own.files)
+        with error_context(node.asset, node.place), watch.unchanged():
+            tasks = list(stage.plan(first))
+            if count and len(tasks) > count:
                 raise SeqassetsError(
-                    f"plan gave {len(tasks):,} tasks for {len(plan.shards):,} shards. Give a "
-                    "partitioned stage at most input.shard_count tasks, and any other stage one."
+                    f"plan gave {len(tasks):,} tasks for {count:,} shards. Give a partitioned "
+                    "stage at most input.shard_count tasks, and any other stage one."
                 )
-            tasks += [Task()] * (len(plan.shards) - len(tasks))
-            recipe, waiting = plan.recipe.identity, set(input_plan.due)
-            for number, task in enumerate(tasks):
-                if number not in waiting:
-                    plan.shards[number] = _planned(recipe, task)
+            tasks += [Task()] * ((count or 1) - len(tasks))
+            lookups = [
+                rows._span for name in node.lookups for rows in getattr(stage, name)._by_split
+            ]
+            recipe, waiting = plan.recipe.identity, set(self.plan(node.row_input).due)
+            plan.shards = [
+                PlannedShard() if number in waiting else _planned(recipe, task, lookups)
+                for number, task in enumerate(tasks)
+            ]
+        plan.unselected = {asset: input._unselected for asset, input in inputs.items()}
         named = [(shard, shard.fingerprint) for shard in plan.shards if shard.fingerprint]
         self._hold([fingerprint for _, fingerprint in named])
         for shard, fingerprint in named:
             shard.manifest = self.store.manifest(fingerprint)
 
 
-def _planned(recipe: str, task: Task) -> PlannedShard:
+def _planned(recipe: str, task: Task, lookups: list[Span]) -> PlannedShard:
+    """The recipe covers the content of the lookups, whose spans follow the task's own."""
     inputs = [rows for rows in task.inputs if len(rows)]
     contents = [[rows.split, rows.content] for rows in inputs]
     return PlannedShard(
         fingerprint=digest([recipe, contents, dict(task.params)]),
-        inputs=[rows._span for rows in inputs],
+        inputs=[rows._span for rows in inputs] + (lookups if inputs or task.params else []),
         params=task.params,
         input_rows=sum(len(rows) for rows in inputs),
     )

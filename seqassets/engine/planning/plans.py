@@ -40,9 +40,10 @@ class AssetPlan:
     """What the asset amounts to, once every shard exists."""
     recipe: Recipe | None = None
     context: Context | None = None
-    needs_summaries: bool = False
-    unselected: int | None = None
-    """How many input rows the stage's `plan` said that it leaves."""
+    unsummarized: list[Span] = field(default_factory=list)
+    """The parts that the stage must sum up before it can be planned."""
+    unselected: dict[str, int | None] = field(default_factory=dict)
+    """By input, how many rows the stage's `plan` said that it leaves."""
 
     @staticmethod
     def of_version(store: Store, version: Version) -> "AssetPlan":

@@ -6,16 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from seqassets.engine.planning.pins import Pins
-from seqassets.errors import UsageError
+from seqassets.errors import UsageError, suggest
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
-from seqassets.graph.stage_classes import code_version
 from seqassets.stage_api.context import Context
 from seqassets.stage_api.resources import HubResource, LocalResource, Resource, list_files
-from seqassets.stage_api.setting_types import Role, settings_in_role
+from seqassets.stage_api.setting_types import Role, asset_references, settings_in_role
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.records import Recipe, Version
+from seqassets.store.shards.rows import AssetFiles
 from seqassets.store.versions import Versions
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -31,7 +31,7 @@ def recipe_of(node: StageNode, context: Context) -> Recipe:
     settings = node.stage.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     return Recipe(
         use=node.use,
-        code=code_version(type(node.stage)),
+        code=node.code,
         settings=dict(sorted(settings.items())),
         resources={name: found.identity for name, found in sorted(context.resources.items())},
     )
@@ -61,26 +61,48 @@ class ResourceResolver:
             assert commit, "pin comes first"
             resources[setting] = HubResource(name, commit, self._store.cache("hub"))
         for setting, name in settings_in_role(node.stage, Role.FILE, Role.PRETRAINED).items():
-            if setting not in resources:
+            if setting not in resources and setting not in node.file_inputs:
                 resources[setting] = self._local(node, setting, self._path(name))
-        for setting, asset in node.file_inputs.items():
-            folder = Versions(self._store, asset).data_folder(upstream[asset].id)
-            resources[setting] = LocalResource(content_of(upstream[asset]), folder)
-        return Context(self._store, resources)
+        for setting, asset in {**node.file_inputs, **node.lookups}.items():
+            resources[setting] = self._asset(node, setting, upstream[asset])
+        lookups = {
+            s: AssetFiles.of_version(self._store, upstream[a]) for s, a in node.lookups.items()
+        }
+        return Context(self._store, resources, lookups)
+
+    def _asset(self, node: StageNode, setting: str, version: Version) -> LocalResource:
+        folder = Versions(self._store, version.asset).data_folder(version.id)
+        if not (reference := asset_references(node.stage).get(setting)):
+            return LocalResource(content_of(version), folder)
+        files = {
+            n: file for shard in version.shards for n, file in shard.manifest.own_files.items()
+        }
+        name = reference.file
+        if not name and len(files) == 1 and setting in settings_in_role(node.stage, Role.FILE):
+            (name,) = files
+        if not name and not version.is_in_place:
+            return LocalResource(f"asset:{content_of(version)}", folder)
+        if name in files:
+            return LocalResource(f"asset:{files[name].checksum}", folder / name)
+        if name and (any(file.startswith(f"{name}/") for file in files) or name in version.splits):
+            return LocalResource(f"asset:{digest([content_of(version), name])}", folder / name)
+        hint = suggest(str(name), files) if files else "Name a stage that writes files."
+        lacks = f'file "{name}"' if name else "folder"
+        raise UsageError(f"{node.place}.{setting}: {version.asset} has no {lacks}. {hint}")
 
     def _path(self, name: str) -> Path:
         return self._graph.folder / Path(name).expanduser()
 
     def _hub_names(self, node: StageNode) -> dict[str, str]:
         pretrained = settings_in_role(node.stage, Role.PRETRAINED)
-        on_hub = {}
+        on_hub, file = {}, self._graph.path
         for setting, name in {**settings_in_role(node.stage, Role.FILE), **pretrained}.items():
-            if self._path(name).exists():
+            if setting in node.file_inputs or self._path(name).exists():
                 continue
             if setting not in pretrained or not _HUB_NAME.fullmatch(name):
                 raise UsageError(
                     f"{node.place}.{setting}: {self._path(name)} does not exist. A relative path "
-                    f"starts at the folder of {self._graph.path.name}."
+                    f"starts at {f'the folder of {file.name}' if file else self._graph.folder}."
                 )
             on_hub[setting] = name
         if _revision(node) and pretrained and not on_hub:

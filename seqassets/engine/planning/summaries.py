@@ -42,6 +42,6 @@ class Summaries:
             write_arrow(self._path(part, "arrow"), summary.schema, batches, folder)
 
     def _path(self, part: Rows, suffix: str) -> Path:
-        (file,) = part._files
-        name = digest([self._recipe, part.split])
-        return self._store.part_cache(file.part.content) / f"summary-{name}.{suffix}"
+        first, *others = (file.part.content for file in part._files)
+        name = digest([self._recipe, part.split, *others])
+        return self._store.part_cache(first) / f"summary-{name}.{suffix}"

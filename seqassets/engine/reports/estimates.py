@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqassets.engine.build import Build
+from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
@@ -40,13 +41,14 @@ def cost_from_past(plan: AssetPlan, current: Version | None) -> Cost | None:
 
 
 def costs_from_sample(
-    graph: AssetGraph,
+    planner: Planner,
     assets: Sequence[str],
     sources: Mapping[str, Version],
     rows: int,
     reporter: Reporter,
 ) -> dict[str, Cost]:
     """Build the sources' first rows, in two shards a split, in a store that is then thrown away."""
+    graph = planner.graph
     limits = {"shard_rows": -(-rows // 2), "max_shards": 2}
     short = {
         n.asset: replace(n, source=n.source.model_copy(update=limits))
@@ -65,17 +67,27 @@ def costs_from_sample(
                         f"{asset} cannot be estimated from a sample of this size: {error}"
                     )
                     continue
-                whole = sources[graph.pipeline_of(asset).first_asset]
-                sizes = [manifest.rows for manifest in build.result(whole.asset).finished.values()]
-                shards = len(whole.shards) if graph.nodes[asset].is_partitioned else 1
+                behind = _sources_behind(graph, asset)
+                sizes = [m.rows for name in behind for m in build.result(name).finished.values()]
+                rows_a_shard = sum(sources[name].rows for name in behind) / len(
+                    planner.plan(asset).shards
+                )
                 if made:
-                    costs[asset] = _scaled(made, sizes, whole.rows / shards)
+                    costs[asset] = _scaled(made, sizes, rows_a_shard)
     return costs
+
+
+def _sources_behind(graph: AssetGraph, asset: str) -> list[str]:
+    """The sources whose rows flow into the asset."""
+    inputs = [name for node in graph.stages([asset]) for name in node.row_inputs.values()]
+    return list(dict.fromkeys(s for name in inputs for s in _sources_behind(graph, name))) or [
+        asset
+    ]
 
 
 def _scaled(made: list[Manifest], sample_rows: list[int], rows_a_shard: float) -> Cost:
     # The first shard pays for loading a model, which a build does only once.
-    timed = slice(1 if len(made) > 1 else 0, None)
+    timed = slice(1 if len(made) == len(sample_rows) > 1 else 0, None)
     seconds = sum(manifest.seconds for manifest in made[timed]) / sum(sample_rows[timed])
     size = sum(manifest.size for manifest in made) / sum(sample_rows)
     return Cost(seconds * rows_a_shard, size * rows_a_shard)

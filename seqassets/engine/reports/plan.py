@@ -18,27 +18,28 @@ def plan_report(
     graph: AssetGraph, selection: list[str], reporter: Reporter, sample_rows: int | None = None
 ) -> dict[str, Any]:
     """By asset, the due shards and their reasons. It reads changed files, and writes no data."""
-    planner, report = Planner(graph), {}
-    for assets in graph.select(*selection).values():
-        sources = {n.asset: Ingest(graph, n, reporter).dry_run() for n in graph.sources(assets)}
-        for version in sources.values():
-            planner.start_from(version)
-        sampled = {}
-        if sample_rows and any(planner.plan(asset).due for asset in assets):
-            sampled = costs_from_sample(graph, assets, sources, sample_rows, reporter)
-        for asset in assets:
-            plan, current = planner.plan(asset), Versions(graph.store, asset).current()
-            if current is None or not plan.due:
-                reasons = dict.fromkeys(plan.due, "never built")
-            elif asset in sources:
-                reasons = _source_reasons(plan, sources[asset], current)
-            else:
-                reasons = _stage_reasons(plan, current, planner)
-            report[asset] = {
-                "shards": len(plan.shards),
-                "due": [{"shard": number, "reason": reasons[number]} for number in plan.due],
-                **estimate(plan, sampled.get(asset) or cost_from_past(plan, current)),
-            }
+    planner, assets, report = Planner(graph), graph.select(*selection), {}
+    sources = {n.asset: Ingest(graph, n, reporter).dry_run() for n in graph.sources(assets)}
+    for version in sources.values():
+        planner.start_from(version)
+    sampled = {}
+    if sample_rows and (due := [asset for asset in assets if planner.plan(asset).due]):
+        sampled = costs_from_sample(
+            planner, graph.with_ancestors(*due), sources, sample_rows, reporter
+        )
+    for asset in assets:
+        plan, current = planner.plan(asset), Versions(graph.store, asset).current()
+        if current is None or not plan.due:
+            reasons = dict.fromkeys(plan.due, "never built")
+        elif asset in sources:
+            reasons = _source_reasons(plan, sources[asset], current)
+        else:
+            reasons = _stage_reasons(plan, current, planner)
+        report[asset] = {
+            "shards": len(plan.shards),
+            "due": [{"shard": number, "reason": reasons[number]} for number in plan.due],
+            **estimate(plan, sampled.get(asset) or cost_from_past(plan, current)),
+        }
     return report
 
 
@@ -79,16 +80,22 @@ def _stage_reasons(plan: AssetPlan, current: Version, planner: Planner) -> dict[
     if unpinned := planner.resolver.unpinned(node):
         return dict.fromkeys(plan.due, f"{unpinned[0]} is not in seqassets.lock yet")
     if plan.recipe is None:
-        waiting = next(asset for asset in node.file_inputs.values() if planner.plan(asset).due)
+        waiting = next(asset for asset in node.whole_inputs if planner.plan(asset).due)
         return dict.fromkeys(plan.due, f"{waiting} is due")
     if change := _recipe_change(current.recipe, plan.recipe):
         return dict.fromkeys(plan.due, change)
     known = {shard.manifest.fingerprint for shard in current.shards}
 
+    now = {asset: version.id for asset, version in planner.input_versions(node).items()}
+    inputs = list(node.row_inputs.values())
+    changed = [asset for asset in inputs if now.get(asset) != current.input_versions.get(asset)]
+
     def reason(number: int) -> str:
         if plan.shards[number].fingerprint in known:
             return "missing from the store"
-        return "new shard" if number >= len(current.shards) else f"input changed: {node.row_input}"
+        if number >= len(current.shards):
+            return "new shard"
+        return f"input changed: {', '.join(changed or inputs)}"
 
     return {number: reason(number) for number in plan.due}
 

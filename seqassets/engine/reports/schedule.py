@@ -19,7 +19,8 @@ def reason_to_skip(
 ) -> tuple[str | None, str]:
     """Why no build is needed now, or None; and a hash that changes when a build might go better."""
     planner, stamps, is_read = Planner(graph), [], True
-    for source in graph.sources(pipeline.assets):
+    assets = graph.select(pipeline.name)
+    for source in graph.sources(assets):
         ingest = Ingest(graph, source, Reporter())
         stamps += [stamp.model_dump() for stamp in ingest.stamps.values()]
         if (version := ingest.cached_version()) and _is_published(graph, version):
@@ -31,13 +32,15 @@ def reason_to_skip(
             is_read = False
     due: dict[str, set[int]] = {}
     if is_read:
-        failed = exhausted_shards(planner, pipeline.assets, schedule)
-        due = due_shards(planner, pipeline.assets, left_out=failed)
-        versions = filter(None, (planner.plan(asset).version for asset in pipeline.assets))
+        failed = exhausted_shards(planner, assets, schedule)
+        due = due_shards(planner, assets, left_out=failed)
+        versions = filter(None, (planner.plan(asset).version for asset in assets))
         if not due and all(_is_published(graph, version) for version in versions):
             return _nothing_due(failed, schedule), ""
     numbers = {asset: sorted(shards) for asset, shards in due.items()}
-    return None, digest([graph.path.read_bytes().hex(), stamps, numbers])
+    return None, digest(
+        [repr(graph.content), [node.code for node in graph.stages(assets)], stamps, numbers]
+    )
 
 
 def _is_published(graph: AssetGraph, version: Version) -> bool:

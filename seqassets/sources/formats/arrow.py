@@ -53,6 +53,8 @@ def columns_in_place(request: Request) -> list[int] | None:
     probe = pa.record_batch([[index] for index in range(len(schema))], schema.names)
     (shaped,) = Shaper(request, False).shape([Chunk(probe, np.ones(1, np.int64))])
     indices = [column[0].as_py() for column in shaped.rows.columns]
+    if None in indices:
+        return None
     natural = pa.schema(
         map(pa.Field.with_name, map(schema.field, indices), shaped.rows.schema.names)
     )

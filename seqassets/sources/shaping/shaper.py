@@ -56,8 +56,8 @@ class Shaper:
             self._check(names)
 
     def _check(self, names: list[str]) -> None:
-        for name, setting in self._request.needed.items():
-            if name not in names and not (self._open_columns and name in self._settings.types):
+        for name, setting in self._request.lacking(names).items():
+            if not (self._open_columns and name in self._settings.types):
                 error = self._request.missing(name, names, setting)
                 # A failed read shows no warnings, and one may say where the column went.
                 raise SeqassetsError("\n".join([str(error), *self._warnings[:3]]))
@@ -125,7 +125,10 @@ class Shaper:
 
     def _cast(self, chunk: Chunk) -> Chunk:
         for name, type_name in self._settings.types.items():
-            if (column := self._new_name(name)) in chunk.rows.schema.names:
+            if (column := self._new_name(name)) not in chunk.rows.schema.names:
+                continue
+            # A column that stays without a type shows at the end that no file had it.
+            if not (self._request.merges_columns and pa.types.is_null(chunk.rows[column].type)):
                 chunk = cast_cells(chunk, str(column), type_name, self._request)
         return chunk
 

@@ -7,8 +7,9 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 
 from seqassets.columns.kinds import TEXT_OR_LISTS
 from seqassets.columns.values import real_lengths
-from seqassets.stage_api import Batch, Column, Output, Task, UsageError, evaluate_sql
+from seqassets.stage_api import Batch, Column, Output, Task, UsageError, check_sql, evaluate_sql
 from seqassets.stages.rows.dropping import DroppingStage
+from seqassets.stages.rows.failing_row import naming_the_row
 
 
 class Filter(DroppingStage):
@@ -24,15 +25,7 @@ class Filter(DroppingStage):
     @field_validator("where")
     @classmethod
     def _is_one_expression(cls, where: str | None) -> str | None:
-        if where is not None:
-            import duckdb
-
-            try:
-                duckdb.SQLExpression(where)
-            except duckdb.Error as error:
-                cause = str(error).partition("\n")[0].rstrip(".!")
-                raise ValueError(f"this is not one SQL condition ({cause})") from error
-        return where
+        return where if where is None else check_sql(where, "condition")
 
     @model_validator(mode="after")
     def _can_keep_something(self) -> Self:
@@ -69,7 +62,8 @@ class Filter(DroppingStage):
                     batch = out.keep(batch, wanted, reason, batch.rows[self.column])
         if self.where:
             shown = batch.rows.column(self.column or 0)
-            batch = out.keep(batch, self._meets_condition(batch.rows), "where", shown)
+            wanted = naming_the_row(self._meets_condition, batch, out)
+            batch = out.keep(batch, wanted, "where", shown)
         return batch
 
     def _meets_condition(self, rows: pa.RecordBatch) -> pa.Array:

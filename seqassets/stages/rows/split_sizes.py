@@ -47,11 +47,15 @@ class SplittingStage(Stage):
     splits: Splits = None
     from_split: str | None = None
 
+    @property
+    def new_splits(self) -> list[str]:
+        return list(self.splits or [])
+
     def output_splits(self, splits: Sequence[str]) -> Sequence[str]:
         if not self.splits:
             return splits
         source = self.from_split or splits[0]
-        return [*self.splits, *(name for name in splits if name not in (source, *self.splits))]
+        return list(dict.fromkeys([*self.new_splits, *(name for name in splits if name != source)]))
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if self.splits:
@@ -65,7 +69,7 @@ class SplittingStage(Stage):
             )
         source = self.from_split or splits[0]
         require_splits("from_split", [source], splits)
-        if clash := (self.splits.keys() & set(splits)) - {source}:
+        if clash := (set(self.new_splits) & set(splits)) - {source}:
             raise UsageError(
                 f'the input already has a split "{min(clash)}", which passes through. Give the '
                 "new one another name.",

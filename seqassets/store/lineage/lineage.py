@@ -12,7 +12,7 @@ from seqassets.columns.ranges import Numbers, grouped, joined_ranges
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store
 from seqassets.store.lineage.ledger import LEDGER, read_ledger
-from seqassets.store.lineage.positions import Positions
+from seqassets.store.lineage.positions import InputPositions, Positions
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions, lines_file
 
@@ -23,9 +23,11 @@ _SOURCES = pa.schema([("index", pa.int64()), ("file", pa.string()), ("line", pa.
 
 
 class Links(NamedTuple):
-    """Pairs: the index of a row that was asked about, and a position that it leads to."""
+    """For each link: the index of a row that was asked about, and the row that it leads to."""
 
     asked: Numbers
+    parent: Numbers
+    """An index into `Lineage.parents`."""
     position: Numbers
 
 
@@ -37,26 +39,48 @@ class Lineage:
         self.positions = Positions(version)
 
     @cached_property
-    def parent(self) -> "Lineage | None":
-        """The version whose rows this one was made from."""
-        if not (asset := self.version.input):
-            return None
-        wanted = self.version.input_versions[asset]
-        if not (version := Versions(self.store, asset).get(wanted)):
-            raise SeqassetsError(
-                f"Version {wanted} of {asset}, which {self.version.asset} was made from, is gone "
-                "from the store. Build again."
-            )
-        return Lineage(self.store, version)
+    def parents(self) -> list["Lineage"]:
+        """The versions whose rows this one was made from."""
+        found = []
+        for asset in self.version.parents:
+            wanted = self.version.input_versions[asset]
+            if not (version := Versions(self.store, asset).get(wanted)):
+                raise SeqassetsError(
+                    f"Version {wanted} of {asset}, which {self.version.asset} was made from, is "
+                    "gone from the store. Build again."
+                )
+            found.append(Lineage(self.store, version))
+        return found
+
+    @cached_property
+    def inputs(self) -> InputPositions:
+        return InputPositions(parent.version for parent in self.parents)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.version.asset, self.version.id
+
+    def ancestry(self) -> list["Lineage"]:
+        """This version and all that its rows come from, each once, and after its own parents."""
+        found: dict[tuple[str, str], Lineage] = {}
+
+        def visit(lineage: Lineage) -> None:
+            if lineage.key not in found:
+                for parent in lineage.parents:
+                    visit(parent)
+                found[lineage.key] = lineage
+
+        visit(self)
+        return list(found.values())
 
     def ledger(self, shard: int) -> pa.Table:
-        """A shard's entries, each with its `position` here and its `input` position."""
-        assert self.parent
+        """A shard's entries, each with its `position` here, its `parent`, and its `input` there."""
         entry = self.version.shards[shard]
         table = read_ledger(self.store.shard_folder(entry.manifest.fingerprint) / LEDGER)
         starts = {p.split: self.positions.start(p.split, shard) for p in entry.manifest.parts}
-        inputs = self.parent.positions.of_origins(entry.inputs, table["origin"].to_numpy())
-        return _with_positions(table, starts).append_column("input", [inputs])
+        parents, inputs = self.inputs.of_origins(entry.inputs, table["origin"].to_numpy())
+        table = _with_positions(table, starts)
+        return table.append_column("parent", [parents]).append_column("input", [inputs])
 
     def lines(self, number: int) -> pa.Table:
         """The entries of one of `raw`'s readings, each with its `position` and its file's name."""
@@ -68,30 +92,44 @@ class Lineage:
 
     def step_back(self, positions: Numbers) -> Links:
         """The input rows that these rows were made from."""
-        found = [Links(np.empty(0, np.int64), np.empty(0, np.int64))]
+        found = [Links(*np.empty((3, 0), np.int64))]
         for shard, asked in grouped(self.positions.shards_of(positions)):
             ledger = self.ledger(shard)
             index, entries = _join(positions[asked], ledger["position"].to_numpy())
-            found.append(Links(asked[index], ledger["input"].to_numpy()[entries]))
+            targets = (ledger[name].to_numpy()[entries] for name in ("parent", "input"))
+            found.append(Links(asked[index], *targets))
         return Links(*map(np.concatenate, zip(*found, strict=True)))
 
     def sources(self, positions: Numbers, *, first_only: bool = False) -> pa.Table:
         """The `file` and `line` of each record behind these rows, by `index` into `positions`."""
-        lineage, index = self, np.arange(len(positions))
-        while lineage.parent:
-            links = lineage.step_back(positions)
+        if self.parents:
+            links = self.step_back(positions)
             kept = np.unique(links.asked, return_index=True)[1] if first_only else slice(None)
-            index, positions = index[links.asked[kept]], links.position[kept]
-            lineage = lineage.parent
-        counts = [reading.shard_count for reading in lineage.version.readings]
+            return self.sources_of_inputs(Links(*(a[kept] for a in links)), first_only=first_only)
+        counts = [reading.shard_count for reading in self.version.readings]
         readings = np.repeat(np.arange(len(counts)), counts)
         found = [_SOURCES.empty_table()]
-        for number, asked in grouped(readings[lineage.positions.shards_of(positions)]):
-            lines = lineage.lines(number)
+        for number, asked in grouped(readings[self.positions.shards_of(positions)]):
+            lines = self.lines(number)
             matched, entries = _join(positions[asked], lines["position"].to_numpy())
             places = lines.select(["file", "line"]).take(entries)
-            found.append(pa.table([index[asked[matched]], *places.columns], schema=_SOURCES))
+            found.append(pa.table([asked[matched], *places.columns], schema=_SOURCES))
         return pa.concat_tables(found)
+
+    def sources_of_inputs(self, links: Links, *, first_only: bool) -> pa.Table:
+        """`sources` for the rows that these links lead to. `index` is each link's `asked`."""
+        found = [_SOURCES.empty_table()]
+        for number, here in grouped(links.parent):
+            places = self.parents[number].sources(links.position[here], first_only=first_only)
+            index = links.asked[here][places["index"].to_numpy()]
+            found.append(places.set_column(0, "index", [index]))
+        return pa.concat_tables(found)
+
+    def location(self, position: int) -> str | None:
+        """As in `data/a.csv, line 7`, for the first record behind a row."""
+        for source in self.sources(np.array([position]), first_only=True).to_pylist():
+            return f"{source['file']}, line {source['line']}"
+        return None
 
     @cached_property
     def _reading_starts(self) -> list[dict[str, int]]:

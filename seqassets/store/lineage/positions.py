@@ -1,6 +1,6 @@
 """Numbering a version's rows. A row's position counts through the splits, laid end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -40,10 +40,25 @@ class Positions:
     def of_span(self, span: Span) -> slice:
         return slice(self.start(span.split, span.first), self.start(span.split, span.stop))
 
-    def of_origins(self, inputs: Sequence[Span], origins: Numbers) -> Numbers:
-        """The positions of rows that a later shard's ledger numbers through its `inputs`."""
-        slices = [self.of_span(span) for span in inputs]
-        firsts = np.cumsum([0, *(rows.stop - rows.start for rows in slices)])[:-1]
-        shifts = np.array([rows.start for rows in slices], np.int64) - firsts
-        positions: Numbers = origins + shifts[np.searchsorted(firsts, origins, "right") - 1]
-        return positions
+
+class InputPositions:
+    """Turns the origins in a shard's ledger into positions in the versions that it read."""
+
+    def __init__(self, inputs: Iterable[Version]) -> None:
+        versions = list(inputs)
+        self._assets = [version.asset for version in versions]
+        self._positions = list(map(Positions, versions))
+
+    def of_span(self, span: Span) -> tuple[int, slice]:
+        """Which input has these rows, and where."""
+        number = self._assets.index(span.asset) if span.asset else 0
+        return number, self._positions[number].of_span(span)
+
+    def of_origins(self, spans: Sequence[Span], origins: Numbers) -> tuple[Numbers, Numbers]:
+        """For each origin, which input has the row, and its position there."""
+        located = [self.of_span(span) for span in spans]
+        inputs = np.array([number for number, _ in located], np.int64)
+        firsts = np.cumsum([0, *(rows.stop - rows.start for _, rows in located)])[:-1]
+        shifts = np.array([rows.start for _, rows in located], np.int64) - firsts
+        which = np.searchsorted(firsts, origins, "right") - 1
+        return inputs[which], origins + shifts[which]

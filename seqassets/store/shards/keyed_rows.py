@@ -4,26 +4,23 @@ A shard keeps its rows' keys in a file for each split. One sorted index covers t
 sorted on disk and then mapped, so a look-up's memory does not grow with the version.
 """
 
-import shutil
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from seqassets.columns.batches import BATCH_ROWS
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.row_hashes import Hashes
-from seqassets.store.durable import move_file
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.shards.gather import Gatherer
 from seqassets.store.shards.rows import PartFile
-from seqassets.store.sql import LazyTable, connect
-
-_INDEX = pa.schema({"key": pa.uint64(), "row": pa.uint64()})
+from seqassets.store.shards.sorted_index import load_index
 
 
 def keys_file(split: str) -> str:
@@ -102,37 +99,11 @@ class KeyedRows:
         return self._store.shard_folder(manifest.fingerprint) / name
 
     @cached_property
-    def _index(self) -> Hashes:
-        from filelock import FileLock
-
-        names = [[manifest.fingerprint, part.split] for manifest, part in self._parts]
-        path = self._cache / f"keys-{digest(names)}.npy"
-        self._cache.mkdir(parents=True, exist_ok=True)
-        # The first worker makes it, and the others wait.
-        with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                self._write_index(path)
-        index: Hashes = np.load(path, mmap_mode="r")
-        return index
-
-    def _write_index(self, path: Path) -> None:
-        def entries() -> Iterator[pa.RecordBatch]:
+    def _index(self) -> NDArray[np.uint64]:
+        def entries() -> Iterator[tuple[NDArray[np.uint64], Numbers]]:
             for index, start in enumerate(self._starts[:-1]):
                 keys = np.ascontiguousarray(self._keys(index)[:, 0])
-                yield pa.record_batch([keys, np.arange(len(keys)) + start], schema=_INDEX)
+                yield keys, np.arange(len(keys)) + start
 
-        with (
-            self._store.scratch() as folder,
-            connect(memory_limit="256MB", threads=1, temp_directory=str(folder)) as duck,
-            (folder / "rows").open("w+b") as rows,
-            (folder / "index").open("wb") as file,
-        ):
-            header = {"descr": "<u8", "fortran_order": False, "shape": (2, int(self._starts[-1]))}
-            np.lib.format.write_array_header_1_0(file, header)
-            for batch in duck.from_arrow(LazyTable(_INDEX, entries)).order("key").to_arrow_reader():
-                file.write(batch["key"].to_numpy().data)
-                rows.write(batch["row"].to_numpy().data)
-            rows.seek(0)
-            shutil.copyfileobj(rows, file)
-            file.flush()
-            move_file(folder / "index", path)
+        names = [[manifest.fingerprint, part.split] for manifest, part in self._parts]
+        return load_index(self._store, self._cache / f"keys-{digest(names)}.npy", entries)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
 from seqassets.store.layout import REPAIR, Store
-from seqassets.store.records import InPlace, Part, Shard, Span, decode_schema
+from seqassets.store.records import InPlace, Part, Shard, Span, Version, decode_schema
 from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.shards.gather import Gatherer
 from seqassets.store.shards.in_place import SourceWatch, rows_in_place
@@ -68,8 +69,9 @@ def watch_sources(files: Iterable[PartFile]) -> SourceWatch:
 class Rows:
     """Consecutive rows of one split: one part, or the parts of a run of shards."""
 
-    def __init__(self, span: Span, files: Sequence[PartFile]) -> None:
+    def __init__(self, span: Span, files: Sequence[PartFile], shards: range | None = None) -> None:
         self._span, self._files = span, files
+        self._shards = range(span.first, span.stop) if shards is None else shards
         self._count = sum(file.part.rows for file in files)
 
     def __len__(self) -> int:
@@ -82,7 +84,7 @@ class Rows:
     @property
     def shards(self) -> range:
         """The numbers of the shards that hold these rows."""
-        return range(self._span.first, self._span.stop)
+        return self._shards
 
     @cached_property
     def content(self) -> str:
@@ -107,3 +109,26 @@ class Rows:
     def _gatherer(self) -> Gatherer:
         size = sum(file.part.size for file in self._files)
         return Gatherer(self.table, rows_per_batch(len(self), size, BATCH_ROWS))
+
+
+@dataclass(frozen=True)
+class AssetFiles:
+    """The files of an asset that a stage reads. A shard that is not built yet has none."""
+
+    asset: str
+    version: str | None
+    splits: list[str]
+    shards: list[list[PartFile]]
+
+    @staticmethod
+    def of_version(store: Store, version: Version) -> "AssetFiles":
+        shards = [part_files(store, shard) for shard in version.shards]
+        return AssetFiles(version.asset, version.id, version.splits, shards)
+
+    @property
+    def files(self) -> list[PartFile]:
+        return list(chain.from_iterable(self.shards))
+
+    def of_span(self, span: Span) -> list[PartFile]:
+        shards = self.shards[span.first : span.stop]
+        return [file for files in shards for file in files if file.part.split == span.split]

@@ -171,7 +171,7 @@ def test_a_sampling_stage_is_held_to_the_rows_that_it_planned_to_leave(
     lab.write("a.csv", numbered(40))
     lab.define({"path": "a.csv", "shard_rows": 15}, made=stage).build()
     version = lab.version("made")
-    assert version.planned_unselected == 40 - version.rows
+    assert version.taken["p/raw"].planned == 40 - version.rows
     assert left in (None, version.unselected)
     shutil.rmtree(lab.store)
     write, lost = Output.write, []

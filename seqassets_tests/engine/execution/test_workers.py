@@ -10,11 +10,13 @@ from itertools import islice
 import psutil
 import pytest
 
+import seqassets
 from seqassets import SeqassetsError
 from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.workers import ProcessPool
 from seqassets.engine.planning.planner import Planner
 from seqassets.graph.operation import Schedule
+from seqassets_tests.graph.corpora import write_corpora
 from seqassets_tests.lab import Lab, has_ended, numbered, wait_until
 from seqassets_tests.sources.files.servers import free_port
 
@@ -84,6 +86,22 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(lab, own_sta
         lab.file.read_text().replace("'22'", "'23'") + f"compute: {{scheduler: '{cluster}'}}\n"
     )
     assert "p/gate, shard 4: ValueError: the gate is shut" in lab.run("build", status=1).stderr
+
+
+def test_several_pipelines_and_a_notebook_s_function_build_on_a_cluster(lab, tmp_path, cluster):
+    write_corpora(lab).run("build", "--scheduler", cluster)
+    other = write_corpora(Lab(tmp_path / "other"))
+    other.build_all()
+    assert lab.rows("blend/blocks") == other.rows("blend/blocks")
+
+    @seqassets.per_row
+    def worker(title: str) -> int:
+        return os.getpid()
+
+    stages = {"pids": {"use": worker}}
+    project = seqassets.define({"p": {"source": {"path": "web/"}, "stages": stages}}, lab.folder)
+    project.build(scheduler=cluster)
+    assert os.getpid() not in project.asset("p/pids").arrow()["worker"].to_pylist()
 
 
 @pytest.mark.parametrize("workers", [None, 3])

@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from seqassets.errors import SeqassetsError, UsageError
-from seqassets.imports import import_extra
+from seqassets.errors import SeqassetsError, UsageError, import_extra
 from seqassets.sources.files.remote.answers import causes, http_status, seconds_to_wait
 from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, scheme_of
 

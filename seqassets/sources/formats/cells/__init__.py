@@ -19,8 +19,7 @@ from seqassets.columns.cells import (
     GENE_POSITIONS,
 )
 from seqassets.columns.tokens import unflatten
-from seqassets.errors import SeqassetsError
-from seqassets.imports import import_extra
+from seqassets.errors import SeqassetsError, import_extra
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile

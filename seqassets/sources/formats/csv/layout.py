@@ -241,7 +241,7 @@ def _check_header(
         f"Line {header.line} looks like data, not a header. List the columns with names: in "
         f"{request.place}, or set header_line: {header.line} if it is a header."
     )
-    if absent := [name for name in request.needed if name not in names]:
+    if absent := list(request.lacking(names)):
         error = request.missing(absent[0], names, request.needed[absent[0]])
         raise SeqassetsError(f"{error} {remedy}")
     raise SeqassetsError(f"{request.file.name} seems to have no header. {remedy}")

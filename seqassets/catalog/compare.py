@@ -1,0 +1,125 @@
+"""Which rows are in only one of two assets, by a key or by the source line that they came from."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.catalog.describe import rows_from
+from seqassets.columns.keys import are_comparable
+from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.store.layout import Store
+from seqassets.store.lineage.lineage import Lineage
+from seqassets.store.records import Version
+from seqassets.store.snapshot import Snapshot
+from seqassets.store.sql import LazyTable, connect, first_line
+
+_EXAMPLES = 5
+_ROWS_AT_ONCE = 1_000_000
+_PLACES = pa.schema({"position": pa.int64(), "file": pa.string(), "line": pa.int64()})
+
+
+def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -> dict[str, Any]:
+    """Without a `key`, a row is known by the first source record behind it."""
+    import duckdb
+
+    sides = [Lineage(store, version) for version in (first, second)]
+    for version in (first, second):
+        _check_columns(version, key)
+    _check_types(first, second, key)
+    same = [
+        f'a."{n}" is not distinct from b."{n}"'
+        for n in (map(str, range(len(key))) if key else ("file", "line"))
+    ]
+    # DuckDB spills to disk, so neither asset need fit in memory.
+    with (
+        tempfile.TemporaryDirectory() as spill,
+        connect(temp_directory=spill, memory_limit="1GB") as duck,
+    ):
+        try:
+            for number, side in enumerate(sides):
+                duck.from_arrow(_keys(side, key) if key else _places(side)).create(f"side{number}")
+            found = [
+                duck.sql(
+                    f"select count(*), min(position, {_EXAMPLES}) from side{own} a "
+                    f"anti join side{1 - own} b on {' and '.join(same)}"
+                ).fetchall()[0]
+                for own in (0, 1)
+            ]
+        except duckdb.Error as error:
+            raise SeqassetsError(f"The assets cannot be compared: {first_line(error)}.") from error
+    return {
+        "key": list(key),
+        "assets": [
+            _side(side, count, at or []) for side, (count, at) in zip(sides, found, strict=True)
+        ],
+    }
+
+
+def _check_columns(version: Version, key: Sequence[str]) -> None:
+    if (schema := version.row_schema) is None:
+        raise UsageError(f"{version.asset} holds files, not rows. Compare two assets of rows.")
+    for name in key:
+        if name not in schema.names:
+            raise UsageError(
+                f'{version.asset} has no column "{name}". {suggest(name, schema.names)}'
+            )
+
+
+def _check_types(first: Version, second: Version, key: Sequence[str]) -> None:
+    for name in key:
+        a, b = (v.row_schema.field(name).type for v in (first, second) if v.row_schema)
+        if not are_comparable(a, b):
+            raise UsageError(
+                f'The column "{name}" holds {a} in {first.asset}, and {b} in {second.asset}. '
+                "Choose another key, or give both one type."
+            )
+
+
+def _keys(side: Lineage, key: Sequence[str]) -> LazyTable:
+    snapshot = Snapshot.of_version(side.store, side.version)
+    assert snapshot.schema
+    # Numbers stand for the names, which could be anything.
+    fields = [(str(number), snapshot.schema.field(name).type) for number, name in enumerate(key)]
+    schema = pa.schema([("position", pa.int64()), *fields])
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        start = 0
+        for file in (file for split in snapshot.splits for file in snapshot.files_of(split)):
+            for batch in file.batches():
+                positions = np.arange(start, start := start + len(batch))
+                yield pa.record_batch([positions, *batch.select(key).columns], schema)
+
+    return LazyTable(schema, batches)
+
+
+def _places(side: Lineage) -> LazyTable:
+    def batches() -> Iterator[pa.RecordBatch]:
+        for start in range(0, side.version.rows, _ROWS_AT_ONCE):
+            positions = np.arange(start, min(start + _ROWS_AT_ONCE, side.version.rows))
+            places = side.sources(positions, first_only=True)
+            columns = [pc.add(places["index"], start), places["file"], places["line"]]
+            yield from pa.table(columns, schema=_PLACES).to_batches()
+
+    return LazyTable(_PLACES, batches)
+
+
+def _side(side: Lineage, count: int, positions: list[int]) -> dict[str, Any]:
+    snapshot, examples = Snapshot.of_version(side.store, side.version), []
+    splits, rows = side.positions.as_rows(np.array(positions, np.int64))
+    for position, split, row in zip(positions, splits.to_pylist(), rows.tolist(), strict=True):
+        (values,) = rows_from(snapshot, split, row, 1)[1].to_pylist()
+        examples.append(
+            {"split": split, "row": row, "source": side.location(position), "values": values}
+        )
+    version = side.version
+    return {
+        "asset": version.asset,
+        "version": version.id,
+        "rows": version.rows,
+        "only_here": count,
+        "examples": examples,
+    }

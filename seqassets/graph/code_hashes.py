@@ -1,0 +1,136 @@
+"""Naming the state of a stage's code, so that an edit rebuilds it."""
+
+import ast
+import inspect
+import pickle
+import sys
+from functools import cached_property, partial
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import xxhash
+
+from seqassets.stage_api.module_source import SOURCE_AS_RUN
+from seqassets.stage_api.per_row import stage_class
+from seqassets.stage_api.stage import Stage
+from seqassets.store.hashing import digest
+
+
+def code_version(stage: type[Stage]) -> str:
+    """The stage's declared version, or else a hash of the source of its module and its bases'."""
+    own = vars(stage).get("version")
+    if own is not None:
+        return str(own)
+    bases = [base for base in stage.__mro__[1:] if stage_class(base)]
+    return digest([_relevant_source(stage), *(code_version(base) for base in bases)])
+
+
+def _relevant_source(stage: type[Stage]) -> str:
+    """The module without its comments, its layout, and the other stages that nothing names."""
+    module = sys.modules[stage.__module__]
+    if stage.__module__.startswith("seqassets."):
+        return ""
+    tree = ast.parse(SOURCE_AS_RUN[module.__name__])
+    named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | {stage.__name__}
+    tree.body = [
+        node
+        for node in tree.body
+        if not isinstance(node, ast.ClassDef | ast.FunctionDef)
+        or node.name in named
+        or not stage_class(getattr(module, node.name, None))
+    ]
+    return ast.unparse(tree)
+
+
+def live_code_version(definition: Any) -> str:
+    """The same for a class or function with no module on disk, as in a notebook.
+
+    It covers the compiled code, and the helpers and values of the notebook that the code names.
+    """
+    if (own := vars(definition).get("version")) is not None:
+        return str(own)
+    return digest(_State(definition.__module__).of(definition))
+
+
+class _State:
+    """Describes live objects as JSON values. Code from other modules counts by its name alone."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._seen: list[object] = []
+
+    def of(self, value: Any) -> Any:
+        if value is None or isinstance(value, str | int | float | bytes | Path):
+            return repr(value)
+        if any(value is seen for seen in self._seen):
+            return "again"
+        self._seen.append(value)
+        try:
+            return self._describe(value)
+        finally:
+            self._seen.pop()
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return [[self.of(key), self.of(item)] for key, item in value.items()]
+        if isinstance(value, list | tuple):
+            return list(map(self.of, value))
+        if isinstance(value, set | frozenset):
+            return sorted(map(self.of, value), key=repr)
+        if isinstance(value, CodeType):
+            return [
+                value.co_code.hex(),
+                value.co_names,
+                value.co_varnames,
+                self.of(value.co_consts),
+            ]
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if isinstance(value, type) or inspect.isfunction(value):
+            if value.__module__ != self._module:
+                return f"{value.__module__}.{value.__qualname__}"
+            return self._class(value) if isinstance(value, type) else self._function(value)
+        if isinstance(
+            value, property | cached_property | partial | classmethod | staticmethod
+        ) or hasattr(value, "cache_info"):
+            names = ("fget", "func", "args", "keywords", "__wrapped__")
+            return [self.of(getattr(value, name, None)) for name in names]
+        if type(value).__module__ == self._module and hasattr(value, "__dict__"):
+            return [self.of(type(value)), self.of(vars(value))]
+        try:
+            return xxhash.xxh3_128_hexdigest(pickle.dumps(value))
+        except Exception:  # A lock or a connection has no state that could be compared.
+            return type(value).__qualname__
+
+    def _function(self, function: Any) -> Any:
+        named = {
+            n: function.__globals__[n]
+            for n in _names(function.__code__)
+            if n in function.__globals__
+        }
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        hints = [function.__annotations__, getattr(function, "__wrapped__", None)]
+        return self.of([function.__code__, named, cells, defaults, hints])
+
+    def _class(self, kind: type) -> Any:
+        # pydantic moves defaults out of the class, and adds much that only repeats them.
+        fields = {
+            **getattr(kind, "model_fields", {}),
+            **getattr(kind, "__private_attributes__", {}),
+        }
+        members = {
+            name: member
+            for name, member in vars(kind).items()
+            if inspect.isfunction(member) or not name.startswith(("__", "_abc_"))
+        }
+        defaults = {name: [field.default, field.default_factory] for name, field in fields.items()}
+        return self.of([kind.__bases__, members, defaults, inspect.get_annotations(kind)])
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = (
+        name for const in code.co_consts if isinstance(const, CodeType) for name in _names(const)
+    )
+    return [*code.co_names, *inner]

@@ -1,0 +1,1 @@
+"""Stages that make one asset of the rows of several."""

@@ -1,0 +1,60 @@
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
+
+import pyarrow as pa
+from pydantic import AfterValidator, Field
+
+from seqassets.columns.tokens import holds_ids, is_list
+from seqassets.stage_api import Output, Stage, Task, check_sql, evaluate_sql
+from seqassets.stages.rows.failing_row import naming_the_row
+
+Expression = Annotated[str, AfterValidator(partial(check_sql, repeatable=True))]
+
+
+class Derive(Stage):
+    """One row of the input, with columns that SQL expressions add or replace."""
+
+    version = 1
+
+    columns: dict[str, Expression] = Field(min_length=1)
+    """An expression sees the input's columns, and the new ones that are written before it."""
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        self._derived(pa.RecordBatch.from_pylist([], schema))
+
+    def build(self, task: Task, out: Output) -> None:
+        for batch in task.batches():
+            out.write_with(batch, naming_the_row(self._derived, batch, out))
+
+    def _derived(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        fields, columns = [], []
+        for name, expression in self.columns.items():
+            values = evaluate_sql(rows, expression, f"columns.{name}")
+            wants_decimals = re.search(r"\b(decimal|numeric)\s*\(", expression, re.IGNORECASE)
+            values = values.cast(_usual_type(values.type, bool(wants_decimals)))
+            fields.append(_field(name, expression, values.type, rows.schema))
+            columns.append(values)
+            if name not in rows.schema.names:
+                rows = rows.append_column(fields[-1], values)
+        return pa.record_batch(columns, pa.schema(fields))
+
+
+def _usual_type(kind: pa.DataType, wants_decimals: bool) -> pa.DataType:
+    """DuckDB makes decimals of `0.5 * n` and of sums, which no trainer takes."""
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_usual_type(kind.value_type, wants_decimals), kind.list_size)
+    if is_list(kind):
+        return pa.list_(_usual_type(kind.value_type, wants_decimals))
+    if pa.types.is_decimal(kind) and not wants_decimals:
+        return pa.float64() if kind.scale else pa.int64()
+    return kind
+
+
+def _field(name: str, expression: str, kind: pa.DataType, schema: pa.Schema) -> pa.Field:
+    """Ids that are copied, or changed under their own name, keep their tokenizer."""
+    copied = expression.strip().strip('"')
+    source = copied if copied in schema.names else name
+    keeps = source in schema.names and holds_ids(kind)
+    return pa.field(name, kind, metadata=schema.field(source).metadata if keeps else None)

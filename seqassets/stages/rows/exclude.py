@@ -1,0 +1,48 @@
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from seqassets.columns.values import previews
+from seqassets.stage_api import Batch, Column, Other, Output, SeqassetsError, Task, suggest
+from seqassets.stages.rows.dropping import DroppingStage
+
+
+class Exclude(DroppingStage):
+    """One row of the input whose value the other asset does not have."""
+
+    version = 1
+
+    other: Other
+    column: Column
+    other_column: str | None = None
+    other_splits: list[str] | None = Field(None, min_length=1)
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        super().check(schema, splits)
+        other = self.other
+        other.check_keys(schema, self._keys, "other_column")
+        for name in self.other_splits or []:
+            if name not in other.splits:
+                problem = f'{other.asset} has no split "{name}". {suggest(name, other.splits)}'
+                raise SeqassetsError(problem, setting="other_splits")
+
+    def build(self, task: Task, out: Output) -> None:
+        for batch in task.batches():
+            out.write(*(self._kept(batch, out) if self.applies_to(batch.split) else batch))
+
+    @property
+    def _keys(self) -> dict[str, str]:
+        return {self.column: self.other_column or self.column}
+
+    def _kept(self, batch: Batch, out: Output) -> Batch:
+        found = self.other.find(batch.rows, self._keys, self.other_splits)
+        if not (matched := found >= 0).any():
+            return batch
+        names, values = self.other.row_names(found[matched]), batch.rows[self.column]
+        notes = pc.binary_join_element_wise(
+            "same as ", names, ": ", previews(values.filter(matched)), ""
+        )
+        out.set_aside(batch.origins[matched], "excluded", notes)
+        return Batch(batch.split, batch.rows.filter(~matched), batch.origins[~matched])

@@ -1,0 +1,53 @@
+"""An index from 64-bit keys to row numbers. It is sorted on disk and mapped, so it may be huge."""
+
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets.columns.ranges import Numbers
+from seqassets.store.durable import move_file
+from seqassets.store.layout import Store
+from seqassets.store.sql import LazyTable, connect
+
+_ENTRIES = pa.schema({"key": pa.uint64(), "row": pa.uint64()})
+
+Entries = Callable[[], Iterable[tuple[NDArray[np.uint64], Numbers]]]
+
+
+def load_index(store: Store, path: Path, entries: Entries) -> NDArray[np.uint64]:
+    """Two rows: the keys in rising order, and their row numbers. It is made if it is not there."""
+    from filelock import FileLock
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The first worker makes it, and the others wait.
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            _write(store, path, entries)
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def _write(store: Store, path: Path, entries: Entries) -> None:
+    batches = LazyTable(
+        _ENTRIES, lambda: (pa.record_batch(list(pair), _ENTRIES) for pair in entries())
+    )
+    with (
+        store.scratch() as folder,
+        connect(memory_limit="256MB", threads=1, temp_directory=str(folder)) as duck,
+        (folder / "keys").open("w+b") as keys,
+        (folder / "rows").open("w+b") as rows,
+        (folder / "index").open("wb") as file,
+    ):
+        for batch in duck.from_arrow(batches).order("key, row").to_arrow_reader():
+            keys.write(batch["key"].to_numpy().data)
+            rows.write(batch["row"].to_numpy().data)
+        header = {"descr": "<u8", "fortran_order": False, "shape": (2, keys.tell() // 8)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for half in (keys, rows):
+            half.seek(0)
+            shutil.copyfileobj(half, file)
+        file.flush()
+        move_file(folder / "index", path)

@@ -1,0 +1,149 @@
+"""`join` and `exclude`, which look rows up in another asset."""
+
+import random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets.columns.tokens import TokenInfo
+from seqassets.stage_api import other_rows
+from seqassets.testing import run_stage
+
+
+def define(lab, stage, shard_rows=1000, other_shard_rows=1000, other="other.jsonl", **later):
+    stages = {"it": stage, **later}
+    return lab.define_all(
+        p={"source": {"path": "own.jsonl", "shard_rows": shard_rows}, "stages": stages},
+        o={"source": {"path": other, "shard_rows": other_shard_rows}},
+    )
+
+
+def random_case(seed):
+    """Rows, other rows with distinct keys, the key's columns, and two shard sizes."""
+    rng = random.Random(seed)
+    pairs = [(a, b) for a in ["", None, "é", *"abcdefg"] for b in [None, -1, 0, 1, 2**40]]
+    by = rng.choice([["a"], ["b"], ["a", "b"]])
+    own = [("a", 0), *rng.choices(pairs, k=rng.randint(1, 120))]
+    distinct = {tuple(p["ab".index(n)] for n in by): p for p in [*rng.sample(pairs, 12), ("a", 0)]}
+    other = [{"a": a, "b": b, "label": n} for n, (a, b) in enumerate(distinct.values())]
+    rows = [{"a": a, "b": b, "id": n} for n, (a, b) in enumerate(own)]
+    return rows, other, by, (rng.choice([3, 17, 500]), rng.choice([1, 5, 500]))
+
+
+def matches(row, other, by):
+    if any(row[name] in (None, "") for name in by):
+        return []
+    return [each for each in other if all(row[name] == each[name] for name in by)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_join_gives_what_plain_python_does(lab, seed):
+    rows, other, by, sizes = random_case(seed)
+    lab.write_rows("own.jsonl", rows)
+    lab.write_rows("other.jsonl", other)
+    missing = ["set_aside", "keep"][seed % 2]
+    stage = {"use": "join", "other": "o/raw", "by": by, "columns": ["label"], "missing": missing}
+    define(lab, stage, *sizes).build_all(workers=2 if seed < 2 else 1)
+    labels = [next((m["label"] for m in matches(row, other, by)), None) for row in rows]
+    joined = [{**row, "label": label} for row, label in zip(rows, labels, strict=True)]
+    expected = [row for row in joined if missing == "keep" or row["label"] is not None]
+    assert lab.rows("p/it") == expected
+    assert sum(lab.version("it").set_aside.values()) == len(rows) - len(expected)
+    number, row = [pair for pair in enumerate(expected) if pair[1]["label"] is not None][-1]
+    sources = lab.project.trace("p/it", row=number)["sources"]
+    assert [(place["file"], place["line"]) for place in sources] == [
+        ("own.jsonl", row["id"] + 1),
+        ("other.jsonl", row["label"] + 1),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_exclude_gives_what_plain_python_does(lab, seed):
+    rows, other, (column, *_), sizes = random_case(seed)
+    rows.append({"a": "only here", "b": 7, "id": len(rows)})
+    lab.write_rows("own.jsonl", rows)
+    lab.write_rows("other.jsonl", other * 2)
+    stage = {"use": "exclude", "other": "o/raw", "column": column}
+    define(lab, stage, *sizes).build_all(workers=2 if seed < 2 else 1)
+    found = [(row, matches(row, other, [column])) for row in rows]
+    assert lab.rows("p/it") == [row for row, same in found if not same]
+    rejects = lab.project.sql("select reason, value from rejects order by line").to_pylist()
+    assert rejects == [
+        {"reason": "excluded", "value": f"same as o/raw train row {s[0]['label']}: {row[column]}"}
+        for row, s in found
+        if s
+    ]
+
+
+def test_keys_that_share_a_hash_are_told_apart(monkeypatch):
+    monkeypatch.setattr(other_rows, "_hashes", lambda keys: np.zeros(len(keys), np.uint64))
+    other = [{"k": key, "v": key.upper()} for key in "abc"]
+    result = run_stage("join", [{"k": key} for key in "cxa"], other=other, by="k")
+    assert (result.rows["v"].to_pylist(), result.set_aside) == (["C", "A"], {"no_match": 1})
+    with pytest.raises(SeqassetsError, match="has the key a twice"):
+        run_stage("join", [{"k": "a"}], other=[*other, other[0]], by="k")
+
+
+def test_keys_match_whatever_their_width_and_name():
+    own = pa.table(
+        {"k": pa.array([1, 2], pa.int8()), "t": pa.array(["a", "b"]).dictionary_encode()}
+    )
+    other = pa.table({"n": [2, 300], "s": pa.array(["b", "a"], pa.large_string()), "t": [0.5, 1]})
+    result = run_stage(
+        "join", own, other=other, by=["k", "t"], other_by=["n", "s"], columns={"score": "t"}
+    )
+    assert result.rows.to_pylist() == [{"k": 2, "t": "b", "score": 0.5}]
+
+
+def test_exclude_keeps_to_the_splits_that_are_named(lab):
+    for name, text in {"train": "abc", "test": "bcd"}.items():
+        lab.write_rows(f"{name}.jsonl", [{"x": letter} for letter in text])
+    stage = {"use": "exclude", "other": "raw", "column": "x"}
+    files = {"path": {"train": "train.jsonl", "test": "test.jsonl"}}
+    lab.define(files, it={**stage, "other_splits": ["test"], "only_splits": ["train"]}).build()
+    assert [lab.column("it", "x", split) for split in ("train", "test")] == [["a"], list("bcd")]
+    with pytest.raises(SeqassetsError, match=r'no split "tset". Did you mean "test"'):
+        lab.define(files, it={**stage, "other_splits": ["tset"]}).build()
+
+
+def test_a_change_to_the_other_asset_rebuilds_only_later_shards_whose_rows_change(lab):
+    lab.write_rows("own.jsonl", [{"k": n} for n in range(9)])
+    lab.write_rows("other.jsonl", [{"k": n, "v": 0} for n in range(9)])
+    later = {"use": "derive", "columns": {"w": "v + 1"}}
+    define(lab, {"use": "join", "other": "o/raw", "by": "k"}, 3, later=later).build_all()
+    lab.write_rows("other.jsonl", [{"k": n, "v": int(n == 4)} for n in range(9)])
+    assert lab.build_all() == {"o/raw": [0], "p/it": [0, 1, 2], "p/later": [1]}
+    assert lab.column("later", "w") == [1, 1, 1, 1, 2, 1, 1, 1, 1]
+
+
+def test_a_repeated_key_shows_both_lines(lab):
+    lab.write_rows("own.jsonl", [{"k": "a"}])
+    lab.write("other.csv", "k,v\na,1\nb,2\n,3\n,4\nb,5\n")
+    define(lab, {"use": "join", "other": "o/raw", "by": "k"}, other_shard_rows=2, other="other.csv")
+    message = "key b twice: at other.csv, line 3, and at other.csv, line 6. Put a dedupe"
+    with pytest.raises(SeqassetsError, match=message):
+        lab.build_all()
+
+
+def ids(tokenizer):
+    field = TokenInfo(tokenizer).field("k", pa.list_(pa.int32()))
+    return pa.table([[[1]], [0]], pa.schema([field, (tokenizer, pa.int64())]))
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "settings", "message"),
+    [
+        ([{"k": 1}], [{"k": "1", "v": 1}], {}, '"k" holds int64, and "k" of .* holds string'),
+        ([{"k": 1}], [{"key": 1, "v": 1}], {}, 'no column "k".* Set other_by:'),
+        ([{"k": 1, "v": 1}], [{"k": 1, "v": 2}], {}, r'both have a column "v".*\{other_v: v\}'),
+        ([{"k": 1}], [{"k": 1, "label": 1}], {"columns": ["lable"]}, 'Did you mean "label"'),
+        ([{"k": 1}], [{"k": 1}], {}, "has only the key"),
+        ([{"k": 1}], [{"k": 1}], {"other_by": ["k", "j"]}, "as many in other_by"),
+        (ids("one"), ids("two"), {}, "the tokens of one in the input, but for the tokens of two"),
+    ],
+)
+def test_a_join_that_cannot_work_is_refused(own, other, settings, message):
+    with pytest.raises(SeqassetsError, match=message):
+        run_stage("join", own, other=other, by="k", **settings)
