@@ -12,9 +12,9 @@ VOCABULARY = 25_426
 BATCH_ROWS = 1000
 
 
-def write_corpus(folder: Path, rows: int) -> int:
+def write_corpus(folder: Path, rows: int, seed: int = 0) -> int:
     """Write one Arrow stream in a `save_to_disk` folder, and give its size."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     schema = pa.schema({"input_ids": pa.list_(pa.int16()), "length": pa.int16()})
     folder.mkdir(parents=True)
     with pa.ipc.new_stream(str(folder / "dataset.arrow"), schema) as stream:

@@ -30,12 +30,17 @@ def test_the_stages_in_the_manual_work(lab):
     lab.define(
         {"path": "a.csv", "shard_rows": 2},
         upper={"use": "my_stages:Upper", "column": "smiles"},
+        weights={"use": "my_stages:weight"},
         single={"use": "my_stages:NoSalts"},
         numbered={"use": "my_stages:Numbered"},
     ).build()
     rows = lab.asset("numbered").arrow().select(["upper", "n"])
     assert rows.to_pydict() == {"upper": ["C1CCCCC1", "CCL"], "n": [0, 1]}
     assert lab.version("single").set_aside == {"salt": 1}
+    notebook = {"__name__": "__main__"}
+    exec("\n\n".join(blocks("docs/stages.md", "python")), notebook)
+    notebook["test_weight"]()
+    assert notebook["weigh"](lab.folder)["weight"].tolist() == [78.1, 58.4, 50.5]
 
 
 def test_every_whole_project_file_is_valid(lab):
