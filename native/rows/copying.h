@@ -10,9 +10,27 @@
 
 namespace seqassets::rows {
 
-// Lays the rows end to end. They are read in the order in which they lie, so that a source
+// Rows that are shorter than this on average take longer to sort than to copy.
+inline constexpr std::size_t kShortRowBytes = 64;
+
+// Lays the rows end to end, reading them in the order given.
+inline void concatenate_in_order(std::span<const Row> rows, std::size_t item_size, std::byte* out) {
+  constexpr std::size_t kAhead = 16;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (i + kAhead < rows.size()) __builtin_prefetch(rows[i + kAhead].items);
+    if (rows[i].length) std::memcpy(out, rows[i].items, rows[i].length * item_size);
+    out += rows[i].length * item_size;
+  }
+}
+
+// Lays the rows end to end. Long ones are read in the order in which they lie, so that a source
 // larger than memory is swept through and not jumped around in.
 inline void concatenate(std::span<const Row> rows, std::size_t item_size, std::byte* out) {
+  std::size_t items = 0;
+  for (const Row& row : rows) items += row.length;
+  if (items * item_size < rows.size() * kShortRowBytes) {
+    return concatenate_in_order(rows, item_size, out);
+  }
   std::vector<std::pair<Bytes, std::byte*>> moves;
   moves.reserve(rows.size());
   for (const Row& row : rows) {

@@ -47,17 +47,34 @@ RaggedColumn::RaggedColumn(Layout layout, std::vector<Chunk> chunks)
 }
 
 std::vector<Row> RaggedColumn::find(std::span<const std::int64_t> numbers) const {
+  // Rows are placed a few at a time before any is read, so that their cache misses overlap.
+  constexpr std::size_t kAtOnce = 32;
   std::vector<Row> found;
   found.reserve(numbers.size());
-  for (const std::int64_t number : numbers) {
-    if (number < 0 || number >= starts_.back()) {
-      throw std::out_of_range("there is no row " + std::to_string(number));
+  for (std::size_t first = 0; first < numbers.size(); first += kAtOnce) {
+    const std::size_t count = std::min(kAtOnce, numbers.size() - first);
+    std::pair<const Chunk*, std::size_t> places[kAtOnce];
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto [chunk, index] = places[i] = place_of(numbers[first + i]);
+      __builtin_prefetch(chunk->offsets.data() + index * layout_.offset_size);
     }
-    const auto start = std::upper_bound(starts_.begin(), starts_.end(), number) - 1;
-    const Chunk& chunk = chunks_[static_cast<std::size_t>(start - starts_.begin())];
-    found.push_back(row_of(chunk, static_cast<std::size_t>(number - *start)));
+    for (const auto& [chunk, index] : std::span(places, count)) {
+      found.push_back(row_of(*chunk, index));
+    }
   }
   return found;
+}
+
+std::pair<const Chunk*, std::size_t> RaggedColumn::place_of(std::int64_t number) const {
+  if (number < 0 || number >= starts_.back()) {
+    throw std::out_of_range("there is no row " + std::to_string(number));
+  }
+  // This search has no branch to mispredict, which random numbers would do at every step.
+  std::size_t chunk = 0;
+  for (std::size_t size = chunks_.size(); size > 1; size -= size / 2) {
+    chunk += size / 2 * (starts_[chunk + size / 2] <= number);
+  }
+  return {&chunks_[chunk], static_cast<std::size_t>(number - starts_[chunk])};
 }
 
 Row RaggedColumn::row_of(const Chunk& chunk, std::size_t index) const {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace seqassets::rows {
@@ -42,6 +43,7 @@ class RaggedColumn {
   std::vector<Row> find(std::span<const std::int64_t> numbers) const;
 
  private:
+  std::pair<const Chunk*, std::size_t> place_of(std::int64_t number) const;
   Row row_of(const Chunk& chunk, std::size_t index) const;
 
   Layout layout_;

@@ -4,13 +4,14 @@
 tests fails on a new Dagster, use the public way and delete the code here.
 """
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
+from typing import Any
 
 import dagster as dg
+import sqlalchemy
+from sqlalchemy.pool import NullPool
 
 NO_OUTPUT_CAPTURE = {
     "module": "dagster._core.storage.noop_compute_log_manager",
@@ -19,6 +20,7 @@ NO_OUTPUT_CAPTURE = {
 """For `compute_logs`. Capturing a step's output would take the terminal from the progress bar."""
 
 _REPOSITORY_TAG = ".dagster/repository"
+_SQLITE_OPTIONS = {"timeout": 60, "check_same_thread": False}
 
 
 def location_tags(location: str, parent: dg.DagsterRun | None) -> dict[str, str]:
@@ -63,24 +65,33 @@ def keys_read_once(instance: dg.DagsterInstance) -> Iterator[None]:
         del own["get_dynamic_partitions"], own["has_dynamic_partition"]
 
 
-class IdleConnections:
-    """Dagster connects to SQLite anew for each event, and the last connection to close merges and
-    deletes the write-ahead log. While one stays open, that is not done for every partition.
-    """
+@contextmanager
+def connections_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
+    """On SQLite, Dagster connects, compiles its statements and syncs anew for every event."""
+    storage: Any = instance.event_log_storage
+    if type(storage).__name__ != "SqliteEventLogStorage":
+        yield
+        return
+    connect_once, connections = storage._connect, {}
 
-    def __init__(self, instance: dg.DagsterInstance, run_id: str) -> None:
-        folder = Path(instance.root_directory, "history", "runs")
-        self._waiting = [folder / "index.db", folder / f"{run_id}.db"]
-        self._open: list[sqlite3.Connection] = []
+    @contextmanager
+    def connect(shard: str) -> Iterator[sqlalchemy.Connection]:
+        if shard not in connections:
+            with connect_once(shard):  # This makes the tables.
+                url = storage.conn_string_for_shard(shard)
+            engine = sqlalchemy.create_engine(url, poolclass=NullPool, connect_args=_SQLITE_OPTIONS)
+            connection = engine.connect()
+            # A power cut may then lose the last events, which the sensor restores from the store.
+            connection.exec_driver_sql("pragma synchronous = normal")
+            connection.commit()
+            connections.setdefault(shard, connection)
+        with storage._db_lock, connections[shard].begin():
+            yield connections[shard]
 
-    def open(self) -> None:
-        """Those that exist by now. An instance on PostgreSQL has none."""
-        for path in [path for path in self._waiting if path.exists()]:
-            self._waiting.remove(path)
-            with suppress(sqlite3.Error):
-                self._open.append(connection := sqlite3.connect(path, check_same_thread=False))
-                connection.execute("select count(*) from sqlite_master").fetchall()
-
-    def close(self) -> None:
-        for connection in self._open:
+    storage._connect = connect
+    try:
+        yield
+    finally:
+        del storage._connect
+        for connection in connections.values():
             connection.close()

@@ -4,12 +4,12 @@ import signal
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
 import dagster as dg
 
 from seqassets.defs.assets import GPU_POOL, pipeline_definitions
-from seqassets.defs.compat import IdleConnections, location_tags, waits_for_pool
+from seqassets.defs.compat import connections_kept_open, location_tags, waits_for_pool
 from seqassets.defs.instance import LOCATION_NAME, PROCESS_TAG, close_dead_runs
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, sync_keys, tags_for_shards
@@ -44,7 +44,7 @@ def execute_runs(
     run_ids = [str(uuid.uuid4()) for _ in runs]
     for run_id, run in zip(run_ids, runs, strict=True):
         try:
-            with _watched(instance, run_id, build.reporter):
+            with connections_kept_open(instance), _watched(instance, run_id, build.reporter):
                 job.execute_in_process(
                     run_config=_QUIET,
                     instance=instance,
@@ -64,13 +64,11 @@ def execute_runs(
 @contextmanager
 def _watched(instance: dg.DagsterInstance, run_id: str, reporter: Reporter) -> Iterator[None]:
     """No launcher started this run, so it must itself notice that the UI has cancelled it."""
-    idle = IdleConnections(instance, run_id)
     runner = threading.current_thread()
 
     def watch(finished: threading.Event) -> None:
         has_waited = False
         while not finished.wait(1):
-            idle.open()
             if (run := instance.get_run_by_id(run_id)) and run.status in _CANCELLED:
                 if runner is threading.main_thread() and runner.ident:
                     signal.pthread_kill(runner.ident, signal.SIGINT)
@@ -81,5 +79,5 @@ def _watched(instance: dg.DagsterInstance, run_id: str, reporter: Reporter) -> I
                     reporter.say("Waiting for another run to finish with the gpu pool.")
                 has_waited = True
 
-    with closing(idle), in_background(watch):
+    with in_background(watch):
         yield

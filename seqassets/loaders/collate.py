@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from seqassets.columns.gather import NativeColumn, gatherer_for
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, is_list
 from seqassets.errors import SeqassetsError, UsageError, suggest
-from seqassets.store.shards.gather import NativeColumn, gatherer_for
 
 
 class Collator:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets.columns.batches import BATCH_ROWS
+from seqassets.columns.gather import Gatherer
 from seqassets.columns.keys import are_comparable, as_keys, same_keys
 from seqassets.columns.numbering import numbering_clash
 from seqassets.columns.ranges import Numbers
@@ -20,9 +21,8 @@ from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Span
-from seqassets.store.shards.gather import Gatherer
 from seqassets.store.shards.rows import AssetFiles, Rows
-from seqassets.store.shards.sorted_index import load_index
+from seqassets.store.shards.sorted_index import SortedIndex, load_index
 from seqassets.store.versions import Versions
 
 _CHECKED_AT_ONCE = 1 << 14
@@ -41,7 +41,7 @@ class OtherRows(Rows):
         super().__init__(
             self._by_split[0]._span, [f for rows in self._by_split for f in rows._files]
         )
-        self._indexes: dict[str, NDArray[np.uint64]] = {}
+        self._indexes: dict[str, SortedIndex] = {}
         self._gatherers: dict[tuple[str, ...], Gatherer] = {}
 
     @cached_property
@@ -71,21 +71,20 @@ class OtherRows(Rows):
         `columns` maps the key's columns in `rows` to this asset's. An empty key matches nothing.
         """
         theirs, found = list(columns.values()), np.full(len(rows), -1, np.int64)
-        sorted_hashes, numbers = self._index(theirs, splits)
+        index = self._index(theirs, splits)
         keys, filled = as_keys(rows, list(columns))
         if not filled.any():
             return found
         hashes = _hashes(keys)
-        # In rising order, the search reads each page of the index once.
-        waiting = np.flatnonzero(filled)[np.argsort(hashes[filled])]
-        places = np.searchsorted(sorted_hashes, hashes[waiting])
+        waiting = np.flatnonzero(filled)
+        places = index.search(hashes[waiting])
         while True:
-            hit = np.flatnonzero(places < len(numbers))
-            hit = hit[sorted_hashes[places[hit]] == hashes[waiting[hit]]]
+            hit = np.flatnonzero(places < len(index.keys))
+            hit = hit[index.keys[places[hit]] == hashes[waiting[hit]]]
             if not len(hit):
                 return found
             waiting, places = waiting[hit], places[hit]
-            candidates = numbers[places].astype(np.int64)
+            candidates = index.rows[places].astype(np.int64)
             # Different keys can share a hash, so the values have the last word.
             same = same_keys(keys.take(waiting), self._keys(candidates, theirs))
             found[waiting[same]] = candidates[same]
@@ -93,7 +92,8 @@ class OtherRows(Rows):
 
     def find_repeat(self, columns: Sequence[str]) -> tuple[int, int] | None:
         """The numbers of two rows that have the same key, if any do."""
-        hashes, numbers = self._index(columns, None)
+        index = self._index(columns, None)
+        hashes, numbers = index.keys, index.rows
         for start in range(0, len(hashes), _CHECKED_AT_ONCE):
             places = np.arange(start, min(start + _CHECKED_AT_ONCE, len(hashes)))
             # Another key with the same hash may stand between the two.
@@ -136,7 +136,7 @@ class OtherRows(Rows):
         masks = ["attention_mask" for name in columns if is_padded(self.schema, name)]
         return as_keys(self.values(numbers, list(dict.fromkeys([*columns, *masks]))), columns)[0]
 
-    def _index(self, columns: Sequence[str], splits: Sequence[str] | None) -> NDArray[np.uint64]:
+    def _index(self, columns: Sequence[str], splits: Sequence[str] | None) -> SortedIndex:
         import duckdb
 
         def entries() -> Iterator[tuple[NDArray[np.uint64], Numbers]]:

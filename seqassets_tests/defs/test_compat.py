@@ -2,7 +2,7 @@
 
 import inspect
 import uuid
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -79,10 +79,11 @@ def test_dagster_drops_its_write_ahead_log_after_each_event(plain):
     log = Path(plain.root_directory, "history/runs/index.db-wal")
     plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
     assert not log.exists()
-    with closing(compat.IdleConnections(plain, "no-run")) as idle:
-        idle.open()
+    with compat.connections_kept_open(plain):
         plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
         assert log.stat().st_size
+    assert not log.exists()
+    assert len(plain.fetch_materializations(dg.AssetKey("rows"), 9).records) == 2
 
 
 def test_a_failed_run_keeps_its_pool_and_nothing_public_says_who_waits(plain):

@@ -1,6 +1,7 @@
 """Parquet files, in the plain types that every library opens."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -54,13 +55,23 @@ def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
         yield Chunk(pa.RecordBatch.from_pylist([], schema), np.empty(0, np.int64), position=size)
         return
     wanted = used if len(used) < len(names) else None
-    for batch in file.iter_batches(_batch_rows(file, wanted), columns=wanted, use_threads=False):
+    batches = file.iter_batches(_batch_rows(file, wanted), columns=wanted, use_threads=False)
+    for batch in _read_ahead(batches):
         lines = np.arange(done + 1, done + len(batch) + 1, dtype=np.int64)
         done += len(batch)
         if wanted is not None:
             columns = [batch[name] if name in used else pa.nulls(len(batch)) for name in names]
             batch = pa.record_batch(columns, names)
         yield Chunk(without_views(batch).cast(schema), lines, position=size * done // total)
+
+
+def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Decode each batch while the one before is hashed and written."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 def _open(handle: BinaryIO, **options: Any) -> pq.ParquetFile:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from seqassets.columns.batches import BATCH_ROWS, rows_per_batch
+from seqassets.columns.gather import Gatherer
 from seqassets.columns.kinds import TOKEN_IDS
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.values import real_lengths
@@ -77,7 +78,9 @@ class Mix(Stage):
                 for rows in trains[number].take(origins[places] - starts[number])
             ]
             order = np.argsort(np.concatenate([places for _, places in turns]))
-            out.write("train", pa.concat_batches(pieces).take(order), origins)
+            # Arrow's own `take` copies lists item by item.
+            (rows,) = Gatherer(pa.Table.from_batches(pieces), step).take(order)
+            out.write("train", rows, origins)
             task.report((first + len(origins)) / len(mixed))
         start = starts[len(trains)]
         for part, asset in list(zip(task.inputs, assets, strict=True))[len(trains) :]:

@@ -13,12 +13,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.batches import BATCH_ROWS
+from seqassets.columns.gather import Gatherer
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.row_hashes import Hashes
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
-from seqassets.store.shards.gather import Gatherer
 from seqassets.store.shards.rows import PartFile
 from seqassets.store.shards.sorted_index import load_index
 

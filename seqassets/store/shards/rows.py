@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
+from seqassets.columns.gather import Gatherer
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
 from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import InPlace, Part, Shard, Span, Version, decode_schema
 from seqassets.store.shards.arrow_files import map_arrow
-from seqassets.store.shards.gather import Gatherer
 from seqassets.store.shards.in_place import SourceWatch, rows_in_place
 
 

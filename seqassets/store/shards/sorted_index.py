@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,40 @@ from seqassets.store.sql import LazyTable, connect
 
 _ENTRIES = pa.schema({"key": pa.uint64(), "row": pa.uint64()})
 
+_MAX_BUCKET_BITS = 21
+
 Entries = Callable[[], Iterable[tuple[NDArray[np.uint64], Numbers]]]
 
 
-def load_index(store: Store, path: Path, entries: Entries) -> NDArray[np.uint64]:
-    """Two rows: the keys in rising order, and their row numbers. It is made if it is not there."""
+class SortedIndex:
+    """`keys` in rising order, and their `rows`. The keys must be spread evenly, as hashes are."""
+
+    def __init__(self, path: Path) -> None:
+        self.keys, self.rows = np.asarray(np.load(path, mmap_mode="r"))
+        self._bits = min(len(self.keys).bit_length() + 1, _MAX_BUCKET_BITS)
+
+    def search(self, keys: NDArray[np.uint64]) -> Numbers:
+        """As `np.searchsorted`, which would miss the processor's cache at each of its steps."""
+        buckets = (keys >> np.uint64(64 - self._bits)).view(np.int64)
+        low, high = self._bucket_starts[buckets], self._bucket_starts[buckets + 1]
+        places, waiting = low, np.flatnonzero(low < high)
+        low, high, keys = low[waiting], high[waiting], keys[waiting]
+        while len(waiting):
+            middle = (low + high) >> 1
+            is_above = keys > self.keys[middle]
+            low, high = np.where(is_above, middle + 1, low), np.where(is_above, high, middle)
+            places[waiting], more = low, np.flatnonzero(low < high)
+            waiting, low, high, keys = waiting[more], low[more], high[more], keys[more]
+        return places
+
+    @cached_property
+    def _bucket_starts(self) -> Numbers:
+        edges = np.arange(1 << self._bits, dtype=np.uint64) << np.uint64(64 - self._bits)
+        return np.append(np.searchsorted(self.keys, edges), len(self.keys))
+
+
+def load_index(store: Store, path: Path, entries: Entries) -> SortedIndex:
+    """The index at `path`. It is made if it is not there."""
     from filelock import FileLock
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -27,7 +57,7 @@ def load_index(store: Store, path: Path, entries: Entries) -> NDArray[np.uint64]
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             _write(store, path, entries)
-    return np.asarray(np.load(path, mmap_mode="r"))
+    return SortedIndex(path)
 
 
 def _write(store: Store, path: Path, entries: Entries) -> None:

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqassets import SeqassetsError
-from seqassets.store.shards.gather import Gatherer, NativeColumn
+from seqassets.columns.gather import Gatherer, NativeColumn
 
 NUMBERS = st.integers(0, 99)
 NATIVE = {
