@@ -72,7 +72,8 @@ def connections_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
     if type(storage).__name__ != "SqliteEventLogStorage":
         yield
         return
-    connect_once, connections = storage._connect, {}
+    connect_once = storage._connect
+    connections: dict[str, sqlalchemy.Connection] = {}
 
     @contextmanager
     def connect(shard: str) -> Iterator[sqlalchemy.Connection]:

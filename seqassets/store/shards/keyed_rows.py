@@ -20,7 +20,7 @@ from seqassets.store.hashing import checksum, digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.shards.rows import PartFile
-from seqassets.store.shards.sorted_index import load_index
+from seqassets.store.shards.sorted_index import SortedIndex, load_index
 
 
 def keys_file(split: str) -> str:
@@ -49,7 +49,7 @@ class KeyedRows:
         found = np.full(len(keys), -1, np.int64)
         if not self._parts:
             return found
-        sorted_keys, rows = self._index
+        sorted_keys, rows = self._index.keys, self._index.rows
         places = np.searchsorted(sorted_keys, keys[:, 0]).clip(max=len(rows) - 1)
         hits = np.flatnonzero(sorted_keys[places] == keys[:, 0])
         numbers = rows[places[hits]].astype(np.int64)
@@ -99,7 +99,7 @@ class KeyedRows:
         return self._store.shard_folder(manifest.fingerprint) / name
 
     @cached_property
-    def _index(self) -> NDArray[np.uint64]:
+    def _index(self) -> SortedIndex:
         def entries() -> Iterator[tuple[NDArray[np.uint64], Numbers]]:
             for index, start in enumerate(self._starts[:-1]):
                 keys = np.ascontiguousarray(self._keys(index)[:, 0])
