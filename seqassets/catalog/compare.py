@@ -23,7 +23,7 @@ _PLACES = pa.schema({"position": pa.int64(), "file": pa.string(), "line": pa.int
 
 
 def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -> dict[str, Any]:
-    """Without a `key`, a row is known by the first source record behind it."""
+    """Without a `key`, a row is in both if any of its source records is."""
     import duckdb
 
     sides = [Lineage(store, version) for version in (first, second)]
@@ -44,8 +44,9 @@ def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -
                 duck.from_arrow(_keys(side, key) if key else _places(side)).create(f"side{number}")
             found = [
                 duck.sql(
-                    f"select count(*), min(position, {_EXAMPLES}) from side{own} a "
-                    f"anti join side{1 - own} b on {' and '.join(same)}"
+                    f"select count(*), min(position, {_EXAMPLES}) from "
+                    f"(select position from side{own} except select position from side{own} a "
+                    f"semi join side{1 - own} b on {' and '.join(same)})"
                 ).fetchall()[0]
                 for own in (0, 1)
             ]
@@ -100,7 +101,7 @@ def _places(side: Lineage) -> LazyTable:
     def batches() -> Iterator[pa.RecordBatch]:
         for start in range(0, side.version.rows, _ROWS_AT_ONCE):
             positions = np.arange(start, min(start + _ROWS_AT_ONCE, side.version.rows))
-            places = side.sources(positions, first_only=True)
+            places = side.own_sources(positions)
             columns = [pc.add(places["index"], start), places["file"], places["line"]]
             yield from pa.table(columns, schema=_PLACES).to_batches()
 

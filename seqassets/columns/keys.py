@@ -56,6 +56,8 @@ def same_keys(a: pa.RecordBatch, b: pa.RecordBatch) -> NDArray[np.bool_]:
 def _widened(values: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
+    if pa.types.is_float16(values.type):
+        return values.cast(pa.float32())
     if holds_ids(values.type):
         return values.cast(pa.list_(pa.int64()), safe=False)
     return values.cast(pa.int64(), safe=False) if pa.types.is_integer(values.type) else values

@@ -36,3 +36,7 @@ WORDS = Holds("lists of words", lambda kind: is_list(kind) and is_text(kind.valu
 
 WORD_COLUMNS = ("words", "src_words")
 """The columns that `split_words` makes."""
+
+
+FROM_ASSET = "from_asset"
+"""The column in which `concat` and `mix` name each row's input."""

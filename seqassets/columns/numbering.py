@@ -29,6 +29,20 @@ def numbering_clash(
     return None
 
 
+def features_of(schema: pa.Schema) -> dict[str, Any]:
+    """How `datasets` describes the columns, also those that were left out since."""
+    described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    return dict(described.get("info", {}).get("features") or {})
+
+
+def with_features(schema: pa.Schema, features: dict[str, Any]) -> pa.Schema:
+    """The schema, with these descriptions added to those of `features_of`."""
+    if not features:
+        return schema
+    described = json.dumps({"info": {"features": features_of(schema) | features}})
+    return schema.with_metadata({**(schema.metadata or {}), b"huggingface": described})
+
+
 def _shown(meaning: list[str]) -> str:
     return meaning[0] if len(meaning) == 1 else abridged(meaning)
 
@@ -37,10 +51,8 @@ def _meanings(schema: pa.Schema, also: Iterable[str]) -> Iterator[tuple[str, lis
     for field in schema:
         if tokenizer := TokenInfo.of(field).tokenizer:
             yield field.name, [f"the tokens of {tokenizer}"]
-    # `datasets` keeps its features here, also those of columns that were left out since.
-    described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     kept = {name.strip().casefold() for name in [*schema.names, *also]}
-    for name, feature in (described.get("info", {}).get("features") or {}).items():
+    for name, feature in features_of(schema).items():
         if name.strip().casefold() in kept:
             yield from _class_names(name, feature)
 

@@ -6,7 +6,7 @@ import pickle
 import sys
 from functools import cached_property, partial
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import xxhash
@@ -72,9 +72,9 @@ class _State:
             self._seen.pop()
 
     def _describe(self, value: Any) -> Any:
-        if isinstance(value, dict):
+        if type(value) is dict:
             return [[self.of(key), self.of(item)] for key, item in value.items()]
-        if isinstance(value, list | tuple):
+        if type(value) in (list, tuple):
             return list(map(self.of, value))
         if isinstance(value, set | frozenset):
             return sorted(map(self.of, value), key=repr)
@@ -96,12 +96,24 @@ class _State:
         ) or hasattr(value, "cache_info"):
             names = ("fget", "func", "args", "keywords", "__wrapped__")
             return [self.of(getattr(value, name, None)) for name in names]
-        if type(value).__module__ == self._module and hasattr(value, "__dict__"):
-            return [self.of(type(value)), self.of(vars(value))]
+        if inspect.ismethod(value):
+            return self.of([value.__func__, value.__self__])
         try:
-            return xxhash.xxh3_128_hexdigest(pickle.dumps(value))
+            return self._pickled(value)
         except Exception:  # A lock or a connection has no state that could be compared.
-            return type(value).__qualname__
+            return self.of([type(value), getattr(value, "__dict__", None)])
+
+    def _pickled(self, value: Any) -> str:
+        """Any other object. Pickle would give only the names of the code that it holds."""
+        describe, hasher = self.of, xxhash.xxh3_128()
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, part: Any) -> str | None:
+                is_described = isinstance(part, type | FunctionType | ModuleType | set | frozenset)
+                return digest(describe(part)) if is_described else None
+
+        Pickler(SimpleNamespace(write=hasher.update)).dump(value)
+        return hasher.hexdigest()
 
     def _function(self, function: Any) -> Any:
         named = {

@@ -47,6 +47,11 @@ class ProjectReader:
         for place, asset, needs_rows in self._references:
             self._check_reference(place, asset, needs_rows, list(self.nodes), "is no asset")
         self.nodes = {asset: self.nodes[asset] for asset in self._in_build_order()}
+        for node in self.nodes.values():
+            deps = node.source.deps if isinstance(node, SourceNode) else []
+            if own := sorted(self.nodes.keys() & set(deps)):
+                problem = f"{own[0]} is of this project. Read it with input: {own[0]} in a stage."
+                raise document.error(("pipelines", node.pipeline, "source", "deps"), problem)
 
     def _pipeline(self, name: str) -> Pipeline:
         place = ("pipelines", name)
@@ -112,7 +117,8 @@ class ProjectReader:
             problem = f"{next(iter(given))}: names this stage's inputs. Remove this."
             raise self._document.error((*place, "input"), problem)
         usual = [node.asset for node in earlier if _holds_rows(node)][-1:]
-        named = {n: s for s, value in given.items() for n in names_in(value)}
+        listed = [(n, s) for s, value in given.items() for n in names_in(value)]
+        named = dict(listed)
         named = named or dict.fromkeys([stage.input] if stage.input else usual, "input")
         if not named:
             raise self._document.error(
@@ -121,8 +127,8 @@ class ProjectReader:
                 "pipeline's asset here, as in input: web/tokens.",
             )
         found = {n: self._asset_named((*place, s), n, True, earlier) for n, s in named.items()}
-        if len(set(found.values())) < len(found):
-            raise self._document.error(place, "two names stand for one input. Keep one of them.")
+        if len(set(found.values())) < len(listed):
+            raise self._document.error(place, "an input is named twice. Name it once.")
         return found
 
     def _asset_named(self, place: Place, named: str, needs_rows: bool, earlier: list[Node]) -> str:

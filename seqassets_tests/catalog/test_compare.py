@@ -50,3 +50,10 @@ def test_rows_are_matched_by_a_key(built):
 def test_a_key_that_cannot_match_is_refused(built, other, key, message):
     with pytest.raises(UsageError, match=message):
         built.project.diff("p/raw", other, key=key)
+
+
+def test_a_packed_row_stands_for_all_of_its_lines(lab):
+    lab.write_rows("a.jsonl", [{"input_ids": [n]} for n in range(7)])
+    lab.define("a.jsonl", blocks={"use": "pack", "length": 3}).build()
+    sides = lab.project.diff("p/raw", "p/blocks")["assets"]
+    assert [side["only_here"] for side in sides] == [1, 0]

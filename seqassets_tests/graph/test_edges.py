@@ -107,6 +107,7 @@ def test_ids_of_two_tokenizers_are_not_mixed(lab):
             "titled: {use: derive, input: blend/blocks,",
             "web/titled.*blend/blocks.*blend/mixed.*web/tokens.*web/titled",
         ),
+        ("[crawl/pages]", "[books/raw]", "deps: books/raw is of this project"),
         ("      mixed:  {", "      # {", "blocks: nothing comes before this stage"),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 
 import seqassets
 from seqassets import SeqassetsError, UsageError
+from seqassets.graph.code_hashes import live_code_version
 from seqassets.testing import run_stage
 from seqassets_tests.lab import numbered
 
@@ -130,6 +131,28 @@ def test_an_edit_in_a_notebook_rebuilds_on_workers(lab, name):
     assert build(2, "# A comment.") == (0, [0, 2, 4, 6])
     assert build(3) == (2, [0, 3, 6, 9])
     assert build(3, "+ 1") == (2, [1, 4, 7, 10])
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "class A:\n    def f(self): return {n}\nhelper = A().f",
+        "class A(typing.NamedTuple):\n    x: int\n    def f(self): return {n}\nhelper = A(1)",
+        "helper = collections.defaultdict(lambda: {n})",
+        "helper = types.SimpleNamespace(k={n}, clean=lambda x: x)",
+        "helper = types.SimpleNamespace(k={n}, lock=threading.Lock())",
+        "helper = numpy.vectorize(lambda x: {n})",
+        "helper = numpy.full(100_000, {n})",
+    ],
+)
+def test_whatever_a_notebook_s_function_names_counts_as_its_code(helper):
+    def version(n):
+        cell = {"__name__": "__main__"}
+        imports = "import collections, numpy, threading, types, typing"
+        exec(f"{imports}\n{helper.format(n=n)}\ndef stage(): return helper", cell)
+        return live_code_version(cell["stage"])
+
+    assert version(2) == version(2) != version(3)
 
 
 def test_a_defined_project_has_a_file_s_checks_and_gives_definitions(lab):

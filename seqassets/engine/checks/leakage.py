@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.kinds import FROM_ASSET
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
@@ -47,7 +48,8 @@ def find_leak(store: Store, version: Version, keys: Keys, kind: str) -> str | No
 
 
 def whole_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
-    return rows
+    """A row is the same row whichever input it came from."""
+    return rows.select([name for name in rows.schema.names if name != FROM_ASSET] or [FROM_ASSET])
 
 
 def cache_row_hashes(store: Store, file: PartFile) -> None:

@@ -5,11 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.columns.numbering import numbering_clash
+from seqassets.columns.kinds import FROM_ASSET
+from seqassets.columns.numbering import features_of, numbering_clash, with_features
 from seqassets.columns.tokens import TokenInfo
 from seqassets.stage_api import Input, Output, SeqassetsError, Task
 
-FROM_ASSET = "from_asset"
+# By column that goes with the ids, the SQL that makes it for plain text.
+_USUAL_VALUES = {"labels": "input_ids", "attention_mask": "[1 for id in input_ids]"}
 
 
 def column_params(inputs: Sequence[Input]) -> dict[str, Any]:
@@ -32,9 +34,22 @@ def column_params(inputs: Sequence[Input]) -> dict[str, Any]:
                 f'{unnamed[0]} does not say which tokenizer made "{name}". Make sure that it is '
                 "the one of the other inputs, or tokenize its text here."
             )
-    metadata = _shared([schema.metadata for _, schema in schemas])
-    schema = pa.schema([*fields, (FROM_ASSET, pa.string())], metadata)
-    return {"columns": schema.empty_table(), "warnings": warnings}
+        lacking = [a for a, schema in schemas if a not in own and "input_ids" in schema.names]
+        if lacking and name in _USUAL_VALUES:
+            warnings.append(
+                f'{lacking[0]} has no "{name}", so its rows cannot be packed or loaded with the '
+                f"others. Give it the stage {{use: derive, columns: {{{name}: "
+                f'"{_USUAL_VALUES[name]}"}}}}.'
+            )
+    merged = pa.schema([*fields, (FROM_ASSET, pa.string())])
+    # Of one column's lists of classes, the first is the longest, or they would have clashed.
+    features = {
+        name: feature
+        for _, schema in reversed(schemas)
+        for name, feature in features_of(schema).items()
+        if name in schema.names and schema.field(name).type == merged.field(name).type
+    }
+    return {"columns": with_features(merged, features).empty_table(), "warnings": warnings}
 
 
 class MergedColumns:

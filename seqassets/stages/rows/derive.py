@@ -6,8 +6,8 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import AfterValidator, Field
 
-from seqassets.columns.tokens import holds_ids, is_list
-from seqassets.stage_api import Output, Stage, Task, check_sql, evaluate_sql
+from seqassets.columns.tokens import TokenInfo, holds_ids, is_list
+from seqassets.stage_api import Output, Stage, Task, UsageError, check_sql, evaluate_sql
 from seqassets.stages.rows.failing_row import naming_the_row
 
 Expression = Annotated[str, AfterValidator(partial(check_sql, repeatable=True))]
@@ -19,9 +19,14 @@ class Derive(Stage):
     version = 1
 
     columns: dict[str, Expression] = Field(min_length=1)
-    """An expression sees the input's columns, and the new ones that are written before it."""
+    """An expression sees the input's columns, and the new ones before it, but no replacement."""
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        spellings = {name.casefold(): name for name in schema.names}
+        for name in self.columns:
+            if name not in schema.names and spellings.setdefault(name.casefold(), name) != name:
+                problem = f'SQL cannot tell this from "{spellings[name.casefold()]}". Rename it.'
+                raise UsageError(problem, setting=f"columns.{name}")
         self._derived(pa.RecordBatch.from_pylist([], schema))
 
     def build(self, task: Task, out: Output) -> None:
@@ -53,8 +58,11 @@ def _usual_type(kind: pa.DataType, wants_decimals: bool) -> pa.DataType:
 
 
 def _field(name: str, expression: str, kind: pa.DataType, schema: pa.Schema) -> pa.Field:
-    """Ids that are copied, or changed under their own name, keep their tokenizer."""
-    copied = expression.strip().strip('"')
-    source = copied if copied in schema.names else name
-    keeps = source in schema.names and holds_ids(kind)
-    return pa.field(name, kind, metadata=schema.field(source).metadata if keeps else None)
+    """Ids keep the tokenizer of those that they are made from."""
+    words = set(re.findall(r"\w+", expression.casefold()))
+    read = [f for f in schema if f.name.casefold() in words and TokenInfo.of(f).known()]
+    # What is computed item by item, such as a mask, counts as ids only under their own name.
+    is_computed = "->" in expression or words & {"for", "lambda", "range", "generate_series"}
+    are_ids = holds_ids(kind) and (not is_computed or name in (field.name for field in read))
+    infos = set(map(TokenInfo.of, read))
+    return (infos.pop() if are_ids and len(infos) == 1 else TokenInfo()).field(name, kind)

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
+from seqassets.columns.numbering import features_of, with_features
 from seqassets.columns.values import previews
 from seqassets.stage_api import Batch, Column, Other, Output, SeqassetsError, Stage, Task, suggest
 
@@ -60,6 +61,8 @@ class Join(Stage):
         added = self._added()
         fields = [self.other.schema.field(old).with_name(new) for new, old in added.items()]
         schema = pa.schema(field.with_nullable(True) for field in fields)
+        theirs = features_of(self.other.schema)
+        features = {new: theirs[old] for new, old in added.items() if old in theirs}
         for batch in task.batches():
             found = self.other.find(batch.rows, self._keys)
             out.count("unmatched", np.count_nonzero(unmatched := found < 0))
@@ -71,7 +74,10 @@ class Join(Stage):
                 found = found[matched]
             values = self.other.values(found, list(added.values()))
             origins = task.joint_origins(batch.origins, self.other, found)
-            out.write_with(batch._replace(origins=origins), pa.record_batch(values.columns, schema))
+            # The names of classes are kept beside the columns.
+            metadata = with_features(batch.rows.schema, features).metadata
+            joined = Batch(batch.split, batch.rows.replace_schema_metadata(metadata), origins)
+            out.write_with(joined, pa.record_batch(values.columns, schema))
 
     @property
     def _keys(self) -> dict[str, str]:

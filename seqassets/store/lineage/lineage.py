@@ -125,6 +125,18 @@ class Lineage:
             found.append(places.set_column(0, "index", [index]))
         return pa.concat_tables(found)
 
+    def own_sources(self, positions: Numbers) -> pa.Table:
+        """`sources`, without the records of rows that were only looked up."""
+        if not self.parents:
+            return self.sources(positions)
+        links, found = self.step_back(positions), [_SOURCES.empty_table()]
+        for number, here in grouped(links.parent):
+            if number < len(self.version.tallies):
+                places = self.parents[number].own_sources(links.position[here])
+                index = links.asked[here][places["index"].to_numpy()]
+                found.append(places.set_column(0, "index", [index]))
+        return pa.concat_tables(found)
+
     def location(self, position: int) -> str | None:
         """As in `data/a.csv, line 7`, for the first record behind a row."""
         for source in self.sources(np.array([position]), first_only=True).to_pylist():

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers
 from seqassets.store.durable import move_file
+from seqassets.store.hashing import checksum
 from seqassets.store.layout import Store
 from seqassets.store.sql import LazyTable, connect
 
@@ -49,14 +50,16 @@ class SortedIndex:
 
 
 def load_index(store: Store, path: Path, entries: Entries) -> SortedIndex:
-    """The index at `path`. It is made if it is not there."""
+    """The index at `path`. It is made if it is not there, or damaged."""
     from filelock import FileLock
 
     path.parent.mkdir(parents=True, exist_ok=True)
     # The first worker makes it, and the others wait.
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
+        seal = path.with_suffix(".checksum")
+        if not (path.exists() and seal.exists() and seal.read_bytes() == checksum(path).encode()):
             _write(store, path, entries)
+            seal.write_text(checksum(path), encoding="utf-8")
     return SortedIndex(path)
 
 

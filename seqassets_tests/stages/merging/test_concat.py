@@ -70,3 +70,35 @@ def test_ids_keep_what_all_inputs_say_of_them(lab):
 def test_columns_that_do_not_agree_are_refused(lab, a, b, message):
     with pytest.raises(SeqassetsError, match=message):
         concat_tables(lab, a, b)
+
+
+def test_the_leakage_check_sees_across_inputs(lab):
+    lab.write_rows("a.jsonl", [{"n": 1}, {"n": 2}])
+    lab.define_all(
+        a={"source": {"path": "a.jsonl"}},
+        b={"source": {"path": {"test": "a.jsonl"}}},
+        p={"stages": {"all": {**CONCAT, "checks": {"leakage": "block"}}}},
+    )
+    with pytest.raises(SeqassetsError, match="2 of the 2 rows of test also occur in train"):
+        lab.build_all()
+
+
+def test_text_without_labels_is_told_how_to_get_them(lab):
+    text = pa.table({"input_ids": [[1, 2, 3]]})
+    concat_tables(lab, text, text.append_column("labels", [[[-100, -100, 3]]]))
+    assert 'a/raw has no "labels"' in " ".join(lab.said)
+    labelled = {"use": "derive", "input": "a/raw", "columns": {"labels": "input_ids"}}
+    stages = {
+        "text": labelled,
+        "all": {"use": "concat", "inputs": ["text", "b/raw"]},
+        "packed": {"use": "pack", "length": 6},
+    }
+    sources = {name: {"source": {"path": f"{name}.arrow"}} for name in "ab"}
+    lab.define_all(**sources, p={"stages": stages}).build_all()
+    assert lab.column("packed", "labels") == [[-100, 2, 3, -100, -100, 3]]
+
+
+def test_an_input_that_is_named_twice_is_refused(lab):
+    stages = {"all": {"use": "concat", "inputs": ["raw", "raw"]}}
+    with pytest.raises(SeqassetsError, match="an input is named twice"):
+        lab.define_all(p={"source": {"path": "a.csv"}, "stages": stages}).build_all()

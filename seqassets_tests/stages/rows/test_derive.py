@@ -25,9 +25,18 @@ def test_numbers_get_the_types_that_trainers_take():
 def test_ids_keep_their_tokenizer_when_cut_or_copied():
     info = TokenInfo("mine", 9, 0)
     table = pa.table([[[1, 2, 3]]], pa.schema([info.field("ids", pa.list_(pa.int32()))]))
-    rows = derive(table, ids="ids[1:2]", copy="ids", ones="[1 for x in ids]")
-    assert rows.to_pylist() == [{"ids": [1, 2], "copy": [1, 2, 3], "ones": [1, 1, 1]}]
+    rows = derive(table, ids="[x + 1 for x in ids]", cut="ids[1:2]", ones="[1 for x in ids]")
+    assert rows.to_pylist() == [{"ids": [2, 3, 4], "cut": [1, 2], "ones": [1, 1, 1]}]
     assert list(map(TokenInfo.of, rows.schema)) == [info, info, TokenInfo()]
+    other = TokenInfo("other", 99)
+    table = table.append_column(other.field("theirs", pa.list_(pa.int64())), [[[50]]])
+    rows = derive(table, ids="theirs[1:1]", theirs="ids || theirs")
+    assert list(map(TokenInfo.of, rows.schema)) == [other, TokenInfo()]
+
+
+def test_a_name_that_differs_only_in_case_is_refused():
+    with pytest.raises(UsageError, match=r'columns\.N: SQL cannot tell this from "n"'):
+        derive([{"n": 1}], N="n + 1")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import random
 
+import datasets
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -147,3 +148,28 @@ def ids(tokenizer):
 def test_a_join_that_cannot_work_is_refused(own, other, settings, message):
     with pytest.raises(SeqassetsError, match=message):
         run_stage("join", own, other=other, by="k", **settings)
+
+
+@pytest.mark.parametrize("kept", [0.5, 1])
+def test_a_damaged_index_is_made_again(lab, kept):
+    lab.write_rows("other.jsonl", [{"k": n} for n in range(50)])
+    define(lab, {"use": "exclude", "other": "o/raw", "column": "k"})
+    lab.write_rows("own.jsonl", [{"k": 99}])
+    lab.build_all()
+    (index,) = lab.store.rglob("index-*.npy")
+    whole = index.read_bytes()
+    index.write_bytes(whole[:128] + bytes(int((len(whole) - 128) * kept)))
+    lab.write_rows("own.jsonl", [{"k": 7}, {"k": 98}])
+    lab.build_all()
+    assert lab.column("it", "k") == [98]
+
+
+def test_joined_labels_keep_their_classes(lab):
+    features = datasets.Features({"k": datasets.Value("int64")})
+    features["label"] = datasets.ClassLabel(names=["neg", "pos"])
+    datasets.Dataset.from_dict({"k": [1], "label": [1]}, features).save_to_disk(lab.folder / "o")
+    lab.write_rows("own.jsonl", [{"k": 1}])
+    stage = {"use": "join", "other": "o/raw", "by": "k", "columns": {"y": "label"}}
+    define(lab, stage, other="o", all={"use": "concat", "inputs": ["it", "raw"]}).build_all()
+    for name in ("it", "all"):
+        assert lab.asset(name).dataset().features["y"].names == ["neg", "pos"]
