@@ -1,10 +1,12 @@
 """Giving each worker process a GPU of its own. Nothing here loads CUDA."""
 
 import os
+import re
+import socket
 import subprocess
 import tempfile
 from functools import cache
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -12,34 +14,65 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 def visible_gpus() -> list[str]:
     """The GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
-    if _VISIBLE in os.environ:
-        names = [name.strip() for name in os.environ[_VISIBLE].split(",")]
-        return [name for name in names if name and not name.startswith("-")]
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    try:
-        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
-    except (OSError, subprocess.CalledProcessError):
-        return []
+    if _VISIBLE not in os.environ:
+        return list(dict.fromkeys(_installed_devices().values()))
+    names = [name.strip() for name in os.environ[_VISIBLE].split(",")]
+    # CUDA reads no further than an entry such as -1.
+    return list(takewhile(lambda name: not name.startswith("-"), filter(None, names)))
 
 
 @cache
 def claim_gpu() -> object:
     """Hide all but the GPU that the fewest of this machine's workers have. Call before CUDA starts.
 
-    The cache holds the lock that marks it as taken, until the process ends.
+    The cache holds the lock that marks it as taken, until the process ends. A worker that sees only
+    one GPU takes its lock too, so that workers with a choice go elsewhere.
     """
     from filelock import FileLock, Timeout
 
-    if len(gpus := visible_gpus()) < 2:
+    if not (gpus := visible_gpus()):
         return None
+    devices = _installed_devices()
     for turn in count():
         gpu = gpus[turn % len(gpus)]
-        name = f"seqassets-{os.getuid()}-gpu-{gpu.replace('/', '-')}-{turn // len(gpus)}.lock"
-        lock = FileLock(Path(tempfile.gettempdir(), name), thread_local=False)
+        lock = FileLock(_lock_file(_uuid(gpu, devices), turn // len(gpus)), thread_local=False)
         try:
             lock.acquire(blocking=False)
         except Timeout:
             continue
+        # Not the UUID: among GPUs of different models, CUDA may number them unlike `nvidia-smi`,
+        # and the worker must keep to those that it was given.
         os.environ[_VISIBLE] = gpu
         break
     return lock
+
+
+def _lock_file(uuid: str, place: int) -> Path:
+    """A cluster's machines may share their temporary folder, so the name includes the host."""
+    name = f"seqassets-{os.getuid()}-{socket.gethostname()}-gpu-{uuid}-{place}.lock"
+    return Path(tempfile.gettempdir(), name.replace("/", "-"))
+
+
+def _uuid(gpu: str, devices: dict[str, str]) -> str:
+    """The one name of a device that every job agrees on, since each may have its own GPU 0."""
+    if gpu.isdigit():
+        return devices.get(gpu, gpu)
+    # CUDA accepts the first characters of a UUID.
+    return next((uuid for name, uuid in devices.items() if name.startswith(gpu)), gpu)
+
+
+def _installed_devices() -> dict[str, str]:
+    """For each index and UUID, the UUID of the device that CUDA gives for it.
+
+    Each MIG instance is a device, and the GPU that holds them stands for its first.
+    """
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return {}
+    devices = {}
+    for index, lines in re.findall(r"^GPU (\d+):(.*(?:\n +MIG .*)*)", listing.stdout, re.MULTILINE):
+        whole, *instances = re.findall(r"\(UUID: ([^)]+)\)", lines)
+        devices[index] = devices[whole] = instances[0] if instances else whole
+        devices |= {instance: instance for instance in instances}
+    return devices
