@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native -type f)
 
-.PHONY: demo test lint bench records
+.PHONY: demo test integration lint bench records
 
 demo: $(INSTALLED)
 	$(BIN)/seqassets demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+integration: $(INSTALLED)
+	$(BIN)/pytest seqassets_tests/integration
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

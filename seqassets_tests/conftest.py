@@ -11,6 +11,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.pop("DAGSTER_HOME", None)
 
 pytest_plugins = ["seqassets_tests.midi.fixtures"]
+# These run only when their folder is named, as `make integration` does.
+collect_ignore = ["integration"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -136,6 +136,13 @@ class Gate(seqassets.Stage):
         return batch
 
 
+class GpuGate(Gate):
+    """A gate that holds the `gpu` pool while it is shut."""
+
+    def wanted_device(self):
+        return "cuda"
+
+
 class Where(seqassets.Stage):
     """Notes which process built each shard, on which GPU, and how often it has loaded."""
 

@@ -2,9 +2,7 @@
 
 import os
 import subprocess
-import sys
 import time
-from contextlib import ExitStack
 from itertools import islice
 
 import psutil
@@ -16,32 +14,15 @@ from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.workers import ProcessPool
 from seqassets.engine.planning.planner import Planner
 from seqassets.graph.operation import Schedule
+from seqassets_tests.engine.execution.servers import TWO_GPUS, dask_cluster
 from seqassets_tests.graph.corpora import write_corpora
 from seqassets_tests.lab import Lab, has_ended, numbered, wait_until
 from seqassets_tests.sources.files.servers import free_port
 
-# No GPU is needed to see which one each process is given.
-TWO_GPUS = {"CUDA_VISIBLE_DEVICES": "test-a,test-b"}
-
 
 @pytest.fixture
 def cluster(tmp_path):
-    """The address of a scheduler with two workers."""
-    port = free_port()
-    address, local = f"tcp://127.0.0.1:{port}", ["--host", "127.0.0.1", "--no-dashboard"]
-    # Even with no dashboard, each process serves its health, by default on every interface.
-    local += ["--dashboard-address", "127.0.0.1:0"]
-    worker = ["worker", address, *local, "--nthreads", "1", "--no-nanny"]
-    with ExitStack() as stack:
-        for arguments in (["scheduler", "--port", str(port), *local], worker, worker):
-            command = [sys.executable, "-m", "dask", *arguments]
-            process = subprocess.Popen(command, cwd=tmp_path, env=os.environ | TWO_GPUS)
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-        from distributed import Client
-
-        with Client(address, timeout=120, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=120)
+    with dask_cluster(tmp_path) as address:
         yield address
 
 
