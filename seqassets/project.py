@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import duckdb
 
     from seqassets.engine.planning.runs import Run
+    from seqassets.report.page import Report
 
 PROJECT_FILE = "seqassets.yaml"
 
@@ -111,6 +112,15 @@ class Project:
         if partial and (draft := Snapshot.of_draft(self._store, name)):
             return Asset(draft)
         return Asset(Snapshot.of_version(self._store, self._version(name, version)))
+
+    def report(self, *selection: str) -> "Report":
+        """A page that shows these pipelines and assets, by default all, from samples of their rows.
+
+        A notebook displays it, and its `write` saves it as one HTML file.
+        """
+        from seqassets.report.page import Report
+
+        return Report(self._require_graph().reload(), selection)
 
     def sql(self, query: str, parameters: Any = None) -> pa.Table:
         """Query the catalog and the current rows. `parameters` fill in `?` or `$name`."""

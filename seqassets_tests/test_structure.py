@@ -18,7 +18,7 @@ LAYERS = [
     "cli testing",
     "defs",
     "project",
-    "asset",
+    "asset report",
     "engine",
     "catalog loaders",
     "graph",

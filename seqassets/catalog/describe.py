@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.catalog.passages import Passage, music_passages, passages
+from seqassets.catalog.scores import readable_cells
 from seqassets.columns.tokens import TokenInfo, holds_ids, is_list
 from seqassets.errors import UsageError
 from seqassets.store.records import Version
@@ -15,8 +16,14 @@ from seqassets.wording import counted
 
 
 def describe(
-    snapshot: Snapshot, split: str | None, row_count: int, first: int = 0
+    snapshot: Snapshot,
+    split: str | None,
+    row_count: int,
+    first: int = 0,
+    *,
+    as_stored: bool = False,
 ) -> dict[str, Any]:
+    """`first_rows` has music in words, or with `as_stored` as its numbers and bytes."""
     version = snapshot.version
     assert version, "only a whole version is described"
     report = {
@@ -44,7 +51,10 @@ def describe(
         texts = decode(snapshot, head)
         report |= {
             "split": split,
-            "first_rows": head.to_pylist(),
+            "first_rows": [
+                row if as_stored else row | readable_cells(head.slice(number, 1))
+                for number, row in enumerate(head.to_pylist())
+            ],
             "decoded": [
                 {name: "".join(piece["text"] for piece in found) for name, found in row.items()}
                 for row in texts

@@ -1,6 +1,6 @@
 """A row of ids as text, divided where its labels start and stop, and where it was cut."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from os.path import commonprefix
 from typing import Any, TypedDict
@@ -8,10 +8,9 @@ from typing import Any, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.music import first_row_piece, music_column
+from seqassets.catalog.scores import NO_MUSIC, summary
+from seqassets.columns.music import first_row_notes, music_column
 from seqassets.columns.tokens import IGNORED_LABEL, cut_column, holds_ids, is_padded
-from seqassets.midi.piece import Piece
-from seqassets.wording import counted
 
 
 class Passage(TypedDict):
@@ -49,16 +48,21 @@ def passages(
     ]
 
 
+def shortened(found: Sequence[Passage], characters: int) -> list[Passage]:
+    """A long passage loses its middle, so that every mark shows with the text around it."""
+    half = max(characters // (2 * len(found) or 1), 100)
+
+    def cut(text: str) -> str:
+        if len(text) <= 2 * half + 40:
+            return text
+        return f"{text[:half]} ...({len(text) - 2 * half:,} characters)... {text[-half:]}"
+
+    return [{**passage, "text": cut(passage["text"])} for passage in found]
+
+
 def music_passages(rows: pa.Table) -> dict[str, list[Passage]]:
     """Under the column that holds the first row's music, if any does, a line that sums it up."""
-    if not (column := music_column(rows.schema)) or not (piece := first_row_piece(rows)):
+    if not (column := music_column(rows.schema)):
         return {}
-    return {column: [Passage(text=music_summary(piece), labelled=False, cut_after=False)]}
-
-
-def music_summary(piece: Piece) -> str:
-    tracks = ", ".join(
-        f"{'drums' if track.is_drum else f'program {track.instrument}'} ({track.note_count:,})"
-        for track in piece.tracks
-    )
-    return f"{counted(piece.bar_count, 'bar')}, {counted(piece.note_count, 'note')}: {tracks}"
+    text = summary(notes) if (notes := first_row_notes(rows)) else NO_MUSIC
+    return {column: [Passage(text=text, labelled=False, cut_after=False)]}

@@ -26,6 +26,7 @@ for command in (
     building.ui,
     inspecting.status,
     inspecting.show,
+    inspecting.report,
     querying.sql,
     querying.trace,
     versioning.diff,

@@ -1,4 +1,4 @@
-"""The commands `status` and `show`."""
+"""The commands `status`, `show` and `report`."""
 
 import os
 from pathlib import Path
@@ -6,13 +6,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seqassets.cli.options import DEFAULT_FILE, AssetName, File, Json, VersionId, open_project
-from seqassets.cli.output import print_json, print_line, print_table
+from seqassets.cli.options import (
+    DEFAULT_FILE,
+    AssetName,
+    File,
+    Json,
+    Selection,
+    VersionId,
+    open_project,
+)
+from seqassets.cli.output import print_json, print_line, print_table, stray_output_diverted
 from seqassets.errors import UsageError
 from seqassets.wording import abridged, counted, size, tally
 
 if TYPE_CHECKING:
+    from seqassets.catalog.passages import Passage
     from seqassets.store.snapshot import Snapshot
+
+REPORT_FILE = Path("report.html")
 
 _DECODED_CHARACTERS = 2000
 _RECORDS = 4
@@ -52,9 +63,10 @@ def show(
     from seqassets.catalog.describe import describe
 
     snapshot = open_project(file).asset(asset, version=version)._snapshot
-    report = (
-        _write_midi(snapshot, split, row, midi) if midi else describe(snapshot, split, rows, row)
-    )
+    if midi:
+        report = _write_midi(snapshot, split, row, midi)
+    else:
+        report = describe(snapshot, split, rows, row, as_stored=json)
     if json:
         print_json(report)
     elif midi:
@@ -63,20 +75,37 @@ def show(
         print_asset(report)
 
 
+def report(
+    selection: Selection = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = REPORT_FILE,
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Write one HTML file that shows the data, to look at or to send. Reads only samples."""
+    project = open_project(file)
+    with stray_output_diverted():
+        project.report(*selection or []).write(out)
+    if json:
+        print_json({"file": str(out)})
+    else:
+        print_line(f"Wrote {out}. Open it in a browser.")
+
+
 def _write_midi(snapshot: "Snapshot", split: str | None, row: int, path: Path) -> dict[str, Any]:
     from seqassets.catalog.describe import rows_from
-    from seqassets.catalog.passages import music_summary
-    from seqassets.columns.music import first_row_piece
+    from seqassets.catalog.scores import summary
+    from seqassets.columns.music import first_row_notes, first_row_piece
 
     split, rows = rows_from(snapshot, split, row, 1)
-    if not (piece := first_row_piece(rows)):
+    piece, notes = first_row_piece(rows), first_row_notes(rows)
+    if not (piece and notes):
         raise UsageError(
             f'There is no music in row {row:,} of the split "{split}" of {snapshot.asset}. '
             "--midi takes a row that parse_midi or midi_batches made."
         )
     piece.write(path)
     facts = {"asset": snapshot.asset, "split": split, "row": row}
-    return {**facts, "file": str(path), "music": music_summary(piece)}
+    return {**facts, "file": str(path), "music": summary(notes)}
 
 
 def print_asset(report: dict[str, Any]) -> None:
@@ -117,7 +146,7 @@ def print_asset(report: dict[str, Any]) -> None:
 
 
 def _shown(value: Any) -> str:
-    """Of a list of records, such as notes, the first in full says more than the start of many."""
+    """Of a list of records, such as windows, the first in full says more than the start of many."""
     if not (isinstance(value, list) and value and isinstance(value[0], dict)):
         return abridged(value)
     count = 1 if len(value) > _RECORDS else _RECORDS
@@ -125,14 +154,12 @@ def _shown(value: Any) -> str:
     return f"[{', '.join(map(abridged, value[:count]))}{more}]"
 
 
-def _marked(passages: list[dict[str, Any]]) -> str:
-    """A long passage loses its middle, so that every mark shows with the text around it."""
-    half = max(_DECODED_CHARACTERS // (2 * len(passages)), 100)
+def _marked(passages: list["Passage"]) -> str:
+    from seqassets.catalog.passages import shortened
+
     pieces = []
-    for passage in passages:
+    for passage in shortened(passages, _DECODED_CHARACTERS):
         text = passage["text"]
-        if len(text) > 2 * half + 40:
-            text = f"{text[:half]} ...({len(text) - 2 * half:,} characters)... {text[-half:]}"
         pieces.append(f"⟦{text}⟧" if passage["labelled"] else text)
         pieces.append("✂" if passage["cut_after"] else "")
     return "".join(pieces)

@@ -8,7 +8,7 @@ import typer
 
 from seqassets import starters
 from seqassets.cli.building import print_build
-from seqassets.cli.inspecting import print_asset
+from seqassets.cli.inspecting import REPORT_FILE, print_asset
 from seqassets.cli.options import DEFAULT_FILE, File, Json, open_project
 from seqassets.cli.output import print_line, stray_output_diverted
 
@@ -28,13 +28,14 @@ def init(
 
 
 def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = False) -> None:
-    """Make a project of all the starters, build it, and show what came out."""
+    """Make a project of all the starters, build it, and write its report."""
     from seqassets.catalog.describe import describe
 
     path = starters.write_demo(folder / file)
     project = open_project(path)
     with stray_output_diverted():
         report = project.build()
+        page = project.report().write(path.parent / REPORT_FILE)
     if json:
         print_build(report, json=True)
         return
@@ -47,6 +48,7 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     print_line()
     print_build(report)
     print_line(f"Next: seqassets ui{_file_option(path)}")
+    print_line(f"To look at the data, open this in a browser: {page}")
 
 
 def _file_option(path: Path) -> str:

@@ -15,6 +15,9 @@ from seqassets.midi.file_bytes import DRUM_CHANNEL, QUARTER, Event, meter_event,
 from seqassets.midi.parse import parse_column, parse_midi_files
 from seqassets.midi.piece import Piece, read_midi
 
+INDEX_COLUMNS = ("cells", "window_tracks", "most_tracks")
+"""The columns of a piece that only help the sampler to find notes."""
+
 
 @dataclass(frozen=True)
 class Notes:
@@ -25,6 +28,16 @@ class Notes:
     pitch: NDArray[np.int64]
     track: NDArray[np.int64]
     """From 0."""
+    instruments: list[tuple[int, bool]]
+    """By track, its General MIDI program and whether it is drums."""
+    meters: list[str]
+    """By bar, as in `3/4`."""
+    bar_starts: NDArray[np.float64]
+    """By bar, and then the end of the last."""
+
+    def in_bars(self, times: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Times as bars from the start. What rings on after the last bar is cut there."""
+        return np.interp(times, self.bar_starts, np.arange(len(self.bar_starts)))
 
 
 def music_column(schema: pa.Schema) -> str | None:
@@ -42,7 +55,15 @@ def first_row_notes(rows: pa.RecordBatch | pa.Table) -> Notes | None:
     if not (piece := _first_parsed(rows)):
         return None
     start, end, track = _placed(piece)
-    return Notes(start / QUARTER, end / QUARTER, _numbers(piece["notes"], "pitch"), track)
+    return Notes(
+        start / QUARTER,
+        end / QUARTER,
+        _numbers(piece["notes"], "pitch"),
+        track,
+        [(own["instrument"], bool(own["is_drum"])) for own in piece["tracks"].to_pylist()],
+        [f"{bar['numerator']}/{bar['denominator']}" for bar in piece["bars"].to_pylist()],
+        _bar_bounds(piece["bars"]) / QUARTER,
+    )
 
 
 def first_row_piece(rows: pa.RecordBatch | pa.Table) -> Piece | None:
@@ -87,9 +108,9 @@ def _numbers(records: pa.StructArray, name: str) -> NDArray[np.int64]:
     return np.asarray(records.field(name), np.int64)
 
 
-def _bar_starts(bars: pa.StructArray) -> NDArray[np.int64]:
+def _bar_bounds(bars: pa.StructArray) -> NDArray[np.int64]:
     lengths = 4 * QUARTER * _numbers(bars, "numerator") // _numbers(bars, "denominator").clip(1)
-    return np.asarray(lengths.cumsum() - lengths, np.int64)
+    return np.concatenate([[0], lengths.cumsum()], dtype=np.int64)
 
 
 def _placed(piece: dict[str, pa.Array]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -103,7 +124,7 @@ def _placed(piece: dict[str, pa.Array]) -> tuple[NDArray[Any], NDArray[Any], NDA
             "those columns as parse_midi writes them."
         )
     track, bar = np.divmod(np.repeat(np.arange(len(sizes)), sizes), bar_count)
-    start = _bar_starts(piece["bars"])[bar] + _numbers(notes, "onset")
+    start = _bar_bounds(piece["bars"])[bar] + _numbers(notes, "onset")
     return start, start + _numbers(notes, "duration"), track
 
 
@@ -111,7 +132,7 @@ def _as_file(piece: dict[str, pa.Array]) -> bytes:
     meters = [
         meter_event(bar["numerator"], bar["denominator"]) for bar in piece["bars"].to_pylist()
     ]
-    conductor = list(zip(_bar_starts(piece["bars"]).tolist(), meters, strict=True))
+    conductor = list(zip(_bar_bounds(piece["bars"])[:-1].tolist(), meters, strict=True))
     # Chunks stand alone when read, so all can share a channel until the piece is written.
     channels = [DRUM_CHANNEL * bool(drums) for drums in _numbers(piece["tracks"], "is_drum")]
     programs = _numbers(piece["tracks"], "instrument").tolist()

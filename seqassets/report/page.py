@@ -1,0 +1,90 @@
+"""The report as a whole: one page, with no script, that asks for nothing outside itself."""
+
+import html
+import json
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from seqassets import wording
+from seqassets.errors import SeqassetsError
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.report.diagram import diagram_of
+from seqassets.report.sections import Section, sections_of
+
+
+class Report:
+    """A project's data at one moment. `Project.report` gives one, and a notebook displays it."""
+
+    def __init__(self, graph: AssetGraph, selection: Sequence[str]) -> None:
+        sections = sections_of(graph, graph.select(*selection))
+        pipelines: dict[str, list[Section]] = {name: [] for name in graph.pipelines}
+        for section in sections:
+            pipelines[section.node.pipeline].append(section)
+        self._title = graph.folder.resolve().name
+        self._content = {
+            "title": self._title,
+            "written": datetime.now(UTC),
+            "sections": sections,
+            "pipelines": {name: own for name, own in pipelines.items() if own},
+            "diagram": diagram_of(sections),
+        }
+
+    def __repr__(self) -> str:
+        return f"<Report {self._title}>"
+
+    @property
+    def html(self) -> str:
+        """The whole page."""
+        return self._render(is_framed=False)
+
+    def write(self, path: str | os.PathLike[str] = "report.html") -> Path:
+        """Save the page as a file, and give its path."""
+        file, page = Path(path).expanduser(), self.html
+        try:
+            file.write_text(page, encoding="utf-8")
+        except OSError as error:
+            raise SeqassetsError(
+                f"Cannot write {file}: {error.strerror}. Name a file in a folder that exists and "
+                "that you may write to."
+            ) from error
+        return file
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        page = html.escape(self._render(is_framed=True))
+        style = "width: 100%; height: 720px; border: 0"
+        return f'<iframe title="Report" sandbox style="{style}" srcdoc="{page}"></iframe>'
+
+    def _render(self, *, is_framed: bool) -> str:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader("seqassets.report"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            finalize=_visible,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        templates.filters |= {
+            "number": "{:,}".format,
+            "counted": wording.counted,
+            "size": wording.size,
+            "setting": _setting,
+            "abridged": wording.abridged,
+        }
+        return templates.get_template("page.html").render(self._content, is_framed=is_framed)
+
+
+def _setting(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _visible(value: object) -> object:
+    """Control characters are spelled out, as they could hide or reorder the text around them."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return wording.printable(value, keep="\n\t")
+    return round(value, 2) if isinstance(value, float) else value
