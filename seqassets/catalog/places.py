@@ -22,7 +22,7 @@ Place = tuple[str, int]
 
 def places_of_inputs(lineage: Lineage, links: Links) -> dict[int, Place]:
     """By each link's `asked`."""
-    found = {}
+    found: dict[int, Place] = {}
     for parent, here in grouped(links.parent):
         places = places_of(lineage.parents[parent], links.position[here])
         found |= {int(links.asked[here][index]): place for index, place in places.items()}
@@ -35,7 +35,8 @@ def places_of(lineage: Lineage, positions: Numbers) -> dict[int, Place]:
         links = lineage.step_back(positions)
         firsts = np.unique(links.asked, return_index=True)[1]
         return places_of_inputs(lineage, Links(*(numbers[firsts] for numbers in links)))
-    readings, found = lineage.version.readings, {}
+    readings = lineage.version.readings
+    found: dict[int, Place] = {}
     splits, rows = lineage.positions.as_rows(positions)
     wanted: dict[tuple[int, str], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (split, row) in enumerate(zip(splits.to_pylist(), rows.tolist(), strict=True)):

@@ -46,8 +46,8 @@ def reject_examples(store: Store, version: Version, count: int) -> dict[str, lis
             inputs = (np.array([entry[key] for entry in entries]) for key in ("parent", "input"))
             places = places_of_inputs(lineage, Links(np.arange(len(entries)), *inputs))
             for index, entry in enumerate(entries):
-                place = places.get(index, (None, None))
-                found[entry["reason"]].append(Example(*place, entry["value"]))
+                name, line = places.get(index) or (None, None)
+                found[entry["reason"]].append(Example(name, line, entry["value"]))
     return found
 
 
