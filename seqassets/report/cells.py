@@ -45,7 +45,8 @@ def special_drawers(store: Store, schema: pa.Schema) -> dict[str, Drawer]:
         if is_text(field.type) and "smiles" in field.name.lower() and can_draw_molecules():
             found[field.name] = partial(_molecule, field.name)
         elif name and holds_ids(field.type) and (stored := StoredTokenizer.load(store, name)):
-            draw = _ranked_genes if name.startswith("geneformer-") else _tokens
+            is_genes = name.startswith("geneformer-")
+            draw = partial(_ranked_genes, stored.display_names) if is_genes else _tokens
             found[field.name] = partial(draw, stored.backend(), field.name)
     if set(COUNT_COLUMNS) <= set(schema.names):
         found[GENE_COUNTS] = partial(_counted_genes, store)
@@ -97,9 +98,9 @@ def _start(value: pa.Scalar) -> Any:
     return value.as_py()
 
 
-def _ranked_genes(tokenizer: Any, column: str, row: pa.Table) -> Cell:
+def _ranked_genes(symbols: dict[str, str], tokenizer: Any, column: str, row: pa.Table) -> Cell:
     names = (tokenizer.id_to_token(token) for token in row[column][0].as_py() if token >= 0)
-    genes = [(name, None) for name in names if name and not name.startswith("<")]
+    genes = [(symbols.get(name, name), None) for name in names if name and not name.startswith("<")]
     return Cell("genes", genes[:_GENES], f"{counted(len(genes), 'gene')}, by rank")
 
 

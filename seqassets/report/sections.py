@@ -1,26 +1,24 @@
 """All that the report says about each asset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from seqassets.catalog.describe import describe
 from seqassets.catalog.reject_examples import Example, reject_examples
-from seqassets.engine.checks.checker import Checker, CheckResult, Finding
+from seqassets.engine.checks.checker import NOT_RECORDED, Checker, CheckResult
 from seqassets.engine.reports.status import status_of
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Node, StageNode
 from seqassets.report.charts import Chart, charts_of
 from seqassets.report.rows import RowPage, page_of_rows
-from seqassets.store.layout import read_record
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.upkeep.leases import hold_for_reading, version_entry
 from seqassets.store.versions import Versions
 
 _EXAMPLES = 20
-_NOT_RECORDED = "Its result is not on record. The next build runs it."
 
 
 @dataclass
@@ -57,17 +55,9 @@ class Section:
 
     @staticmethod
     def tone_of(check: CheckResult) -> str:
-        if check.message == _NOT_RECORDED:
+        if check.message == NOT_RECORDED:
             return "absent"
         return "good" if check.passed else "bad" if check.blocking else "warn"
-
-
-class _RecordedChecks(Checker):
-    """A check that reads every row is never run here. Its last result is looked up."""
-
-    def _cached(self, name: str, find: Callable[[], Finding]) -> Finding:
-        path = self._store.version_cache(self._version.asset, self._version.id) / f"{name}.json"
-        return read_record(Finding, path) or Finding(passed=False, message=_NOT_RECORDED)
 
 
 def sections_of(graph: AssetGraph, assets: Sequence[str]) -> list[Section]:
@@ -85,7 +75,7 @@ def _section(graph: AssetGraph, asset: str, status: dict[str, Any]) -> Section:
     try:
         # The checks of a stage that has since taken this name say nothing about the old rows.
         if not isinstance(section.node, StageNode) or section.node.use == version.recipe.use:
-            section.checks = _RecordedChecks(graph, version).run()
+            section.checks = Checker(graph, version, reads_rows=False).run()
         section.examples = reject_examples(store, version, _EXAMPLES)
         snapshot = Snapshot.of_version(store, version)
         if snapshot.schema is None:

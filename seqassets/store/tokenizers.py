@@ -28,6 +28,8 @@ class StoredTokenizer(Record):
     """`prefix` and `suffix` are the special tokens that go around a text."""
     max_length: int | None = None
     truncates_left: bool = False
+    display_names: dict[str, str] = {}
+    """For tokens that people know by another name, such as a gene's symbol for its id."""
 
     @staticmethod
     def load(store: Store, name: str) -> "StoredTokenizer | None":

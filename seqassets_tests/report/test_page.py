@@ -130,7 +130,7 @@ def test_rows_are_drawn_in_their_own_kind(lab, look, tiny_model, monkeypatch):
         f"{gene(12)} 4",
         f"{gene(6)} 1",
     ]
-    assert texts(find("c/ids").locator(".gene")) == [gene(9), gene(12), gene(6)]
+    assert texts(find("c/ids").locator(".gene")) == ["C9orf", "C12orf", "C6orf"]
     assert texts(find("s/raw").locator(".roll text, .roll title")) == ["C4", "C5", "Grand Piano"]
     assert find("s/raw").locator(".notes").get_attribute("d").count("M") == 2
     assert texts(find("s/raw").locator("tbody th small")) == ["a.mid", "line 1"]

@@ -13,7 +13,7 @@ from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
 from seqassets.stage_api.hooks import overrides
-from seqassets.store.layout import cached_record
+from seqassets.store.layout import cached_record, read_record
 from seqassets.store.records import Record, Version
 from seqassets.store.shards.rows import part_files
 from seqassets.store.versions import Versions
@@ -25,6 +25,7 @@ DESCRIPTIONS = {
     "embeddings": "Every vector is finite, and samples agree with the plain float32 model.",
     "truncation": "No more than max_truncated of the input rows were cut short.",
 }
+NOT_RECORDED = "Its result is not on record. The next build runs it."
 
 
 class Finding(Record):
@@ -54,9 +55,11 @@ def checks_of(graph: AssetGraph, asset: str, *, has_splits: bool = False) -> dic
 
 
 class Checker:
-    """Checks one version. NumberFormat that took reading its rows are kept beside it."""
+    """Checks one version. Findings that took reading its rows are kept beside it."""
 
-    def __init__(self, graph: AssetGraph, version: Version) -> None:
+    def __init__(self, graph: AssetGraph, version: Version, *, reads_rows: bool = True) -> None:
+        """Without `reads_rows`, such a finding is only looked up, and may be `NOT_RECORDED`."""
+        self._reads_rows = reads_rows
         self._graph, self._store, self._version = graph, graph.store, version
 
     def run(self) -> list[CheckResult]:
@@ -79,6 +82,8 @@ class Checker:
 
     def _cached(self, name: str, find: Callable[[], Finding]) -> Finding:
         path = self._store.version_cache(self._version.asset, self._version.id) / f"{name}.json"
+        if not self._reads_rows:
+            return read_record(Finding, path) or Finding(passed=False, message=NOT_RECORDED)
         return cached_record(Finding, path, find)
 
     def _accounting(self) -> Finding:

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -88,6 +89,7 @@ class Dictionaries:
                 )
             self.medians[token] = median
         aliases = {**found.get(_SYMBOLS, {}), **found[_ALIASES]}
+        self._symbols = _symbols_of(aliases)
         self._token_of = {
             str(alias).upper(): genes[gene] for alias, gene in aliases.items() if gene in genes
         }
@@ -115,6 +117,7 @@ class Dictionaries:
             prefix=around[:1],
             suffix=around[1:],
             max_length=self._version.max_length,
+            display_names=self._symbols,
         )
 
     def _paths(self, folder: Path) -> list[Path]:
@@ -180,3 +183,12 @@ class _NumberType:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.order = ">" if state[1] == ">" else "<"
+
+
+def _symbols_of(aliases: dict[Any, Any]) -> dict[str, str]:
+    """By Ensembl id, the gene's symbol. Of several, nothing says which is the current one."""
+    symbols: dict[str, dict[str, str]] = defaultdict(dict)
+    for alias, gene in aliases.items():
+        if not str(alias).startswith("ENSG"):
+            symbols[str(gene)].setdefault(str(alias).upper(), str(alias))
+    return {gene: min(own.values()) for gene, own in symbols.items() if len(own) == 1}
