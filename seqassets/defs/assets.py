@@ -7,7 +7,8 @@ from typing import Any
 
 import dagster as dg
 
-from seqassets.defs.metadata import asset_key, description
+from seqassets.defs.compat import allow_checks_without_results
+from seqassets.defs.metadata import UP_TO_DATE, asset_key, description
 from seqassets.defs.partitions import job_name, partitions_of
 from seqassets.defs.steps import record_step
 from seqassets.engine.build import Build
@@ -25,6 +26,7 @@ GPU_POOL = "gpu"
 def pipeline_definitions(
     graph: AssetGraph, pipeline: Pipeline, open_build: OpenBuild
 ) -> dg.Definitions:
+    allow_checks_without_results()
     with warnings.catch_warnings():
         # Backfill policies are in beta, which is nothing that a user can act on.
         warnings.simplefilter("ignore", dg.BetaWarning)
@@ -53,14 +55,20 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
         skippable=True,
     )
 
+    # These are of whole versions, so a step that leaves shards unbuilt gives no results.
+    checks = [
+        dg.AssetCheckSpec(
+            name, asset=key, description=DESCRIPTIONS[name], blocking=action == "block"
+        )
+        for name, action in checks_of(graph, asset).items()
+    ]
+    about = "The published version is what a build would give now. If not, it says why."
+    checks.append(dg.AssetCheckSpec(UP_TO_DATE, asset=key, description=about))
+
     @dg.multi_asset(
         name=key.to_python_identifier(),
         specs=[spec],
-        # Checks are of whole versions, so a step that leaves shards unbuilt gives no results.
-        check_specs=[
-            dg.AssetCheckSpec(name, asset=key, description=DESCRIPTIONS[name])
-            for name in checks_of(graph, asset)
-        ],
+        check_specs=checks,
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.single_run() if node.is_partitioned else None,
         pool=GPU_POOL if may_use_gpu else None,

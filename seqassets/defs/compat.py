@@ -4,14 +4,19 @@
 tests fails on a new Dagster, use the public way and delete the code here.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 import dagster as dg
 import sqlalchemy
+from dagster._core.storage.runs.schema import RunsTable
 from sqlalchemy.pool import NullPool
+
+from seqassets.engine.checks.checker import DESCRIPTIONS
 
 NO_OUTPUT_CAPTURE = {
     "module": "dagster._core.storage.noop_compute_log_manager",
@@ -44,6 +49,68 @@ def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> 
     instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
 
 
+def leave_pools(instance: dg.DagsterInstance, run_id: str, step: str) -> None:
+    """Free a step's pool before the step ends, so that a run which it starts can have it."""
+    if (storage := instance.event_log_storage).supports_global_concurrency_limits:
+        storage.free_concurrency_slot_for_step(run_id, step)
+
+
+def assets_of_run(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
+    """A run records its selection only if that is not the whole job."""
+    return set(context.job_def.asset_layer.executable_asset_keys)
+
+
+def latest_check_event(
+    instance: dg.DagsterInstance, key: dg.AssetCheckKey
+) -> tuple[dg.EventLogEntry, dg.AssetCheckEvaluation] | None:
+    """None if the check has no result, or was planned again since and gave none."""
+    record = instance.get_latest_asset_check_evaluation_record(key)
+    if record and record.event and record.status.name != "PLANNED" and record.evaluation:
+        return record.event, record.evaluation
+    return None
+
+
+def allow_checks_without_results() -> None:
+    """Dagster warns of a blocking check with no result, as ours have after part of a range."""
+    logging.getLogger("dagster._core.execution.plan.active").addFilter(_is_not_about_our_check)
+
+
+def _is_not_about_our_check(record: logging.LogRecord) -> bool:
+    return not any(f":{name}' emitted no result" in str(record.msg) for name in DESCRIPTIONS)
+
+
+@contextmanager
+def hidden_from_monitoring(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Have the run go on as MANAGED, where it would be STARTED, under any launcher but the default.
+
+    Run monitoring asks the launcher about every STARTED run, and fails one that has no container.
+    The launcher itself cannot be asked whether it would: it may load only inside its cluster.
+    """
+    launcher = instance.get_ref().run_launcher_data
+    if launcher is None or launcher.class_name == "DefaultRunLauncher":
+        yield
+        return
+    storage: Any = instance.run_storage
+    handle_event = storage.handle_run_event
+
+    def handle(of_run: str, event: dg.DagsterEvent, *more: Any, **options: Any) -> None:
+        if of_run != run_id or event.event_type != dg.DagsterEventType.RUN_START:
+            handle_event(of_run, event, *more, **options)
+            return
+        now, managed = datetime.now(UTC), dg.DagsterRunStatus.MANAGED.value
+        row = RunsTable.update().where(RunsTable.c.run_id == run_id)
+        with storage.connect() as connection:
+            connection.execute(
+                row.values(status=managed, start_time=now.timestamp(), update_timestamp=now)
+            )
+
+    storage.handle_run_event = handle
+    try:
+        yield
+    finally:
+        storage.handle_run_event = handle_event
+
+
 def waits_for_pool(instance: dg.DagsterInstance, run_id: str, pool: str) -> bool:
     if not (storage := instance.event_log_storage).supports_global_concurrency_limits:
         return False
@@ -69,7 +136,7 @@ def keys_read_once(instance: dg.DagsterInstance) -> Iterator[None]:
 def connections_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
     """On SQLite, Dagster connects, compiles its statements and syncs anew for every event."""
     storage: Any = instance.event_log_storage
-    if type(storage).__name__ != "SqliteEventLogStorage":
+    if type(storage).__name__ != "SqliteEventLogStorage" or "_connect" in vars(storage):
         yield
         return
     connect_once = storage._connect

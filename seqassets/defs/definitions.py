@@ -1,15 +1,20 @@
 """A project as `dagster.Definitions`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 
 from seqassets.defs.assets import pipeline_definitions
-from seqassets.defs.mirror import mirror
+from seqassets.defs.mirror import mirror, show_broken_project
+from seqassets.defs.runs import run_unaffected
 from seqassets.defs.schedules import schedule_definitions
 from seqassets.engine.build import Build
+from seqassets.engine.execution.stage_run import ShardsFailed
 from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.project import Project
 
@@ -28,16 +33,32 @@ def definitions(
     )
     pipelines = graph.pipelines.values()
 
-    def open_build(context: dg.AssetExecutionContext) -> Build:
-        return Build(graph.reload(), Reporter(context.log.info, context.log.warning))
+    @contextmanager
+    def open_build(context: dg.AssetExecutionContext) -> Iterator[Build]:
+        with Build(graph.reload(), Reporter(context.log.info, context.log.warning)) as build:
+            try:
+                yield build
+            except ShardsFailed as error:
+                context.log.error(str(error))
+                run_unaffected(context, build)
+                raise
+
+    # Each tick asks a source's server for its files, which should not be done every few seconds.
+    has_urls = any("://" in str(source.settings) for source in graph.sources(graph.nodes))
 
     @dg.sensor(
         name=f"{next(iter(graph.pipelines))}_store_sync",
-        description="Keeps the partitions in step with the shards in the store.",
+        description="Keeps the partitions and the up_to_date checks in step with the store.",
+        minimum_interval_seconds=60 if has_urls else 10,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def store_sync(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        mirror(context.instance, graph.reload())
+        try:
+            now = graph.reload()
+        except SeqassetsError as error:
+            show_broken_project(context.instance, graph, error)
+            raise dg.Failure(str(error)) from None
+        mirror(context.instance, now)
         return dg.SkipReason("The partitions match the store.")
 
     return dg.Definitions.merge(

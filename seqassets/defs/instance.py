@@ -17,6 +17,11 @@ from seqassets.store.layout import Store, has_ended, process_name
 
 LOCATION_NAME = "seqassets"
 PROCESS_TAG = "seqassets/process"
+BACKFILL_TAG = "seqassets/backfill"
+"""The run whose process started this one, and carries it out."""
+
+# A run that is executed again inherits every tag, so this says which run the process belongs to.
+_CLAIMED_RUN_TAG = "seqassets/process_of_run"
 
 _SETTINGS = """\
 telemetry:
@@ -72,14 +77,29 @@ def _instance_at(home: Path) -> dg.DagsterInstance:
     return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
 
 
+def claim_tags(run_id: str) -> dict[str, str]:
+    """The tags that name this process as the run's, so that its death can be noticed."""
+    return {PROCESS_TAG: process_name(), _CLAIMED_RUN_TAG: run_id}
+
+
 def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
-    """Name this process as the run's, so that its death can be noticed."""
-    if PROCESS_TAG not in run.tags:
-        instance.add_run_tags(run.run_id, {PROCESS_TAG: process_name()})
+    if not (tags := claim_tags(run.run_id)).items() <= run.tags.items():
+        instance.add_run_tags(run.run_id, tags)
 
 
 def close_dead_runs(instance: dg.DagsterInstance) -> None:
     """A killed process cannot end its own run, which would stay in progress and hold its GPU."""
     for run in unfinished_runs(instance):
-        if PROCESS_TAG in run.tags and has_ended(run.tags[PROCESS_TAG]):
+        if _has_lost_its_process(instance, run):
             fail_run(instance, run, "The process was killed. Finished shards are kept.")
+
+
+def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    # Release 0.1.0 named the process alone.
+    claimed = run.tags.get(_CLAIMED_RUN_TAG, run.parent_run_id or run.run_id)
+    if PROCESS_TAG not in run.tags or claimed != run.run_id:
+        return False
+    # A process in another container cannot be seen, but its launcher ends the run that it was for.
+    starter = instance.get_run_by_id(run.tags[BACKFILL_TAG]) if BACKFILL_TAG in run.tags else None
+    is_orphan = run.status == dg.DagsterRunStatus.MANAGED and bool(starter and starter.is_finished)
+    return has_ended(run.tags[PROCESS_TAG], if_unknown=is_orphan)

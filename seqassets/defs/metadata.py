@@ -18,6 +18,9 @@ from seqassets.store.records import Manifest, Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.wording import abridged, printable, size
 
+UP_TO_DATE = "up_to_date"
+PUBLISHED_VERSION = "published version"
+
 _PREVIEW_ROWS = 3
 _LISTED_FILES = 20
 
@@ -58,6 +61,7 @@ def overview(store: Store, version: Version) -> dict[str, Any]:
     snapshot = Snapshot.of_version(store, version)
     report = describe(snapshot, None, _PREVIEW_ROWS)
     found: dict[str, Any] = {
+        PUBLISHED_VERSION: version.id,
         "size": size(version.size),
         "bytes": version.size,
         "shards": len(version.shards),
@@ -67,12 +71,19 @@ def overview(store: Store, version: Version) -> dict[str, Any]:
     }
     if snapshot.schema is not None:
         found |= {"dagster/row_count": version.rows, "preview": _preview(report)}
+    if schema := version.row_schema:
+        found["dagster/column_schema"] = _columns(schema)
     if files := list(report["files"].items())[:_LISTED_FILES]:
         found["files"] = ", ".join(f"{name} ({size(length)})" for name, length in files)
     if picture := picture_of(snapshot):
         image = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
         found[picture.title] = dg.MetadataValue.md(f"![{picture.title}]({image})")
     return found
+
+
+def up_to_date_check(stale_reason: str | None) -> CheckResult:
+    message = stale_reason or "The published version is what a build would give now."
+    return CheckResult(UP_TO_DATE, passed=not stale_reason, blocking=False, message=message)
 
 
 def check_fields(asset: str, result: CheckResult) -> dict[str, Any]:
@@ -98,12 +109,14 @@ def _preview(report: dict[str, Any]) -> dg.MarkdownMetadataValue:
     lines = [["", *(f"Row {n} of {report['split']}" for n in range(len(pairs)))]]
     lines.append(["---"] * len(lines[0]))
     for column in (column["name"] for column in report["columns"]):
-        lines.append([_plain(column), *(_plain(abridged(row[column])) for row, _ in pairs)])
+        lines.append([plain_text(column), *(plain_text(abridged(row[column])) for row, _ in pairs)])
         if column in pairs[0][1]:
-            lines.append(["*decoded*", *(_plain(abridged(texts[column])) for _, texts in pairs)])
+            lines.append(
+                ["*decoded*", *(plain_text(abridged(texts[column])) for _, texts in pairs)]
+            )
     return dg.MetadataValue.md("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     """Data is never read as Markdown, which could make the browser fetch an image."""
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", printable(text))

@@ -7,15 +7,25 @@ from typing import Any
 
 import dagster as dg
 
+from seqassets.defs.compat import connections_kept_open
 from seqassets.defs.instance import close_dead_runs
-from seqassets.defs.metadata import asset_key, check_fields, overview, shard_metadata
-from seqassets.defs.partitions import key_of, partitions_of, runs_in_flight, sync_keys
-from seqassets.engine.checks.checker import Checker, checks_of
+from seqassets.defs.metadata import (
+    UP_TO_DATE,
+    asset_key,
+    check_fields,
+    overview,
+    shard_metadata,
+    up_to_date_check,
+)
+from seqassets.defs.partitions import key_count, key_of, runs_in_flight, sync_keys
+from seqassets.defs.shown import Shown
+from seqassets.engine.checks.checker import Checker, CheckResult, checks_of
 from seqassets.engine.planning.planner import Planner
+from seqassets.engine.reports.staleness import stale_reasons
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
-from seqassets.store.records import Version
+from seqassets.store.records import Manifest, Version
 from seqassets.store.versions import Versions
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
@@ -25,12 +35,36 @@ _EVENTS_AT_ONCE = 300
 
 
 def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
-    """Give each shard its key, and show what was published with no run, or in another instance."""
-    close_dead_runs(instance)
-    for pipeline in graph.pipelines.values():
-        sync_keys(instance, pipeline, _shard_count(graph, pipeline))
-    for event in islice(_Backlog(instance, graph).events(), _EVENTS_AT_ONCE):
-        instance.report_runless_asset_event(event)
+    """Give each shard its key and its figures, and say of each asset whether it is up to date.
+
+    So it shows what was published with no run, or in another instance. It adds no event if nothing
+    has changed, and leaves a pipeline alone while a run is reporting on it.
+    """
+    with connections_kept_open(instance):
+        close_dead_runs(instance)
+        idle: set[str] = set()
+        for pipeline in graph.pipelines.values():
+            sync_keys(instance, pipeline, _shard_count(graph, pipeline))
+            if not runs_in_flight(instance, pipeline, backfills_too=True):
+                idle.update(pipeline.assets)
+        for event in islice(_Backlog(instance, graph).events(idle), _EVENTS_AT_ONCE):
+            instance.report_runless_asset_event(event)
+        for asset, reason in stale_reasons(graph, [a for a in graph.nodes if a in idle]).items():
+            _show_check(instance, asset, up_to_date_check(reason))
+
+
+def show_broken_project(
+    instance: dg.DagsterInstance, last_valid: AssetGraph, error: SeqassetsError
+) -> None:
+    """Turn every asset red with the error, since its definition may no longer hold."""
+    result = CheckResult(UP_TO_DATE, False, True, f"The project cannot be loaded. {error}")
+    for asset in last_valid.nodes:
+        _show_check(instance, asset, result)
+
+
+def _show_check(instance: dg.DagsterInstance, asset: str, result: CheckResult) -> None:
+    if not Shown(instance, asset).has_check(result):
+        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**check_fields(asset, result)))
 
 
 def _shard_count(graph: AssetGraph, pipeline: Pipeline) -> int:
@@ -48,61 +82,67 @@ class _Backlog:
         self._instance, self._graph = instance, graph
         self._store, self._planner = graph.store, Planner(graph)
 
-    def events(self) -> Iterator[Event]:
+    def events(self, assets: set[str]) -> Iterator[Event]:
         current: dict[str, str] = {}
-        busy = {
-            name: runs_in_flight(self._instance, pipeline, backfills_too=True)
-            for name, pipeline in self._graph.pipelines.items()
-        }
-        for asset, node in self._graph.nodes.items():
+        for asset in self._graph.nodes:
             version = Versions(self._store, asset).current()
             if version and version.input_versions.items() <= current.items():
                 current[asset] = version.id
-                # A damaged asset must not keep the others from being shown.
-                with suppress(SeqassetsError):
-                    yield from () if busy[node.pipeline] else self._unreported(version)
+            # A damaged asset must not keep the others from being shown.
+            with suppress(SeqassetsError):
+                if asset in assets:
+                    yield from self._unreported(asset, version, asset in current)
 
-    def _unreported(self, version: Version) -> Iterator[Event]:
-        key, is_partitioned = (
-            asset_key(version.asset),
-            self._graph.nodes[version.asset].is_partitioned,
+    def _unreported(
+        self, asset: str, version: Version | None, has_current_inputs: bool
+    ) -> Iterator[Event]:
+        shown, is_partitioned = (
+            Shown(self._instance, asset),
+            self._graph.nodes[asset].is_partitioned,
         )
+        published = dict(enumerate(shard.manifest for shard in version.shards)) if version else {}
+        right = published if has_current_inputs else {}
+        wrong: list[int] = []
+        if is_partitioned:
+            right, wrong = self._compare(asset, shown, right)
 
         def made(number: int, more: dict[str, Any]) -> dg.AssetMaterialization:
-            own = shard_metadata(version.shards[number].manifest, version, built=False)
+            manifest, other = right[number], published.get(number)
+            is_published = other and other.fingerprint == manifest.fingerprint
+            own = shard_metadata(manifest, version if is_published else None, built=False)
             partition = key_of(number) if is_partitioned else None
-            return dg.AssetMaterialization(key, partition=partition, metadata=more | own)
+            return dg.AssetMaterialization(
+                asset_key(asset), partition=partition, metadata=more | own
+            )
 
-        states = self._states(version) if is_partitioned else ["MATERIALIZED"]
-        # A shard of a killed run may be finished. One that really failed is still due.
-        wrong = (None, "FAILED") if "FAILED" in states and self._is_up_to_date(version) else (None,)
-        unknown = [number for number, state in enumerate(states) if state in wrong]
-        yield from (made(number, {}) for number in unknown[1:])
-        if unknown or (set(states) == {"MATERIALIZED"} and not self._shows_overview(version)):
-            declared = checks_of(self._graph, version.asset)
+        yield from (made(number, {}) for number in (wrong[1:] if version else wrong))
+        if version and right and (wrong or not shown.has_overview_of(version.id)):
+            about, declared = overview(self._store, version), checks_of(self._graph, asset)
             for result in Checker(self._graph, version).run():
                 if result.name in declared:
-                    yield dg.AssetCheckEvaluation(**check_fields(version.asset, result))
-            yield made(min(unknown, default=0), overview(self._store, version))
+                    yield dg.AssetCheckEvaluation(**check_fields(asset, result))
+            yield made(min(wrong or right), about)
 
-    def _states(self, version: Version) -> list[str | None]:
-        keys, key = [key_of(n) for n in range(len(version.shards))], asset_key(version.asset)
-        found = self._instance.get_status_by_partition(
-            key, keys, partitions_of(self._graph.pipeline_of(version.asset))
-        )
-        return [status.name if (status := (found or {}).get(name)) else None for name in keys]
+    def _compare(
+        self, asset: str, shown: Shown, published: dict[int, Manifest]
+    ) -> tuple[dict[int, Manifest], list[int]]:
+        """What each partition should show, and those that do not.
 
-    def _is_up_to_date(self, version: Version) -> bool:
-        sources = self._graph.sources(self._graph.with_ancestors(version.asset))
-        if not all(self._planner.start_from_published(source.asset) for source in sources):
-            return False
-        planned = self._planner.plan(version.asset).version
-        return planned is not None and planned.id == version.id
+        A partition shows the shard that the plan has under its number, if that exists: it may have
+        moved there, or been planned by a run that failed. A due one stays as it is, unless empty.
+        """
+        pipeline = self._graph.pipeline_of(asset)
+        now, keys = shown.shards(pipeline), key_count(self._instance, pipeline)
+        right = {n: m for n, m in published.items() if now.get(n, m.fingerprint) == m.fingerprint}
+        right = {n: m for n, m in (right | self._planned(asset)).items() if n < keys}
+        return right, sorted(n for n in right if now.get(n) != right[n].fingerprint)
 
-    def _shows_overview(self, version: Version) -> bool:
-        """Whether the asset's latest event shows this version, or a newer unfinished build."""
-        event = self._instance.get_latest_materialization_event(asset_key(version.asset))
-        if not event or not event.asset_materialization:
-            return False
-        shown = event.asset_materialization.metadata
-        return "version" not in shown or (shown["version"].value == version.id and "size" in shown)
+    def _planned(self, asset: str) -> dict[int, Manifest]:
+        """The plan's finished shards, unless they make up a version that was never published."""
+        sources = self._graph.sources(self._graph.with_ancestors(asset))
+        with suppress(SeqassetsError):
+            if all(self._planner.start_from_published(source.asset) for source in sources):
+                plan = self._planner.plan(asset)
+                if not plan.version or Versions(self._store, asset).is_published(plan.version):
+                    return {n: s.manifest for n, s in enumerate(plan.shards) if s.manifest}
+        return {}

@@ -5,22 +5,28 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import dagster as dg
 
 from seqassets.defs.assets import GPU_POOL, pipeline_definitions
-from seqassets.defs.compat import connections_kept_open, location_tags, waits_for_pool
-from seqassets.defs.instance import LOCATION_NAME, PROCESS_TAG, close_dead_runs
+from seqassets.defs.compat import (
+    assets_of_run,
+    connections_kept_open,
+    hidden_from_monitoring,
+    leave_pools,
+    location_tags,
+    waits_for_pool,
+)
+from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, sync_keys, tags_for_shards
+from seqassets.defs.steps import shards_to_build
 from seqassets.engine.background import in_background
 from seqassets.engine.build import Build
 from seqassets.engine.planning.runs import Run
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
-from seqassets.store.layout import process_name
-
-BACKFILL_TAG = "seqassets/backfill"
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
@@ -32,11 +38,11 @@ def execute_runs(
     runs: Sequence[Run],
     parent: dg.DagsterRun | None = None,
 ) -> list[str]:
-    """Give the ids of the Dagster runs. `parent` is the backfill that starts them, if one does."""
+    """Give the ids of the Dagster runs. `parent` is the run that starts them, if one does."""
     pipeline = build.graph.pipeline_of(runs[0].assets[0])
     definitions = pipeline_definitions(build.graph, pipeline, lambda _: nullcontext(build))
     job = definitions.resolve_job_def(job_name(pipeline))
-    tags = {PROCESS_TAG: process_name(), **location_tags(LOCATION_NAME, parent)}
+    tags = location_tags(LOCATION_NAME, parent)
     tags |= {BACKFILL_TAG: parent.run_id} if parent else {}
     close_dead_runs(instance)
     if any(run.shards for run in runs):
@@ -44,12 +50,16 @@ def execute_runs(
     run_ids = [str(uuid.uuid4()) for _ in runs]
     for run_id, run in zip(run_ids, runs, strict=True):
         try:
-            with connections_kept_open(instance), _watched(instance, run_id, build.reporter):
+            with (
+                connections_kept_open(instance),
+                hidden_from_monitoring(instance, run_id),
+                _watched(instance, run_id, build.reporter),
+            ):
                 job.execute_in_process(
                     run_config=_QUIET,
                     instance=instance,
                     asset_selection=[asset_key(asset) for asset in run.assets],
-                    tags=tags | tags_for_shards(run.shards),
+                    tags=tags | claim_tags(run_id) | tags_for_shards(run.shards),
                     run_id=run_id,
                 )
         except dg.DagsterExecutionInterruptedError as interruption:
@@ -59,6 +69,21 @@ def execute_runs(
                 raise error from error.__cause__
             raise
     return run_ids
+
+
+def run_unaffected(context: dg.AssetExecutionContext, build: Build) -> None:
+    """Dagster drops every step after one that fails, so the good shards go on in new runs."""
+    graph, planned = build.graph, assets_of_run(context)
+    for failed in (key.to_user_string() for key in context.selected_asset_keys):
+        own = {a for a in graph.pipeline_of(failed).assets if asset_key(a) in planned}
+        later = own.intersection(graph.descendants(failed))
+        assets = [asset for asset in graph.with_ancestors(*later) if asset in own]
+        leave_pools(context.instance, context.run.run_id, context.op_def.name)
+        runner = partial(execute_runs, context.instance, parent=context.run)
+        try:
+            build.run_unaffected(assets, shards_to_build(context, build, failed), runner)
+        except SeqassetsError as error:
+            context.log.error(str(error))
 
 
 @contextmanager

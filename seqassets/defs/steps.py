@@ -9,13 +9,19 @@ import dagster as dg
 
 from seqassets.defs.compat import keys_read_once
 from seqassets.defs.instance import claim_run
-from seqassets.defs.metadata import asset_key, check_fields, overview, shard_metadata
+from seqassets.defs.metadata import (
+    UP_TO_DATE,
+    asset_key,
+    check_fields,
+    overview,
+    shard_metadata,
+    up_to_date_check,
+)
 from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
 from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import CheckResult
 from seqassets.engine.results import AssetResult
 from seqassets.graph.nodes import Pipeline
-from seqassets.store.layout import Store
 from seqassets.store.versions import Versions
 
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckResult]
@@ -29,40 +35,39 @@ def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> 
     if context.job_def.executor_def.name == dg.in_process_executor.name:
         claim_run(context.instance, context.run)
     if not context.selected_asset_keys:
-        yield from _check_events(context, asset, build.check_published(asset))
+        reads_rows = any(key.name != UP_TO_DATE for key in context.selected_asset_check_keys)
+        checks = build.check_published(asset) if reads_rows else []
+        yield from _check_events(context, build, asset, checks)
         return
     is_partitioned = build.graph.nodes[asset].is_partitioned
-    selected = list(map(shard_of, context.partition_keys)) if is_partitioned else []
-    shards = _shards_to_build(context, build, asset, selected)
+    shards = shards_to_build(context, build, asset)
     try:
         with build.reporter.copying_to(context.log.info, context.log.warning):
             is_done = build.step(asset, shards, context.run.run_id)
     except BaseException:  # Cancelling a run raises no ordinary exception.
-        # Events of their own leave the finished shards green when the step fails.
         with suppress(Exception):
-            result = build.result(asset)
-            keys = key_count(context.instance, build.graph.pipeline_of(asset))
-            yield from _shard_events(
-                result, [n for n in result.finished if n in shards and n < keys]
-            )
-            yield from _check_events(context, asset, result.checks)
+            yield from _failure_events(context, build, build.result(asset), shards)
         raise
     result = build.result(asset)
     if is_done and is_partitioned:
         _add_new_keys(context, build.graph.pipeline_of(asset), result, shards)
-        yield from _range_events(context, build.graph.store, result, selected, shards)
+        yield from _range_events(context, result, shards)
     elif is_done:
-        metadata = _with_overview(context, build.graph.store, result, 0)
+        metadata = _with_overview(context, build, result, 0)
         yield dg.MaterializeResult(asset_key=asset_key(asset), metadata=metadata)
-    yield from _check_events(context, asset, result.checks)
+    # Dagster warns of a "data version mismatch" at any check that follows the overview's event.
+    yield from _check_events(context, build, asset, result.checks)
+    if is_done and is_partitioned:
+        yield from _overview_event(
+            context, build, result, [n for n in result.finished if n in shards]
+        )
 
 
-def _shards_to_build(
-    context: dg.AssetExecutionContext, build: Build, asset: str, selected: list[int]
-) -> range:
+def shards_to_build(context: dg.AssetExecutionContext, build: Build, asset: str) -> range:
     """A range that reaches the last key also takes the shards that the source has gained."""
-    if not selected:
+    if not build.graph.nodes[asset].is_partitioned:
         return range(0)
+    selected = list(map(shard_of, context.partition_keys))
     pipeline, first, stop = build.graph.pipeline_of(asset), min(selected), max(selected) + 1
     run = context.instance.get_run_by_id(context.run.run_id)
     reaches_last_key = asset == pipeline.first_asset and stop == key_count(
@@ -83,25 +88,32 @@ def _add_new_keys(
         sync_keys(context.instance, pipeline, count)
 
 
-def _range_events(
-    context: dg.AssetExecutionContext,
-    store: Store,
-    result: AssetResult,
-    selected: list[int],
-    shards: range,
-) -> Events:
+def _range_events(context: dg.AssetExecutionContext, result: AssetResult, shards: range) -> Events:
     # A source that shrank leaves keys past its last shard until the run is over.
     key, finished = asset_key(result.asset), result.finished.keys()
+    selected = set(map(shard_of, context.partition_keys))
     with keys_read_once(context.instance):
         for number in sorted(finished & selected):
             context.add_asset_metadata(_metadata(result, number), key, key_of(number))
     yield from _shard_events(result, sorted(n for n in finished - selected if n in shards))
     yield dg.MaterializeResult(asset_key=key)
-    # An asset's page shows its latest materialization alone, so the overview must come last.
-    if result.version:
-        number = min(shards.start, len(result.manifests) - 1)
-        metadata = _with_overview(context, store, result, number)
-        yield dg.AssetMaterialization(key, partition=key_of(number), metadata=metadata)
+
+
+def _failure_events(
+    context: dg.AssetExecutionContext, build: Build, result: AssetResult, shards: range
+) -> Events:
+    """Events of their own leave the finished shards green, unless their version was refused."""
+    asset, checks = result.asset, result.checks
+    if result.version and not Versions(build.graph.store, asset).is_published(result.version):
+        is_blocked = any(check.blocking and not check.passed for check in checks)
+        # Checks that all pass would make it look published.
+        yield from _check_events(context, build, asset, checks if is_blocked else [])
+        return
+    keys = key_count(context.instance, build.graph.pipeline_of(asset))
+    finished = [number for number in result.finished if number in shards and number < keys]
+    yield from _shard_events(result, finished[1:])
+    yield from _overview_event(context, build, result, finished)
+    yield from _check_events(context, build, asset, checks)
 
 
 def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
@@ -112,10 +124,23 @@ def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
         )
 
 
+def _overview_event(
+    context: dg.AssetExecutionContext, build: Build, result: AssetResult, finished: list[int]
+) -> Events:
+    """An asset's page shows its latest materialization alone, so this must be the last."""
+    for number in finished[:1]:
+        metadata = _with_overview(context, build, result, number)
+        yield dg.AssetMaterialization(
+            asset_key(result.asset), partition=key_of(number), metadata=metadata
+        )
+
+
 def _check_events(
-    context: dg.AssetExecutionContext, asset: str, checks: list[CheckResult]
+    context: dg.AssetExecutionContext, build: Build, asset: str, checks: list[CheckResult]
 ) -> Events:
     wanted = {key.name for key in context.selected_asset_check_keys}
+    if UP_TO_DATE in wanted:
+        checks = [*checks, up_to_date_check(build.why_stale(asset))]
     for check in checks:
         if check.name in wanted:
             yield dg.AssetCheckResult(**check_fields(asset, check))
@@ -128,13 +153,13 @@ def _metadata(result: AssetResult, number: int) -> dict[str, Any]:
 
 
 def _with_overview(
-    context: dg.AssetExecutionContext, store: Store, result: AssetResult, number: int
+    context: dg.AssetExecutionContext, build: Build, result: AssetResult, number: int
 ) -> dict[str, Any]:
-    metadata = _metadata(result, number)
+    """The overview is of the published version, which after part of a range is an older one."""
+    metadata, store = _metadata(result, number), build.graph.store
     try:
-        return (
-            overview(store, Versions(store, result.asset).require(metadata["version"])) | metadata
-        )
+        published = Versions(store, result.asset).current()
+        return overview(store, published) | metadata if published else metadata
     except Exception as error:  # The asset is published, whatever becomes of its picture.
         context.log.warning(f"There is no preview of {result.asset}: {error!r}")
         return metadata

@@ -16,6 +16,7 @@ import psutil
 import yaml
 
 from seqassets.defs import location
+from seqassets.defs.broken_project import Outline
 from seqassets.defs.instance import LOCATION_NAME, dagster_home, open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import job_name
@@ -27,6 +28,7 @@ from seqassets.store.durable import write_file
 
 _HOST = "127.0.0.1"
 _SECONDS_TO_STOP = 10
+_OUTLINE = "outline.json"
 
 
 def serve(graph: AssetGraph, port: int) -> None:
@@ -63,23 +65,37 @@ def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
 def _follow_edits(
     graph: AssetGraph, server: "subprocess.Popen[bytes]", port: int, reporter: Reporter
 ) -> None:
-    """Until the server stops, have it load the project again whenever the file changes."""
+    """Until the server stops, have it load the project again whenever the file changes.
+
+    A broken file is loaded too, so that its error takes the place of the old graph.
+    """
     assert graph.path, "the command serves a project file"
-    loaded = graph.path.read_bytes()
+    loaded, problem = graph.path.read_bytes(), None
     while server.poll() is None:
-        time.sleep(0.5)
+        time.sleep(2 if problem else 0.5)
         # An editor may be replacing the file just now. The next look will find it.
         with suppress(OSError):
-            if (content := graph.path.read_bytes()) == loaded:
+            # The fault may lie in a stage's module, and be put right there.
+            if (content := graph.path.read_bytes()) == loaded and not problem:
                 continue
-            try:
-                graph.reload()
-            except SeqassetsError as error:
-                reporter.say(f"{error}\nThe UI keeps the last graph that was valid.")
-            else:
+            if (found := _try_to_load(graph)) is None or found != problem:
                 _reload(port)
-                reporter.say(f"Loaded {graph.path.name} again.")
-            loaded = content
+                reporter.say(found or f"Loaded {graph.path.name} again.")
+            loaded, problem = content, found
+
+
+def _try_to_load(graph: AssetGraph) -> str | None:
+    """Gives the error, if there is one."""
+    try:
+        _save_outline(graph, graph.reload())
+    except SeqassetsError as error:
+        return str(error)
+    return None
+
+
+def _save_outline(served: AssetGraph, now: AssetGraph) -> Path:
+    write_file(path := served.store.private / _OUTLINE, Outline.of(now).model_dump_json())
+    return path
 
 
 def _reload(port: int) -> None:
@@ -111,6 +127,7 @@ def _dagster(graph: AssetGraph, port: int, log: Path) -> Iterator["subprocess.Po
         "DAGSTER_HOME": str(dagster_home(graph.store)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
         location.PROJECT_VARIABLE: str(graph.path),
+        location.OUTLINE_VARIABLE: str(_save_outline(graph, graph)),
     }
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)

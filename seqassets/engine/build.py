@@ -14,7 +14,7 @@ from seqassets.engine.checks.inputs import check_input
 from seqassets.engine.error_context import error_context, plain_errors
 from seqassets.engine.execution.cluster import check_reachable
 from seqassets.engine.execution.job import Job
-from seqassets.engine.execution.stage_run import StageRun
+from seqassets.engine.execution.stage_run import ShardsFailed, StageRun
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.ingest.quiet_period import wait_until_quiet
 from seqassets.engine.planning.due_shards import due_shards, exhausted_shards, why_skipped
@@ -22,6 +22,7 @@ from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.runs import Run, plan_runs
 from seqassets.engine.progress import Reporter
 from seqassets.engine.publish import Publisher
+from seqassets.engine.reports.staleness import stale_reason, stale_reasons
 from seqassets.engine.results import AssetResult
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.graph.asset_graph import AssetGraph
@@ -62,7 +63,7 @@ class Build:
         """`shards` are the only ones that may be built, if not all.
 
         Under a `schedule` nobody is watching, so the build waits until source files are complete,
-        goes on past shards that fail, and leaves out those that have failed too often.
+        goes on past any error, and leaves out the shards that have failed too often.
         """
         self.graph, self.reporter = graph, reporter
         self._compute, self._only, self._schedule = compute or graph.compute, shards, schedule
@@ -125,6 +126,10 @@ class Build:
         self.result(asset).run_record(shards, run_id, started).save(self.graph.store)
         return is_done
 
+    def run_unaffected(self, assets: list[str], shards: Container[int], runner: Runner) -> None:
+        """After a `step` whose shards failed, build those of these that need none of them."""
+        self._run_due(assets, shards, runner, {})
+
     def ingest(self, node: SourceNode) -> None:
         """Read what changed in a source and publish its rows, once in this build."""
         if node.asset in self._ingested:
@@ -165,6 +170,13 @@ class Build:
             seconds=self._seconds[asset],
         )
 
+    def why_stale(self, asset: str) -> str | None:
+        """Why the asset's published version is not up to date, or None if it is."""
+        sources = self.graph.sources(self.graph.with_ancestors(asset))
+        if all(source.asset in self._ingested for source in sources):
+            return stale_reason(self._planner, asset)
+        return stale_reasons(self.graph, [asset])[asset]
+
     def _run_pipeline(self, pipeline: Pipeline, assets: list[str], runner: Runner) -> None:
         sources = self.graph.sources(assets)
         for source in sources:
@@ -179,23 +191,37 @@ class Build:
             s.asset: {n for n in self._built[s.asset] if only is None or n in only} for s in sources
         }
         just_read = {asset: numbers for asset, numbers in new.items() if numbers}
-        due, previous, errors = {**just_read, **self._due(assets)}, None, []
+        self._run_due(assets, only, runner, just_read)
+        # A renamed source, say, gives new versions of the same shards. That needs no run.
+        for node in self.graph.stages(assets):
+            self._publisher.publish_if_complete(node)
+
+    def _run_due(
+        self,
+        assets: list[str],
+        only: Container[int] | None,
+        runner: Runner,
+        just_read: dict[str, set[int]],
+    ) -> None:
+        find_due = partial(due_shards, self._planner, assets, only, self._left_out)
+        due, previous = {**just_read, **find_due()}, None
+        errors: dict[str, SeqassetsError] = {}
         # A failure ends its run. What failed is then left out, and the rest gets another run.
         while due and due != previous:
+            if errors and not self._schedule:
+                self.reporter.warn(f"{list(errors)[-1]}\nThe other shards go on.")
             only_due, any_failed = only is not None, any(self._left_out.values())
             runs = plan_runs(self.graph, due, only_due=only_due, one_asset_each=any_failed)
             try:
                 runner(self, runs)
             except SeqassetsError as error:
-                if not self._schedule:
-                    raise
-                errors.append(str(error))
-            due, previous = self._due(assets), due
+                errors[str(error)] = error
+                if not (self._schedule or isinstance(error, ShardsFailed)):
+                    break
+            due, previous = find_due(), due
         if errors:
-            raise SeqassetsError("\n".join(dict.fromkeys(errors)))
-        # A renamed source, say, gives new versions of the same shards. That needs no run.
-        for node in self.graph.stages(assets):
-            self._publisher.publish_if_complete(node)
+            first, *others = errors.values()
+            raise SeqassetsError("\n".join(errors)) if others else first
 
     def _count_shards(self, first_asset: str, only: Container[int] | None) -> None:
         """A stage that decides its pipeline's shards may have to sum up its input to know them."""
@@ -208,9 +234,6 @@ class Build:
 
     def _limit(self, asset: str) -> Container[int] | None:
         return None if asset in self._unlimited else self._only
-
-    def _due(self, assets: list[str]) -> dict[str, set[int]]:
-        return due_shards(self._planner, assets, self._limit(assets[0]), self._left_out)
 
     def _leave_out_exhausted(self, assets: list[str], schedule: Schedule) -> None:
         for asset, errors in exhausted_shards(self._planner, assets, schedule).items():

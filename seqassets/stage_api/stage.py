@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from seqassets.stage_api.check_settings import CheckSettings
 from seqassets.stage_api.context import Context
+from seqassets.stage_api.failing_rows import transformed
 from seqassets.stage_api.hooks import StageHooks
 from seqassets.stage_api.module_source import SOURCE_AS_RUN, source_on_disk
 from seqassets.stage_api.output import Output
@@ -55,7 +56,8 @@ class Stage(StageHooks):
         for batch in task.batches(self.batch_rows):
             batch = out.keep_filled(batch, *needed)
             if batch.rows.num_rows:
-                out.write_with(batch, checked_result(batch.rows, self.transform(batch.rows)))
+                result = transformed(self.transform, batch)
+                out.write_with(batch, checked_result(batch.rows, result))
 
     def summarize(self, part: Rows) -> Any:
         """Reduce one part of the input to JSON values or an Arrow table, for `plan`. Cached."""

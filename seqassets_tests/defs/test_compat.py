@@ -1,6 +1,7 @@
 """Each private part of Dagster that `compat` uses is still needed, and still works."""
 
 import inspect
+import logging
 import uuid
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,6 +9,7 @@ from unittest import mock
 
 import dagster as dg
 import pytest
+from dagster._annotations import is_public
 
 from seqassets.defs import compat
 
@@ -100,3 +102,41 @@ def test_a_failed_run_keeps_its_pool_and_nothing_public_says_who_waits(plain):
     assert compat.waits_for_pool(plain, second.run_id, "gpu")
     compat.fail_run(plain, first, "killed")
     assert not compat.waits_for_pool(plain, second.run_id, "gpu")
+
+
+def test_nothing_public_gives_a_run_s_assets_or_a_check_s_last_result(plain):
+    seen = []
+    run_over_keys(plain, lambda c: seen.extend([c.run.asset_selection, compat.assets_of_run(c)]))
+    assert seen == [frozenset(), {dg.AssetKey("rows")}]
+
+    assert not is_public(dg.DagsterInstance.get_latest_asset_check_evaluation_record)
+    result = dg.AssetCheckEvaluation(dg.AssetKey("rows"), "fine", True)
+    assert compat.latest_check_event(plain, result.asset_check_key) is None
+    plain.report_runless_asset_event(result)
+    assert compat.latest_check_event(plain, result.asset_check_key)[1].passed
+
+
+def test_dagster_warns_of_a_blocking_check_without_a_result(caplog, monkeypatch):
+    checks = [dg.AssetCheckSpec(n, asset="rows", blocking=True) for n in ("accounting", "theirs")]
+
+    @dg.multi_asset(specs=[dg.AssetSpec("rows")], check_specs=checks, can_subset=True)
+    def rows():
+        yield dg.MaterializeResult()
+
+    @dg.asset(deps=["rows"])
+    def later():
+        pass
+
+    monkeypatch.setattr(logging.getLogger("dagster"), "propagate", True)
+    compat.allow_checks_without_results()
+    assert dg.materialize([rows, later]).success
+    assert "theirs' emitted no result" in caplog.text
+    assert "accounting' emitted no result" not in caplog.text
+
+
+def test_a_run_in_process_is_started_like_any_that_monitoring_looks_at(plain):
+    seen = []
+    run_over_keys(
+        plain, lambda context: seen.append(plain.get_run_by_id(context.run.run_id).status)
+    )
+    assert seen == [dg.DagsterRunStatus.STARTED]

@@ -190,7 +190,8 @@ def test_checks_run_alone_on_the_published_version(lab, instance):
     assets = seqassets.definitions(lab.file).assets
     only_checks = dg.AssetSelection.checks_for_assets(GATE)
     result = dg.materialize(assets, selection=only_checks, instance=instance)
-    assert [found.passed for found in result.get_asset_check_evaluations()] == [True]
+    passed = {found.check_name: found.passed for found in result.get_asset_check_evaluations()}
+    assert passed == {"accounting": True, "up_to_date": True}
     assert not result.get_asset_materialization_events()
 
 

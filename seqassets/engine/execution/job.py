@@ -17,6 +17,7 @@ from seqassets.engine.error_context import error_context
 from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.gpus import claim_gpu
 from seqassets.engine.execution.shipping import ShippedStage
+from seqassets.engine.execution.source_lines import SourceLines
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
@@ -25,19 +26,17 @@ from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
 from seqassets.imports import keep_pyarrow_from_pandas
 from seqassets.stage_api.context import Context, bind
-from seqassets.stage_api.output import BadRow, Output
+from seqassets.stage_api.output import Output
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Task
 from seqassets.stages import BUILT_IN
 from seqassets.store.durable import syncing, uncache
 from seqassets.store.layout import process_name
-from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
 from seqassets.store.shards.in_place import SourceWatch
 from seqassets.store.shards.keyed_rows import KeyedRows
 from seqassets.store.shards.rows import AssetFiles, PartFile, Rows, part_files, watch_sources
 from seqassets.store.shards.writer import publish_shard
-from seqassets.store.versions import Versions
 
 _JOB = "job.pickle"
 _PROGRESS = "progress.f4"
@@ -57,6 +56,7 @@ class Job:
     context: Context
     inputs: dict[str, AssetFiles]
     """The assets whose rows the stage takes."""
+    source_lines: SourceLines
     previous: KeyedRows
     counts_attempts: bool
     checks_leakage: bool
@@ -79,6 +79,7 @@ class Job:
             recipe=plan.recipe,
             context=plan.context,
             inputs=inputs,
+            source_lines=SourceLines(planner, node.asset),
             source_watch=watch_sources(file for each in read for file in each.files),
             previous=KeyedRows(planner.store, planner.with_same_recipe(plan)),
             counts_attempts=counts_attempts,
@@ -202,14 +203,9 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
         task.previous, task._on_progress = job.previous, report
         out = Output(draft, shard.input_rows, starts[-1] - starts[0], stage.drop)
         if task.inputs or task.params:
-            try:
-                with job.source_watch.unchanged(
-                    f.path for rows in (*task.inputs, *others) for f in rows._files
-                ):
-                    stage.build(task, out)
-            except BadRow as bad:
-                problem, origin = bad.args
-                raise SeqassetsError(f"{_source_location(job, shard, origin)}: {problem}") from bad
+            read = (file.path for rows in (*task.inputs, *others) for file in rows._files)
+            with job.source_lines.in_errors(shard), job.source_watch.unchanged(read):
+                stage.build(task, out)
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started
@@ -233,16 +229,3 @@ def _publish(
         for file in part_files(store, Shard(manifest=manifest)):
             uncache(file.path)
     return manifest
-
-
-def _source_location(job: Job, shard: PlannedShard, origin: int) -> str:
-    start = 0
-    for span in (span for span in shard.inputs if not span.is_lookup):
-        input, store = job.inputs[str(span.asset)], job.context.store
-        is_here = start <= origin < start + len(job.rows(span))
-        if is_here and (version := Versions(store, input.asset).get(input.version or "none")):
-            lineage = Lineage(store, version)
-            if place := lineage.location(lineage.positions.of_span(span).start + origin - start):
-                return place
-        start += len(job.rows(span))
-    return f"row {origin:,} of its input"

@@ -40,6 +40,10 @@ _POOL_BYTES = 64_000_000
 _FIRST_FAILURES = 3
 
 
+class ShardsFailed(SeqassetsError):
+    """Some of a stage's shards failed. The others can go on through the later stages."""
+
+
 class StageRun:
     """Hands one stage's tasks to workers, as a context manager that ends them on its way out.
 
@@ -176,6 +180,7 @@ class StageRun:
 def _joined(failures: dict[int, SeqassetsError]) -> SeqassetsError:
     first, *others = sorted(failures)
     error = failures[first]
-    if others:
-        error.args = (f"{error}\nAlso failed: shard {spans(others)}.",)
-    return error
+    message = f"{error}\nAlso failed: shard {spans(others)}." if others else str(error)
+    joined = UsageError(message) if isinstance(error, UsageError) else ShardsFailed(message)
+    joined.__cause__ = error
+    return joined

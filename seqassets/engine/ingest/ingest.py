@@ -1,5 +1,6 @@
 """Bringing a pipeline's source into the store. Only files that changed are read."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -56,7 +57,7 @@ Group = Sequence[SourceFile]
 
 
 class SourceChanged(Exception):
-    """A file would have to be read."""
+    """A file would have to be read. Its argument is the file's name."""
 
 
 class Ingest:
@@ -74,7 +75,8 @@ class Ingest:
         self._named = graph.named_columns(node.asset)
         # Where files' columns are merged, no one file need have any of them.
         self._required = {} if node.source.merge_columns else graph.required_columns(node.asset)
-        self._may_read = self._may_write = True
+        self._may_write = True
+        self._bytes_to_read = math.inf
         self._has_read = False
         self._warnings = FileWarnings(reporter)
         self.created: set[str] = set()
@@ -97,14 +99,17 @@ class Ingest:
             self._warnings.sum_up()
         return self._version(results, schema)
 
-    def dry_run(self) -> Version:
-        """What `run` would give, found without writing anything."""
-        self._may_write = False
+    def dry_run(self, max_bytes: float = math.inf) -> Version:
+        """What `run` would give, found without writing anything.
+
+        With `max_bytes` it raises `SourceChanged` rather than read more, or fetch any file.
+        """
+        self._may_write, self._bytes_to_read = False, max_bytes
         return self.run()
 
     def cached_version(self) -> Version | None:
         """What `run` would give, if that is known without reading any data."""
-        self._may_read = False
+        self._bytes_to_read = -1
         try:
             return self.run()
         except SourceChanged:
@@ -175,8 +180,9 @@ class Ingest:
         path = self._store.cache("readings") / f"{digest(key)}.json"
         if (known := read_record(FileResult, path)) and self._is_still_valid(known):
             return known
-        if not self._may_read:
-            raise SourceChanged
+        self._bytes_to_read -= sum(self.stamps[file.name].size for file in group)
+        if self._bytes_to_read < (math.inf if first.remote else 0):
+            raise SourceChanged(first.name)
         self._has_read = True
         try:
             result = self._read(group, before, schema)

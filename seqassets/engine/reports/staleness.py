@@ -1,0 +1,62 @@
+"""Whether each published version is what a build would give now, and else why not.
+
+It is cheap enough to ask every few seconds: it reads manifests, files' stamps, and small changes.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from seqassets.engine.ingest.ingest import Ingest, SourceChanged
+from seqassets.engine.planning.planner import Planner
+from seqassets.engine.planning.reasons import due_reasons
+from seqassets.engine.progress import Reporter
+from seqassets.errors import SeqassetsError
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.store.records import Version
+from seqassets.store.versions import Versions
+from seqassets.wording import abridged, counted, spans
+
+# Changed files up to this size are read, to tell which shards they touch. Larger ones are named.
+_READ_BYTES = 2_000_000
+_LISTED_REASONS = 3
+
+
+def stale_reasons(graph: AssetGraph, assets: Sequence[str]) -> dict[str, str | None]:
+    """For each asset, why it is not up to date, or None if it is."""
+    planner, silent = Planner(graph), Reporter(lambda _: None)
+    raw: dict[str, Version] = {}
+    unknown: dict[str, str] = {}
+    for source in graph.sources(graph.with_ancestors(*assets)):
+        try:
+            raw[source.asset] = Ingest(graph, source, silent).dry_run(_READ_BYTES)
+            planner.start_from(raw[source.asset])
+            continue
+        except SourceChanged as changed:
+            problem = f"{changed} is new or changed, or its settings are, and has yet to be read."
+        except SeqassetsError as error:
+            problem = str(error)
+        unknown |= dict.fromkeys([source.asset, *graph.descendants(source.asset)], problem)
+    return {a: unknown.get(a) or stale_reason(planner, a, raw.get(a)) for a in assets}
+
+
+def stale_reason(planner: Planner, asset: str, raw: Version | None = None) -> str | None:
+    """The same for one asset, given a planner that has its sources as they are now."""
+    try:
+        plan, reasons = planner.plan(asset), due_reasons(planner, asset, raw)
+    except SeqassetsError as error:
+        return str(error)
+    if reasons:
+        return f"Due: {len(reasons):,} of {counted(len(plan.shards), 'shard')}. {_listed(reasons)}"
+    if plan.version and Versions(planner.store, asset).is_published(plan.version):
+        return None
+    return "No shard is due, but the version that they now make up is not published."
+
+
+def _listed(reasons: dict[int, str]) -> str:
+    shards = defaultdict(list)
+    for number, reason in reasons.items():
+        shards[reason].append(number)
+    listed = [f"Shard {abridged(spans(own), 60)}: {reason}." for reason, own in shards.items()]
+    if listed[_LISTED_REASONS:]:
+        listed[_LISTED_REASONS:] = ["`seqassets plan` lists the rest."]
+    return " ".join(listed)
