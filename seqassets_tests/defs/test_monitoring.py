@@ -10,7 +10,14 @@ import pytest
 import yaml
 
 import seqassets
-from seqassets.defs.instance import BACKFILL_TAG, PROCESS_TAG, close_dead_runs, open_instance
+from seqassets.defs.instance import (
+    BACKFILL_TAG,
+    PROCESS_TAG,
+    claim_tags,
+    close_dead_runs,
+    open_instance,
+)
+from seqassets.store.layout import process_name
 from seqassets_tests.defs.servers import stopped_afterwards
 from seqassets_tests.lab import numbered, wait_until
 
@@ -35,9 +42,9 @@ def instance(lab, own_stages, monkeypatch):
         yield instance
 
 
-def add_run(lab, instance, status, tags=None):
+def add_run(lab, instance, status, tags=None, **options):
     job = seqassets.definitions(lab.file).resolve_job_def("p")
-    return instance.create_run_for_job(job, status=status, tags=tags).run_id
+    return instance.create_run_for_job(job, status=status, tags=tags, **options).run_id
 
 
 def test_the_daemon_fails_a_run_that_lost_its_container_and_not_a_build(lab, instance):
@@ -68,3 +75,17 @@ def test_a_run_in_another_container_ends_with_the_backfill_that_started_it(lab, 
     instance.report_run_failed(instance.get_run_by_id(backfill))
     close_dead_runs(instance)
     assert instance.get_run_by_id(run).is_failure
+
+
+@pytest.mark.parametrize("is_from_first_release", [False, True])
+def test_a_run_that_inherits_a_dead_process_is_left_to_start(lab, instance, is_from_first_release):
+    ended = subprocess.Popen([sys.executable, "-c", ""])
+    ended.wait()
+    dead = {PROCESS_TAG: process_name().replace(f"@{os.getpid()}", f"@{ended.pid}")}
+    parent = add_run(lab, instance, STATUS.STARTED)
+    tags = dead if is_from_first_release else claim_tags(parent) | dead
+    instance.add_run_tags(parent, tags)
+    again = add_run(lab, instance, STATUS.STARTING, tags, parent_run_id=parent, root_run_id=parent)
+    close_dead_runs(instance)
+    statuses = [instance.get_run_by_id(run).status for run in (parent, again)]
+    assert statuses == [STATUS.FAILURE, STATUS.STARTING]
