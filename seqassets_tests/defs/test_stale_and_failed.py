@@ -141,8 +141,12 @@ def test_one_shard_fails_alone_and_re_executing_finishes_the_rest(site, page):
 
     shut.write_text("wait")
     page.get_by_role("button", name="Re-execute all").click()
-    page.get_by_role("button", name="Confirm").click()
-    wait_until(shut.with_suffix(".pid").exists)
+    # Dagster asks first if the run's backfill has been marked as ended by now.
+    confirm, pid = page.get_by_role("button", name="Confirm"), shut.with_suffix(".pid")
+    wait_until(lambda: pid.exists() or confirm.is_visible())
+    if not pid.exists():
+        confirm.click()
+    wait_until(pid.exists)
     site.wait_for_a_tick()
     shut.unlink()
     again = site.ended("failing", 2)[1]
