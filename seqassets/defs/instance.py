@@ -22,6 +22,8 @@ BACKFILL_TAG = "seqassets/backfill"
 
 # A run that is executed again inherits every tag, so this says which run the process belongs to.
 _CLAIMED_RUN_TAG = "seqassets/process_of_run"
+# The list of runs shows every tag, and the end of an id is enough to tell them apart.
+_SHORT_ID = slice(-12, None)
 
 _SETTINGS = """\
 telemetry:
@@ -79,7 +81,7 @@ def _instance_at(home: Path) -> dg.DagsterInstance:
 
 def claim_tags(run_id: str) -> dict[str, str]:
     """The tags that name this process as the run's, so that its death can be noticed."""
-    return {PROCESS_TAG: process_name(), _CLAIMED_RUN_TAG: run_id}
+    return {PROCESS_TAG: process_name(), _CLAIMED_RUN_TAG: run_id[_SHORT_ID]}
 
 
 def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
@@ -97,7 +99,7 @@ def close_dead_runs(instance: dg.DagsterInstance) -> None:
 def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     # Release 0.1.0 named the process alone.
     claimed = run.tags.get(_CLAIMED_RUN_TAG, run.parent_run_id or run.run_id)
-    if PROCESS_TAG not in run.tags or claimed != run.run_id:
+    if PROCESS_TAG not in run.tags or claimed[_SHORT_ID] != run.run_id[_SHORT_ID]:
         return False
     # A process in another container cannot be seen, but its launcher ends the run that it was for.
     starter = instance.get_run_by_id(run.tags[BACKFILL_TAG]) if BACKFILL_TAG in run.tags else None
