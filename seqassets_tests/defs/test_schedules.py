@@ -9,9 +9,8 @@ import dagster as dg
 import pytest
 
 import seqassets
-from seqassets.defs.instance import PROCESS_TAG, open_instance
+from seqassets.defs.instance import BACKFILL_TAG, PROCESS_TAG, open_instance
 from seqassets.defs.partitions import tags_for_shards
-from seqassets.defs.runs import BACKFILL_TAG
 from seqassets.defs.schedules import tick
 from seqassets.store.layout import process_name
 from seqassets_tests.defs.servers import graphql, ui

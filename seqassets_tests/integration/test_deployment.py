@@ -13,9 +13,8 @@ import psutil
 import pytest
 import sqlalchemy
 
-from seqassets.defs.instance import open_instance
+from seqassets.defs.instance import BACKFILL_TAG, open_instance
 from seqassets.defs.partitions import tags_for_shards
-from seqassets.defs.runs import BACKFILL_TAG
 from seqassets_tests import my_stages
 from seqassets_tests.defs.servers import graphql, ui
 from seqassets_tests.engine.execution.servers import dask_cluster
