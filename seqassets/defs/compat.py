@@ -8,11 +8,16 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import dagster as dg
 import sqlalchemy
+from dagster._core.remote_origin import (
+    RegisteredCodeLocationOrigin,
+    RemoteJobOrigin,
+    RemoteRepositoryOrigin,
+)
 from dagster._core.storage.runs.schema import RunsTable
 from sqlalchemy.pool import NullPool
 
@@ -24,15 +29,26 @@ NO_OUTPUT_CAPTURE = {
 }
 """For `compute_logs`. Capturing a step's output would take the terminal from the progress bar."""
 
-_REPOSITORY_TAG = ".dagster/repository"
 _SQLITE_OPTIONS = {"timeout": 60, "check_same_thread": False}
 
 
-def location_tags(location: str, parent: dg.DagsterRun | None) -> dict[str, str]:
-    """A job's page lists only runs that name its code location, as an in-process run does not."""
-    origin = parent.remote_job_origin if parent else None
-    label = origin.repository_origin.get_label() if origin else f"__repository__@{location}"
-    return {_REPOSITORY_TAG: label}
+@contextmanager
+def in_code_location(
+    instance: dg.DagsterInstance, location: str, job: str, parent: dg.DagsterRun | None
+) -> Iterator[None]:
+    """A run in process names no code location, so its job's page would not list it, and
+    Re-execute would fail. It takes that of its `parent`, if it has one.
+    """
+    repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), "__repository__")
+    if parent and parent.remote_job_origin:
+        repository = parent.remote_job_origin.repository_origin
+    create = instance.create_run_for_job
+    origin = RemoteJobOrigin(repository, job)
+    vars(instance)["create_run_for_job"] = partial(create, remote_job_origin=origin)
+    try:
+        yield
+    finally:
+        vars(instance)["create_run_for_job"] = create
 
 
 def range_tags(first: str, last: str) -> dict[str, str]:

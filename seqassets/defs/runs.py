@@ -14,8 +14,8 @@ from seqassets.defs.compat import (
     assets_of_run,
     connections_kept_open,
     hidden_from_monitoring,
+    in_code_location,
     leave_pools,
-    location_tags,
     waits_for_pool,
 )
 from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
@@ -42,8 +42,7 @@ def execute_runs(
     pipeline = build.graph.pipeline_of(runs[0].assets[0])
     definitions = pipeline_definitions(build.graph, pipeline, lambda _: nullcontext(build))
     job = definitions.resolve_job_def(job_name(pipeline))
-    tags = location_tags(LOCATION_NAME, parent)
-    tags |= {BACKFILL_TAG: parent.run_id} if parent else {}
+    tags = {BACKFILL_TAG: parent.run_id} if parent else {}
     close_dead_runs(instance)
     if any(run.shards for run in runs):
         sync_keys(instance, pipeline, len(build.result(pipeline.first_asset).manifests))
@@ -52,6 +51,7 @@ def execute_runs(
         try:
             with (
                 connections_kept_open(instance),
+                in_code_location(instance, LOCATION_NAME, job.name, parent),
                 hidden_from_monitoring(instance, run_id),
                 _watched(instance, run_id, build.reporter),
             ):

@@ -55,7 +55,10 @@ def test_dagster_captures_output_and_has_no_public_manager_that_does_not(plain, 
 
 def test_a_run_in_process_names_no_code_location(plain):
     run = plain.get_run_by_id(run_over_keys(plain).run_id)
-    assert not compat.location_tags("here", None).keys() & run.tags_for_storage().keys()
+    assert run.remote_job_origin is None
+    with compat.in_code_location(plain, "here", run.job_name, None):
+        run = plain.get_run_by_id(run_over_keys(plain).run_id)
+    assert run.remote_job_origin.location_name == "here"
 
 
 def test_dagster_asks_for_the_keys_again_for_each_partition_s_metadata(plain):

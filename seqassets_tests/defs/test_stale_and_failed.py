@@ -19,6 +19,7 @@ from seqassets_tests.defs.test_ui import launch_all, partition_keys
 from seqassets_tests.lab import Lab, numbered, wait_until
 
 GREEN, RED = "MATERIALIZED", "FAILED"
+FAILURE = dg.DagsterRunStatus.FAILURE
 UPPER = {"use": "my_stages:Upper", "column": "text"}
 REPOSITORY = 'repositoryName: "__repository__", repositoryLocationName: "seqassets"'
 
@@ -41,7 +42,7 @@ class Site:
 
         def runs():
             found = self.instance.get_runs(dg.RunsFilter(job_name=pipeline), ascending=True)
-            return [run for run in found if run.remote_job_origin and run.is_finished]
+            return [run for run in found if run.job_code_origin and run.is_finished]
 
         wait_until(lambda: len(runs()) == count)
         return runs()
@@ -102,6 +103,7 @@ def site(tmp_path_factory):
 
     lab.define_all(
         failing=pipeline("failing", gate=gate("failing"), upper=UPPER),
+        command=pipeline("command", gate=gate("command"), upper=UPPER),
         refused=pipeline("refused", gate=gate("refused")),
         stale=pipeline("stale", kept=kept(101)),
         reader={"stages": {"upper": UPPER | {"input": "stale/kept"}}},
@@ -152,6 +154,18 @@ def test_one_shard_fails_alone_and_re_executing_finishes_the_rest(site, page):
     again = site.ended("failing", 2)[1]
     assert (again.parent_run_id, again.is_success) == (run.run_id, True)
     assert site.colours("failing/upper") == [GREEN] * 3
+
+
+def test_a_run_that_the_command_started_can_be_re_executed(site, page):
+    shut = site.lab.write("command_shut", "raise")
+    site.lab.run("build", "command", status=1)
+    (run,) = site.instance.get_runs(dg.RunsFilter(job_name="command", statuses=[FAILURE]))
+    shut.unlink()
+    site.open(page, f"runs/{run.run_id}")
+    page.get_by_role("button", name="Re-execute all").click()
+    (again,) = site.ended("command", 1)
+    assert (again.parent_run_id, again.is_success) == (run.run_id, True)
+    assert site.colours("command/upper") == [GREEN] * 3
 
 
 def test_edits_show_as_stale_with_their_reason_in_every_pipeline(site, page):
