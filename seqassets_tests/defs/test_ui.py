@@ -2,10 +2,12 @@
 
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -134,6 +136,8 @@ def test_dagster_dev_in_a_clone_shows_the_demo(tmp_path):
         shutil.copy(CLONE / name, tmp_path)
     port = free_port()
     command = [sys.executable, "-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port)]
-    server = subprocess.Popen(command, cwd=tmp_path)
+    # A shell's background job ignores Ctrl-C, and the server would inherit that.
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    server = subprocess.Popen(command, cwd=tmp_path, preexec_fn=interruptible)
     with stopped_afterwards(server):
         wait_until(lambda: partition_keys(port).get("molecules/embeddings"))

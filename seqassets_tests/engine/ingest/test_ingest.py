@@ -188,7 +188,7 @@ def test_files_must_hold_ids_of_one_tokenizer(lab):
     for name in "ab":
         field = TokenInfo(f"{name}@1").field("input_ids", pa.list_(pa.int32()))
         pq.write_table(pa.table([[[1]]], pa.schema([field])), lab.folder / f"{name}.parquet")
-    with pytest.raises(SeqassetsError, match=r"tokens of a@1\] in a.*tokens of b@1\] in b"):
+    with pytest.raises(SeqassetsError, match=r"tokens of a@1 in a.*tokens of b@1 in b"):
         lab.define("*.parquet").build()
 
 
