@@ -101,7 +101,7 @@ def _places(side: Lineage) -> LazyTable:
     def batches() -> Iterator[pa.RecordBatch]:
         for start in range(0, side.version.rows, _ROWS_AT_ONCE):
             positions = np.arange(start, min(start + _ROWS_AT_ONCE, side.version.rows))
-            places = side.own_sources(positions)
+            places = side.sources(positions, lookups=False)
             columns = [pc.add(places["index"], start), places["file"], places["line"]]
             yield from pa.table(columns, schema=_PLACES).to_batches()
 

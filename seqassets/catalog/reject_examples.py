@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.catalog.places import places_of_inputs, row_groups
 from seqassets.store.layout import Store
-from seqassets.store.lineage.lineage import Lineage, Links
+from seqassets.store.lineage.ledger import row_groups
+from seqassets.store.lineage.lineage import Lineage, Links, places_by_index
 from seqassets.store.records import Version
+from seqassets.store.versions import lines_file
 
 
 class Example(NamedTuple):
@@ -31,7 +32,7 @@ def reject_examples(store: Store, version: Version, count: int) -> dict[str, lis
 
     for reading in version.readings:
         for reason, wanted in lacking(reading.set_aside).items():
-            for group in row_groups(store, reading, "reason", [reason]):
+            for group in row_groups(lines_file(store, reading), "reason", [reason]):
                 for entry in (entries := _first(group, reason, wanted)):
                     file = reading.files[entry["file"]]
                     found[reason].append(Example(file, entry["line"], entry["value"]))
@@ -44,7 +45,8 @@ def reject_examples(store: Store, version: Version, count: int) -> dict[str, lis
             ledger = ledger.filter(ledger["reason"].is_valid()).sort_by("input")
             entries = [entry for reason, n in room.items() for entry in _first(ledger, reason, n)]
             inputs = (np.array([entry[key] for entry in entries]) for key in ("parent", "input"))
-            places = places_of_inputs(lineage, Links(np.arange(len(entries)), *inputs))
+            links = Links(np.arange(len(entries)), *inputs)
+            places = places_by_index(lineage.sources_of_inputs(links, first_only=True))
             for index, entry in enumerate(entries):
                 name, line = places.get(index) or (None, None)
                 found[entry["reason"]].append(Example(name, line, entry["value"]))

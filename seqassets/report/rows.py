@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from seqassets.catalog.describe import rows_from, type_name
-from seqassets.catalog.places import Place, places_of
 from seqassets.catalog.scores import readable_cells
 from seqassets.report.cells import Cell, plain_cell, special_drawers
-from seqassets.store.lineage.lineage import Lineage
+from seqassets.store.lineage.lineage import Lineage, Place, places_by_index
 from seqassets.store.snapshot import Snapshot
 
 _ROWS = 20
@@ -42,7 +41,8 @@ def page_of_rows(snapshot: Snapshot) -> RowPage:
     rows = []
     for split in splits:
         _, table = rows_from(snapshot, split, 0, _ROWS // len(splits))
-        places = places_of(lineage, lineage.positions.of_rows(split, np.arange(len(table))))
+        positions = lineage.positions.of_rows(split, np.arange(len(table)))
+        places = places_by_index(lineage.sources(positions, first_only=True))
         for number in range(len(table)):
             row = table.slice(number, 1)
             words, cells = readable_cells(row), []

@@ -3,6 +3,7 @@
 They are Parquet with delta encoding, so a run of consecutive numbers takes almost no space.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -77,3 +78,18 @@ def read_ledger(path: Path, columns: list[str] | None = None) -> pa.Table:
 
     with pq.ParquetFile(path) as file:
         return file.read(columns, use_threads=False)
+
+
+def row_groups(path: Path, column: str, values: Any) -> Iterator[pa.Table]:
+    """Those row groups of a ledger whose statistics allow one of these values in the column."""
+    import pyarrow.parquet as pq
+
+    wanted = np.sort(values)
+    with pq.ParquetFile(path) as file:
+        place = file.schema_arrow.get_field_index(column)
+        for number in range(file.num_row_groups):
+            known = file.metadata.row_group(number).column(place).statistics
+            if known.has_min_max and (
+                wanted.searchsorted(known.min) < wanted.searchsorted(known.max, "right")
+            ):
+                yield file.read_row_group(number, use_threads=False)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store
-from seqassets.store.lineage.ledger import LEDGER, read_ledger
+from seqassets.store.lineage.ledger import LEDGER, LINES, read_ledger, row_groups
 from seqassets.store.lineage.positions import InputPositions, Positions
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions, lines_file
@@ -29,6 +29,15 @@ class Links(NamedTuple):
     parent: Numbers
     """An index into `Lineage.parents`."""
     position: Numbers
+
+
+Place = tuple[str, int]
+"""A source's file, and a line of it."""
+
+
+def places_by_index(sources: pa.Table) -> dict[int, Place]:
+    """A result of `Lineage.sources` with `first_only`, for a few rows."""
+    return {each["index"]: (each["file"], each["line"]) for each in sources.to_pylist()}
 
 
 class Lineage:
@@ -82,13 +91,22 @@ class Lineage:
         table = _with_positions(table, starts)
         return table.append_column("parent", [parents]).append_column("input", [inputs])
 
-    def lines(self, number: int) -> pa.Table:
-        """The entries of one of `raw`'s readings, each with its `position` and its file's name."""
-        reading = self.version.readings[number]
-        table = read_ledger(lines_file(self.store, reading))
+    def lines(self, number: int, near: Numbers | None = None) -> pa.Table:
+        """The entries of one of `raw`'s readings, each with its `position` and its file's name.
+
+        With `near`, only the row groups that may hold these positions are read.
+        """
+        reading, starts = self.version.readings[number], self._reading_starts[number]
+        path = lines_file(self.store, reading)
+        if near is None:
+            table = read_ledger(path)
+        else:
+            firsts = np.sort(list(starts.values()))
+            rows = near - firsts[firsts.searchsorted(near, "right") - 1]
+            table = pa.concat_tables([LINES.empty_table(), *row_groups(path, "row", rows)])
         names = pa.array(reading.files, pa.string()).take(table["file"])
         table = table.set_column(table.schema.get_field_index("file"), "file", names)
-        return _with_positions(table, self._reading_starts[number])
+        return _with_positions(table, starts)
 
     def step_back(self, positions: Numbers) -> Links:
         """The input rows that these rows were made from."""
@@ -100,41 +118,40 @@ class Lineage:
             found.append(Links(asked[index], *targets))
         return Links(*map(np.concatenate, zip(*found, strict=True)))
 
-    def sources(self, positions: Numbers, *, first_only: bool = False) -> pa.Table:
-        """The `file` and `line` of each record behind these rows, by `index` into `positions`."""
+    def sources(
+        self, positions: Numbers, *, first_only: bool = False, lookups: bool = True
+    ) -> pa.Table:
+        """The `file` and `line` of each record behind these rows, by `index` into `positions`.
+
+        Without `lookups`, the records of rows that were only looked up are left out.
+        """
         if self.parents:
             links = self.step_back(positions)
             kept = np.unique(links.asked, return_index=True)[1] if first_only else slice(None)
-            return self.sources_of_inputs(Links(*(a[kept] for a in links)), first_only=first_only)
+            links = Links(*(numbers[kept] for numbers in links))
+            return self.sources_of_inputs(links, first_only=first_only, lookups=lookups)
         counts = [reading.shard_count for reading in self.version.readings]
         readings = np.repeat(np.arange(len(counts)), counts)
         found = [_SOURCES.empty_table()]
         for number, asked in grouped(readings[self.positions.shards_of(positions)]):
-            lines = self.lines(number)
+            lines = self.lines(number, positions[asked])
             matched, entries = _join(positions[asked], lines["position"].to_numpy())
             places = lines.select(["file", "line"]).take(entries)
             found.append(pa.table([asked[matched], *places.columns], schema=_SOURCES))
         return pa.concat_tables(found)
 
-    def sources_of_inputs(self, links: Links, *, first_only: bool) -> pa.Table:
+    def sources_of_inputs(
+        self, links: Links, *, first_only: bool, lookups: bool = True
+    ) -> pa.Table:
         """`sources` for the rows that these links lead to. `index` is each link's `asked`."""
         found = [_SOURCES.empty_table()]
         for number, here in grouped(links.parent):
-            places = self.parents[number].sources(links.position[here], first_only=first_only)
+            if not lookups and number >= len(self.version.tallies):
+                continue
+            parent, positions = self.parents[number], links.position[here]
+            places = parent.sources(positions, first_only=first_only, lookups=lookups)
             index = links.asked[here][places["index"].to_numpy()]
             found.append(places.set_column(0, "index", [index]))
-        return pa.concat_tables(found)
-
-    def own_sources(self, positions: Numbers) -> pa.Table:
-        """`sources`, without the records of rows that were only looked up."""
-        if not self.parents:
-            return self.sources(positions)
-        links, found = self.step_back(positions), [_SOURCES.empty_table()]
-        for number, here in grouped(links.parent):
-            if number < len(self.version.tallies):
-                places = self.parents[number].own_sources(links.position[here])
-                index = links.asked[here][places["index"].to_numpy()]
-                found.append(places.set_column(0, "index", [index]))
         return pa.concat_tables(found)
 
     def location(self, position: int) -> str | None:
