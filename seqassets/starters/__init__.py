@@ -8,7 +8,8 @@ from pathlib import Path
 
 from seqassets.errors import UsageError, suggest
 
-KINDS = ("molecules", "genes", "text", "prompts", "midi")
+DEMO_KINDS = ("molecules", "genes", "text", "prompts", "midi")
+KINDS = (*DEMO_KINDS, "chat", "web")
 
 _HEAD = """\
 # `seqassets plan` says what is due, `seqassets build` builds it, and `seqassets ui` shows it.
@@ -43,9 +44,9 @@ def write_starters(project_file: Path, kinds: Sequence[str]) -> None:
 
 
 def write_demo(project_file: Path) -> Path:
-    """A project of all the starters. One that is already there stays as it is."""
+    """A project with a starter of each field. One that is already there stays as it is."""
     if not project_file.exists():
-        write_starters(project_file, KINDS)
+        write_starters(project_file, DEMO_KINDS)
     return project_file
 
 

@@ -1,0 +1,1 @@
+"""Cleaning text: languages, quality rules, near-duplicates and contamination."""
