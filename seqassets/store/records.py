@@ -61,6 +61,8 @@ class Manifest(Record):
     counts: dict[str, int] = {}
     measures: dict[str, float] = {}
     warnings: list[str] = []
+    notes: list[str] = []
+    """How the shard was made, such as on which device. The build says each one once."""
     seconds: float = 0
 
     @property
