@@ -17,6 +17,9 @@ Flat = tuple[NDArray[np.int32], NDArray[np.int64]]
 IGNORED_LABEL = -100
 """What `labels` holds where nothing is to be predicted."""
 
+PAIR_MASKS = {f"{part}_ids": f"{part}_attention_mask" for part in ("prompt", "chosen", "rejected")}
+"""The columns of a preference pair, and what the mask of each is called once it is padded."""
+
 
 @dataclass(frozen=True)
 class TokenInfo:

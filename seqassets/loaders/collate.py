@@ -10,21 +10,35 @@ import torch
 
 from seqassets.columns.gather import NativeColumn, gatherer_for
 from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, is_list
+from seqassets.columns.tokens import IGNORED_LABEL, PAIR_MASKS, TokenInfo, is_list
 from seqassets.errors import SeqassetsError, UsageError, suggest
+
+_MASKS = {"input_ids": "attention_mask", **PAIR_MASKS}
 
 
 class Collator:
     """Gathers rows into a batch of padded tensors."""
 
     def __init__(
-        self, table: pa.Table, asset: str, columns: Sequence[str], pad_id: int | None, on_left: bool
+        self,
+        table: pa.Table,
+        asset: str,
+        columns: Sequence[str],
+        pad_id: int | None,
+        on_left: bool,
+        adds_labels: bool = False,
     ) -> None:
+        self._adds_labels = adds_labels
+        # Labels need the positions to find where packed documents start, asked for or not.
+        self._hides_positions = (
+            adds_labels and "position_ids" in table.column_names and "position_ids" not in columns
+        )
+        columns = [*columns, "position_ids"] if self._hides_positions else columns
         self._asset, self._on_left = asset, on_left
         self._columns = {name: gatherer_for(name, table[name]) for name in columns}
         self._kinds = {name: _numpy_kind(table.schema.field(name).type) for name in columns}
         self._fillers = {name: _filler(table.schema.field(name), pad_id) for name in columns}
-        self._adds_mask = "input_ids" in columns and "attention_mask" not in columns
+        self._added_masks = {ids: mask for ids, mask in _MASKS.items() if mask not in columns}
 
     def __call__(self, rows: Numbers) -> dict[str, Any]:
         batch: dict[str, Any] = {}
@@ -37,6 +51,10 @@ class Collator:
                 self._add_numbers(batch, column, kind, rows)
             else:
                 raise self._has_nulls(name)
+        if self._adds_labels:
+            batch["labels"] = _causal_labels(batch)
+        if self._hides_positions:
+            del batch["position_ids"]
         return batch
 
     def _add_numbers(
@@ -55,8 +73,8 @@ class Collator:
                 raise self._has_nulls(name)
             values[~found.validity()] = np.nan
         batch[name] = torch.from_numpy(values if column.is_list else values[:, 0])
-        if name == "input_ids" and self._adds_mask:
-            batch["attention_mask"] = torch.from_numpy(found.attention_mask(self._on_left))
+        if mask := self._added_masks.get(name):
+            batch[mask] = torch.from_numpy(found.attention_mask(self._on_left))
 
     def _has_nulls(self, name: str) -> SeqassetsError:
         return SeqassetsError(
@@ -68,25 +86,56 @@ class Collator:
 def chosen_columns(schema: pa.Schema, asset: str, columns: Sequence[str] | None) -> list[str]:
     """By default the lists of numbers, which is what a model takes. Ids come with their mask."""
     if columns is None:
-        columns = [
-            field.name for field in schema if is_list(field.type) and _numpy_kind(field.type)
-        ]
+        lists = (field for field in schema if is_list(field.type) and _numpy_kind(field.type))
+        # `pack` writes seq_lengths for TRL's collator, and no model takes it.
+        is_packed = "position_ids" in schema.names
+        columns = [field.name for field in lists if field.name != "seq_lengths" or not is_packed]
     chosen = [columns] if isinstance(columns, str) else list(columns)
     if not chosen:
         has = ", ".join(schema.names)
         raise UsageError(f"{asset} has no ids or vectors to load. Choose columns= from: {has}.")
+    masks = [mask for ids, mask in _MASKS.items() if ids in chosen]
     for name in chosen:
-        if name not in schema.names and (name != "attention_mask" or "input_ids" not in chosen):
+        if name not in schema.names and name not in masks:
             raise UsageError(f'{asset} has no column "{name}". {suggest(name, schema.names)}')
-    wanted = [*chosen, "attention_mask"] if "input_ids" in chosen else chosen
-    return [name for name in dict.fromkeys(wanted) if name in schema.names]
+    return [name for name in dict.fromkeys([*chosen, *masks]) if name in schema.names]
+
+
+def check_labels(labels: str | None, asset: str, columns: Sequence[str]) -> None:
+    """Refuse a `labels=` that is unknown, has no ids to copy, or would replace stored labels."""
+    if labels is None:
+        return
+    if labels != "causal":
+        raise UsageError(f'labels is "{labels}". Give "causal" or None.')
+    if "input_ids" not in columns:
+        raise UsageError(f'labels="causal" copies input_ids, which the batches of {asset} lack.')
+    if "labels" in columns:
+        raise UsageError(
+            f'{asset} has labels of its own, which labels="causal" would replace. Leave it out, '
+            'or pass columns=["input_ids"] to learn from every id.'
+        )
+
+
+def _causal_labels(batch: dict[str, Any]) -> torch.Tensor:
+    ignored = batch["attention_mask"] == 0
+    if "position_ids" in batch:
+        # A model predicts each label from the id before it, which here is another document's.
+        ignored |= batch["position_ids"] == 0
+    return torch.masked_fill(batch["input_ids"], ignored, IGNORED_LABEL)
 
 
 def stored_lengths(table: pa.Table, asset: str) -> Numbers:
-    """The room that each row's `input_ids` take in a batch."""
-    if "input_ids" not in table.column_names:
+    """The room that each row's `input_ids`, or a pair's prompt and longer answer, take."""
+
+    def lengths(name: str) -> Numbers:
+        return np.asarray(pc.list_value_length(table[name]).fill_null(0).to_numpy(), np.int64)
+
+    if "input_ids" in table.column_names:
+        return lengths("input_ids")
+    if not PAIR_MASKS.keys() <= set(table.column_names):
         raise UsageError(f"{asset} has no input_ids to measure for group_by_length or max_tokens.")
-    return np.asarray(pc.list_value_length(table["input_ids"]).fill_null(0).to_numpy(), np.int64)
+    prompt, chosen, rejected = map(lengths, PAIR_MASKS)
+    return prompt + np.maximum(chosen, rejected)
 
 
 def _numpy_kind(kind: pa.DataType) -> str | None:

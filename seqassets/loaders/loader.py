@@ -7,7 +7,7 @@ from typing import Any
 
 from seqassets.columns.ranges import Numbers
 from seqassets.errors import UsageError
-from seqassets.loaders.collate import Collator, chosen_columns, stored_lengths
+from seqassets.loaders.collate import Collator, check_labels, chosen_columns, stored_lengths
 from seqassets.loaders.order import Epoch, Order
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.store.hashing import digest
@@ -37,6 +37,7 @@ class Loader(SteppedLoader[dict[str, Any]]):
         padding_side: str,
         group_by_length: bool,
         max_tokens: int | None,
+        labels: str | None = None,
     ) -> None:
         super().__init__(rank, world_size)
         for name, size in (("batch_size", batch_size), ("max_tokens", max_tokens)):
@@ -51,6 +52,8 @@ class Loader(SteppedLoader[dict[str, Any]]):
         self._row_count = sum(part.rows for part in parts)
         self._content = digest([part.content for part in parts])[:16]
         self._columns = chosen_columns(snapshot.schema, snapshot.asset, columns)
+        check_labels(labels, snapshot.asset, self._columns)
+        self._adds_labels = labels is not None
         self._pad_id, self._on_left = pad_id, padding_side == "left"
         self._batch_size = batch_size or (None if max_tokens else _DEFAULT_BATCH_SIZE)
         self._max_tokens = max_tokens
@@ -127,7 +130,7 @@ class Loader(SteppedLoader[dict[str, Any]]):
     @cached_property
     def _collate(self) -> Collator:
         table, asset = self._snapshot.table(self._split), self._snapshot.asset
-        return Collator(table, asset, self._columns, self._pad_id, self._on_left)
+        return Collator(table, asset, self._columns, self._pad_id, self._on_left, self._adds_labels)
 
     def _check_sizes(self) -> None:
         rows = f'"{self._split}" of {self._snapshot.asset}'

@@ -1,14 +1,17 @@
 """One NumPy file for each column of a split."""
 
 from collections.abc import Iterable
+from typing import IO, Any
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import is_list
+from seqassets.columns.tokens import PAIR_MASKS, TokenInfo, flatten, is_list
 from seqassets.stage_api import Batch, Output, Rows
+
+_PADDED_IDS_AT_ONCE = 1 << 22
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
@@ -17,12 +20,14 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 
 def write_npy(rows: Rows, batches: Iterable[Batch], column: str, out: Output) -> None:
-    kind = rows.table.schema.field(column).type
+    field = rows.table.schema.field(column)
+    kind, pad_id = field.type, TokenInfo.of(field).pad_id
+    if column in PAIR_MASKS and pad_id is not None:
+        _write_padded(rows, batches, column, pad_id, out)
+        return
     item = np.dtype((kind.value_type if is_list(kind) else kind).to_pandas_dtype())
     width = [len(rows.table[column][0].values or [])] if is_list(kind) else []
-    header = {"descr": item.str, "fortran_order": False, "shape": (len(rows), *width)}
-    with out.file(f"{rows.split}/{quote(column, safe=' ')}.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, header)
+    with _opened(rows, column, item, width, out) as file:
         for _, batch, origins in batches:
             values = batch[column]
             if width:
@@ -39,3 +44,31 @@ def write_npy(rows: Rows, batches: Iterable[Batch], column: str, out: Output) ->
                 problem = f'"{column}" has a null, which a .npy file cannot hold.'
                 out.refuse(origins[row], f"{problem} Filter such rows out, or choose columns:.")
             file.write(values.to_numpy(zero_copy_only=False).data)
+
+
+def _write_padded(
+    rows: Rows, batches: Iterable[Batch], column: str, pad_id: int, out: Output
+) -> None:
+    """`pack` does not take preference pairs, so they are padded here, with a mask beside each."""
+    width = pc.max(pc.list_value_length(rows.table[column])).as_py() or 1
+    step = max(1, _PADDED_IDS_AT_ONCE // width)
+    with (
+        _opened(rows, column, np.dtype(np.int32), [width], out) as ids_file,
+        _opened(rows, PAIR_MASKS[column], np.dtype(np.int8), [width], out) as mask_file,
+    ):
+        for batch in batches:
+            for start in range(0, len(batch.rows), step):
+                ids, offsets = flatten(batch.rows[column].slice(start, step))
+                mask = np.arange(width) < np.diff(offsets)[:, None]
+                padded = np.full(mask.shape, pad_id, np.int32)
+                padded[mask] = ids
+                ids_file.write(padded.data)
+                mask_file.write(mask.data)
+
+
+def _opened(rows: Rows, name: str, item: np.dtype[Any], width: list[int], out: Output) -> IO[bytes]:
+    """A column's file, with its header written."""
+    file = out.file(f"{rows.split}/{quote(name, safe=' ')}.npy").open("wb")
+    header = {"descr": item.str, "fortran_order": False, "shape": (len(rows), *width)}
+    np.lib.format.write_array_header_1_0(file, header)
+    return file

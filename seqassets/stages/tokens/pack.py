@@ -49,6 +49,8 @@ class Pack(Stage):
     too_long: Annotated[Literal["split", "cut", "set_aside"], OnlyFor("mode", "best_fit")] = "split"
     token_columns: list[str] | None = None
     """Columns with a whole number for each id that go along too, besides labels and loss masks."""
+    seq_lengths: Annotated[bool, OnlyFor("mode", "best_fit")] = False
+    """Add the length of each document in a row, by which TRL's collator keeps them apart."""
 
     def needed_columns(self) -> list[str]:
         return [
@@ -108,7 +110,9 @@ class Pack(Stage):
             start = 0
             for rows in task.inputs:
                 sizes = sizes_to_fit(rows, start, out, self.length, self.too_long, along)
-                write_best_fit(rows, sizes, start, out, self.length, tokens, along)
+                write_best_fit(
+                    rows, sizes, start, out, self.length, tokens, along, self.seq_lengths
+                )
                 start += len(rows)
         else:
             for batch in task.batches(max(1, _PADDED_IDS_AT_ONCE // self.length)):

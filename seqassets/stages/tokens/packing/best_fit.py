@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges
-from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo
+from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, unflatten
 from seqassets.stage_api import Output, Rows
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
 from seqassets.stages.tokens.packing.labels import has_prompts, loses_labels
@@ -63,6 +63,7 @@ def write_best_fit(
     length: int,
     tokens: TokenInfo,
     along: Sequence[str],
+    with_lengths: bool,
 ) -> None:
     """`sizes` says how many ids to take of each row."""
     pieces = _placed(sizes, length)
@@ -73,7 +74,10 @@ def write_best_fit(
         some, bounds = pieces.at(slice(bounds[0], bounds[-1])), bounds - bounds[0]
         grids = _filled(rows, some, bounds, length, tokens, along)
         origins = pa.LargeListArray.from_arrays(bounds, first_origin + some.source)
-        out.write(rows.split, fixed_rows(grids, {"input_ids": tokens}), origins)
+        packed = fixed_rows(grids, {"input_ids": tokens})
+        if with_lengths:
+            packed = packed.append_column("seq_lengths", _seq_lengths(some.size, bounds, length))
+        out.write(rows.split, packed, origins)
 
 
 def best_fit(sizes: Numbers, length: int) -> Numbers:
@@ -113,6 +117,13 @@ def _placed(sizes: Numbers, length: int) -> _Pieces:
     size = np.minimum(sizes[source] - start, length)
     target = best_fit(size, length)
     return _Pieces(source, start, size, target).at(np.lexsort((-size, target)))
+
+
+def _seq_lengths(sizes: Numbers, bounds: Numbers, length: int) -> pa.Array:
+    """Each row's document lengths. Any padding counts as a last one, so that they fill the row."""
+    padding = length - np.add.reduceat(sizes, bounds[:-1])
+    lengths = np.insert(sizes, bounds[1:][padding > 0], padding[padding > 0])
+    return unflatten(lengths.astype(np.int32), bounds + np.append(0, np.cumsum(padding > 0)))
 
 
 def _filled(

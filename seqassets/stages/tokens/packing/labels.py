@@ -17,6 +17,7 @@ _NOT_CARRIED = (
     "input_ids",
     "attention_mask",
     "position_ids",
+    "seq_lengths",
     "token_type_ids",
     "src_ids",
     "src_mask",
