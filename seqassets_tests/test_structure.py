@@ -28,7 +28,7 @@ LAYERS = [
     "store",
     "columns",
     "starters",
-    "encoder midi _rows",
+    "encoder midi _rows _text",
     "imports settings wording",
     "errors",
 ]
@@ -40,7 +40,7 @@ EXCEPTIONS = {
     ("midi/__init__.py", "loaders"),
 }
 NOT_FOR_READERS = {"graph", "stages", "stage_api", "sources"}
-FIELD_CODE = {"embeddings": "encoder", "words": "encoder", "midi": "midi"}
+FIELD_CODE = {"embeddings": "encoder", "words": "encoder", "midi": "midi", "curation": "_text"}
 
 
 def imports(source):

@@ -6,7 +6,13 @@ Start with `stage.Stage`. A stage is given a `Task`, and writes to an `Output`.
 from seqassets.columns.kinds import Holds
 from seqassets.errors import SeqassetsError, UsageError, import_extra, suggest
 from seqassets.stage_api.check_settings import MIN_COSINE
-from seqassets.stage_api.context import find_tokenizer, load_gene_list, save_tokenizer
+from seqassets.stage_api.context import (
+    find_tokenizer,
+    load_gene_list,
+    save_tokenizer,
+    temporary_file,
+)
+from seqassets.stage_api.dropping import DroppingStage
 from seqassets.stage_api.helpers import read_lines, require_splits
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
@@ -37,6 +43,7 @@ __all__ = [
     "SPLIT_NAME",
     "Batch",
     "Column",
+    "DroppingStage",
     "File",
     "Holds",
     "Input",
@@ -70,4 +77,5 @@ __all__ = [
     "require_splits",
     "save_tokenizer",
     "suggest",
+    "temporary_file",
 ]

@@ -1,8 +1,9 @@
 """What the engine tells a stage of its surroundings, and what it may look up in the store."""
 
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.resources import Resource
@@ -49,3 +50,10 @@ def save_tokenizer(stage: "Stage", tokenizer: StoredTokenizer) -> None:
 def load_gene_list(stage: "Stage", key: str) -> list[str]:
     """The gene ids that a cell's `gene_list` column refers to."""
     return load_name_list(stage._context.store, key)
+
+
+def temporary_file(stage: "Stage") -> IO[bytes]:
+    """For `plan`: an open file on the store's disk, for what does not fit in memory."""
+    # The file has no name, so it outlives the folder.
+    with stage._context.store.scratch() as folder:
+        return tempfile.TemporaryFile(dir=folder)
