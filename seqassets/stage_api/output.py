@@ -45,6 +45,7 @@ class Output:
         self._counts: Counter[str] = Counter()
         self._measures: dict[str, float] = {}
         self._warnings: dict[str, None] = {}
+        self._notes: dict[str, None] = {}
 
     def write(self, split: str, rows: pa.RecordBatch | pa.Table, origins: Any) -> None:
         """Append rows to a split.
@@ -150,6 +151,10 @@ class Output:
         """Tell the user something. A message is shown once, however many shards give it."""
         self._warnings[message] = None
 
+    def note(self, message: str) -> None:
+        """Say how the shard was made, such as on which device. Unlike `warn`, it is no fault."""
+        self._notes[message] = None
+
     def _part(self, split: str, schema: pa.Schema) -> PartWriter:
         if split not in self._parts:
             if not SPLIT_NAME.fullmatch(split):
@@ -200,6 +205,7 @@ class Output:
             "counts": dict(self._counts),
             "measures": self._measures,
             "warnings": list(self._warnings),
+            "notes": list(self._notes),
         }
 
 
