@@ -93,10 +93,12 @@ class Asset:
         padding_side: Literal["left", "right"] = "right",
         group_by_length: bool = False,
         max_tokens: int | None = None,
+        labels: Literal["causal"] | None = None,
     ) -> "Loader":
         """Dicts of PyTorch tensors, in an order that seed, epoch and step alone decide.
 
         `batch_size` (32, unless `max_tokens` is given) and `max_tokens` are for one rank.
+        `labels="causal"` adds the labels that a language model is pretrained on.
         """
         from seqassets.loaders.loader import Loader
 
@@ -114,4 +116,5 @@ class Asset:
             padding_side=padding_side,
             group_by_length=group_by_length,
             max_tokens=max_tokens,
+            labels=labels,
         )
