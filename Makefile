@@ -25,6 +25,8 @@ records: $(INSTALLED)
 
 bench: $(INSTALLED) build/onnx
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+# Their own requirements would add telemetry, and take pyarrow back to an older release.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps daft openvino
 	$(BIN)/python -m compileall -q seqassets
 	$(BIN)/python benchmarks/all.py
 

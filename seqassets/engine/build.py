@@ -14,6 +14,7 @@ from seqassets.engine.checks.inputs import check_input
 from seqassets.engine.error_context import error_context, plain_errors
 from seqassets.engine.execution.cluster import check_reachable
 from seqassets.engine.execution.job import Job
+from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.stage_run import ShardsFailed, StageRun
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.ingest.quiet_period import wait_until_quiet
@@ -46,9 +47,9 @@ def run_directly(build: "Build", runs: Sequence[Run]) -> None:
 class Build:
     """One build of a graph's assets, used as a context manager.
 
-    It owns the lease that keeps `gc` from its shards, the workers of the stage that is running, and
-    the reporter. The command, a backfill and `plan --sample` call `run`. A Dagster step calls
-    `step`. Either way, `result` then says what happened.
+    It owns the lease that keeps `gc` from its shards, the workers, and the reporter. The command, a
+    backfill and `plan --sample` call `run`. A Dagster step calls `step`. Either way, `result` then
+    says what happened.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Build:
         self.graph, self.reporter = graph, reporter
         self._compute, self._only, self._schedule = compute or graph.compute, shards, schedule
         self._lease = Lease(graph.store)
+        self._workers = SharedWorkers(self._compute, reporter)
         self._planner = Planner(graph, self._lease)
         self._publisher = Publisher(self._planner, reporter)
         self._built: dict[str, set[int]] = defaultdict(set)
@@ -84,6 +86,7 @@ class Build:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._workers.close()
         self._lease.release()
 
     def run(
@@ -136,7 +139,7 @@ class Build:
             return
         store = self.graph.store
         replaces = Versions(store, node.asset).current_id()
-        list_files = partial(Ingest, self.graph, node, self.reporter)
+        list_files = partial(Ingest, self.graph, node, self.reporter, self._workers)
         quiet = self._schedule.quiet_seconds if self._schedule else None
         ingest = (
             list_files() if quiet is None else wait_until_quiet(list_files, quiet, self.reporter)
@@ -286,7 +289,7 @@ class Build:
         for input in job.inputs.values():
             check_input(node, job.context, input)
         self._planner.forget_after(node.asset)
-        with StageRun(job, self._compute, self.reporter) as run:
+        with StageRun(job, self._workers, self.reporter) as run:
             if plan.unsummarized:
                 run.summarize(plan.unsummarized)
                 plan = self._planner.replan(node.asset)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.ranges import FileRange
 
 
 def match_key(name: str) -> str:
@@ -36,6 +37,8 @@ class Request:
     place: str
     merges_columns: bool = False
     """Whether the source's other files may have columns that this one lacks."""
+    range: FileRange | None = None
+    """One of those that the format's `ranges` gave, if only that part of the file is wanted."""
     number_format: NumberFormat = field(default_factory=NumberFormat)
 
     @cached_property

@@ -155,6 +155,7 @@ class Source(ReadSettings):
     max_shards: int | None = Field(None, ge=1)
     max_bad_rows: float = Field(0.1, ge=0, le=1)
     merge_columns: bool = False
+    group_files: bool | None = None
     deps: list[Annotated[str, Field(pattern=r"^[^/]+(/[^/]+)*$")]] = Field(default_factory=list)
 
     @field_validator("path")

@@ -16,7 +16,9 @@ def test_running_out_of_memory_names_the_remedy(lab, monkeypatch):
     with pytest.raises(SeqassetsError, match=r"p/odd, shard 0: Out of memory.*--workers"):
         lab.define("a.csv", odd={"use": "odd:Odd"}).build()
     lab.write("a.csv", numbered(4))
-    monkeypatch.setattr("seqassets.engine.ingest.ingest.read_file", lambda *a, **o: bytes(1 << 60))
+    monkeypatch.setattr(
+        "seqassets.engine.ingest.read_task.read_file", lambda *a, **o: bytes(1 << 60)
+    )
     with pytest.raises(SeqassetsError, match="p/raw: Out of memory"):
         lab.build()
 

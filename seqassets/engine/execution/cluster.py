@@ -4,6 +4,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -48,6 +49,13 @@ class Cluster:
         if not self._client.nthreads():
             reporter.say(f"Waiting for workers to join {address}.")
 
+    @property
+    def count(self) -> int:
+        return max(len(self._client.nthreads()), 1)
+
+    def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        return partial(self._result, self._client.submit(_call, _Call(work, arguments), pure=False))
+
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
@@ -55,13 +63,7 @@ class Cluster:
         futures = self._client.map(_call, [_Call(work, call) for call in calls], pure=False)
         indices = {future.key: index for index, future in enumerate(futures)}
         for future in self._distributed.as_completed(futures, loop=self._client.loop):
-            try:
-                result = future.result()
-            except SeqassetsError:
-                raise
-            except Exception as error:
-                raise SeqassetsError(self._describe(error)) from error
-            yield indices[future.key], result
+            yield indices[future.key], self._result(future)
 
     def close(self) -> None:
         """Leaving cancels the tasks that wait. The cluster stays up, and frees its models."""
@@ -69,6 +71,14 @@ class Cluster:
             if self._client.status == "running":
                 self._client.run(unload_job, on_error="ignore")
         self._client.close()
+
+    def _result(self, future: Any) -> Any:
+        try:
+            return future.result()
+        except SeqassetsError:
+            raise
+        except Exception as error:
+            raise SeqassetsError(self._describe(error)) from error
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, self._distributed.KilledWorker):

@@ -9,13 +9,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from seqassets.engine.checks.leakage import cache_row_hashes
 from seqassets.engine.error_context import error_context
 from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.gpus import claim_gpu
+from seqassets.engine.execution.progress_file import ProgressFile
 from seqassets.engine.execution.shipping import ShippedStage
 from seqassets.engine.execution.source_lines import SourceLines
 from seqassets.engine.planning.planner import Planner
@@ -39,7 +37,6 @@ from seqassets.store.shards.rows import AssetFiles, PartFile, Rows, part_files, 
 from seqassets.store.shards.writer import publish_shard
 
 _JOB = "job.pickle"
-_PROGRESS = "progress.f4"
 # The output made from a smaller input is too little to push anything out of memory.
 _WORTH_UNCACHING_BYTES = 64 << 20
 
@@ -60,6 +57,7 @@ class Job:
     previous: KeyedRows
     counts_attempts: bool
     checks_leakage: bool
+    device: str
     has_own_workers: bool
     """False on a cluster, whose workers go on to other stages."""
     source_watch: SourceWatch
@@ -84,6 +82,7 @@ class Job:
             previous=KeyedRows(planner.store, planner.with_same_recipe(plan)),
             counts_attempts=counts_attempts,
             checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
+            device=node.stage.wanted_device(),
             has_own_workers=not compute.scheduler,
         )
 
@@ -108,15 +107,6 @@ class Job:
         (folder / _JOB).write_bytes(pickle.dumps(self))
 
 
-def reset_progress(folder: Path, shard_count: int) -> None:
-    np.zeros(shard_count, np.float32).tofile(folder / _PROGRESS)
-
-
-def shares_done(folder: Path) -> NDArray[np.float32]:
-    """How far each shard of a saved job has come, from 0 to 1."""
-    return np.fromfile(folder / _PROGRESS, np.float32)
-
-
 @lru_cache(maxsize=1)
 def load_job(folder: Path) -> tuple[Job, Stage]:
     """The job and its prepared stage. They are kept, so a model is loaded once."""
@@ -127,12 +117,14 @@ def load_job(folder: Path) -> tuple[Job, Stage]:
             f"The worker {process_name()} cannot see {folder}. Mount the project and its store "
             "on every worker, under the same path."
         ) from error
-    if job.recipe.use in BUILT_IN and job.has_own_workers and process_name() != job.parent_process:
-        keep_pyarrow_from_pandas()
+    if process_name() != job.parent_process:
+        if job.recipe.use in BUILT_IN and job.has_own_workers:
+            keep_pyarrow_from_pandas()
+        # Any stage's imports may start CUDA, and a cluster's workers go on to other stages.
+        if job.device == "cuda" or (job.device == "cpu" and not job.has_own_workers):
+            claim_gpu()
     with error_context(job.asset, job.place):
         stage = bind(job.stage.load().model_validate(job.settings), job.context)
-        if stage.wanted_device() == "cuda" and process_name() != job.parent_process:
-            claim_gpu()
         stage.prepare()
     return job, stage
 
@@ -190,16 +182,8 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
             f"{job.asset}, shard {number}" if stage.partitioned else job.asset, job.place
         ),
         store.scratch() as draft,
-        (folder / _PROGRESS).open("r+b", buffering=0) as progress,
+        ProgressFile(folder).of_task(number) as report,
     ):
-
-        def report(share: float) -> None:
-            # A cluster's workers outlive a cancelled build, and learn of it only so.
-            if not folder.exists():
-                raise SeqassetsError("The build was stopped.")
-            progress.seek(4 * number)
-            progress.write(np.float32(share).tobytes())
-
         task.previous, task._on_progress = job.previous, report
         out = Output(draft, shard.input_rows, starts[-1] - starts[0], stage.drop)
         if task.inputs or task.params:

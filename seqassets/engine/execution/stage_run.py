@@ -1,41 +1,31 @@
 """Running one stage's summaries and tasks on workers."""
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from seqassets.engine.background import in_background
 from seqassets.engine.execution.attempts import Attempts
-from seqassets.engine.execution.cluster import Cluster
 from seqassets.engine.execution.gpus import visible_gpus
-from seqassets.engine.execution.job import (
-    Job,
-    build_shard,
-    load_job,
-    reset_progress,
-    shares_done,
-    summarize_part,
-    unload_job,
-)
-from seqassets.engine.execution.workers import ProcessPool, ThisProcess, Workers, core_count
+from seqassets.engine.execution.job import Job, build_shard, load_job, summarize_part, unload_job
+from seqassets.engine.execution.progress_file import ProgressFile
+from seqassets.engine.execution.shared_workers import SharedWorkers
+from seqassets.engine.execution.workers import ThisProcess, Workers, core_count
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
-from seqassets.graph.operation import Compute
+from seqassets.stages import BUILT_IN
 from seqassets.store.records import Manifest, Span
 from seqassets.store.versions import Draft, Versions
 from seqassets.wording import spans
 
 T = TypeVar("T")
 
-# Below this much input, starting processes takes longer than they save.
-_POOL_BYTES = 64_000_000
+# A stage that is slow for the size of its input gets workers once this much work seems to be left.
+_SLOW_SECONDS = 4
 # When this many fail before any succeeds, the fault is not in the shards, and someone is waiting.
 _FIRST_FAILURES = 3
 
@@ -45,15 +35,17 @@ class ShardsFailed(SeqassetsError):
 
 
 class StageRun:
-    """Hands one stage's tasks to workers, as a context manager that ends them on its way out.
+    """Hands one stage's tasks to workers, as a context manager that leaves none of them running.
 
-    The workers start with the first task, since their number depends on how much is due.
+    The workers are chosen at the first task, since their number depends on how much is due.
     """
 
-    def __init__(self, job: Job, compute: Compute, reporter: Reporter) -> None:
-        self._job, self._compute, self._reporter = job, compute, reporter
+    def __init__(self, job: Job, shared: SharedWorkers, reporter: Reporter) -> None:
+        self._job, self._shared, self._reporter = job, shared, reporter
         self._cleanup = ExitStack()
         self._workers: Workers | None = None
+        self._may_spread = False
+        """Whether the tasks run here only because their input is small."""
         self.start_up = 0.0
         """The seconds that went on imports, downloads and starting processes."""
 
@@ -63,7 +55,9 @@ class StageRun:
         self._job.save(self._folder)
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind:
+            self._shared.close()
         self._cleanup.close()
 
     def summarize(self, spans: Sequence[Span]) -> None:
@@ -94,14 +88,21 @@ class StageRun:
         total = min(int(weights.sum()), sum(part.rows for part in self._job.input_parts()))
         weights *= total / max(weights.sum(), 1)
         self._prepare()
-        reset_progress(self._folder, len(plan.shards))
         failures: dict[int, SeqassetsError] = {}
-        with self._showing_progress(total, weights):
+        said: set[str] = set()
+        with (
+            self._reporter.progress(self._job.asset, total, "rows") as update,
+            # This shows progress within shards too, since embedding one can take many minutes.
+            ProgressFile(self._folder).followed(weights, update),
+        ):
             for count, (index, outcome) in enumerate(self._outcomes(calls, total), 1):
                 if isinstance(outcome, Manifest):
                     for number in groups[index]:
                         plan.shards[number].manifest = outcome
                         built.add(number)
+                    for note in (note for note in outcome.notes if note not in said):
+                        said.add(note)
+                        self._reporter.say(f"{plan.asset}: {note}")
                     for warning in outcome.warnings:
                         self._reporter.warn(f"{plan.asset}: {warning}")
                     continue
@@ -139,42 +140,55 @@ class StageRun:
         self, work: Callable[..., tuple[float, T]], calls: Sequence[tuple[Any, ...]], rows: int
     ) -> Iterator[tuple[int, T]]:
         self._prepare()
-        asked, starts = time.time(), []
-        if self._workers is None:
-            self._workers = self._choose_workers(len(calls), rows)
-            self._cleanup.callback(self._workers.close)
+        self._workers = self._workers or self._choose_workers(len(calls), rows)
         calls = [(self._folder, *call) for call in calls]
+        asked, starts = time.time(), []
         # A source that is cut short ends the workers that read it.
         with self._job.source_watch.unchanged():
-            for index, (started, result) in self._workers.run(work, calls):
+            for index, (started, result) in self._results(self._workers, work, calls):
                 starts.append(started)
                 yield index, result
         self.start_up += min(starts, default=asked) - asked
 
+    def _results(
+        self, workers: Workers, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, T]]:
+        """As `workers.run`, but tasks that prove slow in this process move to a pool."""
+        began = time.monotonic()
+        for done, outcome in enumerate(workers.run(work, calls), 1):
+            yield outcome
+            left = len(calls) - done
+            if self._may_spread and (time.monotonic() - began) / done * (left - 1) > _SLOW_SECONDS:
+                self._may_spread = False
+                self._workers = self._take(min(core_count(), left))
+                yield from ((done + n, each) for n, each in self._workers.run(work, calls[done:]))
+                return
+
     def _choose_workers(self, tasks: int, rows: int) -> Workers:
-        if self._compute.scheduler:
-            return Cluster(self._compute.scheduler, self._reporter)
+        if self._shared.compute.scheduler:
+            return self._take(tasks)
         _, stage = load_job(self._folder)
-        count = self._compute.workers
-        if (device := stage.wanted_device()) != "cpu" and (gpus := len(visible_gpus())):
-            count = min(count or gpus, gpus if device == "cuda" else 1)
-        if not count:
-            input_rows = sum(part.rows for part in self._job.input_parts())
-            size = self._job.input_size * rows / max(1, input_rows)
-            count = 1 if stage.multithreaded or size < _POOL_BYTES else core_count()
-        return ProcessPool(min(count, tasks)) if min(count, tasks) > 1 else ThisProcess()
+        asked = self._shared.compute.workers
+        if self._job.device != "cpu" and (gpus := len(visible_gpus())):
+            return self._take(min(asked or gpus, gpus if self._job.device == "cuda" else 1, tasks))
+        if asked or stage.multithreaded:
+            return self._take(min(asked or 1, tasks))
+        input_rows = sum(part.rows for part in self._job.input_parts())
+        count = self._shared.count_for(self._job.input_size * rows / max(1, input_rows))
+        # A user's stage may hold what cannot be sent to a worker, or what fits in memory only once.
+        self._may_spread = count == 1 and self._job.recipe.use in BUILT_IN
+        return self._take(min(count, tasks))
 
-    @contextmanager
-    def _showing_progress(self, total: int, weights: NDArray[np.float64]) -> Iterator[None]:
-        """Show progress within shards too, since embedding one can take many minutes."""
-        with self._reporter.progress(self._job.asset, total, "rows") as update:
-
-            def follow(finished: threading.Event) -> None:
-                while not finished.wait(0.25):
-                    update(float((shares_done(self._folder) * weights).sum()))
-
-            with in_background(follow):
-                yield
+    def _take(self, count: int) -> Workers:
+        """The build's workers, or new ones for a stage that may load a model or set up a GPU."""
+        _, stage = load_job(self._folder)
+        if count <= 1 and not self._shared.compute.scheduler:
+            return ThisProcess()
+        is_plain = self._job.device == "cpu" and not stage.multithreaded
+        if not (is_plain and self._job.recipe.use in BUILT_IN):
+            self._shared.close()
+            self._cleanup.callback(self._shared.close)
+        return self._shared.get(count)
 
 
 def _joined(failures: dict[int, SeqassetsError]) -> SeqassetsError:

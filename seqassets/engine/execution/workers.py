@@ -4,8 +4,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import as_completed
+from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from seqassets.errors import SeqassetsError
@@ -14,7 +16,14 @@ T = TypeVar("T")
 
 
 class Workers(Protocol):
-    """Where a stage's tasks run: `ThisProcess`, a `ProcessPool` or a `Cluster`."""
+    """Where tasks run: `ThisProcess`, a `ProcessPool` or a `Cluster`."""
+
+    @property
+    def count(self) -> int:
+        """How many tasks can run at once."""
+
+    def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        """Begin one call, and give a function that waits for its result."""
 
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
@@ -25,7 +34,23 @@ class Workers(Protocol):
         """Stop at once, abandoning whatever still runs."""
 
 
+def in_order(started: Iterable[Callable[[], T]], ahead: int) -> Iterator[T]:
+    """The results of calls that are started only as needed, to keep `ahead` of them under way."""
+    waiting: deque[Callable[[], T]] = deque()
+    for result in started:
+        waiting.append(result)
+        if len(waiting) > ahead:
+            yield waiting.popleft()()
+    while waiting:
+        yield waiting.popleft()()
+
+
 class ThisProcess:
+    count = 1
+
+    def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        return lambda: work(*arguments)
+
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
@@ -42,6 +67,7 @@ class ProcessPool:
     def __init__(self, count: int) -> None:
         from loky import ProcessPoolExecutor
 
+        self.count = count
         limits = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
         environment = dict.fromkeys(limits, str(max(1, core_count() // count)))
         # loky replaces a worker that grows by 300 MB, and a model would then be loaded again.
@@ -50,23 +76,33 @@ class ProcessPool:
             count, initializer=_start_worker, initargs=(os.getpid(),), env=environment
         )
 
+    def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        with _explaining_deaths():
+            return _explaining_deaths()(self._executor.submit(work, *arguments).result)
+
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
-        from loky import BrokenProcessPool
-
-        try:
+        with _explaining_deaths():
             futures = {self._executor.submit(work, *call): i for i, call in enumerate(calls)}
             for future in as_completed(futures):
                 yield futures[future], future.result()
-        except BrokenProcessPool as error:
-            raise SeqassetsError(
-                "A worker process died, most often for lack of memory. Finished shards are kept: "
-                "build again, with fewer --workers."
-            ) from error
 
     def close(self) -> None:
         self._executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _explaining_deaths() -> Iterator[None]:
+    from loky import BrokenProcessPool
+
+    try:
+        yield
+    except BrokenProcessPool as error:
+        raise SeqassetsError(
+            "A worker process died, most often for lack of memory. Finished shards are kept: "
+            "build again, with fewer --workers."
+        ) from error
 
 
 def core_count() -> int:

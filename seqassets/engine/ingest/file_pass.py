@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.stamps import stamp
-from seqassets.sources.shaping.schemas import conform, widen
+from seqassets.sources.shaping.schemas import widen
 from seqassets.store.durable import move_file
 from seqassets.store.name_lists import save_name_list
 from seqassets.store.records import SPLIT_NAME, Reading, Record, Shard, StoredFile, encode_schema
@@ -38,21 +38,24 @@ class FileResult(Record):
     examples: list[str]
     warnings: list[str]
     name_lists: list[str] = []
+    file_schemas: dict[str, str] = {}
+    """Where the files of a group differ: by each schema, the first file that has it."""
 
 
 class SchemaWidened(Exception):
-    """Later rows need a wider schema than the one that earlier rows were written with."""
+    """Later rows have another schema than the one that earlier rows were written with."""
 
-    def __init__(self, schema: pa.Schema) -> None:
-        self.schema = schema
+    def __init__(self, schema: pa.Schema, file_schemas: dict[str, str]) -> None:
+        self.schema, self.file_schemas = schema, file_schemas
 
 
 class FilePass:
-    """Reads a file, or a group of one-row files, once from start to end."""
+    """Reads a file, or a group of files, once from start to end."""
 
     def __init__(self, files: Sequence[SourceFile], cutter: ShardCutter) -> None:
         self._files, self._cutter = files, cutter
         self._schema: pa.Schema | None = None
+        self._first_file = 0
         self._set_aside: Counter[str] = Counter()
         self._malformed = 0
         self._examples: list[str] = []
@@ -67,7 +70,7 @@ class FilePass:
             self._keep_name_lists(chunk)
             skipped = list(chunk.skipped)
             if chunk.rows.num_rows:
-                chunk = replace(chunk, rows=self._conformed(chunk.rows, file, chunks))
+                self._check_schema(number, chunk, chunks)
                 if file.settings.split_column:
                     skipped += self._route(chunk, number, file.settings.split_column)
                 else:
@@ -85,19 +88,20 @@ class FilePass:
             for names in chunk.name_lists.values():
                 save_name_list(self._cutter.store, names)
 
-    def _conformed(
-        self, rows: pa.RecordBatch, file: SourceFile, later: Iterator[tuple[int, Chunk]]
-    ) -> pa.RecordBatch:
+    def _check_schema(self, number: int, chunk: Chunk, later: Iterator[tuple[int, Chunk]]) -> None:
         if self._schema is None:
-            self._schema = rows.schema
-        if rows.schema == self._schema:
-            return rows
-        wider = widen(self._schema, rows.schema)
-        if wider == self._schema:
-            return conform(rows, wider, file.name)
+            self._schema, self._first_file = chunk.rows.schema, number
+        if chunk.rows.schema.equals(self._schema, check_metadata=number != self._first_file):
+            return
         # Look at all the rest now, so that the second pass is the last.
-        rest = (chunk.rows.schema for _, chunk in later if chunk.rows.num_rows)
-        raise SchemaWidened(reduce(widen, rest, wider))
+        by_file = {self._first_file: self._schema}
+        for each, found in chain([(number, chunk)], later):
+            if found.rows.num_rows:
+                by_file[each] = widen(by_file.get(each, found.rows.schema), found.rows.schema)
+        file_schemas: dict[str, str] = {}
+        for each, schema in by_file.items():
+            file_schemas.setdefault(encode_schema(schema), self._files[each].name)
+        raise SchemaWidened(reduce(widen, by_file.values()), file_schemas)
 
     def _route(self, chunk: Chunk, number: int, column: str) -> list[Skipped]:
         """Send each row to the split that it names, and give back those that name none."""

@@ -3,18 +3,20 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
-from seqassets.engine.ingest.file_pass import LINES_DRAFT, FilePass, FileResult, SchemaWidened
+from seqassets.engine.execution.shared_workers import SharedWorkers
+from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.engine.ingest.file_warnings import FileWarnings
-from seqassets.engine.ingest.shard_cutter import ShardCutter
+from seqassets.engine.ingest.grouping import Group, advise_grouping, group_files
+from seqassets.engine.ingest.parallel import read_all
+from seqassets.engine.ingest.read_task import ReadTask
 from seqassets.engine.ingest.source_checks import (
     check_columns_agree,
     check_malformed,
@@ -22,27 +24,21 @@ from seqassets.engine.ingest.source_checks import (
     check_numbers_agree,
 )
 from seqassets.engine.progress import Reporter
-from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import SourceNode
-from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.finding import find_files
 from seqassets.sources.files.source_file import (
     SourceFile,
     default_shard_rows,
     may_be_read_in_place,
-    one_row_a_file,
 )
 from seqassets.sources.files.stamps import stamp
-from seqassets.sources.reading import columns_in_place, read_file
 from seqassets.sources.shaping.schemas import widen
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.layout import MANIFEST, dump_record, read_record
-from seqassets.store.lineage.ledger import LINES, LedgerWriter
 from seqassets.store.name_lists import name_list_file
 from seqassets.store.records import (
-    InPlace,
     Recipe,
     Version,
     decode_schema,
@@ -53,8 +49,6 @@ from seqassets.store.versions import lines_file
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
 _READERS = "2"
 
-Group = Sequence[SourceFile]
-
 
 class SourceChanged(Exception):
     """A file would have to be read. Its argument is the file's name."""
@@ -63,10 +57,18 @@ class SourceChanged(Exception):
 class Ingest:
     """A source's files as they are at one moment, and the version of rows that they give.
 
-    Each file is read by a `FilePass`, whose result is cached under the file's stamp and settings.
+    Each file, or group of small files, is read by a `ReadTask`. Its result is cached under the
+    files' stamps and settings.
     """
 
-    def __init__(self, graph: AssetGraph, node: SourceNode, reporter: Reporter) -> None:
+    def __init__(
+        self,
+        graph: AssetGraph,
+        node: SourceNode,
+        reporter: Reporter,
+        workers: SharedWorkers | None = None,
+    ) -> None:
+        self._workers = workers
         self._store, self._node, self._reporter = graph.store, node, reporter
         self._source, self._place = node.source, node.place
         self._find = partial(find_files, self._source, graph.folder, self._place, graph.store.root)
@@ -78,14 +80,16 @@ class Ingest:
         self._may_write = True
         self._bytes_to_read = math.inf
         self._has_read = False
+        self._advice: str | None = None
         self._warnings = FileWarnings(reporter)
         self.created: set[str] = set()
         """The fingerprints of the shards that were new to the store."""
 
     def run(self) -> Version:
         """Read what changed, publishing raw shards on the way. The version is not yet published."""
-        groups = self._groups()
-        results = self._read_all(groups, None)
+        groups = group_files(self.files, self.stamps, self._source)
+        self._advice = advise_grouping(groups, self.stamps, self._source, self._place)
+        results = self._results(groups, None)
         self._warnings.sum_up()
         warning = check_malformed(results, self._source.max_bad_rows, self._place)
         if warning and self._has_read:
@@ -95,7 +99,7 @@ class Ingest:
         schema = reduce(widen, schemas)
         check_named_columns_exist(schema, self._source, self._place)
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
-            results = self._read_all(groups, schema)
+            results = self._results(groups, schema)
             self._warnings.sum_up()
         return self._version(results, schema)
 
@@ -130,74 +134,92 @@ class Ingest:
         )
         return max(filter(None, times), default=None)
 
-    @property
-    def _reading_options(self) -> dict[str, Any]:
-        options = {"named": self._named, "required": self._required, "place": self._place}
-        return {**options, "merges_columns": self._source.merge_columns}
-
-    def _shard_rows(self, file: SourceFile) -> int:
-        return self._source.shard_rows or default_shard_rows(file)
-
-    def _groups(self) -> list[Group]:
-        """Each file alone, except that files of one row each are read a shard's worth at a time."""
-        groups: list[list[SourceFile]] = []
-        for file in self.files:
-            last = groups[-1][-1] if groups else None
-            alike = last and (last.split, last.settings) == (file.split, file.settings)
-            joins = last and alike and one_row_a_file(last) and one_row_a_file(file)
-            if joins and len(groups[-1]) < self._shard_rows(file):
-                groups[-1].append(file)
-            else:
-                groups.append([file])
-        return list(groups)
-
-    def _read_all(self, groups: list[Group], schema: pa.Schema | None) -> list[FileResult]:
+    def _results(self, groups: Sequence[Group], schema: pa.Schema | None) -> list[FileResult]:
+        """What reading the groups gives. With a `schema`, all their rows have that one."""
+        if not (limit := self._source.max_shards):
+            return self._in_schema(groups, Counter(), schema)
+        # Where each file stops depends on those before it, so they are read one at a time.
         results: list[FileResult] = []
         shards: Counter[str] = Counter()
-        limit = self._source.max_shards
         for group in groups:
-            if limit and shards[group[0].split] >= limit and not group[0].settings.split_column:
-                continue
-            result = self._read_cached(group, shards, None)
-            if schema and result.arrow_schema not in (None, encode_schema(schema)):
-                result = self._read_cached(group, shards, schema)
-            shards.update(shard.manifest.parts[0].split for shard in result.shards)
-            results.append(result)
+            if shards[group[0].split] < limit or group[0].settings.split_column:
+                results += self._in_schema([group], shards, schema)
+                shards.update(shard.manifest.parts[0].split for shard in results[-1].shards)
         return results
 
-    def _read_cached(
-        self, group: Group, before: Counter[str], schema: pa.Schema | None
-    ) -> FileResult:
-        first, limit = group[0], self._source.max_shards
-        key = [
-            _READERS,
-            [self.stamps[file.name].model_dump() for file in group],
-            first.settings.model_dump(mode="json", exclude_defaults=True),
-            [first.split, self._shard_rows(first), limit and [limit, before]],
-            [schema and schema_digest(schema), self._path_in_place(first)],
-            self._source.merge_columns,
-        ]
-        path = self._store.cache("readings") / f"{digest(key)}.json"
-        if (known := read_record(FileResult, path)) and self._is_still_valid(known):
-            return known
-        self._bytes_to_read -= sum(self.stamps[file.name].size for file in group)
-        if self._bytes_to_read < (math.inf if first.remote else 0):
-            raise SourceChanged(first.name)
+    def _in_schema(
+        self, groups: Sequence[Group], before: Counter[str], schema: pa.Schema | None
+    ) -> list[FileResult]:
+        results = self._cached_or_read([self._task(group, before, None) for group in groups])
+        if schema:
+            fitting = (None, encode_schema(schema))
+            unfit = [n for n, result in enumerate(results) if result.arrow_schema not in fitting]
+            again = self._cached_or_read([self._task(groups[n], before, schema) for n in unfit])
+            for number, result in zip(unfit, again, strict=True):
+                results[number] = result
+        return results
+
+    def _task(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> ReadTask:
+        options = {"named": self._named, "required": self._required, "place": self._place}
+        return ReadTask(
+            store=self._store,
+            files=group,
+            stamps=[self.stamps[file.name] for file in group],
+            options={**options, "merges_columns": self._source.merge_columns},
+            schema=schema,
+            shard_rows=self._source.shard_rows or default_shard_rows(group[0]),
+            max_shards=self._source.max_shards,
+            shards_before=before,
+            path_in_place=self._path_in_place(group[0]) if len(group) == 1 else None,
+            may_write=self._may_write,
+        )
+
+    def _cached_or_read(self, tasks: Sequence[ReadTask]) -> list[FileResult]:
+        paths = list(map(self._cache_file, tasks))
+        known = enumerate(read_record(FileResult, path) for path in paths)
+        results = {n: result for n, result in known if result and self._is_still_valid(result)}
+        if due := {n: task for n, task in enumerate(tasks) if n not in results}:
+            self._allow_reading(list(due.values()))
+            first, *others = (file for task in due.values() for file in task.files)
+            more = f" and {len(others):,} more" if others else ""
+            title = f"{self._node.asset} ({first.name}{more})"
+            total = sum(task.size for task in due.values())
+            with (
+                self._reporter.progress(title, total, "bytes") as update,
+                closing(read_all(list(due.values()), self._workers, update)) as read,
+            ):
+                for (number, task), result in zip(due.items(), read, strict=True):
+                    self._keep(task, result, paths[number])
+                    results[number] = result
+        return [results[number] for number in range(len(tasks))]
+
+    def _allow_reading(self, tasks: Sequence[ReadTask]) -> None:
+        for task in tasks:
+            self._bytes_to_read -= task.size
+            if self._bytes_to_read < (math.inf if task.files[0].remote else 0):
+                raise SourceChanged(task.files[0].name)
         self._has_read = True
-        try:
-            result = self._read(group, before, schema)
-        except SchemaWidened as widened:
-            result = self._read(group, before, widened.schema)
-        for file in group:
-            if stamp(file, ask_again=True) != self.stamps[file.name]:
-                raise SeqassetsError(
-                    f"{file.name} changed while it was being read. Build again once it is complete."
-                )
+        if self._advice:
+            self._reporter.warn(self._advice)
+
+    def _keep(self, task: ReadTask, result: FileResult, path: Path) -> None:
+        self.created |= task.created
         for warning in result.warnings:
-            self._warnings.add(warning, (file.name for file in group))
+            self._warnings.add(warning, (file.name for file in task.files))
         if self._may_write:
             write_file(path, dump_record(result))
-        return result
+
+    def _cache_file(self, task: ReadTask) -> Path:
+        first, limit = task.files[0], task.max_shards
+        key = [
+            _READERS,
+            [each.model_dump() for each in task.stamps],
+            first.settings.model_dump(mode="json", exclude_defaults=True),
+            [first.split, task.shard_rows, limit and [limit, task.shards_before]],
+            [task.schema and schema_digest(task.schema), task.path_in_place],
+            self._source.merge_columns,
+        ]
+        return self._store.cache("readings") / f"{digest(key)}.json"
 
     def _is_still_valid(self, known: FileResult) -> bool:
         if known.arrow_schema:
@@ -210,47 +232,6 @@ class Ingest:
         files = [lines_file(self._store, known.reading), *(path / MANIFEST for path in folders)]
         files += [name_list_file(self._store, key) for key in known.name_lists]
         return all(file.exists() for file in files)
-
-    def _read(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> FileResult:
-        total = sum(self.stamps[file.name].size for file in group)
-        title = f"{self._node.asset} ({group[0].name})"
-        with (
-            self._store.scratch() if self._may_write else nullcontext() as scratch,
-            self._reporter.progress(title, total, "bytes") as update,
-        ):
-            done = 0
-
-            def read(file: SourceFile) -> Iterator[Chunk]:
-                nonlocal done
-                for chunk in read_file(file, schema=schema, **self._reading_options):
-                    yield chunk
-                    update(done + chunk.position)
-                done += self.stamps[file.name].size
-
-            lines = LedgerWriter(scratch / LINES_DRAFT, LINES) if scratch else None
-            rows, limit = self._shard_rows(group[0]), self._source.max_shards
-            place_of = self._in_place_locator(group[0], schema)
-            cutter = ShardCutter(self._store, scratch, lines, rows, limit, before, place_of)
-            try:
-                return FilePass(group, cutter).run(read, self._named)
-            finally:
-                self.created |= cutter.created
-
-    def _in_place_locator(
-        self, file: SourceFile, schema: pa.Schema | None
-    ) -> Callable[[int, pa.Schema], InPlace] | None:
-        path = self._path_in_place(file)
-        if not path or not (
-            columns := columns_in_place(file, schema=schema, **self._reading_options)
-        ):
-            return None
-        return lambda first_row, found: InPlace(
-            file=self.stamps[file.name],
-            path=path,
-            first_row=first_row,
-            columns=columns,
-            arrow_schema=encode_schema(found),
-        )
 
     def _path_in_place(self, file: SourceFile) -> str | None:
         """Relative to the store where the project's path is relative, so that both can move."""

@@ -89,7 +89,11 @@ def check_numbers_agree(results: Sequence[FileResult], source: Source, place: st
 
 
 def _schemas(results: Sequence[FileResult]) -> list[tuple[str, pa.Schema]]:
-    with_rows = (result for result in results if result.shards)
-    return [
-        (r.reading.files[0], decode_schema(r.arrow_schema)) for r in with_rows if r.arrow_schema
-    ]
+    """Each schema that files with rows have, and the first file that has it."""
+    files: dict[str, str] = {}
+    for result in results:
+        if result.shards and result.arrow_schema:
+            own = result.file_schemas or {result.arrow_schema: result.reading.files[0]}
+            for schema, file in own.items():
+                files.setdefault(schema, file)
+    return [(file, decode_schema(schema)) for schema, file in files.items()]

@@ -34,22 +34,35 @@ def decode(
     mark = next(filter(head.startswith, _BYTE_ORDER_MARKS), b"")
     stated = _BYTE_ORDER_MARKS.get(mark, file.settings.encoding)
     _refuse_binary(file, head, stated)
-    decoder = codecs.getincrementaldecoder(stated)() if stated else None
-    raw, held, line = head.removeprefix(mark) or read(size), b"", 1
+    yield from decode_from(file, read, size, warn, stated, head.removeprefix(mark), 1)
+
+
+def decode_from(
+    file: SourceFile,
+    read: Callable[[int], bytes],
+    size: int,
+    warn: Callable[[str], None],
+    stated: str | None,
+    head: bytes,
+    line: int,
+) -> Iterator[tuple[bytes, int]]:
+    """As `decode`, from the start of this line on. `head` has been read already."""
+    to_utf8 = _transcoder(stated) if stated else None
+    raw, held = head or read(size), b""
     line_ends = _LineEnds(file, warn)
     while True:
         # ASCII reads the same in both encodings, so the choice waits for the first other byte.
-        if not decoder and not raw.isascii():
+        if not to_utf8 and not raw.isascii():
             raw += (ahead := read(_SAMPLE_BYTES))
             encoding = _detect(raw, is_cut=len(ahead) == _SAMPLE_BYTES)
-            decoder = codecs.getincrementaldecoder(encoding)()
+            to_utf8 = _transcoder(encoding)
             if encoding == "cp1252":
                 warn(
                     f"{file.name} is not UTF-8, and was read as Windows-1252. "
                     "Set encoding: to settle this."
                 )
         try:
-            data = held + (decoder.decode(raw, final=not raw).encode() if decoder else raw)
+            data = held + (to_utf8(raw) if to_utf8 else raw)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object.count(b"\n", 0, error.start)
@@ -69,6 +82,12 @@ def decode(
 def count_line_ends(data: bytes) -> int:
     # Several times as quick as bytes.count.
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+
+
+def _transcoder(encoding: str) -> Callable[[bytes], bytes]:
+    """A function from each piece to its whole characters in UTF-8. An empty piece is the last."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    return lambda raw: decoder.decode(raw, final=not raw).encode()
 
 
 def _detect(sample: bytes, *, is_cut: bool) -> str:
@@ -107,7 +126,7 @@ class _LineEnds:
 
     def with_lf(self, data: bytes, line: int) -> bytes:
         """Convert the next piece of the file, which starts on this line."""
-        lone_cr = _first_lone_cr(data)
+        lone_cr = first_lone_cr(data)
         self._has_lf = self._has_lf or b"\n" in data
         if lone_cr is not None and not self._lone_cr_line:
             self._lone_cr_line = line + data.count(b"\n", 0, lone_cr)
@@ -125,7 +144,7 @@ class _LineEnds:
         return data if self._file.settings.cr_ends_line is False else data.replace(b"\r", b"\n")
 
 
-def _first_lone_cr(data: bytes) -> int | None:
+def first_lone_cr(data: bytes) -> int | None:
     if b"\r" not in data:
         return None
     codes = np.frombuffer(data, np.uint8)

@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.decoding import LF, count_line_ends, decode
+from seqassets.sources.files.decoding import LF, count_line_ends, decode, decode_from
 from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.formats import suffix_of
+from seqassets.sources.ranges import FileRange, NotDivisible
+from seqassets.sources.read_ahead import read_ahead
 
 BLOCK_BYTES = 4 << 20
 _LEADING_MARKS = re.compile(rb"^(\xef\xbb\xbf)+", re.MULTILINE)
@@ -26,6 +28,7 @@ _WEB_PAGE = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _WEB_PAGE_WITHIN = 512
+_PEEK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,19 @@ class Block:
 
 
 class TextStream:
-    """An open text file. Its reader takes blocks, and hands back what it cannot finish yet."""
+    """An open text file. Its reader takes blocks, and hands back what it cannot finish yet.
 
-    def __init__(self, file: SourceFile, handle: BinaryIO) -> None:
-        self.file = file
+    With a `range`, the blocks are that range's, and `peek` still shows the start of the file.
+    """
+
+    def __init__(self, file: SourceFile, handle: BinaryIO, range: FileRange | None = None) -> None:
+        self.file, self.range = file, range
         self.warnings: list[str] = []
         self._handle = handle
-        read = Decompressed(file, handle).read
-        self._pieces = decode(file, read, BLOCK_BYTES, self.warnings.append)
+        content = Decompressed(file, handle)
+        size = min(BLOCK_BYTES, _PEEK_BYTES) if range else BLOCK_BYTES
+        self._pieces = decode(file, content.read, size, self.warnings.append)
+        self._is_compressed = content.is_compressed
         self._unread = b""
         self._end_line = 1
         self._ended = False
@@ -84,7 +92,11 @@ class TextStream:
 
     def blocks(self, *, whole_lines: bool = True) -> Iterator[Block]:
         """At least one block. With `whole_lines`, each ends with a line end or is empty."""
+        if self.range:
+            self._go_to(self.range)
         self._fill(BLOCK_BYTES)
+        if self._is_compressed and not self._ended:
+            self._pieces = read_ahead(self._pieces)
         while True:
             data = self._unread
             line = self._end_line - count_line_ends(data)
@@ -96,11 +108,13 @@ class TextStream:
             # Joined files leave byte-order marks. Looking for one byte is quickest.
             if whole_lines and b"\xef" in data and b"\xef\xbb\xbf" in data:
                 data = _LEADING_MARKS.sub(b"", data)
-            block = Block(data, line, self._ended)
+            block = Block(data, line, self._ended and (not self.range or self.range.is_last))
             if whole_lines and cut > self.file.settings.max_record_bytes:
                 self.check_sizes(np.diff(block.offsets) - 1, line + np.arange(len(block.offsets)))
             yield block
-            if block.last:
+            if self._ended and self._unread and not block.last:
+                raise NotDivisible
+            if self._ended:
                 return
             if len(self._unread) > self.file.settings.max_record_bytes + 1:
                 raise self.too_large(self._end_line - count_line_ends(self._unread))
@@ -131,6 +145,17 @@ class TextStream:
             "an unclosed quote or the wrong format:, or raise max_record_bytes:."
         )
 
+    def _go_to(self, range: FileRange) -> None:
+        def read(size: int) -> bytes:
+            return self._handle.read(min(size, range.stop - self._handle.tell()))
+
+        self._handle.seek(range.start)
+        self._unread, self._end_line, self._ended = b"", range.line, False
+        # Only a pass over the whole file can choose another encoding.
+        self._pieces = decode_from(
+            self.file, read, BLOCK_BYTES, self.warnings.append, "utf-8", b"", range.line
+        )
+
     def _fill(self, size: int) -> None:
         parts, held = [self._unread], len(self._unread)
         while held < size and not self._ended:
@@ -144,14 +169,16 @@ class TextStream:
 
 
 @contextmanager
-def open_text(file: SourceFile, *, takes_html: bool = False) -> Iterator[TextStream]:
+def open_text(
+    file: SourceFile, range: FileRange | None = None, *, takes_html: bool = False
+) -> Iterator[TextStream]:
     """Open a file of any text format.
 
     A failed download often leaves a web page under the data's name. That is an error, or only a
     warning for a reader that `takes_html`, unless the settings or the suffix show that it is meant.
     """
     with open_file(file) as handle:
-        stream = TextStream(file, handle)
+        stream = TextStream(file, handle, range)
         if stream.is_web_page():
             message = f"{file.name} is a web page. Download the raw file instead"
             if not takes_html:

@@ -1,7 +1,6 @@
 """Parquet files, in the plain types that every library opens."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,11 +8,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqassets.errors import SeqassetsError
+from seqassets.sources import ranges as file_ranges
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files import text_stream as blocks
 from seqassets.sources.files.opening import Decompressed, compressed_whole, open_file
 from seqassets.sources.formats.joined_files import check_parquet
 from seqassets.sources.formats.views import without_views
+from seqassets.sources.ranges import FileRange, NotDivisible
+from seqassets.sources.read_ahead import read_ahead
 from seqassets.sources.request import Request
 
 _MAX_BATCH_ROWS = 1 << 16
@@ -30,6 +32,25 @@ def read(request: Request) -> Iterator[Chunk]:
                 f"{request.file.name} is cut off, damaged or not Parquet ({str(error).strip()}). "
                 f"Copy it again, or set format: in {request.place}."
             ) from error
+
+
+def ranges(request: Request) -> Iterator[FileRange]:
+    """Runs of row groups."""
+    with open_file(request.file) as handle:
+        try:
+            file = _open(handle)
+        except (pa.ArrowException, OSError) as error:
+            raise NotDivisible from error
+    # Their unit depends on all of the file's values.
+    if not file.num_row_groups or any(column.physical_type == "INT96" for column in file.schema):
+        raise NotDivisible
+    start = size = rows = first_row = 0
+    for stop, group in enumerate(_row_groups(file), 1):
+        size, rows = size + group.total_byte_size, rows + group.num_rows
+        is_last = stop == file.num_row_groups
+        if size >= file_ranges.RANGE_BYTES or is_last:
+            yield FileRange(start, stop, first_row + 1, is_last)
+            start, size, first_row = stop, 0, rows
 
 
 def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
@@ -55,23 +76,17 @@ def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
         yield Chunk(pa.RecordBatch.from_pylist([], schema), np.empty(0, np.int64), position=size)
         return
     wanted = used if len(used) < len(names) else None
-    batches = file.iter_batches(_batch_rows(file, wanted), columns=wanted, use_threads=False)
-    for batch in _read_ahead(batches):
+    groups = None
+    if part := request.range:
+        groups, done = range(part.start, part.stop), part.line - 1
+    batches = file.iter_batches(_batch_rows(file, wanted), groups, wanted, use_threads=False)
+    for batch in read_ahead(batches):
         lines = np.arange(done + 1, done + len(batch) + 1, dtype=np.int64)
         done += len(batch)
         if wanted is not None:
             columns = [batch[name] if name in used else pa.nulls(len(batch)) for name in names]
             batch = pa.record_batch(columns, names)
         yield Chunk(without_views(batch).cast(schema), lines, position=size * done // total)
-
-
-def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Decode each batch while the one before is hashed and written."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = pool.submit(next, batches, None)
-            yield batch
 
 
 def _open(handle: BinaryIO, **options: Any) -> pq.ParquetFile:

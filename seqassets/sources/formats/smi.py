@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
+from seqassets.sources.files.line_ranges import line_ranges
 from seqassets.sources.files.text_stream import Block, TextStream, malformed, mask, open_text
 from seqassets.sources.formats import suffix_of
+from seqassets.sources.ranges import FileRange
 from seqassets.sources.request import Request
 
 _SAMPLE_BYTES = 1 << 16
@@ -23,7 +25,7 @@ _MOLECULE = re.compile(r"(?=[A-Za-z[*])(Cl|Br|[BCNOPSFIbcnops*]|\[[^]]+\]|[-=#$:
 
 def read(request: Request) -> Iterator[Chunk]:
     has_blocks = suffix_of(request.file.path) == ".cxsmiles"
-    with open_text(request.file) as stream:
+    with open_text(request.file, request.range) as stream:
         text = stream.peek(_SAMPLE_BYTES).data.decode(errors="ignore")
         lines = enumerate(map(str.strip, text.split("\n")), 1)
         first = [(number, line) for number, line in lines if line and not line.startswith("#")]
@@ -33,6 +35,10 @@ def read(request: Request) -> Iterator[Chunk]:
             chunk = _parse(stream, block, header, has_blocks)
             has_blocks = "cx_block" in chunk.rows.schema.names
             yield chunk
+
+
+def ranges(request: Request) -> Iterator[FileRange]:
+    return line_ranges(request.file)
 
 
 def _header_line(stream: TextStream, lines: list[tuple[int, str]]) -> int:

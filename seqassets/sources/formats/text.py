@@ -7,18 +7,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.sources.chunk import Chunk
+from seqassets.sources.files.line_ranges import BLANK_LINE, LINE_END, line_ranges
 from seqassets.sources.files.text_stream import Block, TextStream, mask, open_text
+from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.request import Request
 
 
 def read(request: Request) -> Iterator[Chunk]:
     unit = request.file.settings.unit
-    with open_text(request.file, takes_html=True) as stream:
+    with open_text(request.file, request.range, takes_html=True) as stream:
         if unit == "file":
             yield _whole(stream)
             return
         for block in stream.blocks():
             yield _lines(stream, block) if unit == "line" else _paragraphs(stream, block)
+
+
+def ranges(request: Request) -> Iterator[FileRange]:
+    if (unit := request.file.settings.unit) == "file":
+        raise NotDivisible
+    return line_ranges(request.file, LINE_END if unit == "line" else BLANK_LINE)
 
 
 def _lines(stream: TextStream, block: Block) -> Chunk:

@@ -22,11 +22,18 @@ def widen_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         return a
     if pa.types.is_null(a):
         return b
+    if pa.json_() in (a, b):
+        return pa.json_()
     if pa.types.is_struct(a) and pa.types.is_struct(b):
         fields = {field.name: field for field in a}
         for field in b:
             first = fields.get(field.name, field)
-            fields[field.name] = first.with_type(widen_type(first.type, field.type))
+            kind = widen_type(first.type, field.type)
+            is_mix = kind == pa.string() and any(pa.types.is_nested(f.type) for f in (first, field))
+            if is_mix and field.name == "content" and "role" in a.names:
+                # A message holds text or a list of parts, and a chat template tells them apart.
+                kind = pa.json_()
+            fields[field.name] = first.with_type(kind)
         return pa.struct(fields.values())
     if is_list(a) and is_list(b):
         return pa.list_(widen_type(a.value_type, b.value_type))
@@ -95,6 +102,8 @@ def _convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
+    if kind == pa.json_():
+        return pa.array(map(as_json, array.to_pylist()), pa.string()).cast(kind)
     if kind == pa.string():
         if pa.types.is_floating(array.type):
             # Among text, NaN is a data frame's missing value and not a word.
@@ -122,6 +131,9 @@ def as_text(array: pa.Array) -> pa.StringArray:
 
 
 def as_json_text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return value if isinstance(value, str) else as_json(value)
+
+
+def as_json(value: Any) -> str | None:
+    """The value as JSON spells it, with a string in its quotes."""
+    return None if value is None else json.dumps(value, ensure_ascii=False, default=str)

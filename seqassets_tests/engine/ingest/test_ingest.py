@@ -8,7 +8,7 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets.columns.tokens import TokenInfo
-from seqassets.engine.ingest import ingest
+from seqassets.engine.ingest import ingest, read_task
 from seqassets.engine.ingest import shard_cutter as cutter
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
@@ -25,8 +25,10 @@ def shard_sizes(lab):
 
 
 def test_one_file_is_cut_into_shards_in_one_pass(lab, monkeypatch):
-    passes, read_file = [], ingest.read_file
-    monkeypatch.setattr(ingest, "read_file", lambda f, **o: passes.append(f) or read_file(f, **o))
+    passes, read_file = [], read_task.read_file
+    monkeypatch.setattr(
+        read_task, "read_file", lambda f, **o: passes.append(f) or read_file(f, **o)
+    )
     lab.write("a.csv.gz", gzip.compress(numbered(250_000).encode()))
     lab.define("a.csv.gz").build()
     assert shard_sizes(lab) == [("train", 100_000), ("train", 100_000), ("train", 50_000)]
@@ -144,13 +146,13 @@ def test_bad_input_leaves_the_published_version_whole(lab, case):
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_published(lab, monkeypatch):
-    read_file = ingest.read_file
+    read_file = read_task.read_file
 
     def read_then_append(file, **options):
         yield from read_file(file, **options)
         lab.write("a.csv", numbered(4))
 
-    monkeypatch.setattr(ingest, "read_file", read_then_append)
+    monkeypatch.setattr(read_task, "read_file", read_then_append)
     lab.write("a.csv", numbered(3))
     with pytest.raises(SeqassetsError, match=r"a\.csv changed while it was being read"):
         lab.define("a.csv").build()

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from seqassets.engine.ingest import ingest
+from seqassets.engine.ingest import read_task
 from seqassets_tests.lab import Lab
 
 NOTHING = {"raw": [], "filtered": [], "tokens": [], "embeddings": []}
@@ -37,7 +37,7 @@ def built(lab, tiny_model):
 
 
 def test_a_second_build_reads_no_data(built, monkeypatch):
-    monkeypatch.delattr(ingest, "read_file")
+    monkeypatch.delattr(read_task, "read_file")
     version = built.asset("embeddings").version
     assert built.reasons() == {}
     assert built.build() == NOTHING

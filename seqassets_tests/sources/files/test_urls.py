@@ -16,7 +16,7 @@ import pytest
 import tenacity
 
 from seqassets import SeqassetsError
-from seqassets.engine.ingest import ingest
+from seqassets.engine.ingest import ingest, read_task
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.sources.files.finding import find_files
@@ -35,9 +35,9 @@ IDS = [str(n) for n in range(ROWS)]
 @pytest.fixture
 def reads(monkeypatch):
     """The names of the files that are read."""
-    names, read_file = [], ingest.read_file
+    names, read_file = [], read_task.read_file
     monkeypatch.setattr(
-        ingest, "read_file", lambda f, **o: names.append(f.path.name) or read_file(f, **o)
+        read_task, "read_file", lambda f, **o: names.append(f.path.name) or read_file(f, **o)
     )
     return names
 
@@ -163,13 +163,13 @@ def test_the_hub(lab, web, reads):
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_published(lab, web, monkeypatch):
-    read_file = ingest.read_file
+    read_file = read_task.read_file
 
     def read_then_change(file, **options):
         yield from read_file(file, **options)
         web.files["a.csv"] = numbered(1, 1).encode()
 
-    monkeypatch.setattr(ingest, "read_file", read_then_change)
+    monkeypatch.setattr(read_task, "read_file", read_then_change)
     web.files["a.csv"] = numbered(1).encode()
     assert "changed while it was being read" in failure(lab.define(f"{web.url}/a.csv"))
 

@@ -53,8 +53,16 @@ class Server:
     def __init__(self, url: str, options: dict[str, Any], place: str) -> None:
         self.scheme, self._url, self._place = str(scheme_of(url)), url, place
         self.has_folders = self.scheme not in ("http", "https")
-        self._options = self._with_variables(options)
+        self._as_written, self._options = options, self._with_variables(options)
         self.key = repr([self.scheme if self.has_folders else url, options])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets no client, and takes credentials from its own environment."""
+        return {k: v for k, v in vars(self).items() if k not in ("_options", "_file_system")}
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        return self._with_variables(self._as_written)
 
     def request(self, name: str, ask: Callable[[Any], T]) -> T:
         """Call `ask` with the fsspec file system, again if it fails in a way that may pass."""

@@ -13,18 +13,20 @@ from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.decoding import LF
+from seqassets.sources.files.line_ranges import line_ranges
 from seqassets.sources.files.text_stream import Block, TextStream, malformed, mask, open_text
 from seqassets.sources.formats.csv.layout import Layout, find_layout
 from seqassets.sources.formats.csv.quote_warnings import Parsed, QuoteWarnings
 from seqassets.sources.formats.csv.records import check_width, split_records
 from seqassets.sources.formats.csv.units_and_totals import without_units_and_totals
+from seqassets.sources.ranges import FileRange
 from seqassets.sources.request import Request
 
 _QUOTE = ord('"')
 
 
 def read(request: Request) -> Iterator[Chunk]:
-    with open_text(request.file) as stream:
+    with open_text(request.file, request.range) as stream:
         layout = find_layout(stream, request)
         if layout is None:
             return
@@ -36,6 +38,10 @@ def read(request: Request) -> Iterator[Chunk]:
         yield from (
             chunks if keeps_all else without_units_and_totals(chunks, layout.units_line, request)
         )
+
+
+def ranges(request: Request) -> Iterator[FileRange]:
+    return line_ranges(request.file, has_quotes=request.file.settings.quotes is not False)
 
 
 def _chunks(stream: TextStream, layout: Layout, request: Request) -> Iterator[Chunk]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.formats.csv.records import Record
+from seqassets.sources.ranges import NotDivisible
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.casting import MISSING
 
@@ -51,6 +52,8 @@ def without_units_and_totals(
             else:
                 waiting = None
         yield chunk
+    if waiting and request.range and not request.range.is_last:
+        raise NotDivisible
     if waiting:
         yield _set_aside(waiting, "totals", request)
 

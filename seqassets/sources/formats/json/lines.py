@@ -9,7 +9,7 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.text_stream import TextStream
+from seqassets.sources.files.text_stream import Block, TextStream
 from seqassets.sources.formats.json.ambiguities import ENCODED_TWICE
 from seqassets.sources.formats.json.limits import check_containers, is_surely_dense, too_deep
 from seqassets.sources.formats.json.rows import RowBuilder
@@ -34,6 +34,14 @@ def read_lines(stream: TextStream, builder: RowBuilder) -> Iterator[Chunk]:
             yield from _parse_exactly(stream, builder, lines[:first], numbers[:first])
         if len(lines) > first:
             yield from _parse(stream, builder, lines[first:], numbers[first:])
+
+
+def learn_types(stream: TextStream, builder: RowBuilder, head: Block, before_line: int) -> None:
+    """Have a later range start with the types of the file's first lines, as its first did."""
+    lines, numbers = head.filled_lines()
+    count = min(_FIRST_LINES, int(np.searchsorted(numbers, before_line)))
+    for _ in _parse_exactly(stream, builder, lines[:count], numbers[:count]):
+        pass
 
 
 def _parse(

@@ -1,0 +1,135 @@
+"""Spreading the reading of a source over workers: by files, and by ranges of a large file.
+
+A worker may not see the files, or may lack their credentials. So whatever fails there is read
+again in this process, which also gives the error that one core would.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from seqassets.engine.execution.progress_file import ProgressFile
+from seqassets.engine.execution.shared_workers import SharedWorkers
+from seqassets.engine.execution.workers import ThisProcess, Workers, in_order
+from seqassets.engine.ingest.chunk_files import SavedChunk, load_chunks, save_chunks
+from seqassets.engine.ingest.file_pass import FileResult
+from seqassets.engine.ingest.read_task import ReadTask
+from seqassets.engine.progress import Update
+from seqassets.errors import SeqassetsError
+from seqassets.imports import keep_pyarrow_from_pandas
+from seqassets.sources.chunk import Chunk
+from seqassets.sources.ranges import FileRange, NotDivisible
+from seqassets.sources.reading import file_ranges
+
+# Opening a file and telling its layout takes as long as reading about this much more.
+_BYTES_TO_OPEN = 100_000
+# Ranges cost a second copy of the rows, so a file must be this far over a worker's share for them.
+_UNEVEN = 1.2
+# This process cuts all ranges into shards, about as fast as this many workers read whole files.
+_WORTH_OF_RANGES = 3
+
+
+def read_all(
+    tasks: Sequence[ReadTask], shared: SharedWorkers | None, update: Update
+) -> Generator[FileResult, None, None]:
+    """Each task's result, in order. `update` is told the bytes that are done."""
+    workers = _choose_workers(tasks, shared) if shared else ThisProcess()
+    if isinstance(workers, ThisProcess):
+        done = 0
+        for task in tasks:
+            yield task.run(partial(_update_share, update, done, task.size))
+            done += task.size
+        return
+    assert shared
+    try:
+        yield from _read_on_workers(tasks, workers, not shared.compute.scheduler, update)
+    except BaseException:
+        shared.close()
+        raise
+
+
+def _update_share(update: Update, before: int, size: int, share: float) -> None:
+    update(before + share * size)
+
+
+def _choose_workers(tasks: Sequence[ReadTask], shared: SharedWorkers) -> Workers:
+    if len(tasks) == 1 and not _has_ranges(tasks[0]):
+        return ThisProcess()
+    count = shared.count_for(sum(task.size + _BYTES_TO_OPEN * len(task.files) for task in tasks))
+    return shared.get(count if any(task.may_divide for task in tasks) else min(count, len(tasks)))
+
+
+def _has_ranges(task: ReadTask) -> bool:
+    with suppress(NotDivisible, SeqassetsError):
+        return task.may_divide and not next(file_ranges(task.files[0])).is_last
+    return False
+
+
+def _read_on_workers(
+    tasks: Sequence[ReadTask], workers: Workers, are_own: bool, update: Update
+) -> Iterator[FileResult]:
+    sizes = np.array([task.size for task in tasks], np.float64)
+    count = workers.count
+    too_large = _UNEVEN * sizes.sum() / min(max(count, 2), _WORTH_OF_RANGES)
+    with tasks[0].store.scratch() as folder, ProgressFile(folder).followed(sizes, update):
+        started = {
+            number: workers.start(_read_files, task, ProgressFile(folder), number, are_own)
+            for number, task in enumerate(tasks)
+            if not (task.size > too_large and _has_ranges(task))
+        }
+        read_ranges = partial(_read_ranges, workers, 2 * count, are_own)
+        for number, task in enumerate(tasks):
+            with ProgressFile(folder).of_task(number) as report:
+                if number in started and (found := started.pop(number)()):
+                    result, created = found
+                    task.created.update(created)
+                else:
+                    result = task.run(report, read_ranges)
+                report(1)
+            yield result
+
+
+def _read_files(
+    task: ReadTask, progress: ProgressFile, number: int, is_own: bool
+) -> tuple[FileResult, set[str]] | None:
+    """In a worker, a whole task."""
+    if is_own:
+        keep_pyarrow_from_pandas()
+    # Opening the progress file also shows that this is the store that the build sees.
+    with suppress(SeqassetsError, OSError), progress.of_task(number) as report:
+        task.check_unchanged()
+        return task.run(report), task.created
+    return None
+
+
+def _read_ranges(
+    workers: Workers, ahead: int, are_own: bool, task: ReadTask, parts: Iterable[FileRange]
+) -> Iterator[Iterable[Chunk]]:
+    def start(part: FileRange) -> Callable[[], Iterable[Chunk]]:
+        path = folder / str(part.start)
+        result = workers.start(_read_range, replace(task, created=set()), part, path, are_own)
+
+        def chunks() -> Iterable[Chunk]:
+            saved = result()
+            return task.read_range(part) if saved is None else load_chunks(saved, path)
+
+        return chunks
+
+    with task.store.scratch() as folder:
+        yield from in_order(map(start, parts), ahead)
+
+
+def _read_range(
+    task: ReadTask, part: FileRange, path: Path, is_own: bool
+) -> list[SavedChunk] | None:
+    """In a worker, one range."""
+    if is_own:
+        keep_pyarrow_from_pandas()
+    with suppress(SeqassetsError, NotDivisible, OSError):
+        task.check_unchanged()
+        return save_chunks(task.read_range(part), path)
+    return None
