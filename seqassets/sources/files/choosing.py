@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from seqassets.errors import SeqassetsError
+from seqassets.sources.files.companions import whole_matrices
 from seqassets.sources.files.saved_datasets import P, saved_files
-from seqassets.sources.formats import FORMATS, format_by_suffix, suffix_of
+from seqassets.sources.formats import FORMATS, WEAK_SUFFIXES, format_by_suffix, suffix_of
 from seqassets.sources.settings import Entry, Source
 
 # Lower-case source.txt is as likely to be half of a translation corpus.
@@ -21,7 +22,11 @@ def choose(
     direct: set[Path], inside: set[Path], entry: Entry, where: str
 ) -> tuple[list[Path], list[Path]]:
     """Of the files that match and those in folders that do: those to take, and the others."""
-    taken = _named_as_data(direct) | _data_files(_named_as_data(inside), entry, where)
+    matrices = whole_matrices(direct | inside) if _may_read_cells(entry) else {}
+    companions = {path for own in matrices.values() for path in own}
+    direct, inside = direct - companions, inside - companions
+    in_folders = _data_files(_named_as_data(inside), inside & matrices.keys(), entry, where)
+    taken = _named_as_data(direct) | in_folders
     if not taken and not (taken := direct):
         raise SeqassetsError(
             f"{where} holds no file of a known format. Set format:, or name the files."
@@ -59,19 +64,30 @@ def refuse_saved_datasets(inside: Iterable[P], where: str) -> None:
             raise SeqassetsError(f"{where} holds the saved dataset {folder}. Name that itself.")
 
 
-def _data_files(paths: set[Path], entry: Entry, where: str) -> set[Path]:
+def _data_files(paths: set[Path], matrices: set[Path], entry: Entry, where: str) -> set[Path]:
     """Of a folder's files, those of its one format."""
     if format := entry.settings.format:
-        return {path for path in paths if suffix_of(path) in FORMATS[format].suffixes} or paths
-    known = {path: name for path in sorted(paths) if (name := format_by_suffix(path))}
-    examples = {name: path for path, name in known.items()}
+        return _strongest({p for p in paths if suffix_of(p) in FORMATS[format].suffixes}) or paths
+    known = _strongest({path for path in paths if format_by_suffix(path)})
+    # A table beside Cell Ranger's files is more likely to describe them than to be the data.
+    examples = {str(format_by_suffix(path)): path for path in sorted(known | matrices)}
     if len(examples) > 1:
         kinds = ", ".join(f"{name} ({path.name})" for name, path in sorted(examples.items()))
         raise SeqassetsError(
             f"{where} holds files of several formats: {kinds}. "
             "Choose with format: or a glob, or list a glob for each."
         )
-    return set(known)
+    return known
+
+
+def _strongest(paths: set[Path]) -> set[Path]:
+    return {path for path in paths if suffix_of(path) not in WEAK_SUFFIXES} or paths
+
+
+def _may_read_cells(entry: Entry) -> bool:
+    settings = entry.settings
+    fit = settings.format_settings <= set(FORMATS["cells"].settings)
+    return fit and settings.format in (None, "cells")
 
 
 def _named_as_data(paths: set[Path]) -> set[Path]:

@@ -14,6 +14,7 @@ from seqassets.sources.files.choosing import (
     refuse_saved_datasets,
     saved_datasets,
 )
+from seqassets.sources.files.companions import with_companions
 from seqassets.sources.files.delta_tables import current_files
 from seqassets.sources.files.layout import (
     fixed_part,
@@ -41,7 +42,7 @@ def find_files(
         # Keys say nothing about the rows, and must go no further than the client that needs them.
         settings = entry.settings.model_copy(update={OPTIONS: {}})
         spelled = settings.model_dump_json()
-        found = [replace(file, settings=settings) for file in found]
+        found = [with_companions(replace(file, settings=settings)) for file in found]
         if not source.names_splits:
             found = list(map(with_own_splits, found))
             found = with_split_warning(found, public_url(entry.pattern), place)

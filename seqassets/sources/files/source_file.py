@@ -5,7 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqassets.sources.files.remote.files import RemoteFile
-from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix, suffix_of
+from seqassets.sources.formats import (
+    CSV_SETTINGS,
+    FORMATS,
+    WEAK_SUFFIXES,
+    format_by_suffix,
+    suffix_of,
+)
 from seqassets.sources.settings import ReadSettings
 
 
@@ -26,6 +32,8 @@ class SourceFile:
     """Its folders and its name, below the path that the project file spells out."""
     partition: Mapping[str, str | None] = field(default_factory=dict)
     """The columns that `key=value` folders give it. Each has a stand-in among `constants`."""
+    companions: Mapping[str, "SourceFile"] = field(default_factory=dict)
+    """By their roles, the files beside it that are read with it, and count in its stamp."""
 
 
 def format_by_name(file: SourceFile) -> str | None:
@@ -34,9 +42,10 @@ def format_by_name(file: SourceFile) -> str | None:
         return file.settings.format
     by_suffix = format_by_suffix(file.path)
     given = file.settings.format_settings
-    if by_suffix in (None, "text") and "unit" in given:
+    is_open = by_suffix in (None, "text") or suffix_of(file.path) in WEAK_SUFFIXES
+    if is_open and "unit" in given:
         return "text"
-    if by_suffix in (None, "text", "smi") and given & set(CSV_SETTINGS):
+    if (is_open or by_suffix == "smi") and given & set(CSV_SETTINGS):
         return "csv"
     return by_suffix
 
@@ -48,7 +57,7 @@ def one_row_a_file(file: SourceFile) -> bool:
         return file.settings.unit == "file"
     if name is None or suffix_of(file.path) in FORMATS[name].containers:
         return False
-    return FORMATS[name].one_row_a_file
+    return FORMATS[name].one_row_a_file or suffix_of(file.path) in FORMATS[name].one_row_suffixes
 
 
 def with_own_splits(file: SourceFile) -> SourceFile:

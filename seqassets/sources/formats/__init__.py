@@ -24,6 +24,8 @@ class Format:
     """Where its rows name their own splits."""
     index_suffix: str | None = None
     """Added to a file's name, this names the index that is read with it."""
+    one_row_suffixes: tuple[str, ...] = ()
+    """Those of its suffixes whose files hold one row each, where the others hold many."""
 
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -38,17 +40,30 @@ _TEXT_SETTINGS = ("encoding", "cr_ends_line")
 _JSON_SETTINGS = (*_TEXT_SETTINGS, "names", "records")
 _PARQUET_SUFFIXES = (".parquet", ".pq")
 MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
+_SDF_SUFFIXES = (".sdf", ".sd", ".mol")
+_FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna")
+WEAK_SUFFIXES = (*_SDF_SUFFIXES, *_FASTA_SUFFIXES, ".mtx")
+"""These tell a format only where nothing else does: no setting, and no other file of the folder.
+
+Release 0.1.0 did not know them, and its projects must read the same files in the same way.
+"""
 
 FORMATS = {
     "csv": Format("csv.reader", (".csv", ".tsv"), (*_TEXT_SETTINGS, *CSV_SETTINGS, *_CSV_READINGS)),
     "smi": Format("smi", (".smi", ".smiles", ".cxsmiles"), _TEXT_SETTINGS, open_columns=True),
+    "sdf": Format(
+        "sdf", _SDF_SUFFIXES, _TEXT_SETTINGS, open_columns=True, one_row_suffixes=(".mol",)
+    ),
+    "fasta": Format("fasta", _FASTA_SUFFIXES, _TEXT_SETTINGS),
     "json": Format("json.reader", _JSON_SUFFIXES, _JSON_SETTINGS, open_columns=True),
     "jsonl": Format("json.reader", _JSON_SUFFIXES, _JSON_SETTINGS, open_columns=True),
     "text": Format("text", (".txt",), (*_TEXT_SETTINGS, "unit")),
     "e2e": Format("e2e", (".txt",), _TEXT_SETTINGS),
     "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
     "parquet": Format("parquet", _PARQUET_SUFFIXES, magic=b"PAR1\x15"),
-    "cells": Format("cells", (".h5ad", ".loom", ".h5"), ("layer", "gene_column"), magic=HDF5_MAGIC),
+    "cells": Format(
+        "cells", (".h5ad", ".loom", ".h5", ".mtx"), ("layer", "gene_column"), magic=HDF5_MAGIC
+    ),
     "midi": Format(
         "midi",
         (*MIDI_SUFFIXES, *MIDI_CONTAINERS),

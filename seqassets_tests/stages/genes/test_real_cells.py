@@ -62,6 +62,7 @@ def test_tokens_are_geneformers_but_for_the_order_of_ties(lab, data, ids, suffix
     [
         ("scvi/pbmc_5k_protein_v3.h5ad", {}, "V1", 200),
         ("tenx/filtered_feature_bc_matrix.h5", {}, "V1", 1107),
+        ("tenx/matrix.mtx.gz", {}, "V1", 1107),
         ("cellxgene/example_invalid_CL.h5ad", {}, "V1", 320),
         ("cellxgene/example_valid.h5ad", {"layer": "raw"}, "V1", 2),
     ],
@@ -77,8 +78,6 @@ def test_other_files_build(lab, data, name, source, version, cells):
     ("name", "source", "message"),
     [
         ("cellxgene/example_valid.h5ad", {}, "is not a count.*layer:"),
-        ("tenx/matrix.mtx.gz", {}, r"Matrix Market.*\.h5"),
-        ("tenx/matrix.mtx.gz", {"format": "cells"}, r"Matrix Market.*\.h5"),
         ("tenx/barcodes.tsv.gz", {"names": ["barcode"]}, "needs cells"),
         ("tenx/features.tsv.gz", {}, "seems to have no header"),
     ],

@@ -1,4 +1,4 @@
-"""Single-cell count matrices in h5ad, loom and Cell Ranger files. One row is one cell."""
+"""Single-cell count matrices in h5ad, loom and Cell Ranger's files and folders. A row is a cell."""
 
 import shutil
 import tempfile
@@ -21,12 +21,13 @@ from seqassets.columns.cells import (
 from seqassets.columns.tokens import unflatten
 from seqassets.errors import SeqassetsError, import_extra
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file
+from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, compressed_whole, open_file
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.stamps import stamp
-from seqassets.sources.formats import HDF5_MAGIC
+from seqassets.sources.formats import HDF5_MAGIC, suffix_of
 from seqassets.sources.formats.cells.layouts import Layout, layout_of
 from seqassets.sources.formats.cells.matrices import Block
+from seqassets.sources.formats.cells.matrix_market import open_matrix_market
 from seqassets.sources.formats.cells.tables import Attribute
 from seqassets.sources.request import Request
 from seqassets.store.name_lists import name_list_key
@@ -35,23 +36,33 @@ _PASSING = pa.array(["1", "1.0", "true"])
 
 
 def read(request: Request) -> Iterator[Chunk]:
-    with open_file(request.file) as handle, _opened(handle, request) as root:
-        yield from _chunks(layout_of(root, request), stamp(request.file).size)
+    with _open_layout(request) as layout:
+        yield from _chunks(layout, stamp(request.file).size)
 
 
 @contextmanager
-def _opened(handle: BinaryIO, request: Request) -> Iterator[Any]:
-    file, content = request.file, Decompressed(request.file, handle)
-    head = content.read(len(MATRIX_MARKET))
-    remedy = f"Set path: in {request.place} to an .h5ad or .loom file, or to Cell Ranger's .h5."
-    if head == MATRIX_MARKET:
-        raise SeqassetsError(f"{file.name} is in Matrix Market format, which is not read. {remedy}")
-    if not head.startswith(HDF5_MAGIC):
-        raise SeqassetsError(f"{file.name} is not an HDF5 file. {remedy}")
-    if content.is_compressed:
+def _open_layout(request: Request) -> Iterator[Layout]:
+    file = request.file
+    with open_file(file) as handle:
+        content = Decompressed(file, handle)
+        head = content.read(len(MATRIX_MARKET))
+        if head.startswith(HDF5_MAGIC):
+            if content.is_compressed:
+                raise compressed_whole(file)
+            with _open_hdf5(file, handle) as root:
+                yield layout_of(root, request)
+            return
+    if head != MATRIX_MARKET and suffix_of(file.path) != ".mtx":
         raise SeqassetsError(
-            f"{file.name} is compressed as a whole, so it cannot be read in blocks. Unpack it."
+            f"{file.name} is not an HDF5 file. Set path: in {request.place} to an .h5ad or .loom "
+            "file, or to Cell Ranger's .h5 or matrix folder."
         )
+    with open_matrix_market(request) as layout:
+        yield layout
+
+
+@contextmanager
+def _open_hdf5(file: SourceFile, handle: BinaryIO) -> Iterator[Any]:
     h5py = import_extra("h5py", "cells")
     # Importing it teaches HDF5 zstd, Blosc, LZ4 and the other common compression filters.
     import_extra("hdf5plugin", "cells")

@@ -92,6 +92,11 @@ def _cell_ranger(group: Any, request: Request) -> Layout:
     return _layout(matrix, obs, ["barcodes"], var, ["id", "genes"], request)
 
 
+def matrix_market_layout(matrix: Matrix, obs: Table, var: Table, request: Request) -> Layout:
+    _layer({"matrix": "matrix"}, "matrix", request)
+    return _layout(matrix, obs, ["barcodes"], var, ["id"], request)
+
+
 def _layer(paths: Mapping[str, str], default: str, request: Request) -> str:
     name = request.file.settings.layer or default
     if name not in paths:

@@ -1,7 +1,7 @@
 """A matrix of any layout, as blocks of cells. Memory is one block, and a few bytes a cell."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -19,6 +19,10 @@ Entries = NDArray[np.uint64]
 
 One plain sort then puts a block in order, several times as fast as sorting by a key.
 """
+
+Triples = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[Any]]
+"""For some entries of a matrix, their places along its two sides, and their values."""
+_TRIPLE = np.dtype([("cell", np.int32), ("gene", np.int32), ("value", np.float32)])
 
 
 class Block(NamedTuple):
@@ -66,6 +70,40 @@ class Matrix:
         genes = places - np.repeat(starts[:-1], np.diff(offsets))
         return Block(offsets, genes.astype(np.int32), values)
 
+    def _sorted_by_cell(
+        self, pieces: Iterable[Triples], sizes: NDArray[np.int64]
+    ) -> Iterator[Block]:
+        """Deal cells, genes and values out to their blocks in a file, and read that back.
+
+        `sizes` says how many values each cell has.
+        """
+        offsets = np.append(0, np.cumsum(sizes))
+        cuts = np.array(self._cuts(offsets))
+        # numpy sorts small integers by radix.
+        block_of = _owners(cuts).astype(np.min_scalar_type(len(cuts)))
+        with tempfile.TemporaryFile() as spill:
+            filled = offsets[cuts]
+            for cells, genes, values in pieces:
+                block = block_of[cells]
+                entries = self._entries(cells - cuts[block], genes, values)
+                entries = entries[np.argsort(block, kind="stable")]
+                for number, part in enumerate(np.split(entries, np.bincount(block).cumsum())):
+                    _write_at(spill, filled[number], part)
+                    filled[number] += len(part)
+            spill.seek(0)
+            for start, stop in pairwise(cuts):
+                entries = np.empty(offsets[stop] - offsets[start], np.uint64)
+                spill.readinto(entries.data)
+                yield self._block(entries, stop - start)
+
+    def _cuts(self, offsets: NDArray[np.int64]) -> list[int]:
+        """The first cell of each block, and the end."""
+        cuts = [0]
+        while (start := cuts[-1]) < self.cells:
+            full = int(np.searchsorted(offsets, offsets[start] + BLOCK_VALUES))
+            cuts.append(min(full, start + self._max_cells, self.cells))
+        return cuts
+
 
 class Dense(Matrix):
     def blocks(self) -> Iterator[Block]:
@@ -110,39 +148,42 @@ class Sparse(Matrix):
             yield block
 
     def _transposed(self, pointers: NDArray[np.int64]) -> Iterator[Block]:
-        """Count each cell's values, deal them out to their blocks in a file, and read that back."""
         cells, values = self.node["indices"], self.node["data"]
         edges = [*range(0, len(values), 2 * BLOCK_VALUES), len(values)]
         windows = [slice(*edge) for edge in pairwise(edges)]
-        offsets = np.zeros(self.cells + 1, np.int64)
+        sizes = np.zeros(self.cells, np.int64)
         for window in windows:
-            offsets[1:] += np.bincount(_below(self.cells, cells, window), minlength=self.cells)
-        cuts = np.array(self._cuts(np.cumsum(offsets, out=offsets)))
-        # numpy sorts small integers by radix.
-        block_of = _owners(cuts).astype(np.min_scalar_type(len(cuts)))
-        with tempfile.TemporaryFile() as spill:
-            filled = offsets[cuts]
-            for window in windows:
-                cell = cells[window].astype(np.int64)
-                gene, block = _owners(pointers.clip(window.start, window.stop)), block_of[cell]
-                entries = self._entries(cell - cuts[block], gene, values[window])
-                entries = entries[np.argsort(block, kind="stable")]
-                for number, part in enumerate(np.split(entries, np.bincount(block).cumsum())):
-                    _write_at(spill, filled[number], part)
-                    filled[number] += len(part)
-            spill.seek(0)
-            for start, stop in pairwise(cuts):
-                entries = np.empty(offsets[stop] - offsets[start], np.uint64)
-                spill.readinto(entries.data)
-                yield self._block(entries, stop - start)
+            sizes += np.bincount(_below(self.cells, cells, window), minlength=self.cells)
+        pieces = (
+            (cells[w].astype(np.int64), _owners(pointers.clip(w.start, w.stop)), values[w])
+            for w in windows
+        )
+        yield from self._sorted_by_cell(pieces, sizes)
 
-    def _cuts(self, offsets: NDArray[np.int64]) -> list[int]:
-        """The first cell of each block, and the end."""
-        cuts = [0]
-        while (start := cuts[-1]) < self.cells:
-            full = int(np.searchsorted(offsets, offsets[start] + BLOCK_VALUES))
-            cuts.append(min(full, start + self._max_cells, self.cells))
-        return cuts
+
+class Coordinates(Matrix):
+    """Its `node` yields entries once, in any order. With `genes_first`, a row is a gene."""
+
+    def blocks(self) -> Iterator[Block]:
+        sizes, count = np.zeros(self.cells, np.int64), 0
+        with tempfile.TemporaryFile() as spill:
+            for rows, columns, values in self.node:
+                piece = np.empty(len(values), _TRIPLE)
+                piece["cell"], piece["gene"] = (
+                    (columns, rows) if self.genes_first else (rows, columns)
+                )
+                piece["value"] = values
+                sizes += np.bincount(piece["cell"], minlength=self.cells)
+                _write_at(spill, count, piece)
+                count += len(piece)
+            spill.seek(0)
+            yield from self._sorted_by_cell(_read_triples(spill), sizes)
+
+
+def _read_triples(spill: Any) -> Iterator[Triples]:
+    while data := spill.read(BLOCK_VALUES * _TRIPLE.itemsize):
+        piece = np.frombuffer(data, _TRIPLE)
+        yield piece["cell"].astype(np.int64), piece["gene"].astype(np.int64), piece["value"]
 
 
 def _is_canonical(block: Block) -> bool:
@@ -167,13 +208,14 @@ def _below(limit: int, dataset: Any, span: slice) -> NDArray[np.int32]:
     return np.asarray(indices, np.int32)
 
 
-def _write_at(spill: Any, place: int, entries: Entries) -> None:
+def _write_at(spill: Any, place: int, entries: NDArray[Any]) -> None:
     try:
         spill.seek(place * entries.itemsize)
         spill.write(entries.data)
         spill.flush()
     except OSError as error:
         raise SeqassetsError(
-            f"A CSC matrix is turned round in {tempfile.gettempdir()}, at 8 bytes a value, and "
-            f"that failed: {error.strerror}. Set TMPDIR to a folder with more room."
+            f"A CSC or Matrix Market matrix is sorted by cell in {tempfile.gettempdir()}, at 8 or "
+            f"20 bytes a value, and that failed: {error.strerror}. Set TMPDIR to a folder with "
+            "more room."
         ) from error

@@ -2,7 +2,8 @@
 
 import html
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,13 @@ class Table:
                 self.columns[name] = attribute
             else:
                 self.unreadable.append(name)
+
+    @classmethod
+    def of(cls, columns: Mapping[str, pa.Array]) -> Self:
+        """Of columns that are in memory."""
+        table = cls(None, [], len(next(iter(columns.values()))))
+        table.columns = {name: partial(_between, values) for name, values in columns.items()}
+        return table
 
     def texts(self, name: str) -> list[str]:
         whole = self.columns[name](0, self._length)
@@ -69,6 +77,10 @@ class Table:
         if self._escaped and values.dtype.kind == "S" and (np.char.find(values, b"&#") >= 0).any():
             return pa.array([html.unescape(value.decode()) for value in values], pa.string())
         return pa.array(values, pa.binary(), mask=missing).cast(pa.string())
+
+
+def _between(values: pa.Array, start: int, stop: int) -> pa.Array:
+    return values[start:stop]
 
 
 def text(value: Any) -> str:
