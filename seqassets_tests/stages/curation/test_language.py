@@ -1,0 +1,42 @@
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets.testing import run_stage
+
+ENGLISH = "The river rose during the night, and by morning the lower fields were under water.\n"
+GERMAN = "Der Fluss stieg in der Nacht, und am Morgen standen die unteren Felder unter Wasser.\n"
+FRENCH = "La rivière a monté pendant la nuit, et le matin les champs étaient sous l'eau.\n"
+
+
+def detect(texts, **settings):
+    return run_stage("language", [{"text": text} for text in texts], column="text", **settings)
+
+
+def test_other_languages_and_doubtful_texts_are_set_aside(lab):
+    lab.write_rows("a.jsonl", [{"text": text} for text in (ENGLISH, FRENCH, GERMAN, "12 34", "")])
+    stage = {"use": "language", "column": "text", "keep": ["en", "de"], "min_score": 0.65}
+    source = {"path": {"train": "a.jsonl", "test": "a.jsonl"}}
+    lab.define(source, kept=stage | {"only_splits": ["train"]}).build()
+    assert lab.column("kept", "language") == ["en", "de"]
+    assert all(0.9 < score <= 1 for score in lab.column("kept", "language_score"))
+    untouched = lab.column("kept", "language", "test")
+    assert (untouched[:3], untouched[4]) == (["en", "fr", "de"], None)
+    found = lab.project.sql("select line, reason, value from rejects order by line")
+    rejects = [tuple(row.values()) for row in found.to_pylist()]
+    assert [row[:2] for row in rejects] == [(2, "language"), (4, "language"), (5, "empty")]
+    assert rejects[0][2].startswith("fr with score 0.9") and rejects[0][2].endswith(FRENCH)
+
+
+@pytest.mark.parametrize("max_chars", [None, 400])
+def test_the_start_of_a_text_does_not_decide(max_chars):
+    result = detect([ENGLISH * 6 + GERMAN * 60, ENGLISH.upper()], max_chars=max_chars)
+    assert result.rows["language"].to_pylist() == ["de", "en"]
+
+
+def test_a_code_that_the_model_lacks_is_refused_and_a_bare_no_is_norwegian():
+    with pytest.raises(
+        SeqassetsError, match=r'no language with the code "eng"\. Did you mean "en"'
+    ):
+        detect([ENGLISH], keep=["de", "eng"])
+    norwegian = "Elva steg i løpet av natten, og om morgenen sto de nederste jordene under vann."
+    assert detect([ENGLISH, norwegian], keep=[False]).rows["text"].to_pylist() == [norwegian]

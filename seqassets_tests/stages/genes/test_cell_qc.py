@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from seqassets import SeqassetsError
+from seqassets.testing import run_stage
+from seqassets_tests.stages.genes.handmade import write_h5ad
+
+METRICS = ["n_genes_by_counts", "total_counts", "pct_counts_mt"]
+
+
+def metrics(lab):
+    return lab.asset("qc").arrow().select(METRICS).to_pandas().to_numpy()
+
+
+def warnings(lab):
+    return [text for shard in lab.version("qc").shards for text in shard.manifest.warnings]
+
+
+def test_each_file_is_judged_by_its_own_genes_also_after_a_shuffle(lab):
+    mitochondrial = ["MT-ND1", "mt-Nd1", "ENSG00000198888.2", "ENSMUSG00000065947", "mm10___mt-Co1"]
+    for number, name in enumerate(mitochondrial):
+        genes, counts = np.roll([name, "MTOR", "MT1A"], number), np.roll([1, 3, 0], number)
+        write_h5ad(lab.folder / f"{number}.h5ad", [counts, [0, 0, 0]], genes.tolist())
+    mixed = {"use": "shuffle", "seed": 0, "splits": {"train": "rest"}}
+    kept = {"use": "filter", "where": "pct_counts_mt < 30"}
+    lab.define("*.h5ad", mixed=mixed, qc={"use": "cell_qc"}, kept=kept).build()
+    found = metrics(lab)
+    np.testing.assert_equal(found[np.argsort(found[:, 0])], [[0, 0, np.nan]] * 5 + [[2, 4, 25]] * 5)
+    assert (lab.version("kept").rows, warnings(lab)) == (5, [])
+
+
+def test_no_mitochondrial_gene_and_no_counts_are_warned_of_until_settled(lab):
+    write_h5ad(lab.folder / "a.h5ad", [[0.5, 1.5]], ["ND1", "ACTB"])
+    lab.define("a.h5ad", qc={"use": "cell_qc"}).build()
+    no_genes, no_counts = warnings(lab)
+    assert '"ND1", "ACTB"' in no_genes and "mt_genes:" in no_genes and "layer:" in no_counts
+    for genes, percent in ([], 0), (["ND1"], 25):
+        lab.define("a.h5ad", qc={"use": "cell_qc", "mt_genes": genes, "fractional_counts": True})
+        lab.build()
+        assert (metrics(lab).tolist(), warnings(lab)) == ([[2, 2, percent]], [])
+
+
+def test_rows_that_are_not_cells_are_refused():
+    with pytest.raises(SeqassetsError, match=r"needs cells.*before rank_genes"):
+        run_stage("cell_qc", [{"input_ids": [1]}])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_real_cells_get_the_figures_of_scanpy(lab, data):
+    import scanpy
+
+    cells = data / "cells"
+    symbols = scanpy.read_h5ad(cells / "golden/pbmc400_symbols.h5ad")
+    symbols.var_names = symbols.var["ensembl_id"].to_numpy(str)
+    files = {
+        "golden/pbmc400_symbols.h5ad": symbols,
+        "scvi/pbmc_5k_protein_v3.h5ad": scanpy.read_h5ad(cells / "scvi/pbmc_5k_protein_v3.h5ad"),
+        "tenx/matrix.mtx.gz": scanpy.read_10x_mtx(cells / "tenx"),
+    }
+    for name, matrix in files.items():
+        matrix.var["mt"] = matrix.var_names.str.startswith("MT-")
+        # Without this, scanpy compiles code for most of a minute.
+        matrix.X = matrix.to_df().to_numpy()
+        expected, _ = scanpy.pp.calculate_qc_metrics(matrix, qc_vars=["mt"], percent_top=None)
+        lab.define(cells / name, qc={"use": "cell_qc"}).build()
+        np.testing.assert_allclose(metrics(lab), expected[METRICS].to_numpy(float), rtol=1e-6)
+        assert bool(warnings(lab)) != matrix.var["mt"].any()
+    assert symbols.var["mt"].sum() == 13
