@@ -18,7 +18,7 @@ from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.per_row import SetAside, per_row
 from seqassets.stage_api.pretrained_tokenizer import PretrainedTokenizer, load_auto_tokenizer
-from seqassets.stage_api.resources import list_files
+from seqassets.stage_api.resources import list_files, usual_files
 from seqassets.stage_api.setting_types import (
     Column,
     File,
@@ -78,4 +78,5 @@ __all__ = [
     "save_tokenizer",
     "suggest",
     "temporary_file",
+    "usual_files",
 ]

@@ -13,6 +13,7 @@ from seqassets.stage_api.failing_rows import transformed
 from seqassets.stage_api.hooks import StageHooks
 from seqassets.stage_api.module_source import SOURCE_AS_RUN, source_on_disk
 from seqassets.stage_api.output import Output
+from seqassets.stage_api.resources import Select
 from seqassets.stage_api.setting_types import (
     OnlyFor,
     RunOnly,
@@ -75,10 +76,14 @@ class Stage(StageHooks):
     def prepare(self) -> None:
         """Import and download what the tasks need. It runs once in each process, untimed."""
 
-    def locate(self, setting: str) -> Path:
-        """The local path for a `File`, `Pretrained` or `Upstream` setting, downloaded if needed."""
+    def locate(self, setting: str, select: Select | None = None) -> Path:
+        """The local path for a `File`, `Pretrained` or `Upstream` setting, downloaded if needed.
+
+        `select` picks other files of a repository than `select_files` does. They are in no
+        fingerprint, so use them for checks, and not for the output.
+        """
         resource = self._context.resources[setting]
-        return resource.fetch(lambda names: self.select_files(setting, names))
+        return resource.fetch(select or (lambda names: self.select_files(setting, names)))
 
     @model_validator(mode="after")
     def _refuse_settings_without_effect(self) -> Self:
