@@ -63,6 +63,18 @@ class OtherRows(Rows):
             if clash := numbering_clash([(n, pa.schema([f.with_name(own)])) for n, f in keys]):
                 raise SeqassetsError(f"{clash} Match by the text, or use one tokenizer for both.")
 
+    def check_splits(self, names: Sequence[str], setting: str) -> None:
+        """Refuse a setting that names a split which this asset lacks."""
+        for name in names:
+            if name not in self.splits:
+                problem = f'{self.asset} has no split "{name}". {suggest(name, self.splits)}'
+                raise SeqassetsError(problem, setting=setting)
+
+    def numbers_in(self, splits: Sequence[str] | None) -> Numbers:
+        """The numbers of the rows of these splits, or of all."""
+        is_wanted = [splits is None or rows.split in splits for rows in self._by_split]
+        return np.flatnonzero(np.repeat(is_wanted, np.diff(self._starts)))
+
     def find(
         self, rows: pa.RecordBatch, columns: Mapping[str, str], splits: Sequence[str] | None = None
     ) -> Numbers:

@@ -1,0 +1,134 @@
+// The module seqassets._text. All work on rows runs without the GIL.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <tuple>
+
+#include "contamination.h"
+#include "kernels.h"
+#include "near_duplicates.h"
+
+namespace py = pybind11;
+
+namespace seqassets::text {
+namespace {
+
+template <typename T>
+using Array = py::array_t<T, py::array::c_style>;
+using ChunkArrays = std::tuple<py::array, Array<std::int64_t>, Array<std::int64_t>, bool>;
+
+template <typename T>
+std::span<const T> view(const Array<T>& array) {
+  return {array.data(), static_cast<std::size_t>(array.size())};
+}
+
+template <typename T>
+Array<T> to_array(const std::vector<T>& values) {
+  return Array<T>(std::ssize(values), values.data());
+}
+
+Array<std::uint8_t> to_array(const std::string& bytes) {
+  return Array<std::uint8_t>(std::ssize(bytes), reinterpret_cast<const std::uint8_t*>(bytes.data()));
+}
+
+auto without_gil(const auto& work) {
+  py::gil_scoped_release unlocked;
+  return work();
+}
+
+// A column that keeps the arrays which it reads alive.
+class PythonColumn : public Column {
+ public:
+  explicit PythonColumn(std::vector<ChunkArrays> chunks) : arrays_(std::move(chunks)) {
+    for (const auto& [items, starts, stops, is_text] : arrays_) {
+      const char kind = items.dtype().kind();
+      if ((kind != 'i' && kind != 'u') || !(items.flags() & py::array::c_style)) {
+        throw std::invalid_argument("the items must be contiguous integers");
+      }
+      const std::string_view bytes(static_cast<const char*>(items.data()),
+                                   static_cast<std::size_t>(items.nbytes()));
+      const Encoding encoding{is_text, static_cast<std::size_t>(items.itemsize()), kind == 'i'};
+      add({bytes, encoding, view(starts), view(stops)});
+    }
+  }
+
+ private:
+  std::vector<ChunkArrays> arrays_;
+};
+
+// Python holds a link as one uint64, and never looks inside.
+std::span<Link> as_links(Array<std::uint64_t>& array) {
+  static_assert(sizeof(Link) == sizeof(std::uint64_t));
+  return {reinterpret_cast<Link*>(array.mutable_data()), static_cast<std::size_t>(array.size())};
+}
+
+py::tuple judge(NearDuplicateFinder& finder, std::size_t count) {
+  std::vector<std::int64_t> rows, kept_rows;
+  std::vector<double> similarities;
+  std::size_t partial = 0;
+  without_gil([&] {
+    for (std::size_t row = 0; row < count; ++row) {
+      const Match match = finder.judge_next();
+      partial += match.is_partial;
+      if (!match.kept_row) continue;
+      rows.push_back(static_cast<std::int64_t>(row));
+      kept_rows.push_back(static_cast<std::int64_t>(*match.kept_row));
+      similarities.push_back(match.similarity);
+    }
+  });
+  return py::make_tuple(to_array(rows), to_array(kept_rows), to_array(similarities), partial);
+}
+
+void bind_near_duplicates(py::module_& module) {
+  module.attr("MIN_HASHES") = kMinHashes;
+  module.def("sign", [](const PythonColumn& rows, std::size_t ngram, std::size_t band_size) {
+    const Signatures found = without_gil([&] { return sign(rows, ngram, band_size); });
+    return py::make_tuple(to_array(found.bands), to_array(found.sketches),
+                          to_array(found.sketch_offsets));
+  });
+  module.def("link_band", [](const Array<Hash>& band) {
+    Array<std::uint64_t> array(band.size());
+    const std::span<Link> links = as_links(array);
+    without_gil([&] { link_band(view(band), links); });
+    return array;
+  });
+  const auto make = [](const PythonColumn& rows, const PythonColumn& sketches,
+                       Array<std::uint64_t> links, std::size_t ngram, double threshold) {
+    return std::make_unique<NearDuplicateFinder>(rows, sketches, as_links(links), ngram, threshold);
+  };
+  py::class_<NearDuplicateFinder>(module, "NearDuplicateFinder")
+      .def(py::init(make), py::arg("rows"), py::arg("sketches"), py::arg("links").noconvert(),
+           py::arg("ngram"), py::arg("threshold"), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+           py::keep_alive<1, 4>())
+      .def("judge", judge);
+}
+
+void bind_contamination(py::module_& module) {
+  py::class_<BenchmarkIndex>(module, "BenchmarkIndex")
+      .def(py::init([](const PythonColumn& items, std::size_t ngram) {
+        return without_gil([&] { return BenchmarkIndex(items, ngram); });
+      }))
+      .def_property_readonly("short_items", &BenchmarkIndex::short_items)
+      .def("overlaps", [](const BenchmarkIndex& index, const PythonColumn& rows) {
+        std::vector<std::int64_t> items;
+        std::vector<double> coverages;
+        without_gil([&] {
+          for (const auto [item, coverage] : index.overlaps(rows)) {
+            items.push_back(item);
+            coverages.push_back(coverage);
+          }
+        });
+        return py::make_tuple(to_array(items), to_array(coverages));
+      });
+}
+
+}  // namespace
+}  // namespace seqassets::text
+
+PYBIND11_MODULE(_text, module) {
+  using namespace seqassets::text;
+  py::class_<PythonColumn>(module, "Column").def(py::init<std::vector<ChunkArrays>>());
+  bind_near_duplicates(module);
+  bind_contamination(module);
+}

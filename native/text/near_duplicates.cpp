@@ -1,0 +1,159 @@
+#include "near_duplicates.h"
+
+#include <limits>
+
+#include "words.h"
+
+namespace seqassets::text {
+namespace {
+
+// These two bound the work for one row, however many rows share its bands: how many links are
+// followed, and how many of the rows that sketches cannot rule out are compared exactly.
+constexpr std::size_t kMostLinks = 256;
+constexpr std::size_t kMostVerified = 8;
+
+constexpr std::size_t kCacheBytes = 32 << 20;
+constexpr std::size_t kBytesPerCacheEntry = 80;
+
+}  // namespace
+
+void link_band(std::span<const Hash> band, std::span<Link> links) {
+  if (links.size() != band.size()) throw std::invalid_argument("each row needs a link");
+  if (band.size() >= std::numeric_limits<std::uint32_t>::max()) {
+    throw std::length_error("at most 4,294,967,294 rows can be compared");
+  }
+  // A hash table of the last row, plus 1, that had each value.
+  std::vector<std::uint32_t> last(std::bit_ceil(band.size() * 3 / 2 + 2));
+  const int shift = 64 - std::countr_zero(last.size());
+  for (std::uint32_t row = 0; row < band.size(); ++row) {
+    links[row] = {};
+    if (band[row] == kNoBand) continue;
+    std::size_t slot = band[row] >> shift;
+    while (last[slot] && band[last[slot] - 1] != band[row]) slot = (slot + 1) & (last.size() - 1);
+    links[row].previous = last[slot];
+    last[slot] = row + 1;
+  }
+}
+
+NearDuplicateFinder::NearDuplicateFinder(const Column& rows, const Column& sketches,
+                                         std::span<Link> links, std::size_t ngram, double threshold)
+    : rows_(rows),
+      sketches_(sketches),
+      links_(links),
+      ngram_(ngram),
+      band_count_(links.size() / std::max<std::size_t>(rows.size(), 1)),
+      threshold_(threshold) {
+  if (sketches.size() != rows.size() || band_count_ * rows.size() != links.size()) {
+    throw std::invalid_argument("each row needs a sketch, and a link in every band");
+  }
+}
+
+Match NearDuplicateFinder::judge_next() {
+  const std::size_t row = is_kept_.size();
+  if (row == rows_.size()) throw std::out_of_range("every row has been judged");
+  skip_dropped_rows(row);
+  const bool is_whole = propose(row);
+  Match match;
+  if (!proposed_.empty()) {
+    rank_by_sketch(row);
+    if (!candidates_.empty()) match = verify(row);
+    match.is_partial = !match.kept_row && (!is_whole || candidates_.size() > kMostVerified);
+  }
+  is_kept_.push_back(!match.kept_row);
+  return match;
+}
+
+// Afterwards the row's links lead only to kept rows, so a million copies form no long chain.
+void NearDuplicateFinder::skip_dropped_rows(std::size_t row) {
+  const auto length = [&](std::uint32_t linked) { return sketch(linked - 1).shingle_count(); };
+  for (std::size_t band = 0; band < band_count_; ++band) {
+    Link& own = link(band, row);
+    if (!own.previous) continue;
+    if (own.previous > row) throw std::invalid_argument("a link must lead to an earlier row");
+    const Link earlier = link(band, own.previous - 1);
+    if (!is_kept_[own.previous - 1]) {
+      own = earlier;
+    } else {
+      const bool is_shorter = !earlier.shortest || length(own.previous) < length(earlier.shortest);
+      own.shortest = is_shorter ? own.previous : earlier.shortest;
+    }
+  }
+}
+
+// Lists the kept rows that share a band with this one. False if there were too many to list.
+bool NearDuplicateFinder::propose(std::size_t row) {
+  proposed_.clear();
+  chains_.clear();
+  for (std::size_t band = 0; band < band_count_; ++band) {
+    if (const auto previous = link(band, row).previous) chains_.emplace_back(band, previous);
+  }
+  if (chains_.empty()) return true;
+  seen_rows_.reset(kMostLinks + 2 * band_count_);
+  const auto add = [&](std::uint32_t linked) {
+    if (seen_rows_.insert(mix(linked))) proposed_.push_back(linked - 1);
+  };
+  for (const auto& [band, linked] : chains_) add(link(band, row).shortest);
+  // The bands take turns, so a crowded one cannot hide what a rare one proposes.
+  for (std::size_t followed = 0; !chains_.empty() && followed < kMostLinks;) {
+    for (auto& [band, linked] : chains_) {
+      add(linked);
+      linked = link(band, linked - 1).previous;
+    }
+    followed += chains_.size();
+    std::erase_if(chains_, [](const auto& chain) { return chain.second == 0; });
+  }
+  return chains_.empty();
+}
+
+void NearDuplicateFinder::rank_by_sketch(std::size_t row) {
+  candidates_.clear();
+  const Sketch own = sketch(row);
+  for (const std::size_t other : proposed_) {
+    if (const auto guess = own.similarity(sketch(other), threshold_)) {
+      candidates_.push_back({*guess, other});
+    }
+  }
+  const auto count = static_cast<std::ptrdiff_t>(std::min(candidates_.size(), kMostVerified));
+  std::ranges::partial_sort(candidates_, candidates_.begin() + count, {}, [](const Candidate& c) {
+    return std::pair(-c.similarity, c.row);
+  });
+}
+
+Match NearDuplicateFinder::verify(std::size_t row) {
+  read_distinct_shingles(row, own_set_);
+  const std::size_t own_count = shingles_.size();
+  for (std::size_t n = 0; n < std::min(candidates_.size(), kMostVerified); ++n) {
+    const Hashes& others = kept_shingles(candidates_[n].row);
+    std::size_t shared = 0;
+    for (const Hash shingle : others) shared += own_set_.contains(shingle);
+    const double similarity =
+        static_cast<double>(shared) / static_cast<double>(own_count + others.size() - shared);
+    if (similarity >= threshold_) return {candidates_[n].row, similarity};
+  }
+  return {};
+}
+
+// Puts them both in `set` and in `shingles_`.
+void NearDuplicateFinder::read_distinct_shingles(std::size_t row, HashSet& set) {
+  hash_shingles(rows_[row], ngram_, shingles_);
+  set.reset(shingles_.size());
+  std::size_t count = 0;
+  for (const Hash shingle : shingles_) {
+    shingles_[count] = shingle;
+    count += set.insert(shingle);
+  }
+  shingles_.resize(count);
+}
+
+const Hashes& NearDuplicateFinder::kept_shingles(std::size_t row) {
+  if (const auto found = cache_.find(row); found != cache_.end()) return found->second;
+  if (cached_bytes_ > kCacheBytes) {
+    cache_.clear();
+    cached_bytes_ = 0;
+  }
+  read_distinct_shingles(row, other_set_);
+  cached_bytes_ += sizeof(Hash) * shingles_.size() + kBytesPerCacheEntry;
+  return cache_[row] = shingles_;
+}
+
+}  // namespace seqassets::text

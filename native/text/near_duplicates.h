@@ -1,0 +1,73 @@
+// Going through rows in order, and finding for each an earlier, kept row that is nearly the same.
+#pragma once
+
+#include <unordered_map>
+
+#include "signatures.h"
+
+namespace seqassets::text {
+
+// What one row knows of the earlier rows that share one of its bands. Both hold a row's number
+// plus 1, or 0 for none. The links of all rows may lie in a mapped file.
+struct Link {
+  // At first the last such row. Once the row is judged, the last such row that was kept.
+  std::uint32_t previous = 0;
+  // Once the row is judged, the shortest such row that was kept. Where rows share a template, it
+  // is the most like all the others, so it must be found however far back it lies.
+  std::uint32_t shortest = 0;
+};
+
+// Fills in the first `previous` of each row, from the rows' values of one band.
+void link_band(std::span<const Hash> band, std::span<Link> links);
+
+struct Match {
+  // The row that this one is a near-duplicate of, if any, and their exact Jaccard similarity.
+  std::optional<std::size_t> kept_row;
+  double similarity = 0;
+  // Whether the row was kept without a look at every row that its bands proposed.
+  bool is_partial = false;
+};
+
+class NearDuplicateFinder {
+ public:
+  // `links` has those of the first band for every row, then those of the second, and so on.
+  NearDuplicateFinder(const Column& rows, const Column& sketches, std::span<Link> links,
+                      std::size_t ngram, double threshold);
+
+  Match judge_next();
+
+ private:
+  struct Candidate {
+    double similarity;
+    std::size_t row;
+  };
+
+  Link& link(std::size_t band, std::size_t row) { return links_[band * rows_.size() + row]; }
+  Sketch sketch(std::size_t row) const { return Sketch(sketches_[row].bytes); }
+
+  void skip_dropped_rows(std::size_t row);
+  bool propose(std::size_t row);
+  void rank_by_sketch(std::size_t row);
+  Match verify(std::size_t row);
+  void read_distinct_shingles(std::size_t row, HashSet& set);
+  const Hashes& kept_shingles(std::size_t row);
+
+  const Column& rows_;
+  const Column& sketches_;
+  std::span<Link> links_;
+  std::size_t ngram_, band_count_;
+  double threshold_;
+  std::vector<bool> is_kept_;
+
+  std::unordered_map<std::size_t, Hashes> cache_;
+  std::size_t cached_bytes_ = 0;
+
+  // These hold nothing from one row to the next. They are members to spare allocations.
+  std::vector<std::size_t> proposed_;
+  std::vector<std::pair<std::size_t, std::uint32_t>> chains_;
+  std::vector<Candidate> candidates_;
+  HashSet seen_rows_, own_set_, other_set_;
+  Hashes shingles_;
+};
+
+}  // namespace seqassets::text

@@ -1,0 +1,53 @@
+// What kind of character a code point is, and reading code points from UTF-8.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace seqassets::text {
+
+enum Kind : std::uint32_t {
+  kLetter = 1 << 0,
+  kDigit = 1 << 1,
+  kCapital = 1 << 2,
+  kUnspaced = 1 << 3,  // A letter or digit of a script that is written without spaces.
+  kSpace = 1 << 4,
+  kPunctuation = 1 << 5,
+  kIcon = 1 << 6,
+  kCurrency = 1 << 7,
+  kSentenceEnd = 1 << 8,
+};
+
+// By code point: its kinds in the low bits, and above them its small letter, or 0 if it has none.
+extern const std::vector<std::uint32_t> kCharacters;
+constexpr int kKindBits = 11;
+
+inline bool is(char32_t code, std::uint32_t kinds) {
+  return code < kCharacters.size() && (kCharacters[code] & kinds);
+}
+
+inline char32_t to_lower(char32_t code) {
+  const char32_t small = code < kCharacters.size() ? kCharacters[code] >> kKindBits : 0;
+  return small ? small : code;
+}
+
+inline bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
+
+// The code point at `at`, which then moves past it. Arrow's strings are valid UTF-8, so other
+// bytes need only be read without harm.
+inline char32_t read_code(std::string_view text, std::size_t& at) {
+  char32_t code = static_cast<unsigned char>(text[at++]);
+  if (code < 0x80) return code;
+  int more = 1 + (code >= 0xe0) + (code >= 0xf0);
+  code &= 0x3fu >> more;
+  for (; more && at < text.size() && is_continuation(text[at]); --more) {
+    code = code << 6 | (static_cast<unsigned char>(text[at++]) & 0x3fu);
+  }
+  return more ? U'\ufffd' : code;
+}
+
+void append_code(char32_t code, std::string& text);
+
+}  // namespace seqassets::text

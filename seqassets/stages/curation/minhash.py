@@ -1,0 +1,81 @@
+"""How `near_dedupe` finds its pairs: MinHash bands propose them, and exact Jaccard decides.
+
+The native side is `native/text/signatures.h` and `near_duplicates.h`.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets import _text
+from seqassets.columns.ranges import Numbers
+from seqassets.columns.tokens import is_padded
+from seqassets.stage_api import Rows
+from seqassets.stages.curation.native_columns import (
+    Chunk,
+    chunk_of,
+    from_bytes,
+    native_column,
+    text_chunk,
+)
+
+# The share of pairs just at the threshold that must be proposed. More similar pairs fare better.
+_RECALL = 0.99
+
+
+def band_size(threshold: float) -> int:
+    """How many MinHashes make a band: as many as can, since long bands propose fewer pairs."""
+    sizes = range(1, _text.MIN_HASHES + 1)
+    return max(n for n in sizes if 1 - (1 - threshold**n) ** (_text.MIN_HASHES // n) >= _RECALL)
+
+
+def signatures(rows: pa.RecordBatch, column: str, ngram: int, threshold: float) -> pa.RecordBatch:
+    """Each row's `sketch`, and its bands as `band0`, `band1` and so on."""
+    bands, *sketches = _text.sign(native_column([rows], column), ngram, band_size(threshold))
+    columns = {f"band{n}": band for n, band in enumerate(bands.reshape(-1, len(rows)))}
+    return pa.record_batch({"sketch": from_bytes(pa.large_binary(), *sketches), **columns})
+
+
+def find_near_duplicates(
+    parts: Sequence[Rows],
+    column: str,
+    signed: pa.Table,
+    ngram: int,
+    threshold: float,
+    spill: IO[bytes],
+) -> Iterator[tuple[Numbers, Numbers, NDArray[np.float64], int]]:
+    """What `NearDuplicateFinder.judge` gives for each part. Kept rows count through all parts.
+
+    The rows and their signatures stay mapped, and only one band at a time is in memory.
+    """
+    for name in signed.column_names:
+        if name.startswith("band"):
+            spill.write(_text.link_band(signed[name].to_numpy()).data)
+    links = _mapped(spill).view(np.uint64)
+    sketches = _text.Column([text_chunk(chunk) for chunk in signed["sketch"].chunks])
+    rows = _text.Column(_mapped_chunks(parts, column, spill))
+    finder = _text.NearDuplicateFinder(rows, sketches, links, ngram, threshold)
+    for part in parts:
+        yield finder.judge(len(part))
+
+
+def _mapped_chunks(parts: Sequence[Rows], column: str, spill: IO[bytes]) -> list[Chunk]:
+    batches = (batch for part in parts for batch in part.batches())
+    if not is_padded(parts[0].table.schema, column):
+        return [chunk_of(batch, column) for batch in batches]
+    # Ids less their padding are a copy, which must not stay in memory.
+    written = []
+    for chunk in (chunk_of(batch, column) for batch in batches):
+        place = slice(spill.tell(), spill.tell() + chunk.items.nbytes)
+        spill.write(chunk.items.data)
+        written.append((place, chunk.items.dtype, chunk.starts, chunk.stops))
+    file = _mapped(spill)
+    return [Chunk(file[place].view(kind), *bounds, False) for place, kind, *bounds in written]
+
+
+def _mapped(file: IO[bytes]) -> NDArray[Any]:
+    file.flush()
+    return np.memmap(file, np.uint8, "r+")

@@ -1,0 +1,59 @@
+"""Handing Arrow columns of text or ids to the native code, and taking its text back."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from seqassets import _text
+from seqassets.columns.ranges import Numbers
+from seqassets.columns.tokens import holds_ids, is_text, real_tokens
+from seqassets.stage_api import Column, Holds
+
+TEXT_OR_IDS = Holds("text or lists of ids", lambda kind: is_text(kind) or holds_ids(kind))
+TextOrIds = Annotated[Column, TEXT_OR_IDS]
+
+
+class Chunk(NamedTuple):
+    """Bytes or ids, and where in them each row starts and stops."""
+
+    items: NDArray[Any]
+    starts: Numbers
+    stops: Numbers
+    is_text: bool
+
+
+def text_chunk(values: pa.Array) -> Chunk:
+    """Text or bytes, which are not copied. A null row is empty."""
+    if values.null_count == len(values):
+        nowhere = np.zeros(len(values), np.int64)
+        return Chunk(np.empty(0, np.uint8), nowhere, nowhere, is_text=True)
+    _, offset_bytes, text = values.buffers()
+    is_large = values.type in (pa.large_string(), pa.large_binary())
+    stop = values.offset + len(values) + 1
+    offsets = np.frombuffer(offset_bytes, np.int64 if is_large else np.int32, stop)
+    offsets = offsets[values.offset :].astype(np.int64, copy=False)
+    starts, stops = offsets[:-1], offsets[1:]
+    if values.null_count:
+        stops = np.where(values.is_valid().to_numpy(zero_copy_only=False), stops, starts)
+    return Chunk(np.frombuffer(text, np.uint8), starts, stops, is_text=True)
+
+
+def chunk_of(rows: pa.RecordBatch, column: str) -> Chunk:
+    """Text, or ids less their padding. Only padded ids are copied."""
+    if not holds_ids(rows[column].type):
+        return text_chunk(rows[column])
+    ids, offsets = real_tokens(rows, column)
+    return Chunk(ids, offsets[:-1], offsets[1:], is_text=False)
+
+
+def native_column(batches: Iterable[pa.RecordBatch], column: str) -> _text.Column:
+    return _text.Column([chunk_of(rows, column) for rows in batches])
+
+
+def from_bytes(kind: pa.DataType, values: NDArray[np.uint8], offsets: Numbers) -> pa.Array:
+    """An array of `large_string` or `large_binary`, over memory that native code has filled."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values)]
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)

@@ -1,0 +1,156 @@
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field
+
+from seqassets.columns.row_hashes import row_hashes
+from seqassets.stage_api import (
+    Batch,
+    DroppingStage,
+    Input,
+    Output,
+    Rows,
+    Task,
+    require_splits,
+    temporary_file,
+)
+from seqassets.stages.curation.minhash import find_near_duplicates, signatures
+from seqassets.stages.curation.native_columns import TextOrIds
+from seqassets.stages.curation.notes import notes, two_decimals
+
+# A task's other params are named by splits, and no split's name has a space.
+_PARTLY_COMPARED = "partly compared"
+
+
+class NearDedupe(DroppingStage):
+    """One row of the input that is not nearly the same as an earlier row that was kept."""
+
+    version = 1
+
+    column: TextOrIds
+    threshold: float = Field(0.8, ge=0.1, le=1)
+    """The least Jaccard similarity of two rows' sets of shingles at which the later one goes."""
+    ngram: int = Field(5, ge=1, le=1000)
+    """The words in a shingle."""
+    action: Literal["drop", "mark"] = "drop"
+    """`mark` keeps every row, and adds a `cluster` that near-duplicates share."""
+    prefer: list[str] | None = None
+    """The splits whose copy wins, the first most. The others follow in their own order."""
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        super().check(schema, splits)
+        require_splits("prefer", self.prefer or [], splits)
+
+    def summarize(self, part: Rows) -> pa.Table | None:
+        if not self.applies_to(part.split):
+            return None
+        return pa.Table.from_batches(map(self._summary, part.batches()))
+
+    def plan(self, input: Input) -> Sequence[Task]:
+        """Each task is told, by split, its near-duplicates and the kept row that each is like."""
+        in_order = dict.fromkeys([*(self.prefer or []), *input.splits])
+        splits = [split for split in in_order if split in input.splits and self.applies_to(split)]
+        parts = [part for split in splits for part in input.parts(split)]
+        params: list[dict[str, Any]] = [{} for _ in range(input.shard_count)]
+        for part, (found, partial) in zip(parts, self._matches(input, splits, parts), strict=True):
+            own = params[part.shards[0]]
+            if len(found):
+                own[part.split] = found
+            if partial:
+                own[_PARTLY_COMPARED] = own.get(_PARTLY_COMPARED, 0) + partial
+        return [Task(input.shard(number), own) for number, own in enumerate(params)]
+
+    def build(self, task: Task, out: Output) -> None:
+        if partial := task.params.get(_PARTLY_COMPARED):
+            out.count("partly_compared", partial)
+        starts = np.cumsum([0, *map(len, task.inputs)])
+        first_origin = {part.split: start for part, start in zip(task.inputs, starts, strict=False)}
+        for batch in task.batches():
+            first_row = batch.origins[0] - first_origin[batch.split]
+            found = _within(task.params.get(batch.split), first_row, len(batch.rows))
+            if self.action == "mark":
+                self._mark(batch, found, out)
+            elif self.applies_to(batch.split):
+                out.write(*out.keep_filled(self._drop(batch, found, out), self.column))
+            else:
+                out.write(*batch)
+
+    def _summary(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        summary = signatures(rows, self.column, self.ngram, self.threshold)
+        if self.action == "mark":
+            return summary.append_column("cluster", pa.array(self._own_clusters(rows)))
+        return summary
+
+    def _own_clusters(self, rows: pa.RecordBatch) -> NDArray[np.int64]:
+        """A cluster is named by its kept row's value, so other rows can come and go."""
+        return (row_hashes(rows, [self.column])[:, 0] >> 1).astype(np.int64)
+
+    def _matches(
+        self, input: Input, splits: list[str], parts: list[Rows]
+    ) -> Iterator[tuple[pa.Table, int]]:
+        """For each part, its near-duplicates, and how many of its rows were compared in part."""
+        if not parts:
+            return
+        summaries = pa.concat_tables(map(input.summary, parts))
+        starts = np.cumsum([0, *(len(input.split(split)) for split in splits)])
+        clusters = summaries["cluster"].to_numpy() if self.action == "mark" else None
+        with temporary_file(self) as spill:
+            for rows, kept_rows, similarities, partial in find_near_duplicates(
+                parts, self.column, summaries, self.ngram, self.threshold, spill
+            ):
+                if clusters is not None:
+                    found = {"cluster": clusters[kept_rows]}
+                else:
+                    kept_splits = np.searchsorted(starts, kept_rows, "right") - 1
+                    found = {
+                        "kept_split": pa.array(splits).take(kept_splits),
+                        "kept_row": kept_rows - starts[kept_splits],
+                        "similarity": similarities,
+                    }
+                yield pa.table({"row": rows, **found}), partial
+
+    def _mark(self, batch: Batch, found: pa.RecordBatch | None, out: Output) -> None:
+        clusters = self._own_clusters(batch.rows)
+        if found is not None:
+            clusters[found["row"].to_numpy()] = found["cluster"].to_numpy()
+            out.count("near_duplicates", len(found))
+        out.add_columns(batch, pa.record_batch({"cluster": clusters}))
+
+    def _drop(self, batch: Batch, found: pa.RecordBatch | None, out: Output) -> Batch:
+        if found is None:
+            return batch
+        self._warn_of_smaller_held_out_split(batch.split, found, out)
+        rows, kept_rows = found["row"].to_numpy(), found["kept_row"].cast(pa.string())
+        words = [two_decimals(found["similarity"]), " similar to ", found["kept_split"], " row "]
+        values = notes([*words, kept_rows], batch.rows[self.column].take(rows))
+        out.set_aside(batch.origins[rows], "near_duplicate", values)
+        kept = np.ones(len(batch.rows), np.bool_)
+        kept[rows] = False
+        return Batch(batch.split, batch.rows.filter(kept), batch.origins[kept])
+
+    def _warn_of_smaller_held_out_split(
+        self, split: str, found: pa.RecordBatch, out: Output
+    ) -> None:
+        if split == "train" or self.prefer is not None:
+            return
+        for winner in sorted(set(found["kept_split"].unique().to_pylist()) - {split}):
+            out.warn(
+                f"Rows of {split} were removed because {winner} has rows like them, so scores on "
+                f"it cannot be compared with others'. Set prefer: [{split}] to remove them from "
+                f"{winner} instead, or prefer: [{winner}] to confirm this."
+            )
+
+
+def _within(found: pa.Table | None, first_row: int, count: int) -> pa.RecordBatch | None:
+    """Those of a part's near-duplicates that lie in one batch, numbered from its start."""
+    if found is None:
+        return None
+    rows = found["row"].to_numpy()
+    start, stop = np.searchsorted(rows, [first_row, first_row + count])
+    if start == stop:
+        return None
+    batch = pa.concat_batches(found.slice(start, stop - start).to_batches())
+    return batch.set_column(0, "row", pa.array(rows[start:stop] - first_row))

@@ -1,0 +1,125 @@
+import gzip
+import json
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from seqassets import _text
+from seqassets.errors import SeqassetsError
+from seqassets.stages.curation.native_columns import native_column
+from seqassets_tests.stages.curation import plain
+
+PIECES = [
+    "a",
+    "A",
+    "b",
+    "7",
+    "É",
+    "é",
+    "日",
+    "の",
+    "ก",
+    "eightish",
+    "SixteenLettersXy",
+    "ΟΣ",
+    "\u212a",
+]
+GAPS = [" ", " ", " ", "", ", ", "\n", "_", "\u2019", "\0", "😀"]
+texts = st.lists(
+    st.tuples(st.sampled_from(PIECES), st.sampled_from(GAPS)).map("".join), max_size=14
+)
+ids = st.lists(st.sampled_from([0, 1, 2, -1, 300]), max_size=14)
+
+
+def column(values, kind):
+    # A slice starts in the middle of its buffers.
+    return native_column([pa.record_batch({"c": pa.array(values[-1:] + values, kind)[1:]})], "c")
+
+
+def check_against_plain_python(rows, items, length, row_kind, item_kind):
+    index = _text.BenchmarkIndex(column(items, item_kind), length)
+    assert index.short_items == sum(len(plain.words(item)) < length for item in items)
+    for row, item, share in zip(rows, *index.overlaps(column(rows, row_kind)), strict=True):
+        shares = [plain.coverage(row, item, length) for item in items]
+        assert share == max(shares)
+        assert item == (shares.index(share) if share else -1)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(texts, min_size=1, max_size=4),
+    st.lists(texts, min_size=1, max_size=4),
+    st.integers(1, 4),
+)
+def test_overlaps_of_text_equal_those_of_plain_python(rows, items, length):
+    rows += [rows[0] + items[-1][1:], items[0][:4] + rows[0] + items[0][4:]]
+    rows, items = ([*map("".join, values), None] for values in (rows, items))
+    check_against_plain_python(rows, items, length, pa.string(), pa.large_string())
+
+
+@given(
+    st.lists(ids, min_size=1, max_size=4), st.lists(ids, min_size=1, max_size=4), st.integers(1, 4)
+)
+def test_overlaps_of_ids_equal_those_of_plain_python_whatever_their_width(rows, items, length):
+    check_against_plain_python(
+        [*rows, None], items, length, pa.list_(pa.int16()), pa.list_(pa.int64())
+    )
+
+
+def define(lab, benchmark, **settings):
+    stage = {"use": "decontaminate", "column": "text", "other": "bench/raw", **settings}
+    source = {"path": {"train": "train.jsonl", "valid": "train.jsonl"}, "shard_rows": 50}
+    return lab.define_all(
+        bench={"source": {"path": benchmark}}, p={"source": source, "stages": {"clean": stage}}
+    )
+
+
+@pytest.mark.parametrize("rule", [{}, {"ngram": 13, "coverage": 0}])
+def test_pages_that_quote_a_real_benchmark_are_set_aside_and_name_its_item(lab, data, rule):
+    files = {split: str(data / f"text/gsm8k/{split}.jsonl.gz") for split in ("train", "test")}
+    with gzip.open(files["test"]) as file:
+        questions = [json.loads(line)["question"] for line in file]
+    rows = []
+    for number, question in enumerate(questions[:60]):
+        words = question.upper().split()
+        rows.append(
+            f"Homework {number}: {' '.join(words[: len(words) * (number % 6) // 5])} Thanks!"
+        )
+    lab.write_rows("train.jsonl", [{"text": row} for row in rows])
+    where = {"other_column": "question", "other_splits": ["test"], "only_splits": ["train"]}
+    define(lab, files, **where, **rule).build_all(workers=1)
+    length, limit = rule.get("ngram", 8), rule.get("coverage", 0.5)
+    shares = [plain.coverage(*pair, length) for pair in zip(rows, questions, strict=False)]
+    expected = [
+        f"covers {int(share * 100 + 1e-9) / 100:.2f} of bench/raw test row {n}: {rows[n]}"[:200]
+        for n, share in enumerate(shares)
+        if share > limit
+    ]
+    query = "select value from rejects where reason = 'contaminated' order by line"
+    assert lab.project.sql(query)["value"].to_pylist() == expected
+    assert 20 < len(expected) == 60 - len(lab.column("clean", "text")) < 50
+    assert lab.column("clean", "text", "valid") == rows
+
+
+def test_just_the_coverage_is_not_enough_and_short_items_are_warned_of(lab):
+    lab.write("bench.txt", "a b c d e f\nx y\n")
+    lab.write_rows("train.jsonl", [{"text": text} for text in ("a b c", "a b c d", "x y", None)])
+    define(lab, "bench.txt", ngram=3).build_all()
+    assert lab.column("clean", "text") == ["a b c", "x y", None]
+    assert any("1 of the 2 items of bench/raw have fewer than 3 words" in s for s in lab.said)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"other_column": "txet"}, 'bench/raw has no column "txet"'),
+        ({"other_column": "ids"}, "so they cannot match"),
+        ({"other_splits": ["test"]}, 'bench/raw has no split "test"'),
+    ],
+)
+def test_items_that_could_match_nothing_are_refused(lab, settings, message):
+    lab.write_rows("train.jsonl", [{"text": "a", "ids": [1]}])
+    with pytest.raises(SeqassetsError, match=message):
+        define(lab, "train.jsonl", **settings).build_all()

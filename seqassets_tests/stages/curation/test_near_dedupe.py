@@ -1,0 +1,181 @@
+import gzip
+import json
+import random
+import re
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from seqassets.errors import SeqassetsError
+from seqassets.stages.curation import minhash, near_dedupe
+from seqassets_tests.stages.curation import plain
+
+STAGE = {"use": "near_dedupe", "column": "text"}
+
+
+def page(seed, length=100):
+    return [f"w{number}" for number in random.Random(seed).choices(range(10**6), k=length)]
+
+
+def edited(words, seed, edits):
+    chance, copy = random.Random(seed), list(words)
+    for place in chance.sample(range(len(words)), edits):
+        copy[place] = f"e{chance.random()}".replace(".", "")
+    return copy
+
+
+def write(lab, name, rows):
+    texts = (" ".join(row) if isinstance(row, list) else row for row in rows)
+    lab.write_rows(name, [{"id": number, "text": text} for number, text in enumerate(texts)])
+
+
+def matches(lab):
+    """By the number of each row that was dropped: its similarity, and the kept split and row."""
+    query = "select line, value from rejects where reason = 'near_duplicate' order by line"
+    form = re.compile(r"(\d\.\d\d) similar to (\w+) row (\d+): ")
+    found = {
+        row["line"] - 1: form.match(row["value"]) for row in lab.project.sql(query).to_pylist()
+    }
+    return {row: (float(parts[1]), parts[2], int(parts[3])) for row, parts in found.items()}
+
+
+def check_against_every_pair(lab, sets, threshold):
+    found = matches(lab)
+    for row, (shown, _, kept) in found.items():
+        exact = plain.jaccard(sets[row], sets[kept])
+        assert kept < row and kept not in found and exact >= threshold
+        assert shown == pytest.approx(exact - 0.005, abs=0.00501)
+    expected = set(plain.dropped_by_every_pair(sets, threshold))
+    assert len(expected) > 100
+    assert len(expected - found.keys()) <= 0.02 * len(expected)
+
+
+@pytest.mark.parametrize("threshold", [0.8, 0.5])
+def test_real_pages_lose_only_true_near_duplicates_and_nearly_all(lab, data, threshold):
+    path = data / "text/web/pages.jsonl.gz"
+    source = {"path": str(path), "shard_rows": 200}
+    lab.define(source, once={**STAGE, "threshold": threshold}).build(workers=1)
+    texts = [json.loads(line)["text"] for line in gzip.decompress(path.read_bytes()).splitlines()]
+    check_against_every_pair(lab, [plain.shingles(text) for text in texts], threshold)
+
+
+def test_rows_and_reasons_are_the_same_for_any_shards_and_workers(lab):
+    write(lab, "a.jsonl", [edited(page(n % 9), n, n % 4) for n in range(120)])
+    results = []
+    for shard_rows, workers in [(1000, 1), (7, 1), (50, 2)]:
+        lab.define({"path": "a.jsonl", "shard_rows": shard_rows}, once=STAGE).build(workers=workers)
+        results.append((lab.column("once", "id"), matches(lab)))
+    assert 9 < len(results[0][0]) < 100
+    assert results[0] == results[1] == results[2]
+
+
+def test_a_chain_of_small_steps_is_not_joined(lab):
+    words = page(0, 400)
+    write(lab, "a.jsonl", [words[start : start + 104] for start in range(0, 60, 4)])
+    lab.define("a.jsonl", once=STAGE).build()
+    # A step of 8 words leaves 92 of 108 shingles, and one of 12 only 88 of 112.
+    assert lab.column("once", "id") == [0, 3, 6, 9, 12]
+
+
+def test_among_many_pages_of_one_template_the_copies_are_still_found(lab):
+    template, chance = page(0, 120), random.Random(0)
+    rows = [template + page(n, chance.randrange(5, 60)) for n in range(1, 900)]
+    rows += [edited(row, n, 2) for n, row in enumerate(rows[:150])]
+    write(lab, "a.jsonl", rows)
+    lab.define("a.jsonl", once=STAGE).build(workers=1)
+    check_against_every_pair(lab, [plain.shingles(row) for row in rows], 0.8)
+    assert lab.version("once").counts["partly_compared"] > 0
+
+
+def test_case_punctuation_and_spacing_do_not_count_but_digits_do(lab):
+    rows = [
+        "Ünïcode ΟΔΟΣ, twelve-plus 1",
+        "ünïcode  οδος twelve plus 1!",
+        "ünïcode οδος twelve plus 2",
+    ]
+    rows += ["今日は、晴れです", "今日 は晴れ です。", "!!!", "???", "", None]
+    write(lab, "a.jsonl", rows)
+    lab.define("a.jsonl", once=STAGE).build()
+    assert lab.column("once", "id") == [0, 2, 3, 5, 6]
+    assert lab.version("once").set_aside == {"near_duplicate": 2, "empty": 2}
+
+
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_ids_are_words_and_padding_is_not(lab, is_padded):
+    rows = [[*range(50)], [*range(50), 7], [*range(25, 75)], [3, 4], [3, 4], [4, 3]]
+    columns = {"id": range(6), "input_ids": pa.array(rows, pa.list_(pa.int16()))}
+    if is_padded:
+        padded = [row + [n] * (60 - len(row)) for n, row in enumerate(rows)]
+        columns["input_ids"] = pa.array(padded, pa.list_(pa.int32(), 60))
+        columns["attention_mask"] = [[1] * len(row) + [0] * (60 - len(row)) for row in rows]
+    pq.write_table(pa.table(columns), lab.folder / "a.parquet")
+    source = {"path": "a.parquet", "shard_rows": 4}
+    lab.define(source, once={**STAGE, "column": "input_ids"}).build()
+    assert lab.column("once", "id") == [0, 2, 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("settings", "train", "valid", "warns"),
+    [
+        ({}, [0, 1], [1], True),
+        ({"prefer": ["train"]}, [0, 1], [1], False),
+        ({"prefer": ["valid"]}, [0], [0, 1], False),
+        ({"only_splits": ["train"]}, [0, 1], [0, 1, 2], False),
+    ],
+)
+def test_earlier_splits_win_unless_told_otherwise(lab, settings, train, valid, warns):
+    write(lab, "train.jsonl", [page(0), page(1), edited(page(0), 0, 1)])
+    write(lab, "valid.jsonl", [edited(page(1), 0, 1), page(2), edited(page(2), 0, 1)])
+    source = {"path": {"train": "train.jsonl", "valid": "valid.jsonl"}, "shard_rows": 2}
+    lab.define(source, once={**STAGE, **settings}).build()
+    assert [lab.column("once", "id", split) for split in ("train", "valid")] == [train, valid]
+    assert any("Set prefer: [valid]" in line for line in lab.said) == warns
+
+
+def test_marked_clusters_keep_near_duplicates_in_one_split(lab):
+    write(lab, "a.jsonl", [*(edited(page(n % 20, 200), n, 1) for n in range(60)), None])
+    lab.define(
+        {"path": "a.jsonl", "shard_rows": 16},
+        marked={**STAGE, "action": "mark"},
+        parts={"use": "split", "splits": {"train": 0.5, "valid": 0.5}, "group_by": "cluster"},
+    ).build()
+    clusters = lab.column("marked", "cluster")
+    assert clusters[:60] == clusters[:20] * 3 and len(set(clusters)) == 21
+    train, valid = (
+        {n % 20 for n in lab.column("parts", "id", s) if n < 60} for s in ("train", "valid")
+    )
+    assert train and valid and not train & valid
+
+
+def test_an_appended_file_hashes_and_builds_only_its_own_rows(lab, monkeypatch):
+    write(lab, "data/a.jsonl", [page(0), page(1), page(0), page(2)])
+    lab.define({"path": "data/*.jsonl", "shard_rows": 2}, once=STAGE).build(workers=1)
+    write(lab, "data/b.jsonl", [page(3), edited(page(2), 0, 1)])
+    hashed = []
+
+    def counted(rows, *settings):
+        hashed.append(len(rows))
+        return minhash.signatures(rows, *settings)
+
+    monkeypatch.setattr(near_dedupe, "signatures", counted)
+    assert lab.build(workers=1)["once"] == [2]
+    assert hashed == [2]
+    assert lab.column("once", "id") == [0, 1, 3, 0]
+
+
+@pytest.mark.parametrize("threshold", [0.8, 0.6, 0.9])
+def test_bands_propose_nearly_every_pair_that_is_just_at_the_threshold(threshold):
+    shared, pairs = round(100 * threshold), 3000
+    own = (100 + shared) // 2
+    rows = [[*range(n, n + own)] for k in range(pairs) for n in (100 * k, 100 * k + 100 - own)]
+    signed = minhash.signatures(pa.record_batch({"ids": rows}), "ids", 1, threshold)
+    bands = signed.drop_columns("sketch").to_tensor().to_numpy()
+    assert (bands[::2] == bands[1::2]).any(axis=1).mean() > 0.987
+    assert minhash.band_size(0.8) == 6
+
+
+def test_a_column_of_another_kind_is_refused(lab):
+    write(lab, "a.jsonl", [page(0)])
+    with pytest.raises(SeqassetsError, match='needs text or lists of ids in the column "id"'):
+        lab.define("a.jsonl", once={**STAGE, "column": "id"}).build()
