@@ -9,6 +9,7 @@ import pyarrow as pa
 from seqassets.columns.tokens import TokenInfo
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
+from seqassets.store.shards.many_files import can_map, joined_copy
 from seqassets.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -68,6 +69,8 @@ class Asset:
         import datasets
 
         files = self._snapshot.files_of(split)
+        if not can_map(files):
+            return datasets.Dataset.from_file(str(joined_copy(files)))
         if self._snapshot.folder:
             return datasets.load_from_disk(str(self.path / split))
         # Without a fingerprint, `datasets` would copy every row in order to hash it.

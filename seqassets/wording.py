@@ -54,11 +54,15 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 
-def abridged(value: object, characters: int = 300) -> str:
-    """A cell of any type, cut to a length that suits a terminal."""
+def abridged(value: object, characters: int = 300, *, items: int = 0) -> str:
+    """A cell of any type, cut to a length that suits a terminal.
+
+    `items` is the length of a list of which `value` is only the start.
+    """
     if isinstance(value, list):
+        items = items or len(value)
         shown = 6 if value and isinstance(value[0], float) else 16
-        more = f", ... {len(value):,} in all" if len(value) > shown else ""
+        more = f", ... {items:,} in all" if items > shown else ""
         return f"[{', '.join(abridged(item, 40) for item in value[:shown])}{more}]"
     if isinstance(value, bytes):
         return f"<{size(len(value))}>"

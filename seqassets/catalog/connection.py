@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from seqassets.store.sql import LazyTable, connect, first_line
 from seqassets.store.upkeep.leases import hold_for_reading, version_entry
 from seqassets.store.versions import Versions
 
+_STEP_ROWS = 2048
 _LINEAGE = """
     create view lineage as
     select * exclude (first, stop), unnest(range(first, stop)) as input_shard from _parts._spans
@@ -54,13 +56,28 @@ def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
 
 
 def run_query(store: Store, query: str, parameters: Any, assets: Sequence[str]) -> pa.Table:
+    with _result(store, query, parameters, assets) as result:
+        return pa.table({}) if result is None else result.to_arrow_table()
+
+
+def stream_query(store: Store, query: str, assets: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """The result in batches, as DuckDB makes it. The first has no rows, and names the columns."""
+    with _result(store, query, None, assets) as result:
+        reader = pa.table({}).to_reader() if result is None else result.to_arrow_reader(_STEP_ROWS)
+        yield pa.record_batch([pa.nulls(0, field.type) for field in reader.schema], reader.schema)
+        yield from reader
+
+
+@contextmanager
+def _result(
+    store: Store, query: str, parameters: Any, assets: Sequence[str]
+) -> Iterator[duckdb.DuckDBPyRelation | None]:
+    """None for a statement with no result, such as COPY. Errors in the block are explained too."""
     with open_catalog(store) as connection:
         try:
             if not connection.extract_statements(query):
                 raise UsageError("The query is empty. Try: select * from assets")
-            result = connection.sql(query, params=parameters)
-            # A statement such as COPY has no result.
-            return pa.table({}) if result is None else result.to_arrow_table()
+            yield connection.sql(query, params=parameters)
         except duckdb.CatalogException as error:
             raise _unknown_table(store, query, assets) or _bad_query(error) from error
         except (duckdb.Error, OSError, pa.ArrowException) as error:

@@ -7,12 +7,15 @@ import pyarrow as pa
 
 from seqassets.catalog.passages import Passage, music_passages, passages
 from seqassets.catalog.scores import readable_cells
-from seqassets.columns.tokens import TokenInfo, holds_ids, is_list
+from seqassets.columns.tokens import TokenInfo, holds_ids, is_list, is_text
 from seqassets.errors import UsageError
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.tokenizers import StoredTokenizer
-from seqassets.wording import counted
+from seqassets.wording import abridged, counted
+
+# Of a longer value, people are shown only so many ids or bytes. A Python list of all is huge.
+_LONGEST = 1 << 16
 
 
 def describe(
@@ -23,7 +26,7 @@ def describe(
     *,
     as_stored: bool = False,
 ) -> dict[str, Any]:
-    """`first_rows` has music in words, or with `as_stored` as its numbers and bytes."""
+    """`first_rows` has music in words and huge values cut, or with `as_stored` all as it is."""
     version = snapshot.version
     assert version, "only a whole version is described"
     report = {
@@ -48,13 +51,12 @@ def describe(
     }
     if snapshot.schema is not None:
         split, head = rows_from(snapshot, split, first, row_count)
-        texts = decode(snapshot, head)
+        texts = decode(snapshot, head, whole=as_stored)
         report |= {
             "split": split,
-            "first_rows": [
-                row if as_stored else row | readable_cells(head.slice(number, 1))
-                for number, row in enumerate(head.to_pylist())
-            ],
+            "first_rows": head.to_pylist()
+            if as_stored
+            else [_readable(head.slice(number, 1)) for number in range(len(head))],
             "decoded": [
                 {name: "".join(piece["text"] for piece in found) for name, found in row.items()}
                 for row in texts
@@ -64,10 +66,12 @@ def describe(
     return report
 
 
-def decode(snapshot: Snapshot, rows: pa.Table) -> list[dict[str, list[Passage]]]:
+def decode(
+    snapshot: Snapshot, rows: pa.Table, *, whole: bool = False
+) -> list[dict[str, list[Passage]]]:
     """For each row, the text of each column of ids whose tokenizer the store has.
 
-    Music has no text, so it is summed up in words.
+    Music has no text, so it is summed up in words. Without `whole`, a huge row is cut.
     """
     texts = [music_passages(rows.slice(number, 1)) for number in range(rows.num_rows)]
     for field in rows.schema:
@@ -76,9 +80,34 @@ def decode(snapshot: Snapshot, rows: pa.Table) -> list[dict[str, list[Passage]]]
         if not (stored and holds_ids(field.type)):
             continue
         backend = stored.backend()
-        for text, row in zip(texts, rows.to_pylist(), strict=True):
+        for number, text in enumerate(texts):
+            row, lengths = _values(rows.slice(number, 1), whole=whole)
             text[field.name] = passages(backend, rows.schema, field.name, row)
+            if length := lengths.get(field.name):
+                rest = f" ...(and {length - _LONGEST:,} more ids)"
+                text[field.name].append(Passage(text=rest, labelled=False, cut_after=False))
     return texts
+
+
+def _readable(row: pa.Table) -> dict[str, Any]:
+    values, lengths = _values(row, whole=False)
+    cut = {name: abridged(values[name], items=length) for name, length in lengths.items()}
+    return values | cut | readable_cells(row)
+
+
+def _values(row: pa.Table, *, whole: bool) -> tuple[dict[str, Any], dict[str, int]]:
+    """The values of a table's first row, and the true length of each list that was cut."""
+    values, lengths = {}, {}
+    for name, column in zip(row.column_names, row.columns, strict=True):
+        value = column[0]
+        may_cut = value.is_valid and not whole
+        if may_cut and is_list(column.type) and len(value) > _LONGEST:
+            values[name], lengths[name] = value.values[:_LONGEST].to_pylist(), len(value)
+        elif may_cut and is_text(column.type) and len(value.as_buffer()) > _LONGEST:
+            values[name] = str(value.as_buffer()[:_LONGEST], "utf-8", "ignore")
+        else:
+            values[name] = value.as_py()
+    return values, lengths
 
 
 def rows_from(

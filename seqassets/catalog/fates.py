@@ -1,6 +1,7 @@
 """What became of each row of a version's input: used, set aside or unselected."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,33 +33,37 @@ def fates_of(
     `only` narrows that to the parent's rows at these positions.
     """
     inputs, version = lineage.parents[parent].positions, lineage.version
-    unseen = np.full(lineage.parents[parent].version.rows, only is None)
-    unseen[only if only is not None else []] = True
+    only = None if only is None else np.unique(only)
+    # These have an item for each row that is asked about.
+    unseen = np.ones(lineage.parents[parent].version.rows if only is None else len(only), np.bool_)
     given = np.zeros(len(unseen), np.bool_)
+
+    def items(positions: Any) -> Any:
+        return positions if only is None else only.searchsorted(positions)
+
     for number, shard in enumerate(version.shards):
-        slices = [rows for n, rows in map(lineage.inputs.of_span, shard.inputs) if n == parent]
-        if not any(only is None or _holds_any(span, only) for span in slices):
+        located = (rows for n, rows in map(lineage.inputs.of_span, shard.inputs) if n == parent)
+        slices = [slice(*items([rows.start, rows.stop])) for rows in located]
+        if not any(span.start < span.stop for span in slices):
             continue
-        ledger = lineage.ledger(number)
-        ledger = ledger.filter(pc.equal(ledger["parent"], parent))
-        if only is not None:
-            ledger = ledger.filter(np.isin(ledger["input"].to_numpy(), only))
-        unseen[ledger["input"].to_numpy()] = False
+        if only is None:
+            ledger = lineage.ledger(number)
+            ledger = ledger.filter(pc.equal(ledger["parent"], parent))
+        else:
+            ledger = lineage.entries_of_inputs(number, parent, only)
+        unseen[items(ledger["input"].to_numpy())] = False
         if len(ledger):
             yield _from_ledger(ledger.combine_chunks().to_batches()[0], inputs, lineage.positions)
         # Files are made from all the rows that their task was given.
         for span in slices if version.arrow_schema is None else []:
             given[span] = True
-    for fate, left in (("used", unseen & given), ("unselected", unseen & ~given)):
-        positions = np.flatnonzero(left)
-        for start in range(0, len(positions), BATCH_ROWS):
-            splits, rows = inputs.as_rows(positions[start : start + BATCH_ROWS])
-            nulls = [pa.nulls(len(rows), field.type) for field in list(FATES)[3:]]
-            yield pa.record_batch([splits, rows, pa.repeat(fate, len(rows)), *nulls], FATES)
-
-
-def _holds_any(span: slice, positions: Numbers) -> bool:
-    return bool(((positions >= span.start) & (positions < span.stop)).any())
+    for fate, is_given in (("used", True), ("unselected", False)):
+        for start in range(0, len(unseen), BATCH_ROWS):
+            here = slice(start, start + BATCH_ROWS)
+            if len(left := start + np.flatnonzero(unseen[here] & (given[here] == is_given))):
+                splits, rows = inputs.as_rows(left if only is None else only[left])
+                nulls = [pa.nulls(len(rows), field.type) for field in list(FATES)[3:]]
+                yield pa.record_batch([splits, rows, pa.repeat(fate, len(rows)), *nulls], FATES)
 
 
 def _from_ledger(ledger: pa.RecordBatch, inputs: Positions, outputs: Positions) -> pa.RecordBatch:

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from seqassets.store.durable import move_file
 from seqassets.store.layout import Store, cached_record
 from seqassets.store.records import Record, Version
-from seqassets.store.shards.arrow_files import map_arrow, write_arrow
+from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.versions import Versions
 
 Batches = Iterable[pa.RecordBatch]
@@ -64,14 +66,22 @@ class VersionIndex:
     def table(
         self, name: str, schema: pa.Schema, make: Callable[[Store, Version], Batches]
     ) -> Batches:
+        """A table that is not kept yet streams as it is made, and is kept if it is read whole."""
         path = self._folder / f"{name}.arrow"
         with suppress(OSError, pa.ArrowInvalid):
-            return _mapped(path)
-        with suppress(OSError), self.store.scratch() as scratch:  # A store may be read-only.
-            write_arrow(path, schema, make(self.store, self.version), scratch)
-            return _mapped(path)
-        return make(self.store, self.version)
+            return list(map_arrow(path).to_batches())
+        return self._keeping(path, schema, partial(make, self.store, self.version))
 
-
-def _mapped(path: Path) -> Batches:
-    return list(map_arrow(path).to_batches())
+    def _keeping(self, path: Path, schema: pa.Schema, make: Callable[[], Batches]) -> Batches:
+        given = 0
+        with suppress(OSError), self.store.scratch() as folder:
+            draft = folder / path.name
+            with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_stream(file, schema) as stream:
+                for batch in make():
+                    stream.write_batch(batch)
+                    yield batch
+                    given += 1
+            move_file(draft, path)
+            return
+        # A store may be read-only, or full.
+        yield from islice(make(), given, None)

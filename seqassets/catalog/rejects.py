@@ -16,20 +16,21 @@ REJECTS = pa.schema(
 )
 
 # Rows are traced back this many at a time, which bounds the memory.
-_ROWS_AT_ONCE = 2_000_000
+_ROWS_AT_ONCE = 250_000
 
 
 def rejects_of(index: VersionIndex) -> Batches:
     """A row that was made from several records is listed under the first."""
-    # Finding these reads a ledger of every shard of every earlier stage.
+    # Finding these reads a ledger of every shard of every earlier stage, so a build leaves it to
+    # the first query.
     return index.table("rejects", REJECTS, _traced)
 
 
 def _traced(store: Store, version: Version) -> Iterator[pa.RecordBatch]:
     lineage = Lineage(store, version)
-    for number, reading in enumerate(version.readings):
-        if reading.set_aside:
-            yield from _set_aside(lineage.lines(number)).select(REJECTS.names).to_batches()
+    for number in range(len(version.readings)):
+        for lines in lineage.lines_set_aside(number):
+            yield from lines.select(REJECTS.names).to_batches()
     waiting, count = [], 0
     numbers = [number for number, shard in enumerate(version.shards) if shard.manifest.set_aside]
     for number in numbers:

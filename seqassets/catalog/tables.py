@@ -1,7 +1,7 @@
 """The catalog's small tables, made from the store's records when a query scans them."""
 
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
@@ -10,7 +10,6 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.catalog.index import Batches, VersionIndex
-from seqassets.catalog.rejects import rejects_of
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
@@ -43,10 +42,8 @@ def record_tables(store: Store, current: Sequence[VersionIndex]) -> dict[str, La
 def index_version(store: Store, version: Version) -> None:
     """Fill the index of a version that was just published, so that the first query is quick."""
     index = VersionIndex(store, version.asset, version.id)
-    if index.totals.set_aside:
-        rejects_of(index)
     for name in _INDEXED:
-        _indexed(index, name)
+        deque(_indexed(index, name), maxlen=0)
 
 
 def _indexed(index: VersionIndex, name: str) -> Batches:
@@ -138,11 +135,13 @@ def _sources(store: Store, version: Version) -> Entries:
         set_aside = Counter({reading.files[0]: sum(reading.set_aside.values())})
         if len(reading.files) > 1:
             lineage = lineage or Lineage(store, version)
-            lines = lineage.lines(number)
-            rows, set_aside = (
-                Counter(lines["file"].filter(lines[column].is_valid()).to_pylist())
-                for column in ("row", "reason")
-            )
+            rows, set_aside = Counter(), Counter()
+            for lines in lineage.lines(number):
+                for counter, column in ((rows, "row"), (set_aside, "reason")):
+                    found = lines["file"].filter(lines[column].is_valid()).value_counts()
+                    counter.update(
+                        dict(zip(*(a.to_pylist() for a in found.flatten()), strict=True))
+                    )
         for file, size in zip(reading.files, reading.sizes, strict=True):
             yield version.asset, version.id, file, size, rows[file], set_aside[file]
 

@@ -1,7 +1,7 @@
 """`trace`: from a row back to its source lines, and from a line on to its rows."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -128,10 +128,17 @@ def _file_name(
 
 def _entries_of_line(raw: Lineage, file: str, line: int) -> pa.Table:
     readings = [n for n, reading in enumerate(raw.version.readings) if file in reading.files]
-    entries = pa.concat_tables(map(raw.lines, readings)).filter(pc.field("file") == file)
-    if len(exact := entries.filter(pc.field("line") == line)):
-        return exact
-    before = pc.max(entries.filter(pc.field("line") < line)["line"]).as_py()
+
+    def lines_where(condition: pc.Expression, *near: Any) -> Iterator[pa.Table]:
+        groups = (group for number in readings for group in raw.lines(number, *near))
+        return filter(
+            len, (group.filter((pc.field("file") == file) & condition) for group in groups)
+        )
+
+    if exact := list(lines_where(pc.field("line") == line, "line", [line])):
+        return pa.concat_tables(exact)
+    earlier = (pc.max(lines["line"]).as_py() for lines in lines_where(pc.field("line") < line))
+    before = max(earlier, default=None)
     hint = f" The last one before it starts on line {before:,}." if before else ""
     raise SeqassetsError(
         f"No record starts on line {line:,} of {file} as it was last built: that is a header, a "

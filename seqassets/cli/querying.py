@@ -1,12 +1,14 @@
 """The commands `sql` and `trace`."""
 
+from collections.abc import Iterable
 from itertools import groupby
+from json import dumps
 from typing import Annotated, Any
 
 import typer
 
 from seqassets.cli.options import DEFAULT_FILE, File, Json, VersionId, open_project
-from seqassets.cli.output import print_json, print_line, print_table
+from seqassets.cli.output import _as_json, print_json, print_line, print_table
 from seqassets.wording import abridged, counted, spans
 
 _SHOWN_ROWS = 1000
@@ -18,20 +20,34 @@ def sql(
     json: Json = False,
 ) -> None:
     """Query the catalog, and each asset's rows as PIPELINE.STAGE."""
-    table = open_project(file).sql(query)
+    from seqassets.catalog.connection import stream_query
+
+    project = open_project(file)
+    batches = stream_query(project._store, query, project._asset_names())
     # A query may give two columns one name, and a JSON object can hold only one of them.
-    names = table.column_names
+    names = next(batches).schema.names
     names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
-    table = table.rename_columns(names)
+    batches = (batch.rename_columns(names) for batch in batches if len(batch))
     if json:
-        print_json(table.to_pylist(maps_as_pydicts="lossy"))
+        _print_json_list(batch.to_pylist(maps_as_pydicts="lossy") for batch in batches)
         return
-    rows = table.slice(0, _SHOWN_ROWS).to_pylist(maps_as_pydicts="lossy")
-    print_table(
-        names, [[v if type(v) is int else abridged(v) for v in row.values()] for row in rows]
-    )
-    if len(table) > _SHOWN_ROWS:
-        print_line(f"The first {_SHOWN_ROWS:,} of {counted(len(table), 'row')}. --json gives all.")
+    shown, count = [], 0
+    for batch in batches:
+        for row in batch[: max(0, _SHOWN_ROWS - count)].to_pylist(maps_as_pydicts="lossy"):
+            shown.append([v if type(v) is int else abridged(v) for v in row.values()])
+        count += len(batch)
+    print_table(names, shown)
+    if count > _SHOWN_ROWS:
+        print_line(f"The first {_SHOWN_ROWS:,} of {counted(count, 'row')}. --json gives all.")
+
+
+def _print_json_list(pieces: Iterable[list[Any]]) -> None:
+    """Print what `print_json` would of the pieces joined, holding only one at a time."""
+    is_first = True
+    for piece in pieces:
+        print("[" if is_first else ",", dumps(_as_json(piece), indent=2)[1:-2], sep="", end="")
+        is_first = False
+    print("[]" if is_first else "\n]")
 
 
 def trace(

@@ -9,7 +9,7 @@ from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.public_folder import data_file_name
 from seqassets.store.records import Shard, Version
-from seqassets.store.shards.rows import PartFile, part_files, watch_sources
+from seqassets.store.shards.rows import PartFile, part_files, table_of, watch_sources
 from seqassets.store.upkeep.leases import hold_for_reading
 from seqassets.store.versions import Versions
 
@@ -69,9 +69,10 @@ class Snapshot:
     def table(self, split: str) -> pa.Table:
         files = self.files_of(split)
         watch = watch_sources(files)
-        batches = [batch for file in files for batch in file.table().to_batches()]
         if any(file.in_place for file in files) and not self.maps_source(split):
-            batches = [pa.concat_batches([batch]) for batch in batches]
+            batches = [pa.concat_batches([b]) for file in files for b in file.table().to_batches()]
+        else:
+            batches = table_of(files).to_batches() if files else []
         watch.check()
         return pa.Table.from_batches(batches, self.schema)
 

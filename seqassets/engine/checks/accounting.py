@@ -89,8 +89,7 @@ def _require_every_record(node: StageNode, lineage: Lineage) -> None:
         _require_every_record(node, parent)
     for number, reading in enumerate(lineage.version.readings):
         if reading.set_aside:
-            lines = lineage.lines(number)
-            first = lines.filter(lines["reason"].is_valid()).slice(0, 1).to_pylist()[0]
+            first = next(filter(len, lineage.lines_set_aside(number))).slice(0, 1).to_pylist()[0]
             raise SeqassetsError(
                 f"{first['file']}, line {first['line']}: this record gave no row "
                 f"({first['reason']}: {first['value']}). {node.asset} needs every record, since "

@@ -105,8 +105,10 @@ class Mix(Stage):
         """How much each training row counts towards `total`."""
         sizes: Numbers = np.broadcast_to(np.int64(1), len(input.split("train")))
         if self.by == "tokens" and len(sizes):
-            tables = [input.summary(part) for part in input.parts("train")]
-            sizes = pa.concat_tables(tables)["tokens"].to_numpy().astype(np.int64)
+            tables = map(input.summary, input.parts("train"))
+            sizes = np.concatenate(
+                [table["tokens"].to_numpy().astype(np.int64) for table in tables]
+            )
         if not sizes.any():
             raise SeqassetsError(
                 f'Only the split "train" is mixed, and {input.asset} has no {self.by} in it. '

@@ -1,19 +1,27 @@
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pydantic import model_validator
 
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.columns.values import is_empty, previews
-from seqassets.stage_api import Column, Input, Output, Rows, Task, require_splits
-from seqassets.stages.rows.dropping import DroppingStage
-
-# How many hashes are compared in memory at once.
-_BUCKET_ROWS = 2_000_000
+from seqassets.stage_api import (
+    Batch,
+    Column,
+    DroppingStage,
+    Input,
+    Output,
+    Rows,
+    Task,
+    require_splits,
+    temporary_file,
+)
+from seqassets.stages.rows.repeats import first_copies
 
 
 class Dedupe(DroppingStage):
@@ -44,47 +52,46 @@ class Dedupe(DroppingStage):
         hashes = np.concatenate([row_hashes(batch, [self.column]) for batch in batches])
         empty = np.concatenate([is_empty(batch[self.column]).to_numpy(False) for batch in batches])
         rows = np.flatnonzero(~empty)
-        rows = rows[np.argsort(hashes[rows, 0], kind="stable")]
+        rows = rows[np.argsort(hashes[rows, 0])]
         return pa.table({"high": hashes[rows, 0], "low": hashes[rows, 1], "row": rows})
 
     def plan(self, input: Input) -> Sequence[Task]:
         in_order = dict.fromkeys([*(self.prefer or []), *input.splits])
         splits = [split for split in in_order if self.applies_to(split)]
-        repeats: list[dict[str, pa.Table]] = [{} for _ in range(input.shard_count)]
+        repeats = [_Repeats() for _ in range(input.shard_count)]
         for group in [splits] if self.across_splits else [[split] for split in splits]:
             parts = [part for split in group for part in input.parts(split)]
             starts = np.cumsum([0, *map(len, parts)])
-            later, first = _repeats([input.summary(part) for part in parts], starts)
+            firsts = first_copies(parts, input.summary, lambda: temporary_file(self))
             split_starts = np.cumsum([0, *(len(input.split(split)) for split in group)])
-            first_split = np.searchsorted(split_starts, first, "right") - 1
-            names, first_row = pa.array(group, pa.string()), first - split_starts[first_split]
-            bounds = np.searchsorted(later, starts)
-            for part, start, low, high in zip(parts, starts, bounds, bounds[1:], strict=False):
-                if low < high:
-                    found = {
-                        "row": later[low:high] - start,
-                        "first_split": names.take(first_split[low:high]),
-                        "first_row": first_row[low:high],
-                    }
-                    repeats[part.shards[0]][part.split] = pa.table(found)
+            for part, start in zip(parts, starts, strict=False):
+                if (own := firsts[start : start + len(part)]).any():
+                    repeats[part.shards[0]].parts[part.split] = _Copies(own, group, split_starts)
         return [Task(input.shard(number), params) for number, params in enumerate(repeats)]
 
     def build(self, task: Task, out: Output) -> None:
         starts = np.cumsum([0, *map(len, task.inputs)])
         first_origin = {part.split: start for part, start in zip(task.inputs, starts, strict=False)}
-        self._warn_of_smaller_held_out_splits(task, out)
+        by_split = dict(task.params)
+        self._warn_of_smaller_held_out_splits(by_split, out)
         for batch in task.batches():
-            if (repeats := task.params.get(batch.split)) is not None:
-                origins = repeats["row"].to_numpy() + first_origin[batch.split]
-                which = pc.index_in(batch.origins, pa.array(origins))
-                notes = _notes(repeats.take(which), batch.rows[self.column], which.is_valid())
-                batch = out.keep(batch, which.is_null(), "duplicate", notes)
+            if (repeats := by_split.get(batch.split)) is not None:
+                rows, first = (
+                    repeats["row"].to_numpy(),
+                    batch.origins[0] - first_origin[batch.split],
+                )
+                low, high = rows.searchsorted([first, first + len(batch.rows)])
+                is_repeat = np.zeros(len(batch.rows), np.bool_)
+                is_repeat[rows[low:high] - first] = True
+                notes = _notes(repeats[low:high], batch.rows[self.column].filter(is_repeat))
+                out.set_aside(batch.origins[is_repeat], "duplicate", notes)
+                batch = Batch(batch.split, batch.rows.filter(~is_repeat), batch.origins[~is_repeat])
             if self.applies_to(batch.split):
                 batch = out.keep_filled(batch, self.column)
             out.write(*batch)
 
-    def _warn_of_smaller_held_out_splits(self, task: Task, out: Output) -> None:
-        for split, repeats in task.params.items():
+    def _warn_of_smaller_held_out_splits(self, by_split: dict[str, pa.Table], out: Output) -> None:
+        for split, repeats in by_split.items():
             winners = set(repeats["first_split"].unique().to_pylist()) - {split}
             for winner in sorted(winners) if split != "train" and self.prefer is None else []:
                 out.warn(
@@ -94,40 +101,41 @@ class Dedupe(DroppingStage):
                 )
 
 
-def _repeats(summaries: Sequence[pa.Table], starts: Numbers) -> tuple[Numbers, Numbers]:
-    """In order, the rows whose hash came before, and for each the row that had it first.
+class _Copies(NamedTuple):
+    """A part's share of `first_copies`, which counts through `splits`, each from its start."""
 
-    Hashes are even, so a narrow range of them, cut from every sorted summary, fits in memory.
+    firsts: NDArray[Any]
+    splits: list[str]
+    starts: Numbers
+
+
+class _Repeats(Mapping[str, pa.Table]):
+    """A task's params: by split, each `row` that is a repeat, its `first_split` and `first_row`.
+
+    A table is made only when it is asked for, so a plan holds no more than `first_copies`.
     """
-    columns = [[column.to_numpy() for column in summary.columns] for summary in summaries]
-    count = int(starts[-1]) // _BUCKET_ROWS + 1
-    edges = np.array([(number << 64) // count for number in range(count)], np.uint64)
-    cuts = [[*np.searchsorted(high, edges), len(high)] for high, _, _ in columns]
-    found = [np.empty((2, 0), np.int64)]
-    for bucket in range(count if columns else 0):
-        pieces = [
-            (high[here], low[here], row[here] + start)
-            for (high, low, row), cut, start in zip(columns, cuts, starts, strict=False)
-            for here in [slice(cut[bucket], cut[bucket + 1])]
-        ]
-        high, low, rows = map(np.concatenate, zip(*pieces, strict=True))
-        # The sort is stable, so equal hashes stay in the order of their rows.
-        order = np.lexsort((low, high))
-        high, low, rows = high[order], low[order], rows[order]
-        is_repeat = np.zeros(len(rows), np.bool_)
-        is_repeat[1:] = (high[1:] == high[:-1]) & (low[1:] == low[:-1])
-        firsts = rows[~is_repeat][np.cumsum(~is_repeat) - 1]
-        found.append(np.stack([rows[is_repeat], firsts[is_repeat]]))
-    later, first = np.concatenate(found, axis=1)
-    order = np.argsort(later)
-    return later[order], first[order]
+
+    def __init__(self) -> None:
+        self.parts: dict[str, _Copies] = {}
+
+    def __getitem__(self, split: str) -> pa.Table:
+        firsts, splits, starts = self.parts[split]
+        rows = np.flatnonzero(firsts)
+        first = firsts[rows].astype(np.int64) - 1
+        which = np.searchsorted(starts, first, "right") - 1
+        names = pa.array(splits, pa.string()).take(which)
+        return pa.table({"row": rows, "first_split": names, "first_row": first - starts[which]})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.parts)
+
+    def __len__(self) -> int:
+        return len(self.parts)
 
 
-def _notes(firsts: pa.Table, values: pa.Array, is_repeat: pa.Array) -> pa.Array:
-    """As in `same as train row 12: CCO`. Rows that are no repeat get null."""
-    shown = previews(values.filter(is_repeat))
-    shown = pc.replace_with_mask(pa.nulls(len(values), pa.string()), is_repeat, shown)
-    split, row = firsts["first_split"], firsts["first_row"].cast(pa.string())
+def _notes(repeats: pa.Table, values: pa.Array) -> pa.Array:
+    """As in `same as train row 12: CCO`."""
+    split, row = repeats["first_split"], repeats["first_row"].cast(pa.string())
     return pc.binary_join_element_wise(
-        "same as ", split, " row ", row, ": ", shown, ""
+        "same as ", split, " row ", row, ": ", previews(values), ""
     ).combine_chunks()

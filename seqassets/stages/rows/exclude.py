@@ -5,8 +5,16 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from seqassets.columns.values import previews
-from seqassets.stage_api import Batch, Column, Other, Output, SeqassetsError, Task, suggest
-from seqassets.stages.rows.dropping import DroppingStage
+from seqassets.stage_api import (
+    Batch,
+    Column,
+    DroppingStage,
+    Other,
+    Output,
+    SeqassetsError,
+    Task,
+    suggest,
+)
 
 
 class Exclude(DroppingStage):

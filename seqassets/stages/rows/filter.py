@@ -7,8 +7,16 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 
 from seqassets.columns.kinds import TEXT_OR_LISTS
 from seqassets.columns.values import real_lengths
-from seqassets.stage_api import Batch, Column, Output, Task, UsageError, check_sql, evaluate_sql
-from seqassets.stages.rows.dropping import DroppingStage
+from seqassets.stage_api import (
+    Batch,
+    Column,
+    DroppingStage,
+    Output,
+    Task,
+    UsageError,
+    check_sql,
+    evaluate_sql,
+)
 from seqassets.stages.rows.failing_row import naming_the_row
 
 

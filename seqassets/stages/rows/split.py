@@ -177,10 +177,13 @@ class Split(SplittingStage):
 
     def _plan_each_row(self, input: Input) -> Sequence[Task]:
         source = self._source_split(input.splits)
-        summaries = {part.shards[0]: input.summary(part) for part in input.parts(source)}
-        if not summaries:
+        if not (parts := input.parts(source)):
             return super().plan(input)
-        keys, held = (column.to_numpy() for column in pa.concat_tables(summaries.values()).columns)
+        # Each is copied, since a process may not map the summaries of very many shards at once.
+        copies = [[np.array(column) for column in input.summary(part).columns] for part in parts]
+        sizes = [len(own) for own, _ in copies]
+        keys, held = map(np.concatenate, zip(*copies, strict=True))
+        del copies
         for number, group in enumerate(self._held_groups):
             if number not in held:
                 cause = f'No row of the split "{source}" is in the group "{group}".'
@@ -191,8 +194,8 @@ class Split(SplittingStage):
         placed = self._place(keys[held < 0], counts.tolist(), source)
         chosen[held < 0] = np.where(placed < len(self.splits), placed, len(self.new_splits))
         input.leave(int(np.count_nonzero(chosen == len(self.new_splits))))
-        pieces = np.split(chosen, np.cumsum([len(table) for table in summaries.values()]))
-        params = {shard: {"chosen": piece} for shard, piece in zip(summaries, pieces, strict=False)}
+        pieces = np.split(chosen, np.cumsum(sizes))
+        params = {part.shards[0]: {"chosen": own} for part, own in zip(parts, pieces, strict=False)}
         return [Task(input.shard(n), params.get(n, {})) for n in range(input.shard_count)]
 
     def _place(self, keys: NDArray[np.uint64], held: list[int], source: str) -> NDArray[Any]:

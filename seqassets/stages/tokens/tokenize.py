@@ -16,6 +16,7 @@ from seqassets.stage_api import (
     Task,
     TextColumn,
 )
+from seqassets.stages.tokens.long_texts import LongTexts
 
 
 class Tokenize(Stage):
@@ -38,6 +39,7 @@ class Tokenize(Stage):
     _tokenizer: PretrainedTokenizer
     _prefix: list[int]
     _suffix: list[int]
+    _long_texts: LongTexts | None = None
 
     def prepare(self) -> None:
         self._tokenizer = PretrainedTokenizer(self)
@@ -56,6 +58,8 @@ class Tokenize(Stage):
         if self.max_length and self.max_length <= specials:
             cause = f"The {specials} special tokens leave no room within {self.max_length} ids."
             raise SeqassetsError(cause, setting="max_length")
+        if self.max_length:
+            self._long_texts = LongTexts(self._tokenizer, self.max_length - specials)
 
     def build(self, task: Task, out: Output) -> None:
         info = self._tokenizer.info
@@ -72,7 +76,8 @@ class Tokenize(Stage):
 
     def _encode(self, texts: pa.Array, out: Output) -> Flat:
         facts = self._tokenizer.facts
-        ids, offsets = self._tokenizer.encode(texts)
+        shortened = self._long_texts.shortened(texts) if self._long_texts else texts
+        ids, offsets = self._tokenizer.encode(shortened)
         for warning in self._tokenizer.warnings:
             out.warn(warning)
         token = doubled_special_token((ids, offsets), self._prefix, self._suffix)

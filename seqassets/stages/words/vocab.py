@@ -10,6 +10,7 @@ from seqassets.columns.kinds import WORD_COLUMNS, WORDS
 from seqassets.stage_api import File, Input, Output, Rows, SeqassetsError, Stage, Task
 from seqassets.stages.words.vocabulary import FILE_NAME, RESERVED, Vocabulary
 
+_OPEN_SUMMARIES = 1024
 _TALLY = pa.schema([("word", pa.large_string()), ("count", pa.int64())])
 
 
@@ -48,7 +49,10 @@ class Vocab(Stage):
         if not (parts := input.parts("train")):
             cause = 'A vocabulary is fitted on the split "train", which has no rows here.'
             raise SeqassetsError(f"{cause} Name one so, or adopt a vocabulary.", setting="path")
-        tally = _added_up([input.summary(part) for part in parts])
+        tally = _TALLY.empty_table()
+        # A process may not map the summaries of very many shards at once.
+        for first in range(0, len(parts), _OPEN_SUMMARIES):
+            tally = _added_up([tally, *map(input.summary, parts[first : first + _OPEN_SUMMARIES])])
         common = tally.filter(pc.greater_equal(tally["count"], self.min_count)).select(["word"])
         return [Task([input.split("train")], {"common": common, "distinct": tally.num_rows})]
 

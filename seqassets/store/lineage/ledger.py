@@ -80,6 +80,14 @@ def read_ledger(path: Path, columns: list[str] | None = None) -> pa.Table:
         return file.read(columns, use_threads=False)
 
 
+def all_row_groups(path: Path) -> Iterator[pa.Table]:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path) as file:
+        for number in range(file.num_row_groups):
+            yield file.read_row_group(number, use_threads=False)
+
+
 def row_groups(path: Path, column: str, values: Any) -> Iterator[pa.Table]:
     """Those row groups of a ledger whose statistics allow one of these values in the column."""
     import pyarrow.parquet as pq

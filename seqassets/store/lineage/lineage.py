@@ -1,8 +1,10 @@
 """Following rows back through the ledgers, from any version to its source's files and lines."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,7 @@ import pyarrow.compute as pc
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store
-from seqassets.store.lineage.ledger import LEDGER, LINES, read_ledger, row_groups
+from seqassets.store.lineage.ledger import LEDGER, ORIGINS, all_row_groups, read_ledger, row_groups
 from seqassets.store.lineage.positions import InputPositions, Positions
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions, lines_file
@@ -84,35 +86,42 @@ class Lineage:
 
     def ledger(self, shard: int) -> pa.Table:
         """A shard's entries, each with its `position` here, its `parent`, and its `input` there."""
-        entry = self.version.shards[shard]
-        table = read_ledger(self.store.shard_folder(entry.manifest.fingerprint) / LEDGER)
-        starts = {p.split: self.positions.start(p.split, shard) for p in entry.manifest.parts}
-        parents, inputs = self.inputs.of_origins(entry.inputs, table["origin"].to_numpy())
-        table = _with_positions(table, starts)
-        return table.append_column("parent", [parents]).append_column("input", [inputs])
+        return self._located(shard, read_ledger(self._ledger_file(shard)))
 
-    def lines(self, number: int, near: Numbers | None = None) -> pa.Table:
+    def entries_of_inputs(self, shard: int, parent: int, positions: Numbers) -> pa.Table:
+        """Those entries of `ledger` that are about the parent's rows at these positions."""
+        origins = self.inputs.as_origins(self.version.shards[shard].inputs, parent, positions)
+        groups = row_groups(self._ledger_file(shard), "origin", origins) if len(origins) else ()
+        found = (group.filter(np.isin(group["origin"].to_numpy(), origins)) for group in groups)
+        return self._located(shard, pa.concat_tables([ORIGINS.empty_table(), *found]))
+
+    def lines(self, number: int, column: str | None = None, values: Any = ()) -> Iterator[pa.Table]:
         """The entries of one of `raw`'s readings, each with its `position` and its file's name.
 
-        With `near`, only the row groups that may hold these positions are read.
+        They come a row group at a time. Given a column, only those groups are read that may have
+        one of the values in it.
         """
         reading, starts = self.version.readings[number], self._reading_starts[number]
-        path = lines_file(self.store, reading)
-        if near is None:
-            table = read_ledger(path)
-        else:
-            firsts = np.sort(list(starts.values()))
-            rows = near - firsts[firsts.searchsorted(near, "right") - 1]
-            table = pa.concat_tables([LINES.empty_table(), *row_groups(path, "row", rows)])
-        names = pa.array(reading.files, pa.string()).take(table["file"])
-        table = table.set_column(table.schema.get_field_index("file"), "file", names)
-        return _with_positions(table, starts)
+        path, names = lines_file(self.store, reading), pa.array(reading.files, pa.string())
+        for table in row_groups(path, column, values) if column else all_row_groups(path):
+            place = table.schema.get_field_index("file")
+            yield _with_positions(
+                table.set_column(place, "file", names.take(table["file"])), starts
+            )
+
+    def lines_set_aside(self, number: int) -> Iterator[pa.Table]:
+        """Those of `lines` that gave no row."""
+        if reasons := list(self.version.readings[number].set_aside):
+            for lines in self.lines(number, "reason", reasons):
+                yield lines.filter(lines["reason"].is_valid())
 
     def step_back(self, positions: Numbers) -> Links:
         """The input rows that these rows were made from."""
         found = [Links(*np.empty((3, 0), np.int64))]
         for shard, asked in grouped(self.positions.shards_of(positions)):
-            ledger = self.ledger(shard)
+            rows = _relative(positions[asked], self._part_starts(shard).values())
+            groups = row_groups(self._ledger_file(shard), "row", rows)
+            ledger = self._located(shard, pa.concat_tables([ORIGINS.empty_table(), *groups]))
             index, entries = _join(positions[asked], ledger["position"].to_numpy())
             targets = (ledger[name].to_numpy()[entries] for name in ("parent", "input"))
             found.append(Links(asked[index], *targets))
@@ -134,10 +143,13 @@ class Lineage:
         readings = np.repeat(np.arange(len(counts)), counts)
         found = [_SOURCES.empty_table()]
         for number, asked in grouped(readings[self.positions.shards_of(positions)]):
-            lines = self.lines(number, positions[asked])
-            matched, entries = _join(positions[asked], lines["position"].to_numpy())
-            places = lines.select(["file", "line"]).take(entries)
-            found.append(pa.table([asked[matched], *places.columns], schema=_SOURCES))
+            asked = asked[np.argsort(positions[asked], kind="stable")]
+            wanted = positions[asked]
+            rows = _relative(wanted, self._reading_starts[number].values())
+            for lines in self.lines(number, "row", rows):
+                entries, matched = _join_sorted(lines["position"].to_numpy(), wanted)
+                places = lines.select(["file", "line"]).take(entries)
+                found.append(pa.table([asked[matched], *places.columns], schema=_SOURCES))
         return pa.concat_tables(found)
 
     def sources_of_inputs(
@@ -160,6 +172,19 @@ class Lineage:
             return f"{source['file']}, line {source['line']}"
         return None
 
+    def _ledger_file(self, shard: int) -> Path:
+        return self.store.shard_folder(self.version.shards[shard].manifest.fingerprint) / LEDGER
+
+    def _part_starts(self, shard: int) -> dict[str, int]:
+        parts = self.version.shards[shard].manifest.parts
+        return {part.split: self.positions.start(part.split, shard) for part in parts}
+
+    def _located(self, shard: int, entries: pa.Table) -> pa.Table:
+        spans = self.version.shards[shard].inputs
+        parents, inputs = self.inputs.of_origins(spans, entries["origin"].to_numpy())
+        entries = _with_positions(entries, self._part_starts(shard))
+        return entries.append_column("parent", [parents]).append_column("input", [inputs])
+
     @cached_property
     def _reading_starts(self) -> list[dict[str, int]]:
         before: Counter[str] = Counter()
@@ -176,10 +201,19 @@ def _with_positions(ledger: pa.Table, starts: dict[str, int]) -> pa.Table:
     return ledger.append_column("position", position.fill_null(NOWHERE))
 
 
+def _relative(positions: Numbers, starts: Iterable[int]) -> Numbers:
+    """Each position, counted from the last of these starts that it has reached."""
+    firsts = np.sort(list(starts))
+    return np.asarray(positions - firsts[firsts.searchsorted(positions, "right") - 1])
+
+
 def _join(wanted: Numbers, keys: Numbers) -> tuple[Numbers, Numbers]:
     """The index pairs (i, j) at which `wanted[i] == keys[j]`, in the order of i and then j."""
     order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    first, stop = (np.searchsorted(ordered, wanted, side) for side in ("left", "right"))
-    counts = stop - first
-    return np.repeat(np.arange(len(wanted)), counts), order[joined_ranges(first, counts)]
+    index, places = _join_sorted(wanted, keys[order])
+    return index, order[places]
+
+
+def _join_sorted(wanted: Numbers, keys: Numbers) -> tuple[Numbers, Numbers]:
+    first, stop = (np.searchsorted(keys, wanted, side) for side in ("left", "right"))
+    return np.repeat(np.arange(len(wanted)), stop - first), joined_ranges(first, stop - first)

@@ -54,6 +54,16 @@ class InputPositions:
         number = self._assets.index(span.asset) if span.asset else 0
         return number, self._positions[number].of_span(span)
 
+    def as_origins(self, spans: Sequence[Span], input: int, positions: Numbers) -> Numbers:
+        """The origins of those of an input's rows that lie in the spans."""
+        found, first = [positions[:0]], 0
+        for number, rows in map(self.of_span, spans):
+            if number == input:
+                inside = positions[(positions >= rows.start) & (positions < rows.stop)]
+                found.append(inside - rows.start + first)
+            first += rows.stop - rows.start
+        return np.concatenate(found)
+
     def of_origins(self, spans: Sequence[Span], origins: Numbers) -> tuple[Numbers, Numbers]:
         """For each origin, which input has the row, and its position there."""
         located = [self.of_span(span) for span in spans]

@@ -1,11 +1,13 @@
 """Reading stored rows, mapped from disk and never copied."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,10 @@ from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import InPlace, Part, Shard, Span, Version, decode_schema
 from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.shards.in_place import SourceWatch, rows_in_place
+from seqassets.store.shards.many_files import can_map, joined_copy
+
+# A worker meets every shard of an asset in turn, and may map only so many files.
+_RECENT_TABLES = 128
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class PartFile:
     part: Part
     path: Path
     in_place: InPlace | None = None
+    store: Store | None = None
 
     def table(self) -> pa.Table:
         if self.in_place:
@@ -56,14 +63,48 @@ class PartFile:
 
 def part_files(store: Store, shard: Shard) -> list[PartFile]:
     if place := shard.in_place:
-        return [PartFile(part, store.root / place.path, place) for part in shard.manifest.parts]
+        return [
+            PartFile(part, store.root / place.path, place, store) for part in shard.manifest.parts
+        ]
     folder = store.shard_folder(shard.manifest.fingerprint)
-    return [PartFile(part, folder / part.file_name) for part in shard.manifest.parts]
+    return [PartFile(part, folder / part.file_name, None, store) for part in shard.manifest.parts]
 
 
 def watch_sources(files: Iterable[PartFile]) -> SourceWatch:
     """Start to watch those of these files that are a user's, and not the store's."""
     return SourceWatch((file.path, file.in_place) for file in files if file.in_place)
+
+
+def table_of(files: Sequence[PartFile]) -> pa.Table:
+    """The rows of any number of files, mapped. There must be at least one."""
+    if can_map(files):
+        return pa.concat_tables(file.table() for file in files)
+    return map_arrow(joined_copy(files))
+
+
+class _Mapped:
+    """The files of one `Rows`, while they are mapped."""
+
+    _recent: WeakKeyDictionary["Rows", "_Mapped"] = WeakKeyDictionary()
+    _lock = threading.Lock()
+
+    def __init__(self, files: Sequence[PartFile]) -> None:
+        self.table, self._size = table_of(files), sum(file.part.size for file in files)
+
+    @classmethod
+    def of(cls, rows: "Rows") -> "_Mapped":
+        """It is kept while `rows` lives and is among the latest in use."""
+        mapped = cls._recent.get(rows) or _Mapped(rows._files)
+        with cls._lock:
+            cls._recent.pop(rows, None)
+            cls._recent[rows] = mapped
+            if len(cls._recent) > _RECENT_TABLES:
+                del cls._recent[next(iter(cls._recent))]
+        return mapped
+
+    @cached_property
+    def gatherer(self) -> Gatherer:
+        return Gatherer(self.table, rows_per_batch(len(self.table), self._size, BATCH_ROWS))
 
 
 class Rows:
@@ -91,10 +132,10 @@ class Rows:
         """A hash of the rows."""
         return digest([file.part.content for file in self._files])
 
-    @cached_property
+    @property
     def table(self) -> pa.Table:
         """All the rows. They are mapped, so this takes no memory. There must be at least one."""
-        return pa.concat_tables(file.table() for file in self._files)
+        return _Mapped.of(self).table
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """The rows in order, in batches of at most `max_rows` rows and about 16 MB."""
@@ -103,12 +144,9 @@ class Rows:
 
     def take(self, numbers: Any) -> Iterator[pa.RecordBatch]:
         """The rows of these numbers, in the order given, in batches of about 16 MB."""
-        return self._gatherer.take(np.asarray(numbers, np.int64)) if len(numbers) else iter(())
-
-    @cached_property
-    def _gatherer(self) -> Gatherer:
-        size = sum(file.part.size for file in self._files)
-        return Gatherer(self.table, rows_per_batch(len(self), size, BATCH_ROWS))
+        if not len(numbers):
+            return iter(())
+        return _Mapped.of(self).gatherer.take(np.asarray(numbers, np.int64))
 
 
 @dataclass(frozen=True)

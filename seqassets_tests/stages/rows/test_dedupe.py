@@ -1,13 +1,16 @@
 import gzip
+from tempfile import TemporaryFile
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
-from seqassets.stages.rows import dedupe
+from seqassets.stages.rows import repeats
 
 
 @pytest.mark.parametrize("shard_rows", [4_000, 100_000])
 def test_the_first_of_each_real_molecule_is_kept_in_order(lab, data, monkeypatch, shard_rows):
-    monkeypatch.setattr(dedupe, "_BUCKET_ROWS", 9_000)
+    monkeypatch.setattr(repeats, "_BUCKET_ROWS", 9_000)
     path = data / "molecules/rdkit/znp.50k.smi.gz"
     source = {"path": str(path), "shard_rows": shard_rows}
     lab.define(source, unique={"use": "dedupe", "column": "smiles"}).build()
@@ -61,3 +64,28 @@ def test_a_held_out_split_loses_rows_only_with_a_warning_or_on_request(lab, pref
     assert ["".join(lab.column("once", "text", s)) for s in ("train", "valid")] == [train, valid]
     warnings = [line for line in lab.said if "Rows of valid were removed because train" in line]
     assert ["prefer: [valid]" in line for line in warnings] == [True] * (prefer is None)
+
+
+def test_the_params_that_name_a_shard_are_as_they_were_released(lab):
+    lab.write("train.csv", "text\na\nb\n")
+    lab.write("valid.csv", "text\nc\nb\nc\n")
+    source = {"path": {"train": "train.csv", "valid": "valid.csv"}}
+    lab.define(source, unique={"use": "dedupe", "column": "text"}).build()
+    assert (
+        lab.version("unique").shards[-1].manifest.fingerprint == "738d539fd5f1709dfebc8be13d9abd22"
+    )
+
+
+@pytest.mark.parametrize("open_runs", [2, 100])
+def test_hashes_that_share_one_half_are_no_repeats(monkeypatch, open_runs):
+    monkeypatch.setattr(repeats, "_OPEN_RUNS", open_runs)
+    monkeypatch.setattr(repeats, "_BUCKET_ROWS", 50)
+    hashes = np.random.default_rng(0).integers(0, 16, (7, 40, 2), np.uint64) << np.uint64(60)
+
+    def summary(part):
+        rows = np.argsort(part[:, 0])
+        return pa.table({"high": part[rows, 0], "low": part[rows, 1], "row": rows})
+
+    pairs = list(map(tuple, hashes.reshape(-1, 2)))
+    expected = [0 if (first := pairs.index(p)) == n else first + 1 for n, p in enumerate(pairs)]
+    assert repeats.first_copies(list(hashes), summary, TemporaryFile).tolist() == expected
