@@ -21,7 +21,6 @@ from seqassets.store.versions import Versions
 if TYPE_CHECKING:
     import duckdb
 
-    from seqassets.engine.planning.runs import Run
     from seqassets.report.page import Report
 
 PROJECT_FILE = "seqassets.yaml"
@@ -81,26 +80,36 @@ class Project:
         update: bool = False,
     ) -> dict[str, Any]:
         """Build what is due, as the command does, and return what `build --json` prints."""
+        return self._build(selection, workers, scheduler, shards, update)
+
+    def _build(
+        self,
+        selection: Sequence[str] = (),
+        workers: int | None = None,
+        scheduler: str | None = None,
+        shards: Iterable[int] | None = None,
+        update: bool = False,
+        *,
+        may_fork: bool = False,
+    ) -> dict[str, Any]:
+        """Only the command `may_fork`, since a caller's own threads would not survive that."""
+        from seqassets.defs.recorder import open_recorder
         from seqassets.engine.build import Build
         from seqassets.engine.progress import default_reporter
 
         # The file may have been edited since it was opened.
         self._graph = graph = self._require_graph().reload()
-        self._store, run_ids = graph.store, []
-
-        def run_in_dagster(build: Build, runs: Sequence["Run"]) -> None:
-            # Dagster takes seconds to import, so that waits until a run is needed.
-            from seqassets.defs.instance import open_instance
-            from seqassets.defs.runs import execute_runs
-
-            with open_instance(graph.store) as instance:
-                run_ids.extend(execute_runs(instance, build, runs))
-
+        self._store, reporter = graph.store, default_reporter()
         compute = choose_compute(graph.compute, workers, scheduler)
         only = shards if shards is None or isinstance(shards, range) else set(shards)
-        with Build(graph, default_reporter(), compute=compute, shards=only) as build:
-            results = build.run(*selection, update=update, runner=run_in_dagster)
-        return {"assets": {name: r.as_json() for name, r in results.items()}, "runs": run_ids}
+        with (
+            open_recorder(graph, reporter, may_fork=may_fork) as recorder,
+            Build(graph, reporter, compute=compute, shards=only) as build,
+            reporter.working("Building"),
+        ):
+            results = build.run(*selection, update=update, runner=recorder.execute)
+        assets = {name: result.as_json() for name, result in results.items()}
+        return {"assets": assets, "runs": recorder.run_ids}
 
     def asset(self, name: str, *, version: str | None = None, partial: bool = False) -> Asset:
         """The current version of `pipeline/stage`, or an older one.

@@ -1,10 +1,12 @@
 """A picture of an asset, drawn from a sample of its rows."""
 
-import io
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from seqassets.catalog.canvas import Canvas, whole_ticks
 from seqassets.catalog.instruments import pitch_name
 from seqassets.catalog.samples import (
     is_vector,
@@ -18,13 +20,10 @@ from seqassets.columns.music import first_row_notes
 from seqassets.columns.tokens import holds_ids
 from seqassets.store.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 # A source's first files may not be MIDI at all.
 _ROWS_TRIED = 20
-_COLOURS = 10
-_INK = "#4f43dd"
+_INK, _SEE_THROUGH_INK = "#4f43dd", "#4f43dd80"
+_COLOURS = (_INK, "#e8830c", "#2a9d4b", "#d62f3a", "#19a7c9", "#8a5a3c", "#d959b5", "#777777")
 
 
 class Picture(NamedTuple):
@@ -36,52 +35,53 @@ def picture_of(snapshot: Snapshot) -> Picture | None:
     """None where a picture would not help."""
     if snapshot.schema is None or not snapshot.files:
         return None
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(5.6, 2.6), layout="constrained")
-    axes, sample = figure.subplots(), sample_of(snapshot)
-    axes.spines[["top", "right"]].set_visible(False)
-    for draw in (_projection, _piano_roll, _length_histogram):
-        if title := draw(axes, sample):
-            png = io.BytesIO()
-            figure.savefig(png, format="png", dpi=100)
-            return Picture(title, png.getvalue())
-    return None
+    sample = sample_of(snapshot)
+    return _projection(sample) or _piano_roll(sample) or _length_histogram(sample)
 
 
-def _projection(axes: "Axes", rows: pa.RecordBatch) -> str | None:
+def _projection(rows: pa.RecordBatch) -> Picture | None:
     names = [field.name for field in rows.schema if is_vector(field.type)]
     if not (found := names and projection_of(rows[names[-1]])):
         return None
     x, y, shares = found
-    axes.scatter(x, y, s=5, alpha=0.5, color=_INK, linewidths=0)
-    axes.set(xticks=[], yticks=[], title=f"{names[-1]}, {len(x):,} rows")
-    axes.set(xlabel=f"First component, {shares[0]:.0%}", ylabel=f"Second, {shares[1]:.0%}")
-    return "projection"
+    canvas = Canvas(_with_margins(x), _with_margins(y))
+    for point in zip(x, y, strict=True):
+        canvas.dot(*point, _SEE_THROUGH_INK)
+    canvas.x_axis(f"First component, {shares[0]:.0%}")
+    canvas.y_axis(f"Second, {shares[1]:.0%}")
+    return Picture("projection", canvas.png(f"{names[-1]}, {len(x):,} rows"))
 
 
-def _piano_roll(axes: "Axes", rows: pa.RecordBatch) -> str | None:
+def _piano_roll(rows: pa.RecordBatch) -> Picture | None:
     tried = (first_row_notes(rows.slice(number, 1)) for number in range(_ROWS_TRIED))
     if not (notes := next(filter(None, tried), None)):
         return None
-    start, end = notes.in_bars(notes.start) + 1, notes.in_bars(notes.end) + 1
-    for track, name in enumerate(instruments(notes)):
-        own, label = notes.track == track, name if track < _COLOURS else ""
-        colour = f"C{track % _COLOURS}"
-        axes.hlines(notes.pitch[own], start[own], end[own], colour, linewidth=2, label=label)
-    octaves = range(notes.pitch.min() // 12 * 12, notes.pitch.max() + 12, 12)
-    axes.set_yticks(octaves, [pitch_name(pitch) for pitch in octaves])
-    axes.locator_params("x", integer=True)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="x-small")
-    axes.set(xlabel="Bar", title="The first row with notes")
-    return "piano roll"
+    starts, ends = notes.in_bars(notes.start) + 1, notes.in_bars(notes.end) + 1
+    low, high = int(notes.pitch.min()) // 12 * 12, int(notes.pitch.max()) // 12 * 12 + 12
+    bars, legend = (1, ends.max()), list(zip(instruments(notes), _COLOURS, strict=False))
+    canvas = Canvas(bars, (low - 1, high), legend)
+    columns = (starts, ends, notes.pitch.tolist(), notes.track.tolist())
+    for start, end, pitch, track in zip(*columns, strict=True):
+        canvas.box((start, end), (pitch - 0.4, pitch + 0.4), _COLOURS[track % len(_COLOURS)])
+    canvas.x_axis("Bar", whole_ticks(*bars))
+    canvas.y_axis("", {pitch: pitch_name(pitch) for pitch in range(low, high + 1, 12)})
+    return Picture("piano roll", canvas.png("The first row with notes"))
 
 
-def _length_histogram(axes: "Axes", rows: pa.RecordBatch) -> str | None:
+def _length_histogram(rows: pa.RecordBatch) -> Picture | None:
     if "input_ids" not in rows.schema.names or not holds_ids(rows["input_ids"].type):
         return None
     lengths = list_lengths(rows, "input_ids")
-    axes.hist(lengths, whole_number_edges(lengths, 50).tolist(), color=_INK)
-    axes.locator_params(integer=True, min_n_ticks=1)
-    axes.set(xlabel="Tokens", ylabel="Rows", title=f"Lengths of {len(lengths):,} rows")
-    return "lengths"
+    counts, edges = np.histogram(lengths, whole_number_edges(lengths, 50))
+    tokens, heights = _with_margins(edges), (0, counts.max())
+    canvas = Canvas(tokens, heights)
+    for bar in np.flatnonzero(counts):
+        canvas.box((edges[bar], edges[bar + 1]), (0, counts[bar]), _INK)
+    canvas.x_axis("Tokens", whole_ticks(*tokens))
+    canvas.y_axis("Rows", whole_ticks(*heights))
+    return Picture("lengths", canvas.png(f"Lengths of {len(lengths):,} rows"))
+
+
+def _with_margins(values: NDArray[np.float64]) -> tuple[float, float]:
+    margin = np.ptp(values) / 30
+    return values.min() - margin, values.max() + margin

@@ -78,9 +78,7 @@ def build(
     """Build what is due, as a Dagster run that the UI shows."""
     project, only = open_project(file), None if shards is None else _shard_numbers(shards)
     with stray_output_diverted():
-        report = project.build(
-            *selection or [], workers=workers, scheduler=scheduler, shards=only, update=update
-        )
+        report = project._build(selection or [], workers, scheduler, only, update, may_fork=True)
     print_build(report, json=json)
 
 

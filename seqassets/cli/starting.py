@@ -34,7 +34,7 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     path = starters.write_demo(folder / file)
     project = open_project(path)
     with stray_output_diverted():
-        report = project.build()
+        report = project._build(may_fork=True)
         page = project.report().write(path.parent / REPORT_FILE)
     if json:
         print_build(report, json=True)

@@ -8,16 +8,17 @@ from typing import Any
 import dagster as dg
 
 from seqassets.defs.compat import allow_checks_without_results
+from seqassets.defs.compat.sqlite import fast_event_log
 from seqassets.defs.metadata import UP_TO_DATE, asset_key, description
 from seqassets.defs.partitions import job_name, partitions_of
-from seqassets.defs.steps import record_step
-from seqassets.engine.build import Build
+from seqassets.defs.steps import StepBuild, record_step
 from seqassets.engine.checks.checker import DESCRIPTIONS, checks_of
+from seqassets.engine.planning.runs import may_use_gpu
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
+from seqassets.graph.nodes import Node, Pipeline, SourceNode
 
-OpenBuild = Callable[[dg.AssetExecutionContext], AbstractContextManager[Build]]
+OpenBuild = Callable[[dg.AssetExecutionContext], AbstractContextManager[StepBuild]]
 """Gives a step its build: a new one, or the one that started the run."""
 
 GPU_POOL = "gpu"
@@ -43,7 +44,6 @@ def pipeline_definitions(
 
 def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDefinition:
     node, pipeline, key = graph.nodes[asset], graph.pipeline_of(asset), asset_key(asset)
-    may_use_gpu = isinstance(node, StageNode) and node.stage.wanted_device() != "cpu"
     spec = dg.AssetSpec(
         key,
         deps=_dependencies(graph, node),
@@ -71,11 +71,13 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
         check_specs=checks,
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.single_run() if node.is_partitioned else None,
-        pool=GPU_POOL if may_use_gpu else None,
+        pool=GPU_POOL if may_use_gpu(node) else None,
+        # Steps then go in the order of the project file, as the engine's own do.
+        op_tags={"dagster/priority": -pipeline.assets.index(asset)},
     )
     def materialize(context: dg.AssetExecutionContext) -> Any:
         try:
-            with open_build(context) as build:
+            with fast_event_log(context.instance), open_build(context) as build:
                 yield from record_step(context, build, asset)
         except SeqassetsError as error:
             raise dg.Failure(str(error), allow_retries=False) from error

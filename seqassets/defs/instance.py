@@ -10,6 +10,7 @@ import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
 from seqassets.defs.compat import NO_OUTPUT_CAPTURE, fail_run
+from seqassets.defs.compat.sqlite import migrations_read_once, without_syncs
 from seqassets.defs.partitions import unfinished_runs
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import publish_folder
@@ -69,14 +70,16 @@ def _create_home(store: Store, home: Path) -> None:
     """Out of sight, since Dagster cannot open a database that was left with half its tables."""
     with store.scratch() as draft:
         (draft / "dagster.yaml").write_text(_SETTINGS)
-        _instance_at(draft).dispose()
+        with without_syncs(draft):
+            _instance_at(draft).dispose()
         store.discard(home)
         publish_folder(draft, home)
 
 
 def _instance_at(home: Path) -> dg.DagsterInstance:
     overrides = {"compute_logs": NO_OUTPUT_CAPTURE, "telemetry": {"enabled": False}}
-    return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
+    with migrations_read_once():
+        return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
 
 
 def claim_tags(run_id: str) -> dict[str, str]:

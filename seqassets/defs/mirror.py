@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from seqassets.defs.compat import connections_kept_open
+from seqassets.defs.compat.sqlite import fast_event_log
 from seqassets.defs.instance import close_dead_runs
 from seqassets.defs.metadata import (
     UP_TO_DATE,
@@ -40,7 +40,7 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
     So it shows what was published with no run, or in another instance. It adds no event if nothing
     has changed, and leaves a pipeline alone while a run is reporting on it.
     """
-    with connections_kept_open(instance):
+    with fast_event_log(instance):
         close_dead_runs(instance)
         idle: set[str] = set()
         for pipeline in graph.pipelines.values():

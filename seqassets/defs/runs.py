@@ -3,7 +3,7 @@
 import signal
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -12,16 +12,16 @@ import dagster as dg
 from seqassets.defs.assets import GPU_POOL, pipeline_definitions
 from seqassets.defs.compat import (
     assets_of_run,
-    connections_kept_open,
     hidden_from_monitoring,
     in_code_location,
     leave_pools,
     waits_for_pool,
 )
+from seqassets.defs.compat.sqlite import fast_event_log
 from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, sync_keys, tags_for_shards
-from seqassets.defs.steps import shards_to_build
+from seqassets.defs.steps import StepBuild, shards_to_build
 from seqassets.engine.background import in_background
 from seqassets.engine.build import Build
 from seqassets.engine.planning.runs import Run
@@ -39,36 +39,53 @@ def execute_runs(
     parent: dg.DagsterRun | None = None,
 ) -> list[str]:
     """Give the ids of the Dagster runs. `parent` is the run that starts them, if one does."""
-    pipeline = build.graph.pipeline_of(runs[0].assets[0])
-    definitions = pipeline_definitions(build.graph, pipeline, lambda _: nullcontext(build))
-    job = definitions.resolve_job_def(job_name(pipeline))
-    tags = {BACKFILL_TAG: parent.run_id} if parent else {}
+    pipeline, runner = build.graph.pipeline_of(runs[0].assets[0]), threading.current_thread()
+
+    def interrupt() -> None:
+        if runner is threading.main_thread() and runner.ident:
+            signal.pthread_kill(runner.ident, signal.SIGINT)
+
     close_dead_runs(instance)
     if any(run.shards for run in runs):
         sync_keys(instance, pipeline, len(build.result(pipeline.first_asset).manifests))
     run_ids = [str(uuid.uuid4()) for _ in runs]
     for run_id, run in zip(run_ids, runs, strict=True):
-        try:
-            with (
-                connections_kept_open(instance),
-                in_code_location(instance, LOCATION_NAME, job.name, parent),
-                hidden_from_monitoring(instance, run_id),
-                _watched(instance, run_id, build.reporter),
-            ):
-                job.execute_in_process(
-                    run_config=_QUIET,
-                    instance=instance,
-                    asset_selection=[asset_key(asset) for asset in run.assets],
-                    tags=tags | claim_tags(run_id) | tags_for_shards(run.shards),
-                    run_id=run_id,
-                )
-        except dg.DagsterExecutionInterruptedError as interruption:
-            raise KeyboardInterrupt from interruption
-        except dg.Failure as failure:
-            if isinstance(error := failure.__cause__, SeqassetsError):
-                raise error from error.__cause__
-            raise
+        with watched(instance, run_id, build.reporter, on_cancel=interrupt):
+            execute_run(instance, build, run, run_id, parent)
     return run_ids
+
+
+def execute_run(
+    instance: dg.DagsterInstance,
+    build: StepBuild,
+    run: Run,
+    run_id: str,
+    parent: dg.DagsterRun | None = None,
+) -> None:
+    """One Dagster run. A failure or an interruption is raised as the build raised it."""
+    pipeline = build.graph.pipeline_of(run.assets[0])
+    definitions = pipeline_definitions(build.graph, pipeline, lambda _: nullcontext(build))
+    job = definitions.resolve_job_def(job_name(pipeline))
+    tags = {BACKFILL_TAG: parent.run_id} if parent else {}
+    try:
+        with (
+            fast_event_log(instance),
+            in_code_location(instance, LOCATION_NAME, job.name, parent),
+            hidden_from_monitoring(instance, run_id),
+        ):
+            job.execute_in_process(
+                run_config=_QUIET,
+                instance=instance,
+                asset_selection=[asset_key(asset) for asset in run.assets],
+                tags=tags | claim_tags(run_id) | tags_for_shards(run.shards),
+                run_id=run_id,
+            )
+    except dg.DagsterExecutionInterruptedError as interruption:
+        raise KeyboardInterrupt from interruption
+    except dg.Failure as failure:
+        if isinstance(error := failure.__cause__, SeqassetsError):
+            raise error from error.__cause__
+        raise
 
 
 def run_unaffected(context: dg.AssetExecutionContext, build: Build) -> None:
@@ -87,22 +104,31 @@ def run_unaffected(context: dg.AssetExecutionContext, build: Build) -> None:
 
 
 @contextmanager
-def _watched(instance: dg.DagsterInstance, run_id: str, reporter: Reporter) -> Iterator[None]:
-    """No launcher started this run, so it must itself notice that the UI has cancelled it."""
-    runner = threading.current_thread()
+def watched(
+    instance: dg.DagsterInstance,
+    run_id: str,
+    reporter: Reporter,
+    *,
+    on_cancel: Callable[[], None],
+    while_waiting: Callable[[], None] = lambda: None,
+) -> Iterator[None]:
+    """No launcher started this run, so it must itself notice that the UI has cancelled it.
+
+    `while_waiting` is called each second that the run waits for the gpu pool.
+    """
 
     def watch(finished: threading.Event) -> None:
         has_waited = False
         while not finished.wait(1):
             if (run := instance.get_run_by_id(run_id)) and run.status in _CANCELLED:
-                if runner is threading.main_thread() and runner.ident:
-                    signal.pthread_kill(runner.ident, signal.SIGINT)
+                on_cancel()
                 return
             if waits_for_pool(instance, run_id, GPU_POOL):
                 close_dead_runs(instance)
                 if not has_waited:
                     reporter.say("Waiting for another run to finish with the gpu pool.")
                 has_waited = True
+                while_waiting()
 
     with in_background(watch):
         yield

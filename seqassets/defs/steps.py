@@ -1,9 +1,9 @@
 """A Dagster step: it has a build do one asset's range of shards, and records the result."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import dagster as dg
 
@@ -18,9 +18,10 @@ from seqassets.defs.metadata import (
     up_to_date_check,
 )
 from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
-from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import CheckResult
+from seqassets.engine.progress import Reporter
 from seqassets.engine.results import AssetResult
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
 from seqassets.store.versions import Versions
 
@@ -30,7 +31,19 @@ Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.Asset
 _TO_THE_END = "seqassets/includes_new_shards"
 
 
-def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> Events:
+class StepBuild(Protocol):
+    """What a step needs of a `Build`, which may be at work in another process."""
+
+    graph: AssetGraph
+    reporter: Reporter
+
+    def step(self, asset: str, shards: Container[int], run_id: str | None = None) -> bool: ...
+    def result(self, asset: str) -> AssetResult: ...
+    def why_stale(self, asset: str) -> str | None: ...
+    def check_published(self, asset: str) -> list[CheckResult]: ...
+
+
+def record_step(context: dg.AssetExecutionContext, build: StepBuild, asset: str) -> Events:
     # Under any other executor, a run outlives the process of each step.
     if context.job_def.executor_def.name == dg.in_process_executor.name:
         claim_run(context.instance, context.run)
@@ -63,7 +76,7 @@ def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> 
         )
 
 
-def shards_to_build(context: dg.AssetExecutionContext, build: Build, asset: str) -> range:
+def shards_to_build(context: dg.AssetExecutionContext, build: StepBuild, asset: str) -> range:
     """A range that reaches the last key also takes the shards that the source has gained."""
     if not build.graph.nodes[asset].is_partitioned:
         return range(0)
@@ -100,7 +113,7 @@ def _range_events(context: dg.AssetExecutionContext, result: AssetResult, shards
 
 
 def _failure_events(
-    context: dg.AssetExecutionContext, build: Build, result: AssetResult, shards: range
+    context: dg.AssetExecutionContext, build: StepBuild, result: AssetResult, shards: range
 ) -> Events:
     """Events of their own leave the finished shards green, unless their version was refused."""
     asset, checks = result.asset, result.checks
@@ -125,7 +138,7 @@ def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
 
 
 def _overview_event(
-    context: dg.AssetExecutionContext, build: Build, result: AssetResult, finished: list[int]
+    context: dg.AssetExecutionContext, build: StepBuild, result: AssetResult, finished: list[int]
 ) -> Events:
     """An asset's page shows its latest materialization alone, so this must be the last."""
     for number in finished[:1]:
@@ -136,7 +149,7 @@ def _overview_event(
 
 
 def _check_events(
-    context: dg.AssetExecutionContext, build: Build, asset: str, checks: list[CheckResult]
+    context: dg.AssetExecutionContext, build: StepBuild, asset: str, checks: list[CheckResult]
 ) -> Events:
     wanted = {key.name for key in context.selected_asset_check_keys}
     if UP_TO_DATE in wanted:
@@ -153,7 +166,7 @@ def _metadata(result: AssetResult, number: int) -> dict[str, Any]:
 
 
 def _with_overview(
-    context: dg.AssetExecutionContext, build: Build, result: AssetResult, number: int
+    context: dg.AssetExecutionContext, build: StepBuild, result: AssetResult, number: int
 ) -> dict[str, Any]:
     """The overview is of the published version, which after part of a range is an older one."""
     metadata, store = _metadata(result, number), build.graph.store

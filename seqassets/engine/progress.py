@@ -1,20 +1,57 @@
-"""Telling the user how the work goes: a bar on a terminal, plain lines anywhere else."""
+"""Telling the user how the work goes: a bar on a terminal, plain lines anywhere else.
+
+Work that can be measured uses `progress`, and any other that may be slow uses `working`. Neither
+shows anything for work that is soon over. Where they nest, only the innermost is shown.
+"""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 
+from seqassets.engine.background import in_background
 from seqassets.wording import duration, printable, size
 
 Update = Callable[[float], None]
 """Takes the amount done so far."""
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_TO_A_LINE = 2.0
+_SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_TO_A_BAR = 0.5
+_SECONDS_A_FRAME = 0.1
+_BAR_WIDTH = 20
+_ERASE_LINE = "\r\x1b[K"
 
 
 def _to_standard_error(line: str) -> None:
     print(printable(line, keep="\n"), file=sys.stderr, flush=True)
+
+
+@dataclass
+class _Work:
+    title: str
+    total: int | None = None
+    unit: str = ""
+    done: float = 0
+    started: float = field(default_factory=time.monotonic)
+
+    def update(self, done: float) -> None:
+        self.done = done
+
+    def pace(self) -> str:
+        seconds = time.monotonic() - self.started
+        if self.total is None:
+            return f"{duration(seconds)} so far"
+        share = f"{self.done / max(self.total, 1):.0%} of {self._amount(self.total)}"
+        if not self.done or not seconds:
+            return share
+        left = duration(max(self.total - self.done, 0) * seconds / self.done)
+        return f"{share}, {self._amount(self.done / seconds)}/s, {left} left"
+
+    def _amount(self, value: float) -> str:
+        return size(value) if self.unit == "bytes" else f"{value:,.0f} {self.unit}"
 
 
 class Reporter:
@@ -29,6 +66,7 @@ class Reporter:
         self._warn = warn or (lambda message: say(f"Warning: {message}"))
         self._copies: list[tuple[Callable[[str], None], Callable[[str], None]]] = []
         self._warned: set[str] = set()
+        self._open: list[_Work] = []
 
     def say(self, message: str) -> None:
         self._say(message)
@@ -49,9 +87,30 @@ class Reporter:
         finally:
             self._copies = []
 
+    def progress(self, title: str, total: int, unit: str) -> AbstractContextManager[Update]:
+        return self._showing(_Work(title, total, unit))
+
+    def working(self, title: str) -> AbstractContextManager[object]:
+        """For work of unknown length. It shows the time so far."""
+        return self._showing(_Work(title))
+
     @contextmanager
-    def progress(self, title: str, total: int, unit: str) -> Iterator[Update]:
-        yield _throttled(self.say, title, total, unit)
+    def _showing(self, work: _Work) -> Iterator[Update]:
+        self._open.append(work)
+        try:
+            if len(self._open) > 1:
+                yield work.update
+            else:
+                with in_background(self._follow):
+                    yield work.update
+        finally:
+            self._open.pop()
+
+    def _follow(self, finished: threading.Event) -> None:
+        pause = _SECONDS_TO_A_LINE
+        while not finished.wait(pause):
+            work, pause = self._open[-1], _SECONDS_BETWEEN_LINES
+            self.say(f"{work.title}: {work.pace()}")
 
     def _copy(self, message: str) -> None:
         for say, _ in self._copies:
@@ -59,52 +118,39 @@ class Reporter:
 
 
 class BarReporter(Reporter):
-    @contextmanager
-    def progress(self, title: str, total: int, unit: str) -> Iterator[Update]:
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn
+    """Keeps the progress on the terminal's last line, and takes it away when the work ends."""
 
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=20),
-            TextColumn("{task.fields[pace]}", markup=False),
-        )
-        started = time.monotonic()
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(printable(title), total=max(total, 1), pace="")
-            log = _throttled(self._copy, title, total, unit)
+    def __init__(self) -> None:
+        super().__init__(lambda line: self._write(printable(line, keep="\n") + "\n"))
 
-            def update(done: float) -> None:
-                pace = _pace(done, total, unit, time.monotonic() - started)
-                bar.update(task, completed=done, pace=pace)
-                log(done)
+    def _follow(self, finished: threading.Event) -> None:
+        if finished.wait(_SECONDS_TO_A_BAR):
+            return
+        logged = time.monotonic()
+        while True:
+            work = self._open[-1]
+            self._write(_bar(work))
+            if time.monotonic() - logged >= _SECONDS_BETWEEN_LINES:
+                logged = time.monotonic()
+                self._copy(f"{work.title}: {work.pace()}")
+            if finished.wait(_SECONDS_A_FRAME):
+                break
+        self._write("")
 
-            yield update
+    def _write(self, text: str) -> None:
+        sys.stderr.write(_ERASE_LINE + text)
+        sys.stderr.flush()
 
 
 def default_reporter() -> Reporter:
     return BarReporter() if sys.stderr.isatty() else Reporter()
 
 
-def _throttled(say: Callable[[str], None], title: str, total: int, unit: str) -> Update:
-    started = last_line = time.monotonic()
-
-    def update(done: float) -> None:
-        nonlocal last_line
-        now = time.monotonic()
-        if now - last_line >= _SECONDS_BETWEEN_LINES:
-            last_line = now
-            say(f"{title}: {_pace(done, total, unit, now - started)}")
-
-    return update
-
-
-def _pace(done: float, total: int, unit: str, seconds: float) -> str:
-    def amount(value: float) -> str:
-        return size(value) if unit == "bytes" else f"{value:,.0f} {unit}"
-
-    share = f"{done / max(total, 1):.0%} of {amount(total)}"
-    if not done or not seconds:
-        return share
-    left = duration(max(total - done, 0) * seconds / done)
-    return f"{share}, {amount(done / seconds)}/s, {left} left"
+def _bar(work: _Work) -> str:
+    """It ends at the start of its line, so that whatever a stage prints replaces it."""
+    line = f"{work.title}: {work.pace()}"
+    if work.total is not None:
+        filled = round(_BAR_WIDTH * min(work.done / max(work.total, 1), 1))
+        line = f"{work.title} [{'#' * filled:-<{_BAR_WIDTH}}] {work.pace()}"
+    # The terminal is told not to wrap a long line, of which only the end could then be erased.
+    return f"\x1b[?7l{printable(line)}\x1b[?7h\r"

@@ -12,6 +12,7 @@ import pytest
 from dagster._annotations import is_public
 
 from seqassets.defs import compat
+from seqassets.defs.compat import sqlite
 
 KEYS = ["a", "b", "c"]
 
@@ -84,7 +85,7 @@ def test_dagster_drops_its_write_ahead_log_after_each_event(plain):
     log = Path(plain.root_directory, "history/runs/index.db-wal")
     plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
     assert not log.exists()
-    with compat.connections_kept_open(plain):
+    with sqlite.fast_event_log(plain):
         plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
         assert log.stat().st_size
     assert not log.exists()

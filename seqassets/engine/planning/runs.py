@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import Node, StageNode
 from seqassets.wording import consecutive_ranges
 
 # Recording about this many shards takes as long as starting one more run.
@@ -44,3 +45,8 @@ def plan_runs(
 def ranges_to_run(shards: Iterable[int], asset_count: int) -> list[range]:
     """Shards that lie far apart get a range each."""
     return consecutive_ranges(shards, gap=_WORTH_A_RUN // asset_count)
+
+
+def may_use_gpu(node: Node) -> bool:
+    """The step of such an asset waits for its turn in Dagster's `gpu` pool."""
+    return isinstance(node, StageNode) and node.stage.wanted_device() != "cpu"

@@ -1,4 +1,4 @@
-"""Every use of a part of Dagster that is not public.
+"""Every use of a part of Dagster that is not public. Those that concern SQLite are in `sqlite`.
 
 `seqassets_tests/defs/test_compat.py` shows for each that it is still needed. When one of those
 tests fails on a new Dagster, use the public way and delete the code here.
@@ -12,14 +12,12 @@ from functools import cache, partial
 from typing import Any
 
 import dagster as dg
-import sqlalchemy
 from dagster._core.remote_origin import (
     RegisteredCodeLocationOrigin,
     RemoteJobOrigin,
     RemoteRepositoryOrigin,
 )
 from dagster._core.storage.runs.schema import RunsTable
-from sqlalchemy.pool import NullPool
 
 from seqassets.engine.checks.checker import DESCRIPTIONS
 
@@ -28,8 +26,6 @@ NO_OUTPUT_CAPTURE = {
     "class": "NoOpComputeLogManager",
 }
 """For `compute_logs`. Capturing a step's output would take the terminal from the progress bar."""
-
-_SQLITE_OPTIONS = {"timeout": 60, "check_same_thread": False}
 
 
 @contextmanager
@@ -146,36 +142,3 @@ def keys_read_once(instance: dg.DagsterInstance) -> Iterator[None]:
         yield
     finally:
         del own["get_dynamic_partitions"], own["has_dynamic_partition"]
-
-
-@contextmanager
-def connections_kept_open(instance: dg.DagsterInstance) -> Iterator[None]:
-    """On SQLite, Dagster connects, compiles its statements and syncs anew for every event."""
-    storage: Any = instance.event_log_storage
-    if type(storage).__name__ != "SqliteEventLogStorage" or "_connect" in vars(storage):
-        yield
-        return
-    connect_once = storage._connect
-    connections: dict[str, sqlalchemy.Connection] = {}
-
-    @contextmanager
-    def connect(shard: str) -> Iterator[sqlalchemy.Connection]:
-        if shard not in connections:
-            with connect_once(shard):  # This makes the tables.
-                url = storage.conn_string_for_shard(shard)
-            engine = sqlalchemy.create_engine(url, poolclass=NullPool, connect_args=_SQLITE_OPTIONS)
-            connection = engine.connect()
-            # A power cut may then lose the last events, which the sensor restores from the store.
-            connection.exec_driver_sql("pragma synchronous = normal")
-            connection.commit()
-            connections.setdefault(shard, connection)
-        with storage._db_lock, connections[shard].begin():
-            yield connections[shard]
-
-    storage._connect = connect
-    try:
-        yield
-    finally:
-        del storage._connect
-        for connection in connections.values():
-            connection.close()
