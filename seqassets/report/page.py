@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from seqassets import wording
+from seqassets.catalog.matches import KINDS
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.report.diagram import diagram_of
@@ -76,6 +77,7 @@ class Report:
             "setting": _setting,
             "abridged": wording.abridged,
         }
+        templates.globals["match_kinds"] = KINDS
         return templates.get_template("page.html").render(self._content, is_framed=is_framed)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqassets.catalog.describe import describe
+from seqassets.catalog.matches import Match, matches_of
 from seqassets.catalog.reject_examples import Example, reject_examples
 from seqassets.engine.checks.checker import NOT_RECORDED, Checker, CheckResult
 from seqassets.engine.reports.status import status_of
@@ -19,6 +20,7 @@ from seqassets.store.upkeep.leases import hold_for_reading, version_entry
 from seqassets.store.versions import Versions
 
 _EXAMPLES = 20
+_MATCHES = 10
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Section:
     charts: list[Chart] = field(default_factory=list)
     rows: RowPage | None = None
     examples: dict[str, list[Example]] = field(default_factory=dict)
+    matches: dict[str, list[Match]] = field(default_factory=dict)
     problem: str | None = None
     """Why some of the above could not be read."""
 
@@ -82,6 +85,7 @@ def _section(graph: AssetGraph, asset: str, status: dict[str, Any]) -> Section:
             section.files = describe(snapshot, None, 0)["files"]
         elif snapshot.files:
             section.rows, section.charts = page_of_rows(snapshot), charts_of(snapshot)
+        section.matches = matches_of(store, version, _MATCHES)
     except (SeqassetsError, OSError) as error:
         section.problem = str(error)
     return section
