@@ -6,6 +6,14 @@ pipelines:
       # Small, so that the sample has several shards. Leave it out for real data (100_000).
       shard_rows: 250
     stages:
+      # Each molecule's parent, without salts and solvents, and then one row for each parent.
+      # The first of these needs: pip install ".[molecules]"
+      # parents:
+      #   use: standardize
+      #   column: smiles
+      # distinct:
+      #   use: dedupe
+      #   column: inchikey
       filtered:
         use: filter
         column: smiles
