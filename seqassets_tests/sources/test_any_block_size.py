@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from seqassets import SeqassetsError
 from seqassets.sources.files import decoding
 from seqassets.sources.formats.csv import reader as csv_reader
 from seqassets.sources.formats.json import lines as json_lines
@@ -166,3 +167,28 @@ def test_tidy_blocks_take_the_quick_path(folder, name, content, slow_path):
         assert len(read(folder / name, content).rows) == 2
     # JSON's first lines are parsed exactly, to learn the types.
     assert slow.call_count == (name == "a.jsonl")
+
+
+SOUND = '{"t": "a long enough text", "i": -12, "r": 1.5, "b": true, "l": [{"t": "x"}, null]}'
+SPELLINGS = [
+    *("-0", "-0.0", "01", "1.", ".5", "1e2", "1E+2", "1e999", "1e-999", "+1", "0x1", "NaN", "7"),
+    *("9007199254740993", "9223372036854775807", "9223372036854775808", "0.1000000000000000055"),
+    *('""', '"\t"', '"\x7f é"', r'"\/\b\f\r\t\u0000"', r'"\ud83d\ude00\u20ac\u00e9"', r'"\ud83d"'),
+    *(r'"\ude00\ud83d"', r'"\u-123"', r'"\u12"', r'"\x"', '"' + "long " * 300 + '"'),
+    *("null", "nul", "false", "truee", "[]", "{}", "[{}]", "[{},]", '[{"t": "a", "t": "b"}]'),
+]
+
+
+@pytest.mark.parametrize("key", ["t", "i", "r", "b", "l", r"\u0074", "new"])
+def test_the_native_parser_agrees_with_python_on_any_spelling(folder, key):
+    def outcome():
+        try:
+            return repr(vars(result := read(folder / "a.jsonl", content)) | {"table": result.rows})
+        except SeqassetsError as error:
+            return str(error)
+
+    for spelling in SPELLINGS:
+        content = f'{SOUND}\n{{"{key}" :\t{spelling} }}\n'
+        quick = outcome()
+        with mock.patch.object(json_lines, "parse_typed", return_value=None):
+            assert quick == outcome(), content

@@ -1,20 +1,20 @@
 """The compressions that a whole file may have, each with its first bytes and its reader."""
 
 import bz2
-import gzip
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable
 from typing import BinaryIO
+
+from isal import igzip, isal_zlib
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+ERRORS = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 _MAGIC = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
@@ -33,7 +33,7 @@ def codec_of(head: bytes) -> str | None:
 def reader(codec: str, handle: BinaryIO) -> Callable[[int], bytes]:
     """A function that gives so many unpacked bytes, and fewer only at the end."""
     if codec == "gzip":
-        return gzip.GzipFile(fileobj=handle, mode="rb").read
+        return igzip.IGzipFile(fileobj=handle, mode="rb").read
     if codec == "zstd":
         options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_BITS}
         return zstd.ZstdFile(handle, options=options).read

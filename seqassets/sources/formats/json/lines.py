@@ -1,11 +1,10 @@
-"""JSON Lines. Arrow reads blocks that fit the types seen so far; the rest go line by line."""
+"""JSON Lines. Native code reads blocks that fit the types so far; the rest go line by line."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk
@@ -13,6 +12,7 @@ from seqassets.sources.files.text_stream import Block, TextStream
 from seqassets.sources.formats.json.ambiguities import ENCODED_TWICE
 from seqassets.sources.formats.json.limits import check_containers, is_surely_dense, too_deep
 from seqassets.sources.formats.json.rows import RowBuilder
+from seqassets.sources.formats.json.typed_lines import parse_typed
 from seqassets.sources.formats.json.values import DECODER
 
 _FIRST_LINES = 64
@@ -28,7 +28,7 @@ def read_lines(stream: TextStream, builder: RowBuilder) -> Iterator[Chunk]:
             check_containers(
                 stream.file, _text(lines[index : index + 1]).to_pybytes(), numbers[index]
             )
-        # The first lines show Arrow what types to expect.
+        # The first lines show the native parser what types to expect.
         first = 0 if builder.types else _FIRST_LINES
         if first:
             yield from _parse_exactly(stream, builder, lines[:first], numbers[:first])
@@ -78,73 +78,35 @@ def _parse_tidy(
     lines: pa.StringArray, builder: RowBuilder, names: list[str] | None
 ) -> pa.RecordBatch | None:
     """The rows, unless a line needs a new type, a warning or a closer look at its size."""
-    types, ambiguities = builder.types, builder.ambiguities
-    # No value can span lines that each start with "{" and end with "}".
-    if _all_match(lines, r'^\{\s*"') and _all_end_with(lines, "}"):
-        is_dense = is_surely_dense(_text(lines), len(lines), pa.struct(types))
-        return _read(lines, pa.schema(types)) if is_dense else None
+    types, ambiguities, text = builder.types, builder.ambiguities, _text(lines)
+    if text[0] == ord("{"):
+        kind = pa.struct(types)
+        objects = parse_typed(text, kind) if is_surely_dense(text, len(lines), kind) else None
+        return None if objects is None else pa.RecordBatch.from_struct_array(objects)
     if types == {"text": pa.string()} and _all_match(lines, '^"'):
         if (
             ambiguities.watches_strings
             and pc.match_substring_regex(lines, ENCODED_TWICE).true_count
         ):
             return None
-        return _read_as_text_key(lines, pa.string())
+        texts = parse_typed(text, pa.string())
+        return None if texts is None else pa.record_batch({"text": texts})
     columns = names or ["text"]
     if types != dict.fromkeys(columns, pa.string()) or not _all_match(lines, r'^\[\s*"'):
         return None
-    if (rows := _read_as_text_key(lines, pa.list_(pa.string()))) is None:
+    if (arrays := parse_typed(text, pa.list_(pa.string()))) is None:
         return None
-    arrays = rows.column(0)
     is_all_read = not pc.equal(pc.list_value_length(arrays), len(columns)).false_count
     if not is_all_read and (names or ambiguities.watches_arrays):
         return None
     return pa.record_batch({name: pc.list_element(arrays, i) for i, name in enumerate(columns)})
 
 
-def _read_as_text_key(lines: pa.StringArray, kind: pa.DataType) -> pa.RecordBatch | None:
-    # Arrow reads only objects.
-    wrapped = pc.binary_join_element_wise('{"text":', lines, "}", "")
-    return _read(wrapped, pa.schema({"text": kind}))
-
-
 def _all_match(lines: pa.StringArray, pattern: str) -> bool:
     return not pc.match_substring_regex(lines, pattern).false_count
-
-
-def _all_end_with(lines: pa.StringArray, character: str) -> bool:
-    return not pc.ends_with(lines, character + "\n").false_count
 
 
 def _text(lines: pa.StringArray) -> pa.Buffer:
     _, offsets, data = lines.buffers()
     start, end = np.frombuffer(offsets, np.int32)[[lines.offset, lines.offset + len(lines)]]
     return data[start:end]
-
-
-def _read(lines: pa.StringArray, schema: pa.Schema) -> pa.RecordBatch | None:
-    text = _text(lines)
-    try:
-        table = pyarrow.json.read_json(
-            pa.BufferReader(text),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
-        )
-        table.validate(full=True)
-    except pa.ArrowException:
-        return None
-    if table.num_rows != len(lines):
-        return None
-    rows = table.combine_chunks().to_batches()[0]
-    return None if any(map(_may_be_rounded, rows.columns)) else rows
-
-
-def _may_be_rounded(array: pa.Array) -> bool:
-    """Whether a float is large enough to have been an integer that it cannot hold."""
-    if pa.types.is_struct(array.type):
-        return any(map(_may_be_rounded, array.flatten()))
-    if pa.types.is_list(array.type):
-        return _may_be_rounded(array.flatten())
-    if pa.types.is_floating(array.type):
-        return bool(pc.less(pc.abs(array), 2.0**53).false_count)
-    return False

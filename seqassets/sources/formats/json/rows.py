@@ -78,7 +78,7 @@ class RowBuilder:
         yield from self._chunks(rows, skipped, cells_in_lists)
 
     def tidy_chunk(self, rows: pa.RecordBatch, lines: ArrayLike, size: int) -> Chunk:
-        """A chunk of rows that Arrow parsed from `size` bytes, under `types`."""
+        """A chunk of rows that native code parsed from `size` bytes, under `types`."""
         self.only_object, self._empty_run = None, 0
         self._cells.add(len(rows), size, 0, self._used)
         return self._stream.chunk(rows, lines)

@@ -1,0 +1,15 @@
+add_library(seqassets_json STATIC line_parser.cpp)
+target_link_libraries(seqassets_json PRIVATE seqassets_warnings)
+
+if(SKBUILD)
+  pybind11_add_module(_json bindings.cpp)
+  target_link_libraries(_json PRIVATE seqassets_json seqassets_warnings)
+  install(TARGETS _json DESTINATION seqassets)
+endif()
+
+if(SEQASSETS_FUZZ)
+  target_link_libraries(seqassets_json PUBLIC seqassets_sanitizers)
+  add_executable(fuzz_json fuzz_target.cpp)
+  target_link_libraries(fuzz_json PRIVATE seqassets_json seqassets_seeded)
+  set_target_properties(fuzz_json PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+endif()

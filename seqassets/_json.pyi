@@ -1,0 +1,23 @@
+"""Parsing JSON Lines of known types into Arrow's buffers. Built from `native/json`."""
+
+from enum import Enum
+from typing import TypeAlias
+
+from typing_extensions import Buffer
+
+class Kind(Enum):
+    NULL = ...
+    BOOLEAN = ...
+    INTEGER = ...
+    REAL = ...
+    TEXT = ...
+    LIST = ...
+    OBJECT = ...
+
+Shape: TypeAlias = tuple[Kind, str, list[Shape]]
+"""A column's kind, its key, and its members or its one kind of item."""
+Column: TypeAlias = tuple[int, int, Buffer, Buffer, Buffer, list[Column]]
+"""Its length, count of nulls, validity bits, offsets, values and children."""
+
+def parse_lines(text: Buffer, shape: Shape, /) -> Column | None:
+    """None if a line is broken or empty, or holds what the shape cannot hold exactly."""
