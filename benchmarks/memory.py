@@ -7,11 +7,12 @@ dedupe and tokenize on 100M distinct molecules, which takes about 20 GB of disk.
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice, product
+from itertools import chain, product
 from pathlib import Path
 
 import corpus
@@ -24,10 +25,11 @@ import seqassets
 from seqassets.wording import size
 
 GPT2, BERT = "openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"
-ZINC = "entropy/roberta_zinc_480m"
+# Left to itself, a build would start workers only for the larger input, and each has a heap.
+WORKERS = ("--workers", str(os.cpu_count() or 1))
 
 STARTS = ("C", "O", "F", "Cl", "Br", "N#C", "CC(C)")
-LINKS = ("C", "CO", "CS", "C=C", "C(C)", "C(F)", "C(O)", "CN(C)", "c1ccc(cc1)", "C1CC1", "C1CCC1")
+LINKS = ("C", "CO", "CN", "CS", "C=C", "C#C", "C(C)", "C(F)", "C(O)", "C1CC1", "c1ccccc1")
 ENDS = ("C", "O", "F", "Cl", "Br", "C#N", "c1ccco1")
 BLOCKS = 10_000
 """So many acids and so many amines make the amides."""
@@ -36,9 +38,9 @@ FILE_ROWS = 10_000_000
 
 
 def building_blocks(pattern: str, caps: tuple[str, ...]) -> pa.Array:
-    chains = chain.from_iterable(product(LINKS, repeat=count) for count in range(1, 5))
+    chains = chain.from_iterable(product(LINKS, repeat=count) for count in range(1, 6))
     blocks = (pattern.format(cap=cap, links="".join(links)) for links in chains for cap in caps)
-    return pa.array(islice(dict.fromkeys(blocks), BLOCKS))
+    return pa.array(sorted(dict.fromkeys(blocks), key=len)[:BLOCKS])
 
 
 def write_molecules(folder: Path, rows: int, distinct: int) -> None:
@@ -75,12 +77,16 @@ def measure_rows(folder: Path, rows: int) -> dict[str, harness.Measured]:
     source = {"path": "data/*.csv"}
     few = {"use": "filter", "column": "smiles", "where": "hash(smiles) % 100 < 9"}
     harness.build(project := harness.define(folder, source))
-    found = {"filter, 91% set aside": harness.build(harness.define(folder, source, few=few))}
+    found = {
+        "filter, 91% set aside": harness.build(harness.define(folder, source, few=few), *WORKERS)
+    }
     counted = command(project, "sql", "select count(line) as n from rejects", "--json")
     assert abs(json.loads(counted.output)[0]["n"] / rows - 0.91) < 0.02
     found["sql, every row set aside"] = counted
     unique = {"use": "dedupe", "column": "smiles"}
-    found["dedupe, 30% repeats"] = harness.build(harness.define(folder, source, unique=unique))
+    found["dedupe, 30% repeats"] = harness.build(
+        harness.define(folder, source, unique=unique), *WORKERS
+    )
     assert seqassets.open(project).sql("select count(*) from p.unique")[0][0].as_py() == distinct
     line = min(rows, FILE_ROWS) // 2
     found |= {
@@ -139,11 +145,11 @@ def report_long_run(folder: Path, rows: int) -> None:
     project = harness.define(
         folder,
         {"path": "data/*.csv", "shard_rows": 1_000_000},
-        filtered={"use": "filter", "column": "smiles", "min_length": 20, "max_length": 60},
+        filtered={"use": "filter", "column": "smiles", "min_length": 20},
         unique={"use": "dedupe", "column": "smiles"},
-        tokens={"use": "tokenize", "column": "smiles", "tokenizer": ZINC, "drop": ["smiles"]},
+        tokens={"use": "tokenize", "column": "smiles", "tokenizer": GPT2, "drop": ["smiles"]},
     )
-    whole = harness.build(project)
+    whole = harness.build(project, *WORKERS)
     stored = seqassets.open(project).sql("select asset, rows, bytes from assets order by created")
     table = [
         [asset, count, size(written), f"{whole.asset(asset)['seconds']:.1f}"]

@@ -1,7 +1,7 @@
 """A 128-bit hash of each value of a column. Splits rest on these, so they must never change."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from seqassets.columns.values import in_plain_layout
 
 Hashes = NDArray[np.uint64]
 """Two numbers a row."""
+
+# Up to this size, Arrow copies a value into `bytes` in less time than Python makes a view of it.
+_SHORT_BYTES = 256
 
 
 def row_hashes(batch: pa.RecordBatch, columns: Sequence[str], seed: int = 0) -> Hashes:
@@ -70,7 +73,16 @@ def _bytes_of(array: pa.Array) -> Any:
 
 
 def _of_pieces(data: Any, sizes: NDArray[np.integer], seed: int) -> Hashes:
-    view = np.frombuffer(data, np.uint8).data
-    bounds = pairwise([0, *np.cumsum(sizes, dtype=np.int64).tolist()])
-    digests = bytearray().join([xxh3_128_digest(view[start:stop], seed) for start, stop in bounds])
+    view, offsets = (
+        np.frombuffer(data, np.uint8).data,
+        np.append(0, np.cumsum(sizes, dtype=np.int64)),
+    )
+    if offsets[-1] <= _SHORT_BYTES * len(sizes):
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(view)]
+        pieces = (
+            pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers).to_numpy(False).tolist()
+        )
+    else:
+        pieces = (view[start:stop] for start, stop in pairwise(offsets.tolist()))
+    digests = bytearray().join(map(xxh3_128_digest, pieces, repeat(seed)))
     return np.frombuffer(digests, "<u8").reshape(-1, 2)
