@@ -10,10 +10,13 @@ from seqassets.errors import SeqassetsError
 from seqassets.stage_api.fast_tokenizer import FastTokenizer
 from seqassets.stage_api.lost_characters import LostCharacters
 from seqassets.stage_api.stage import Stage
+from seqassets.stage_api.tokenizer_files import NO_LIMIT, read_tokenizer
+from seqassets.store.hashing import digest
+from seqassets.store.layout import cached_record, user_cache
 from seqassets.store.tokenizers import StoredTokenizer
 
-# transformers writes 1e30 for a tokenizer with no limit.
-_NO_LIMIT = 10**9
+# Raise this when a conversion would give another record, so that no cached one is used.
+_CONVERSION = 1
 
 
 class PretrainedTokenizer:
@@ -24,12 +27,12 @@ class PretrainedTokenizer:
 
     def __init__(self, stage: Stage) -> None:
         store, name = stage._context.store, stage._context.resources["tokenizer"].identity
-        # Importing transformers takes seconds, so it is asked once and its answer is kept.
-        stored = StoredTokenizer.load(store, name)
-        self._auto = None if stored and stored.encodes else load_auto_tokenizer(stage)
-        if stored is None:
-            stored = _describe(self._auto, name)
+        self._auto: Any = None
+        if not (stored := StoredTokenizer.load(store, name)):
+            stored = self._convert(stage, name)
             stored.save(store)
+        if not stored.encodes and self._auto is None:
+            self._auto = load_auto_tokenizer(stage)
         self.facts = stored
         self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
         self._quick = FastTokenizer(stored, store) if stored.encodes else None
@@ -61,6 +64,21 @@ class PretrainedTokenizer:
         mismatch = self._quick.warning if self._quick else None
         return [*self._warnings, mismatch] if mismatch else self._warnings
 
+    def _convert(self, stage: Stage, name: str) -> StoredTokenizer:
+        """It can take seconds, so the result is kept for all of the user's stores."""
+        from importlib.metadata import version
+
+        trusted = getattr(stage, "trust_remote_code", False)
+        key = digest([name, trusted, _CONVERSION, version("transformers"), version("tokenizers")])
+
+        def convert() -> StoredTokenizer:
+            if not trusted and (plain := read_tokenizer(stage.locate("tokenizer"), name)):
+                return plain
+            self._auto = load_auto_tokenizer(stage)
+            return _describe(self._auto, name)
+
+        return cached_record(StoredTokenizer, user_cache() / "tokenizers" / f"{key}.json", convert)
+
 
 def load_auto_tokenizer(stage: Stage) -> Any:
     """transformers' own object for the stage's `tokenizer` setting. Importing it takes seconds."""
@@ -87,6 +105,7 @@ def _describe(auto: Any, name: str) -> StoredTokenizer:
     backend = getattr(auto, "backend_tokenizer", None)
     vocabulary = auto.get_vocab()
     prefix, suffix = _special_tokens_around(auto, name)
+    templates = auto.chat_template or {}
     return StoredTokenizer(
         name=name,
         definition=(backend or Tokenizer(models.WordLevel(vocabulary, auto.unk_token))).to_str(),
@@ -97,8 +116,10 @@ def _describe(auto: Any, name: str) -> StoredTokenizer:
         unknown_id=auto.unk_token_id,
         prefix=prefix,
         suffix=suffix,
-        max_length=auto.model_max_length if auto.model_max_length < _NO_LIMIT else None,
+        max_length=auto.model_max_length if auto.model_max_length < NO_LIMIT else None,
         truncates_left=auto.truncation_side == "left",
+        chat_templates=templates if isinstance(templates, dict) else {"default": templates},
+        named_tokens={k: v for k, v in auto.special_tokens_map.items() if isinstance(v, str)},
     )
 
 

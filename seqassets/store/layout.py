@@ -139,6 +139,14 @@ class Store:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+def user_cache() -> Path:
+    """A folder of results that serve all of the user's stores, and can be worked out again."""
+    from platformdirs import user_cache_path
+
+    own = os.environ.get("SEQASSETS_CACHE")
+    return Path(own).expanduser() if own else user_cache_path("seqassets")
+
+
 def dump_record(record: BaseModel) -> str:
     """The record as JSON, with a last key that holds the checksum of all before it."""
     body = record.model_dump_json().removesuffix("}")

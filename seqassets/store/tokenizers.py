@@ -30,6 +30,10 @@ class StoredTokenizer(Record):
     truncates_left: bool = False
     display_names: dict[str, str] = {}
     """For tokens that people know by another name, such as a gene's symbol for its id."""
+    chat_templates: dict[str, str] | None = None
+    """The Jinja templates by name, of which `default` is the usual one. None if not recorded."""
+    named_tokens: dict[str, str] = {}
+    """The spellings that a chat template can use, such as that of `eos_token`."""
 
     @staticmethod
     def load(store: Store, name: str) -> "StoredTokenizer | None":
