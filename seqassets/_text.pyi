@@ -47,3 +47,10 @@ class BenchmarkIndex:
     def short_items(self) -> int: ...
     def overlaps(self, rows: Column, /) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """For each row, the item that it covers the most of, or -1, and that share."""
+
+def judge_quality(
+    rows: Column, rule_sets: Sequence[tuple[str, dict[str, Any]]], /
+) -> tuple[list[str], NDArray[np.int32], NDArray[np.uint8], NDArray[np.int64]]:
+    """The names of the rules that were broken; for each row, the number of its own, or -1; and
+    as bytes and offsets, each row's edited text, or else the figure that broke the rule.
+    """

@@ -1,6 +1,7 @@
 # It is built for the oldest processors. kernels.cpp chooses vector code at run time.
 add_library(seqassets_text STATIC
-  contamination.cpp kernels.cpp near_duplicates.cpp signatures.cpp unicode.cpp words.cpp)
+  c4.cpp contamination.cpp fineweb.cpp gopher.cpp gopher_repetition.cpp kernels.cpp lines.cpp
+  near_duplicates.cpp page.cpp quality.cpp signatures.cpp tokens.cpp unicode.cpp words.cpp)
 target_include_directories(seqassets_text PUBLIC .)
 target_link_libraries(seqassets_text PRIVATE seqassets_warnings)
 # Hidden functions can be inlined in a shared library.
@@ -10,4 +11,8 @@ if(SKBUILD)
   pybind11_add_module(_text bindings.cpp)
   target_link_libraries(_text PRIVATE seqassets_text seqassets_warnings)
   install(TARGETS _text DESTINATION seqassets)
+endif()
+
+if(SEQASSETS_FUZZ)
+  add_subdirectory(fuzz)
 endif()

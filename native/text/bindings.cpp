@@ -8,6 +8,7 @@
 #include "contamination.h"
 #include "kernels.h"
 #include "near_duplicates.h"
+#include "quality.h"
 
 namespace py = pybind11;
 
@@ -29,7 +30,8 @@ Array<T> to_array(const std::vector<T>& values) {
 }
 
 Array<std::uint8_t> to_array(const std::string& bytes) {
-  return Array<std::uint8_t>(std::ssize(bytes), reinterpret_cast<const std::uint8_t*>(bytes.data()));
+  return Array<std::uint8_t>(std::ssize(bytes),
+                             reinterpret_cast<const std::uint8_t*>(bytes.data()));
 }
 
 auto without_gil(const auto& work) {
@@ -123,6 +125,64 @@ void bind_contamination(py::module_& module) {
       });
 }
 
+// From the name of a rule set, and its settings as `quality_rules.py` spells them.
+RuleSet read_rules(const std::string& name, const py::dict& settings) {
+  const auto limit = [&](const std::string& key) { return settings[key.c_str()].cast<Limit>(); };
+  const auto is_on = [&](const char* key) { return settings[key].cast<bool>(); };
+  if (name == "gopher_repetition") {
+    return GopherRepetition{
+        .max_duplicate_paragraphs = limit("max_duplicate_paragraphs"),
+        .max_duplicate_paragraph_characters = limit("max_duplicate_paragraph_characters"),
+        .max_duplicate_lines = limit("max_duplicate_lines"),
+        .max_duplicate_line_characters = limit("max_duplicate_line_characters"),
+        .max_ngram_characters = {limit("max_top_2_gram"), limit("max_top_3_gram"),
+                                 limit("max_top_4_gram"), limit("max_duplicate_5_grams"),
+                                 limit("max_duplicate_6_grams"), limit("max_duplicate_7_grams"),
+                                 limit("max_duplicate_8_grams"), limit("max_duplicate_9_grams"),
+                                 limit("max_duplicate_10_grams")}};
+  }
+  if (name == "gopher") {
+    return Gopher{.min_words = limit("min_words"),
+                  .max_words = limit("max_words"),
+                  .min_word_length = limit("min_word_length"),
+                  .max_word_length = limit("max_word_length"),
+                  .max_hashes = limit("max_hashes"),
+                  .max_ellipses = limit("max_ellipses"),
+                  .max_bullet_lines = limit("max_bullet_lines"),
+                  .max_ellipsis_lines = limit("max_ellipsis_lines"),
+                  .min_alphabetic_words = limit("min_alphabetic_words"),
+                  .min_stop_words = limit("min_stop_words"),
+                  .stop_words = settings["stop_words"].cast<std::vector<std::string>>()};
+  }
+  if (name == "c4") {
+    return C4{.max_word_length = limit("max_word_length"),
+              .min_line_words = limit("min_line_words"),
+              .min_sentences = limit("min_sentences"),
+              .citations = is_on("citations"),
+              .end_punctuation = is_on("end_punctuation"),
+              .javascript = is_on("javascript"),
+              .policy = is_on("policy"),
+              .lorem_ipsum = is_on("lorem_ipsum"),
+              .curly_bracket = is_on("curly_bracket")};
+  }
+  if (name != "fineweb") throw std::invalid_argument("there is no such rule set");
+  return FineWeb{.min_punctuated_lines = limit("min_punctuated_lines"),
+                 .max_short_lines = limit("max_short_lines"),
+                 .max_duplicate_line_characters = limit("max_duplicate_line_characters"),
+                 .max_newlines = limit("max_newlines"),
+                 .short_line_length = settings["short_line_length"].cast<std::size_t>()};
+}
+
+py::tuple judge_quality(const PythonColumn& rows,
+                        const std::vector<std::pair<std::string, py::dict>>& named_settings) {
+  std::vector<RuleSet> rule_sets;
+  for (const auto& [name, settings] : named_settings)
+    rule_sets.push_back(read_rules(name, settings));
+  const Judged judged = without_gil([&] { return judge_rows(rule_sets, rows); });
+  return py::make_tuple(judged.rule_names, to_array(judged.broken_rules), to_array(judged.texts),
+                        to_array(judged.text_offsets));
+}
+
 }  // namespace
 }  // namespace seqassets::text
 
@@ -131,4 +191,5 @@ PYBIND11_MODULE(_text, module) {
   py::class_<PythonColumn>(module, "Column").def(py::init<std::vector<ChunkArrays>>());
   bind_near_duplicates(module);
   bind_contamination(module);
+  module.def("judge_quality", judge_quality);
 }

@@ -66,7 +66,8 @@ std::span<const Kernels> usable_kernels() {
   static const std::vector<Kernels> usable = [] {
     std::vector<Kernels> found;
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f")) found.push_back({min_hashes_avx512, compare_bitmaps_popcnt});
+    if (__builtin_cpu_supports("avx512f"))
+      found.push_back({min_hashes_avx512, compare_bitmaps_popcnt});
     if (__builtin_cpu_supports("avx2")) found.push_back({min_hashes_avx2, compare_bitmaps_popcnt});
 #endif
     found.push_back({min_hashes<4>, compare_bitmaps});

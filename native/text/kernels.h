@@ -15,7 +15,8 @@ using MinHashes = std::array<std::uint32_t, kMinHashes>;
 // MinHash number n of a row is the least product of this and the top half of a shingle's hash.
 constexpr MinHashes kMultipliers = [] {
   MinHashes odd{};
-  for (std::size_t n = 0; n < kMinHashes; ++n) odd[n] = static_cast<std::uint32_t>(extend(0, n)) | 1;
+  for (std::size_t n = 0; n < kMinHashes; ++n)
+    odd[n] = static_cast<std::uint32_t>(extend(0, n)) | 1;
   return odd;
 }();
 

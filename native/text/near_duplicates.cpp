@@ -114,9 +114,8 @@ void NearDuplicateFinder::rank_by_sketch(std::size_t row) {
     }
   }
   const auto count = static_cast<std::ptrdiff_t>(std::min(candidates_.size(), kMostVerified));
-  std::ranges::partial_sort(candidates_, candidates_.begin() + count, {}, [](const Candidate& c) {
-    return std::pair(-c.similarity, c.row);
-  });
+  std::ranges::partial_sort(candidates_, candidates_.begin() + count, {},
+                            [](const Candidate& c) { return std::pair(-c.similarity, c.row); });
 }
 
 Match NearDuplicateFinder::verify(std::size_t row) {

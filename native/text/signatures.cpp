@@ -10,7 +10,8 @@ namespace {
 constexpr std::size_t kBitsPerShingle = 4;
 
 void append_sketch(const Hashes& shingles, std::vector<std::uint64_t>& scratch, std::string& out) {
-  const std::size_t bits = std::bit_ceil(std::max<std::size_t>(64, kBitsPerShingle * shingles.size()));
+  const std::size_t bits =
+      std::bit_ceil(std::max<std::size_t>(64, kBitsPerShingle * shingles.size()));
   scratch.assign(1 + bits / 64, 0);
   scratch[0] = shingles.size();
   for (const Hash shingle : shingles) {

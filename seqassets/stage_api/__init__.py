@@ -5,6 +5,7 @@ Start with `stage.Stage`. A stage is given a `Task`, and writes to an `Output`.
 
 from seqassets.columns.kinds import Holds
 from seqassets.errors import SeqassetsError, UsageError, import_extra, suggest
+from seqassets.settings import Settings
 from seqassets.stage_api.check_settings import MIN_COSINE
 from seqassets.stage_api.context import (
     find_tokenizer,
@@ -58,6 +59,7 @@ __all__ = [
     "RunOnly",
     "SeqassetsError",
     "SetAside",
+    "Settings",
     "Stage",
     "StoredTokenizer",
     "Task",

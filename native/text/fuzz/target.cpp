@@ -1,0 +1,190 @@
+// Runs all of the module on made-up rows, and compares its fast paths with plain loops.
+#include <set>
+
+#include "contamination.h"
+#include "kernels.h"
+#include "lines.h"
+#include "made_up_text.h"
+#include "near_duplicates.h"
+#include "quality.h"
+#include "unicode.h"
+#include "words.h"
+
+namespace seqassets::text {
+namespace {
+
+using fuzz::between, fuzz::one_in, fuzz::require;
+
+void check_words(const Row& row) {
+  Hashes expected, found;
+  std::string word;
+  const auto end_word = [&] {
+    if (!word.empty()) expected.push_back(hash_text(word));
+    word.clear();
+  };
+  for (std::size_t at = 0; at < row.bytes.size();) {
+    const char32_t code = read_code(row.bytes, at);
+    if (!is(code, kLetter | kDigit) || is(code, kUnspaced)) end_word();
+    if (is(code, kLetter | kDigit)) append_code(to_lower(code), word);
+    if (is(code, kUnspaced)) end_word();
+  }
+  end_word();
+  hash_words(row, found);
+  require(found == expected, "words are the same by eight bytes as by one character");
+}
+
+void check_tokens(std::string_view text) {
+  Tokens tokens;
+  split_tokens(text, tokens);
+  std::string joined, expected;
+  for (const Token& token : tokens) {
+    require(token.characters > 0 && token.hash == hash_text(token.text),
+            "tokens have their hashes");
+    joined += token.text;
+  }
+  for (std::size_t at = 0, start = 0; at < text.size(); start = at) {
+    if (!is(read_code(text, at), kSpace)) expected += text.substr(start, at - start);
+  }
+  require(joined == expected, "tokens hold all but the spaces");
+}
+
+void check_kernels() {
+  Hashes shingles(between(0, 40));
+  for (Hash& shingle : shingles) shingle = mix(between(0, SIZE_MAX - 1));
+  MinHashes expected;
+  expected.fill(UINT32_MAX);
+  for (std::size_t n = 0; n < kMinHashes; ++n) {
+    for (const Hash shingle : shingles) {
+      expected[n] =
+          std::min(expected[n], kMultipliers[n] * static_cast<std::uint32_t>(shingle >> 32));
+    }
+  }
+  std::string shorter(8u << between(0, 2), 0), longer(shorter.size() << between(0, 2), 0);
+  std::set<std::size_t> own, other, either;
+  for (const Hash shingle : shingles) {
+    std::string& bitmap = one_in(2) ? shorter : longer;
+    bitmap[shingle / 8 % bitmap.size()] |= static_cast<char>(1 << shingle % 8);
+    (&bitmap == &shorter ? own : other).insert(shingle % (8 * shorter.size()));
+    either.insert(shingle % (8 * shorter.size()));
+  }
+  for (const Kernels& kernels : usable_kernels()) {
+    require(kernels.min_hashes(shingles) == expected, "each instruction set gives the MinHashes");
+    const BitCounts bits = kernels.compare_bitmaps(shorter, longer);
+    require(bits.in_either == either.size() &&
+                bits.in_one == 2 * either.size() - own.size() - other.size(),
+            "each instruction set counts the bits");
+  }
+}
+
+double jaccard(const Row& first, const Row& second, std::size_t ngram) {
+  Hashes a, b;
+  hash_shingles(first, ngram, a);
+  hash_shingles(second, ngram, b);
+  std::set<Hash> own(a.begin(), a.end()), other(b.begin(), b.end()), either = own;
+  either.insert(b.begin(), b.end());
+  return ratio(own.size() + other.size() - either.size(), either.size());
+}
+
+void check_near_duplicates(const Column& rows) {
+  const std::size_t ngram = between(1, 4), count = rows.size();
+  const double threshold = ratio(between(1, 10), 10);
+  const Signatures signatures = sign(rows, ngram, between(1, 8));
+  const std::span offsets(signatures.sketch_offsets);
+  Column sketches;
+  sketches.add({signatures.sketches, {}, offsets.first(count), offsets.last(count)});
+  std::vector<Link> links(signatures.bands.size());
+  for (std::size_t at = 0; at < links.size(); at += count) {
+    link_band(std::span(signatures.bands).subspan(at, count), std::span(links).subspan(at, count));
+  }
+  NearDuplicateFinder finder(rows, sketches, links, ngram, threshold);
+  std::set<std::size_t> kept;
+  for (std::size_t row = 0; row < count; ++row) {
+    const Match match = finder.judge_next();
+    for (const std::size_t earlier : kept) {
+      const double exact = jaccard(rows[row], rows[earlier], ngram);
+      const auto guess =
+          Sketch(sketches[row].bytes).similarity(Sketch(sketches[earlier].bytes), threshold);
+      require(guess || exact < threshold, "sketches rule out no pair that is alike");
+      require(exact < 1 || match.kept_row, "a copy is found");
+      require(match.kept_row != earlier || (exact == match.similarity && exact >= threshold),
+              "a match is exact");
+    }
+    require(!match.kept_row || kept.contains(*match.kept_row), "a match is a kept row");
+    if (!match.kept_row) kept.insert(row);
+  }
+}
+
+void check_contamination(const Column& rows) {
+  const BenchmarkIndex index(rows, between(1, 4));
+  std::size_t unmatched = 0;
+  for (const auto [item, coverage] : index.overlaps(rows)) {
+    require(coverage == (item < 0 ? 0 : 1), "an item covers itself");
+    unmatched += item < 0;
+  }
+  require(unmatched == index.short_items(), "only short items are not found");
+}
+
+void check_quality(const Column& rows) {
+  // Most limits are off, so that later rules get their turn.
+  const auto limit = [] { return one_in(6) ? Limit(ratio(between(0, 12), 4)) : std::nullopt; };
+  const std::vector<RuleSet> all = {
+      GopherRepetition{
+          limit(), limit(), limit(), limit(), {limit(), limit(), limit(), limit(), limit()}},
+      Gopher{limit(),
+             limit(),
+             limit(),
+             limit(),
+             limit(),
+             limit(),
+             limit(),
+             limit(),
+             limit(),
+             limit(),
+             {"the", "of", ""}},
+      C4{limit(), limit(), limit(), one_in(2), one_in(4), one_in(2), one_in(2), one_in(4),
+         one_in(4)},
+      FineWeb{limit(), limit(), limit(), limit(), between(0, 30)}};
+  std::vector<RuleSet> chosen;
+  for (std::size_t n = 0; n < 4; ++n) chosen.push_back(all[between(0, 3)]);
+  const Judged judged = judge_rows(chosen, rows);
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    const auto size = judged.text_offsets[row + 1] - judged.text_offsets[row];
+    require(judged.broken_rules[row] >= 0 || (size > 0 && size <= std::ssize(rows[row].bytes)),
+            "a page that passes is not empty, and has not grown");
+  }
+}
+
+void check_damaged_offsets() {
+  const std::int64_t starts[] = {-1, 2, 0}, stops[] = {1, 1, 4};
+  Column column;
+  column.add({"abc", {}, starts, stops});
+  for (std::size_t row = 0; row <= column.size(); ++row) {
+    try {
+      column[row];
+      require(false, "damaged offsets are refused");
+    } catch (const std::logic_error&) {
+    }
+  }
+}
+
+}  // namespace
+}  // namespace seqassets::text
+
+void seqassets::fuzz::run_case() {
+  using namespace text;
+  const std::string common = made_up_text(80);
+  const Encoding integers{false, std::size_t{1} << between(0, 3), one_in(2)};
+  MadeUpColumn texts, ids;
+  for (std::size_t left = between(1, 6); left > 0; --left) {
+    const std::string row = (one_in(4) ? "" : common) + made_up_text(one_in(2) ? 3 : 40);
+    texts.add_row(row);
+    ids.add_row(row, integers);
+    check_words(texts[texts.size() - 1]);
+    check_tokens(texts[texts.size() - 1].bytes);
+  }
+  check_kernels();
+  check_near_duplicates(one_in(4) ? ids : texts);
+  check_contamination(one_in(4) ? ids : texts);
+  check_quality(texts);
+  check_damaged_offsets();
+}

@@ -1,0 +1,111 @@
+#include "lines.h"
+
+#include <algorithm>
+
+#include "ascii.h"
+#include "hashing.h"
+#include "unicode.h"
+
+namespace seqassets::text {
+namespace {
+
+std::size_t last_code_start(std::string_view text) {
+  std::size_t at = text.size() - 1;
+  while (at > 0 && is_continuation(text[at])) --at;
+  return at;
+}
+
+// Passes the bytes from `lowest` to `~`, eight at a time.
+void skip_ascii(std::string_view text, std::size_t& at, std::uint64_t lowest) {
+  for (std::size_t length = 8; length == 8; at += length) {
+    length = ascii::leading(ascii::between(load_eight(text, at), lowest, '~'));
+  }
+}
+
+void skip_spaces(std::string_view text, std::size_t& at) {
+  for (std::size_t next = at; at < text.size() && is(read_code(text, next), kSpace);) at = next;
+}
+
+bool is_line_break(char32_t code) {
+  return (code >= '\n' && code <= '\r') || (code >= 0x1c && code <= 0x1e) || code == 0x85 ||
+         code == 0x2028 || code == 0x2029;
+}
+
+}  // namespace
+
+std::size_t count_characters(std::string_view text) {
+  return text.size() - static_cast<std::size_t>(std::ranges::count_if(text, is_continuation));
+}
+
+std::size_t count_occurrences(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (auto at = text.find(part); at != text.npos; at = text.find(part, at + part.size())) ++count;
+  return count;
+}
+
+char32_t last_code(std::string_view text) {
+  std::size_t at = last_code_start(text);
+  return read_code(text, at);
+}
+
+std::string_view strip(std::string_view text) {
+  std::size_t start = 0;
+  skip_spaces(text, start);
+  text.remove_prefix(start);
+  while (!text.empty() && is(last_code(text), kSpace)) text = text.substr(0, last_code_start(text));
+  return text;
+}
+
+std::string_view next_unspaced(std::string_view text, std::size_t& at) {
+  skip_spaces(text, at);
+  const std::size_t start = at;
+  for (;;) {
+    skip_ascii(text, at, '!');
+    const std::size_t stop = at;
+    if (at == text.size() || is(read_code(text, at), kSpace))
+      return text.substr(start, stop - start);
+  }
+}
+
+Pieces split_lines(std::string_view text) {
+  Pieces lines;
+  std::size_t start = 0, at = 0;
+  for (skip_ascii(text, at, ' '); at < text.size(); skip_ascii(text, at, ' ')) {
+    const std::size_t stop = at;
+    if (!is_line_break(read_code(text, at))) continue;
+    lines.push_back(text.substr(start, stop - start));
+    start = at;
+  }
+  if (start < text.size()) lines.push_back(text.substr(start));
+  return lines;
+}
+
+Pieces split_at_newlines(std::string_view text, std::size_t least) {
+  Pieces pieces;
+  std::size_t start = 0;
+  for (std::size_t at = text.find('\n'); at != text.npos;) {
+    const std::size_t after = std::min(text.find_first_not_of('\n', at), text.size());
+    if (after - at >= least) {
+      pieces.push_back(text.substr(start, at - start));
+      start = after;
+    }
+    at = text.find('\n', after);
+  }
+  pieces.push_back(text.substr(start));
+  return pieces;
+}
+
+Repeats find_repeats(const Pieces& pieces) {
+  Repeats found;
+  if (pieces.size() < 2) return found;
+  HashSet seen;
+  seen.reset(pieces.size());
+  for (const std::string_view piece : pieces) {
+    if (seen.insert(hash_text(piece))) continue;
+    ++found.count;
+    found.characters += count_characters(piece);
+  }
+  return found;
+}
+
+}  // namespace seqassets::text

@@ -1,0 +1,45 @@
+// What all the quality rules share: the text that they judge, and their verdict.
+#pragma once
+
+#include <optional>
+
+#include "tokens.h"
+
+namespace seqassets::text {
+
+// One row's text, split into tokens only if a rule asks. It serves row after row.
+class Page {
+ public:
+  // Windows line ends become \n, or else each blank line would count as a repeated one.
+  void open(std::string_view text);
+  void replace(std::string edited);
+
+  std::string_view text() const { return text_; }
+  const Tokens& tokens();
+
+ private:
+  std::string_view text_;
+  std::string edited_;
+  Tokens tokens_;
+  bool has_tokens_ = false;
+};
+
+struct BrokenRule {
+  std::string name, figure;
+};
+
+// Nothing, if the page passes.
+using Verdict = std::optional<BrokenRule>;
+
+// Nothing, if the rule is off.
+using Limit = std::optional<double>;
+
+Verdict at_most(Limit limit, double figure, std::string_view rule);
+Verdict at_least(Limit limit, double figure, std::string_view rule);
+
+// A share of nothing is 0.
+inline double ratio(std::size_t part, std::size_t whole) {
+  return whole ? static_cast<double>(part) / static_cast<double>(whole) : 0;
+}
+
+}  // namespace seqassets::text

@@ -1,0 +1,93 @@
+"""The settings of each of `quality`'s rule sets. A limit of null turns its rule off."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from seqassets.stage_api import Settings
+
+Share = Annotated[float | None, Field(ge=0, le=1)]
+Ratio = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
+Count = Annotated[int | None, Field(ge=0)]
+
+
+class GopherRepetition(Settings):
+    """How much of a page may repeat. The n-grams' limits are shares of its characters."""
+
+    max_duplicate_paragraphs: Share = 0.3
+    max_duplicate_paragraph_characters: Share = 0.2
+    max_duplicate_lines: Share = 0.3
+    max_duplicate_line_characters: Share = 0.2
+    max_top_2_gram: Ratio = 0.2
+    max_top_3_gram: Ratio = 0.18
+    max_top_4_gram: Ratio = 0.16
+    max_duplicate_5_grams: Share = 0.15
+    max_duplicate_6_grams: Share = 0.14
+    max_duplicate_7_grams: Share = 0.13
+    max_duplicate_8_grams: Share = 0.12
+    max_duplicate_9_grams: Share = 0.11
+    max_duplicate_10_grams: Share = 0.1
+
+
+class Gopher(Settings):
+    """What a page's words must be like for it to count as prose."""
+
+    min_words: Count = 50
+    max_words: Count = 100_000
+    min_word_length: Ratio = 3
+    """Of the mean word, in characters."""
+    max_word_length: Ratio = 10
+    max_hashes: Ratio = 0.1
+    """For each word."""
+    max_ellipses: Ratio = 0.1
+    max_bullet_lines: Share = 0.9
+    max_ellipsis_lines: Share = 0.3
+    min_alphabetic_words: Share = 0.8
+    """The share of words with a letter. A punctuation mark counts as a word without one."""
+    min_stop_words: Count = 2
+    """How many different ones of `stop_words` must occur."""
+    stop_words: list[str] = ["the", "be", "to", "of", "and", "that", "have", "with"]
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if len(set(self.stop_words)) != len(self.stop_words):
+            raise ValueError("stop_words: has a word twice. Remove one")
+        if len(self.stop_words) < (self.min_stop_words or 0):
+            raise ValueError("no page can have min_stop_words: of so few stop_words. Lower it")
+        for name in ("words", "word_length"):
+            least, most = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            if None not in (least, most) and least > most:
+                raise ValueError(f"min_{name}: is above max_{name}:, so no page could pass")
+        return self
+
+
+class C4(Settings):
+    """Which lines are taken out of a page, and which pages go."""
+
+    max_word_length: Count = 1000
+    """A line with a longer word is removed."""
+    min_line_words: Count = 3
+    citations: bool = True
+    """Remove [12], [edit] and [citation needed]."""
+    end_punctuation: bool = False
+    """Remove lines that do not end like a sentence. C4 does, and FineWeb does not."""
+    javascript: bool = True
+    """Remove lines with that word."""
+    policy: bool = True
+    """Remove lines about cookies, a privacy policy or terms of use."""
+    lorem_ipsum: bool = True
+    """Set aside pages with those words."""
+    curly_bracket: bool = True
+    """Set aside pages with a {."""
+    min_sentences: Count = 5
+
+
+class FineWeb(Settings):
+    """What a page's lines must be like for it not to count as a list or a menu."""
+
+    min_punctuated_lines: Share = 0.12
+    max_short_lines: Share = 0.67
+    short_line_length: int = Field(30, ge=0, le=1_000_000)
+    max_duplicate_line_characters: Share = 0.01
+    max_newlines: Ratio = 0.3
+    """For each word."""

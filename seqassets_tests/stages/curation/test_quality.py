@@ -1,0 +1,158 @@
+import hashlib
+import json
+import random
+
+import pytest
+
+from seqassets.errors import SeqassetsError
+
+STAGE = {"use": "quality", "column": "text"}
+
+
+def verdicts(lab):
+    """For each line of the source: the reason and the value, or `kept` and the text."""
+    query = "select line, reason, value from rejects where asset = 'p/good'"
+    rejects = {row["line"]: row for row in lab.project.sql(query).to_pylist()}
+    kept = iter(lab.column("good", "text") if lab.version("good").rows else [])
+    return [
+        (rejects[line]["reason"], rejects[line]["value"])
+        if line in rejects
+        else ("kept", next(kept))
+        for line in range(1, lab.version("raw").rows + 1)
+    ]
+
+
+def judged(lab, texts, **settings):
+    lab.write_rows("a.jsonl", [{"id": n, "text": text} for n, text in enumerate(texts)])
+    lab.define("a.jsonl", good={**STAGE, **settings}).build(workers=1)
+    return verdicts(lab)
+
+
+def test_real_pages_get_the_verdicts_and_edits_that_datatrove_gave_them(lab, data):
+    lab.define(data / "text/web/pages.jsonl.gz", good=STAGE).build(workers=1)
+    expected = map(json.loads, (data / "text/web/verdicts.jsonl").read_text().splitlines())
+    pairs = list(zip(verdicts(lab), expected, strict=True))
+    same_fate = sum((own[0] == "kept") == (theirs["verdict"] == "kept") for own, theirs in pairs)
+    same_reason = sum(own[0] == theirs["verdict"] for own, theirs in pairs)
+    assert same_fate >= 0.99 * len(pairs) and same_reason >= 0.99 * len(pairs)
+    for (reason, text), theirs in pairs:
+        if reason == theirs["verdict"] == "kept":
+            assert hashlib.sha256(text.encode()).hexdigest().startswith(theirs["sha256"])
+
+
+def words(count, seed=0, letters=5):
+    chance = random.Random(seed)
+    return " ".join("".join(chance.choices("bcdfghklmnprvwz", k=letters)) for _ in range(count))
+
+
+def lines(count, form="{} of the {}.", length=6, seed=0):
+    starts = range(1000 * seed, 1000 * seed + 2 * count, 2)
+    return "\n".join(form.format(words(length, n), words(length, n + 1)) for n in starts)
+
+
+GOOD = (
+    lines(3, "{} the {}.")
+    + "\n"
+    + lines(3, "{} of {}.", seed=1)
+    + "\n"
+    + lines(6, "{} {}.", seed=2)
+)
+LONG = words(40, 77)
+PAGES = {
+    "kept": GOOD,
+    "dup_para_frac": "one\n\n" * 5 + GOOD,
+    "dup_para_char_frac": f"{LONG}\n\n" * 3 + GOOD.replace("\n", "\n\n"),
+    "dup_line_frac": "one\n" * 9 + GOOD,
+    "dup_line_char_frac": f"{LONG}\n" * 3 + GOOD,
+    "top_2_gram": "buy now " * 50 + GOOD,
+    "top_3_gram": "buy it now " * 24 + GOOD,
+    "top_4_gram": "do buy it now " * 15 + GOOD,
+    "duplicated_5_n_grams": f"{LONG} " * 3 + GOOD,
+    "duplicated_10_n_grams": f"{words(30, 77)} " * 2 + GOOD + "\n" + words(22, 78),
+    "gopher_short_doc": words(49),
+    "gopher_below_avg_threshold": words(99, letters=2),
+    "gopher_above_avg_threshold": words(99, letters=11),
+    "gopher_too_many_hashes": lines(12, "#{} #{}", 3),
+    "gopher_too_many_ellipsis": lines(12, "{}... {}… here", 3),
+    "gopher_too_many_bullets": lines(12, " • {} {}"),
+    "gopher_too_many_end_ellipsis": lines(12, "{} {}... "),
+    "gopher_below_alpha_threshold": lines(20, "({}), {}!", 3),
+    "gopher_enough_stop_words": lines(12, "{} The the {}."),
+    "lorem_ipsum": f"{GOOD}\nSome Lorem Ipsum here.",
+    "curly_bracket": f"{GOOD}\nint main() {{",
+    "too_few_sentences": f"Mr. Lee of the U.S. left at 9 a.m. today. {words(60)}! Why?! No.",
+    "line_punct_ratio": GOOD.replace(".", ""),
+    "short_line_ratio": GOOD + "\n" + lines(30, "{} {}.", 2, seed=5),
+    "char_dup_ratio": GOOD + "\nRead more about it here." * 2,
+    "list_ratio": "\n".join(
+        ["Of the best of all:", *(words(3, n, 10) + "." * (n % 7 == 0) for n in range(99))]
+    ),
+}
+EDITED = (
+    f"  Home | News\n\n{GOOD}\nPlease enable JavaScript {{now}}.\nRead our Privacy Policy first.\n"
+    f"It is so[12][citation needed] in [a] book[edit].\u2028A {'x' * 1001} word.\n{words(60, 99)}\n"
+)
+
+
+def test_each_rule_fires_on_a_page_made_for_it(lab):
+    assert [why for why, _ in judged(lab, PAGES.values())] == list(PAGES)
+
+
+def test_c4_removes_lines_and_citations(lab):
+    left = f"{GOOD}\nIt is so in [a] book."
+    whole = f"Home | News\n{left}\n{words(60, 99)}"
+    assert judged(lab, [EDITED, GOOD]) == [("kept", whole), ("kept", GOOD)]
+    assert lab.version("good").counts == {"edited": 1}
+    assert judged(lab, [EDITED], c4={"end_punctuation": True}) == [("kept", left)]
+
+
+def test_the_value_is_the_figure_that_broke_the_rule_or_else_the_line(lab):
+    reasons = ["gopher_short_doc", "dup_line_frac", "line_punct_ratio", "curly_bracket"]
+    found = judged(lab, [*(PAGES[reason] for reason in reasons), "", None, GOOD])[:-1]
+    # Of 21 lines 8 repeat, and the figure is rounded away from the limit.
+    values = ["49", "0.381", "0", "int main() {"]
+    assert found == [*zip(reasons, values, strict=True), ("empty", None), ("empty", None)]
+
+
+def test_thresholds_can_be_moved_or_turned_off_and_only_c4_edits(lab):
+    texts = [words(49), words(19), words(99, letters=11), EDITED.replace("\n", "\r\n")]
+    gopher = {
+        "min_words": 20,
+        "max_word_length": None,
+        "min_stop_words": 0,
+        "min_alphabetic_words": 0.5,
+    }
+    found = judged(lab, texts, rules=["gopher"], gopher=gopher)
+    assert found == [
+        ("kept", texts[0]),
+        ("gopher_short_doc", "19"),
+        *(("kept", t) for t in texts[2:]),
+    ]
+
+
+def test_windows_line_ends_change_no_verdict(lab):
+    text = GOOD.replace("\n", "\n\n")
+    assert judged(lab, [text, text.replace("\n", "\r\n")]) == [("kept", GOOD)] * 2
+
+
+def test_other_splits_are_left_as_they_are(lab):
+    lab.write_rows("a.jsonl", [{"text": text} for text in (EDITED, "Short.")])
+    source = {"path": {"train": "a.jsonl", "valid": "a.jsonl"}}
+    lab.define(source, good={**STAGE, "only_splits": ["train"]}).build()
+    assert len(lab.column("good", "text")) == 1
+    assert lab.column("good", "text", "valid") == [EDITED, "Short."]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"rules": ["c4"], "gopher": {"min_words": 9}}, "gopher: has no effect unless rules"),
+        ({"gopher": {"min_word": 9}}, "min_words"),
+        ({"gopher": {"max_words": 9}}, "no page could pass"),
+        ({"gopher": {"stop_words": ["der"]}}, "so few stop_words"),
+        ({"fineweb": {"max_short_lines": 67}}, "max_short_lines"),
+    ],
+)
+def test_settings_that_cannot_be_meant_are_refused(lab, settings, message):
+    with pytest.raises(SeqassetsError, match=message):
+        judged(lab, [GOOD], **settings)
