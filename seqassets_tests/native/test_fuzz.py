@@ -12,7 +12,16 @@ from seqassets_tests.midi.handmade import jagged_header, jagged_record, meter, m
 from seqassets_tests.midi.test_reading import FLAWED, WHOLE
 
 NATIVE = Path(__file__).parents[2] / "native"
-RUNS = {"midi": 2000, "jagged": 2000, "corpus": 2000, "rows": 500, "avx2": 60, "avx512": 60}
+RUNS = {
+    "midi": 2000,
+    "jagged": 2000,
+    "corpus": 2000,
+    "rows": 500,
+    "json": 20000,
+    "text": 200,
+    "avx2": 60,
+    "avx512": 60,
+}
 NEEDS = {
     "avx2": {"avx2", "fma"},
     "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_bf16"},
@@ -79,7 +88,7 @@ def test_mutated_input_does_no_harm(native, target, songs, tmp_path):
     assert output_of(done) == f"Done {RUNS[target]} runs\n"
 
 
-@pytest.mark.parametrize("target", ["rows", "avx2", "avx512"])
+@pytest.mark.parametrize("target", ["rows", "json", "text", "avx2", "avx512"])
 def test_odd_shapes_stay_in_bounds_and_match_the_reference(native, target):
     assert output_of(fuzz(native, target)) == f"Done {RUNS[target]} runs\n"
 
@@ -97,6 +106,12 @@ FAULTS = {
         "begin < 0 || ",
         "",
         "damaged offsets are refused",
+    ),
+    "a character read past the end": (
+        "text/words.cpp",
+        "while (at < text.size()) {",
+        "while (at <= text.size()) {",
+        "Assertion",
     ),
     "a masked load of a lane too many": (
         "encoder/linear.cpp",
@@ -124,6 +139,7 @@ FAULTS = {
     [
         ("rows", "a read past the offsets"),
         ("rows", "an unchecked offset"),
+        ("text", "a character read past the end"),
         ("avx2", "a masked load of a lane too many"),
         ("avx512", "a masked load of a lane too many"),
         ("avx2", "a write into a buffer's padding"),
