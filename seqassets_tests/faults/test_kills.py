@@ -7,10 +7,15 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import suppress
 from itertools import count
+from unittest import mock
 
+import psutil
 import pytest
 
+from seqassets import SeqassetsError
+from seqassets.sources import ranges
 from seqassets_tests.faults.project import assert_whole, content, define
 from seqassets_tests.lab import Lab
 
@@ -64,6 +69,37 @@ def test_a_kill_before_each_rename_of_a_build(tmp_path, processes):
         if process.exitcode != -signal.SIGKILL:
             break
     assert (process.exitcode, step > 25) == (0, True)
+
+
+def ingest_in_parallel_until(folder, step, victim):
+    """Kill the build or a worker at this one of the build's renames and loads of a range."""
+    ranges.RANGE_BYTES, steps = 300, count(1)
+
+    def on_event(event, arguments):
+        if event in ("os.rename", "os.remove") and next(steps) == step:
+            workers = [p.pid for p in psutil.Process().children() if "popen" in str(p.cmdline())]
+            os.kill(os.getpid() if victim == "build" else workers[0], signal.SIGKILL)
+
+    sys.addaudithook(on_event)
+    with suppress(SeqassetsError):
+        Lab(folder).build(workers=2)
+
+
+@pytest.mark.parametrize(("victim", "step"), [("build", 2), ("build", 9), ("worker", 2)])
+def test_a_kill_while_workers_read_ranges(tmp_path, processes, victim, step):
+    old = unbroken(tmp_path / "project", 9)
+    with mock.patch.object(ranges, "RANGE_BYTES", 300):
+        new = unbroken(tmp_path / "new", 70)
+        lab = define(tmp_path / "project", 70)
+        process = processes.Process(
+            target=ingest_in_parallel_until, args=(lab.folder, step, victim)
+        )
+        process.start()
+        process.join()
+        assert process.exitcode == (-signal.SIGKILL if victim == "build" else 0)
+        assert_whole(lab, old)
+        lab.build()
+    assert_whole(lab, new)
 
 
 @pytest.mark.parametrize("done", range(0, KILLS, KILLS_A_STORE))

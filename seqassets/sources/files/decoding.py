@@ -2,16 +2,21 @@
 
 import codecs
 import math
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.source_file import SourceFile
 
 LF, _CR = b"\n\r"
+_LAST_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]*\Z")
 _HEAD_BYTES = 512
 _SAMPLE_BYTES = 1 << 16
+# A mask of this size stays in the processor's cache.
+_CACHED_BYTES = 1 << 18
 # UTF-32's mark begins with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -28,8 +33,8 @@ _NOT_TEXT = {
 
 def decode(
     file: SourceFile, read: Callable[[int], bytes], size: int, warn: Callable[[str], None]
-) -> Iterator[tuple[bytes, int]]:
-    """The text in pieces of about `size` that split no character, each with its count of lines."""
+) -> Iterator[bytes]:
+    """The text in pieces of about `size` that split no character."""
     head = read(_HEAD_BYTES)
     mark = next(filter(head.startswith, _BYTE_ORDER_MARKS), b"")
     stated = _BYTE_ORDER_MARKS.get(mark, file.settings.encoding)
@@ -45,7 +50,7 @@ def decode_from(
     stated: str | None,
     head: bytes,
     line: int,
-) -> Iterator[tuple[bytes, int]]:
+) -> Iterator[bytes]:
     """As `decode`, from the start of this line on. `head` has been read already."""
     to_utf8 = _transcoder(stated) if stated else None
     raw, held = head or read(size), b""
@@ -73,21 +78,31 @@ def decode_from(
         # A CR at the end may be half of a CRLF, and a Ctrl-Z may be DOS's end of file.
         held = data[-1:] if data.endswith((b"\r", b"\x1a")) and raw else b""
         data = line_ends.with_lf(data.removesuffix(held if raw else b"\x1a"), line)
-        yield data, (lines := count_line_ends(data))
+        yield data
         if not raw:
             return
-        raw, line = read(size), line + lines
+        raw, line = read(size), line + count_line_ends(data)
 
 
 def count_line_ends(data: bytes) -> int:
-    # Several times as quick as bytes.count.
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+    # This is several times as quick as bytes.count.
+    return sum(int(np.count_nonzero(is_end)) for _, is_end in _line_ends(data))
+
+
+def line_offsets(data: bytes) -> NDArray[np.int32]:
+    """Where each line starts, and then where the last whole one ends."""
+    ends = (np.flatnonzero(is_end) + start + 1 for start, is_end in _line_ends(data))
+    return np.concatenate([[0], *ends], dtype=np.int32)
+
+
+def _line_ends(data: bytes) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+    codes = np.frombuffer(data, np.uint8)
+    for start in range(0, len(codes), _CACHED_BYTES):
+        yield start, codes[start : start + _CACHED_BYTES] == LF
 
 
 def _transcoder(encoding: str) -> Callable[[bytes], bytes]:
     """A function from each piece to its whole characters in UTF-8. An empty piece is the last."""
-    decoder = codecs.getincrementaldecoder(encoding)()
-    return lambda raw: decoder.decode(raw, final=not raw).encode()
 
 
 def _detect(sample: bytes, *, is_cut: bool) -> str:

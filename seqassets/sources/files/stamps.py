@@ -2,12 +2,23 @@
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.source_file import SourceFile
+from seqassets.store.hashing import digest
 from seqassets.store.records import SourceStamp
 from seqassets.store.shards.in_place import stamp_of
 
 
 def stamp(file: SourceFile, *, ask_again: bool = False) -> SourceStamp:
     """A server is not asked about a file that it has listed, unless `ask_again`."""
+    own = _own_stamp(file, ask_again)
+    if not file.companions:
+        return own
+    stamps = [own, *(_own_stamp(other, ask_again) for other in file.companions.values())]
+    latest = max(each.changed[0] for each in stamps)
+    mark = int(digest([each.model_dump() for each in stamps])[:15], 16)
+    return own.model_copy(update={"changed": (latest, mark)})
+
+
+def _own_stamp(file: SourceFile, ask_again: bool) -> SourceStamp:
     if file.remote:
         remote = file.remote.path.stat() if ask_again else file.remote
         return SourceStamp(name=file.name, size=remote.size or 0, changed=(0, remote.tag))

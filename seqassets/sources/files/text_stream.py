@@ -1,9 +1,10 @@
 """Streams a text file in blocks of a few megabytes."""
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import BinaryIO
 
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.decoding import LF, count_line_ends, decode, decode_from
+from seqassets.sources.files.decoding import count_line_ends, decode, decode_from, line_offsets
 from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.formats import suffix_of
@@ -44,8 +45,15 @@ class Block:
     @cached_property
     def offsets(self) -> NDArray[np.int32]:
         """Where each line starts, and then where the last one ends."""
-        ends = np.flatnonzero(np.frombuffer(self.data, np.uint8) == LF) + 1
-        return np.concatenate([[0], ends]).astype(np.int32)
+        return line_offsets(self.data)
+
+    def without_leading_marks(self) -> "Block":
+        """Joined files leave byte-order marks at the starts of lines."""
+        starts = self.offsets[:-1]
+        suspects = starts[np.frombuffer(self.data, np.uint8)[starts] == codecs.BOM_UTF8[0]]
+        if any(self.data.startswith(codecs.BOM_UTF8, start) for start in suspects.tolist()):
+            return replace(self, data=_LEADING_MARKS.sub(b"", self.data))
+        return self
 
     def lines(self) -> pa.StringArray:
         """The lines with their line ends, not copied."""
@@ -77,7 +85,8 @@ class TextStream:
         self._pieces = decode(file, content.read, size, self.warnings.append)
         self._is_compressed = content.is_compressed
         self._unread = b""
-        self._end_line = 1
+        self._line = 1
+        """The number of the first unread line."""
         self._ended = False
 
     def peek(self, size: int) -> Block:
@@ -99,31 +108,31 @@ class TextStream:
             self._pieces = read_ahead(self._pieces)
         while True:
             data = self._unread
-            line = self._end_line - count_line_ends(data)
             if whole_lines and self._ended and data and not data.endswith(b"\n"):
                 data += b"\n"
             cut = data.rfind(b"\n") + 1 if whole_lines else len(data)
             self._unread = data[cut:]
-            data = data[:cut]
-            # Joined files leave byte-order marks. Looking for one byte is quickest.
-            if whole_lines and b"\xef" in data and b"\xef\xbb\xbf" in data:
-                data = _LEADING_MARKS.sub(b"", data)
-            block = Block(data, line, self._ended and (not self.range or self.range.is_last))
+            is_last = self._ended and (not self.range or self.range.is_last)
+            block = Block(data[:cut], self._line, is_last)
+            block = block.without_leading_marks() if whole_lines else block
             if whole_lines and cut > self.file.settings.max_record_bytes:
-                self.check_sizes(np.diff(block.offsets) - 1, line + np.arange(len(block.offsets)))
+                numbers = block.line + np.arange(len(block.offsets))
+                self.check_sizes(np.diff(block.offsets) - 1, numbers)
+            self._line += len(block.offsets) - 1
             yield block
             if self._ended and self._unread and not block.last:
                 raise NotDivisible
             if self._ended:
                 return
             if len(self._unread) > self.file.settings.max_record_bytes + 1:
-                raise self.too_large(self._end_line - count_line_ends(self._unread))
+                raise self.too_large(self._line)
             # Doubling keeps a long record from being scanned once for every block of it.
             self._fill(len(self._unread) + max(len(self._unread), BLOCK_BYTES))
 
     def push_back(self, tail: bytes) -> None:
         """Put a block's unfinished last record at the start of the next block."""
         self._unread = tail + self._unread
+        self._line -= count_line_ends(tail)
 
     def chunk(
         self, rows: pa.RecordBatch, lines: ArrayLike, skipped: Sequence[Skipped] = ()
@@ -150,7 +159,7 @@ class TextStream:
             return self._handle.read(min(size, range.stop - self._handle.tell()))
 
         self._handle.seek(range.start)
-        self._unread, self._end_line, self._ended = b"", range.line, False
+        self._unread, self._line, self._ended = b"", range.line, False
         # Only a pass over the whole file can choose another encoding.
         self._pieces = decode_from(
             self.file, read, BLOCK_BYTES, self.warnings.append, "utf-8", b"", range.line
@@ -162,9 +171,8 @@ class TextStream:
             if (piece := next(self._pieces, None)) is None:
                 self._ended = True
             else:
-                parts.append(piece[0])
-                held += len(piece[0])
-                self._end_line += piece[1]
+                parts.append(piece)
+                held += len(piece)
         self._unread = b"".join(parts)
 
 

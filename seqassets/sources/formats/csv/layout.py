@@ -86,7 +86,10 @@ def find_layout(stream: TextStream, request: Request) -> Layout | None:
 
 def _filled(record: Record) -> int:
     """The number of cells, less the empty ones at the end."""
-    return max((index for index, cell in enumerate(record.cells, 1) if cell), default=0)
+    count = len(record.cells)
+    while count and not record.cells[count - 1]:
+        count -= 1
+    return count
 
 
 def _is_named_header(sample: Sample, record: Record, count: int) -> bool:

@@ -29,7 +29,7 @@ class Sample:
         records = split_records(text, line, delimiter, settings, last=True)
         filled = (record for record in records if not record.blank)
         self.records = [
-            record._replace(cells=[cell.strip() for cell in record.cells])
+            Record(*record[:3], list(map(str.strip, record.cells)), *record[4:])
             for record in islice(filled, _SAMPLE_RECORDS)
         ]
         self.body = [r for r in self.records if r.cells and not self.is_comment(r)] or self.records
@@ -45,7 +45,7 @@ class Sample:
         counts = Counter(len(record.cells) for record in self.body)
         return max(counts, key=lambda width: (counts[width], width), default=0)
 
-    @property
+    @cached_property
     def regularity(self) -> float:
         """The share of records with that number of cells, from the first that has it."""
         widths = [len(record.cells) for record in self.body]
@@ -59,9 +59,9 @@ class Sample:
         """How many of the columns that the project file names are cells of this record."""
         return len(self.wanted & {match_key(cell.removeprefix("#")) for cell in record.cells})
 
-    @property
+    @cached_property
     def best_match(self) -> Record | None:
-        records = self.records[:HEADER_WITHIN]
+        records = self.records[:HEADER_WITHIN] if self.wanted else []
         best = max(records, key=lambda r: (self.matches(r), len(r.cells) > 1), default=None)
         return best if best and self.matches(best) else None
 
@@ -78,7 +78,9 @@ def take_sample(stream: TextStream, request: Request) -> Sample:
         text, line = "".join(text.split("\n", skip)[skip:]), settings.header_line
     if delimiter:
         return Sample(text, line, delimiter, request)
-    samples = [Sample(text, line, candidate, request) for candidate in _DELIMITERS]
+    # Delimiters that the text lacks all cut it alike, and a tie would go to the first of them.
+    absent = [candidate for candidate in _DELIMITERS if candidate not in text]
+    samples = [Sample(text, line, each, request) for each in _DELIMITERS if each not in absent[1:]]
     return _choose(samples, request) or Sample(text, line, None, request)
 
 
@@ -131,5 +133,5 @@ def _choose(samples: list[Sample], request: Request) -> Sample | None:
 
 
 def _score(sample: Sample) -> tuple[float, int]:
-    stray_quotes = sum('"' in cell for record in sample.records for cell in record.cells)
+    stray_quotes = len([cell for record in sample.records for cell in record.cells if '"' in cell])
     return sample.regularity, -stray_quotes
