@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.errors import SeqassetsError
@@ -103,6 +104,28 @@ def _line_ends(data: bytes) -> Iterator[tuple[int, NDArray[np.bool_]]]:
 
 def _transcoder(encoding: str) -> Callable[[bytes], bytes]:
     """A function from each piece to its whole characters in UTF-8. An empty piece is the last."""
+    if codecs.lookup(encoding).name == "utf-8":
+        return _Utf8Checker()
+    decoder = codecs.getincrementaldecoder(encoding)()
+    return lambda raw: decoder.decode(raw, final=not raw).encode()
+
+
+class _Utf8Checker:
+    """Arrow checks UTF-8 several times as fast as Python decodes it and encodes it again."""
+
+    _last_character = b""
+
+    def __call__(self, raw: bytes) -> bytes:
+        data, self._last_character = self._last_character + raw, b""
+        # The piece's last character may lack some bytes, so it waits for the next piece.
+        if raw and (last := _LAST_CHARACTER.search(data, max(len(data) - 4, 0))):
+            data, self._last_character = data[: last.start()], last[0]
+        offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
+        try:
+            pa.StringArray.from_buffers(1, offsets, pa.py_buffer(data)).validate(full=True)
+        except pa.ArrowInvalid:
+            data.decode()  # Python's error says where.
+        return data
 
 
 def _detect(sample: bytes, *, is_cut: bool) -> str:
