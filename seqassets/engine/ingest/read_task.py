@@ -117,17 +117,17 @@ class ReadTask:
     def _joined(self, read_ranges: RangeReader) -> Iterator[Chunk]:
         """The chunks of all ranges. Each range warns anew, so only the first of a kind stays."""
         earlier: set[str] = set()
-        try:
-            for chunks in read_ranges(self, file_ranges(self.files[0])):
-                kinds: set[str] = set()
+        for chunks in read_ranges(self, file_ranges(self.files[0])):
+            kinds: set[str] = set()
+            try:
                 for chunk in chunks:
                     new = [each for each in chunk.warnings if _kind(each) not in earlier]
                     kinds.update(map(_kind, new))
                     yield replace(chunk, warnings=new)
-                earlier |= kinds
-        except SeqassetsError as error:
-            # A range may lack what the file has, such as a column. A whole pass will tell.
-            raise NotDivisible from error
+            except SeqassetsError as error:
+                # A range may lack what the file has, such as a column. A whole pass will tell.
+                raise NotDivisible from error
+            earlier |= kinds
 
     def _in_place_locator(self) -> Callable[[int, pa.Schema], InPlace] | None:
         path = self.path_in_place
