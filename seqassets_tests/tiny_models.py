@@ -44,6 +44,12 @@ def tiny_model(family, seed=0, auto=transformers.AutoModel, **settings):
     return model.eval()
 
 
+def tiny_esm(auto=transformers.AutoModel, **settings):
+    """Like ESM-2: rotary positions, norms first, and inputs scaled by the share of masks."""
+    defaults = {"position_embedding_type": "rotary", "token_dropout": True, "mask_token_id": 4}
+    return tiny_model("esm", auto=auto, **defaults | settings)
+
+
 def tiny_tokenizer(wrap_rows):
     """One token a character, between <s> and </s> if `wrap_rows`."""
     ids = {token: number for number, token in enumerate(VOCABULARY)}

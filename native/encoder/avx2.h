@@ -30,9 +30,8 @@ inline Vector load_first(const float* from, std::size_t count) {
   return count >= kLanes ? load(from) : _mm256_maskload_ps(from, first_lanes(count));
 }
 
-inline Vector keep_first(Vector values, std::size_t count, Vector others) {
-  return _mm256_blendv_ps(others, values, _mm256_castsi256_ps(first_lanes(count)));
-}
+// It is named in code for bfloat16, which is never compiled here.
+Vector paired(Vector low, Vector high);
 
 template <Precision precision>
 inline void store_input(float* row, std::size_t column, Vector values, std::size_t count = kLanes) {
@@ -54,15 +53,11 @@ inline Vector rounded(Vector x) {
   return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 
-inline float fold_lanes(Vector x, const auto& combine) {
-  x = combine(x, _mm256_permute2f128_ps(x, x, 1));
-  x = combine(x, _mm256_permute_ps(x, _MM_SHUFFLE(1, 0, 3, 2)));
-  return combine(x, _mm256_permute_ps(x, _MM_SHUFFLE(2, 3, 0, 1)))[0];
-}
 inline float sum_of(Vector x) {
-  return fold_lanes(x, [](Vector a, Vector b) { return a + b; });
+  x += _mm256_permute2f128_ps(x, x, 1);
+  x += _mm256_permute_ps(x, _MM_SHUFFLE(1, 0, 3, 2));
+  return (x + _mm256_permute_ps(x, _MM_SHUFFLE(2, 3, 0, 1)))[0];
 }
-inline float largest_of(Vector x) { return fold_lanes(x, larger); }
 
 inline void interleave(Vector a, Vector b, Vector& low, Vector& high) {
   const Vector fronts = _mm256_unpacklo_ps(a, b), backs = _mm256_unpackhi_ps(a, b);

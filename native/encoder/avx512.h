@@ -35,8 +35,13 @@ inline Vector load_first(const float* from, std::size_t count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), from);
 }
 
-inline Vector keep_first(Vector values, std::size_t count, Vector others) {
-  return _mm512_mask_mov_ps(others, first_lanes(count), values);
+// Each word gets the bfloat16 of a lane of `low`, and above it that of the same lane of `high`.
+inline Vector paired(Vector low, Vector high) {
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  const __m512i order = _mm512_add_epi32(_mm512_mullo_epi32(lanes, _mm512_set1_epi32(0x10001)),
+                                         _mm512_set1_epi32(kLanes << 16));
+  const auto halves = reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(high, low));
+  return _mm512_castsi512_ps(_mm512_permutexvar_epi16(order, halves));
 }
 
 // Store values as the input of a product, from the `column`th value of a row on.
@@ -63,7 +68,6 @@ inline Vector rounded(Vector x) {
 }
 
 inline float sum_of(Vector x) { return _mm512_reduce_add_ps(x); }
-inline float largest_of(Vector x) { return _mm512_reduce_max_ps(x); }
 
 // The lanes of `a` and `b` by turns: their first halves go to `low`, and the rest to `high`.
 inline void interleave(Vector a, Vector b, Vector& low, Vector& high) {

@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <tuple>
 
@@ -38,14 +39,16 @@ Norm norm_of(const Normalizing& norm, std::size_t width) {
   return {{scale.data(), scale.data() + width}, {shift.data(), shift.data() + width}, epsilon};
 }
 
-Layer make_layer(std::size_t heads, bool bfloat16, const Product& query_key_value,
-                 const Product& attention_out, const Normalizing& attention_norm,
-                 const Product& expand, const Product& contract, const Normalizing& output_norm) {
+Layer make_layer(std::size_t heads, bool bfloat16, bool relu, bool norm_first,
+                 const Product& query_key_value, const Product& attention_out,
+                 const Normalizing& attention_norm, const Product& expand, const Product& contract,
+                 const Normalizing& output_norm) {
   const auto width = static_cast<std::size_t>(std::get<1>(attention_out).size());
   const auto inner = static_cast<std::size_t>(std::get<1>(expand).size());
   require(width && inner && heads && width % 16 == 0 && width % heads == 0,
           "the width must be a multiple of 16 and of the number of heads");
-  const Shape shape{width, heads, bfloat16 ? Precision::kBfloat16 : Precision::kFloat32};
+  const Shape shape{width, heads, bfloat16 ? Precision::kBfloat16 : Precision::kFloat32,
+                    relu ? Activation::kRelu : Activation::kGelu, norm_first};
   const Weights blocks[] = {weights_of(query_key_value, 3 * width, width),
                             weights_of(attention_out, width, width),
                             weights_of(expand, inner, width), weights_of(contract, width, inner)};
@@ -54,8 +57,11 @@ Layer make_layer(std::size_t heads, bool bfloat16, const Product& query_key_valu
   return {shape, blocks[0], blocks[1], norms[0], blocks[2], blocks[3], norms[1]};
 }
 
-void encode_in_place(const Normalizing& input_norm, const std::vector<const Layer*>& layers,
-                     Floats hidden, const std::vector<std::size_t>& lengths) {
+void encode_in_place(const std::optional<Normalizing>& input_norm,
+                     const std::vector<const Layer*>& layers,
+                     const std::optional<Normalizing>& final_norm,
+                     const std::optional<Floats>& rotations, Floats hidden,
+                     const std::vector<std::size_t>& lengths) {
   require(!layers.empty() && layers[0] && !lengths.empty(), "there must be layers and rows");
   const Shape& shape = layers[0]->shape();
   for (const Layer* layer : layers) {
@@ -67,10 +73,21 @@ void encode_in_place(const Normalizing& input_norm, const std::vector<const Laye
     tokens += length;
   }
   require(has_shape(hidden, {tokens, shape.width}), "the lengths do not add up to the tokens");
-  const Norm norm = norm_of(input_norm, shape.width);
+  require(input_norm || shape.norm_first, "these layers need a norm of their input");
+  Model model{std::nullopt, layers, std::nullopt, nullptr};
+  if (input_norm) model.input_norm = norm_of(*input_norm, shape.width);
+  if (final_norm) model.final_norm = norm_of(*final_norm, shape.width);
+  if (rotations) {
+    const std::size_t size = shape.width / shape.heads;
+    const std::size_t positions = static_cast<std::size_t>(rotations->size()) / size;
+    require(size % 2 == 0 && has_shape(*rotations, {positions, size}) &&
+                std::ranges::max(lengths) <= positions,
+            "the rotations do not cover the heads and the rows");
+    model.rotations = rotations->data();
+  }
   float* states = hidden.mutable_data();
   const py::gil_scoped_release released;
-  encode(norm, layers, states, lengths);
+  encode(model, states, lengths);
 }
 
 }  // namespace
@@ -79,5 +96,6 @@ void encode_in_place(const Normalizing& input_norm, const std::vector<const Laye
 PYBIND11_MODULE(MODULE_NAME, module) {
   py::class_<Layer>(module, "Layer", py::module_local()).def(py::init(&make_layer));
   module.def("encode", &encode_in_place, py::arg("input_norm"), py::arg("layers"),
-             py::arg("hidden").noconvert(), py::arg("lengths"));
+             py::arg("final_norm"), py::arg("rotations"), py::arg("hidden").noconvert(),
+             py::arg("lengths"));
 }

@@ -12,11 +12,13 @@ namespace seqassets::encoder {
 
 // The feed-forward part goes this many features at a time, so that its panels fit in the cache.
 constexpr std::size_t kSlice = 768;
+// A long row goes through the products in pieces of at most this many tokens, for the same reason.
+constexpr std::size_t kPieceTokens = 86 * kTileRows;
 
 struct Workspace {
   std::size_t tokens;
   Rows hidden;  // float32 in either precision, so that rounding does not pile up over the layers.
-  Rows input;   // A copy of `hidden` in the layers' precision.
+  Rows input;   // What the next product takes, in the layers' precision.
   Rows joint;
   Rows between;  // The attention's context, or a slice of the expansion.
   float* scratch;
@@ -24,8 +26,11 @@ struct Workspace {
 
 namespace {
 
+// Where a norm's result goes besides the workspace's `input`.
+enum class Into { kInputOnly, kHiddenToo };
+
 template <Precision precision>
-void normalize(const Norm& norm, const Workspace& space) {
+void normalize(const Norm& norm, const Workspace& space, Into into) {
   const std::size_t width = norm.scale.size();
   const float share = 1 / static_cast<float>(width);
   for (std::size_t token = 0; token < space.tokens; ++token) {
@@ -41,14 +46,25 @@ void normalize(const Norm& norm, const Workspace& space) {
     for (std::size_t k = 0; k < width; k += kLanes) {
       const Vector unit = (load(row + k) - mean) * factor;
       const Vector values = times_plus(unit, load(&norm.scale[k]), load(&norm.shift[k]));
-      store(row + k, values);
+      if (into == Into::kHiddenToo) store(row + k, values);
       store_input<precision>(space.input[token], k, values);
     }
   }
 }
 
-void normalize(const Norm& norm, const Workspace& space, Precision precision) {
-  in_precision(precision, [&]<Precision stored>() { normalize<stored>(norm, space); });
+void normalize(const Norm& norm, const Workspace& space, Precision precision, Into into) {
+  in_precision(precision, [&]<Precision stored>() { normalize<stored>(norm, space, into); });
+}
+
+// Pieces are of about one size, and all but the last are whole tiles.
+void for_each_piece(const Workspace& space, const auto& work) {
+  const std::size_t pieces = round_up(space.tokens, kPieceTokens) / kPieceTokens;
+  const std::size_t step = round_up(round_up(space.tokens, pieces) / pieces, kTileRows);
+  for (std::size_t first = 0; first < space.tokens; first += step) {
+    work(Workspace{std::min(step, space.tokens - first), space.hidden.from(first),
+                   space.input.from(first), space.joint.from(first), space.between.from(first),
+                   space.scratch});
+  }
 }
 
 // Each thread keeps its memory from batch to batch: fresh pages would cost a fault each.
@@ -101,33 +117,46 @@ Layer::Layer(Shape shape, const Weights& query_key_value, const Weights& attenti
   }
 }
 
-void Layer::run(const Workspace& space, std::span<const std::size_t> lengths) const {
-  products_[0].write(space.input, space.tokens, space.joint);
+void Layer::run(const Workspace& space, std::span<const std::size_t> lengths,
+                const float* rotations) const {
+  const Precision precision = shape_.precision;
+  const bool norm_first = shape_.norm_first;
+  for_each_piece(space, [&](const Workspace& piece) {
+    if (norm_first) normalize(attention_norm_, piece, precision, Into::kInputOnly);
+    products_[0].write(piece.input, piece.tokens, piece.joint);
+  });
   const Attention attention(shape_.width, shape_.heads);
   std::size_t first = 0;
   for (const std::size_t length : lengths) {
-    attention.run(space.joint.from(first), length, space.between.from(first), shape_.precision,
-                  space.scratch);
+    const Rows joint = space.joint.from(first);
+    if (rotations) attention.rotate(joint, length, rotations);
+    attention.run(joint, length, space.between.from(first), precision, space.scratch);
     first += length;
   }
-  products_[1].add_to(space.between, space.tokens, space.hidden);
-  normalize(attention_norm_, space, shape_.precision);
-  for (std::size_t n = 2; n < products_.size(); n += 2) {
-    products_[n].write_gelu(space.input, space.tokens, space.between);
-    products_[n + 1].add_to(space.between, space.tokens, space.hidden);
-  }
-  normalize(output_norm_, space, shape_.precision);
+  for_each_piece(space, [&](const Workspace& piece) {
+    products_[1].add_to(piece.between, piece.tokens, piece.hidden);
+    if (norm_first) {
+      normalize(output_norm_, piece, precision, Into::kInputOnly);
+    } else {
+      normalize(attention_norm_, piece, precision, Into::kHiddenToo);
+    }
+    for (std::size_t n = 2; n < products_.size(); n += 2) {
+      products_[n].write_activated(piece.input, piece.tokens, piece.between, shape_.activation);
+      products_[n + 1].add_to(piece.between, piece.tokens, piece.hidden);
+    }
+    if (!norm_first) normalize(output_norm_, piece, precision, Into::kHiddenToo);
+  });
 }
 
-void encode(const Norm& input_norm, std::span<const Layer* const> layers, float* hidden,
-            std::span<const std::size_t> lengths) {
-  const Shape& shape = layers.front()->shape();
+void encode(const Model& model, float* hidden, std::span<const std::size_t> lengths) {
+  const Shape& shape = model.layers.front()->shape();
   const std::size_t tokens = std::accumulate(lengths.begin(), lengths.end(), std::size_t{0});
   const Workspace space = workspace(shape, tokens, std::ranges::max(lengths));
   const Rows states{hidden, shape.width};
   for (std::size_t n = 0; n < tokens; ++n) std::copy_n(states[n], shape.width, space.hidden[n]);
-  normalize(input_norm, space, shape.precision);
-  for (const Layer* layer : layers) layer->run(space, lengths);
+  if (model.input_norm) normalize(*model.input_norm, space, shape.precision, Into::kHiddenToo);
+  for (const Layer* layer : model.layers) layer->run(space, lengths, model.rotations);
+  if (model.final_norm) normalize(*model.final_norm, space, shape.precision, Into::kHiddenToo);
   for (std::size_t n = 0; n < tokens; ++n) std::copy_n(space.hidden[n], shape.width, states[n]);
 }
 

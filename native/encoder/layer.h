@@ -1,6 +1,7 @@
-// The layers of a BERT-style encoder, run on one thread over rows that are laid end to end.
+// The layers of an encoder like BERT or ESM, run on one thread over rows that are laid end to end.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,10 @@ namespace seqassets::encoder {
 struct Shape {
   std::size_t width, heads;  // The width is a multiple of 16, and of the number of heads.
   Precision precision;
+  Activation activation;
+  // Whether a norm is applied to the input of attention and of the feed-forward part, as in ESM, or
+  // to the residual stream after each of them, as in BERT.
+  bool norm_first;
 
   bool operator==(const Shape&) const = default;
 };
@@ -29,7 +34,8 @@ class Layer {
         Norm attention_norm, const Weights& expand, const Weights& contract, Norm output_norm);
 
   const Shape& shape() const { return shape_; }
-  void run(const Workspace& space, std::span<const std::size_t> lengths) const;
+  void run(const Workspace& space, std::span<const std::size_t> lengths,
+           const float* rotations) const;
 
  private:
   Shape shape_;
@@ -40,9 +46,16 @@ class Layer {
   std::vector<Linear> products_;
 };
 
-// Turn summed embeddings [tokens, width] into last hidden states, in place. All layers have one
-// shape. Any number of threads may do this at once.
-void encode(const Norm& input_norm, std::span<const Layer* const> layers, float* hidden,
-            std::span<const std::size_t> lengths);
+struct Model {
+  std::optional<Norm> input_norm;    // Only layers that have their norms first can go without.
+  std::vector<const Layer*> layers;  // There is at least one, and all have one shape.
+  std::optional<Norm> final_norm;
+  // As `Attention::rotate` takes them, for the longest row. Null where positions are not rotary.
+  const float* rotations;
+};
+
+// Turn summed embeddings [tokens, width] into hidden states, in place. Any number of threads may do
+// this at once.
+void encode(const Model& model, float* hidden, std::span<const std::size_t> lengths);
 
 }  // namespace seqassets::encoder

@@ -9,9 +9,6 @@ namespace seqassets::encoder {
 
 using enum Precision;
 
-// Inputs are padded to whole vectors, so this divides every depth.
-constexpr std::size_t kStepsARound = 4;
-
 std::size_t Linear::words_needed(const Weights& weights, Precision precision) {
   const std::size_t depth = words_for(round_up(weights.inputs, kLanes), precision);
   return round_up(weights.outputs, kPanelWidth) * (depth + 1);
@@ -91,13 +88,21 @@ void Linear::add_to(Rows input, std::size_t rows, Rows floats) const {
   });
 }
 
-void Linear::write_gelu(Rows input, std::size_t rows, Rows next_input) const {
-  in_precision(precision_, [&]<Precision precision>() {
-    multiply<precision, precision>(input, rows, next_input,
-                                   [](float* row, std::size_t column, Vector values) {
-                                     store_input<precision>(row, column, gelu(values));
-                                   });
-  });
+void Linear::write_activated(Rows input, std::size_t rows, Rows next_input,
+                             Activation activation) const {
+  const auto write_with = [&](auto activate) {
+    in_precision(precision_, [&]<Precision precision>() {
+      multiply<precision, precision>(input, rows, next_input,
+                                     [=](float* row, std::size_t column, Vector values) {
+                                       store_input<precision>(row, column, activate(values));
+                                     });
+    });
+  };
+  if (activation == Activation::kGelu) {
+    write_with([](Vector x) { return gelu(x); });
+  } else {
+    write_with([](Vector x) { return larger(all(0), x); });
+  }
 }
 
 }  // namespace seqassets::encoder

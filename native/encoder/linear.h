@@ -5,6 +5,8 @@
 
 namespace seqassets::encoder {
 
+enum class Activation { kGelu, kRelu };
+
 // A block of a weight matrix as torch stores it: one row an output.
 struct Weights {
   const float* first;
@@ -22,7 +24,7 @@ class Linear {
   void write(Rows input, std::size_t rows, Rows floats) const;
   void add_to(Rows input, std::size_t rows, Rows floats) const;
   // The result is in the layer's precision, ready for the next product.
-  void write_gelu(Rows input, std::size_t rows, Rows next_input) const;
+  void write_activated(Rows input, std::size_t rows, Rows next_input, Activation activation) const;
 
  private:
   template <Precision precision, Precision stored, typename Finish>

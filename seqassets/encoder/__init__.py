@@ -1,4 +1,7 @@
-"""Transformer inference without padding: token ids in, one vector a row out."""
+"""Transformer inference without padding: token ids in, one vector a row out.
+
+Start with `encoder.Encoder`. It runs a model in one of three ways: `native`, `packed` or `stock`.
+"""
 
 from seqassets.encoder.encoder import Encoder
 

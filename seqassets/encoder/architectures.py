@@ -1,6 +1,7 @@
 """The models whose layers seqassets computes itself, and where each keeps its weights."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -23,8 +24,13 @@ class Parts(NamedTuple):
 
 class _Layout(NamedTuple):
     layers: str
-    activation_setting: str
     parts: Parts
+    activation_setting: str | None
+    """None where the activation is always GELU."""
+    input_norm: str = "embeddings.LayerNorm"
+    final_norm: str | None = None
+    """Only a model whose layers have their norms first has one."""
+    positions: tuple[str, ...] = ("absolute",)
 
 
 _BERT = _Layout(
@@ -55,10 +61,19 @@ _DISTILBERT = _Layout(
         output_norm="output_layer_norm",
     ),
 )
+_ESM = _Layout(
+    layers="encoder.layer",
+    activation_setting=None,
+    parts=_BERT.parts._replace(attention_norm="attention.LayerNorm", output_norm="LayerNorm"),
+    input_norm="embeddings.layer_norm",
+    final_norm="encoder.emb_layer_norm_after",
+    positions=("absolute", "rotary"),
+)
 _LAYOUTS = {
     "BertModel": _BERT,
     "CamembertModel": _BERT,
     "DistilBertModel": _DISTILBERT,
+    "EsmModel": _ESM,
     "RobertaModel": _BERT,
     "XLMRobertaModel": _BERT,
 }
@@ -75,16 +90,47 @@ def can_pack(model: PreTrainedModel) -> bool:
             for module in model.modules()
         )
         and getattr(config, "quantization_config", None) is None
-        and getattr(config, layout.activation_setting) == "gelu"
-        and getattr(config, "position_embedding_type", "absolute") == "absolute"
+        and _activation(model, layout) in ("gelu", "relu")
+        and getattr(config, "position_embedding_type", "absolute") in layout.positions
         and not getattr(config, "is_decoder", False)
         and not getattr(config, "is_causal", False)
     )
 
 
-def layers_of(model: PreTrainedModel) -> tuple[list[nn.Module], Parts]:
-    layout = _LAYOUTS[type(model).__name__]
-    return list(model.get_submodule(layout.layers)), layout.parts
+class Architecture:
+    """The parts of a model that `can_pack` accepts, up to the end of its first `depth` layers."""
+
+    def __init__(self, model: PreTrainedModel, depth: int) -> None:
+        layout = _LAYOUTS[type(model).__name__]
+        layers = list(model.get_submodule(layout.layers))
+        self.layers: list[nn.Module] = layers[:depth]
+        self.parts = layout.parts
+        self.embeddings: nn.Module = model.embeddings
+        self.width: int = model.config.hidden_size
+        self.heads: int = model.config.num_attention_heads
+        self.activation = _activation(model, layout)
+        self.norm_first = layout.final_norm is not None
+        self.input_norm: nn.Module | None = attrgetter(layout.input_norm)(model)
+        self.final_norm: nn.Module | None = None
+        if layout.final_norm and depth == len(layers):
+            self.final_norm = model.get_submodule(layout.final_norm)
+        self.rotations = _rotations(model)
+        """For each rotary position, the cosines of half a head's features, and then their sines."""
+
+
+def _activation(model: PreTrainedModel, layout: _Layout) -> str:
+    setting = layout.activation_setting
+    return str(getattr(model.config, setting)) if setting else "gelu"
+
+
+def _rotations(model: PreTrainedModel) -> Tensor | None:
+    if getattr(model.config, "position_embedding_type", None) != "rotary":
+        return None
+    positions = torch.arange(model.config.max_position_embeddings, dtype=torch.float32)
+    # A checkpoint may hold rounded frequencies, and the model was trained with those.
+    frequencies = next(found for name, found in model.named_buffers() if name.endswith(".inv_freq"))
+    angles = positions[:, None] * frequencies.float()
+    return torch.cat([angles.cos(), angles.sin()], dim=1)
 
 
 def joined(layer: nn.Module, paths: Sequence[str], name: str) -> Tensor:

@@ -1,12 +1,50 @@
 """Group rows by length, so that no batch needs padding or a mask."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.integer[Any]]
+Numbers = NDArray[np.int64]
+
+
+class TokenRows(NamedTuple):
+    """Rows of ids laid end to end. Row `i` is `ids[offsets[i]:offsets[i + 1]]`."""
+
+    ids: Integers
+    offsets: Integers
+    types: Integers | None = None
+    """Each token's segment, as in `token_type_ids`. None is the first for all."""
+
+    @property
+    def lengths(self) -> Integers:
+        return np.diff(self.offsets)
+
+    def take(self, rows: Integers) -> "TokenRows":
+        """A copy of these rows, in int64, with offsets from 0."""
+        starts = self.offsets[rows].astype(np.int64)
+        lengths = self.offsets[rows + 1].astype(np.int64) - starts
+        offsets = np.append(0, lengths.cumsum())
+        places = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        types = None if self.types is None else self.types[places].astype(np.int64, copy=False)
+        return TokenRows(self.ids[places].astype(np.int64, copy=False), offsets, types)
+
+    def runs(self) -> list[tuple[int, int]]:
+        """The shape [rows, length] of each run of neighbouring rows of one length."""
+        lengths = self.lengths
+        firsts = np.flatnonzero(np.diff(lengths, prepend=-1))
+        counts = np.diff(firsts, append=len(lengths))
+        return list(zip(counts.tolist(), lengths[firsts].tolist(), strict=True))
+
+    def per_token(self, of_rows: NDArray[Any]) -> NDArray[Any]:
+        """A value for each row, repeated for each of its tokens."""
+        return np.repeat(of_rows, self.lengths)
+
+    def positions(self) -> Numbers:
+        """Each token's place in its row. The offsets must start at 0."""
+        return np.asarray(np.arange(len(self.ids)) - self.per_token(self.offsets[:-1]))
 
 
 def plan_batches(lengths: Integers, budget: int, *, mix_lengths: bool) -> Iterator[list[Integers]]:
@@ -29,9 +67,3 @@ def plan_batches(lengths: Integers, budget: int, *, mix_lengths: bool) -> Iterat
             room -= len(run) * length
     if batch:
         yield batch
-
-
-def gather_run(ids: Integers, offsets: Integers, run: Integers) -> NDArray[np.int64]:
-    """The ids of a run, as [rows, length]."""
-    length = offsets[run[0] + 1] - offsets[run[0]]
-    return ids[offsets[run, None] + np.arange(length)].astype(np.int64, copy=False)

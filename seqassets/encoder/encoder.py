@@ -1,43 +1,47 @@
 """Turn rows of token ids into vectors."""
 
+import copy
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 from transformers import PreTrainedModel
 
-from seqassets.encoder import hardware, loading, native
-from seqassets.encoder.architectures import can_pack
-from seqassets.encoder.attention import unpack
-from seqassets.encoder.batches import Integers, gather_run, plan_batches
+from seqassets.encoder import classifiers, hardware, loading, native
+from seqassets.encoder.architectures import Architecture, can_pack
+from seqassets.encoder.batches import Integers, TokenRows, plan_batches
 from seqassets.encoder.hardware import Precision
 from seqassets.encoder.native import NativeForward
 from seqassets.encoder.packed import PackedForward
-from seqassets.encoder.stock import ExactLengthForward, last_hidden_state
+from seqassets.encoder.pooling import Readout
+from seqassets.encoder.reference import Reference
+from seqassets.encoder.stock import ExactLengthForward, hidden_states
 from seqassets.errors import SeqassetsError, UsageError, suggest
 
-Pooling = Literal["mean", "cls", "last"]
-States = TypeVar("States", Tensor, NDArray[np.float32])
-Results = Generator[tuple[Integers, NDArray[np.float32]], None, None]
-"""Each batch's rows, and their vectors."""
+Pooling = Literal["mean", "cls", "last", "logits"]
+"""With "logits", the model is a classifier, and a row's vector is its score for each class."""
+Floats = NDArray[np.float32]
+Results = Generator[tuple[Integers, Floats], None, None]
+"""Each batch's rows, and their pooled states."""
 
-_NATIVE_COSINE = {"float32": 0.99999, "bfloat16": 0.999}
+_NATIVE_ERROR = {"float32": 0.001, "bfloat16": 0.045}
+"""The most that the native kernels may be off by on a probe, as a share of the vector's length."""
+_MOST_WEIGHTS_LOADED_TWICE = 10**9
 
 
 class Encoder:
-    """A model's encoder, run without padding. Row `i` is `ids[offsets[i]:offsets[i + 1]]`.
+    """A model, run without padding. Row `i` is `ids[offsets[i]:offsets[i + 1]]`.
 
-    The model is put in float32 and evaluation mode, may be moved to the device, and is kept as
-    the reference for `worst_cosine`. `precision` is a floor: the attribute of that name tells
-    what is really used. `max_length` is None for a model with no limit on positions. `notes`
-    says where a slower way had to be taken.
+    The model is put in float32 and evaluation mode, and is otherwise left as it is. It is also the
+    reference, unless a second copy is given. `layer` is an index into transformers'
+    `hidden_states`. `precision` is a floor: the attribute of that name tells what is really used.
+    `description` says where and how the model runs, and `notes` what the user should be warned of.
     """
 
     def __init__(
@@ -45,119 +49,162 @@ class Encoder:
         model: PreTrainedModel,
         *,
         name: str | None = None,
-        pooling: Pooling = "mean",
+        pooling: Pooling | Readout = "mean",
+        layer: int = -1,
         normalize: bool = False,
         precision: Precision = "float32",
         device: str | None = None,
+        reference: PreTrainedModel | None = None,
     ) -> None:
-        _check_choice("pooling", pooling, get_args(Pooling))
         _check_choice("precision", precision, get_args(Precision))
-        self._name = name or type(model).__name__
-        self._pooling = pooling
-        self._normalize = normalize
-        self._device = hardware.choose_device(device)
-        self._model = loading.encoder_of(model).float().eval()
+        self._name, self._normalize = name or type(model).__name__, normalize
+        self._device, self.notes = hardware.choose_device(device)
         self.device: str = str(self._device)
         self.precision: Precision = hardware.choose_precision(precision, self._device)
-        self.max_length: int | None = loading.position_limit(self._model)
-        self.vocab_size, self.width = self._measure()
-        self.notes: list[str] = []
-        forward = PackedForward if can_pack(self._model) else ExactLengthForward
-        self.method: str = forward.method
-        self._native = self._checked_native() if forward is PackedForward else None
-        if not self._native:
-            self._forward = forward(self._model, self._device, getattr(torch, self.precision))
-            self.notes += self._forward.notes
+        if self._device.type == "cuda" and self.precision != precision:
+            self.notes.append(
+                f"This GPU has no {precision}, so the model runs in float32. Cards such as the T4 "
+                "and the V100 are fast with precision: float16."
+            )
+        model, reference = model.float().eval(), (reference or model).float().eval()
+        if pooling != "logits":
+            model, reference = loading.encoder_of(model), loading.encoder_of(reference)
+        readout = _readout(pooling)
+        self.reference = Reference(reference, self._name, layer, readout)
+        self.config: Any = model.config
+        self.max_length = self.reference.max_length
+        self.vocab_size, self.width = self.reference.vocab_size, self.reference.width
+        if (
+            pooling == "logits"
+            and can_pack(model.base_model)
+            and (head := classifiers.head_of(model))
+        ):
+            model, readout = model.base_model, readout._replace(head=head)
+        self._modes = readout.modes
+        self._head = copy.deepcopy(readout.head).to(self._device) if readout.head else None
         self._budget = hardware.token_budget(self._device)
-        if self._native:
-            self._budget = min(self._budget, native.TOKEN_BUDGET)
+        self._native: NativeForward | None = None
+        way = self._choose_forward(model)
+        self.description = (
+            f"on {hardware.device_name(self._device)}, in {self.precision}, with {way}"
+        )
 
     @classmethod
     def load(
-        cls,
-        folder: Path,
-        *,
-        name: str,
-        pooling: Pooling = "mean",
-        normalize: bool = False,
-        precision: Precision = "float32",
-        device: str | None = None,
-        trust_remote_code: bool = False,
+        cls, folder: Path, *, name: str, trust_remote_code: bool = False, **options: Any
     ) -> Self:
-        """Load a folder written by `save_pretrained`. Messages call the model `name`."""
-        hardware.choose_device(device)  # Fail before the slow part.
-        model = loading.load_encoder(folder, name, trust_remote_code)
-        return cls(
-            model,
-            name=name,
-            pooling=pooling,
-            normalize=normalize,
-            precision=precision,
-            device=device,
-        )
+        """Load a folder written by `save_pretrained`. `options` are those of the constructor."""
+        hardware.choose_device(options.get("device"))  # Fail before the slow part.
+        arguments = folder, name, trust_remote_code, options.get("pooling") == "logits"
+        model, warnings = loading.load_model(*arguments)
+        # Whatever loading leaves to chance differs in a second copy, and so fails the comparison.
+        is_small = model.num_parameters() <= _MOST_WEIGHTS_LOADED_TWICE
+        reference = loading.load_model(*arguments).model if is_small else None
+        encoder = cls(model, name=name, reference=reference, **options)
+        encoder.notes += warnings
+        return encoder
 
     def encode(
-        self, ids: Integers, offsets: Integers, on_progress: Callable[[int], None] | None = None
-    ) -> NDArray[np.float32]:
+        self,
+        ids: Integers,
+        offsets: Integers,
+        on_progress: Callable[[int], None] | None = None,
+        types: Integers | None = None,
+    ) -> Floats:
         """Vectors [rows, width] in input order. `on_progress` gets each batch's count of rows."""
-        offsets = offsets.astype(np.int64, copy=False)
-        lengths = np.diff(offsets)
-        self._check_rows(ids[offsets[0] : offsets[-1]], lengths)
-        vectors = np.empty((len(lengths), self.width), np.float32)
-        waiting = np.ones(len(lengths), np.bool_)
+        tokens = TokenRows(ids, offsets.astype(np.int64, copy=False), types)
+        self.reference.check_rows(tokens)
+        waiting = np.ones(len(tokens.lengths), np.bool_)
+        vectors = np.empty((len(waiting), self.width), np.float32)
         batches = self._on_every_core if self._native else self._through_torch
         while len(rows := np.flatnonzero(waiting)):
             try:
-                with closing(batches(ids, offsets, rows)) as results:
+                with closing(batches(tokens, rows)) as results:
                     for done, found in results:
                         vectors[done], waiting[done] = found, False
                         if on_progress:
                             on_progress(len(done))
             except torch.OutOfMemoryError:
-                self._halve_budget(int(lengths[waiting].max()))
+                self._halve_budget(int(tokens.lengths[waiting].max()))
+        return self._finished(vectors)
+
+    def expected(self, ids: Integers, offsets: Integers, types: Integers | None = None) -> Floats:
+        """What `encode` should give for one or more rows, by the stock model in float32."""
+        return self._finished(self.reference.vectors(TokenRows(ids, offsets, types)))
+
+    def _finished(self, vectors: Floats) -> Floats:
         if self._normalize:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         return vectors
 
-    def _planned(self, offsets: Integers, rows: Integers, *, mix: bool) -> Iterator[list[Integers]]:
-        for batch in plan_batches(offsets[rows + 1] - offsets[rows], self._budget, mix_lengths=mix):
-            yield [rows[run] for run in batch]
+    def _choose_forward(self, model: PreTrainedModel) -> str:
+        """Set up the fastest way that is known to cover the model, and describe it."""
+        layer, dtype = self.reference.layer, getattr(torch, self.precision)
+        self._forward: PackedForward | ExactLengthForward
+        if layer == 0 or not can_pack(model):
+            self.method = "exact length"
+            probe = self.reference.probe
+            self._forward = ExactLengthForward(model, layer, probe, self._device, dtype)
+            # A decoder finds each row's last token by its pad id, and without one takes one row.
+            if (
+                model is not model.base_model
+                and getattr(model.config, "pad_token_id", None) is None
+            ):
+                self._budget = 1
+        else:
+            self.method = "packed"
+            parts = Architecture(model, model.config.num_hidden_layers if layer == -1 else layer)
+            if forward := self._checked_native(model, parts):
+                self._native, self._budget = forward, min(self._budget, native.TOKEN_BUDGET)
+                return forward.description
+            self._forward = PackedForward(parts, self._device, dtype)
+        self.notes += self._forward.notes
+        return self._forward.description
 
-    def _on_every_core(self, ids: Integers, offsets: Integers, rows: Integers) -> Results:
-        def encode(runs: list[Integers]) -> tuple[Integers, NDArray[np.float32]]:
+    @torch.inference_mode()
+    def _checked_native(self, model: PreTrainedModel, parts: Architecture) -> NativeForward | None:
+        if not (kernels := native.kernels_for(parts, self._device, self.precision)):
+            return None
+        forward, probe = NativeForward(kernels, parts, self.precision), self.reference.probe
+        expected = hidden_states(model, probe, self.reference.layer).mean(1).numpy()
+        error = np.linalg.norm(forward(probe, ["mean"]) - expected)
+        if error <= _NATIVE_ERROR[self.precision] * np.linalg.norm(expected):
+            return forward
+        self.notes.append("Using torch's operators: the native kernels failed their self-check.")
+        return None
+
+    def _planned(self, tokens: TokenRows, rows: Integers, *, mix: bool) -> Iterator[Integers]:
+        for runs in plan_batches(tokens.lengths[rows], self._budget, mix_lengths=mix):
+            yield rows[np.concatenate(runs)]
+
+    def _on_every_core(self, tokens: TokenRows, rows: Integers) -> Results:
+        def encode(batch: Integers) -> tuple[Integers, Floats]:
             assert self._native
-            states = self._native([gather_run(ids, offsets, run) for run in runs])
-            return np.concatenate(runs), np.concatenate([_pool(s, self._pooling) for s in states])
+            return batch, self._native(tokens.take(batch), self._modes)
 
         pool = ThreadPoolExecutor(torch.get_num_threads())
         try:
-            yield from pool.map(encode, self._planned(offsets, rows, mix=True))
+            for batch, pooled in pool.map(encode, self._planned(tokens, rows, mix=True)):
+                yield batch, self._through_head(torch.from_numpy(pooled)).numpy()
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _through_torch(self, ids: Integers, offsets: Integers, rows: Integers) -> Results:
+    def _through_torch(self, tokens: TokenRows, rows: Integers) -> Results:
         """A GPU has the next batch queued before this one's vectors are read."""
         last: tuple[Integers, Callable[[], Tensor]] | None = None
-        for runs in self._planned(offsets, rows, mix=self._forward.mixes_lengths):
-            vectors = self._encode_batch([gather_run(ids, offsets, run) for run in runs])
+        for batch in self._planned(tokens, rows, mix=self._forward.mixes_lengths):
+            with torch.inference_mode():
+                vectors = self._through_head(self._forward(tokens.take(batch), self._modes))
+                fetch = hardware.start_fetching(vectors)
             if last:
                 yield last[0], last[1]().numpy()
-            last = np.concatenate(runs), hardware.start_fetching(vectors)
+            last = batch, fetch
         if last:
             yield last[0], last[1]().numpy()
 
     @torch.inference_mode()
-    def _checked_native(self) -> NativeForward | None:
-        if not (kernels := native.kernels_for(self._model, self._device, self.precision)):
-            return None
-        forward = NativeForward(kernels, self._model, self.precision)
-        row = np.arange(min(20, self.max_length or 20))[None] % self.vocab_size
-        expected = last_hidden_state(self._model, torch.from_numpy(row)).flatten()
-        found = torch.from_numpy(forward([row])[0]).flatten()
-        if functional.cosine_similarity(found, expected, dim=0) >= _NATIVE_COSINE[self.precision]:
-            return forward
-        self.notes.append("Using torch's operators: the native kernels failed their self-check.")
-        return None
+    def _through_head(self, pooled: Tensor) -> Tensor:
+        return pooled if self._head is None else self._head(pooled)
 
     def _halve_budget(self, longest: int) -> None:
         if self._budget <= longest:
@@ -170,69 +217,12 @@ class Encoder:
             f"{self.device} ran out of memory; batches now hold {self._budget:,} tokens."
         )
 
-    @torch.inference_mode()
-    def worst_cosine(
-        self, ids: Integers, offsets: Integers, vectors: NDArray[np.floating[Any]]
-    ) -> float:
-        """The lowest cosine of `vectors` to the stock float32 forward pass, run a row at a time.
 
-        It is NaN if any vector is not finite, so test it as `not cosine >= bound`.
-        """
-        expected = torch.empty(len(offsets) - 1, self.width, dtype=torch.float64)
-        for row in range(len(expected)):
-            tokens = torch.tensor(ids[offsets[row] : offsets[row + 1]].astype(np.int64))
-            expected[row] = _pool(last_hidden_state(self._model, tokens[None]), self._pooling)[0]
-        cosines = functional.cosine_similarity(torch.tensor(vectors).double(), expected)
-        return float(np.min(cosines.numpy(), initial=1.0))
-
-    @torch.inference_mode()
-    def _encode_batch(self, runs: list[NDArray[np.int64]]) -> Tensor:
-        flat = torch.from_numpy(np.concatenate([run.ravel() for run in runs]))
-        shapes = [torch.Size(run.shape) for run in runs]
-        states = self._forward(unpack(hardware.to_device(flat, self._device), shapes))
-        return torch.cat([_pool(hidden.float(), self._pooling) for hidden in states])
-
-    @torch.no_grad()
-    def _measure(self) -> tuple[int, int]:
-        """The vocabulary's size and the vectors' width, which is not always `hidden_size`."""
-        try:
-            with loading.quiet_transformers():
-                vocab_size = len(self._model.get_input_embeddings().weight)
-                if can_pack(self._model):
-                    return vocab_size, self._model.config.hidden_size
-                row = torch.arange(min(8, self.max_length or 8)) % vocab_size
-                return vocab_size, last_hidden_state(self._model, row[None]).shape[-1]
-        except Exception as error:  # A model of images or sound fails in a way of its own.
-            raise SeqassetsError(
-                f"The model {self._name} cannot encode token ids: {loading.summarize(error)} "
-                "Set model: to a model of text or other sequences."
-            ) from error
-
-    def _check_rows(self, ids: Integers, lengths: Integers) -> None:
-        if not len(lengths):
-            return
-        if lengths.min() < 1:
-            raise SeqassetsError(
-                f"A row has no tokens, so the model {self._name} can give it no vector. "
-                "Drop empty rows with a filter stage."
-            )
-        if self.max_length is not None and lengths.max() > self.max_length:
-            raise SeqassetsError(
-                f"A row has {lengths.max()} tokens, but the model {self._name} takes at most "
-                f"{self.max_length}. Set max_length: {self.max_length} on the tokenize stage."
-            )
-        for token in int(ids.max()), int(ids.min()):
-            if not 0 <= token < self.vocab_size:
-                raise SeqassetsError(
-                    f"A row has the token id {token}, but the model {self._name} has a vocabulary "
-                    f"of {self.vocab_size} (ids 0 to {self.vocab_size - 1}). Set tokenizer: on "
-                    "the tokenize stage to the tokenizer that belongs to this model."
-                )
-
-
-def _pool(hidden: States, pooling: Pooling) -> States:
-    """[rows, length, width] to [rows, width]."""
-    return hidden.mean(1) if pooling == "mean" else hidden[:, 0 if pooling == "cls" else -1]
+def _readout(pooling: Pooling | Readout) -> Readout:
+    if isinstance(pooling, Readout):
+        return pooling
+    _check_choice("pooling", pooling, get_args(Pooling))
+    return Readout(("cls" if pooling == "logits" else pooling,))
 
 
 def _check_choice(setting: str, value: str, choices: tuple[str, ...]) -> None:

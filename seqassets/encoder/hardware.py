@@ -1,10 +1,14 @@
 """Choose the device, and the precision that is worth using on it."""
 
+import os
 import re
+import warnings
 from collections.abc import Callable
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import torch
+from numpy.typing import NDArray
 
 from seqassets.errors import SeqassetsError, UsageError
 
@@ -12,26 +16,68 @@ Precision = Literal["float32", "bfloat16", "float16"]
 
 # Without one of these a processor emulates the type, which is slower than float32.
 _CPU_FEATURES = {"bfloat16": ("avx512_bf16", "amx_bf16", "bf16"), "float16": ("amx_fp16",)}
+_DEVICE_FILES = Path("/dev")
 
 
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or else the best there is."""
-    if name is None:
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cpu":
-        return torch.device("cpu")
-    match = re.fullmatch(r"cuda(?::([0-9]+))?", name)
+def choose_device(name: str | None) -> tuple[torch.device, list[str]]:
+    """The named device, or else the best there is, with a warning if a GPU is passed over."""
+    if name == "cpu" or (name is None and not _has_gpu()):
+        return torch.device("cpu"), []
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", name or "cuda")
     if not match:
         raise UsageError(
             f'Cannot embed on the device "{name}". Set device: to cpu, cuda or cuda:N.'
         )
-    index, count = int(match[1] or 0), torch.cuda.device_count()
-    if index >= count:
+    device = torch.device("cuda", int(match[1] or 0))
+    if not (fault := _cuda_fault(device)):
+        return device, []
+    if name:
         raise SeqassetsError(
-            f'The device "{name}" is not available: torch {torch.__version__} finds {count} CUDA '
-            "device(s) here. Set device: cpu, or leave device: out to use the best there is."
+            f'The device "{name}" is not available: {fault} Or set device: cpu, or leave device: '
+            "out to use the best there is."
         )
-    return torch.device("cuda", index)
+    return torch.device("cpu"), [
+        f"This machine has a GPU, but the model runs on the CPU, which is far slower: {fault} "
+        "To accept that, set device: cpu."
+    ]
+
+
+def _has_gpu() -> bool:
+    """Whether there is a GPU that the user has not hidden, even if torch cannot use it."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0")[:1] in ("", "-"):
+        return False
+    return torch.cuda.device_count() > 0 or any(_DEVICE_FILES.glob("nvidia[0-9]*"))
+
+
+def _cuda_fault(device: torch.device) -> str | None:
+    """Why this GPU cannot be used, and the remedy. Only running a kernel shows that it can."""
+    version = f"torch {torch.__version__}"
+    if not torch.backends.cuda.is_built():
+        return f"{version} was built without CUDA. Install a build that has it."
+    # The count comes from NVML, and so includes cards whose driver is too old for this torch.
+    if (count := torch.cuda.device_count()) <= device.index:
+        return f"{version} finds {count} CUDA device(s) here. Check what nvidia-smi shows."
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            square = torch.ones(8, 8, device=device)
+            (square @ square).sum().item()
+    except Exception as error:  # The driver, the runtime and cuBLAS each raise their own.
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        return (
+            f"{version} cannot run on {device} ({cause}). Update the driver, free the card, or "
+            "install a torch that was built for it."
+        )
+    return None
+
+
+def device_name(device: torch.device) -> str:
+    """With the card's model, and no number: each worker knows its own card as cuda:0."""
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
+
+
+def has_flash_attention(device: torch.device) -> bool:
+    """Cards before Ampere, such as the T4 and the V100, have no such kernel."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def choose_precision(floor: Precision, device: torch.device) -> Precision:
@@ -53,8 +99,9 @@ def token_budget(device: torch.device) -> int:
     return 32_768 if device.type == "cuda" else 2_048
 
 
-def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+    tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 

@@ -19,11 +19,13 @@ class PlainLinear:
     def __call__(self, x: Tensor) -> Tensor:
         return functional.linear(x, self.weight, self.bias)
 
-    def then_gelu(self, x: Tensor) -> Tensor:
-        return functional.gelu(self(x))
+    def then_activate(self, x: Tensor, activation: str) -> Tensor:
+        """`activation` is "gelu" or "relu"."""
+        return functional.gelu(self(x)) if activation == "gelu" else self(x).relu_()
 
     def then_add(self, x: Tensor, residual: Tensor) -> Tensor:
-        return self(x).add_(residual)
+        """The residual is float32, and so is the sum."""
+        return residual + self(x)
 
 
 class FusedLinear(PlainLinear):
@@ -39,11 +41,13 @@ class FusedLinear(PlainLinear):
     def __call__(self, x: Tensor) -> Tensor:
         return self._unary(x, self.weight, self.bias, "none", [], "")
 
-    def then_gelu(self, x: Tensor) -> Tensor:
+    def then_activate(self, x: Tensor, activation: str) -> Tensor:
         # The last argument names the approximation: with none, this is the exact GELU.
-        return self._unary(x, self.weight, self.bias, "gelu", [], "none")
+        return self._unary(x, self.weight, self.bias, activation, [], "none")
 
     def then_add(self, x: Tensor, residual: Tensor) -> Tensor:
+        if x.dtype != residual.dtype:
+            return super().then_add(x, residual)
         return self._binary(x, residual, self.weight, self.bias, "add")
 
 
@@ -59,9 +63,8 @@ def _fusing_works(dtype: torch.dtype) -> bool:
     def results(kind: type[PlainLinear]) -> Tensor:
         layer = kind((weight / 8).to(dtype), weight[0].to(dtype))
         rows = x.to(dtype)
-        return torch.cat(
-            [layer(rows), layer.then_gelu(rows), layer.then_add(rows, residual.to(dtype))]
-        )
+        activated = (layer.then_activate(rows, name) for name in ("gelu", "relu"))
+        return torch.cat([layer(rows), *activated, layer.then_add(rows, residual)])
 
     tolerance = max(4 * torch.finfo(dtype).eps, 1e-5)
     try:

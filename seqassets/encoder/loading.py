@@ -1,56 +1,72 @@
-"""Load the encoder of a model folder in float32: whole, quietly, and running no code unasked."""
+"""Load a model folder in float32: whole, quietly, and running no code unasked."""
 
 import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 from transformers import PreTrainedModel
 from transformers.utils import logging
 
+from seqassets.encoder import checkpoints
 from seqassets.errors import SeqassetsError
 
 _NAME_A_MODEL = "Set model: to a hub name, or to a folder written by save_pretrained."
 
 
+class Loaded(NamedTuple):
+    model: PreTrainedModel
+    warnings: list[str]
+
+
 def load_encoder(folder: Path, name: str, trust_remote_code: bool) -> PreTrainedModel:
     """The model in `folder`, without its head, pooler or decoder."""
+    return load_model(folder, name, trust_remote_code).model
+
+
+def load_model(
+    folder: Path, name: str, trust_remote_code: bool, classifier: bool = False
+) -> Loaded:
+    """The encoder in `folder`, or the whole classifier, with what to tell the user about it."""
     settings = _read_config(folder, name)
-    if _needs_own_code(settings) and not trust_remote_code:
-        raise SeqassetsError(
-            f"The model {name} is defined by Python code of its own. If you have read that code "
-            "and trust it, set trust_remote_code: true on the embed stage."
+    auto = "AutoModelForSequenceClassification" if classifier else "AutoModel"
+    own_code = _has_own_code(settings, auto)
+    if not own_code or _was_ported(settings, auto):
+        model, report = _from_pretrained(folder, name, auto, own_code=False)
+        # Code that only borrows transformers' names has weights that do not fit its class.
+        own_code &= bool(
+            _lacking(model, report, auto) or checkpoints.ignored_weights(model, report)
         )
-    options = {"trust_remote_code": trust_remote_code}
-    try:
-        with quiet_transformers():
-            config = transformers.AutoConfig.from_pretrained(folder, **options)
-            # For T5 and its like, this class never builds the decoder.
-            known = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-            own_code = _needs_own_code(settings)
-            auto = "AutoModelForTextEncoding" if known and not own_code else "AutoModel"
-            model, report = getattr(transformers, auto).from_pretrained(
-                folder,
-                config=config,
-                dtype=torch.float32,
-                weights_only=True,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # Refused below, with their names.
-                **options,
+    if own_code:
+        if not trust_remote_code:
+            raise SeqassetsError(
+                f"The model {name} is defined by Python code of its own. If you have read that "
+                "code and trust it, set trust_remote_code: true on this stage."
             )
-    except Exception as error:  # Each file format and each model raises types of its own.
+        model, report = _from_pretrained(folder, name, auto, own_code=True)
+    if type(model).__module__.startswith("transformers."):
+        checkpoints.refuse_other_positions(model, name)
+    else:
+        checkpoints.restore_buffers(model, name)
+    if lacking := _lacking(model, report, auto):
+        remedy = "Use the weights that belong to its config.json"
         raise SeqassetsError(
-            f"Cannot load the model {name}: {summarize(error)} Check that its config.json and "
-            "weights are complete, and that transformers supports it."
-        ) from error
-    if "add_pooling_layer" in inspect.signature(type(model)).parameters:
-        model.pooler = None
-    _refuse_random_weights(model, report, name)
-    return encoder_of(model)
+            f"The checkpoint of {name} lacks {len(lacking)} of the model's weights, or has them "
+            f"in another shape, such as {lacking[0]}. Its results would be random. {remedy}"
+            f"{', of a model that was trained to classify' if classifier else ''}."
+        )
+    warnings = []
+    if ignored := checkpoints.ignored_weights(model, report):
+        warnings.append(
+            f"The checkpoint of {name} has {len(ignored)} weights that {type(model).__name__} "
+            f"does not use, such as {ignored[0]}. Unless you meant to leave them out, the results "
+            "are not those of the model as it was trained. Check its config.json."
+        )
+    return Loaded(model if classifier else encoder_of(model), warnings)
 
 
 def encoder_of(model: PreTrainedModel) -> PreTrainedModel:
@@ -103,26 +119,58 @@ def _read_config(folder: Path, name: str) -> dict[str, Any]:
     return settings
 
 
-def _needs_own_code(settings: dict[str, Any]) -> bool:
+def _has_own_code(settings: dict[str, Any], auto: str) -> bool:
     # A model may call itself "bert" and still bring its own class. transformers would then fall
     # back on the stock one without a word, and give other vectors.
     classes = settings.get("auto_map") or {}
     known = settings.get("model_type") in transformers.CONFIG_MAPPING
-    return "AutoModel" in classes or (bool(classes) and not known)
+    return auto in classes or "AutoModel" in classes or (bool(classes) and not known)
 
 
-def _refuse_random_weights(model: PreTrainedModel, report: dict[str, Any], name: str) -> None:
-    """transformers fills in what a checkpoint lacks with random numbers."""
-    used = {id(tensor) for tensor in encoder_of(model).state_dict(keep_vars=True).values()}
-    unloaded = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    lacking = [
-        key
-        for key, tensor in model.state_dict(keep_vars=True).items()
-        if key in unloaded and id(tensor) in used and not key.startswith("pooler.")
-    ]
-    if lacking:
+def _was_ported(settings: dict[str, Any], auto: str) -> bool:
+    """Whether transformers has taken this code in: it has classes of the same names for this type.
+
+    Code with no config class of its own is a variant of a stock model, and may compute anything.
+    """
+    kind = settings.get("model_type")
+    if kind not in transformers.CONFIG_MAPPING:
+        return False
+    config = transformers.CONFIG_MAPPING[kind]
+    classifiers = transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+    stock = (transformers.MODEL_MAPPING if auto == "AutoModel" else classifiers).get(config, None)
+    own = [str(settings["auto_map"].get(key)).rpartition(".")[2] for key in ("AutoConfig", auto)]
+    return own == [config.__name__, getattr(stock, "__name__", None)]
+
+
+def _from_pretrained(
+    folder: Path, name: str, auto: str, *, own_code: bool
+) -> tuple[PreTrainedModel, checkpoints.Report]:
+    try:
+        with quiet_transformers():
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=own_code)
+            # For T5 and its like, this class never builds the decoder.
+            known = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+            if auto == "AutoModel" and known and not own_code:
+                auto = "AutoModelForTextEncoding"
+            model, report = getattr(transformers, auto).from_pretrained(
+                folder,
+                config=config,
+                dtype=torch.float32,
+                weights_only=True,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # They are refused later, with their names.
+                trust_remote_code=own_code,
+            )
+    except Exception as error:  # Each file format and each model raises types of its own.
         raise SeqassetsError(
-            f"The checkpoint of {name} lacks {len(lacking)} of the encoder's weights, or has them "
-            f"in another shape, such as {lacking[0]}. Its vectors would be random. Use the "
-            "weights that belong to its config.json."
-        )
+            f"Cannot load the model {name}: {summarize(error)} Check that its config.json and "
+            "weights are complete, and that transformers supports it."
+        ) from error
+    if "add_pooling_layer" in inspect.signature(type(model)).parameters:
+        model.pooler = None
+    return model, report
+
+
+def _lacking(model: PreTrainedModel, report: checkpoints.Report, auto: str) -> list[str]:
+    used = encoder_of(model) if auto == "AutoModel" else model
+    return checkpoints.lacking_weights(model, used, report)

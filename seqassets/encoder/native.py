@@ -1,4 +1,4 @@
-"""The BERT and RoBERTa families in native kernels, where each core takes small batches of its own.
+"""The packable models in native kernels, where each core takes small batches of its own.
 
 Cores that never wait for one another, on batches that stay in their caches, keep closer to the
 processor's limit than torch's operators, which share each product among all cores.
@@ -14,10 +14,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from transformers import PreTrainedModel
 
-from seqassets.encoder.architectures import Parts, joined, layers_of
+from seqassets.encoder.architectures import Architecture, Parts, joined
+from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.hardware import Precision
+from seqassets.encoder.inputs import InputEmbeddings
+from seqassets.encoder.pooling import Mode, pool_run
 
 Floats = NDArray[np.float32]
 
@@ -30,10 +32,10 @@ INSTRUCTION_SETS = {
 
 
 def kernels_for(
-    model: PreTrainedModel, device: torch.device, precision: Precision
+    model: Architecture, device: torch.device, precision: Precision
 ) -> ModuleType | None:
-    """The kernels that can run this packable model here, if they are the fastest way to."""
-    if device.type != "cpu" or model.config.hidden_size % 16:
+    """The kernels that can run this model here, if they are the fastest way to."""
+    if device.type != "cpu" or model.width % 16:
         return None
     has = torch.cpu.get_capabilities().get
     # Where there is a matrix unit, torch uses it.
@@ -49,36 +51,29 @@ def kernels_for(
 class NativeForward:
     """Any number of threads may call it at once. It uses no torch, whose threads would compete."""
 
-    def __init__(self, kernels: ModuleType, model: PreTrainedModel, precision: Precision) -> None:
-        self._encode, embeddings = kernels.encode, model.embeddings
-        self._words = _array(embeddings.word_embeddings.weight)
-        self._positions = _array(embeddings.position_embeddings.weight)
-        if types := getattr(embeddings, "token_type_embeddings", None):
-            self._positions = self._positions + _array(types.weight)[0]
-        self._pad_id: int | None = embeddings.position_embeddings.padding_idx
-        self._input_norm = _norm(embeddings.LayerNorm)
-        stock_layers, parts = layers_of(model)
-        shape = (model.config.num_attention_heads, precision == "bfloat16")
+    def __init__(self, kernels: ModuleType, model: Architecture, precision: Precision) -> None:
+        self.description = f"the native {kernels.__name__.rpartition('_')[2].upper()} kernels"
+        self._encode = kernels.encode
+        self._embed = InputEmbeddings[Floats](model.embeddings, np.asarray)
+        shape = (model.heads, precision == "bfloat16", model.activation == "relu", model.norm_first)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            self._layers = list(
-                pool.map(lambda stock: kernels.Layer(*shape, *_weights(stock, parts)), stock_layers)
+            layers = pool.map(
+                lambda stock: kernels.Layer(*shape, *_weights(stock, model.parts)), model.layers
             )
+        self._model = (
+            model.input_norm and _norm(model.input_norm),
+            list(layers),
+            model.final_norm and _norm(model.final_norm),
+            None if model.rotations is None else _array(model.rotations),
+        )
 
-    def __call__(self, runs: Sequence[NDArray[np.int64]]) -> list[Floats]:
-        """The last hidden state [rows, length, width] for each run of ids [rows, length]."""
-        hidden = self._words[np.concatenate(runs, axis=None)]
-        hidden += self._positions[np.concatenate([self._places(run) for run in runs], axis=None)]
-        lengths = [run.shape[1] for run in runs for _ in run]
-        self._encode(self._input_norm, self._layers, hidden, lengths)
-        pieces = np.split(hidden, np.cumsum([run.size for run in runs[:-1]], dtype=np.int64))
-        return [piece.reshape(*run.shape, -1) for piece, run in zip(pieces, runs, strict=True)]
-
-    def _places(self, run: NDArray[np.int64]) -> NDArray[np.int64]:
-        if self._pad_id is None:
-            return np.broadcast_to(np.arange(run.shape[1]), run.shape)
-        # RoBERTa counts on from the pad id, and passes over any that is within a row.
-        counted = run != self._pad_id
-        return np.asarray(counted.cumsum(axis=1) * counted + self._pad_id)
+    def __call__(self, batch: TokenRows, modes: Sequence[Mode]) -> Floats:
+        """The pooled hidden states of each row."""
+        hidden, runs = self._embed(batch), batch.runs()
+        self._encode(*self._model, hidden, batch.lengths.tolist())
+        pieces = np.split(hidden, np.cumsum([rows * length for rows, length in runs])[:-1])
+        states = (piece.reshape(*run, -1) for piece, run in zip(pieces, runs, strict=True))
+        return np.concatenate([pool_run(run, modes) for run in states])
 
 
 def _weights(stock: nn.Module, parts: Parts) -> tuple[object, ...]:

@@ -20,11 +20,12 @@ def flatten(rows):
 
 
 @torch.no_grad()
-def padded_vectors(model, rows, pooling="mean"):
+def padded_vectors(model, rows, pooling="mean", layer=None):
     lengths = torch.tensor([len(row) for row in rows])
     ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
     mask = torch.arange(ids.shape[1]) < lengths[:, None]
-    hidden = model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+    found = model(input_ids=ids, attention_mask=mask.long(), output_hidden_states=layer is not None)
+    hidden = found.last_hidden_state if layer is None else found.hidden_states[layer]
     return {
         "mean": (hidden * mask[..., None]).sum(1) / lengths[:, None],
         "cls": hidden[:, 0],

@@ -9,11 +9,12 @@ from torch.nn.attention import varlen
 
 from seqassets import SeqassetsError
 from seqassets.encoder import Encoder, hardware, packed
-from seqassets.encoder.attention import VarlenAttention
+from seqassets.encoder.attention import Attention, VarlenAttention, fastest_attention, without_cudnn
 from seqassets_tests.encoder.reference import assert_agrees, flatten, padded_vectors, random_rows
 from seqassets_tests.encoder.test_vectors import check
-from seqassets_tests.tiny_models import tiny_model
+from seqassets_tests.tiny_models import tiny_esm, tiny_model
 
+CUDA = torch.device("cuda", 0)
 pytestmark = pytest.mark.usefixtures("torch_only")
 
 
@@ -32,7 +33,8 @@ def with_varlen(monkeypatch):
 
 def test_varlen_attention_is_given_the_rows_bounds(with_varlen, monkeypatch):
     monkeypatch.setattr(varlen, "varlen_attn", row_by_row)
-    assert check(tiny_model("roberta"), device="cpu").notes == []
+    for model in tiny_model("roberta"), tiny_esm():
+        assert "flash attention" in check(model, device="cpu").description
 
 
 @pytest.mark.parametrize("kernel", [varlen.varlen_attn, lambda q, k, v, *rest: v])
@@ -45,12 +47,12 @@ def short_of_memory(monkeypatch, tokens):
     monkeypatch.setattr(hardware, "token_budget", lambda device: 512)
     forward, calls = packed.PackedForward.__call__, []
 
-    def limited(self, runs):
-        calls.append(sum(run.numel() for run in runs))
+    def limited(self, batch, modes):
+        calls.append(len(batch.ids))
         # Not at once, so that some batches are done and one is in flight.
         if len(calls) > 2 and calls[-1] > tokens:
             raise torch.OutOfMemoryError
-        return forward(self, runs)
+        return forward(self, batch, modes)
 
     monkeypatch.setattr(packed.PackedForward, "__call__", limited)
 
@@ -68,3 +70,66 @@ def test_a_row_that_never_fits_is_an_error(monkeypatch):
     short_of_memory(monkeypatch, 0)
     with pytest.raises(SeqassetsError, match="too little memory"):
         Encoder(tiny_model("bert")).encode(*flatten(random_rows(400)))
+
+
+@pytest.mark.parametrize(
+    ("capability", "floor", "head_size", "used", "attention"),
+    [
+        ((7, 0), "float16", 64, "float16", Attention),
+        ((7, 5), "bfloat16", 64, "float32", Attention),
+        ((8, 0), "bfloat16", 64, "bfloat16", VarlenAttention),
+        ((9, 0), "float16", 20, "float16", Attention),
+        ((9, 0), "float32", 64, "float32", Attention),
+    ],
+)
+def test_each_card_gets_what_it_has(monkeypatch, capability, floor, head_size, used, attention):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert hardware.choose_precision(floor, CUDA) == used
+    assert fastest_attention(CUDA, getattr(torch, used), head_size) is attention
+
+
+def test_cudnn_attention_is_off_only_within_a_batch():
+    with without_cudnn(CUDA):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+        assert torch.backends.cuda.flash_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize(
+    ("family", "product"), [("gpt2", "h.0.mlp.c_fc"), ("mpnet", "pooler.dense")]
+)
+def test_products_keep_their_weights_in_sixteen_bits_alone(family, product, any_precision):
+    model = tiny_model(family)
+    running = Encoder(model, precision="bfloat16")._forward._model
+    assert running.get_submodule(product).weight.dtype == torch.bfloat16
+    assert running.get_input_embeddings().weight.dtype == torch.float32
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+
+
+@pytest.fixture
+def unusable_gpu(request, monkeypatch, tmp_path):
+    """A machine with a card, and a torch that either has no CUDA or cannot start it."""
+
+    def too_old(*shape, device):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found 11040). Please...")
+
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(hardware, "_DEVICE_FILES", tmp_path)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: request.param != "without CUDA")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(request.param == "too old"))
+    monkeypatch.setattr(torch, "ones", too_old)
+    return request.param
+
+
+@pytest.mark.parametrize("unusable_gpu", ["without CUDA", "finds 0", "too old"], indirect=True)
+def test_an_unusable_gpu_does_not_silently_mean_the_cpu(unusable_gpu, monkeypatch):
+    device, (warning,) = hardware.choose_device(None)
+    assert device.type == "cpu"
+    assert "has a GPU, but the model runs on the CPU" in warning
+    assert unusable_gpu in warning
+    with pytest.raises(SeqassetsError, match=f'"cuda" is not available: .*{unusable_gpu}'):
+        hardware.choose_device("cuda")
+    assert hardware.choose_device("cpu") == (device, [])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert hardware.choose_device(None) == (device, [])

@@ -8,6 +8,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from seqassets.encoder import Encoder
+from seqassets.encoder.accuracy import worst_cosine
 from seqassets.errors import SeqassetsError
 from seqassets_tests.encoder.reference import assert_agrees, flatten, padded_vectors, random_rows
 from seqassets_tests.tiny_models import VOCABULARY, tiny_model
@@ -19,6 +20,41 @@ class RobertaModel(transformers.RobertaModel):
     def forward(self, **inputs):
         return (-super().forward(**inputs)[0],)
 """
+
+PORTED_CODE = """
+import transformers
+
+class RobertaConfig(transformers.RobertaConfig):
+    pass
+
+class RobertaModel(transformers.RobertaModel):
+    config_class = RobertaConfig
+
+    def __init__(self, config):
+        super().__init__(config, add_pooling_layer=False)
+        self.encoder.shift = transformers.modeling_utils.nn.Linear(32, 32)
+
+    def forward(self, **inputs):
+        return (self.encoder.shift(super().forward(**inputs)[0]),)
+"""
+CODE_WITH_BUFFERS = """
+import torch
+import transformers
+
+class RobertaModel(transformers.RobertaModel):
+    def __init__(self, config):
+        super().__init__(config, add_pooling_layer=False)
+        self.register_buffer("scale", torch.arange(32.0), persistent=False)
+
+    def forward(self, **inputs):
+        return (super().forward(**inputs)[0] * self.scale,)
+"""
+
+
+@pytest.fixture(autouse=True)
+def private_module_cache(tmp_path, monkeypatch):
+    modules = str(tmp_path / "modules")
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", modules)
 
 
 def load(folder, **options):
@@ -35,6 +71,13 @@ def drop_weights(folder, prefix):
     weights = load_file(path)
     path.unlink()  # The tensors still map the old file.
     save_file({key: weights[key] for key in weights if not key.startswith(prefix)}, path)
+
+
+def add_weights(folder, weights):
+    path = folder / "model.safetensors"
+    weights = load_file(path) | weights
+    path.unlink()
+    save_file(weights, path)
 
 
 @pytest.mark.parametrize(
@@ -120,14 +163,65 @@ def test_own_code_needs_trust(folder, model_type):
         load(folder)
 
 
-def test_trusted_code_is_what_runs(folder, tmp_path, monkeypatch):
-    modules = str(tmp_path / "modules")
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", modules)
+def test_trusted_code_is_what_runs(folder):
     rows = random_rows()
     expected = -load(folder).encode(*flatten(rows))
     (folder / "own.py").write_text(OWN_CODE)
     edit_config(folder, auto_map={"AutoModel": "own.RobertaModel"})
     assert_agrees(load(folder, trust_remote_code=True).encode(*flatten(rows)), expected)
+
+
+def test_buffers_that_own_code_does_not_save_are_set(folder):
+    rows = flatten(random_rows())
+    expected = load(folder).encode(*rows) * np.arange(32, dtype=np.float32)
+    (folder / "own.py").write_text(CODE_WITH_BUFFERS)
+    edit_config(folder, auto_map={"AutoModel": "own.RobertaModel"})
+    encoder = load(folder, trust_remote_code=True)
+    for vectors in encoder.encode(*rows), encoder.expected(*rows):
+        np.testing.assert_allclose(vectors, expected, atol=1e-3)
+
+
+def test_the_reference_does_not_share_what_loading_left_to_chance(folder):
+    code = CODE_WITH_BUFFERS.replace("torch.arange(32.0)", "torch.randn(32)")
+    (folder / "own.py").write_text(code)
+    edit_config(folder, auto_map={"AutoModel": "own.RobertaModel"})
+    encoder, rows = load(folder, trust_remote_code=True), flatten(random_rows(4))
+    assert worst_cosine(encoder.encode(*rows), encoder.expected(*rows)) < 0.99
+
+
+def test_code_that_transformers_has_taken_in_runs_only_if_its_weights_need_it(folder):
+    rows = flatten(random_rows())
+    plain = load(folder).encode(*rows)
+    (folder / "own.py").write_text(PORTED_CODE)
+    edit_config(
+        folder, auto_map={"AutoConfig": "own.RobertaConfig", "AutoModel": "own.RobertaModel"}
+    )
+    for trusted in False, True:
+        encoder = load(folder, trust_remote_code=trusted)
+        assert encoder.method == "packed"
+        assert_agrees(encoder.encode(*rows), plain)
+    shift = {"weight": torch.eye(32), "bias": torch.ones(32)}
+    add_weights(folder, {f"roberta.encoder.shift.{name}": shift[name] for name in shift})
+    with pytest.raises(SeqassetsError, match="trust_remote_code: true"):
+        load(folder)
+    assert_agrees(load(folder, trust_remote_code=True).encode(*rows), plain + 1)
+
+
+@pytest.mark.parametrize("kind", ["relative_key", "relative_key_query", "alibi"])
+def test_positions_that_the_stock_class_does_not_compute_are_refused(folder, kind):
+    edit_config(folder, position_embedding_type=kind)
+    with pytest.raises(SeqassetsError, match=f"position_embedding_type: {kind}, which"):
+        load(folder)
+
+
+def test_ignored_weights_are_named_unless_they_are_a_head_s_or_constants(folder):
+    harmless = ("roberta.embeddings.position_ids", "roberta.pooler.dense.bias", "qa_outputs.bias")
+    add_weights(folder, {name: torch.zeros(32) for name in harmless})
+    assert load(folder).notes == []
+    add_weights(folder, {"roberta.encoder.layer.0.adapter.weight": torch.ones(2)})
+    (warning,) = load(folder).notes
+    assert "1 weights that RobertaModel does not use" in warning
+    assert "layer.0.adapter.weight" in warning
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from seqassets.encoder import Encoder, native
+from seqassets.encoder.architectures import Architecture
 from seqassets_tests.encoder.reference import flatten
 from seqassets_tests.encoder.test_vectors import check
-from seqassets_tests.tiny_models import POSITIONS, tiny_model
+from seqassets_tests.tiny_models import POSITIONS, tiny_esm, tiny_model
 
 PROCESSOR = torch.cpu.get_capabilities()
 
@@ -39,6 +40,25 @@ def test_every_length_and_odd_shapes(width, heads, inner, precision, kernels):
     assert goes_to_torch or encoder._native._encode is kernels.encode
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("width", "heads"), [(64, 1), (32, 2), (48, 2), (16, 8)])
+@pytest.mark.parametrize("family", ["geneformer", "esm"])
+def test_long_rows_at_the_edges_of_blocks_and_pieces(family, width, heads, precision):
+    shape = {"hidden_size": width, "num_attention_heads": heads, "max_position_embeddings": 1100}
+    model = tiny_esm(**shape) if family == "esm" else tiny_model("bert", hidden_act="relu", **shape)
+    random = np.random.default_rng(0)
+    rows = [random.integers(5, 70, n).tolist() for n in (129, 191, 192, 193, 516, 517, 1033)]
+    # The last token's state shows a fault that a mean would thin out.
+    check(model, rows, pooling="last", precision=precision, device="cpu")
+
+
+def test_scores_far_apart_in_different_blocks_of_keys():
+    model = tiny_model("bert", max_position_embeddings=400, num_hidden_layers=1)
+    model.encoder.layer[0].attention.self.query.weight.data *= 60
+    rows = [np.random.default_rng(0).integers(5, 70, 400).tolist()]
+    check(model, rows, device="cpu")
+
+
 def test_a_row_s_vector_does_not_depend_on_its_neighbours_or_on_threads(monkeypatch):
     model, rows = tiny_model("roberta"), [[5 + n % 9] * (1 + n % 40) for n in range(300)]
     with torch.no_grad():
@@ -57,8 +77,11 @@ def test_kernels_that_fail_their_self_check_are_not_used(monkeypatch, kernels):
 
 
 def test_sizes_are_checked_at_the_boundary(kernels):
-    forward = native.NativeForward(kernels, tiny_model("bert"), "float32")
+    forward = native.NativeForward(kernels, Architecture(tiny_esm(), 2), "float32")
     hidden = np.zeros((5, 32), np.float32)
     for lengths in ([4], [5, 0], [], [2**64 - 1, 6]):
         with pytest.raises(ValueError, match=r"length|rows"):
-            forward._encode(forward._input_norm, forward._layers, hidden, lengths)
+            kernels.encode(*forward._model, hidden, lengths)
+    *others, rotations = forward._model
+    with pytest.raises(ValueError, match="rotations do not cover"):
+        kernels.encode(*others, rotations[:4], hidden, [5])

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,7 +8,9 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModel, AutoTokenizer
 
+from seqassets import SeqassetsError
 from seqassets.encoder import Encoder, hardware
+from seqassets.encoder.accuracy import worst_cosine, worst_error
 from seqassets.encoder.linear import FusedLinear, PlainLinear, choose_linear
 from seqassets_tests.encoder.reference import (
     COSINE_BOUNDS,
@@ -17,7 +20,14 @@ from seqassets_tests.encoder.reference import (
     padded_vectors,
     random_rows,
 )
-from seqassets_tests.tiny_models import POSITIONS, VOCABULARY, WIDTH, save_tiny_model, tiny_model
+from seqassets_tests.tiny_models import (
+    POSITIONS,
+    VOCABULARY,
+    WIDTH,
+    save_tiny_model,
+    tiny_esm,
+    tiny_model,
+)
 
 SMILES = [
     "CC(=O)Oc1ccccc1C(=O)O",
@@ -36,7 +46,7 @@ DOES_NOTHING = SimpleNamespace(default=lambda x, *rest: x, binary=lambda x, *res
 
 def check(model, rows=None, notes=None, **options):
     rows = rows or random_rows()
-    expected = padded_vectors(model, rows, options.get("pooling", "mean"))
+    expected = padded_vectors(model, rows, options.get("pooling", "mean"), options.get("layer"))
     encoder = Encoder(model, **options)
     assert_agrees(encoder.encode(*flatten(rows)), expected, encoder.precision)
     assert notes in "".join(encoder.notes) if notes else not encoder.notes
@@ -61,7 +71,7 @@ def test_real_models_agree_with_a_padded_pass(name, method, max_length, any_prec
         assert (encoder.method, encoder.max_length) == (method, max_length)
         vectors = encoder.encode(*flatten(rows))
         assert_agrees(vectors, expected, precision)
-        worst = encoder.worst_cosine(*flatten(rows), vectors)
+        worst = worst_cosine(vectors, encoder.expected(*flatten(rows)))
         assert worst == pytest.approx(cosines(vectors, expected).min(), abs=1e-6)
 
 
@@ -100,11 +110,11 @@ def test_sixteen_bits_are_really_used(family, precision, any_precision):
         ("camembert", {}, "packed"),
         ("distilbert", {"hidden_dim": 64}, "packed"),
         ("bert", {"layer_norm_eps": 0.1}, "packed"),
-        ("bert", {"hidden_act": "relu"}, "exact length"),
+        ("bert", {"hidden_act": "relu"}, "packed"),
         ("bert", {"hidden_act": "gelu_new"}, "exact length"),
         ("bert", {"position_embedding_type": "relative_key"}, "exact length"),
         ("roberta", {"is_decoder": True}, "exact length"),
-        ("distilbert", {"hidden_dim": 64, "activation": "relu"}, "exact length"),
+        ("distilbert", {"hidden_dim": 64, "activation": "relu"}, "packed"),
         ("mpnet", {}, "exact length"),
         ("llama", {}, "exact length"),
         ("opt", {"word_embed_proj_dim": 16, "ffn_dim": 64}, "exact length"),
@@ -112,6 +122,67 @@ def test_sixteen_bits_are_really_used(family, precision, any_precision):
 )
 def test_only_the_plain_architecture_is_packed(family, settings, method):
     assert check(tiny_model(family, **settings)).method == method
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"hidden_size": 48, "num_attention_heads": 2, "token_dropout": False},
+        {"position_embedding_type": "absolute", "emb_layer_norm_before": True},
+    ],
+)
+def test_esm_is_packed(settings, precision, any_precision):
+    rows = [*random_rows(), [0, 4, 4, 9, 2], [0, 7, 4, 9, 2]]
+    assert check(tiny_esm(**settings), rows, precision=precision).method == "packed"
+
+
+@pytest.mark.parametrize("layer", [0, 1, -2, 3, -4])
+@pytest.mark.parametrize("family", ["bert", "esm", "gpt2", "mpnet", "albert"])
+def test_any_layer_equals_that_of_hidden_states(family, layer):
+    make = tiny_esm if family == "esm" else partial(tiny_model, family)
+    check(make(num_hidden_layers=3), random_rows(8), layer=layer)
+
+
+@pytest.mark.parametrize(("family", "stack"), [("bert", "encoder.layer"), ("gpt2", "h")])
+def test_later_layers_are_not_run(family, stack):
+    model, calls = tiny_model(family), []
+    model.get_submodule(stack)[1].register_forward_hook(lambda *_: calls.append(1))
+    encoder = Encoder(model, layer=1)
+    calls.clear()
+    encoder.encode(*flatten(random_rows(4)))
+    assert not calls
+
+
+@pytest.mark.parametrize("layer", [3, -4])
+def test_a_layer_that_the_model_lacks(layer):
+    with pytest.raises(SeqassetsError, match=f"has 2 layers, so there is no layer {layer}"):
+        Encoder(tiny_model("bert"), layer=layer)
+
+
+@pytest.mark.parametrize("family", ["bert", "electra"])
+@torch.no_grad()
+def test_token_types_reach_the_model(family):
+    model, rows = tiny_model(family), random_rows(8)
+    types = [[int(n >= len(row) // 2) for n in range(len(row))] for row in rows]
+    inputs = ({"input_ids": [r], "token_type_ids": [t]} for r, t in zip(rows, types, strict=True))
+    states = (model(**{k: torch.tensor(v) for k, v in row.items()})[0] for row in inputs)
+    expected, encoder = torch.cat([row.mean(1) for row in states]).numpy(), Encoder(model)
+    assert_agrees(encoder.encode(*flatten(rows), types=flatten(types)[0]), expected)
+    assert_agrees(encoder.expected(*flatten(rows), flatten(types)[0]), expected)
+    with pytest.raises(SeqassetsError, match=r"has 2 in token_type_ids, .* only 2 type"):
+        encoder.encode(*flatten([[5, 6]]), types=np.array([0, 2]))
+
+
+def test_the_residual_stream_is_not_rounded_to_sixteen_bits(any_precision):
+    """With products that add nothing, any rounding of the stream is all that is left to see."""
+    model, rows = tiny_model("bert"), random_rows()
+    for name, weight in model.named_parameters():
+        if "output.dense" in name:
+            weight.data.zero_()
+    vectors = Encoder(model, pooling="last", precision="bfloat16").encode(*flatten(rows))
+    np.testing.assert_allclose(vectors, padded_vectors(model, rows, "last"), atol=1e-5)
 
 
 def test_the_pad_id_within_a_row_takes_no_position():
@@ -142,18 +213,25 @@ def test_read_only_slices_of_any_integer_type(dtype):
     encoder = Encoder(model)
     vectors = encoder.encode(ids, offsets[1:])
     assert_agrees(vectors, padded_vectors(model, rows))
-    assert encoder.worst_cosine(ids, offsets[1:], vectors) > 0.99999
+    assert worst_cosine(vectors, encoder.expected(ids, offsets[1:])) > 0.99999
     assert encoder.encode(ids, offsets[:1]).shape == (0, WIDTH)
 
 
 def test_worst_cosine_notices_one_bad_vector():
-    encoder, rows = Encoder(tiny_model("roberta")), flatten(random_rows(5))
-    vectors = encoder.encode(*rows)
-    vectors[3] *= -1
-    assert encoder.worst_cosine(*rows, vectors) == pytest.approx(-1)
+    expected = np.random.default_rng(0).normal(size=(5, 8))
+    vectors = expected * [[1], [2], [1], [-1], [1]]
+    assert worst_cosine(vectors, expected) == pytest.approx(-1)
     for value in np.nan, np.inf:
         vectors[1, 0] = value
-        assert np.isnan(encoder.worst_cosine(*rows, vectors))
+        assert np.isnan(worst_cosine(vectors, expected))
+
+
+def test_the_error_is_a_share_of_the_spread_where_the_cosine_sees_nothing():
+    expected = np.array([[1000.0, 2], [1000, -2]])
+    swapped = expected[::-1]
+    assert worst_cosine(swapped, expected) > 0.99999
+    assert worst_error(swapped, expected, swapped) == pytest.approx(2)
+    assert worst_error(expected[:1], expected[:1], expected[:1]) is None
 
 
 @pytest.mark.parametrize(

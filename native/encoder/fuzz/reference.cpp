@@ -44,9 +44,30 @@ Matrix sum(Matrix left, const Matrix& right) {
   return left;
 }
 
-Matrix gelu(Matrix input) {
-  for (float& x : input.values) x *= (1 + std::erf(x / std::sqrt(2.0f))) / 2;
+Matrix activated(Matrix input, Activation activation) {
+  for (float& x : input.values) {
+    x = activation == Activation::kRelu ? std::max(x, 0.0f)
+                                        : x * (1 + std::erf(x / std::sqrt(2.0f))) / 2;
+  }
   return input;
+}
+
+Matrix rotated(Matrix joint, const Matrix& rotations, std::span<const std::size_t> lengths) {
+  const std::size_t size = rotations.columns, half = size / 2;
+  std::size_t token = 0;
+  for (const std::size_t length : lengths) {
+    for (std::size_t position = 0; position < length; ++position, ++token) {
+      for (std::size_t head = 0; head < joint.columns / 3 * 2; head += size) {
+        for (std::size_t k = 0; k < half; ++k) {
+          const float cosine = rotations.at(position, k), sine = rotations.at(position, half + k);
+          const float x = joint.at(token, head + k), y = joint.at(token, head + half + k);
+          joint.at(token, head + k) = x * cosine - y * sine;
+          joint.at(token, head + half + k) = y * cosine + x * sine;
+        }
+      }
+    }
+  }
+  return joint;
 }
 
 Matrix normalized(Matrix input, const Norm& norm) {

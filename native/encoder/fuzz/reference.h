@@ -25,7 +25,9 @@ Matrix resized(const Matrix& matrix, std::size_t rows, std::size_t columns);
 
 Matrix linear(const Matrix& input, const Weights& weights);
 Matrix sum(Matrix left, const Matrix& right);
-Matrix gelu(Matrix input);
+Matrix activated(Matrix input, Activation activation);
+// `rotations` has a row for each position.
+Matrix rotated(Matrix joint, const Matrix& rotations, std::span<const std::size_t> lengths);
 Matrix normalized(Matrix input, const Norm& norm);
 Matrix attention(const Matrix& joint, std::size_t heads, std::span<const std::size_t> lengths);
 

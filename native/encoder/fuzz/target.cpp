@@ -50,6 +50,8 @@ void require_close(const Matrix& found, const Matrix& expected, Precision precis
   }
 }
 
+Activation any_activation() { return one_in(2) ? Activation::kGelu : Activation::kRelu; }
+
 void check_linear(Precision precision) {
   const std::size_t rows = between(1, 20), inputs = between(1, 70), outputs = between(1, 140);
   const RandomWeights owned(outputs, inputs);
@@ -69,18 +71,27 @@ void check_linear(Precision precision) {
   linear.write(input.view(), rows, output.view());
   require_close(output, expected, precision, "a product is written");
   Matrix next(height, words_for(width, precision));
-  linear.write_gelu(input.view(), rows, next.view());
-  require_close(unpacked(next, precision), reference::gelu(expected), precision, "GELU is applied");
+  const Activation activation = any_activation();
+  linear.write_activated(input.view(), rows, next.view(), activation);
+  require_close(unpacked(next, precision), activated(expected, activation), precision,
+                "the activation is applied");
 }
 
 void check_attention(Precision precision) {
   // Rows of bfloat16 are whole words, so their width is even.
   const std::size_t heads = precision == kFloat32 ? between(1, 3) : 2;
-  const std::size_t width = heads * between(1, 70), length = between(1, one_in(4) ? 140 : 20);
-  const Matrix plain = random_matrix(length, 3 * width, 2);
-  Matrix joint = resized(plain, round_up(length, kTileRows), 3 * width);
+  // A long row has several blocks of keys, and may be computed in bfloat16.
+  const std::size_t length = one_in(4) ? between(90, 200) : between(1, 20);
+  const std::size_t size = between(1, length > 20 ? 20 : 70), width = heads * size;
+  Matrix plain = random_matrix(length, 3 * width, 2), joint = plain;
   Matrix context(length, words_for(width, precision));
   const Attention attention(width, heads);
+  if (size % 2 == 0) {
+    const Matrix rotations = random_matrix(length, size);
+    attention.rotate(joint.view(), length, rotations.values.data());
+    plain = rotated(plain, rotations, {&length, 1});
+    require_close(joint, plain, kFloat32, "queries and keys are rotated");
+  }
   // Scratch memory holds whatever was left there, which must not reach the result.
   std::vector<float> scratch(attention.words_needed(length), NAN);
   attention.run(joint.view(), length, context.view(), precision, scratch.data());
@@ -89,27 +100,46 @@ void check_attention(Precision precision) {
 }
 
 void check_layer(Precision precision) {
-  const std::size_t width = 16 * between(1, 5), heads = std::gcd(width, between(1, 20));
+  // A batch of very many tokens goes through the products in pieces. It is narrow, to be quick.
+  const bool is_large = one_in(16);
+  const std::size_t width = is_large ? 16 : 16 * between(1, 5);
+  const std::size_t heads = std::gcd(width, between(1, 20)), size = width / heads;
   // The larger sizes lie around the point where the feed-forward part takes a second slice.
-  const std::size_t inner = one_in(4) ? between(760, 790) : between(1, 70);
+  const std::size_t inner = !is_large && one_in(4) ? between(760, 790) : between(1, 70);
   const RandomWeights joint(3 * width, width), out(width, width);
   const RandomWeights expand(inner, width), contract(width, inner);
-  const Norm first = random_norm(width), second = random_norm(width), third = random_norm(width);
-  const Layer layer({width, heads, precision}, joint, out, second, expand, contract, third);
-  const Layer* const layers[] = {&layer, &layer};
+  const Norm first = random_norm(width), second = random_norm(width);
+  const Shape shape{width, heads, precision, any_activation(), one_in(2)};
+  const Layer layer(shape, joint, out, first, expand, contract, second);
+  Model model{std::nullopt, {&layer, &layer}, std::nullopt, nullptr};
+  if (!shape.norm_first || one_in(2)) model.input_norm = random_norm(width);
+  if (one_in(2)) model.final_norm = random_norm(width);
 
   // The second batch meets what the first left in the thread's memory.
   for (int batch = 0; batch < 2; ++batch) {
-    std::vector<std::size_t> lengths(between(1, 3));
-    for (std::size_t& length : lengths) length = between(1, one_in(8) ? 70 : 9);
+    std::vector<std::size_t> lengths(is_large && !batch ? 110 : between(1, 3));
+    for (std::size_t& length : lengths) length = between(1, !is_large && one_in(8) ? 70 : 9);
+    const Matrix rotations = random_matrix(std::ranges::max(lengths), size);
+    model.rotations = size % 2 == 0 && one_in(2) ? rotations.values.data() : nullptr;
+    const auto attend = [&](const Matrix& input) {
+      Matrix parts = linear(input, joint);
+      if (model.rotations) parts = rotated(parts, rotations, lengths);
+      return linear(attention(parts, heads, lengths), out);
+    };
+    const auto feed_forward = [&](const Matrix& input) {
+      return linear(activated(linear(input, expand), shape.activation), contract);
+    };
+    const auto step = [&](const Matrix& input, const auto& part, const Norm& norm) {
+      return shape.norm_first ? sum(input, part(normalized(input, norm)))
+                              : normalized(sum(input, part(input)), norm);
+    };
     Matrix hidden = random_matrix(std::reduce(lengths.begin(), lengths.end()), width);
-    Matrix expected = normalized(hidden, first);
-    for (std::size_t n = 0; n < std::size(layers); ++n) {
-      const Matrix context = attention(linear(expected, joint), heads, lengths);
-      expected = normalized(sum(expected, linear(context, out)), second);
-      expected = normalized(sum(expected, linear(gelu(linear(expected, expand)), contract)), third);
+    Matrix expected = model.input_norm ? normalized(hidden, *model.input_norm) : hidden;
+    for (std::size_t n = 0; n < model.layers.size(); ++n) {
+      expected = step(step(expected, attend, first), feed_forward, second);
     }
-    encode(first, layers, hidden.values.data(), lengths);
+    if (model.final_norm) expected = normalized(expected, *model.final_norm);
+    encode(model, hidden.values.data(), lengths);
     require_close(hidden, expected, precision, "the layers match");
   }
 }

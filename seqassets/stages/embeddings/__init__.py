@@ -1,1 +1,1 @@
-"""The `embed` stage, which runs molecules, text or cells through a model."""
+"""The stages that run rows through a model: `embed` and `classify`. Start with `model_stage`."""

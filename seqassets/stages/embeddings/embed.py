@@ -1,213 +1,134 @@
-import importlib
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from seqassets.columns.kinds import TOKEN_IDS
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.row_hashes import Hashes, row_hashes
-from seqassets.columns.tokens import real_tokens, unflatten
 from seqassets.columns.values import real_lengths
-from seqassets.stage_api import (
-    MIN_COSINE,
-    Batch,
-    Output,
-    Pretrained,
-    RunOnly,
-    SeqassetsError,
-    Stage,
-    Task,
-)
-from seqassets.stages.embeddings.repeats import RepeatedRows
+from seqassets.stage_api import MIN_COSINE, Output, SeqassetsError, usual_files
+from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results
 
 if TYPE_CHECKING:
-    from seqassets.encoder import Encoder
+    from seqassets.encoder.sentence_modules import SentenceModules
 
-_SAMPLE_ROWS = 4
+# As a share of the spread. bfloat16 usually costs 0.02 to 0.05.
+_MOST_ERROR = 0.1
 
-
-Vectors = NDArray[np.floating]
-
-
-class _Window(NamedTuple):
-    batch: Batch
-    keys: Hashes
-    new: Numbers
-    """The rows that go through the model. `ids` are theirs."""
-    ids: tuple[NDArray[np.integer], NDArray[np.int64]]
-    copied: Numbers
-    """The rows that the last version has. `copies` are their vectors."""
-    copies: Vectors | None
+_MODULE_SETTINGS = ("modules.json", "[0-9]*/config.json", "*sentence*.json")
+_MODULE_WEIGHTS = ("[0-9]*/model.safetensors", "[0-9]*/pytorch_model.bin")
 
 
-class Embed(Stage):
-    """One row of the input, with one vector pooled from a model's last hidden states."""
+class Embed(ModelStage):
+    """One row of the input, with one vector pooled from a model's hidden states."""
 
     version = 1
-    multithreaded = True
-    batch_rows = 8192
     value_checks = ("embeddings",)
 
-    model: Pretrained
-    revision: RunOnly[str | None] = None
-    pooling: Literal["mean", "cls", "last"] = "mean"
+    pooling: Literal["mean", "cls", "last", "model"] = "mean"
+    layer: int = -1
     normalize: bool = False
-    precision: Literal["float32", "bfloat16", "float16"] = "float32"
     dtype: Literal["float32", "float16"] = "float32"
     output: str = Field("embedding", min_length=1)
-    device: RunOnly[str | None] = None
-    trust_remote_code: bool = False
 
-    def needed_columns(self) -> list[str]:
-        return ["input_ids"]
+    @model_validator(mode="after")
+    def _modules_take_the_last_layer(self) -> Self:
+        if self.pooling == "model" and self.layer != -1:
+            raise ValueError("layer: does not go with pooling: model, which reads the last layer")
+        return self
 
-    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        TOKEN_IDS.check(schema, "input_ids")
+    def _model_files(self, names: Sequence[str]) -> Sequence[str]:
+        patterns = (*_MODULE_SETTINGS, *_MODULE_WEIGHTS) if self.pooling == "model" else ()
+        return [*usual_files("model", names), *_matching(names, patterns)]
 
-    def wanted_device(self) -> str:
-        return self.device or "cuda"
+    def _encoder_options(self) -> dict[str, Any]:
+        pooling = self._modules.readout() if self.pooling == "model" else self.pooling
+        return {"pooling": pooling, "layer": self.layer, "normalize": self.normalize}
 
-    def prepare(self) -> None:
-        self.locate("model")
-        importlib.import_module("seqassets.encoder")
+    def _column_names(self) -> list[str]:
+        return [self.output]
 
-    def build(self, task: Task, out: Output) -> None:
-        """A row goes through the model only if neither this shard nor the last version has it."""
-        keys = [_keys(rows) for part in task.inputs for rows in part.batches(self.batch_rows)]
-        repeats, total = RepeatedRows(keys, out.temporary_file), sum(map(len, task.inputs))
-        out.count("encoded", 0)
-        has_checked_new = False
-        # While the model works on one window, a second thread writes the last and reads the next.
-        with ThreadPoolExecutor(1) as io_thread:
-            windows = self._windows(task, out, keys, repeats)
-            upcoming, written = io_thread.submit(next, windows, None), None
-            while window := upcoming.result():
-                upcoming = io_thread.submit(next, windows, None)
-                vectors = self._vectors(window, repeats, lambda done: task.report(done / total))
-                # Copies were checked when they were made, so they count only if nothing is new.
-                if not has_checked_new and (len(window.new) or not written):
-                    has_checked_new = len(window.new) > 0
-                    rows = window.new if has_checked_new else np.arange(len(vectors))
-                    cosine = self._checked_cosine(_ids(window.batch.rows).take(rows), vectors[rows])
-                    out.measure("worst_cosine", cosine)
-                if written:
-                    written.result()
-                written = io_thread.submit(self._write, window, vectors, out)
-            if written:
-                written.result()
-
-    def _windows(
-        self, task: Task, out: Output, keys: Sequence[Hashes], repeats: RepeatedRows
-    ) -> Iterator[_Window]:
-        # Progress follows the model, and not the reading, which runs ahead of it.
-        for whole, all_keys in zip(Task(task.inputs).batches(self.batch_rows), keys, strict=True):
-            batch = out.keep_filled(whole, "input_ids")
-            if batch.rows.num_rows:
-                batch = out.keep(batch, real_lengths(batch.rows, "input_ids").cast("bool"), "empty")
-            if not batch.rows.num_rows:
-                continue
-            own_keys = all_keys[batch.origins - whole.origins[0]]
-            firsts = np.flatnonzero(repeats.is_first(batch.origins))
-            earlier = task.previous.find(own_keys[firsts])
-            new, copied, copies = firsts[earlier < 0], firsts[earlier >= 0], None
-            if len(copied):
-                column = task.previous.take(earlier[earlier >= 0], self.output)
-                copies = column.flatten().to_numpy().reshape(len(copied), -1)
-            yield _Window(
-                batch, own_keys, new, real_tokens(_ids(batch.rows).take(new)), copied, copies
-            )
-
-    def _vectors(
-        self, window: _Window, repeats: RepeatedRows, report: Callable[[float], None]
-    ) -> Vectors:
-        origins = window.batch.origins
-        done = float(origins[0])
-
-        def advance(rows: int) -> None:
-            nonlocal done
-            done += rows * len(origins) / len(window.new)
-            report(done)
-
-        vectors = np.empty((len(origins), self._encoder.width), self.dtype)
-        vectors[window.new] = self._stored(self._encoder.encode(*window.ids, on_progress=advance))
-        if window.copies is not None:
-            vectors[window.copied] = window.copies
-        is_first = repeats.is_first(origins)
-        repeats.remember(origins[is_first], vectors[is_first])
-        if not is_first.all():
-            vectors[~is_first] = repeats.recall(origins[~is_first])
-        report(origins[-1] + 1)
-        return vectors
-
-    def _write(self, window: _Window, vectors: Vectors, out: Output) -> None:
-        column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-        out.add_columns(window.batch, pa.record_batch({self.output: column}))
-        if self.output not in self.drop:
-            out.write_keys(window.batch.split, window.keys)
-        out.count("encoded", len(window.new))
-        for note in list(self._encoder.notes):
-            out.warn(note)
-
-    @cached_property
-    def _encoder(self) -> "Encoder":
-        from seqassets.encoder import Encoder
-
-        return Encoder.load(
-            self.locate("model"),
-            name=self.model,
-            pooling=self.pooling,
-            normalize=self.normalize,
-            precision=self.precision,
-            device=self.device,
-            trust_remote_code=self.trust_remote_code,
-        )
-
-    def _stored(self, computed: Vectors) -> Vectors:
-        if not np.isfinite(computed).all():
-            raise self._inaccurate("gave values that are not finite")
+    def _results(self, computed: Floats) -> Results:
         with np.errstate(over="ignore"):
-            stored: Vectors = computed.astype(self.dtype, copy=False)
+            stored: Results = computed.astype(self.dtype, copy=False)
         if not np.isfinite(stored).all():
             raise SeqassetsError(
                 f"{self.model} gave values too large for {self.dtype}.", setting="dtype"
             )
         return stored
 
-    def _checked_cosine(self, rows: pa.RecordBatch, vectors: Vectors) -> float:
-        """Compare a few rows, from the shortest to the longest, with the stock float32 model."""
-        by_length = np.argsort(real_lengths(rows, "input_ids").to_numpy(), kind="stable")
-        sample = np.unique(by_length[np.linspace(0, len(by_length) - 1, _SAMPLE_ROWS).astype(int)])
-        ids, offsets = real_tokens(rows.take(sample))
-        cosine = self._encoder.worst_cosine(ids, offsets, vectors[sample].astype(np.float32))
-        if not cosine >= MIN_COSINE:
+    def _to_columns(self, results: Results) -> list[pa.Array]:
+        return [pa.FixedSizeListArray.from_arrays(results.ravel(), results.shape[1])]
+
+    def _from_columns(self, columns: list[pa.Array]) -> Results:
+        (vectors,) = columns
+        return np.asarray(vectors.flatten().to_numpy().reshape(len(vectors), -1))
+
+    def _judge(self, found: Results, expected: Floats, window: Results, out: Output) -> None:
+        from seqassets.encoder.accuracy import worst_cosine, worst_error
+
+        if not (cosine := worst_cosine(found, expected)) >= MIN_COSINE:
             raise self._inaccurate(
                 f"gave a vector whose cosine with the plain float32 result is {cosine:.5f}, "
                 f"below {MIN_COSINE}"
             )
-        return cosine
+        out.measure("worst_cosine", cosine)
+        if (error := worst_error(found, expected, window)) is None:
+            return
+        out.measure("worst_error", error)
+        if error > _MOST_ERROR:
+            halved = [name for name in ("precision", "dtype") if getattr(self, name) != "float32"]
+            remedy = " and ".join(f"{name}: float32" for name in halved)
+            remedy = f"Set {remedy}" if halved else "The model hardly tells these rows apart"
+            out.warn(
+                f"Some vectors are off by more than {_MOST_ERROR} of the spread between rows, "
+                "which can change their nearest neighbours; see worst_error in `seqassets show`. "
+                f"{remedy}."
+            )
 
-    def _inaccurate(self, fault: str) -> SeqassetsError:
-        is_exact = self.precision == "float32"
-        remedy = "Check the model's weights" if is_exact else "Raise precision: to float32"
-        return SeqassetsError(f"In {self.precision}, {self.model} {fault}. {remedy}.")
+    def _own_warnings(self, rows: pa.RecordBatch) -> Iterator[str]:
+        if "pooling" not in self.model_fields_set and self._other_pooling:
+            yield self._other_pooling
+        if self.pooling != "model":
+            return
+        limit = self._modules.max_length()
+        if limit and real_lengths(rows, "input_ids").to_numpy().max() > limit:
+            yield (
+                f"sentence-transformers cuts the rows of {self.model} at {limit} tokens, and some "
+                f"here are longer. For the same vectors, set max_length: {limit} on tokenize."
+            )
+        if prompt := self._modules.default_prompt():
+            yield (
+                f"sentence-transformers puts {prompt!r} before each text for {self.model}, and "
+                "embed does not. For the same vectors, the texts must start with it."
+            )
+
+    @cached_property
+    def _modules(self) -> "SentenceModules":
+        from seqassets.encoder.sentence_modules import SentenceModules
+
+        patterns = ("config.json", *_MODULE_SETTINGS)
+        return SentenceModules(self._folder(lambda names: _matching(names, patterns)), self.model)
+
+    @cached_property
+    def _other_pooling(self) -> str | None:
+        """A warning, if the repository's own modules would give other vectors than the default."""
+        try:
+            if not self._modules.exist:
+                return None
+            steps = self._modules.steps()
+        except SeqassetsError as error:
+            return f"The vectors are means, and may not be those that the model asks for. {error}"
+        if steps == ["mean"] or (steps == ["mean", "Normalize"] and self.normalize):
+            return None
+        return (
+            f"{self.model} is a sentence-transformers model, whose own vectors are made by: "
+            f"{', '.join(steps)}. These are plain means. Set pooling: model to get its own, or "
+            "pooling: mean to keep these."
+        )
 
 
-def _ids(rows: pa.RecordBatch) -> pa.RecordBatch:
-    return rows.select(
-        [name for name in ("input_ids", "attention_mask") if name in rows.schema.names]
-    )
-
-
-def _keys(rows: pa.RecordBatch) -> Hashes:
-    """Equal for rows that the model cannot tell apart, whatever their padding or integer type."""
-    if pa.types.is_null(rows["input_ids"].type):
-        return np.zeros((rows.num_rows, 2), np.uint64)
-    ids, offsets = real_tokens(rows)
-    plain = pa.record_batch({"ids": unflatten(ids.astype(np.int64), offsets)})
-    return row_hashes(plain, ["ids"])
+def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]

@@ -14,6 +14,7 @@ from seqassets import SeqassetsError
 from seqassets.columns.tokens import flat_rows
 from seqassets.encoder import Encoder
 from seqassets.stages.embeddings.embed import Embed
+from seqassets_tests import tiny_models
 from seqassets_tests.faults.test_damage import flip
 
 
@@ -157,3 +158,91 @@ def test_the_accuracy_check_looks_at_new_vectors_and_not_at_copies(lab, tiny_mod
     monkeypatch.setattr(Encoder, "encode", lambda *a, **o: -encode(*a, **o))
     with pytest.raises(SeqassetsError, match=r"below 0\.999"):
         embed_ids(lab, tiny_model("bert"), rows)
+
+
+def said(lab, words):
+    return [line for line in lab.said if words in line]
+
+
+def test_an_error_that_the_cosine_hides_is_recorded_and_warned_of(lab, tmp_path, monkeypatch):
+    model = tiny_models.tiny_model("bert")
+    model.encoder.layer[-1].output.LayerNorm.bias.data += 100
+    model.save_pretrained(tmp_path / "alike")
+    embed_ids(lab, str(tmp_path / "alike"), distinct_rows(range(20)))
+    assert lab.version("vectors").shards[0].manifest.measures["worst_error"] < 0.001
+    assert not said(lab, "Warning")
+    encode = Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda *a, **o: encode(*a, **o)[::-1])
+    embed_ids(lab, str(tmp_path / "alike"), distinct_rows(range(20)), precision="bfloat16")
+    measures = lab.version("vectors").shards[0].manifest.measures
+    assert measures["worst_cosine"] > 0.9999
+    assert measures["worst_error"] > 0.5
+    assert "Set precision: float32" in said(lab, "of the spread")[0]
+
+
+def test_the_build_says_where_and_how_the_model_ran(lab, tiny_model):
+    embed_ids(lab, tiny_model("gpt2"), distinct_rows(range(3)), device="cpu")
+    (note,) = lab.version("vectors").shards[0].manifest.notes
+    assert note.startswith("Encoded on cpu, in float32, with transformers' own code")
+
+
+def test_token_types_count_and_tell_equal_ids_apart(lab, tiny_model):
+    ids = {"input_ids": [1, 5, 6, 7], "attention_mask": [0, 1, 1, 1]}
+    rows = [ids | {"token_type_ids": types} for types in ([1, 0, 0, 0], [0, 0, 1, 1])]
+    model = AutoModel.from_pretrained(tiny_model("bert"))
+    with torch.no_grad():
+        types = torch.tensor([[0, 0, 0], [0, 1, 1]])
+        expected = model(torch.tensor([[5, 6, 7]] * 2), token_type_ids=types)[0].mean(1)
+    np.testing.assert_allclose(embed_ids(lab, tiny_model("bert"), rows), expected, atol=1e-5)
+    # A row without types has the key that it has always had, so its vector is copied.
+    embed_ids(lab, tiny_model("bert"), [{"input_ids": [5, 6, 7]}])
+    assert lab.version("vectors").counts == {"encoded": 0}
+    assert not said(lab, "token_type_ids")
+    embed_ids(lab, tiny_model("gpt2"), rows)
+    assert said(lab, "token_type_ids is not used")
+    with pytest.raises(SeqassetsError, match='"token_type_ids" of another length'):
+        embed_ids(lab, tiny_model("bert"), [{"input_ids": [5, 6], "token_type_ids": [1]}])
+
+
+def test_a_subfolder_alone_counts(lab, tiny_model):
+    shutil.copytree(tiny_model("roberta"), lab.folder / "models/large")
+    shutil.copytree(tiny_model("bert"), lab.folder / "models/small")
+    rows = distinct_rows(range(3))
+    expected = embed_ids(lab, tiny_model("bert"), rows, layer=-2)
+    np.testing.assert_allclose(
+        embed_ids(lab, "models", rows, subfolder="small/", layer=-2), expected
+    )
+    shutil.rmtree(lab.folder / "models/large")
+    assert not lab.build()["vectors"]
+    with pytest.raises(
+        SeqassetsError, match=r'no model in a subfolder "smal"\. Did you mean "small"'
+    ):
+        embed_ids(lab, "models", rows, subfolder="smal")
+    with pytest.raises(SeqassetsError, match="within the model's own"):
+        embed_ids(lab, "models", rows, subfolder="../models/small")
+
+
+def embed_text(lab, tokenizer, model):
+    lab.write("a.txt", "CCO\nCN\n")
+    tokens = {"use": "tokenize", "column": "text", "tokenizer": tokenizer}
+    lab.define("a.txt", tokens=tokens, vectors={"use": "embed", "model": model}).build()
+
+
+def test_ids_of_another_tokenizer_are_refused_if_they_mean_other_tokens(lab, tiny_model):
+    folder = shutil.copytree(tiny_model("bert"), lab.folder / "other")
+    definition = json.loads((folder / "tokenizer.json").read_text())
+    ids = definition["model"]["vocab"]
+    for first, second in ("xy", "ON"):
+        ids[first], ids[second] = ids[second], ids[first]
+        (folder / "tokenizer.json").write_text(json.dumps(definition))
+        if first == "x":  # No row has these.
+            embed_text(lab, "other", tiny_model("bert"))
+            assert not said(lab, "Warning")
+    with pytest.raises(SeqassetsError, match=r"another tokenizer .* 'O', .* read it as 'N'"):
+        embed_text(lab, "other", tiny_model("bert"))
+
+
+def test_a_model_without_a_tokenizer_is_compared_by_its_size(lab, tiny_model):
+    tiny_models.tiny_model("bert", vocab_size=1000).save_pretrained(lab.folder / "bare")
+    embed_text(lab, tiny_model("bert"), "bare")
+    assert said(lab, "bare has 1,000")

@@ -1,0 +1,61 @@
+"""Turning a row's hidden states into one vector: in numpy for a run, or in torch for a batch."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from seqassets.encoder.batches import TokenRows
+from seqassets.encoder.hardware import to_device
+
+Mode = Literal["mean", "cls", "last", "max", "mean_sqrt_len_tokens", "weightedmean"]
+
+
+class Readout(NamedTuple):
+    """The results of the modes are joined side by side, and then go through the head."""
+
+    modes: tuple[Mode, ...]
+    head: nn.Module | None = None
+
+
+def pool_run(hidden: NDArray[Any], modes: Sequence[Mode]) -> NDArray[Any]:
+    """[rows, length, width] to [rows, width for each mode]."""
+
+    def pooled(mode: Mode) -> Any:
+        if mode in ("cls", "last"):
+            return hidden[:, 0 if mode == "cls" else -1]
+        if mode == "max":
+            return hidden.max(1)
+        weights = _weights(mode, np.arange(hidden.shape[1]), np.array(hidden.shape[1]))
+        return np.einsum("rlw,l->rw", hidden, weights)
+
+    return np.concatenate([pooled(mode) for mode in modes], axis=1)
+
+
+def pool_packed(hidden: Tensor, batch: TokenRows, modes: Sequence[Mode]) -> Tensor:
+    """[tokens, width] to [rows, width for each mode], with no wait for the device."""
+    offsets = to_device(batch.offsets, hidden.device)
+
+    def pooled(mode: Mode) -> Tensor:
+        if mode in ("cls", "last"):
+            return hidden[offsets[:-1] if mode == "cls" else offsets[1:] - 1]
+        # Unless it is told that they are sound, this operator reads the offsets back to check them.
+        if mode in ("mean", "max"):
+            return torch.segment_reduce(hidden, mode, offsets=offsets, unsafe=True)
+        weights = _weights(mode, batch.positions(), batch.per_token(batch.lengths))
+        weighted = hidden * to_device(weights[:, None], hidden.device)
+        return torch.segment_reduce(weighted, "sum", offsets=offsets, unsafe=True)
+
+    return torch.cat([pooled(mode) for mode in modes], dim=1)
+
+
+def _weights(mode: Mode, positions: NDArray[Any], lengths: NDArray[Any]) -> NDArray[np.float32]:
+    """Each token's share in the sum of its row."""
+    if mode == "weightedmean":
+        return np.asarray((positions + 1) / (lengths * (lengths + 1) / 2), np.float32)
+    return np.full(
+        len(positions), 1 / (lengths if mode == "mean" else np.sqrt(lengths)), np.float32
+    )
