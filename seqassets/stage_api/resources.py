@@ -6,12 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import write_file
 
+if TYPE_CHECKING:
+    from huggingface_hub import ModelInfo
+
 Select = Callable[[Sequence[str]], Sequence[str]]
 
+_HUB_SECONDS = 20
+"""How long to wait for the hub to say what a repository holds. Its client would wait for ever."""
 _TOKENIZER_FILES = (
     *("config.json", "tokenizer*", "vocab*", "merges.txt", "*tokens*.json", "*.model", "*.codes"),
     *("*.tiktoken", "*.spm", "chat_template*", "*.py"),
@@ -69,12 +75,10 @@ class HubResource:
         return Path(paths[0]).parents[names[0].count("/")]
 
     def _file_names(self) -> list[str]:
-        from huggingface_hub import model_info
-
         listing = self.cache / f"{self.commit}.json"
         if not listing.exists():
             try:
-                files = model_info(self.repository, revision=self.commit).siblings or []
+                files = _hub_info(self.repository, self.commit).siblings or []
             except Exception:
                 if folder := _downloaded(self.repository, self.commit):
                     return list_files(folder)
@@ -96,24 +100,34 @@ def list_files(folder: Path) -> list[str]:
 
 def latest_commit(repository: str, revision: str | None, *, fall_back_to_cache: bool) -> str:
     """The commit that the hub gives, or if it does not answer, that of a downloaded copy."""
-    from huggingface_hub import model_info
-
     with _hub_errors(repository):
         try:
-            return str(model_info(repository, revision=revision).sha)
+            return str(_hub_info(repository, revision).sha)
         except Exception:
             if fall_back_to_cache and (folder := _downloaded(repository, revision)):
                 return folder.name
             raise
 
 
-def _downloaded(repository: str, revision: str | None) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+def _hub_info(repository: str, revision: str | None) -> "ModelInfo":
+    from huggingface_hub import model_info
 
-    for name in ("config.json", "tokenizer_config.json"):
-        if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str):
-            return Path(path).parent
-    return None
+    return model_info(repository, revision=revision, timeout=_HUB_SECONDS)
+
+
+def _downloaded(repository: str, revision: str | None) -> Path | None:
+    """The folder of this revision in the client's cache, whichever of its files are there."""
+    from huggingface_hub import constants
+
+    cached = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+    snapshots = {folder.name: folder for folder in cached.glob("snapshots/*")}
+    if (branch := cached / "refs" / (revision or "main")).is_file():
+        return snapshots.get(branch.read_text().strip())
+    if revision and revision != "main":
+        return snapshots.get(revision)
+    # Files that were fetched by their commit, as they are here, leave no record of a branch.
+    is_plain = len(snapshots) == 1 and not any(cached.glob("refs/*"))
+    return next(iter(snapshots.values())) if is_plain else None
 
 
 @contextmanager
