@@ -38,7 +38,7 @@ FILE_ROWS = 10_000_000
 
 
 def building_blocks(pattern: str, caps: tuple[str, ...]) -> pa.Array:
-    chains = chain.from_iterable(product(LINKS, repeat=count) for count in range(1, 6))
+    chains = chain.from_iterable(product(LINKS, repeat=count) for count in range(1, 5))
     blocks = (pattern.format(cap=cap, links="".join(links)) for links in chains for cap in caps)
     return pa.array(sorted(dict.fromkeys(blocks), key=len)[:BLOCKS])
 

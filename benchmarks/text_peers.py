@@ -41,7 +41,7 @@ def with_datasets(corpus: Path, out: Path, tokenizer: str, length: int) -> None:
         blocks,
         batched=True,
         num_proc=CORES,
-        remove_columns=["text"],
+        remove_columns=texts.column_names,
         cache_file_name=str(out / "blocks.arrow"),
     )
 

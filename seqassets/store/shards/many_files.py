@@ -16,8 +16,6 @@ from seqassets.wording import size
 if TYPE_CHECKING:
     from seqassets.store.shards.rows import PartFile
 
-CACHE = "joined"
-
 # Libraries, threads and allocators need mappings too, and a few files always fit among theirs.
 _SPARE_MAPPINGS = 8192
 _FEW_FILES = 32
@@ -28,7 +26,9 @@ def can_map(files: Sequence["PartFile"]) -> bool:
     """Whether this process has room to map all of these files at once."""
     if len(files) <= _FEW_FILES or sys.platform != "linux":
         return True
-    return len({file.path for file in files}) <= free_mappings()
+    # The shards that are read in place from one file share its mapping.
+    sources = {file.path for file in files if file.in_place}
+    return len(sources) + sum(not file.in_place for file in files) <= free_mappings()
 
 
 def free_mappings() -> int:
@@ -40,7 +40,8 @@ def joined_copy(files: Sequence["PartFile"]) -> Path:
     """One Arrow file in the store's cache with the rows of all of these. It is made only once."""
     store = files[0].store
     assert store, "these files come from part_files"
-    path = store.cache(CACHE) / f"{digest([file.part.content for file in files])}.arrow"
+    # No part has this hash, so `gc` frees the copy once nothing is reading the store.
+    path = store.part_cache(digest([file.part.content for file in files])) / "joined.arrow"
     if path.exists():
         return path
     from filelock import FileLock

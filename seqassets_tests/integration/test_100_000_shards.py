@@ -1,0 +1,54 @@
+"""More shards than Linux lets a process map. They are links to a hundred real ones."""
+
+import numpy as np
+
+from seqassets.stage_api import Input
+from seqassets.stage_api.context import Context, bind
+from seqassets.stages.rows.dedupe import Dedupe
+from seqassets.stages.rows.shuffle import Shuffle
+from seqassets.store.shards.arrow_files import map_arrow, write_arrow
+from seqassets.store.shards.rows import AssetFiles
+from seqassets.store.versions import Versions
+
+REAL, COPIES = 100, 1000
+
+
+def test_an_asset_of_100_000_shards_opens_answers_loads_and_feeds_stages(lab):
+    lab.write_rows("a.jsonl", [{"n": number} for number in range(REAL)])
+    lab.define({"path": "a.jsonl", "shard_rows": 1}).build()
+    store, small = lab.project._store, lab.version("raw")
+    readings = [
+        small.readings[0].model_copy(update={"files": [f"{n}.jsonl"]}) for n in range(COPIES)
+    ]
+    changes = {"id": "f" * 16, "shards": small.shards * COPIES, "readings": readings}
+    assert Versions(store, "p/raw").publish(
+        version := small.model_copy(update=changes), lambda: True
+    )
+    expected, asset = list(range(REAL)) * COPIES, lab.asset("raw")
+
+    assert asset.arrow()["n"].to_pylist() == expected
+    assert asset.dataset()[99_998] == {"n": 98}
+    loader = asset.loader(batch_size=64, columns=["n"])
+    assert next(iter(loader))["n"].tolist() == [row % REAL for row in loader.rows(0, 0)]
+    assert lab.project.sql("select sum(n) from p.raw")[0][0].as_py() == sum(expected)
+    assert lab.project.trace("p/raw", row=99_998)["sources"] == [{"file": "999.jsonl", "line": 99}]
+
+    dedupe = bind(Dedupe(column="n"), Context(store, {}, {}))
+    input = Input(AssetFiles.of_version(store, version), lambda part: summary(part), None)
+    for part in input.parts()[:REAL]:
+        table = dedupe.summarize(part)
+        with store.scratch() as folder:
+            write_arrow(lab.folder / str(part.shards[0]), table.schema, table.to_batches(), folder)
+
+    def summary(part):
+        return map_arrow(lab.folder / str(part.shards[0] % REAL))
+
+    tasks = dedupe.plan(input)
+    assert [bool(task.params) for task in tasks] == [n >= REAL for n in range(len(expected))]
+    assert tasks[-1].params["train"]["first_row"].to_pylist() == [REAL - 1]
+
+    last = Shuffle(seed=1).plan(input)[-1]
+    (taken,) = last.inputs[0].take(last.params["taken"][0]["train"])
+    assert taken["n"].to_pylist() == [
+        np.random.default_rng(1).permutation(len(expected))[-1] % REAL
+    ]
