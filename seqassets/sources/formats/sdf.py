@@ -43,7 +43,7 @@ def read(request: Request) -> Iterator[Chunk]:
                 try:
                     rows.append(_row(chem, record, line))
                 except _BadRecord as cause:
-                    skipped.append(malformed(line, str(cause), " ".join(record[:300].split())))
+                    skipped.append(malformed(line, str(cause), _title(record) or "it has no title"))
                     continue
                 lines.append(line)
                 names.update(dict.fromkeys(rows[-1]))
@@ -83,10 +83,11 @@ def _row(chem: ModuleType, record: str, line: int) -> Row:
     if len(rest) > 1:
         raise _BadRecord(f"{len(rest)} molecules have no line $$$$ between them")
     molecule = _molecule(chem, f"{drawing}M  END\n", line)
-    row: Row = {"smiles": None, "id": drawing.partition("\n")[0].strip() or None}
+    row: Row = {"smiles": None, "id": _title(record)}
     try:
-        # A plain SMILES would pass a racemate off as one of its enantiomers.
-        fields = chem.CXSmilesFields.CX_ENHANCEDSTEREO
+        # A plain SMILES passes a racemate off as one of its enantiomers, and a polymer as its unit.
+        kinds = chem.CXSmilesFields
+        fields = kinds.CX_ENHANCEDSTEREO | kinds.CX_BOND_ATROPISOMER | kinds.CX_POLYMER
         spelled = chem.MolToCXSmiles(molecule, chem.SmilesWriteParams(), fields)
     except (ValueError, RuntimeError) as error:
         raise _BadRecord(" ".join(str(error).split())) from error
@@ -95,6 +96,10 @@ def _row(chem: ModuleType, record: str, line: int) -> Row:
     if cx_block:
         row["cx_block"] = cx_block
     return row | _tags(rest[0])
+
+
+def _title(record: str) -> str | None:
+    return record.partition("\n")[0].strip() or None
 
 
 def _molecule(chem: ModuleType, drawing: str, line: int) -> Any:

@@ -57,10 +57,13 @@ def test_no_text_of_a_tag_is_lost(tmp_path):
     assert row == {"smiles": "C", "id": None, "a": "one\n\ntwo", "b": "1\n2", "DT7": "x"}
 
 
-def test_a_racemate_keeps_its_mark(tmp_path):
-    racemate = Chem.MolToV3KMolBlock(Chem.MolFromSmiles("C[C@H](N)C(=O)O |&1:1|"))
-    result = read(tmp_path / "a.sdf", f"{ETHANOL}{racemate}$$$$\n")
-    assert result["cx_block"] == [None, "|&1:1|"]
+@pytest.mark.parametrize(
+    ("smiles", "block"), [("C[C@H](N)C(=O)O", "|&1:1|"), ("CCOC", "|Sg:n:1,2:n:ht")]
+)
+def test_a_racemate_or_a_polymer_keeps_its_mark(tmp_path, smiles, block):
+    marked = Chem.MolToV3KMolBlock(Chem.MolFromSmiles(f"{smiles} {block.rstrip('|')}|"))
+    plain, kept = read(tmp_path / "a.sdf", f"{ETHANOL}{marked}$$$$\n")["cx_block"]
+    assert plain is None and kept.startswith(block)
 
 
 @pytest.mark.parametrize(
