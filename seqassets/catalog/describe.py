@@ -140,6 +140,8 @@ def type_name(kind: pa.DataType) -> str:
     """As in `float32[768]` and `int32[]`."""
     if is_list(kind):
         return f"{type_name(kind.value_type)}[{getattr(kind, 'list_size', '')}]"
+    if isinstance(kind, pa.JsonType):
+        return "json"
     if pa.types.is_struct(kind):
         return "{" + ", ".join(f"{part.name}: {type_name(part.type)}" for part in kind) + "}"
     return f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)

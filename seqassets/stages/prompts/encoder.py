@@ -1,6 +1,7 @@
 """Encoding text in which the template's special tokens count, and those in a field do not."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -10,13 +11,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.tokens import unflatten
+from seqassets.columns.ranges import Numbers, joined_ranges
+from seqassets.columns.tokens import flatten, offsets_of, unflatten
 from seqassets.stage_api import PretrainedTokenizer
-from seqassets.stages.prompts.ragged import replaced
+from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts
 
 # It follows each character of a spelling that must stay plain text. No value can hold it, since
 # half a surrogate pair is not UTF-8.
 _PLAIN = "\ud800"
+
+
+def is_escaped(text: str) -> bool:
+    return _PLAIN in text
 
 
 def unescaped(text: str) -> str:
@@ -31,6 +37,7 @@ class PromptEncoder:
         self._backend: Any = tokenizer.facts.backend()
         added = self._backend.get_added_tokens_decoder()
         self._specials = {number: token for number, token in added.items() if token.special}
+        self.special_ids = list(self._specials)
         self._numbers = {token.content: number for number, token in self._specials.items()}
         spellings = "|".join(map(re.escape, sorted(self._numbers, key=len, reverse=True)))
         self.special_token = re.compile(f"(?:{spellings or '(?!)'})(?!{_PLAIN})")
@@ -59,22 +66,55 @@ class PromptEncoder:
             found[rare] = [np.isin(encoding.ids, controls).any() for encoding in encodings]
         return found
 
+    def spelling(self, special_id: int) -> str:
+        return str(self._backend.id_to_token(special_id))
+
     def token_spans(
-        self, texts: Sequence[str], bounds: Sequence[Sequence[int]]
-    ) -> list[NDArray[np.intp]]:
-        """Turn each text's start, stop, start, ... in characters into pairs in tokens."""
-        pieces = [
-            [self._aliased(text[start:stop]) for start, stop in pairwise([0, *places, len(text)])]
-            for text, places in zip(texts, bounds, strict=True)
-        ]
-        wholes = ["".join(parts) for parts in pieces]
+        self, texts: Sequence[str], ids: pa.Array, bounds: Sequence[Sequence[int]]
+    ) -> Numbers:
+        """Turn each text's start, stop, start, ... in characters into pairs in tokens.
+
+        The pairs count through all of `ids`, which are those of the texts. A token that lies partly
+        in a span belongs to it.
+        """
+        # The quick tokenizer gives no offsets. But where a text's pieces have the same ids as the
+        # whole, as they do if no token lies across a bound, the pieces' lengths are the answer.
+        pieces: list[str] = []
+        indices: list[int] = []
+        firsts = [0]
+        for text, places in zip(texts, bounds, strict=True):
+            edges = sorted({0, *places, len(text)})
+            indices += [len(pieces) + bisect_left(edges, place) for place in places]
+            pieces += [text[start:stop] for start, stop in pairwise(edges)]
+            firsts.append(len(pieces))
+        items, piece_starts = flatten(self.encode(pieces))
+        rejoined, row_starts = unflatten(items, piece_starts[firsts]), offsets_of(ids)
+        counts = np.array(list(map(len, bounds)))
+        shifts = row_starts[:-1] - piece_starts[firsts[:-1]]
+        found: Numbers = piece_starts[indices] + np.repeat(shifts, counts)
+        if not rejoined.equals(ids):
+            longer = np.maximum(lengths_of(ids), lengths_of(rejoined))
+            rows = np.flatnonzero(shared_starts(ids, rejoined) < longer)
+            exact = self._by_offsets([texts[row] for row in rows], [bounds[row] for row in rows])
+            slots = joined_ranges((counts.cumsum() - counts)[rows], counts[rows])
+            found[slots] = np.concatenate(exact) + np.repeat(row_starts[rows], counts[rows])
+        return found.reshape(-1, 2)
+
+    def _by_offsets(self, texts: list[str], bounds: list[Sequence[int]]) -> list[Numbers]:
+        """Each text's start, stop, start, ... in its own tokens."""
+        wholes, moved = [], []
+        for text, places in zip(texts, bounds, strict=True):
+            edges = sorted({0, *places, len(text)})
+            pieces = [self._aliased(text[start:stop]) for start, stop in pairwise(edges)]
+            now = dict(zip(edges, accumulate(map(len, pieces), initial=0), strict=True))
+            wholes.append("".join(pieces))
+            moved.append([now[place] for place in places])
         encodings = self._aliasing[0].encode_batch(wholes, add_special_tokens=False)
         spans = []
-        for parts, encoding in zip(pieces, encodings, strict=True):
-            places = list(accumulate(map(len, parts[:-1])))
-            starts, stops = np.array(encoding.offsets).T
+        for places, encoding in zip(moved, encodings, strict=True):
+            starts, stops = np.array(encoding.offsets, np.int64).reshape(-1, 2).T
             first = np.searchsorted(stops, places[::2], "right")
-            spans.append(np.stack([first, np.searchsorted(starts, places[1::2])], axis=1))
+            spans.append(np.stack([first, np.searchsorted(starts, places[1::2])], axis=1).ravel())
         return spans
 
     def _aliased(self, text: str) -> str:

@@ -1,15 +1,31 @@
-"""What every kind of template makes of a batch of rows."""
+"""What a template makes of a batch of rows, and what becomes of those that it cannot take."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from seqassets.columns.values import is_empty
 from seqassets.stage_api import Batch, Output
+from seqassets.stages.prompts.encoder import unescaped
 from seqassets.stages.prompts.fields import Fields
+
+T = TypeVar("T")
+
+
+class UnfitRow(Exception):
+    """A row to set aside. Its arguments are the reason and the problem."""
+
+
+class Fault(NamedTuple):
+    """The rows of a batch that have one problem."""
+
+    reason: str
+    problem: str
+    rows: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -26,8 +42,6 @@ class Examples:
     """Only where labels are wanted."""
     targets: pa.Array | None
     """The answers as the rows hold them, if they hold any."""
-    turns: Mapping[int, Sequence[int]] = field(default_factory=dict)
-    """By row: the start, stop, start, ... of the earlier answers in its prompt, in characters."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +71,31 @@ class RowRejector:
             batch = self.keep(batch, ~empty, "empty", f'the field "{name}" is missing or empty')
         return batch
 
+    def map(
+        self, batch: Batch, function: Callable[..., T], *columns: Iterable[Any]
+    ) -> tuple[Batch, list[T]]:
+        """The function's result for each row's values, less the rows that raise `UnfitRow`."""
+        results, unfit = [], {}
+        for row, values in enumerate(zip(*columns, strict=True)):
+            try:
+                results.append(function(*values))
+            except UnfitRow as error:
+                unfit[int(batch.origins[row])] = error.args
+        for reason in sorted({reason for reason, _ in unfit.values()}):
+            found = [unfit.get(origin, ("", "")) for origin in batch.origins.tolist()]
+            problems = [unescaped(problem) for _, problem in found]
+            batch = self.keep(batch, [own != reason for own, _ in found], reason, problems)
+        return batch, results
 
-class Template(Protocol):
-    def fill(self, batch: Batch, rejector: RowRejector, escaped: Callable[[str], str]) -> Examples:
-        """The rows that have what the template needs. Each value goes through `escaped`."""
+    def without_faults(
+        self, batch: Batch, added: pa.RecordBatch, faults: Sequence[Fault]
+    ) -> tuple[Batch, pa.RecordBatch]:
+        """The rows that have no fault, and their new columns. A row's first fault is its reason."""
+        wanted = np.ones(added.num_rows, np.bool_)
+        for reason, problem, is_bad in faults:
+            batch = self.keep(batch, ~is_bad[wanted], reason, problem)
+            wanted &= ~is_bad
+        return batch, added if wanted.all() else added.filter(wanted)
 
 
 def escaped_values(values: pa.Array, escaped: Callable[[str], str]) -> list[str]:

@@ -8,19 +8,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, flatten, unflatten
+from seqassets.columns.tokens import IGNORED_LABEL, flatten
 from seqassets.stages.prompts.encoder import PromptEncoder
-from seqassets.stages.prompts.examples import Examples
+from seqassets.stages.prompts.examples import Examples, Fault
 from seqassets.stages.prompts.ragged import Piece, joined, lengths_of
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
 
-_NO_LIMIT = 2**31 - 1
-
-
-class Fault(NamedTuple):
-    reason: str
-    problem: str
-    rows: NDArray[np.bool_]
+NOT_PLAIN = "the tokenizer makes a special token out of a field's plain text"
 
 
 class Tokens(NamedTuple):
@@ -41,11 +35,11 @@ class Layout:
     prefix: list[int]
     suffix: list[int]
     eos_id: int | None
-    max_length: int | None
+    max_length: int
     cuts_tail: bool
 
     def lay_out(self, examples: Examples) -> Tokens:
-        count, limit = len(examples.prompts), self.max_length or _NO_LIMIT
+        count, limit = len(examples.prompts), self.max_length
         specials = len(self.prefix + self.suffix)
         prompts, bodies = examples.prompts, self.encoder.encode(examples.prompts)
         answers, has_answer = self._answers(examples)
@@ -75,12 +69,10 @@ class Layout:
         if examples.answers is not None:
             ignored = np.full(prompt_lengths.max(), IGNORED_LABEL, np.int32)
             labels = joined(count, [(ignored, prompt_lengths), answer])
-            labels = self._with_earlier_turns(labels, ids, prompts, examples)
             not_plain |= self.encoder.cannot_stay_plain(examples.answers)
             unanswered = ~has_answer | (answer_lengths == 0)
             faults.append(Fault("no_answer", "no token of its answer is left", unanswered))
-        problem = "the tokenizer makes a special token out of a field's plain text"
-        faults.append(Fault("special_token", problem, not_plain))
+        faults.append(Fault("special_token", NOT_PLAIN, not_plain))
         return Tokens(prompts, ids, labels, prompt_lengths, cuts, faults)
 
     def _answers(self, examples: Examples) -> tuple[pa.Array, NDArray[np.bool_]]:
@@ -91,22 +83,8 @@ class Layout:
         answers = self.encoder.encode(examples.answers)
         items, offsets = flatten(answers)
         lengths = np.diff(offsets)
-        # A chat template may have closed the turn with the end token already.
+        # With `mlperf` an answer can spell the end token itself.
         closed = np.zeros(count, np.bool_)
         closed[lengths > 0] = items[offsets[1:][lengths > 0] - 1] == self.eos_id
         lengths -= closed
         return joined(count, [(answers, lengths), ([self.eos_id], 1)]), lengths > 0
-
-    def _with_earlier_turns(
-        self, labels: pa.Array, ids: pa.Array, prompts: list[str], examples: Examples
-    ) -> pa.Array:
-        if not (rows := list(examples.turns)):
-            return labels
-        items, offsets = flatten(ids)
-        marked = flatten(labels)[0].copy()
-        # A cut falls in the last message, so the earlier turns are where they were.
-        texts, bounds = [prompts[row] for row in rows], list(examples.turns.values())
-        for row, spans in zip(rows, self.encoder.token_spans(texts, bounds), strict=True):
-            for start, stop in np.minimum(offsets[row] + spans, offsets[row + 1]):
-                marked[start:stop] = items[start:stop]
-        return unflatten(marked, offsets)

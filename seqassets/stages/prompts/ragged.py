@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import unflatten
+from seqassets.columns.ranges import Numbers, joined_ranges
+from seqassets.columns.tokens import flatten, unflatten
 
 Piece = tuple[pa.Array | Sequence[int] | NDArray[np.int32], Numbers | int]
 """A list for each row, or ids that all rows share; and how many of them each row takes."""
@@ -21,6 +21,22 @@ def replaced(lists: pa.Array, rows: Sequence[int] | Numbers, new: pa.Array) -> p
     order = np.arange(len(lists))
     order[rows] = len(lists) + np.arange(len(new))
     return pa.concat_arrays([lists, new]).take(order)
+
+
+def sliced(lists: pa.Array, starts: Numbers, stops: Numbers) -> pa.Array:
+    """Each row from its start up to its stop."""
+    (items, offsets), sizes = flatten(lists), stops - starts
+    return unflatten(
+        items[joined_ranges(offsets[:-1] + starts, sizes)], np.append(0, sizes.cumsum())
+    )
+
+
+def shared_starts(first: pa.Array, second: pa.Array) -> Numbers:
+    """For each row, how many ids at its start are the same in both."""
+    sizes = np.minimum(lengths_of(first), lengths_of(second))
+    left, right = (flatten(joined(len(sizes), [(lists, sizes)]))[0] for lists in (first, second))
+    starts, differing = sizes.cumsum() - sizes, np.append(np.flatnonzero(left != right), len(left))
+    return np.asarray(np.minimum(differing[np.searchsorted(differing, starts)] - starts, sizes))
 
 
 def joined(row_count: int, pieces: Sequence[Piece]) -> pa.Array:

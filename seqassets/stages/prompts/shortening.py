@@ -5,7 +5,9 @@ batch are tried together, and most are settled in three or four rounds.
 """
 
 import re
+from collections.abc import Callable
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,13 @@ _REST_OF_WORD = re.compile(r"(?<=\w)\w{1,30}\b")
 NOT_CUT = -1
 
 
+class Prompts(NamedTuple):
+    """The part of each prompt that may be shortened, and a row's prompt with another such part."""
+
+    inputs: list[str]
+    render: Callable[[int, str], str]
+
+
 def shorten(
     examples: Examples, ids: pa.Array, room: Numbers, encoder: PromptEncoder
 ) -> tuple[list[str], pa.Array, Numbers]:
@@ -32,19 +41,20 @@ def shorten(
     over = np.flatnonzero(lengths > room)
     if not len(over):
         return prompts, ids, cuts
-    rows, kept = _characters_that_fit(examples, over, lengths[over], room[over], encoder)
+    tried = Prompts(examples.inputs, examples.render)
+    rows, kept = characters_that_fit(tried, over, lengths[over], room[over], encoder)
     if not len(rows):
         return prompts, ids, cuts
-    texts = _rendered(examples, rows, kept)
+    texts = _rendered(tried, rows, kept)
     short = encoder.encode(texts)
     for row, text, new in zip(rows, texts, short, strict=True):
         prompts[row] = text
-        cuts[row] = _before_shared_end(new.values.to_numpy(), ids[row].values.to_numpy())
+        cuts[row] = before_shared_end(new.values.to_numpy(), ids[row].values.to_numpy())
     return prompts, replaced(ids, rows, short), cuts
 
 
-def _characters_that_fit(
-    examples: Examples, rows: Numbers, lengths: Numbers, room: Numbers, encoder: PromptEncoder
+def characters_that_fit(
+    examples: Prompts, rows: Numbers, lengths: Numbers, room: Numbers, encoder: PromptEncoder
 ) -> tuple[Numbers, Numbers]:
     """The rows that can fit, and for each a length of input that fills its room, or all but."""
     shortest = lengths_of(encoder.encode(_rendered(examples, rows, np.zeros_like(rows))))
@@ -71,7 +81,7 @@ def _characters_that_fit(
 
 
 def _to_end_of_word(
-    examples: Examples, rows: Numbers, characters: Numbers, room: Numbers, encoder: PromptEncoder
+    examples: Prompts, rows: Numbers, characters: Numbers, room: Numbers, encoder: PromptEncoder
 ) -> Numbers:
     """Finish the last word, where that still just fills the room."""
     pairs = zip(rows.tolist(), characters.tolist(), strict=True)
@@ -84,11 +94,11 @@ def _to_end_of_word(
     return characters
 
 
-def _rendered(examples: Examples, rows: Numbers, characters: Numbers) -> list[str]:
+def _rendered(examples: Prompts, rows: Numbers, characters: Numbers) -> list[str]:
     pairs = zip(rows.tolist(), characters.tolist(), strict=True)
     return [examples.render(row, examples.inputs[row][:stop]) for row, stop in pairs]
 
 
-def _before_shared_end(short: Numbers, whole: Numbers) -> int:
+def before_shared_end(short: Numbers, whole: Numbers) -> int:
     differing = np.flatnonzero(short != whole[len(whole) - len(short) :])
     return int(differing[-1]) + 1 if len(differing) else 0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from seqassets.columns.values import is_empty
 from seqassets.stage_api import Batch, SeqassetsError
 from seqassets.stages.prompts.examples import (
     Examples,
@@ -42,6 +43,8 @@ class TextTemplate:
             forms = (WITH_INPUT, WITHOUT_INPUT if self.template == "alpaca" else WITH_INPUT)
             if not has_input:
                 warn_of_no_input(fields, rejector)
+            if self.template == "alpaca":
+                _warn_of_chat_columns(batch.rows, fields, rejector)
         else:
             named = self._own_fields(batch.rows)
             has_input, forms = "input" in named, (self.template, self.template)
@@ -94,6 +97,15 @@ class TextTemplate:
                 remedy = f"If the braces are only text, set fields: {{{name}: null}}."
                 raise SeqassetsError(f"{error} {remedy}") from error
         return names
+
+
+def _warn_of_chat_columns(rows: pa.RecordBatch, fields: Fields, rejector: RowRejector) -> None:
+    for name in ("system", "tools"):
+        if fields.has(rows, name) and is_empty(fields.values(rows, name)).false_count:
+            rejector.out.warn(
+                f'template: alpaca has no place for the column "{name}". Set template: chat to use '
+                "it, or leave it out with columns: in the source."
+            )
 
 
 def _as_format(form: str, slots: dict[str, int]) -> str:

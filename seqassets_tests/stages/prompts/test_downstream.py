@@ -10,6 +10,8 @@ import yaml
 
 from seqassets.catalog.describe import describe
 from seqassets.cli.inspecting import print_asset
+from seqassets.starters import write_starters
+from seqassets.starters.chat import write_sample
 from seqassets_tests.stages.prompts.building import GPT2, NESTED, SEED_TASKS, T5, define, task
 
 DOCS = Path(__file__).parents[3] / "docs/prompts.md"
@@ -75,10 +77,24 @@ def test_the_starter_builds_as_it_stands(lab):
     assert answer["labelled"] and answer["text"] == "It went to Ashford.<|endoftext|>"
 
 
+def test_the_chat_starter_builds_as_it_stands(lab):
+    write_starters(lab.file, ["chat"])
+    lab.build_all()
+    assert not [line for line in lab.said if "Warning" in line]
+    report = describe(lab.project.asset("chats/labelled")._snapshot, None, 1)
+    assert report["rows"] == 300 and report["counts"]["truncated"] > 0
+    learnt = [piece["text"] for piece in report["passages"][0]["input_ids"] if piece["labelled"]]
+    assert learnt[0].startswith('<tool_call>{"name": "count_stock"')
+    [texts] = describe(lab.project.asset("preferences/pairs")._snapshot, None, 1)["decoded"]
+    assert texts["chosen_ids"].startswith("That makes") and "Add " in texts["prompt_ids"]
+
+
 @pytest.mark.parametrize("recipe", re.findall(r"```yaml\n(.*?)```", DOCS.read_text("utf-8"), re.S))
 def test_the_recipes_in_the_docs_build(lab, recipe):
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     row = {**task("a"), "instances": [task("b")], "messages": messages, "question": "Why?"}
+    row |= {"history": messages[:1], "prompt": "Well?", "chosen": "Yes.", "rejected": "No."}
+    write_sample(lab.write("data/empty", "").parent)
     [(name, pipeline)] = yaml.safe_load(recipe)["pipelines"].items()
     lab.write(pipeline["source"]["path"], json.dumps([{**row, "passage": "c", "answer": "d"}]))
     lab.file.write_text(recipe.replace("EleutherAI/gpt-j-6B", GPT2))

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.sources.files.source_file import format_by_name
-from seqassets.sources.formats.json.values import parsed, walk
+from seqassets.sources.formats.json.values import has_mix, parsed, walk
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.schemas import spelled_as_json
 
@@ -83,8 +83,3 @@ class Ambiguities:
             f"{self._name} is one object, so it gave one row. {remedy}. If one row is right, "
             f"list the keys to keep with columns: in {self._place}."
         )
-
-
-def has_mix(values: list[Any], kind: pa.DataType) -> bool:
-    """Whether lists or objects are among values that become text."""
-    return kind == pa.string() and not {list, dict}.isdisjoint(map(type, values))

@@ -13,11 +13,12 @@ from seqassets.columns.cells import COUNT_COLUMNS, FILTER_PASS
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.text_stream import TextStream, malformed
 from seqassets.sources.formats.json import limits
-from seqassets.sources.formats.json.ambiguities import Ambiguities, has_mix
+from seqassets.sources.formats.json.ambiguities import Ambiguities
 from seqassets.sources.formats.json.values import (
     NAN,
+    as_array,
     by_key,
-    fitted,
+    has_mix,
     infer_type,
     is_json_type,
     walk,
@@ -112,7 +113,7 @@ class RowBuilder:
             known = self.types[key] if key in self.types else self._final_type(key)
             if known != pa.string():
                 check_keys = partial(limits.check_keys, self._file, column=key)
-                known = widen_type(known, infer_type(values, check_keys))
+                known = widen_type(known, infer_type(values, check_keys, key))
                 check_keys(limits.count_keys(known))
             self.types[key] = known
         uses = self._request.uses(list(self.types))
@@ -177,7 +178,7 @@ class RowBuilder:
             values = [math.nan if value is NAN else value for value in values]
             kind = widen_type(kind, pa.float64())
         try:
-            return pa.array(fitted(values, kind), kind)
+            return as_array(values, kind)
         except pa.ArrowInvalid as error:
             raise inexact(self._file.name, key, str(error)) from error
 

@@ -1,13 +1,14 @@
 """From parsed JSON values to Arrow types and arrays."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from seqassets.sources.shaping.schemas import as_json_text, widen_type
+from seqassets.sources.shaping.schemas import as_json, as_json_text, widen_type
 
 
 class _BareNaN(float):
@@ -23,6 +24,11 @@ _SCALARS = {
     type(None): pa.null(),
     _BareNaN: pa.null(),
 }
+# Each tool has keys of its own, which a chat template prints in their order and with their types.
+# A struct over all rows would keep neither, so objects at these places stay JSON.
+_ARGUMENTS = re.compile(r"(tool_calls\[\](\.function)?|\.function_call)\.arguments$")
+_TOOLS = ("tools[]", "functions[]")
+_KEYS_OF_A_TOOL = {"function", "parameters", "input_schema"}
 
 
 def parsed(text: str | bytes) -> Any:
@@ -41,17 +47,24 @@ def by_key(objects: Iterable[dict[str, Any]]) -> dict[str, list[Any]]:
     return found
 
 
-def infer_type(values: list[Any], check_keys: Callable[[int], None]) -> pa.DataType:
+def infer_type(values: list[Any], check_keys: Callable[[int], None], path: str) -> pa.DataType:
+    """The type for the values at one place, such as `turns[].role`."""
     result = pa.null()
     kinds = set(map(type, values))
+    if dict in kinds and (_ARGUMENTS.search(path) or (path in _TOOLS and _has_tools(values))):
+        return pa.json_()
     for kind in kinds:
         same: list[Any] = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
         if kind is dict:
             members = by_key(same)
             check_keys(len(members))
-            found = pa.struct({key: infer_type(v, check_keys) for key, v in members.items()})
+            types = {key: infer_type(v, check_keys, f"{path}.{key}") for key, v in members.items()}
+            if "role" in types and has_mix(members.get("content", []), types.get("content")):
+                # A message holds text or a list of parts, and a chat template tells them apart.
+                types["content"] = pa.json_()
+            found = pa.struct(types)
         elif kind is list:
-            found = pa.list_(infer_type(_items(same), check_keys))
+            found = pa.list_(infer_type(_items(same), check_keys, f"{path}[]"))
         elif kind is int:
             found = pa.int64() if min(same) >= -(2**63) and max(same) < 2**63 else pa.string()
         else:
@@ -60,10 +73,15 @@ def infer_type(values: list[Any], check_keys: Callable[[int], None]) -> pa.DataT
     return result
 
 
+def has_mix(values: list[Any], kind: pa.DataType) -> bool:
+    """Whether lists or objects are among values that become text."""
+    return kind == pa.string() and not {list, dict}.isdisjoint(map(type, values))
+
+
 def is_json_type(kind: pa.DataType) -> bool:
     if pa.types.is_list(kind) or pa.types.is_struct(kind):
         return all(is_json_type(kind.field(index).type) for index in range(kind.num_fields))
-    return bool(kind == pa.int64() or kind in _SCALARS.values())
+    return bool(kind in (pa.int64(), pa.json_(), *_SCALARS.values()))
 
 
 def walk(
@@ -78,30 +96,49 @@ def walk(
             yield from walk(members, kind.field(key).type, f"{path}.{key}")
 
 
-def fitted(values: list[Any], kind: pa.DataType) -> list[Any]:
-    """The values as Arrow takes them: text where the type has text, and NaN only among floats.
+def as_array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    """The values under a type that holds them all. Objects are changed in place."""
+    return pa.array(_fitted(values, kind), _with_json_as_text(kind)).cast(kind)
 
-    Objects are changed in place.
-    """
+
+def _with_json_as_text(kind: pa.DataType) -> pa.DataType:
+    """Arrow makes no nested JSON value from a Python one, but it casts text to it."""
+    if pa.types.is_list(kind):
+        return pa.list_(_with_json_as_text(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct({field.name: _with_json_as_text(field.type) for field in kind})
+    return pa.string() if kind == pa.json_() else kind
+
+
+def _fitted(values: list[Any], kind: pa.DataType) -> list[Any]:
+    """The values as Arrow takes them: text where the type has text, and NaN only among floats."""
     if pa.types.is_floating(kind):
         return values
     if _BareNaN in map(type, values):
         values = [None if value is NAN else value for value in values]
     if kind == pa.string():
         return list(map(as_json_text, values))
+    if kind == pa.json_():
+        return list(map(as_json, values))
     if pa.types.is_list(kind):
-        items = iter(fitted(_items(values), kind.value_type))
+        items = iter(_fitted(_items(values), kind.value_type))
         return [value and [next(items) for _ in value] for value in values]
     if pa.types.is_struct(kind):
         objects = [value for value in values if value]
         changed = {
-            key: iter(fitted(members, kind.field(key).type))
+            key: iter(_fitted(members, kind.field(key).type))
             for key, members in by_key(objects).items()
         }
         for value in objects:
             for key in value:
                 value[key] = next(changed[key])
     return values
+
+
+def _has_tools(values: list[Any]) -> bool:
+    """Whether some object defines a tool for a model, and not, say, a workshop's hammer."""
+    keys = (value.keys() for value in values if type(value) is dict)
+    return any(found & _KEYS_OF_A_TOOL or found == {"name", "description"} for found in keys)
 
 
 def _items(values: list[Any]) -> list[Any]:
