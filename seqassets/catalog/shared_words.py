@@ -56,7 +56,8 @@ def _folded(kind: str, text: str, run: list[re.Match[str]]) -> list[Piece]:
 
 
 def _shortened(pieces: list[Piece]) -> list[Piece]:
-    shown, room = [], _CHARACTERS
+    shown: list[Piece] = []
+    room = _CHARACTERS
     for piece in (piece for piece in pieces if piece.text):
         if piece.kind != "gap" and len(piece.text) > room:
             start = piece.text[:room].rstrip()
