@@ -3,11 +3,17 @@ pipelines:
     source:
       # Synthetic tokenised cells, made by seeded code. For the real corpus, name its folder:
       # genecorpus_30M_2048.dataset. It is read where it lies, and nothing is written there.
-      # For your own counts, name data/*.h5ad, and switch on the stage `tokens` below.
+      # For your own counts, name data/*.h5ad, and switch on the three stages below.
       path: data/synthetic_cells.arrow
       # Small, so that the sample has several shards. Leave it out for real data (100_000).
       shard_rows: 400
     stages:
+      # scanpy's figures for each cell, and the cells that look sound by them.
+      # qc:
+      #   use: cell_qc
+      # sound:
+      #   use: filter
+      #   where: n_genes_by_counts >= 200 and pct_counts_mt < 10
       # Counts to Geneformer's tokens. The files need: pip install ".[cells]"
       # tokens:
       #   use: rank_genes
