@@ -16,7 +16,7 @@ from seqassets_tests.released.surface import surface
 
 HERE = Path(__file__).parent
 # Their shards from 0.1.0 can be wrong. docs/store.md says how.
-CORRECTED_STAGES = {"filter", "pack", "parse_midi"}
+CORRECTED_STAGES = {"filter", "pack", "parse_midi", "prompt"}
 
 
 def test_public_names_and_options_are_those_on_record():
