@@ -1,10 +1,13 @@
 """A linear layer together with the step that follows it, fused where oneDNN can do that."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from seqassets.encoder.hardware import token_budget
 
@@ -54,6 +57,29 @@ class FusedLinear(PlainLinear):
 def choose_linear(device: torch.device, dtype: torch.dtype) -> type[PlainLinear]:
     """The fastest kind of layer that works here."""
     return FusedLinear if device.type == "cpu" and _fusing_works(dtype) else PlainLinear
+
+
+class _ProductsByOnednn(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        is_linear = func is functional.linear and len(args) == 3 and args[1].ndim == 2
+        if is_linear and args[0].numel() and args[0].dtype == args[1].dtype == torch.float32:
+            # The operator does not look at a bias's strides.
+            operands = [None if x is None else x.contiguous() for x in args]
+            return torch.ops.mkldnn._linear_pointwise.default(*operands, "none", [], "")
+        return func(*args, **kwargs or {})
+
+
+def stock_products(
+    device: torch.device, dtype: torch.dtype
+) -> Callable[[], AbstractContextManager[object]]:
+    """Gives a context in which a model's own linear layers run in the fastest float32 library.
+
+    torch would give them to MKL, which is less than half as fast as oneDNN on AMD's processors.
+    """
+    is_faster = dtype == torch.float32 and choose_linear(device, dtype) is FusedLinear
+    return _ProductsByOnednn if is_faster else nullcontext
 
 
 def _fusing_works(dtype: torch.dtype) -> bool:

@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 
 from seqassets.encoder import loading
 from seqassets.encoder.batches import Integers, TokenRows
+from seqassets.encoder.linear import stock_products
 from seqassets.encoder.pooling import Readout, pool_run
 from seqassets.encoder.stock import hidden_states
 from seqassets.errors import SeqassetsError, UsageError
@@ -23,6 +24,7 @@ class Reference:
 
     def __init__(self, model: PreTrainedModel, name: str, layer: int, readout: Readout) -> None:
         self._model, self._name, self._readout = model, name, readout
+        self._products = stock_products(model.device, torch.float32)
         self.max_length = loading.position_limit(model.base_model)
         self.token_types: int = getattr(model.config, "type_vocab_size", None) or 0
         self.layer = self._checked_layer(layer)
@@ -44,7 +46,8 @@ class Reference:
         modes, head = self._readout
         singles = (rows.take(np.array([row])) for row in range(len(rows.lengths)))
         states = (hidden_states(self._model, row, self.layer).numpy() for row in singles)
-        pooled: NDArray[Any] = np.concatenate([pool_run(row, modes) for row in states])
+        with self._products():
+            pooled: NDArray[Any] = np.concatenate([pool_run(row, modes) for row in states])
         return pooled if head is None else head(torch.from_numpy(pooled)).numpy()
 
     def check_rows(self, rows: TokenRows) -> None:

@@ -14,6 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from seqassets.encoder.attention import without_cudnn
 from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.hardware import to_device
+from seqassets.encoder.linear import stock_products
 from seqassets.encoder.pooling import Mode, pool_packed
 
 
@@ -63,6 +64,7 @@ class ExactLengthForward:
     ) -> None:
         self._model = _copy_for(model, device, dtype)
         self._layer, self._device, self._dtype = layer, device, dtype
+        self._products = stock_products(device, dtype)
         self.notes: list[str] = []
         if layer != -1:
             self._stop_early(probe)
@@ -79,7 +81,8 @@ class ExactLengthForward:
         # Autocast leaves the residual stream in float32: that of a decoder holds outliers that 16
         # bits round badly.
         is_half = self._dtype != torch.float32
-        with torch.autocast(self._device.type, self._dtype, is_half), without_cudnn(self._device):
+        autocast = torch.autocast(self._device.type, self._dtype, is_half)
+        with autocast, without_cudnn(self._device), self._products():
             try:
                 return hidden_states(self._model, batch, self._layer)
             except _Reached as reached:

@@ -11,7 +11,7 @@ from transformers import AutoModel, AutoTokenizer
 from seqassets import SeqassetsError
 from seqassets.encoder import Encoder, hardware
 from seqassets.encoder.accuracy import worst_cosine, worst_error
-from seqassets.encoder.linear import FusedLinear, PlainLinear, choose_linear
+from seqassets.encoder.linear import FusedLinear, PlainLinear, choose_linear, stock_products
 from seqassets_tests.encoder.reference import (
     COSINE_BOUNDS,
     assert_agrees,
@@ -262,3 +262,19 @@ def test_plain_operators_stand_in_for_the_fused(operator, precision, monkeypatch
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", operator, raising=False)
     assert choose_linear(CPU, getattr(torch, precision)) is PlainLinear
     assert check(tiny_model("roberta"), precision=precision).method == "packed"
+    check(tiny_model("mpnet"), precision=precision)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+@torch.no_grad()
+def test_a_stock_model_s_products_go_to_onednn_whatever_their_layout():
+    x, weight, bias = (
+        torch.randn(6, 2, 8).transpose(0, 1),
+        torch.randn(8, 5).T,
+        torch.randn(10)[::2],
+    )
+    for arguments in (x, weight, bias), (x[0, 0], weight, None), (x[:, ::2], weight, bias):
+        with torch.profiler.profile() as calls, stock_products(CPU, torch.float32)():
+            found = torch.nn.functional.linear(*arguments)
+        assert "mkldnn::_linear_pointwise" in {call.name for call in calls.events()}
+        torch.testing.assert_close(found, torch.nn.functional.linear(*arguments))
