@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from seqassets.encoder import Encoder
 from seqassets.stages.embeddings.embed import Embed
 from seqassets_tests import tiny_models
 from seqassets_tests.faults.test_damage import flip
+from seqassets_tests.stages.genes.handmade import gene, write_dictionaries, write_h5ad
 
 
 def vectors(lab, stage="vectors"):
@@ -246,3 +248,15 @@ def test_a_model_without_a_tokenizer_is_compared_by_its_size(lab, tiny_model):
     tiny_models.tiny_model("bert", vocab_size=1000).save_pretrained(lab.folder / "bare")
     embed_text(lab, tiny_model("bert"), "bare")
     assert said(lab, "bare has 1,000")
+
+
+@pytest.mark.parametrize(("vocab_size", "is_refused"), [(20_275, False), (25_426, True)])
+def test_cells_need_a_geneformer_of_their_own_version(lab, vocab_size, is_refused):
+    write_dictionaries(lab.folder / "dictionaries", "V2")
+    write_h5ad(lab.folder / "a.h5ad", [[1, 2]], [gene(20), gene(21)])
+    tiny_models.tiny_model("bert", vocab_size=vocab_size).save_pretrained(lab.folder / "model")
+    tokens = {"use": "rank_genes", "model_version": "V2", "dictionaries": "dictionaries"}
+    lab.define("a.h5ad", tokens=tokens, vectors={"use": "embed", "model": "model"})
+    with pytest.raises(SeqassetsError, match="20,275 tokens") if is_refused else nullcontext():
+        lab.build()
+    assert not said(lab, "Warning")
