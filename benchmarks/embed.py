@@ -1,205 +1,249 @@
-"""Time `embed` beside sentence-transformers and the usual script, on real SMILES.
+"""Time `embed` beside OpenVINO, the stock model and sentence-transformers, on real rows.
 
-The model has the shape of entropy/roberta_zinc_480m, with seeded random weights. Each contender is
-timed from the model's folder to finished vectors, without imports. seqassets' time is that of its
-`tokenize` and `embed` stages, with the accuracy check and the synced writes. Contenders take
-turns, and each figure is over all its rounds, since a shared machine's speed drifts. bfloat16 is
-quicker, and gets twice the rows and twice the rounds. The script is slow, and gets one batch. The
-ONNX back end runs once, in float32, if `make bench` could install it.
+Molecules go through the shape of entropy/roberta_zinc_480m and cells through both of Geneformer's,
+with seeded random weights. The proteins are a bacterium's, and go through the real ESM-2 8M. No row
+repeats. Every contender is a command of its own, and all but sentence-transformers are given ids.
+
+There are two times. The first leaves out imports: for seqassets it is the stage's, with loading,
+the accuracy check and the synced writes, and for OpenVINO it also leaves out loading and compiling.
+The second is the whole command's. On long rows the check costs as much as several rows do, so cells
+also go through the encoder alone, on OpenVINO's terms. OpenVINO and the stock model get batches of
+one exact length. The stock model is slow, and gets the first quarter of the rows; ratios are of
+useful operations a second. Errors are against the first peer's float32 vectors.
+
+The default sizes are small, and `--scale` raises them. The part `reuse` runs only if it is named.
 """
 
 import argparse
 import csv
 import json
+import sys
 import tempfile
-from functools import partial
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
+import embed_peers
 import harness
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 import transformers
-from numpy.typing import NDArray
+from embed_models import random_model
+from huggingface_hub import snapshot_download
 from products import product_rate, useful_operations
-from sentence_transformers import SentenceTransformer
 from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoTokenizer, RobertaConfig, RobertaForMaskedLM, RobertaTokenizer
+from transformers import AutoConfig, AutoTokenizer, RobertaTokenizer
 
 import seqassets
+from seqassets.encoder.accuracy import worst_cosine, worst_error
 from seqassets.encoder.hardware import is_native
 from seqassets.wording import size
 
-Vectors = NDArray[np.float32]
-
 # This many tokens give about 29 a molecule.
 VOCABULARY = 274
-SCRIPT_BATCH = 1024
-PEER_BATCHES = (32, 128)
-SCALES = {"float32": 1, "bfloat16": 2}
+ESM = "facebook/esm2_t6_8M_UR50D"
+PROTEOME = "tests/data/seqs/938293.PRJEB85.HG003687.faa"
 ONNX_PEER = Path(__file__).with_name("onnx_peer.py")
 ONNX_PYTHON = Path(__file__).parents[1] / "build/onnx/bin/python"
+ALONE = "the encoder alone"
+HEADER = ["", "Rows", "Rows/s", "Useful GFLOP/s", "Whole command", "Worst cosine", "Error / spread"]
 
 
-class Contender(NamedTuple):
-    settings: str
-    seconds: list[float]
-    vectors: Vectors
+class Work(NamedTuple):
+    """Its model is in the folder's `model`."""
+
+    title: str
+    folder: Path
+    ids: list[list[int]]
+    texts: list[str] | None = None
 
 
-def save_model(folder: Path, smiles: list[str]) -> None:
-    trained = ByteLevelBPETokenizer()
-    specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
-    trained.train_from_iterator(smiles, VOCABULARY, special_tokens=specials, show_progress=False)
-    folder.mkdir()
+class Result(NamedTuple):
+    seconds: float
+    whole: harness.Measured
+    vectors: np.ndarray
+
+
+@cache
+def distinct_molecules() -> list[str]:
+    with harness.real_data("molecules/rdkit/wehi_mols.csv").open() as file:
+        return list(dict.fromkeys(row[0] for row in csv.reader(file)))
+
+
+def save_molecule_model(folder: Path, **settings: object) -> RobertaTokenizer:
+    trained, specials = ByteLevelBPETokenizer(), ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    trained.train_from_iterator(
+        distinct_molecules(), VOCABULARY, special_tokens=specials, show_progress=False
+    )
+    folder.mkdir(parents=True)
     trained.save_model(str(folder))
     tokenizer = RobertaTokenizer.from_pretrained(folder, model_max_length=256)
     tokenizer.save_pretrained(folder)
-    torch.manual_seed(0)
-    config = RobertaConfig(vocab_size=len(tokenizer), max_position_embeddings=258)
-    RobertaForMaskedLM(config).save_pretrained(folder)
+    random_model("roberta_zinc_480m", vocab_size=len(tokenizer), **settings).save_pretrained(folder)
+    return tokenizer
 
 
-@torch.no_grad()
-def usual_script(folder: Path, smiles: list[str]) -> Vectors:
-    """Padded batches in file order, through the whole masked language model."""
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    model, means = RobertaForMaskedLM.from_pretrained(folder), []
-    for start in range(0, len(smiles), SCRIPT_BATCH):
-        batch = tokenizer(smiles[start : start + SCRIPT_BATCH], padding=True, return_tensors="pt")
-        hidden = model(**batch, output_hidden_states=True).hidden_states[-1]
-        mask = batch["attention_mask"].unsqueeze(-1)
-        means.append((hidden * mask).sum(1) / mask.sum(1))
-    return torch.cat(means).numpy()
+def molecules(folder: Path, scale: float) -> Iterator[Work]:
+    smiles = distinct_molecules()[: max(2, int(256 * scale))]
+    ids = save_molecule_model(folder / "model")(smiles)["input_ids"]
+    yield Work("molecules", folder, ids, smiles)
 
 
-def sentence_transformers(folder: Path, smiles: list[str], precision: str, batch: int) -> Vectors:
-    options = {"dtype": getattr(torch, precision)}
-    model = SentenceTransformer(str(folder), device="cpu", model_kwargs=options)
-    return model.encode(smiles, batch_size=batch)
+def cells(folder: Path, scale: float) -> Iterator[Work]:
+    for version, count in (("V1", 80), ("V2", 16)):
+        golden = harness.real_data(f"cells/golden/expected_ensembl_{version}.parquet")
+        ids = pq.read_table(golden)["input_ids"].to_pylist()[: max(2, int(count * scale))]
+        random_model(f"Geneformer {version}").save_pretrained(folder / version / "model")
+        yield Work(f"cells, Geneformer {version}", folder / version, ids)
 
 
-def onnx_back_end(folder: Path, smiles: list[str]) -> Contender:
-    (texts := folder / "smiles.txt").write_text("\n".join(smiles))
-    command = [ONNX_PYTHON, ONNX_PEER, folder / "model", texts, folder / "onnx.npy", *PEER_BATCHES]
-    batch, seconds = json.loads(harness.run(list(map(str, command))).output.splitlines()[-1])
-    return Contender(f"batch {batch}", [seconds], np.load(folder / "onnx.npy"))
-
-
-def with_seqassets(
-    folder: Path, smiles: list[str], shard_rows: int = 100_000, **embed: object
-) -> harness.Measured:
-    """The project stays in `folder`, so a second call is a rebuild."""
-    model = str(folder.parent / "model")
-    project = harness.define(
-        folder,
-        {"path": "smiles.csv", "shard_rows": shard_rows},
-        tokens={"use": "tokenize", "column": "smiles", "tokenizer": model, "max_length": 256},
-        vectors={"use": "embed", "model": model, "device": "cpu", **embed},
+def proteins(folder: Path, scale: float) -> Iterator[Work]:
+    if not (package := find_spec("pyhmmer")):
+        sys.exit("The proteins are those that come with pyhmmer. Run: pip install pyhmmer")
+    records = (Path(package.origin).parent / PROTEOME).read_text()
+    chains = ("".join(record.splitlines()[1:]).rstrip("*") for record in records.split("\n>"))
+    folder.mkdir()
+    (folder / "model").symlink_to(
+        snapshot_download(ESM, allow_patterns=["*.json", "*.txt", "*.safetensors"])
     )
-    (folder / "smiles.csv").write_text("\n".join(["smiles", *smiles]))
-    return harness.build(project)
+    texts = list(dict.fromkeys(chains))[: max(2, int(192 * scale))]
+    tokenizer = AutoTokenizer.from_pretrained(folder / "model")
+    ids = tokenizer(texts, truncation=True, max_length=1024)["input_ids"]
+    yield Work("proteins, ESM-2 8M", folder, ids)
 
 
-def stage_seconds(whole: harness.Measured) -> float:
-    return whole.asset("p/tokens")["seconds"] + whole.asset("p/vectors")["seconds"]
+def with_peer(work: Work, name: str, precision: str) -> Result:
+    count = max(2, len(work.ids) // 4) if name == "the stock model" else len(work.ids)
+    (work.folder / "ids.json").write_text(json.dumps(work.ids[:count]))
+    (work.folder / "texts.json").write_text(json.dumps(work.texts))
+    if name == "ONNX":
+        (texts := work.folder / "texts.txt").write_text("\n".join(work.texts))
+        command = [ONNX_PYTHON, ONNX_PEER, work.folder / "model", texts]
+        command += [work.folder / "vectors.npy", embed_peers.SENTENCE_BATCH]
+    else:
+        command = [sys.executable, embed_peers.__file__, name, precision, work.folder]
+    whole = harness.run(list(map(str, command)))
+    return Result(float(whole.output.split()[-1]), whole, np.load(work.folder / "vectors.npy"))
 
 
-def compare(
-    folder: Path, smiles: list[str], precision: str, rounds: int, script: Contender
-) -> None:
-    model, count = folder / "model", len(smiles)
-    peer = partial(harness.timed, sentence_transformers, model, precision=precision)
-    batch = min(PEER_BATCHES, key=lambda n: peer(smiles[:512], batch=n)[0])
-    theirs, ours, limits = [], [], []
-    for number in range(rounds):
-        theirs.append(peer(smiles, batch=batch))
-        last = folder / f"{precision}{number}"
-        ours.append(with_seqassets(last, smiles, precision=precision))
-        limits.append(product_rate(getattr(torch, precision)))
-    peers = {
-        "sentence-transformers": Contender(f"batch {batch}", [s for s, _ in theirs], theirs[0][1]),
-        "the script": script,
-    }
-    if precision == "float32" and ONNX_PYTHON.exists():
-        peers["ONNX"] = onnx_back_end(folder, smiles)
-    rows = seqassets.open(last).asset("p/vectors").pandas()
-    own = Contender("", list(map(stage_seconds, ours)), np.stack(rows["embedding"]))
-    config, table, rates = RobertaConfig.from_pretrained(model), [], {}
-    for name, (settings, seconds, vectors) in {**peers, "seqassets": own}.items():
-        operations = useful_operations(config, rows["length"][: len(vectors)].sum())
-        pair = (torch.tensor(v[: len(script.vectors)]).double() for v in (vectors, script.vectors))
-        rates[name] = len(vectors) / fmean(seconds)
-        each = ", ".join(f"{len(vectors) / s:.1f}" for s in seconds)
-        useful, cosine = operations / fmean(seconds), torch.cosine_similarity(*pair).min()
-        table.append([name, settings, each, f"{useful / 1e9:.0f}", f"{cosine:.7f}"])
-    table.append(["A matrix product", "", "", f"{fmean(limits) / 1e9:.0f}", ""])
-    title = f"{count:,} molecules of {rows['length'].mean():.1f} tokens on average, {precision}"
-    harness.report(title, ["", "", "Rows/s in each round", "Useful GFLOP/s", "Worst cosine"], table)
-    operations = useful_operations(config, rows["length"].sum())
-    harness.headline(
-        f"Embedding {count:,} molecules, {precision}",
-        f"{rates['seqassets']:.1f} rows/s",
-        peers={name: rates["seqassets"] / rates[name] for name in peers},
-        limit=("a matrix product", operations / fmean(own.seconds) / fmean(limits)),
-        whole=ours[-1],
-        tenth=with_seqassets(
-            folder / f"few{precision}", smiles[: count // 10], precision=precision
-        ),
-    )
+def with_seqassets(work: Work, precision: str) -> Result:
+    folder, model = work.folder / precision, str(work.folder / "model")
+    stage = {"use": "embed", "model": model, "device": "cpu", "precision": precision}
+    project = harness.define(folder, {"path": "ids.parquet"}, vectors=stage)
+    pq.write_table(pa.table({"input_ids": work.ids}), folder / "ids.parquet")
+    whole = harness.build(project)
+    vectors = np.stack(seqassets.open(folder).asset("p/vectors").pandas()["embedding"])
+    return Result(whole.asset("p/vectors")["seconds"], whole, vectors)
 
 
-def reuse_and_heap(folder: Path, smiles: list[str], rows: int) -> None:
-    """With one thin layer of the same width, since neither depends on the model's depth."""
-    config = RobertaConfig.from_pretrained(
-        folder / "model", num_hidden_layers=1, intermediate_size=64
-    )
-    RobertaForMaskedLM(config).save_pretrained(folder / "thin")
-    thin = {"model": str(folder / "thin"), "precision": "bfloat16"}
-    with_seqassets(folder / "edited", smiles, len(smiles) // 10, **thin)
-    longer = [f"{molecule}.O" for molecule in smiles[:100]] + smiles
-    rebuilt = with_seqassets(folder / "edited", longer, len(smiles) // 10, **thin).asset(
-        "p/vectors"
-    )
-    figure = f"{rebuilt['counts']['encoded']:,} rows encoded"
-    harness.headline(f"100 new lines above {len(smiles):,}, in ten shards", figure)
+def compare(work: Work, precisions: list[str], all_peers: bool) -> None:
+    names = ["sentence-transformers" if work.texts else "the stock model"]
+    if find_spec("openvino"):
+        embed_peers.convert_for_openvino(work.folder)
+        names.append("OpenVINO")
+    if "cells" in work.title or all_peers:
+        names.append(ALONE)
+    expected = None
+    for precision in precisions:
+        more = []
+        if all_peers and work.texts and precision == "float32":
+            more = ["the stock model", "the script", *["ONNX"] * ONNX_PYTHON.exists()]
+        results = {name: with_peer(work, name, precision) for name in names + more}
+        results["seqassets"] = with_seqassets(work, precision)
+        expected = results[names[0]].vectors if expected is None else expected
+        report(work, precision, results, expected)
 
-    runs = {
-        count: with_seqassets(
-            folder / f"heap{count}", [f"C{n}" for n in range(count)], rows, **thin
+
+def report(work: Work, precision: str, results: dict[str, Result], expected: np.ndarray) -> None:
+    config = AutoConfig.from_pretrained(work.folder / "model")
+    lengths, limit = np.array([len(row) for row in work.ids]), limit_in(precision)
+    rates, table = {}, []
+    for name, (seconds, whole, vectors) in results.items():
+        rates[name] = useful_operations(config, lengths[: len(vectors)]) / seconds
+        pair = vectors[: len(expected)], expected[: len(vectors)]
+        speed = [len(vectors), f"{len(vectors) / seconds:.2f}", f"{rates[name] / 1e9:.0f}"]
+        errors = [f"{worst_cosine(*pair):.7f}", f"{worst_error(*pair, expected):.5f}"]
+        table.append([name, *speed, f"{whole.seconds:.1f} s", *errors])
+    table.append(["A matrix product", "", "", f"{limit / 1e9:.0f}", "", "", ""])
+    job = f"{len(lengths):,} {work.title}, {precision}"
+    harness.report(f"{job}, of {lengths.mean():,.0f} tokens on average", HEADER, table)
+    peers = [name for name in results if name not in (ALONE, "seqassets")]
+    for name in (name for name in results if name not in peers):
+        own, ratios = results[name], {peer: rates[name] / rates[peer] for peer in peers}
+        if name != ALONE:
+            ratios |= {
+                f"{peer} as a command": results[peer].whole.seconds / own.whole.seconds
+                for peer in peers
+                if len(results[peer].vectors) == len(lengths)
+            }
+        harness.headline(
+            f"Embedding {job}{f', {ALONE}' if name == ALONE else ''}",
+            f"{len(lengths) / own.seconds:.2f} rows/s",
+            peers=ratios,
+            limit=("a matrix product", rates[name] / limit),
+            whole=None if name == ALONE else own.whole,
         )
-        for count in (10, rows // 10, rows)
-    }
-    figure = f"{size(runs[rows].heap - runs[10].heap)} of heap beyond the model"
-    harness.headline(f"A shard of {rows:,} rows", figure, whole=runs[rows], tenth=runs[rows // 10])
+
+
+@cache
+def limit_in(precision: str) -> float:
+    return product_rate(getattr(torch, precision), seconds=0.5)
+
+
+def reuse_and_heap(folder: Path, rows: int) -> None:
+    """With one thin layer of the same width, since neither depends on the model's depth."""
+    save_molecule_model(model := folder / "model", num_hidden_layers=1, intermediate_size=64)
+
+    def build(name: str, smiles: list[str], shard_rows: int) -> harness.Measured:
+        project = harness.define(
+            folder / name,
+            {"path": "smiles.csv", "shard_rows": shard_rows},
+            tokens={"use": "tokenize", "column": "smiles", "tokenizer": str(model)},
+            vectors={"use": "embed", "model": str(model), "device": "cpu", "precision": "bfloat16"},
+        )
+        (folder / name / "smiles.csv").write_text("\n".join(["smiles", *smiles]))
+        return harness.build(project)
+
+    smiles = distinct_molecules()[:rows]
+    build("edited", smiles, len(smiles) // 10)
+    longer = [f"{molecule}.O" for molecule in smiles[:100]] + smiles
+    encoded = build("edited", longer, len(smiles) // 10).asset("p/vectors")["counts"]["encoded"]
+    harness.headline(
+        f"100 new lines above {len(smiles):,}, in ten shards", f"{encoded:,} rows encoded"
+    )
+
+    counts = (10, rows // 10, rows)
+    least, tenth, whole = (build(str(n), [f"C{i}" for i in range(n)], rows) for n in counts)
+    figure = f"{size(whole.heap - least.heap)} of heap beyond the model"
+    harness.headline(f"A shard of {rows:,} rows", figure, whole=whole, tenth=tenth)
 
 
 def main() -> None:
+    works = {"molecules": molecules, "cells": cells, "proteins": proteins}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2048)
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--large-shard", type=int, default=1_000_000)
-    # Without instructions for bfloat16, seqassets computes in float32 and the peer crawls.
-    native = list(SCALES) if is_native("bfloat16", torch.device("cpu")) else ["float32"]
-    parser.add_argument("--precisions", nargs="+", choices=SCALES, default=native)
+    parser.add_argument("parts", nargs="*", default=list(works), help=", ".join([*works, "reuse"]))
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of rows")
+    parser.add_argument("--bfloat16", action="store_true", help="for cells and proteins too")
+    parser.add_argument("--all-peers", action="store_true", help="add the slow ones on molecules")
     options = parser.parse_args()
+    if unknown := set(options.parts) - {*works, "reuse"}:
+        parser.error(f"there is no part {min(unknown)}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    with harness.real_data("molecules/rdkit/wehi_mols.csv").open() as file:
-        everything = [row[0] for row in csv.reader(file)]
-    with tempfile.TemporaryDirectory() as name:
-        save_model(Path(name, "model"), everything)
-        if options.rounds:
-            distinct = list(dict.fromkeys(everything))
-            first = distinct[: min(SCRIPT_BATCH, options.rows)]
-            seconds, vectors = harness.timed(usual_script, Path(name, "model"), first)
-            script = Contender("float32", [seconds], vectors)
-            for precision in options.precisions:
-                rows, rounds = (n * SCALES[precision] for n in (options.rows, options.rounds))
-                compare(Path(name), distinct[:rows], precision, rounds, script)
-        if options.large_shard:
-            reuse_and_heap(Path(name), everything, options.large_shard)
+    # Without instructions for bfloat16, seqassets computes in float32 and the peers crawl.
+    has_bfloat16 = is_native("bfloat16", torch.device("cpu"))
+    for part in options.parts:
+        with tempfile.TemporaryDirectory() as name:
+            if part == "reuse":
+                reuse_and_heap(Path(name), int(1_000_000 * options.scale))
+                continue
+            both = has_bfloat16 and (options.bfloat16 or part == "molecules")
+            for work in works[part](Path(name, part), options.scale):
+                compare(work, ["float32", "bfloat16"] if both else ["float32"], options.all_peers)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""The limit for an encoder: the rate of one large matrix product. It needs only torch."""
+"""The limit for an encoder: the rate of one large matrix product."""
 
 import time
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 
 SHAPES = ((2048, 3072, 768), (4096, 4096, 4096), (16_384, 3072, 768))
@@ -23,10 +24,11 @@ def product_rate(dtype: torch.dtype, device: str = "cpu", seconds: float = 1.5) 
     return max(rates)
 
 
-def useful_operations(config: object, tokens: int) -> float:
-    """Two for each weight of the layers and each real token. Attention is not counted."""
+def useful_operations(config: object, lengths: np.ndarray) -> float:
+    """Two for each weight of the layers and each real token, and attention within each row."""
     width, inner = config.hidden_size, config.intermediate_size
-    return 2 * config.num_hidden_layers * width * (4 * width + 2 * inner) * tokens
+    a_token = 2 * width * (4 * width + 2 * inner) + 4 * width * lengths.astype(float)
+    return config.num_hidden_layers * float(a_token @ lengths)
 
 
 def _calls_a_second(work: Callable[[], torch.Tensor], device: str, seconds: float) -> float:
