@@ -1,6 +1,7 @@
 """One version of an asset, opened for reading."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -65,14 +66,15 @@ class Asset:
         return self._snapshot.table(split)
 
     def dataset(self, split: str = "train") -> "datasets.Dataset":
-        """The split as a Hugging Face dataset."""
+        """The split as a Hugging Face dataset. What `map` and its kin write goes to its cache."""
         import datasets
 
         files = self._snapshot.files_of(split)
         if not can_map(files):
             return datasets.Dataset.from_file(str(joined_copy(files)))
         if self._snapshot.folder:
-            return datasets.load_from_disk(str(self.path / split))
+            cache = Path(datasets.config.HF_DATASETS_CACHE, "seqassets")
+            return datasets.load_from_disk(str(_linked(self.path / split, cache)))
         # Without a fingerprint, `datasets` would copy every row in order to hash it.
         fingerprint = digest([file.part.content for file in files])[:16]
         return datasets.Dataset(self.arrow(split), fingerprint=fingerprint)
@@ -121,3 +123,13 @@ class Asset:
             max_tokens=max_tokens,
             labels=labels,
         )
+
+
+def _linked(folder: Path, cache: Path) -> Path:
+    """A folder of links to these files, since `datasets` writes beside the files that it reads."""
+    links = cache / digest(str(folder.absolute()))
+    links.mkdir(parents=True, exist_ok=True)
+    for file in folder.absolute().iterdir():
+        with suppress(FileExistsError):
+            (links / file.name).symlink_to(file)
+    return links

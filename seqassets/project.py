@@ -206,6 +206,27 @@ class Project:
         Versions(self._store, name).set_pinned(found, not remove)
         return found
 
+    def push(
+        self,
+        name: str,
+        destination: str | os.PathLike[str],
+        *,
+        version: str | None = None,
+        dry_run: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Send a version to a folder or an `s3://`, `gs://` or `hf://datasets/` URL, with its card.
+
+        Gives the names of the files that were `sent`, `kept` and `removed`.
+        """
+        from seqassets.engine.progress import default_reporter
+        from seqassets.push.push import Push
+
+        found, address = self._version(name, version), os.fspath(destination)
+        options = storage_options or {}
+        push = Push(self._store, self._graph, found, address, options, default_reporter())
+        return push.dry_run() if dry_run else push.run()
+
     def _require_graph(self) -> AssetGraph:
         if self._graph is None:
             raise UsageError(

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +10,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Test processes share the cores, and threads that spin while they wait would starve the others.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.pop("DAGSTER_HOME", None)
+# `datasets` reads this once, as it is imported.
+_DATASETS_CACHE = tempfile.TemporaryDirectory(prefix="seqassets-tests-")
+os.environ["HF_DATASETS_CACHE"] = _DATASETS_CACHE.name
 
 pytest_plugins = ["seqassets_tests.midi.fixtures"]
 # These run only when their folder is named, as `make integration` does.

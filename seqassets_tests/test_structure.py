@@ -18,7 +18,7 @@ LAYERS = [
     "cli testing",
     "defs",
     "project",
-    "asset report",
+    "asset push report",
     "engine",
     "catalog loaders",
     "graph",
@@ -28,7 +28,7 @@ LAYERS = [
     "store",
     "columns",
     "starters",
-    "encoder midi _rows _text",
+    "encoder midi _json _rows _text",
     "imports settings wording",
     "errors",
 ]

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from seqassets.cli import building, inspecting, querying, starting, upkeep, versioning
+from seqassets.cli import building, inspecting, pushing, querying, starting, upkeep, versioning
 from seqassets.errors import SeqassetsError
 from seqassets.wording import printable
 
@@ -31,6 +31,7 @@ for command in (
     querying.trace,
     versioning.diff,
     versioning.pin,
+    pushing.push,
     upkeep.verify,
     upkeep.gc,
 ):

@@ -17,24 +17,29 @@ from seqassets.stage_api import (
     Stage,
     Task,
 )
+from seqassets.stages.exports.csv import write_csv
+from seqassets.stages.exports.jsonl import has_text_form, write_jsonl
 from seqassets.stages.exports.megatron import write_megatron
 from seqassets.stages.exports.npy import holds_numbers, write_npy
 from seqassets.stages.exports.parquet import write_card, write_parquet
 from seqassets.stages.exports.references import write_references
 
 _READS = {"megatron": ["input_ids"], "references": list(WORD_COLUMNS)}
+# The formats that `load_dataset` opens, and what follows a split's name in its files' pattern.
+_CARD_ENDINGS = {"parquet": "/*.parquet", "jsonl": ".jsonl", "csv": ".csv"}
 
 
 class Export(Stage):
-    """Files for other tools: Parquet, NumPy, Megatron's indexed dataset or E2E references."""
+    """Files for other tools: Parquet, JSON Lines, CSV, NumPy, Megatron or E2E references."""
 
     version = 1
     holds_rows = False
 
-    format: Literal["parquet", "npy", "megatron", "references"]
-    columns: Annotated[list[str] | None, OnlyFor("format", "parquet", "npy")] = Field(
+    format: Literal["parquet", "jsonl", "csv", "npy", "megatron", "references"]
+    columns: Annotated[list[str] | None, OnlyFor("format", *_CARD_ENDINGS, "npy")] = Field(
         None, min_length=1
     )
+    escape_formulas: Annotated[bool | None, OnlyFor("format", "csv")] = None
 
     def needed_columns(self) -> list[str]:
         return list(dict.fromkeys(_READS.get(self.format) or self.columns or []))
@@ -44,6 +49,14 @@ class Export(Stage):
             INTEGER_LISTS.check(schema, "input_ids")
         elif self.format == "references":
             WORDS.check(schema, *WORD_COLUMNS)
+        elif self.format in ("jsonl", "csv"):
+            for field in self._chosen(schema):
+                if not has_text_form(field.type):
+                    raise SeqassetsError(
+                        f'"{field.name}" holds {field.type}, which {self.format} cannot. Use '
+                        "format: parquet, or list the other columns.",
+                        setting="columns",
+                    )
         elif self.format == "npy":
             if not (chosen := self._chosen(schema)):
                 raise SeqassetsError(
@@ -64,8 +77,8 @@ class Export(Stage):
             for index, part in enumerate(parts):
                 inputs[part.shards.start].append(part)
                 params[part.shards.start].setdefault("numbers", {})[split] = index
-        if self.format == "parquet":
-            next(filter(None, params))["card"] = splits
+        if self.format in _CARD_ENDINGS:
+            next(own for own, rows in zip(params, inputs, strict=True) if rows)["card"] = splits
         return [Task(*task) for task in zip(inputs, params, strict=True)]
 
     def build(self, task: Task, out: Output) -> None:
@@ -75,7 +88,8 @@ class Export(Stage):
             out.count("rows", len(rows))
             start += len(rows)
         if splits := task.params.get("card"):
-            write_card(splits, self._chosen(task.inputs[0].table.schema), out.file("README.md"))
+            schema = self._chosen(task.inputs[0].table.schema)
+            write_card(splits, schema, out.file("README.md"), _CARD_ENDINGS[self.format])
 
     def _chosen(self, schema: pa.Schema) -> pa.Schema:
         names = self.needed_columns() or [
@@ -96,6 +110,11 @@ class Export(Stage):
             case "parquet":
                 name = f"{rows.split}/{task.params['numbers'][rows.split]:05d}.parquet"
                 write_parquet(batches(), schema, out.file(name))
+            case "jsonl":
+                write_jsonl(batches(), schema, out.file(f"{rows.split}.jsonl"), out)
+            case "csv":
+                path = out.file(f"{rows.split}.csv")
+                write_csv(batches(), schema, path, self.escape_formulas, out)
             case "npy":
                 for column in schema.names:
                     write_npy(rows, batches(), column, out)

@@ -19,9 +19,12 @@ def write_parquet(batches: Iterable[Batch], schema: pa.Schema, path: Path) -> No
             writer.write_batch(batch.rows.select(schema.names))
 
 
-def write_card(splits: Sequence[str], schema: pa.Schema, path: Path) -> None:
-    """It gives no row counts, so that a change to one split leaves the others' shards alone."""
-    files = [{"split": name.replace("-", "_"), "path": f"{name}/*.parquet"} for name in splits]
+def write_card(splits: Sequence[str], schema: pa.Schema, path: Path, ending: str) -> None:
+    """It gives no row counts, so that a change to one split leaves the others' shards alone.
+
+    A split's name and `ending` make the pattern of its files.
+    """
+    files = [{"split": name.replace("-", "_"), "path": name + ending} for name in splits]
     header = {"configs": [{"config_name": "default", "data_files": files}]}
     columns = {
         field.name: {"type": str(field.type), **TokenInfo.of(field).known()} for field in schema

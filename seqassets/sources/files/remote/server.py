@@ -50,6 +50,8 @@ class _MayPass(SeqassetsError):
 class Server:
     """Makes the requests for the URLs that share a `key`. `place` is their source's."""
 
+    _verb, _again = "read", "build again; finished files are not read twice"
+
     def __init__(self, url: str, options: dict[str, Any], place: str) -> None:
         self.scheme, self._url, self._place = str(scheme_of(url)), url, place
         self.has_folders = self.scheme not in ("http", "https")
@@ -63,6 +65,11 @@ class Server:
     @cached_property
     def _options(self) -> dict[str, Any]:
         return self._with_variables(self._as_written)
+
+    @property
+    def _settings(self) -> tuple[str, str]:
+        """What errors tell the user to check: where the URL is given, and where the options are."""
+        return f"path: in {self._place}", f"{OPTIONS}: in {self._place}"
 
     def request(self, name: str, ask: Callable[[Any], T]) -> T:
         """Call `ask` with the fsspec file system, again if it fails in a way that may pass."""
@@ -147,28 +154,28 @@ class Server:
     def _explained(self, name: str, error: Exception) -> SeqassetsError:
         chain = list(causes(error))
         status = next(filter(None, map(http_status, chain)), None)
-        root, options = chain[-1], f"{OPTIONS}: in {self._place}"
+        root, (path, options) = chain[-1], self._settings
+        failed = f"Cannot {self._verb} {name}"
         # The HTTP client calls every failure a missing file, with the real one as its cause.
         told = chain[1] if isinstance(error, FileNotFoundError) and len(chain) > 1 else error
         cause = f"HTTP {status}" if status else self._without_secrets(told)
         if status == 404 or (not status and isinstance(root, FileNotFoundError)):
-            return Missing(f"{name} is not on its server. Check path: in {self._place}.")
+            return Missing(f"{name} is not on its server. Check {path}.")
         if status in (401, 403) or "Credential" in type(root).__name__:
             keys = _KEYS_FROM.get(self.scheme, "the URL's password or signature, or headers: under")
             hint = _WITHOUT_LISTING if status == 403 and self.scheme == "s3" else ""
             return Denied(f"No access to {name} ({cause}). Check {keys} {options}.{hint}")
         is_refused = status is not None and status < 500 and status not in _BUSY_STATUSES
         if is_refused or isinstance(root, TypeError | ValueError | LookupError):
-            return SeqassetsError(f"Cannot read {name} ({cause}). Check path: and {options}.")
+            return SeqassetsError(f"{failed} ({cause}). Check {path} and {options}.")
         if (asked := max(map(seconds_to_wait, chain))) > _LONGEST_WAIT_SECONDS:
             return SeqassetsError(
-                f"Cannot read {name} ({cause}): its server asks for a wait of {asked:,.0f} s, "
-                f"over the limit of {_LONGEST_WAIT_SECONDS} s. Build again after that; "
-                "finished files are not read twice."
+                f"{failed} ({cause}): its server asks for a wait of {asked:,.0f} s, "
+                f"over the limit of {_LONGEST_WAIT_SECONDS} s. After that, {self._again}."
             )
         failure = _MayPass(
-            f"Cannot read {name} after {_TRIES} tries ({cause}). Check the address and the "
-            "network, and build again; finished files are not read twice."
+            f"{failed} after {_TRIES} tries ({cause}). Check the address and the "
+            f"network, and {self._again}."
         )
         failure.asked_wait = asked
         return failure

@@ -1,0 +1,45 @@
+"""The command `push`."""
+
+from typing import Annotated
+
+import typer
+
+from seqassets.cli.options import DEFAULT_FILE, AssetName, File, Json, VersionId, open_project
+from seqassets.cli.output import print_json, print_line
+from seqassets.wording import counted
+
+_LISTED = 20
+
+
+def push(
+    asset: AssetName,
+    destination: Annotated[
+        str,
+        typer.Argument(metavar="DEST", help="A folder, or an s3://, gs:// or hf://datasets/ URL."),
+    ],
+    version: VersionId = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")
+    ] = False,
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Send an asset, with a card of its lineage, to a folder, a bucket or the Hub."""
+    result = open_project(file).push(asset, destination, version=version, dry_run=dry_run)
+    if json:
+        print_json(result)
+        return
+    what, sent, removed = f"{asset}, version {result['version']}", result["sent"], result["removed"]
+    if not sent and not removed:
+        print_line(f"{destination} already holds {what}.")
+        return
+    verbs = ("Would send", "keep", "remove") if dry_run else ("Sent", "kept", "removed")
+    print_line(
+        f"{verbs[0]} {counted(len(sent), 'file')} of {what}, to {destination}; "
+        f"{verbs[1]} {len(result['kept']):,} and {verbs[2]} {len(removed):,}."
+    )
+    for sign, names in (("+", sent), ("-", removed)):
+        for name in names[:_LISTED]:
+            print_line(f"  {sign} {name}")
+        if names[_LISTED:]:
+            print_line(f"  {sign} and {len(names) - _LISTED:,} more")

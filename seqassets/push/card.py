@@ -1,0 +1,127 @@
+"""The dataset card: which files make each split, and how the rows came to be."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from textwrap import indent
+from typing import Any
+
+import yaml
+
+from seqassets.columns.tokens import TokenInfo
+from seqassets.push.contents import Contents
+from seqassets.push.provenance import SourceLine, Step, publishable
+from seqassets.store.records import Version
+from seqassets.wording import counted, printable, size
+
+# The Hub refuses a card of some megabytes, and nobody reads so long a table.
+_MOST_LINES = 500
+
+
+def write_card(version: Version, contents: Contents, steps: Sequence[Step]) -> str:
+    """It holds no time of the push, so an unchanged version gives an unchanged card."""
+    header: dict[str, Any] = {"pretty_name": version.asset, "tags": ["seqassets"]}
+    if contents.splits:
+        # `datasets` takes no hyphen in a split's name.
+        files = [{"split": s.replace("-", "_"), "path": p} for s, p in contents.splits.items()]
+        header["configs"] = [{"config_name": "default", "data_files": files}]
+    blocks = [
+        f"---\n{_yaml(header)}\n---",
+        f"# {_text(version.asset)}",
+        f"Version `{version.id}`, built by seqassets on {version.created:%Y-%m-%d}."
+        + (" Open it with `datasets.load_dataset`." if contents.splits else ""),
+        *(_rows(version, contents) if version.arrow_schema else _files(contents)),
+        "## How it was made",
+        *(block for step in steps for block in _step(step)),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _rows(version: Version, contents: Contents) -> Iterator[str]:
+    yield "## Splits"
+    yield _table(
+        ["Split", "Rows", "Files"],
+        (
+            [_code(split), f"{rows:,}", f"{len(contents.splits.get(split, ())):,}"]
+            for split, rows in version.split_rows.items()
+        ),
+    )
+    yield "## Columns"
+    yield _table(
+        ["Column", "Type", "Tokenizer"],
+        (
+            [_code(field.name), _code(str(field.type)), _code(TokenInfo.of(field).tokenizer)]
+            for field in version.row_schema or ()
+        ),
+    )
+
+
+def _files(contents: Contents) -> Iterator[str]:
+    yield "## Files"
+    lines = ([_code(f.name), size(f.stored_size), _code(f.content)] for f in contents.files)
+    yield _table(["File", "Size", "XXH3-128"], lines)
+    yield contents.notes.strip()
+
+
+def _step(step: Step) -> Iterator[str]:
+    version = step.version
+    yield f"### {_text(version.asset)}"
+    inputs = ", ".join(map(_code, version.input_versions))
+    kind = (
+        "A source" if version.readings else f"{_code(publishable(version.recipe.use))} of {inputs}"
+    )
+    kept = f"It has {counted(version.rows, 'row')}." if version.arrow_schema else "It holds files."
+    left = (
+        f" It left {counted(version.unselected, 'row')} unselected." if version.unselected else ""
+    )
+    yield f"{kind}, version `{version.id}`. {kept}{left}"
+    yield indent(_yaml(step.settings), "    ") if step.settings else ""
+    yield _table(
+        ["File", "Size", "Rows", "SHA-256", "Hash of its rows"], map(_source, step.sources)
+    )
+    yield _table(["Setting", "Commit or hash"], map(_codes, step.resources.items()))
+    set_aside = version.set_aside.items()
+    yield _table(["Set aside as", "Rows"], ([_code(why), f"{n:,}"] for why, n in set_aside))
+    yield _table(
+        ["Check", "Result", "Finding"],
+        (
+            [check.name, "passed" if check.passed else "failed", _text(publishable(check.message))]
+            for check in step.checks
+        ),
+    )
+
+
+def _source(line: SourceLine) -> list[str]:
+    more = f" and {len(line.files) - 1:,} more" if line.files[1:] else ""
+    hashes = _codes([line.sha256, line.rows_hash])
+    return [_code(line.files[0]) + more, size(line.size), f"{line.rows:,}", *hashes]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Nothing if there are no rows, and no column that is empty."""
+    if not (lines := list(rows)):
+        return ""
+    used = [index for index in range(len(header)) if any(line[index] for line in lines)]
+    shown = [header, ["---"] * len(header), *lines[:_MOST_LINES]]
+    more = f"\n\nThere are {len(lines) - _MOST_LINES:,} more." if lines[_MOST_LINES:] else ""
+    return "\n".join(f"| {' | '.join(line[index] for index in used)} |" for line in shown) + more
+
+
+def _codes(texts: Iterable[str | None]) -> list[str]:
+    return list(map(_code, texts))
+
+
+def _code(text: str | None) -> str:
+    """Text that Markdown shows as it is, also in a table."""
+    if not text:
+        return ""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    space = " " if "`" in text else ""
+    return fence + space + printable(text).replace("|", r"\|") + space + fence
+
+
+def _text(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&$~]|(?<!\w)_", r"\\\g<0>", printable(text))
+
+
+def _yaml(value: Any) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=100).rstrip("\n")

@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import datasets
+
+from seqassets_tests.lab import numbered
+
+
+def test_datasets_keeps_its_caches_out_of_the_store(lab):
+    lab.write("a.csv", numbered(6))
+    lab.define({"path": "a.csv", "shard_rows": 4}).build()
+    asset = lab.asset("raw")
+    before = set(lab.store.rglob("*"))
+
+    def derived():
+        rows = asset.dataset().map(lambda row: {"n": int(row["id"])})
+        return rows.filter(lambda row: row["n"] % 2).shuffle(seed=0)
+
+    assert sorted(derived()["n"]) == [1, 3, 5]
+    assert sorted(asset.dataset().shuffle(seed=0)["id"]) == list("012345")
+    assert set(lab.store.rglob("*")) == before
+    files = [Path(file["filename"]) for file in derived().cache_files]
+    assert files and all(f.is_relative_to(datasets.config.HF_DATASETS_CACHE) for f in files)
+    assert derived().cache_files == derived().cache_files
