@@ -8,6 +8,7 @@ import sys
 import typer
 
 from seqassets.cli import building, inspecting, pushing, querying, starting, upkeep, versioning
+from seqassets.cli.output import with_progress
 from seqassets.errors import SeqassetsError
 from seqassets.wording import printable
 
@@ -18,24 +19,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    starting.init,
-    starting.demo,
-    building.plan,
-    building.build,
-    building.ui,
-    inspecting.status,
-    inspecting.show,
-    inspecting.report,
-    querying.sql,
-    querying.trace,
-    versioning.diff,
-    versioning.pin,
-    pushing.push,
-    upkeep.verify,
-    upkeep.gc,
-):
-    app.command()(command)
+# Each command, with what it says while it is slow. Those with None report on their own.
+for command, title in {
+    starting.init: "Writing the project",
+    starting.demo: None,
+    building.plan: "Planning",
+    building.build: None,
+    building.ui: None,
+    inspecting.status: "Comparing the store with the project",
+    inspecting.show: "Reading the rows",
+    inspecting.report: "Making the report",
+    querying.sql: "Running the query",
+    querying.trace: "Tracing",
+    versioning.diff: "Comparing",
+    versioning.pin: "Pinning",
+    pushing.push: "Pushing",
+    upkeep.verify: "Verifying",
+    upkeep.gc: "Freeing",
+}.items():
+    app.command()(with_progress(command, title) if title else command)
 
 
 def main() -> None:

@@ -9,7 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from seqassets.cli.options import DEFAULT_FILE, File, Json, Selection, open_project
-from seqassets.cli.output import print_json, print_line, print_table, stray_output_diverted
+from seqassets.cli.output import (
+    print_json,
+    print_line,
+    print_table,
+    reporter,
+    stray_output_diverted,
+)
 from seqassets.errors import UsageError
 from seqassets.wording import duration, printable, size, spans, tally
 
@@ -24,12 +30,12 @@ def plan(
     json: Json = False,
 ) -> None:
     """Say which shards are due and why, with estimated time and disk. Builds nothing."""
-    from seqassets.engine.progress import default_reporter
+    from seqassets.engine.reports.estimates import START_UP_SECONDS
     from seqassets.engine.reports.plan import plan_report
 
     graph = open_project(file)._require_graph()
     with stray_output_diverted():
-        assets = plan_report(graph, selection or [], default_reporter(), sample)
+        assets = plan_report(graph, selection or [], reporter(), sample)
     if json:
         print_json({"assets": assets})
     elif any(asset["due"] for asset in assets.values()):
@@ -38,7 +44,8 @@ def plan(
         due = [asset for asset in assets.values() if asset["due"]]
         if all(asset["seconds"] is not None for asset in due):
             seconds, disk = (sum(asset[key] for asset in due) for key in ("seconds", "bytes"))
-            print_line(f"In all, about {duration(seconds)} with one worker, and {size(disk)}.")
+            total = duration(seconds + START_UP_SECONDS)
+            print_line(f"In all, about {total} with one worker, and {size(disk)}.")
         elif not sample:
             print_line("For an estimate of what was never built, add --sample 1000.")
     else:
@@ -136,6 +143,7 @@ def ui(
 ) -> None:
     """Start Dagster's web server and daemon."""
     graph = open_project(file)._require_graph()
-    from seqassets.defs.ui import serve
+    with reporter().working("Loading Dagster"):
+        from seqassets.defs.ui import serve
 
     serve(graph, port)

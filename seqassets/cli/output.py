@@ -4,16 +4,44 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import cache, wraps
 from typing import Any
 
+from seqassets.engine.progress import Reporter, default_reporter
 from seqassets.wording import printable
 
 _PIPE_WIDTH = 10_000
 
+_until_output = ExitStack()
+
+
+@cache
+def reporter() -> Reporter:
+    """A command has one, so that only its innermost work shows."""
+    return default_reporter()
+
+
+def with_progress(command: Callable[..., None], title: str) -> Callable[..., None]:
+    """The command, showing its time so far if it is slow to print anything."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        with _until_output:
+            _until_output.enter_context(reporter().working(title))
+            command(**options)
+
+    return run
+
+
+def end_progress() -> None:
+    """Call this before printing, or on a terminal the progress would overwrite the output."""
+    _until_output.close()
+
 
 def print_json(report: Any) -> None:
+    end_progress()
     print(json.dumps(_as_json(report), indent=2))
 
 
@@ -34,6 +62,7 @@ def _as_json(value: Any) -> Any:
 
 
 def print_line(text: str = "") -> None:
+    end_progress()
     print(printable(text))
 
 
@@ -58,6 +87,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     with console.capture() as captured:
         console.print(table)
+    end_progress()
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 

@@ -10,7 +10,7 @@ from seqassets import starters
 from seqassets.cli.building import print_build
 from seqassets.cli.inspecting import REPORT_FILE, print_asset
 from seqassets.cli.options import DEFAULT_FILE, File, Json, open_project
-from seqassets.cli.output import print_line, stray_output_diverted
+from seqassets.cli.output import print_line, reporter, stray_output_diverted
 
 Folder = Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project goes.")]
 
@@ -35,7 +35,8 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     project = open_project(path)
     with stray_output_diverted():
         report = project._build(may_fork=True)
-        page = project.report().write(path.parent / REPORT_FILE)
+        with reporter().working("Making the report"):
+            page = project.report().write(path.parent / REPORT_FILE)
     if json:
         print_build(report, json=True)
         return

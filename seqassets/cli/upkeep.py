@@ -2,12 +2,13 @@
 
 import os
 import re
+import time
 from typing import Annotated
 
 import typer
 
 from seqassets.cli.options import DEFAULT_FILE, File, Json, open_project
-from seqassets.cli.output import print_json, print_line, print_table
+from seqassets.cli.output import print_json, print_line, print_table, reporter
 from seqassets.errors import UsageError
 from seqassets.wording import counted, size
 
@@ -22,11 +23,10 @@ def verify(
     json: Json = False,
 ) -> None:
     """Check every stored file against its manifest."""
-    from seqassets.engine.progress import default_reporter
     from seqassets.store.upkeep import verify as checking
 
     store = open_project(file)._store
-    with default_reporter().progress("verify", checking.stored_bytes(store), "bytes") as update:
+    with reporter().progress("verify", checking.stored_bytes(store), "bytes") as update:
         verifier = checking.Verifier(store, update)
         found = verifier.run()
     if repair and store.exists:
@@ -54,16 +54,21 @@ def verify(
 
 def gc(
     grace: Annotated[
-        str, typer.Option(metavar="7d", help="Keep versions replaced within this time: s, m, h, d.")
+        str, typer.Option(metavar="7d", help="Keep what was replaced within this time: s, m, h, d.")
     ] = "7d",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     file: File = DEFAULT_FILE,
     json: Json = False,
 ) -> None:
     """Free what no current, recent or pinned version needs."""
+    from seqassets.defs.old_runs import trim_runs
     from seqassets.store.upkeep.gc import collect
 
-    report = collect(open_project(file)._store, _seconds(grace), dry_run=dry_run)
+    store, seconds = open_project(file)._store, _seconds(grace)
+    report = collect(store, seconds, dry_run=dry_run) | {"runs": 0}
+    if not report["waiting"]:
+        report["runs"], freed = trim_runs(store, time.time() - seconds, dry_run=dry_run)
+        report["bytes"] += freed
     if json:
         print_json(report)
     elif report["waiting"]:
@@ -74,6 +79,7 @@ def gc(
         what = (
             f"{counted(len(report['versions']), 'version')}, {counted(report['shards'], 'shard')}"
         )
+        what += f", {counted(report['runs'], 'Dagster run')}" if report["runs"] else ""
         print_line(f"{'Would free' if dry_run else 'Freed'} {size(report['bytes'])}: {what}.")
 
 

@@ -43,18 +43,18 @@ run_monitoring:
 def dagster_home(store: Store) -> Path:
     """The user's `DAGSTER_HOME`, or else a home inside the store."""
     own = os.environ.get("DAGSTER_HOME")
-    return Path(own).expanduser() if own else store.private / "dagster"
+    return Path(own).expanduser() if own else store.dagster_home
 
 
 @contextmanager
-def open_instance(store: Store) -> Iterator[dg.DagsterInstance]:
+def open_instance(store: Store, home: Path | None = None) -> Iterator[dg.DagsterInstance]:
     from filelock import FileLock
 
-    home = dagster_home(store)
+    home = home or dagster_home(store)
     try:
         # Two processes that create the instance's tables at once would trip over each other.
         with FileLock(store.private / "dagster.lock"):
-            if not os.environ.get("DAGSTER_HOME") and not (home / "dagster.yaml").exists():
+            if home == store.dagster_home and not (home / "dagster.yaml").exists():
                 _create_home(store, home)
             instance = _instance_at(home)
         with instance:

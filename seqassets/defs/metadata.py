@@ -42,7 +42,6 @@ def description(node: Node) -> str:
 
 def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) -> dict[str, Any]:
     """A range has one data version in Dagster, so each shard's fingerprint goes here."""
-    schema = version.row_schema if version else None
     return {
         "shard rows": manifest.rows,
         "shard bytes": manifest.size,
@@ -52,7 +51,6 @@ def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) 
         "reused": not built,
         "fingerprint": manifest.fingerprint,
         **({"version": version.id} if version else {}),
-        **({"dagster/column_schema": _columns(schema)} if schema else {}),
     }
 
 

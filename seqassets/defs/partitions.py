@@ -8,6 +8,9 @@ from seqassets.defs.compat import range_tags
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import Pipeline
 
+# Each key is a parameter of one SQL statement, and SQLite allows 32,766 of those.
+_KEYS_AT_ONCE = 10_000
+
 
 def partitions_of(pipeline: Pipeline) -> dg.DynamicPartitionsDefinition:
     return dg.DynamicPartitionsDefinition(name=_name(pipeline))
@@ -32,8 +35,8 @@ def sync_keys(instance: dg.DagsterInstance, pipeline: Pipeline, shard_count: int
     if known[agreed:] and not runs_in_flight(instance, pipeline):
         for key in reversed(known[agreed:]):
             instance.delete_dynamic_partition(name, key)
-    if wanted[agreed:]:
-        instance.add_dynamic_partitions(name, wanted[agreed:])
+    for start in range(agreed, shard_count, _KEYS_AT_ONCE):
+        instance.add_dynamic_partitions(name, wanted[start : start + _KEYS_AT_ONCE])
 
 
 def shard_of(key: str) -> int:

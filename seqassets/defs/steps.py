@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import dagster as dg
 
-from seqassets.defs.compat import keys_read_once
+from seqassets.defs.compat import add_partition_metadata
 from seqassets.defs.instance import claim_run
 from seqassets.defs.metadata import (
     UP_TO_DATE,
@@ -105,9 +105,8 @@ def _range_events(context: dg.AssetExecutionContext, result: AssetResult, shards
     # A source that shrank leaves keys past its last shard until the run is over.
     key, finished = asset_key(result.asset), result.finished.keys()
     selected = set(map(shard_of, context.partition_keys))
-    with keys_read_once(context.instance):
-        for number in sorted(finished & selected):
-            context.add_asset_metadata(_metadata(result, number), key, key_of(number))
+    figures = {key_of(number): _metadata(result, number) for number in finished & selected}
+    add_partition_metadata(context, key, figures)
     yield from _shard_events(result, sorted(n for n in finished - selected if n in shards))
     yield dg.MaterializeResult(asset_key=key)
 

@@ -38,12 +38,13 @@ def serve(graph: AssetGraph, port: int) -> None:
     reporter = default_reporter()
     graph.store.create()
     _read_sources(graph, reporter)
-    with open_instance(graph.store) as instance:
+    with reporter.working("Showing the store in Dagster"), open_instance(graph.store) as instance:
         mirror(instance, graph)
     log = graph.store.private / "ui.log"
     with suppress(KeyboardInterrupt), _dagster(graph, port, log) as server:
-        while server.poll() is None and not _is_listening(port):
-            time.sleep(0.2)
+        with reporter.working("Starting the web server"):
+            while server.poll() is None and not _is_listening(port):
+                time.sleep(0.2)
         if server.poll() is None:
             reporter.say(_welcome(graph, port))
         _follow_edits(graph, server, port, reporter)

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -45,7 +46,7 @@ class Store:
 
     root: Path
 
-    @property
+    @cached_property
     def private(self) -> Path:
         return self.root / PRIVATE
 
@@ -89,7 +90,7 @@ class Store:
             )
 
     def shard_folder(self, fingerprint: str) -> Path:
-        return self.private / "shards" / fingerprint[:2] / fingerprint
+        return self.private / f"shards/{fingerprint[:2]}/{fingerprint}"
 
     def shard_folders(self) -> list[Path]:
         return sorted((self.private / "shards").glob("*/*"))
@@ -104,6 +105,11 @@ class Store:
     def tokenizer_file(self, tokenizer: str) -> Path:
         """The store's copy of a tokenizer that a column names, so that ids decode offline."""
         return self.private / "tokenizers" / f"{digest(tokenizer)}.json"
+
+    @property
+    def dagster_home(self) -> Path:
+        """Where Dagster keeps its records, unless the user has a `DAGSTER_HOME`."""
+        return self.private / "dagster"
 
     def cache(self, kind: str) -> Path:
         """A folder of results that can be worked out again."""
@@ -125,7 +131,7 @@ class Store:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A new folder on the store's file system, removed afterwards unless it was moved."""
-        folder = self.private / "scratch" / f"{process_name()}@{uuid.uuid4().hex}"
+        folder = self.private / f"scratch/{process_name()}@{uuid.uuid4().hex}"
         folder.mkdir(parents=True)
         try:
             yield folder
@@ -192,6 +198,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@cache
 def _machine() -> str:
     """Containers can share a host name and yet not see each other's processes."""
     with suppress(OSError):

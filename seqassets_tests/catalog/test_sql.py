@@ -117,7 +117,8 @@ def test_the_command_prints_json_or_a_table(built):
     ],
 )
 def test_bad_sql_gets_one_line(built, query, status, message):
-    (line,) = built.run("sql", query, status=status).stderr.splitlines()
+    said = built.run("sql", query, status=status).stderr.splitlines()
+    (line,) = (line for line in said if not line.endswith(" so far"))
     assert message in line
 
 

@@ -50,7 +50,8 @@ def test_the_starter_builds_and_a_second_build_does_nothing(lab):
     assert "never built" in lab.run("plan").stdout
     first = lab.run("build")
     assert "too_long" in first.stdout
-    assert all(line.startswith("molecules/") for line in first.stderr.splitlines())
+    said = [line for line in first.stderr.splitlines() if not line.endswith(" so far")]
+    assert all(line.startswith("molecules/") for line in said)
 
     again = """if True:
         import sys, seqassets

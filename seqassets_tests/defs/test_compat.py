@@ -2,13 +2,14 @@
 
 import inspect
 import logging
-import uuid
-from contextlib import nullcontext
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 import dagster as dg
 import pytest
+from alembic.script import ScriptDirectory
 from dagster._annotations import is_public
 
 from seqassets.defs import compat
@@ -63,22 +64,63 @@ def test_a_run_in_process_names_no_code_location(plain):
 
 
 def test_dagster_asks_for_the_keys_again_for_each_partition_s_metadata(plain):
-    counts, storage = [], plain.event_log_storage
+    counts, storage, rows = [], plain.event_log_storage, dg.AssetKey("rows")
 
     def add_metadata(context):
-        for way in (nullcontext(), compat.keys_read_once(plain)):
-            with (
-                mock.patch.object(
-                    storage, "get_dynamic_partitions", wraps=storage.get_dynamic_partitions
-                ) as asked,
-                way,
-            ):
-                for key in KEYS * 5:
-                    context.add_asset_metadata({uuid.uuid4().hex: 1}, partition_key=key)
+        with mock.patch.object(
+            storage, "get_dynamic_partitions", wraps=storage.get_dynamic_partitions
+        ) as asked:
+            for key in KEYS:
+                context.add_asset_metadata({"public": key}, partition_key=key)
+            counts.append(asked.call_count)
+            compat.add_partition_metadata(context, rows, {key: {"own": key} for key in KEYS})
             counts.append(asked.call_count)
 
     run_over_keys(plain, add_metadata)
-    assert counts[0] >= 15 and counts[1] <= 2
+    assert counts[1] == counts[0] >= len(KEYS)
+    events = [r.asset_materialization for r in plain.fetch_materializations(rows, 9).records]
+    assert sorted((e.partition, e.metadata["own"].value) for e in events) == [(k, k) for k in KEYS]
+
+
+def test_events_in_batches_leave_what_single_ones_do(plain):
+    def recorded(run_id):
+        with closing(sqlite3.connect(Path(plain.root_directory, "history/runs/index.db"))) as index:
+            tags = index.execute(
+                "select dagster_event_type, partition, key from event_logs left join "
+                "asset_event_tags on event_id = event_logs.id where run_id = ? "
+                "order by event_logs.id, key",
+                [run_id],
+            ).fetchall()
+        latest = plain.get_latest_materialization_event(dg.AssetKey("rows"))
+        assert latest.run_id == run_id
+        log = [entry.dagster_event_type for entry in plain.all_logs(run_id)]
+        return tags, log, latest.asset_materialization.partition
+
+    storage = plain.event_log_storage
+    with mock.patch.object(storage, "store_event", wraps=storage.store_event) as single:
+        one_by_one, calls = recorded(run_over_keys(plain).run_id), single.call_count
+        with sqlite.fast_event_log(plain):
+            run_id = run_over_keys(plain).run_id
+    assert recorded(run_id) == one_by_one
+    # Each key is planned and then materialized.
+    assert single.call_count - calls == calls - 2 * len(KEYS)
+
+
+def test_dagster_loads_its_migrations_for_each_database(tmp_path):
+    def loads(name):
+        (tmp_path / name).mkdir()
+        with mock.patch.object(
+            ScriptDirectory,
+            "_load_revisions",
+            autospec=True,
+            side_effect=ScriptDirectory._load_revisions,
+        ) as load:
+            dg.DagsterInstance.local_temp(str(tmp_path / name)).dispose()
+        return load.call_count
+
+    with sqlite.migrations_read_once():
+        assert loads("ours") <= 1
+    assert loads("theirs") >= 3
 
 
 def test_dagster_drops_its_write_ahead_log_after_each_event(plain):

@@ -8,7 +8,7 @@ import pytest
 import seqassets
 from seqassets.defs.instance import open_instance
 from seqassets.defs.mirror import mirror
-from seqassets.defs.partitions import tags_for_shards
+from seqassets.defs.partitions import sync_keys, tags_for_shards
 from seqassets.engine.checks.checker import DESCRIPTIONS
 from seqassets.engine.planning.runs import ranges_to_run
 from seqassets_tests.lab import numbered
@@ -85,6 +85,7 @@ def test_a_key_that_someone_added_is_taken_out(lab, instance):
 
 def test_shards_far_apart_get_a_run_each():
     assert ranges_to_run([0, 3, 900, 901], 4) == [range(4), range(900, 902)]
+    assert len(ranges_to_run(range(0, 100_000, 200), 4)) == 1
 
 
 def test_a_failure_leaves_the_finished_shards_green(lab, instance):
@@ -233,3 +234,26 @@ def test_credentials_are_not_in_the_definitions(lab):
     (spec,) = seqassets.definitions(lab.file).resolve_all_asset_specs()
     assert "bucket/a.csv" in repr(spec)
     assert "hunter" not in repr(spec)
+
+
+def test_a_pipeline_can_have_more_keys_than_a_statement_has_parameters(lab, instance):
+    sync_keys(instance, lab.graph.pipelines["p"], 100_001)
+    assert list(map(int, instance.get_dynamic_partitions("p_shards"))) == list(range(100_001))
+
+
+def test_gc_deletes_only_the_old_runs_that_no_partition_or_check_shows(lab, instance):
+    def build(rows):
+        lab.write("a.csv", numbered(rows))
+        return lab.project.build("p/gate")["runs"][0]
+
+    # The first run keeps the last word on shards 0 and 1, and the last has it on shard 2.
+    first, second, third = build(11), build(13), build(14)
+    assert lab.json("gc")["runs"] == 0
+    dry = lab.json("gc", "--grace", "0", "--dry-run")
+    assert (dry["runs"], instance.get_runs_count()) == (1, 3)
+    assert lab.json("gc", "--grace", "0") == dry | {"dry_run": False}
+    assert {run.run_id for run in instance.get_runs()} == {first, third}
+    assert not list(lab.store.rglob(f"{second}*"))
+    instance.wipe_asset_cached_status([GATE])
+    assert statuses(instance) == ["MATERIALIZED"] * 3
+    assert latest_checks(instance, "gate") == {"accounting": True}

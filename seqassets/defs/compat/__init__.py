@@ -5,13 +5,17 @@ tests fails on a new Dagster, use the public way and delete the code here.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import dagster as dg
+from dagster._core.execution.context.metadata_logging import (
+    AssetMetadataHandle,
+    OutputMetadataAccumulator,
+)
 from dagster._core.remote_origin import (
     RegisteredCodeLocationOrigin,
     RemoteJobOrigin,
@@ -130,15 +134,15 @@ def waits_for_pool(instance: dg.DagsterInstance, run_id: str, pool: str) -> bool
     return any(step.run_id == run_id and not step.assigned_timestamp for step in steps)
 
 
-@contextmanager
-def keys_read_once(instance: dg.DagsterInstance) -> Iterator[None]:
-    """For each partition that gets metadata, Dagster would ask its database for all the keys."""
-    own = vars(instance)
-    own["get_dynamic_partitions"] = keys = cache(instance.get_dynamic_partitions)
-    own["has_dynamic_partition"] = lambda partitions_def_name, partition_key: (
-        partition_key in keys(partitions_def_name)
+def add_partition_metadata(
+    context: dg.AssetExecutionContext, asset: dg.AssetKey, by_key: Mapping[str, Mapping[str, Any]]
+) -> None:
+    """`add_asset_metadata` for many partitions. Each call of that copies all added before it."""
+    step = context.get_step_execution_context()
+    added = {
+        AssetMetadataHandle(asset_key=asset, partition_key=key): metadata
+        for key, metadata in by_key.items()
+    }
+    step._metadata_accumulator = OutputMetadataAccumulator(
+        per_output_metadata={**step._metadata_accumulator.per_output_metadata, **added}
     )
-    try:
-        yield
-    finally:
-        del own["get_dynamic_partitions"], own["has_dynamic_partition"]

@@ -1,4 +1,4 @@
-"""Making Dagster's default storage, SQLite, fast enough for a command and for many shards."""
+"""Dagster's default storage, SQLite: making it fast, and keeping it small."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +18,10 @@ _EVENTS_A_BATCH = 1000
 _SHARD_EVENTS = ("ASSET_MATERIALIZATION", "ASSET_MATERIALIZATION_PLANNED")
 
 _migrations: dict[str | None, ScriptDirectory] = {}
+
+
+def is_in_use(instance: dg.DagsterInstance) -> bool:
+    return type(instance.event_log_storage).__name__ == "SqliteEventLogStorage"
 
 
 @contextmanager
@@ -64,7 +68,7 @@ def fast_event_log(instance: dg.DagsterInstance) -> Iterator[None]:
     On SQLite, Dagster connects, compiles its statements and syncs anew for every event.
     """
     storage: Any = instance.event_log_storage
-    if type(storage).__name__ != "SqliteEventLogStorage" or "_connect" in vars(storage):
+    if not is_in_use(instance) or "_connect" in vars(storage):
         yield
         return
     connections: dict[str, sqlalchemy.Connection] = {}
@@ -144,3 +148,38 @@ def _store_batch(storage: Any, events: Sequence[dg.EventLogEntry]) -> None:
                 connection, alike, range(last - len(rows) + 1, last + 1)
             )
             storage._store_asset_event(connection, alike[-1], last)
+
+
+def runs_on_show(instance: dg.DagsterInstance) -> set[str]:
+    """The runs that give a partition its colour and figures, or a check its result."""
+    storage: Any = instance.event_log_storage
+    # With max(), SQLite takes the other columns from the row that has the maximum.
+    queries = (
+        f"select run_id, max(id) from event_logs where dagster_event_type in {_SHARD_EVENTS} "
+        "group by asset_key, partition, dagster_event_type",
+        "select run_id, max(id) from asset_check_executions "
+        "group by asset_key, check_name, execution_status = 'PLANNED'",
+    )
+    with storage.index_connection() as connection:
+        return {run for query in queries for run in connection.exec_driver_sql(query).scalars()}
+
+
+def run_files(instance: dg.DagsterInstance, run_id: str) -> list[Path]:
+    storage: Any = instance.event_log_storage
+    database = Path(storage.path_for_shard(run_id))
+    return list(database.parent.glob(f"{database.name}*"))
+
+
+def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Dagster's own way leaves the run's database, and fails on a run of very many events."""
+    storage: Any = instance.event_log_storage
+    with storage.index_connection() as connection:
+        for rows in (
+            "asset_event_tags where event_id in (select id from event_logs where run_id = ?)",
+            "event_logs where run_id = ?",
+            "asset_check_executions where run_id = ?",
+        ):
+            connection.exec_driver_sql(f"delete from {rows}", (run_id,))
+    for file in run_files(instance, run_id):
+        file.unlink(missing_ok=True)
+    instance.run_storage.delete_run(run_id)

@@ -1,6 +1,6 @@
 """Dividing the due shards into runs. As in Dagster, a run has one range for all its assets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from seqassets.graph.asset_graph import AssetGraph
@@ -9,6 +9,8 @@ from seqassets.wording import consecutive_ranges
 
 # Recording about this many shards takes as long as starting one more run.
 _WORTH_A_RUN = 130
+# A run also goes over all of an asset's shards, at about this share of the cost of recording one.
+_SHARE_FOR_PLANNING = 1 / 8
 
 
 class Run(NamedTuple):
@@ -42,9 +44,10 @@ def plan_runs(
     return [Run(shards, [a for a in due if takes_part(a, shards)]) for shards in ranges]
 
 
-def ranges_to_run(shards: Iterable[int], asset_count: int) -> list[range]:
-    """Shards that lie far apart get a range each."""
-    return consecutive_ranges(shards, gap=_WORTH_A_RUN // asset_count)
+def ranges_to_run(shards: Collection[int], asset_count: int) -> list[range]:
+    """Shards that lie far apart get a range each. There are few, however many shards are due."""
+    gap = _WORTH_A_RUN // asset_count + int(max(shards, default=0) * _SHARE_FOR_PLANNING)
+    return consecutive_ranges(shards, gap=gap)
 
 
 def may_use_gpu(node: Node) -> bool:

@@ -16,6 +16,12 @@ from seqassets.graph.operation import Compute
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 
+START_UP_SECONDS = 2.0
+"""What a build takes when next to nothing is due."""
+
+# A manifest's time leaves out planning, syncing and publishing its shard, and telling Dagster.
+_BOOKKEEPING_SECONDS = 0.01
+
 
 class Cost(NamedTuple):
     """Of the average shard."""
@@ -28,7 +34,8 @@ def estimate(plan: AssetPlan, cost: Cost | None) -> dict[str, float | None]:
     if cost is None:
         return {"seconds": None, "bytes": None}
     due = len(plan.due)
-    return {"seconds": round(cost.seconds * due, 1), "bytes": round(cost.size * due)}
+    seconds = (cost.seconds + _BOOKKEEPING_SECONDS) * due
+    return {"seconds": round(seconds, 1), "bytes": round(cost.size * due)}
 
 
 def cost_from_past(plan: AssetPlan, current: Version | None) -> Cost | None:

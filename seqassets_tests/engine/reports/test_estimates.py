@@ -1,5 +1,7 @@
 import pytest
 
+from seqassets.engine.planning.plans import AssetPlan, PlannedShard
+from seqassets.engine.reports.estimates import Cost, estimate
 from seqassets_tests.lab import numbered
 
 
@@ -20,3 +22,8 @@ def test_plan_estimates_from_a_sample_and_then_from_past_shards(lab, own_stages)
     size = lab.version("upper").size
     assert sampled["p/upper"]["bytes"] == pytest.approx(size, rel=0.1)
     assert from_first == pytest.approx(size * 3 / 4, rel=0.01)
+
+
+def test_shards_that_take_no_time_still_cost_their_bookkeeping():
+    plan = AssetPlan("p/a", [PlannedShard() for _ in range(3000)], [])
+    assert estimate(plan, Cost(seconds=0, size=1)) == {"seconds": 30, "bytes": 3000}

@@ -1,0 +1,34 @@
+"""For `gc`: deleting the Dagster runs that nothing on show rests on."""
+
+from seqassets.store.layout import Store
+
+
+def trim_runs(store: Store, cutoff: float, *, dry_run: bool) -> tuple[int, int]:
+    """Delete runs that ended before `cutoff`, and give their number and bytes.
+
+    A run stays while it is the latest word on any partition or check, so none changes colour.
+    A user's own `DAGSTER_HOME` is left alone, since it may serve other projects.
+    """
+    # Dagster takes seconds to import, and a run's database is older than `cutoff` if the run is.
+    databases = store.dagster_home.glob("history/runs/*-*.db")
+    if not any(file.stat().st_mtime < cutoff for file in databases):
+        return 0, 0
+    from seqassets.defs.compat import sqlite
+    from seqassets.defs.instance import open_instance
+
+    with open_instance(store, store.dagster_home) as instance:
+        if not sqlite.is_in_use(instance):
+            return 0, 0
+        with sqlite.fast_event_log(instance):
+            on_show = sqlite.runs_on_show(instance)
+            old = [
+                record.dagster_run.run_id
+                for record in instance.get_run_records()
+                if record.dagster_run.is_finished
+                and record.update_timestamp.timestamp() < cutoff
+                and record.dagster_run.run_id not in on_show
+            ]
+            freed = sum(f.stat().st_size for run in old for f in sqlite.run_files(instance, run))
+            for run in [] if dry_run else old:
+                sqlite.delete_run(instance, run)
+    return len(old), freed
