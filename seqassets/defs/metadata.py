@@ -9,6 +9,7 @@ import dagster as dg
 import pyarrow as pa
 
 from seqassets.catalog.describe import describe, type_name
+from seqassets.catalog.matches import KINDS, Kind, Match, Side, matches_of
 from seqassets.catalog.pictures import picture_of
 from seqassets.columns.tokens import TokenInfo
 from seqassets.engine.checks.checker import CheckResult
@@ -73,6 +74,8 @@ def overview(store: Store, version: Version) -> dict[str, Any]:
         found["dagster/column_schema"] = _columns(schema)
     if files := list(report["files"].items())[:_LISTED_FILES]:
         found["files"] = ", ".join(f"{name} ({size(length)})" for name, length in files)
+    for reason, matches in matches_of(store, version, _PREVIEW_ROWS).items():
+        found[f"examples of {reason}"] = _pairs(matches, KINDS[reason])
     if picture := picture_of(snapshot):
         image = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
         found[picture.title] = dg.MetadataValue.md(f"![{picture.title}]({image})")
@@ -113,6 +116,25 @@ def _preview(report: dict[str, Any]) -> dg.MarkdownMetadataValue:
                 ["*decoded*", *(plain_text(abridged(texts[column])) for _, texts in pairs)]
             )
     return dg.MetadataValue.md("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+
+
+def _pairs(matches: list[Match], kind: Kind) -> dg.MarkdownMetadataValue:
+    """Each row that was set aside, beside the row that it is like."""
+    forms = {"plain": "{}", "marked": "**{}**", "gap": " *\\[{}\\]* "}
+
+    def where(side: Side) -> str:
+        return f"*{plain_text(', from '.join(filter(None, [side.name, side.location])))}*"
+
+    def text(side: Side) -> str:
+        return "".join(forms[piece.kind].format(plain_text(piece.text)) for piece in side.pieces)
+
+    lines = [[kind.measure, "Set aside", kind.other_title], ["---"] * 3]
+    for match in matches:
+        sides = match.row, match.other
+        lines += [[match.figure, *map(where, sides)], ["", *map(text, sides)]]
+    table = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    marked = "the two share" if kind.marks_shared else "differ"
+    return dg.MetadataValue.md(f"The words that {marked} are in bold.\n\n{table}")
 
 
 def plain_text(text: str) -> str:
