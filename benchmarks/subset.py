@@ -2,23 +2,26 @@
 
 Every time includes syncing the output to disk. The source is in the page cache, except where a row
 says that it is not. A virtual machine hands freed memory back to its host within seconds, and
-taking it again can cost more than a copy. So there is a pause after each deletion, and no contender
-writes into memory that the one before has just let go.
+taking it again can cost more than a copy. So there is a pause after each large deletion, and no
+contender writes into memory that the one before has just let go.
 """
 
 import argparse
+import compileall
+import json
 import os
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-import datasets
 import harness
 from corpus import write_corpus
 
+import seqassets
 from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
@@ -27,6 +30,21 @@ from seqassets.wording import size
 
 SEED = 42
 PAUSE_SECONDS = 10
+SCRIPT = f"""
+import json, os, pathlib, sys, time
+import datasets
+
+datasets.disable_progress_bars()
+source, out = datasets.load_from_disk(sys.argv[1]), pathlib.Path(sys.argv[2])
+began, start = time.perf_counter(), 0
+shuffled = source.shuffle(seed={SEED}, keep_in_memory=True)
+for name, count in json.loads(sys.argv[3]).items():
+    shuffled.select(range(start, start + count), keep_in_memory=True).save_to_disk(out / name)
+    start += count
+for path in out.rglob("*"):
+    os.fsync(os.open(path, os.O_RDONLY))
+print(time.perf_counter() - began)
+"""
 
 
 def splits_of(rows: int) -> dict[str, int]:
@@ -34,26 +52,18 @@ def splits_of(rows: int) -> dict[str, int]:
 
 
 def delete(folder: Path) -> None:
+    is_large = sum(path.lstat().st_size for path in folder.rglob("*")) > 50_000_000
     shutil.rmtree(folder)
     os.sync()
-    time.sleep(PAUSE_SECONDS)
+    time.sleep(PAUSE_SECONDS if is_large else 0)
 
 
-def with_datasets(corpus: Path, out: Path, rows: int) -> float:
-    def save() -> None:
-        shuffled, start = source.shuffle(seed=SEED, keep_in_memory=True), 0
-        for name, count in splits_of(rows).items():
-            shuffled.select(range(start, start + count), keep_in_memory=True).save_to_disk(
-                out / name
-            )
-            start += count
-        for path in out.rglob("*"):
-            sync(path)
-
-    source = datasets.load_from_disk(corpus)
-    seconds, _ = harness.timed(save)
+def with_datasets(corpus: Path, out: Path, rows: int) -> tuple[float, float]:
+    """The seconds of a whole script, and of its work after the import and the opening."""
+    splits = json.dumps(splits_of(rows))
+    script = harness.run([sys.executable, "-c", SCRIPT, str(corpus), str(out), splits])
     delete(out)
-    return seconds
+    return script.seconds, float(script.output)
 
 
 def plain_copy(source: Path, out: Path, count: int) -> float:
@@ -104,14 +114,16 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
         peers.append(with_datasets(corpus, work, rows))
         copies.append(plain_copy(corpus / "dataset.arrow", work, written))
     tenth = with_seqassets(small, work, rows // 10)
-    peer = statistics.median(peers)
+    scripts, calls = map(list, zip(*peers, strict=True))
+    peer, whole = statistics.median(scripts), sorted(ours, key=lambda r: r.seconds)[repeats // 2]
 
     def row(name: str, times: list[float], heap: int | None = None) -> list[str]:
         ratio = peer / statistics.median(times)
         return [name, *median_and_range(times), f"{ratio:.1f}", size(heap) if heap else ""]
 
     table = [
-        row("shuffle().select().save_to_disk()", peers),
+        row("datasets, whole script", scripts),
+        row("Its shuffle().select().save_to_disk()", calls),
         row("seqassets, the stage", [run.asset("p/subset")["seconds"] for run in ours]),
         row("A plain copy of as many bytes", copies),
         row("seqassets, whole command", [run.seconds for run in ours], max(r.heap for r in ours)),
@@ -120,14 +132,17 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
     ]
     taken = sum(splits_of(rows).values())
     title = f"{taken:,} of {rows:,} rows, {size(written)} of {size(source_size)}"
-    harness.report(title, ["", "Seconds", "Range", "x datasets", "Heap"], table)
+    harness.report(title, ["", "Seconds", "Range", "x the script", "Heap"], table)
     stage = statistics.median(run.asset("p/subset")["seconds"] for run in ours)
     harness.headline(
         f"Shuffled subset, {taken:,} rows",
         f"{stage:.1f} s",
-        peers={"datasets": peer / stage},
+        peers={
+            "datasets, whole script": peer / whole.seconds,
+            "its call, by the stage": statistics.median(calls) / stage,
+        },
         limit=("a copy", statistics.median(copies) / stage),
-        whole=sorted(ours, key=lambda run: run.seconds)[repeats // 2],
+        whole=whole,
         tenth=tenth,
     )
 
@@ -150,11 +165,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only-subset", action="store_true", help="Leave out the many shards.")
     arguments = parser.parse_args()
-    datasets.disable_progress_bars()
+    # An installed package has its bytecode, as `datasets` does here. A clone may have none.
+    compileall.compile_dir(Path(seqassets.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as name:
         compare(Path(name), arguments.rows, arguments.repeats)
-        many_shards(Path(name), arguments.rows, arguments.repeats)
+        if not arguments.only_subset:
+            many_shards(Path(name), arguments.rows, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from functools import partial
 import dagster as dg
 
 from seqassets.defs.channel import Channel, RunBegan, Said, StepEnded, StepReached
+from seqassets.defs.compat import fail_run
 from seqassets.defs.instance import close_dead_runs, open_instance
 from seqassets.defs.partitions import sync_keys
 from seqassets.defs.runs import execute_run, watched
@@ -29,9 +30,11 @@ def replay(graph: AssetGraph, channel: Channel, builder: int) -> None:
         if os.getppid() == builder:
             os.kill(builder, signal.SIGINT)
 
-    def stop_if_abandoned() -> None:
+    def stop_if_abandoned(run: dg.DagsterRun) -> None:
+        # Dagster heeds no signal while it waits for a pool.
         if channel.has_ended:
-            os.kill(os.getpid(), signal.SIGINT)
+            fail_run(instance, run, "The build was stopped while it waited for the gpu pool.")
+            os._exit(0)
 
     with open_instance(graph.store) as instance:
         watching = partial(watched, instance, on_cancel=cancel, while_waiting=stop_if_abandoned)

@@ -110,7 +110,7 @@ def watched(
     reporter: Reporter,
     *,
     on_cancel: Callable[[], None],
-    while_waiting: Callable[[], None] = lambda: None,
+    while_waiting: Callable[[dg.DagsterRun], None] = lambda run: None,
 ) -> Iterator[None]:
     """No launcher started this run, so it must itself notice that the UI has cancelled it.
 
@@ -118,17 +118,19 @@ def watched(
     """
 
     def watch(finished: threading.Event) -> None:
-        has_waited = False
+        has_waited = is_cancelled = False
         while not finished.wait(1):
-            if (run := instance.get_run_by_id(run_id)) and run.status in _CANCELLED:
+            if not (run := instance.get_run_by_id(run_id)):
+                continue
+            if run.status in _CANCELLED and not is_cancelled:
+                is_cancelled = True
                 on_cancel()
-                return
             if waits_for_pool(instance, run_id, GPU_POOL):
                 close_dead_runs(instance)
                 if not has_waited:
                     reporter.say("Waiting for another run to finish with the gpu pool.")
                 has_waited = True
-                while_waiting()
+                while_waiting(run)
 
     with in_background(watch):
         yield
