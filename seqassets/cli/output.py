@@ -45,6 +45,19 @@ def print_json(report: Any) -> None:
     print(json.dumps(_as_json(report), indent=2))
 
 
+def print_json_list(pieces: Iterable[list[Any]]) -> None:
+    """Print what `print_json` would of the pieces joined, holding only one at a time."""
+    is_first = True
+    for piece in pieces:
+        if sys.stdout.isatty():
+            end_progress()
+        items = json.dumps(_as_json(piece), indent=2)[1:-2]
+        print("[" if is_first else ",", items, sep="", end="")
+        is_first = False
+    end_progress()
+    print("[]" if is_first else "\n]")
+
+
 def _as_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _as_json(item) for key, item in value.items()}

@@ -1,14 +1,12 @@
 """The commands `sql` and `trace`."""
 
-from collections.abc import Iterable
 from itertools import groupby
-from json import dumps
 from typing import Annotated, Any
 
 import typer
 
 from seqassets.cli.options import DEFAULT_FILE, File, Json, VersionId, open_project
-from seqassets.cli.output import _as_json, print_json, print_line, print_table
+from seqassets.cli.output import print_json, print_json_list, print_line, print_table
 from seqassets.wording import abridged, counted, spans
 
 _SHOWN_ROWS = 1000
@@ -29,7 +27,7 @@ def sql(
     names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
     batches = (batch.rename_columns(names) for batch in batches if len(batch))
     if json:
-        _print_json_list(batch.to_pylist(maps_as_pydicts="lossy") for batch in batches)
+        print_json_list(batch.to_pylist(maps_as_pydicts="lossy") for batch in batches)
         return
     shown, count = [], 0
     for batch in batches:
@@ -39,15 +37,6 @@ def sql(
     print_table(names, shown)
     if count > _SHOWN_ROWS:
         print_line(f"The first {_SHOWN_ROWS:,} of {counted(count, 'row')}. --json gives all.")
-
-
-def _print_json_list(pieces: Iterable[list[Any]]) -> None:
-    """Print what `print_json` would of the pieces joined, holding only one at a time."""
-    is_first = True
-    for piece in pieces:
-        print("[" if is_first else ",", dumps(_as_json(piece), indent=2)[1:-2], sep="", end="")
-        is_first = False
-    print("[]" if is_first else "\n]")
 
 
 def trace(

@@ -1,14 +1,16 @@
 """What a build and the process that records it tell each other, and the pipes that carry it."""
 
-import os
 import pickle
 import threading
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import NamedTuple
 
 from seqassets.engine.planning.runs import Run
 from seqassets.engine.results import AssetResult
+
+_END = b""
 
 
 class RunBegan(NamedTuple):
@@ -49,11 +51,14 @@ Message = RunBegan | Said | StepEnded | StepReached | AllRecorded | BaseExceptio
 
 
 class Channel:
-    """One end of two pipes. Threads serve both, so neither process ever waits for room in one."""
+    """One end of two pipes. Threads serve both, so neither process ever waits for room in one.
+
+    They only move bytes. Unpickling imports modules, which must not overlap Dagster's import.
+    """
 
     def __init__(self, reading: int, writing: int) -> None:
-        self._incoming: SimpleQueue[Message | None] = SimpleQueue()
-        self._outgoing: SimpleQueue[Message | None] = SimpleQueue()
+        self._incoming: SimpleQueue[bytes] = SimpleQueue()
+        self._outgoing: SimpleQueue[bytes] = SimpleQueue()
         self._reader = threading.Thread(target=self._read, args=(reading,), daemon=True)
         self._writer = threading.Thread(target=self._write, args=(writing,), daemon=True)
         self._reader.start()
@@ -65,32 +70,31 @@ class Channel:
         return not self._reader.is_alive()
 
     def send(self, message: Message) -> None:
-        self._outgoing.put(message)
+        self._outgoing.put(pickle.dumps(message))
 
     def receive(self) -> Message | None:
         """The next message, or None once there can be no more."""
-        if (message := self._incoming.get()) is None:
-            self._incoming.put(None)
+        if not (content := self._incoming.get()):
+            self._incoming.put(_END)
+            return None
+        message: Message = pickle.loads(content)
         return message
 
     def close(self) -> None:
         """Deliver what was sent, and send no more."""
-        self._outgoing.put(None)
+        self._outgoing.put(_END)
         self._writer.join()
 
     def _read(self, descriptor: int) -> None:
-        try:
-            # A process that is killed may leave half a message.
-            with open(descriptor, "rb") as pipe, suppress(EOFError, pickle.UnpicklingError):
-                while (message := pickle.load(pipe)) is not None:
-                    self._incoming.put(message)
-        finally:
-            self._incoming.put(None)
+        # A process that is killed may leave half a message.
+        with Connection(descriptor, writable=False) as pipe, suppress(EOFError, OSError):
+            while content := pipe.recv_bytes():
+                self._incoming.put(content)
+        self._incoming.put(_END)
 
     def _write(self, descriptor: int) -> None:
-        with suppress(BrokenPipeError), os.fdopen(descriptor, "wb") as pipe:
-            while (message := self._outgoing.get()) is not None:
-                pickle.dump(message, pipe)
-                pipe.flush()
+        with Connection(descriptor, readable=False) as pipe, suppress(BrokenPipeError):
+            while content := self._outgoing.get():
+                pipe.send_bytes(content)
             # Closing is not enough, since a process that a stage has forked shares the pipe.
-            pickle.dump(None, pipe)
+            pipe.send_bytes(_END)

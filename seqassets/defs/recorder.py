@@ -5,6 +5,7 @@ process for both, and builds ahead of it. This module is the build's side, and i
 The other side is `replay`.
 """
 
+import faulthandler
 import gc
 import os
 import signal
@@ -154,6 +155,7 @@ def _record_and_exit(graph: AssetGraph, channel: Channel, builder: int) -> NoRet
     try:
         # Ctrl-C reaches the terminal's whole process group, and the build decides what happens.
         os.setpgid(0, 0)
+        faulthandler.enable(2)
         # Dagster's dependencies would import these only to colour output, and here there is none.
         sys.modules.update(dict.fromkeys(("rich", "pygments")))  # type: ignore[arg-type]
         # Searching for cycles among the million lasting objects of the import would find none.

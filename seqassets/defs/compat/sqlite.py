@@ -88,8 +88,10 @@ def fast_event_log(instance: dg.DagsterInstance) -> Iterator[None]:
         yield
     finally:
         del storage._connect, storage.store_event_batch, vars(instance)["_get_event_batch_size"]
-        for connection in connections.values():
-            connection.close()
+        # Closing a connection that another thread is using can crash the process.
+        with storage._db_lock:
+            while connections:
+                connections.popitem()[1].close()
 
 
 def _open_database(storage: Any, shard: str) -> sqlalchemy.Connection:
