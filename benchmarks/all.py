@@ -11,15 +11,19 @@ from pathlib import Path
 import harness
 
 BENCHMARKS = (
+    "ingest",
     "embed",
     "subset",
     "combine",
     "cells",
     "text",
     "prompts",
+    "chat",
+    "curation",
     "midi",
     "downstream",
     "overhead",
+    "memory",
 )
 
 
