@@ -66,11 +66,11 @@ def flat(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def random_rows(job: Job, config: object, operations: float) -> list[np.ndarray]:
-    """About this much work. The first row is the longest that the model takes."""
+    """About this much work."""
     random = np.random.default_rng(0)
     count = int(operations / useful_operations(config, np.array([job.usual_length])))
     lengths = random.lognormal(np.log(job.usual_length), 0.35, max(count, job.checked_rows))
-    lengths = [job.longest, *lengths[1:].astype(int).clip(1, job.longest)]
+    lengths = lengths.astype(int).clip(1, job.longest)
     return [random.integers(FIRST_ID, config.vocab_size - 1, length) for length in lengths]
 
 
@@ -117,12 +117,16 @@ def run(
     """Print one line of results, and say whether they are sound."""
     job, encoder = JOBS[name], Encoder(model, precision=precision, device=device)
     rows = random_rows(job, model.config, rate * seconds)
-    batch, (ids, offsets) = max(1, PEER_BATCH_TOKENS // job.usual_length), flat(rows)
-    encoder.encode(*flat(rows[-2:]))
+    ids, offsets = flat(rows)
+    # A peer's batches are large enough to fill the card, and small enough to hold little padding.
+    batch = max(1, min(PEER_BATCH_TOKENS // job.usual_length, len(rows) // 8))
+    checked = flat([np.resize(ids, job.longest), *rows[1 : job.checked_rows]])
+    found, expected = encoder.encode(*checked), encoder.expected(*checked)
     started = time.perf_counter()
     vectors = encoder.encode(ids, offsets)
     own = time.perf_counter() - started
-    expected, found = encoder.expected(*flat(rows[: job.checked_rows])), vectors[: job.checked_rows]
+    # The first row was replaced by one of the greatest length. The others are from the timed run.
+    found[1:] = vectors[1 : job.checked_rows]
     cosine, error = worst_cosine(found, expected), worst_error(found, expected, vectors)
 
     stock = copy.deepcopy(model).to(device, getattr(torch, precision))

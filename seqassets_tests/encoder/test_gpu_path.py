@@ -1,7 +1,10 @@
 """What can be tested of the CUDA path without a GPU. benchmarks/gpu.py does the rest."""
 
+from functools import partial
 from itertools import pairwise
+from typing import get_args
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -9,7 +12,10 @@ from torch.nn.attention import varlen
 
 from seqassets import SeqassetsError
 from seqassets.encoder import Encoder, hardware, packed
+from seqassets.encoder.architectures import Architecture
 from seqassets.encoder.attention import Attention, VarlenAttention, fastest_attention, without_cudnn
+from seqassets.encoder.batches import TokenRows
+from seqassets.encoder.pooling import Mode
 from seqassets_tests.encoder.reference import assert_agrees, flatten, padded_vectors, random_rows
 from seqassets_tests.encoder.test_vectors import check
 from seqassets_tests.tiny_models import tiny_esm, tiny_model
@@ -41,6 +47,24 @@ def test_varlen_attention_is_given_the_rows_bounds(with_varlen, monkeypatch):
 def test_a_kernel_that_fails_its_self_check_is_named_and_not_used(with_varlen, monkeypatch, kernel):
     monkeypatch.setattr(varlen, "varlen_attn", kernel)
     check(tiny_model("roberta"), notes="failed its self-check", device="cpu")
+
+
+@pytest.mark.parametrize("attention", [Attention, VarlenAttention])
+@pytest.mark.parametrize("make", [tiny_esm, partial(tiny_model, "roberta")])
+def test_a_batch_stays_on_the_device_and_is_never_awaited(make, attention, monkeypatch):
+    """The meta device has no values to read back, and refuses to mix with the host's tensors."""
+
+    def to_meta(array, device):
+        return torch.from_numpy(array).to(device)
+
+    for module in "attention", "packed", "pooling":
+        monkeypatch.setattr(f"seqassets.encoder.{module}.to_device", to_meta)
+    monkeypatch.setattr(packed, "fastest_attention", lambda *where: attention)
+    monkeypatch.setattr(packed, "fault_of", lambda *arguments: None)
+    forward = packed.PackedForward(Architecture(make(), 2), torch.device("meta"), torch.bfloat16)
+    with torch.inference_mode():
+        pooled = forward(TokenRows(*flatten(random_rows(5))).take(np.arange(5)), get_args(Mode))
+    assert (pooled.is_meta, pooled.dtype, pooled.shape) == (True, torch.float32, (5, 6 * 32))
 
 
 def short_of_memory(monkeypatch, tokens):
