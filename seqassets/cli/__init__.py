@@ -33,7 +33,7 @@ for command, title in {
     querying.trace: "Tracing",
     versioning.diff: "Comparing",
     versioning.pin: "Pinning",
-    pushing.push: "Pushing",
+    pushing.push: None,
     upkeep.verify: "Verifying",
     upkeep.gc: "Freeing",
 }.items():
