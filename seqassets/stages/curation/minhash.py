@@ -34,9 +34,11 @@ def band_size(threshold: float) -> int:
 
 def signatures(rows: pa.RecordBatch, column: str, ngram: int, threshold: float) -> pa.RecordBatch:
     """Each row's `sketch`, and its bands as `band0`, `band1` and so on."""
-    bands, *sketches = _text.sign(native_column([rows], column), ngram, band_size(threshold))
+    bands, sketches, offsets = _text.sign(
+        native_column([rows], column), ngram, band_size(threshold)
+    )
     columns = {f"band{n}": band for n, band in enumerate(bands.reshape(-1, len(rows)))}
-    return pa.record_batch({"sketch": from_bytes(pa.large_binary(), *sketches), **columns})
+    return pa.record_batch({"sketch": from_bytes(pa.large_binary(), sketches, offsets), **columns})
 
 
 def find_near_duplicates(
@@ -73,7 +75,10 @@ def _mapped_chunks(parts: Sequence[Rows], column: str, spill: IO[bytes]) -> list
         spill.write(chunk.items.data)
         written.append((place, chunk.items.dtype, chunk.starts, chunk.stops))
     file = _mapped(spill)
-    return [Chunk(file[place].view(kind), *bounds, False) for place, kind, *bounds in written]
+    return [
+        Chunk(file[place].view(kind), starts, stops, is_text=False)
+        for place, kind, starts, stops in written
+    ]
 
 
 def _mapped(file: IO[bytes]) -> NDArray[Any]:

@@ -39,8 +39,10 @@ class Quality(DroppingStage):
     def _passed(self, batch: Batch, out: Output) -> Batch:
         rule_sets = [(name, getattr(self, name).model_dump()) for name in self.rules]
         rows, origins = batch.rows, batch.origins
-        names, broken, *buffers = _text.judge_quality(native_column([rows], self.column), rule_sets)
-        texts = from_bytes(pa.large_string(), *buffers)
+        pages = native_column([rows], self.column)
+        names, broken, text_bytes, offsets = _text.judge_quality(pages, rule_sets)
+        # A row that broke a rule has the figure in place of its text.
+        texts = from_bytes(pa.large_string(), text_bytes, offsets)
         for number, name in enumerate(names):
             chosen = broken == number
             out.set_aside(origins[chosen], name, None if name == "empty" else texts.filter(chosen))
