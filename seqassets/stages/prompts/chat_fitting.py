@@ -60,7 +60,7 @@ class ChatFitter(NamedTuple):
         starts = list(map(_exchange_starts, long))
         # Keeping from exchange `low` on is too much, and from `high` on fits or leaves nothing.
         low, high = np.zeros(len(long), np.int64), np.array(list(map(len, starts)))
-        found = {}
+        found: dict[int, Conversation] = {}
         while len(rows := np.flatnonzero(high - low > 1)):
             middles = (low + high)[rows] // 2
             tries = {
@@ -91,7 +91,7 @@ def _with_input(conversation: Conversation, input: str) -> Conversation:
     room = conversation.fixed_characters + len(input)
     if not has_parts(last):
         return conversation._replace(prompt=[*earlier, last | {"content": last["content"][:room]}])
-    parts = []
+    parts: list[dict[str, str]] = []
     for part in last["content"]:
         if room > 0 or not parts:
             parts.append(part | {"text": part["text"][:room]})

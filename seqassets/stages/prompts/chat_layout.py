@@ -182,4 +182,5 @@ def targets_of(conversations: list[Conversation]) -> pa.Array:
 
 def _unlabelled(labels: pa.Array) -> NDArray[np.bool_]:
     items, offsets = flatten(labels)
-    return np.diff(np.searchsorted(np.flatnonzero(items != IGNORED_LABEL), offsets)) == 0
+    before = np.searchsorted(np.flatnonzero(items != IGNORED_LABEL), offsets)
+    return np.asarray(np.diff(before) == 0, np.bool_)

@@ -15,7 +15,7 @@ from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from seqassets.stage_api import SeqassetsError
@@ -101,7 +101,11 @@ class ChatTemplate:
         probe = {"role": role, "content": [{"type": "text", "text": "seqassetsprobe"}]}
         call = {"type": "function", "id": "a" * 9, "function": {"name": "f", "arguments": {}}}
         calling = {"role": "assistant", "content": "", "tool_calls": [call]}
-        settings = {"system": [probe, asked], "user": [probe], "tool": [asked, calling, probe]}
+        settings: dict[str, list[Message]] = {
+            "system": [probe, asked],
+            "user": [probe],
+            "tool": [asked, calling, probe],
+        }
         try:
             text = self.render(settings.get(role, [asked, probe]), {})
         except UnfitRow:
@@ -139,7 +143,7 @@ class _Namespace(Namespace):
 
     def __setitem__(self, name: str, value: Any) -> None:
         if str(name).startswith("_"):
-            raise SecurityError(f"a namespace cannot have the attribute {name}")
+            raise TemplateError(f"a namespace cannot have the attribute {name}")
         super().__setitem__(name, value)
 
 

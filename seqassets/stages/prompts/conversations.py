@@ -143,7 +143,7 @@ class ConversationReader:
         system, tools, options = context
         if not prompt:
             raise UnfitRow("empty", "it has no message to answer")
-        variables = {}
+        variables: dict[str, Any] = {}
         if options := _parsed(options, "chat_template_kwargs", dict):
             variables |= self._plain(options)
         if tools := _parsed([tools] if type(tools) is dict else tools, "tools", list):

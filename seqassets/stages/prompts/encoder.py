@@ -94,7 +94,7 @@ class PromptEncoder:
         found: Numbers = piece_starts[indices] + np.repeat(shifts, counts)
         if not rejoined.equals(ids):
             longer = np.maximum(lengths_of(ids), lengths_of(rejoined))
-            rows = np.flatnonzero(shared_starts(ids, rejoined) < longer)
+            rows = np.flatnonzero(shared_starts(ids, rejoined) < longer).tolist()
             exact = self._by_offsets([texts[row] for row in rows], [bounds[row] for row in rows])
             slots = joined_ranges((counts.cumsum() - counts)[rows], counts[rows])
             found[slots] = np.concatenate(exact) + np.repeat(row_starts[rows], counts[rows])

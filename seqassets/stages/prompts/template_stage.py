@@ -79,8 +79,8 @@ class TemplateStage(Stage):
             sources = {"default": self._chat_template_text()}
         if "default" not in sources:
             raise SeqassetsError(
-                f"{self.tokenizer} has no chat template. Name a Jinja file that holds one.",
-                setting="chat_template",
+                f"{self.tokenizer} has no chat template. Set template: to another, or name a Jinja "
+                "file with chat_template:."
             )
         template = ChatTemplate(sources, tokens)
         limit = self.max_length or facts.max_length or NO_LIMIT

@@ -8,7 +8,7 @@ import pytest
 
 from seqassets_tests.sources.reading import read
 
-ARGUMENTS = ['{"a": 1}', {"b": 2, "a": 2.0}, {"a": "2", "b": None}, {"a": 2**70}, {}]
+ARGUMENTS = ['{"a": 1}', {"b": 2, "a": 2.0}, {"a": "2", "b": None}, {"a": 2**60 + 1}, {}]
 PARTS = [{"type": "text", "text": "é"}]
 
 

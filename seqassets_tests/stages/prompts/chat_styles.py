@@ -3,11 +3,18 @@
 Each style also says, apart from its template, what an assistant's turn should come out as.
 """
 
+import atexit
 import json
 import random
+import shutil
+import tempfile
 from collections.abc import Callable
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
+
+from tokenizers import Tokenizer
+from transformers import PreTrainedTokenizerFast
 
 from seqassets_tests.stages.prompts.building import auto
 
@@ -163,9 +170,26 @@ def _conversation(draw, plain):
     return row
 
 
-def labelled(row, name=SMOL):
+@cache
+def small():
+    """A folder with SmolLM2's template and first tokens. Loading all would take most of a test."""
+    definition = json.loads(auto(SMOL).backend_tokenizer.to_str())
+    model = definition["model"]
+    model["vocab"] = {token: number for token, number in model["vocab"].items() if number < 4000}
+    model["merges"] = [pair for pair in model["merges"] if "".join(pair) in model["vocab"]]
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(json.dumps(definition)),
+        chat_template=auto(SMOL).chat_template,
+        eos_token=END,
+        pad_token=END,
+    ).save_pretrained(folder)
+    return folder
+
+
+def labelled(row, name=None):
     """The text of each run of labels."""
     pairs = zip(row["labels"], row["input_ids"], strict=True)
     assert all(label in (-100, token) for label, token in pairs)
     runs = groupby(row["labels"], lambda label: label != -100)
-    return [auto(name).decode(list(run)) for is_label, run in runs if is_label]
+    return [auto(name or small()).decode(list(run)) for is_label, run in runs if is_label]

@@ -29,7 +29,7 @@ def test_ids_are_the_templates_and_labels_the_answers(lab, style):
         learnt = [m for m in messages if m["role"] == "assistant" and m.get("weight") != 0]
         wanted = [turn(message, message is messages[-1]) for message in learnt]
         # A token that lies across an answer's start takes in what the header has of it.
-        for found, text in zip(labelled(row), wanted, strict=True):
+        for found, text in zip(labelled(row, SMOL), wanted, strict=True):
             assert found.removesuffix(text) in ("", "\n", ">")
         assert auto(SMOL).decode(row["input_ids"]).startswith(row["prompt"])
         assert (

@@ -3,7 +3,7 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets_tests.stages.prompts.building import EOS, GPT2, alpaca, auto
-from seqassets_tests.stages.prompts.chat_styles import SMOL
+from seqassets_tests.stages.prompts.chat_styles import small
 from seqassets_tests.stages.prompts.test_chat import SYSTEM, asked, talk, warnings, whole
 
 NAMES = ("prompt_ids", "chosen_ids", "rejected_ids")
@@ -12,7 +12,7 @@ GOOD, BAD = talk("", "Good.")[1:], talk("", "Not so good.")[1:]
 
 def pairs(lab, rows, later=None, **settings):
     lab.write_rows("a.jsonl", rows)
-    stage = {"use": "preference", "tokenizer": SMOL, **settings}
+    stage = {"use": "preference", "tokenizer": small(), **settings}
     lab.define("a.jsonl", prompts=stage, **later or {}).build()
     return [[row[name] for name in NAMES] for row in lab.rows("p/prompts")]
 
@@ -111,4 +111,4 @@ def test_the_loader_and_export_pad_pairs_under_masks(lab):
         for name, column in zip(NAMES, zip(*found, strict=True), strict=True):
             ids, mask = padded[name], padded[name.replace("ids", "attention_mask")] == 1
             assert [row[real].tolist() for row, real in zip(ids, mask, strict=True)] == list(column)
-            assert (ids[~mask] == auto(SMOL).pad_token_id).all()
+            assert (ids[~mask] == auto(small()).pad_token_id).all()
