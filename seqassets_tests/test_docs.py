@@ -1,7 +1,6 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 import dagster as dg
 import jsonschema
@@ -14,14 +13,10 @@ from seqassets.sources.formats import FORMATS
 from seqassets.stage_api.hooks import StageHooks
 from seqassets.stages import BUILT_IN
 from seqassets_tests.lab import numbered
+from seqassets_tests.manual import CLONE, blocks
 
-CLONE = Path(__file__).parents[1]
 PAGES = [CLONE / "README.md", *sorted((CLONE / "docs").glob("*.md"))]
 SCHEMA = json.loads((CLONE / "docs/seqassets.schema.json").read_text())
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (CLONE / page).read_text(), re.S)
 
 
 def test_the_stages_in_the_manual_work(lab):
