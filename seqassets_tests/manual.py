@@ -7,7 +7,7 @@ CLONE = Path(__file__).parents[1]
 
 _VARYING = (
     r"\b[0-9a-f]{16}\b",  # A version's id or a file's hash.
-    r"\b[\d.]+ (s|min)\b",
+    r"\b[\d.]+ (s|min|kB|MB)\b",  # Records hold times, so even their sizes vary.
     r"(?<=worst_cosine).*|(?<=worst_error).*",
     r"(?<=\.\d\d)\d{2,}",  # Processors round a vector's last decimals differently.
 )

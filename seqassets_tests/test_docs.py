@@ -6,14 +6,16 @@ import dagster as dg
 import jsonschema
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 from seqassets import stage_api
+from seqassets.cli import app
 from seqassets.graph.json_schema import project_schema
 from seqassets.sources.formats import FORMATS
 from seqassets.stage_api.hooks import StageHooks
 from seqassets.stages import BUILT_IN
 from seqassets_tests.lab import numbered
-from seqassets_tests.manual import CLONE, blocks
+from seqassets_tests.manual import CLONE, blocks, console_steps
 
 PAGES = [CLONE / "README.md", *sorted((CLONE / "docs").glob("*.md"))]
 SCHEMA = json.loads((CLONE / "docs/seqassets.schema.json").read_text())
@@ -36,6 +38,23 @@ def test_the_stages_in_the_manual_work(lab):
     exec("\n\n".join(blocks("docs/stages.md", "python")), notebook)
     notebook["test_weight"]()
     assert notebook["weigh"](lab.folder)["weight"].tolist() == [78.1, 58.4, 50.5]
+
+
+@pytest.mark.parametrize("name", ["sources", "text-files", "json", "subsets"])
+def test_a_page_s_first_example_prints_what_the_page_shows(lab, monkeypatch, name):
+    """Its files are those that it shows with `cat`, and its project is its first."""
+    page = f"docs/{name}.md"
+    lab.write("seqassets.yaml", blocks(page, "yaml")[0])
+    commands = {}
+    for command, shown in console_steps(page):
+        if command.startswith("cat "):
+            lab.write(command.removeprefix("cat "), shown)
+        else:
+            commands[command] = shown
+    lab.build()
+    monkeypatch.chdir(lab.folder)
+    printed = {line: CliRunner().invoke(app, shlex.split(line)[1:]).stdout for line in commands}
+    assert commands and printed == commands
 
 
 def test_every_whole_project_file_is_valid(lab):
@@ -78,10 +97,22 @@ def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
             lab.run(*shlex.split(line, comments=True)[1:])
 
 
-def test_every_link_leads_somewhere():
+def test_every_link_leads_to_a_page_and_a_heading():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not heading or heading in anchors(target), f"{page.name}: {name}#{heading}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_readme_lists_every_page():
+    readme = (CLONE / "README.md").read_text()
+    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
 
 
 def test_the_stage_interface_is_documented_in_full():
@@ -100,7 +131,9 @@ def test_the_architecture_names_files_that_exist():
         assert any(file.endswith(f"/{name}") for file in files), name
 
 
-def test_every_stage_and_format_is_in_its_list():
-    for page, names in (("project-file.md", BUILT_IN), ("sources.md", FORMATS)):
+def test_every_stage_format_and_command_is_in_its_list():
+    commands = [command.callback.__name__ for command in app.registered_commands]
+    lists = {"project-file.md": BUILT_IN, "sources.md": FORMATS, "commands.md": commands}
+    for page, names in lists.items():
         text = (CLONE / "docs" / page).read_text()
-        assert not [name for name in names if f"`{name}`" not in text], page
+        assert not [name for name in names if not re.search(rf"`{name}[` ]", text)], page

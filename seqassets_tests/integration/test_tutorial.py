@@ -4,19 +4,22 @@ import os
 import re
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import yaml
 
 from seqassets_tests.manual import blocks, console_steps, without_what_varies
 
-PAGE = "docs/tutorial.md"
+TUTORIAL = "docs/tutorial.md"
+# The examples of these pages go on in the project that the tutorial leaves.
+SEQUELS = ("docs/sql.md", "docs/store.md", "docs/sharing.md")
 
 
 def test_each_step_prints_what_the_tutorial_shows(tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     folder, shown, printed = tmp_path, [], []
-    for command, output in console_steps(PAGE):
+    for command, output in chain(*map(console_steps, [TUTORIAL, *SEQUELS])):
         if command.startswith("cd "):
             folder /= command.removeprefix("cd ")
             continue
@@ -33,6 +36,6 @@ def test_each_step_prints_what_the_tutorial_shows(tmp_path):
         shown += [command, *without_what_varies(output)]
         printed += [command, *without_what_varies(result.stdout)]
     assert printed == shown
-    (project,) = blocks(PAGE, "yaml")
+    (project,) = blocks(TUTORIAL, "yaml")
     assert yaml.safe_load(project) == yaml.safe_load((folder / "seqassets.yaml").read_text())
     assert "Set aside" in (folder / "report.html").read_text()
