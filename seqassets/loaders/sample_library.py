@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_MAPPED_FILES = 1000
+
 _COLUMNS = ("prompt", "input_ids", "prompt_length")
 
 
@@ -116,6 +118,9 @@ class SampleLibrary:
     def _row(self, index: int) -> pa.RecordBatch:
         number = bisect_right(self._starts, index) - 1
         if number not in self._tables:
+            # A process can map only so many files.
+            if len(self._tables) >= _MAPPED_FILES:
+                self._tables.clear()
             self._tables[number] = self._files[number].table()
         return self._tables[number].slice(index - self._starts[number], 1).to_batches()[0]
 

@@ -52,7 +52,8 @@ def chat_pair(
     shared = 0
     while shared < min(len(good), len(bad)) - 1 and good[shared] == bad[shared]:
         shared += 1
-    if not asked:
+    # Some sets have a column of messages that only repeats the chosen conversation.
+    if not asked or asked == good:
         asked = good[:shared]
     elif good[: len(asked)] == asked and len(asked) <= shared:
         # Some sets give as the prompt only the first question of a longer conversation.

@@ -29,6 +29,7 @@ def test_every_layout_of_one_pair_gives_the_same_ids(lab):
     layouts = [
         ({"prompt": prompt, "chosen": GOOD, "rejected": BAD}, {}),
         (both, {}),
+        ({"messages": both["chosen"], **both}, {}),
         ({"prompt": "Well?", **both}, {}),
         ({"prompt": prompt, **both}, {}),
         ({"prompt": prompt, **texts}, {}),
