@@ -66,6 +66,28 @@ def test_every_whole_project_file_is_valid(lab):
         jsonschema.validate(yaml.safe_load(block), SCHEMA)
 
 
+def test_every_source_and_stage_that_is_shown_alone_is_valid():
+    shown = [yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml")]
+    sources = [block for block in shown if "source" in block]
+    stages = [block for block in shown if all("use" in value for value in block.values())]
+    assert sources and stages
+    validator = jsonschema.Draft202012Validator(project_schema())
+    for pipeline in (*sources, *({"stages": block} for block in stages)):
+        validator.validate({"pipelines": {"p": {"stages": {}, **pipeline}}})
+
+
+def test_the_example_of_combining_does_what_the_page_says(lab):
+    lab.write("seqassets.yaml", blocks("docs/combining.md", "yaml")[0])
+    words = [" ".join(f"w{n * k % 97}" for k in range(40)) for n in range(100)]
+    lab.write_rows("web/a.jsonl", [{"title": "A page", "body": text} for text in words])
+    lab.write("books/a.txt", "\n\n".join(words))
+    lab.build_all("blend")
+    sources = lab.project.trace("blend/blocks", row=0)["sources"]
+    assert {source["file"] for source in sources} == {"web/a.jsonl", "books/a.txt"}
+    lab.write("books/a.txt", "\n\n".join(words[1:]))
+    assert {name.split("/")[0] for name in lab.build_all("blend")} == {"books", "blend"}
+
+
 def test_the_schema_is_current_takes_the_starters_and_finds_slips():
     assert project_schema() == SCHEMA, "run: make records"
     for starter in (CLONE / "seqassets/starters").glob("*.yaml"):
@@ -99,14 +121,18 @@ def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
 
 def test_every_link_leads_to_a_page_and_a_heading():
     for page in PAGES:
-        for name, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for name, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name} links to {name}"
             assert not heading or heading in anchors(target), f"{page.name}: {name}#{heading}"
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
