@@ -67,7 +67,10 @@ def _print_versions(report: dict[str, Any]) -> None:
             for name, change in changes.items()
         ],
         "Sources": [(how, abridged(", ".join(f))) for how, f in report["sources"].items() if f],
-        "Shards": [*((how, spans(n)) for how, n in shards.items() if n), ("reused", f"{same:,}")],
+        "Shards": [
+            *((how, f"shard {spans(numbers)}") for how, numbers in shards.items() if numbers),
+            ("reused", counted(same, "shard")),
+        ],
         "Counts": [(name, f"{c['old']:,} -> {c['new']:,}") for name, c in report["counts"].items()],
     }
     print_line(f"{report['asset']}: {report['old']} -> {report['new']}")

@@ -91,8 +91,9 @@ class Reporter:
         return self._showing(_Work(title, total, unit))
 
     def working(self, title: str) -> AbstractContextManager[object]:
-        """For work of unknown length. It shows the time so far."""
-        return self._showing(_Work(title))
+        """For work of unknown length. It shows the time since the outermost work began."""
+        started = self._open[0].started if self._open else time.monotonic()
+        return self._showing(_Work(title, started=started))
 
     @contextmanager
     def _showing(self, work: _Work) -> Iterator[Update]:

@@ -1,5 +1,6 @@
 """JSON Lines. Native code reads blocks that fit the types so far; the rest go line by line."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -64,9 +65,10 @@ def _parse_exactly(
 ) -> Iterator[Chunk]:
     for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True):
         try:
-            value = DECODER.decode(line)
+            value = DECODER.decode(line.removesuffix("\n"))
         except ValueError as error:
-            builder.refuse(number, f"broken JSON ({getattr(error, 'msg', error)})", line)
+            cause = re.sub("( starting)? at$", "", str(getattr(error, "msg", error)))
+            builder.refuse(number, f"broken JSON ({cause})", line)
         except RecursionError:
             raise too_deep(stream.file, number) from None
         else:
