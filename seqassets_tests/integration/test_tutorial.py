@@ -13,7 +13,7 @@ from seqassets_tests.manual import blocks, console_steps, without_what_varies
 
 TUTORIAL = "docs/tutorial.md"
 # The examples of these pages go on in the project that the tutorial leaves.
-SEQUELS = ("docs/sql.md", "docs/store.md", "docs/sharing.md")
+SEQUELS = ("docs/commands.md", "docs/sql.md", "docs/store.md", "docs/sharing.md")
 
 
 def test_each_step_prints_what_the_tutorial_shows(tmp_path):
