@@ -16,10 +16,10 @@ from typing import Any
 CORES = os.cpu_count() or 1
 
 
-def seconds_of(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
+def seconds_of(work: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> float:
+    started = clock()
     work()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def run_datatrove(out: Path, *steps: tuple[list[Any], int]) -> dict[str, float]:
@@ -71,7 +71,7 @@ def near_dedupe(corpus: Path, out: Path) -> dict[str, float]:
 
 
 def signatures(corpus: Path, out: Path) -> dict[str, float]:
-    """Both on one core, from Arrow in memory. Daft only splits at spaces, and makes no bands."""
+    """CPU time on one core, from Arrow in memory. Daft only splits at spaces, and has no bands."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     import pyarrow as pa
     import pyarrow.json
@@ -84,7 +84,7 @@ def signatures(corpus: Path, out: Path) -> dict[str, float]:
         for batch in table.to_batches():
             minhash.signatures(batch, "text", 5, 0.8)
 
-    found = {"seqassets": min(seconds_of(ours) for _ in range(2))}
+    found = {"seqassets": min(seconds_of(ours, time.process_time) for _ in range(2))}
     if find_spec("daft"):
         os.environ.update(DO_NOT_TRACK="1", DAFT_RUNNER="native", DAFT_PROGRESS_BAR="0")
         import daft
@@ -92,7 +92,7 @@ def signatures(corpus: Path, out: Path) -> dict[str, float]:
         frame = daft.from_arrow(table).collect()
         hashed = partial(daft.functions.minhash, daft.col("text"), num_hashes=112, ngram_size=5)
         found["Daft"] = min(
-            seconds_of(frame.select(hashed(hash_function=function)).collect)
+            seconds_of(frame.select(hashed(hash_function=function)).collect, time.process_time)
             for function in ("murmurhash3", "xxhash3_64") * 2
         )
     return found
