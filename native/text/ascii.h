@@ -24,6 +24,9 @@ constexpr std::uint64_t letters(std::uint64_t bytes) {
 }
 constexpr std::uint64_t digits(std::uint64_t bytes) { return between(bytes, '0', '9'); }
 
+// The eight results as eight bits.
+constexpr std::uint64_t gather(std::uint64_t passed) { return passed * 0x0002040810204081 >> 56; }
+
 // How many bytes passed before the first that did not.
 constexpr std::size_t leading(std::uint64_t passed) {
   return static_cast<std::size_t>(std::countr_zero(~passed & kTopBits)) / 8;

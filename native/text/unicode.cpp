@@ -33,11 +33,4 @@ const std::vector<std::uint32_t> kCharacters = [] {
   return found;
 }();
 
-void append_code(char32_t code, std::string& text) {
-  constexpr char32_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
-  int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  text += static_cast<char>(kLeads[more] | code >> 6 * more);
-  while (more--) text += static_cast<char>(0x80 | (code >> 6 * more & 0x3f));
-}
-
 }  // namespace seqassets::text

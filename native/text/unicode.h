@@ -48,6 +48,12 @@ inline char32_t read_code(std::string_view text, std::size_t& at) {
   return more ? U'\ufffd' : code;
 }
 
-void append_code(char32_t code, std::string& text);
+inline void append_code(char32_t code, std::string& text) {
+  if (code < 0x80) return text.push_back(static_cast<char>(code));
+  constexpr char32_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
+  int more = 1 + (code >= 0x800) + (code >= 0x10000);
+  text += static_cast<char>(kLeads[more] | code >> 6 * more);
+  while (more--) text += static_cast<char>(0x80 | (code >> 6 * more & 0x3f));
+}
 
 }  // namespace seqassets::text

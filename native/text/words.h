@@ -9,6 +9,9 @@
 
 namespace seqassets::text {
 
+// The hash of one word, which is in lower case.
+Hash hash_word(std::string_view word);
+
 // Replaces `hashes` by a hash for each word of the row.
 void hash_words(const Row& row, Hashes& hashes);
 

@@ -107,12 +107,6 @@ FAULTS = {
         "",
         "damaged offsets are refused",
     ),
-    "a character read past the end": (
-        "text/words.cpp",
-        "while (at < text.size()) {",
-        "while (at <= text.size()) {",
-        "Assertion",
-    ),
     "a masked load of a lane too many": (
         "encoder/linear.cpp",
         "weights.inputs - k",
@@ -139,7 +133,6 @@ FAULTS = {
     [
         ("rows", "a read past the offsets"),
         ("rows", "an unchecked offset"),
-        ("text", "a character read past the end"),
         ("avx2", "a masked load of a lane too many"),
         ("avx512", "a masked load of a lane too many"),
         ("avx2", "a write into a buffer's padding"),

@@ -19,7 +19,7 @@ void check_words(const Row& row) {
   Hashes expected, found;
   std::string word;
   const auto end_word = [&] {
-    if (!word.empty()) expected.push_back(hash_text(word));
+    if (!word.empty()) expected.push_back(hash_word(word));
     word.clear();
   };
   for (std::size_t at = 0; at < row.bytes.size();) {

@@ -4,6 +4,7 @@ The native side is `native/text/signatures.h` and `near_duplicates.h`.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import IO, Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from seqassets.stages.curation.native_columns import (
 _RECALL = 0.99
 
 
+@cache
 def band_size(threshold: float) -> int:
     """How many MinHashes make a band: as many as can, since long bands propose fewer pairs."""
     sizes = range(1, _text.MIN_HASHES + 1)
