@@ -40,6 +40,13 @@ def test_the_stages_in_the_manual_work(lab):
     assert notebook["weigh"](lab.folder)["weight"].tolist() == [78.1, 58.4, 50.5]
 
 
+def test_the_stage_that_writes_a_file_works(lab):
+    lab.write("my_stages.py", *blocks("docs/stage-api.md", "python"))
+    lab.write("a.csv", numbered(5))
+    lab.define({"path": "a.csv", "shard_rows": 2}, counted={"use": "my_stages:RowCount"}).build()
+    assert (lab.store / "p/counted/count.txt").read_text() == "5\n"
+
+
 @pytest.mark.parametrize("name", ["sources", "text-files", "json", "subsets"])
 def test_a_page_s_first_example_prints_what_the_page_shows(lab, monkeypatch, name):
     """Its files are those that it shows with `cat`, and its project is its first."""
