@@ -19,6 +19,7 @@ from seqassets_tests.manual import CLONE, blocks, console_steps
 
 PAGES = [CLONE / "README.md", *sorted((CLONE / "docs").glob("*.md"))]
 SCHEMA = json.loads((CLONE / "docs/seqassets.schema.json").read_text())
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 
 
 def test_the_stages_in_the_manual_work(lab):
@@ -70,7 +71,7 @@ def test_every_whole_project_file_is_valid(lab):
     for block in found:
         lab.write("seqassets.yaml", block)
         assert lab.project._asset_names()
-        jsonschema.validate(yaml.safe_load(block), SCHEMA)
+        VALIDATOR.validate(yaml.safe_load(block))
 
 
 def test_every_source_and_stage_that_is_shown_alone_is_valid():
@@ -78,9 +79,8 @@ def test_every_source_and_stage_that_is_shown_alone_is_valid():
     sources = [block for block in shown if "source" in block]
     stages = [block for block in shown if all("use" in value for value in block.values())]
     assert sources and stages
-    validator = jsonschema.Draft202012Validator(project_schema())
     for pipeline in (*sources, *({"stages": block} for block in stages)):
-        validator.validate({"pipelines": {"p": {"stages": {}, **pipeline}}})
+        VALIDATOR.validate({"pipelines": {"p": {"stages": {}, **pipeline}}})
 
 
 def test_the_example_of_combining_does_what_the_page_says(lab):
@@ -97,12 +97,13 @@ def test_the_example_of_combining_does_what_the_page_says(lab):
 
 def test_the_schema_is_current_takes_the_starters_and_finds_slips():
     assert project_schema() == SCHEMA, "run: make records"
+    VALIDATOR.check_schema(SCHEMA)
     for starter in (CLONE / "seqassets/starters").glob("*.yaml"):
-        jsonschema.validate(yaml.safe_load(starter.read_text()), SCHEMA)
+        VALIDATOR.validate(yaml.safe_load(starter.read_text()))
     for stage in ({"use": "filtr"}, {"use": "filter", "colum": "a"}, {"use": "embed"}):
         project = {"pipelines": {"p": {"source": {"path": "a"}, "stages": {"s": stage}}}}
         with pytest.raises(jsonschema.ValidationError):
-            jsonschema.validate(project, SCHEMA)
+            VALIDATOR.validate(project)
 
 
 def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
