@@ -84,7 +84,7 @@ class Preference(TemplateStage):
             prompts = None if has_prompts else reader.turns(batch.rows)
             columns = [prompts or reader.values(batch.rows, "prompt")]
             columns += [reader.values(batch.rows, name) for name in _ANSWERS]
-            if self._is_chat(batch, fields, columns):
+            if prompts is not None or self._is_chat(batch, fields):
                 from seqassets.stages.prompts.unused_fields import UnusedFields
 
                 self._fitter = self._fitter or self._load_chat_template()
@@ -97,11 +97,9 @@ class Preference(TemplateStage):
             unused.report(out.warn)
         self._pass_on_warnings(out)
 
-    def _is_chat(self, batch: Batch, fields: Fields, columns: list[list[Any]]) -> bool:
+    def _is_chat(self, batch: Batch, fields: Fields) -> bool:
         """It goes by settings and types, so that a row does not depend on those beside it."""
         if self.template or self.chat_template:
-            return True
-        if not fields.has(batch.rows, "prompt") and any(columns[0]):
             return True
         names = [name for name in ("prompt", *_ANSWERS) if fields.has(batch.rows, name)]
         kinds = [fields.values(batch.rows, name).type for name in names]
@@ -124,6 +122,11 @@ class Preference(TemplateStage):
                 problem = "The row holds messages as JSON text. Set template: chat to read them."
                 rejector.out.refuse(origin, problem)
         batch, pairs = rejector.map(batch, text_pair, *columns)
+        if fields.has(batch.rows, "prompt") and fields.values(batch.rows, "prompt").null_count:
+            rejector.out.warn(
+                'Some rows have no "prompt", so the start that their two answers share is taken '
+                "for it. If the prompt is missing by mistake, drop those rows with a filter stage."
+            )
         return self._encoded_texts(batch, pairs, np.zeros(len(pairs), np.bool_))
 
     def _from_template(self, batch: Batch, fields: Fields, rejector: RowRejector) -> _Encoded:

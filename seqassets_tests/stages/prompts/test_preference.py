@@ -113,3 +113,19 @@ def test_the_loader_and_export_pad_pairs_under_masks(lab):
             ids, mask = padded[name], padded[name.replace("ids", "attention_mask")] == 1
             assert [row[real].tolist() for row, real in zip(ids, mask, strict=True)] == list(column)
             assert (ids[~mask] == auto(small()).pad_token_id).all()
+
+
+@pytest.mark.parametrize("shard_rows", [1, 2])
+def test_a_row_without_its_messages_is_set_aside_whatever_its_neighbours(lab, shard_rows):
+    texts = {"chosen": "It is good.", "rejected": "It is bad."}
+    lab.write_rows("a.jsonl", [{"messages": talk("Well?"), **texts}, texts])
+    stage = {"use": "preference", "tokenizer": small()}
+    lab.define({"path": "a.jsonl", "shard_rows": shard_rows}, prompts=stage).build()
+    assert lab.version("prompts").set_aside == {"empty": 1}
+
+
+def test_a_null_prompt_that_is_taken_from_the_answers_is_warned_of(lab):
+    texts = {"chosen": "It is good.", "rejected": "It is bad."}
+    assert pairs(lab, [texts]) and not warnings(lab)
+    assert len(pairs(lab, [{"prompt": "Well? ", **texts}, texts])) == 2
+    assert 'have no "prompt"' in warnings(lab)
