@@ -51,7 +51,10 @@ class SentenceModules:
     def readout(self) -> Readout:
         try:
             pooling, *later = self._after_transformer()
-            return Readout(_modes(pooling), nn.Sequential(*map(_load, later)))
+            head = nn.Sequential(*map(_load, later))
+            if width := self._optional("config_sentence_transformers.json").get("truncate_dim"):
+                head.append(_Truncate(int(width)))
+            return Readout(_modes(pooling), head)
         except Exception as error:  # So do damaged weights.
             raise self._unusable(error) from error
 
@@ -59,6 +62,10 @@ class SentenceModules:
         """The length at which sentence-transformers cuts a row, if the repository sets one."""
         length = self._optional("sentence_bert_config.json").get("max_seq_length")
         return length if isinstance(length, int) else None
+
+    def lowers_case(self) -> bool:
+        """Whether sentence-transformers lower-cases each text, whatever the tokenizer does."""
+        return bool(self._optional("sentence_bert_config.json").get("do_lower_case"))
 
     def default_prompt(self) -> str | None:
         """The text that sentence-transformers puts before every row, if there is one."""
@@ -133,6 +140,15 @@ def _load(module: _Module) -> nn.Module:
 class _Normalize(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         return functional.normalize(vectors)
+
+
+class _Truncate(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self._width = width
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors[:, : self._width]
 
 
 class _Dense(nn.Module):

@@ -7,8 +7,16 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
+from seqassets.columns.tokens import TokenInfo
 from seqassets.columns.values import real_lengths
-from seqassets.stage_api import MIN_COSINE, Output, SeqassetsError, usual_files
+from seqassets.stage_api import (
+    MIN_COSINE,
+    Output,
+    SeqassetsError,
+    StoredTokenizer,
+    find_tokenizer,
+    usual_files,
+)
 from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results
 
 if TYPE_CHECKING:
@@ -41,7 +49,7 @@ class Embed(ModelStage):
 
     def _model_files(self, names: Sequence[str]) -> Sequence[str]:
         patterns = (*_MODULE_SETTINGS, *_MODULE_WEIGHTS) if self.pooling == "model" else ()
-        return [*usual_files("model", names), *_matching(names, patterns)]
+        return [*usual_files("model", names), *_paths_like(names, patterns)]
 
     def _encoder_options(self) -> dict[str, Any]:
         pooling = self._modules.readout() if self.pooling == "model" else self.pooling
@@ -93,11 +101,17 @@ class Embed(ModelStage):
             yield self._other_pooling
         if self.pooling != "model":
             return
-        limit = self._modules.max_length()
+        tokenizer = find_tokenizer(self, TokenInfo.of(rows.schema.field("input_ids")).tokenizer)
+        limit = self._modules.max_length() or (tokenizer.max_length if tokenizer else None)
         if limit and real_lengths(rows, "input_ids").to_numpy().max() > limit:
             yield (
                 f"sentence-transformers cuts the rows of {self.model} at {limit} tokens, and some "
                 f"here are longer. For the same vectors, set max_length: {limit} on tokenize."
+            )
+        if self._modules.lowers_case() and tokenizer and _minds_case(tokenizer):
+            yield (
+                f"sentence-transformers lower-cases each text for {self.model}, and its tokenizer "
+                "does not. For the same vectors, do so in a derive stage before tokenize."
             )
         if prompt := self._modules.default_prompt():
             yield (
@@ -110,7 +124,7 @@ class Embed(ModelStage):
         from seqassets.encoder.sentence_modules import SentenceModules
 
         patterns = ("config.json", *_MODULE_SETTINGS)
-        return SentenceModules(self._folder(lambda names: _matching(names, patterns)), self.model)
+        return SentenceModules(self._folder(lambda names: _paths_like(names, patterns)), self.model)
 
     @cached_property
     def _other_pooling(self) -> str | None:
@@ -130,5 +144,10 @@ class Embed(ModelStage):
         )
 
 
-def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+def _minds_case(tokenizer: StoredTokenizer) -> bool:
+    normalizer = tokenizer.backend().normalizer
+    return tokenizer.encodes and (normalizer is None or "A" in normalizer.normalize_str("A"))
+
+
+def _paths_like(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]

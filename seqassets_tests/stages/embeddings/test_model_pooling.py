@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from transformers import AutoModel
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from transformers import AutoModel, PreTrainedTokenizerFast
 
 from seqassets import SeqassetsError
 from seqassets.encoder import native
@@ -90,6 +91,31 @@ def test_what_sentence_transformers_does_to_texts_is_pointed_out(lab, repository
     embed_ids(lab, "model", ROWS, pooling="model")
     assert said(lab, "set max_length: 4")
     assert said(lab, "puts 'query: ' before")
+
+
+def test_vectors_are_cut_to_the_repository_s_truncate_dim(lab, repository):
+    repository(MEAN, ("Normalize", None))
+    full = embed_ids(lab, "model", ROWS, pooling="model")
+    lab.write("model/config_sentence_transformers.json", '{"truncate_dim": 6}')
+    np.testing.assert_allclose(embed_ids(lab, "model", ROWS, pooling="model"), full[:, :6])
+
+
+@pytest.mark.parametrize("lowers", [False, True])
+def test_what_sentence_transformers_asks_of_the_tokenizer_is_pointed_out(lab, repository, lowers):
+    repository(MEAN)
+    lab.write("model/sentence_bert_config.json", '{"do_lower_case": true}')
+    backend = Tokenizer(models.WordLevel({"?": 0, "a": 1, "A": 2}, "?"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    if lowers:
+        backend.normalizer = normalizers.Lowercase()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, model_max_length=3)
+    tokenizer.save_pretrained(lab.folder / "model")
+    lab.write_rows("a.jsonl", [{"text": "a A a A"}])
+    ids = {"use": "tokenize", "column": "text", "tokenizer": "model"}
+    vectors = {"use": "embed", "model": "model", "pooling": "model"}
+    lab.define("a.jsonl", ids=ids, vectors=vectors).build()
+    assert said(lab, "set max_length: 3")
+    assert bool(said(lab, "lower-cases")) != lowers
 
 
 @pytest.mark.parametrize(
