@@ -73,10 +73,8 @@ def _bytes_of(array: pa.Array) -> Any:
 
 
 def _of_pieces(data: Any, sizes: NDArray[np.integer], seed: int) -> Hashes:
-    view, offsets = (
-        np.frombuffer(data, np.uint8).data,
-        np.append(0, np.cumsum(sizes, dtype=np.int64)),
-    )
+    view = np.frombuffer(data, np.uint8).data
+    offsets = np.append(0, np.cumsum(sizes, dtype=np.int64))
     if offsets[-1] <= _SHORT_BYTES * len(sizes):
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(view)]
         pieces = (

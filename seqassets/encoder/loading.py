@@ -87,7 +87,7 @@ def position_limit(model: PreTrainedModel) -> int | None:
     return int(positions if pad_id is None else positions - pad_id - 1)
 
 
-def summarize(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     """The first line of another library's error, as a sentence."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(". ") + "."
 
@@ -163,7 +163,7 @@ def _from_pretrained(
             )
     except Exception as error:  # Each file format and each model raises types of its own.
         raise SeqassetsError(
-            f"Cannot load the model {name}: {summarize(error)} Check that its config.json and "
+            f"Cannot load the model {name}: {first_line(error)} Check that its config.json and "
             "weights are complete, and that transformers supports it."
         ) from error
     if "add_pooling_layer" in inspect.signature(type(model)).parameters:

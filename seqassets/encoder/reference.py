@@ -36,7 +36,7 @@ class Reference:
                 self.width: int = self.vectors(self.probe).shape[1]
         except Exception as error:  # A model of images or sound fails in a way of its own.
             raise SeqassetsError(
-                f"The model {name} cannot encode token ids: {loading.summarize(error)} "
+                f"The model {name} cannot encode token ids: {loading.first_line(error)} "
                 "Set model: to a model of text or other sequences."
             ) from error
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from seqassets.encoder.loading import summarize
+from seqassets.encoder.loading import first_line
 from seqassets.encoder.pooling import Mode, Readout
 from seqassets.errors import SeqassetsError
 
@@ -102,7 +102,7 @@ class SentenceModules:
 
     def _unusable(self, error: Exception) -> SeqassetsError:
         return SeqassetsError(
-            f"Cannot follow the sentence-transformers modules of {self._name}: {summarize(error)} "
+            f"Cannot follow the sentence-transformers modules of {self._name}: {first_line(error)} "
             "Set pooling: to mean, cls or last."
         )
 

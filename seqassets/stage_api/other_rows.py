@@ -133,11 +133,9 @@ class OtherRows(Rows):
     def row_names(self, numbers: Numbers) -> pa.Array:
         """As in `bench/raw test row 12`."""
         which = np.searchsorted(self._starts, numbers, "right") - 1
-        splits = pa.array([f"{self.asset} {rows.split} row " for rows in self._by_split]).take(
-            which
-        )
+        splits = pa.array([f"{self.asset} {rows.split} row " for rows in self._by_split])
         rows = pa.array(numbers - self._starts[which]).cast(pa.string())
-        return pc.binary_join_element_wise(splits, rows, "")
+        return pc.binary_join_element_wise(splits.take(which), rows, "")
 
     def location(self, number: int) -> str:
         """The source file and line of a row."""

@@ -65,7 +65,7 @@ class VocabularyCheck:
         """The model's token for each id, if it has a tokenizer."""
         from transformers import AutoTokenizer
 
-        from seqassets.encoder.loading import quiet_transformers, summarize
+        from seqassets.encoder.loading import first_line, quiet_transformers
 
         try:
             folder = self._folder()
@@ -78,7 +78,7 @@ class VocabularyCheck:
         except Exception as error:  # The hub and each kind of tokenizer raise their own.
             self.warnings.append(
                 f"The tokenizer of {self._model} could not be read, so the ids were not compared "
-                f"with its own: {summarize(error)}"
+                f"with its own: {first_line(error)}"
             )
             return None
         return {number: token for token, number in own.get_vocab().items()}

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from seqassets.stages.prompts.chat_template import GENERATION_MARK, ChatTemplate
 from seqassets.stages.prompts.conversations import Conversation, Message, is_answer
-from seqassets.stages.prompts.examples import UnfitRow
-from seqassets.stages.prompts.turn_bounds import Span, TurnBounds, unplaced
+from seqassets.stages.prompts.rejecting import UnfitRow
+from seqassets.stages.prompts.turn_bounds import Span, TurnBounds, cannot_label
 
 _SLOT = re.compile(r"zq7slot(\d+)x9v")
 _SHAPES_KEPT = 1024
@@ -91,7 +91,7 @@ class AnswerFinder:
             return []
         pieces = self._template.render(messages, variables, marked=True).split(GENERATION_MARK)
         if "".join(pieces) != text or not len(pieces) % 2:
-            raise unplaced("changes text after it has marked it")
+            raise cannot_label("changes text after it has marked it")
         places = list(accumulate(map(len, pieces[:-1])))
         return list(zip(places[::2], places[1::2], strict=True))
 

@@ -9,8 +9,8 @@ from seqassets.columns.ranges import Numbers
 from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.conversations import Conversation, has_parts, is_answer, text_of
 from seqassets.stages.prompts.encoder import PromptEncoder
-from seqassets.stages.prompts.examples import UnfitRow
 from seqassets.stages.prompts.ragged import lengths_of
+from seqassets.stages.prompts.rejecting import UnfitRow
 from seqassets.stages.prompts.shortening import Prompts, characters_that_fit
 
 _ROLES_THAT_STAY = ("system", "developer")

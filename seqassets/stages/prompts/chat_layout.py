@@ -13,9 +13,9 @@ from seqassets.stages.prompts.answer_finder import AnswerFinder
 from seqassets.stages.prompts.chat_fitting import ChatFitter
 from seqassets.stages.prompts.conversations import Conversation, Message, is_answer, text_of
 from seqassets.stages.prompts.encoder import is_escaped, unescaped
-from seqassets.stages.prompts.examples import Fault, RowRejector, UnfitRow
 from seqassets.stages.prompts.layout import NOT_PLAIN, Tokens
 from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts, sliced
+from seqassets.stages.prompts.rejecting import Fault, RowRejector, UnfitRow
 from seqassets.stages.prompts.shortening import NOT_CUT, before_shared_end
 from seqassets.stages.prompts.unused_fields import UnusedFields
 

@@ -6,14 +6,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from seqassets.stage_api import Batch, SeqassetsError, suggest
-from seqassets.stages.prompts.conversations import (
-    Conversation,
-    ConversationReader,
-    is_answer,
-    says_something,
-)
-from seqassets.stages.prompts.examples import RowRejector, UnfitRow, warn_of_no_input
+from seqassets.stages.prompts.conversation_reader import ConversationReader
+from seqassets.stages.prompts.conversations import Conversation, is_answer, says_something
 from seqassets.stages.prompts.fields import Fields
+from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow, warn_of_no_input
 
 
 class ChatRows(NamedTuple):

@@ -26,7 +26,7 @@ from seqassets.stages.prompts.conversations import (
     has_parts,
     text_of,
 )
-from seqassets.stages.prompts.examples import UnfitRow
+from seqassets.stages.prompts.rejecting import UnfitRow
 
 # With `marked`, it goes on both sides of each {% generation %} block. No value can hold it.
 GENERATION_MARK = "\ud801"

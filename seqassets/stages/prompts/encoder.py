@@ -43,6 +43,7 @@ class PromptEncoder:
         self.special_token = re.compile(f"(?:{spellings or '(?!)'})(?!{_PLAIN})")
 
     def escaped(self, value: str) -> str:
+        """The value, marked so that `encode` takes any special token's spelling for plain text."""
         return self.special_token.sub(_as_plain_text, value) if self._escapes else value
 
     def encode(self, texts: Sequence[str]) -> pa.Array:

@@ -50,7 +50,7 @@ class Fields:
             keys = [field.name for field in kind] if pa.types.is_struct(kind) else []
             if index and is_list(kind):
                 found = _items_at(found, int(index))
-            elif key and (match := _matching(key, keys)):
+            elif key and (match := _name_like(key, keys)):
                 found = pc.struct_field(found, [keys.index(match)])
             elif key and keys:
                 hint = suggest(key, keys)
@@ -79,7 +79,7 @@ class Fields:
         )
 
 
-def _matching(key: str, names: Sequence[str]) -> str | None:
+def _name_like(key: str, names: Sequence[str]) -> str | None:
     """As in a source, neither case nor surrounding space matters."""
     loosely = (name for name in names if name.strip().casefold() == key.strip().casefold())
     return key if key in names else next(loosely, None)

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import IGNORED_LABEL, flatten
 from seqassets.stages.prompts.encoder import PromptEncoder
-from seqassets.stages.prompts.examples import Examples, Fault
+from seqassets.stages.prompts.examples import Examples
 from seqassets.stages.prompts.ragged import Piece, joined, lengths_of
+from seqassets.stages.prompts.rejecting import Fault
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
 
 NOT_PLAIN = "the tokenizer makes a special token out of a field's plain text"

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from seqassets.stages.prompts.conversation_reader import ConversationReader
 from seqassets.stages.prompts.conversations import (
     Conversation,
-    ConversationReader,
     Message,
     is_answer,
     says_something,
     text_of,
 )
-from seqassets.stages.prompts.examples import UnfitRow
+from seqassets.stages.prompts.rejecting import UnfitRow
 
 
 class TextPair(NamedTuple):
@@ -83,5 +83,6 @@ def _check_answers(chosen: Sequence[Any], rejected: Sequence[Any]) -> None:
 
 
 def _holds(messages: list[Message], asked: list[Message]) -> bool:
+    """Whether the text of each message in `asked` is that of one of `messages`."""
     said = {text_of(message).strip() for message in messages}
     return all(text_of(message).strip() in said for message in asked)

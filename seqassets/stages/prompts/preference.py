@@ -8,19 +8,19 @@ from pydantic import field_validator, model_validator
 
 from seqassets.columns.tokens import PAIR_MASKS, flatten, unflatten, with_special_tokens
 from seqassets.stage_api import Batch, Output, SeqassetsError, Task
-from seqassets.stages.prompts.conversations import (
+from seqassets.stages.prompts.conversation_reader import (
     CONTEXT_FIELDS,
-    Conversation,
     ConversationReader,
     as_turns,
 )
-from seqassets.stages.prompts.examples import Fault, RowRejector
+from seqassets.stages.prompts.conversations import Conversation
 from seqassets.stages.prompts.fields import Fields
 from seqassets.stages.prompts.layout import NOT_PLAIN
 from seqassets.stages.prompts.pairs import ChatPair, TextPair, chat_pair, text_pair
 from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts, sliced
+from seqassets.stages.prompts.rejecting import Fault, RowRejector
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
-from seqassets.stages.prompts.template_stage import NO_LIMIT, TemplateStage, checked_template
+from seqassets.stages.prompts.template_stage import TemplateStage, checked_template
 from seqassets.stages.prompts.text_templates import BRACES, TextTemplate
 
 if TYPE_CHECKING:
@@ -211,9 +211,6 @@ class Preference(TemplateStage):
 
     def _not_plain(self, texts: list[list[str]]) -> NDArray[np.bool_]:
         return self._encoder.cannot_stay_plain(texts[1]) | self._encoder.cannot_stay_plain(texts[2])
-
-    def _limit(self) -> int:
-        return self.max_length or self._tokenizer.facts.max_length or NO_LIMIT
 
     def _write(self, encoded: _Encoded, rejector: RowRejector) -> None:
         """The answers start where either text's ids first differ from the prompt's, as in TRL."""

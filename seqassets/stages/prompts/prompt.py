@@ -8,13 +8,13 @@ from pydantic import field_validator, model_validator
 from seqassets.columns.tokens import cut_field, doubled_special_token, flatten
 from seqassets.stage_api import Batch, OnlyFor, Output, SeqassetsError, Task
 from seqassets.stages.prompts.chat_rows import read_chats
-from seqassets.stages.prompts.conversations import CONTEXT_FIELDS
+from seqassets.stages.prompts.conversation_reader import CONTEXT_FIELDS
 from seqassets.stages.prompts.encoder import unescaped
-from seqassets.stages.prompts.examples import RowRejector
 from seqassets.stages.prompts.fields import Fields
 from seqassets.stages.prompts.layout import Layout, Tokens
+from seqassets.stages.prompts.rejecting import RowRejector
 from seqassets.stages.prompts.shortening import NOT_CUT
-from seqassets.stages.prompts.template_stage import NO_LIMIT, TemplateStage, checked_template
+from seqassets.stages.prompts.template_stage import TemplateStage, checked_template
 from seqassets.stages.prompts.text_templates import BRACES, TextTemplate
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Prompt(TemplateStage):
             return
         facts = self._tokenizer.facts
         end = self._end_id() if self.labels else None
-        limit = self.max_length or (_MLPERF_LENGTH if is_mlperf else facts.max_length) or NO_LIMIT
+        limit = _MLPERF_LENGTH if is_mlperf and not self.max_length else self._limit()
         if limit <= (specials := len(facts.prefix + facts.suffix)):
             cause = f"The {specials} special tokens leave no room within {limit} ids."
             raise SeqassetsError(cause, setting="max_length")
@@ -87,10 +87,8 @@ class Prompt(TemplateStage):
         self._pass_on_warnings(out)
 
     def _build_texts(self, task: Task, rejector: RowRejector) -> None:
-        template, layout = (
-            TextTemplate(self.template, Fields(self.fields), self.labels),
-            self._layout,
-        )
+        template = TextTemplate(self.template, Fields(self.fields), self.labels)
+        layout = self._layout
         for batch in task.batches(self.batch_rows):
             examples = template.fill(batch, rejector, self._encoder.escaped)
             if examples.prompts:

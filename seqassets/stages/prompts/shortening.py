@@ -100,5 +100,6 @@ def _rendered(examples: Prompts, rows: Numbers, characters: Numbers) -> list[str
 
 
 def before_shared_end(short: Numbers, whole: Numbers) -> int:
+    """The place of a cut: how many ids of `short` come before the end that both have."""
     differing = np.flatnonzero(short != whole[len(whole) - len(short) :])
     return int(differing[-1]) + 1 if len(differing) else 0

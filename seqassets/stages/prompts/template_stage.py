@@ -23,7 +23,7 @@ from seqassets.stages.prompts.text_templates import BRACES
 if TYPE_CHECKING:
     from seqassets.stages.prompts.chat_fitting import ChatFitter
 
-NO_LIMIT = 2**31 - 1
+_NO_LIMIT = 2**31 - 1
 
 
 class TemplateStage(Stage):
@@ -57,6 +57,10 @@ class TemplateStage(Stage):
         self._info = replace(tokenizer.info, pad_id=pad_id)
         self._encoder = PromptEncoder(tokenizer, escapes)
 
+    def _limit(self) -> int:
+        """The most ids that a row may have."""
+        return self.max_length or self._tokenizer.facts.max_length or _NO_LIMIT
+
     def _end_id(self) -> int:
         if (end := self._tokenizer.facts.eos_id) is None:
             cause = f"{self.tokenizer} has no end token to close an answer."
@@ -83,8 +87,7 @@ class TemplateStage(Stage):
                 "file with chat_template:."
             )
         template = ChatTemplate(sources, tokens)
-        limit = self.max_length or facts.max_length or NO_LIMIT
-        return ChatFitter(template, self._encoder, self.truncation or "input", limit)
+        return ChatFitter(template, self._encoder, self.truncation or "input", self._limit())
 
     def _chat_template_text(self) -> str:
         try:

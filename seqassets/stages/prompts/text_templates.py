@@ -8,13 +8,9 @@ import pyarrow as pa
 
 from seqassets.columns.values import is_empty
 from seqassets.stage_api import Batch, SeqassetsError
-from seqassets.stages.prompts.examples import (
-    Examples,
-    RowRejector,
-    escaped_values,
-    warn_of_no_input,
-)
+from seqassets.stages.prompts.examples import Examples, escaped_values
 from seqassets.stages.prompts.fields import PATH, Fields, NoSuchField
+from seqassets.stages.prompts.rejecting import RowRejector, warn_of_no_input
 
 # Stanford Alpaca's format, byte for byte. MLPerf's GPT-J benchmark uses the first form.
 WITH_INPUT = (

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from seqassets.stages.prompts.anchors import Anchor, Anchored, after_last_word, at_end, with_marks
 from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.conversations import Message, is_answer, text_of
-from seqassets.stages.prompts.examples import UnfitRow
+from seqassets.stages.prompts.rejecting import UnfitRow
 
 
 class Span(NamedTuple):
@@ -35,7 +35,7 @@ class _Marked(NamedTuple):
     whole: Anchored
 
 
-def unplaced(cause: str) -> UnfitRow:
+def cannot_label(cause: str) -> UnfitRow:
     return UnfitRow(
         "chat_template",
         f"its labels cannot be placed: the chat template {cause}. Give a chat_template with "
@@ -64,7 +64,7 @@ class TurnBounds:
                 self._check_left_out(messages, variables, text, number)
                 continue
             if own[-1] - own[0] >= len(own):
-                raise unplaced(f"puts another message inside message {number + 1}")
+                raise cannot_label(f"puts another message inside message {number + 1}")
             before = anchors[own[0] - 1] if own[0] else None
             low, first = places[before] if before else 0, places[anchors[own[0]]]
             start = low + self._opening_size(marked, number, before, text[low:first])
@@ -95,7 +95,7 @@ class TurnBounds:
             with suppress(UnfitRow):
                 if (whole := Anchored.of(self._template.render(marked, variables))).text == text:
                     return _Marked(marked, variables, whole)
-        raise unplaced("rewrites the wording of a message")
+        raise cannot_label("rewrites the wording of a message")
 
     def _check_left_out(
         self, messages: list[Message], variables: Mapping[str, Any], text: str, number: int
@@ -106,7 +106,7 @@ class TurnBounds:
             other = list(messages)
             other[number] = {**messages[number], "content": re.sub(r"(?<![</\w])\w", "0", said)}
             if self._template.render(other, variables) != text:
-                raise unplaced(f"prints only a part of message {number + 1}")
+                raise cannot_label(f"prints only a part of message {number + 1}")
 
     def _opening_size(self, marked: _Marked, number: int, before: Anchor | None, gap: str) -> int:
         """How much of the text between the message before and this answer is not the answer's."""
@@ -127,7 +127,7 @@ class TurnBounds:
                 return len(gap)
         elif (size := self._shared(gap, opening)) >= self._shared(opening, closed.rstrip()):
             return size
-        raise unplaced(f"opens message {number + 1} in no way that it opens a new answer")
+        raise cannot_label(f"opens message {number + 1} in no way that it opens a new answer")
 
     def _closing_size(self, marked: _Marked, last: Anchor, gap: str) -> int:
         """How much of the text between this answer's last mark and the next message is its own."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.conversations import Conversation
 from seqassets.stages.prompts.encoder import unescaped
-from seqassets.stages.prompts.examples import UnfitRow
+from seqassets.stages.prompts.rejecting import UnfitRow
 
 # Each try is one more rendering, so a field that has had no effect this often is given up on.
 _TRIES = 200

@@ -76,10 +76,8 @@ class Dedupe(DroppingStage):
         self._warn_of_smaller_held_out_splits(by_split, out)
         for batch in task.batches():
             if (repeats := by_split.get(batch.split)) is not None:
-                rows, first = (
-                    repeats["row"].to_numpy(),
-                    batch.origins[0] - first_origin[batch.split],
-                )
+                rows = repeats["row"].to_numpy()
+                first = batch.origins[0] - first_origin[batch.split]
                 low, high = rows.searchsorted([first, first + len(batch.rows)])
                 is_repeat = np.zeros(len(batch.rows), np.bool_)
                 is_repeat[rows[low:high] - first] = True
@@ -92,8 +90,9 @@ class Dedupe(DroppingStage):
 
     def _warn_of_smaller_held_out_splits(self, by_split: dict[str, pa.Table], out: Output) -> None:
         for split, repeats in by_split.items():
-            winners = set(repeats["first_split"].unique().to_pylist()) - {split}
-            for winner in sorted(winners) if split != "train" and self.prefer is None else []:
+            if split == "train" or self.prefer is not None:
+                continue
+            for winner in sorted(set(repeats["first_split"].unique().to_pylist()) - {split}):
                 out.warn(
                     f"Rows of {split} were removed because {winner} has them too, so scores on it "
                     f"cannot be compared with others'. Set prefer: [{split}] to remove them from "

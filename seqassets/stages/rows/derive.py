@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from seqassets.columns.tokens import TokenInfo, holds_ids, is_list
 from seqassets.stage_api import Output, Stage, Task, UsageError, check_sql, evaluate_sql
-from seqassets.stages.rows.failing_row import naming_the_row
+from seqassets.stages.rows.sql_errors import evaluate_or_refuse
 
 Expression = Annotated[str, AfterValidator(partial(check_sql, repeatable=True))]
 
@@ -31,7 +31,7 @@ class Derive(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches():
-            out.write_with(batch, naming_the_row(self._derived, batch, out))
+            out.write_with(batch, evaluate_or_refuse(self._derived, batch, out))
 
     def _derived(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         fields, columns = [], []

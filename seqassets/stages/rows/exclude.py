@@ -5,16 +5,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from seqassets.columns.values import previews
-from seqassets.stage_api import (
-    Batch,
-    Column,
-    DroppingStage,
-    Other,
-    Output,
-    SeqassetsError,
-    Task,
-    suggest,
-)
+from seqassets.stage_api import Batch, Column, DroppingStage, Other, Output, Task
 
 
 class Exclude(DroppingStage):
@@ -29,12 +20,8 @@ class Exclude(DroppingStage):
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         super().check(schema, splits)
-        other = self.other
-        other.check_keys(schema, self._keys, "other_column")
-        for name in self.other_splits or []:
-            if name not in other.splits:
-                problem = f'{other.asset} has no split "{name}". {suggest(name, other.splits)}'
-                raise SeqassetsError(problem, setting="other_splits")
+        self.other.check_keys(schema, self._keys, "other_column")
+        self.other.check_splits(self.other_splits or [], "other_splits")
 
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches():

@@ -17,7 +17,7 @@ from seqassets.stage_api import (
     check_sql,
     evaluate_sql,
 )
-from seqassets.stages.rows.failing_row import naming_the_row
+from seqassets.stages.rows.sql_errors import evaluate_or_refuse
 
 
 class Filter(DroppingStage):
@@ -70,7 +70,7 @@ class Filter(DroppingStage):
                     batch = out.keep(batch, wanted, reason, batch.rows[self.column])
         if self.where:
             shown = batch.rows.column(self.column or 0)
-            wanted = naming_the_row(self._meets_condition, batch, out)
+            wanted = evaluate_or_refuse(self._meets_condition, batch, out)
             batch = out.keep(batch, wanted, "where", shown)
         return batch
 

@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerFast
 from seqassets.stages.prompts.answer_finder import AnswerFinder
 from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.conversations import Conversation
-from seqassets.stages.prompts.examples import UnfitRow
+from seqassets.stages.prompts.rejecting import UnfitRow
 from seqassets_tests.stages.prompts.building import auto, prompts
 from seqassets_tests.stages.prompts.chat_styles import SMOL, STYLES, conversations, labelled
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _FAULTS = (UsageError, pa.ArrowInvalid)
 
 
-def naming_the_row(evaluate: Callable[[pa.RecordBatch], T], batch: Batch, out: Output) -> T:
+def evaluate_or_refuse(evaluate: Callable[[pa.RecordBatch], T], batch: Batch, out: Output) -> T:
     """`evaluate` the batch. If that fails, refuse the first row that makes it fail."""
     problems: dict[int, str] = {}
 
