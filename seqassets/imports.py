@@ -1,6 +1,10 @@
 """Sparing an import that is too slow to make without need."""
 
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow
 
 
 def keep_pyarrow_from_pandas() -> None:
@@ -16,3 +20,11 @@ def keep_pyarrow_from_pandas() -> None:
         pa.array([0])
     finally:
         sys.meta_path = finders
+
+
+def import_pandas_if_needed(schema: "pyarrow.Schema") -> None:
+    """Undo `keep_pyarrow_from_pandas` for times in nanoseconds, which only pandas can hold."""
+    import pyarrow as pa
+
+    if "[ns" in str(schema.types):
+        pa.nulls(0).to_pandas()

@@ -1,6 +1,9 @@
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 
 def test_pyarrow_makes_arrays_without_pandas_which_still_works_when_asked_for():
     code = (
@@ -8,3 +11,12 @@ def test_pyarrow_makes_arrays_without_pandas_which_still_works_when_asked_for():
         "table = pa.table({'a': [1]}); print('pandas' in sys.modules, table.to_pandas().shape)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False (1, 1)\n"
+
+
+def test_times_in_nanoseconds_can_be_shown_and_queried(lab):
+    times = pa.array([1, 1_700_000_000_123_456_789], pa.timestamp("ns"))
+    pq.write_table(pa.table({"time": times}), lab.folder / "a.parquet")
+    lab.define("a.parquet").build()
+    assert "22:13:20.123456789" in lab.run("show", "p/raw").stdout
+    (row,) = lab.json("sql", "select make_timestamp_ns(1) as time")
+    assert row["time"].endswith("00:00:00.000000001")

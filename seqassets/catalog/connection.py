@@ -14,6 +14,7 @@ from seqassets.catalog.index import VersionIndex
 from seqassets.catalog.rejects import REJECTS, rejects_of
 from seqassets.catalog.tables import record_tables
 from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.imports import import_pandas_if_needed
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import decode_schema
@@ -64,6 +65,7 @@ def stream_query(store: Store, query: str, assets: Sequence[str]) -> Iterator[pa
     """The result in batches, as DuckDB makes it. The first has no rows, and names the columns."""
     with _result(store, query, None, assets) as result:
         reader = pa.table({}).to_reader() if result is None else result.to_arrow_reader(_STEP_ROWS)
+        import_pandas_if_needed(reader.schema)
         yield pa.record_batch([pa.nulls(0, field.type) for field in reader.schema], reader.schema)
         yield from reader
 

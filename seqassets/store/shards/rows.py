@@ -15,6 +15,7 @@ import pyarrow as pa
 from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.columns.gather import Gatherer
 from seqassets.errors import SeqassetsError
+from seqassets.imports import import_pandas_if_needed
 from seqassets.store.hashing import digest
 from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import InPlace, Part, Shard, Span, Version, decode_schema
@@ -36,14 +37,9 @@ class PartFile:
     store: Store | None = None
 
     def table(self) -> pa.Table:
-        if self.in_place:
-            return rows_in_place(self.path, self.in_place, self.part)
-        try:
-            table = map_arrow(self.path)
-        except (OSError, pa.ArrowInvalid) as error:
-            raise self._damaged(str(error)) from error
-        if table.num_rows != self.part.rows:
-            raise self._damaged(f"it has {table.num_rows:,} of {self.part.rows:,} rows")
+        place = self.in_place
+        table = rows_in_place(self.path, place, self.part) if place else self._stored_table()
+        import_pandas_if_needed(table.schema)
         return table
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
@@ -56,6 +52,15 @@ class PartFile:
 
     def schema(self) -> pa.Schema:
         return decode_schema(self.in_place.arrow_schema) if self.in_place else self.table().schema
+
+    def _stored_table(self) -> pa.Table:
+        try:
+            table = map_arrow(self.path)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise self._damaged(str(error)) from error
+        if table.num_rows != self.part.rows:
+            raise self._damaged(f"it has {table.num_rows:,} of {self.part.rows:,} rows")
+        return table
 
     def _damaged(self, cause: str) -> SeqassetsError:
         return SeqassetsError(f"{self.path} cannot be read: {cause}. {REPAIR}")
