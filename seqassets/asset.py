@@ -128,8 +128,12 @@ class Asset:
 def _linked(folder: Path, cache: Path) -> Path:
     """A folder of links to these files, since `datasets` writes beside the files that it reads."""
     links = cache / digest(str(folder.absolute()))
-    links.mkdir(parents=True, exist_ok=True)
-    for file in folder.absolute().iterdir():
-        with suppress(FileExistsError):
-            (links / file.name).symlink_to(file)
+    try:
+        links.mkdir(parents=True, exist_ok=True)
+        for file in folder.absolute().iterdir():
+            with suppress(FileExistsError):
+                (links / file.name).symlink_to(file)
+    except OSError:
+        # A training job's cache is often read-only, and reading alone needs none.
+        return folder
     return links

@@ -21,3 +21,10 @@ def test_datasets_keeps_its_caches_out_of_the_store(lab):
     files = [Path(file["filename"]) for file in derived().cache_files]
     assert files and all(f.is_relative_to(datasets.config.HF_DATASETS_CACHE) for f in files)
     assert derived().cache_files == derived().cache_files
+
+
+def test_a_dataset_opens_where_the_cache_cannot_be_written(lab, monkeypatch):
+    lab.write("a.csv", numbered(3))
+    lab.define("a.csv").build()
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", lab.write("not a folder", ""))
+    assert list(lab.asset("raw").dataset()["id"]) == ["0", "1", "2"]
