@@ -9,7 +9,7 @@ import dagster as dg
 
 from seqassets.defs.channel import Channel, RunBegan, Said, StepEnded, StepReached
 from seqassets.defs.compat import fail_run
-from seqassets.defs.instance import close_dead_runs, open_instance
+from seqassets.defs.instance import close_dead_runs, dagster_home, open_instance
 from seqassets.defs.partitions import sync_keys
 from seqassets.defs.runs import execute_run, watched
 from seqassets.engine.checks.checker import CheckResult
@@ -21,9 +21,11 @@ from seqassets.graph.asset_graph import AssetGraph
 
 def replay(graph: AssetGraph, channel: Channel, builder: int) -> None:
     """Record runs until the build, in the process `builder`, has no more."""
-    # The instance is opened while the sources are read, but a build that fails at once makes none.
-    began = None if graph.store.exists else channel.receive()
-    if not graph.store.exists:
+    # The store's own instance is opened while the sources are read. Any other waits for a run,
+    # since a build with none kills this process, which could leave half of its tables made.
+    began = None
+    opens_early = graph.store.exists and dagster_home(graph.store) == graph.store.dagster_home
+    if not opens_early and not (began := channel.receive()):
         return
 
     def cancel() -> None:

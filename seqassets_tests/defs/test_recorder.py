@@ -7,9 +7,11 @@ import dagster as dg
 import psutil
 import pytest
 
+from seqassets.defs.channel import Channel
 from seqassets.defs.compat import waits_for_pool
+from seqassets.defs.replay import replay
 from seqassets_tests.defs.test_runs import statuses
-from seqassets_tests.lab import has_ended, wait_until
+from seqassets_tests.lab import has_ended, numbered, wait_until
 
 GREEN, RED = "MATERIALIZED", "FAILED"
 
@@ -91,3 +93,16 @@ def test_the_death_of_the_recorder_is_an_error_and_loses_no_shard(lab, instance)
     shut.unlink()
     assert "records the build in Dagster died" in build.communicate()[1]
     assert (build.returncode, lab.asset("gate").arrow().num_rows) == (1, 12)
+
+
+def test_a_build_with_no_run_leaves_the_users_dagster_home_alone(lab, tmp_path, monkeypatch):
+    """Such a build kills the recorder at any moment, perhaps with half of the tables made."""
+    lab.write("a.csv", numbered(2))
+    lab.define("a.csv").build()
+    (home := tmp_path / "own home").mkdir()
+    monkeypatch.setenv("DAGSTER_HOME", str(home))
+    to_recorder, to_build = os.pipe(), os.pipe()
+    Channel(to_build[0], to_recorder[1]).close()
+    replay(lab.graph, channel := Channel(to_recorder[0], to_build[1]), os.getppid())
+    channel.close()
+    assert list(home.iterdir()) == []
