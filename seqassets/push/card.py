@@ -70,14 +70,18 @@ def _step(step: Step) -> Iterator[str]:
         "A source" if version.readings else f"{_code(publishable(version.recipe.use))} of {inputs}"
     )
     kept = f"It has {counted(version.rows, 'row')}." if version.arrow_schema else "It holds files."
-    left = (
-        f" It left {counted(version.unselected, 'row')} unselected." if version.unselected else ""
-    )
+    unused = counted(version.unselected, "row")
+    left = f" It took a part of its input, and left {unused} unused." if version.unselected else ""
     yield f"{kind}, version `{version.id}`. {kept}{left}"
     yield indent(_yaml(step.settings), "    ") if step.settings else ""
     yield _table(
         ["File", "Size", "Rows", "SHA-256", "Hash of its rows"], map(_source, step.sources)
     )
+    if step.sources:
+        yield (
+            "The hash of a file's rows is that of its shards as seqassets stored them. It changes "
+            "with the values that were read, and not with the file's name or compression."
+        )
     yield _table(["Setting", "Commit or hash"], map(_codes, step.resources.items()))
     set_aside = version.set_aside.items()
     yield _table(["Set aside as", "Rows"], ([_code(why), f"{n:,}"] for why, n in set_aside))

@@ -63,6 +63,7 @@ def test_the_card_tells_the_lineage_with_no_path_or_secret(lab, out, tiny_model)
         hashlib.sha256(source.read_bytes()).hexdigest(),
         r"`` .../in `odd\|name.csv ``",
         "    min_length: 2",
+        "    special_tokens: true",
         "| `too_short` | 1 |",
         "| `malformed` | 1 |",
         "| accounting | passed | Of 2 input rows: 1 used, 1 set aside",
@@ -85,7 +86,11 @@ def test_the_card_tells_the_lineage_with_no_path_or_secret(lab, out, tiny_model)
         ("id in (from '/srv/x/ids.csv')", "id in (from '.../ids.csv')"),
         ("https://me:pw@host/a/b.csv?sig=1", "https://host/a/b.csv"),
         ({"storage_options": {"key": "k"}, "hf_token": "t"}, {"hf_token": "***"}),
-        ({"key": "id", "eos_token": "</s>"}, None),
+        (
+            {"slack_token": "t", "headers": {"Cookie": "c"}, "auth": ["me", "pw"]},
+            {"slack_token": "***", "headers": {"Cookie": "***"}, "auth": "***"},
+        ),
+        ({"key": "id", "eos_token": "</s>", "max_tokens": 9, "author": "x"}, None),
         (["C/C=C/C", "a / b", "/", "data/a/b.csv", "s3://b/c/d"], None),
     ],
 )
