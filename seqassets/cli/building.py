@@ -44,8 +44,11 @@ def plan(
         due = [asset for asset in assets.values() if asset["due"]]
         if all(asset["seconds"] is not None for asset in due):
             seconds, disk = (sum(asset[key] for asset in due) for key in ("seconds", "bytes"))
-            total = duration(seconds + START_UP_SECONDS)
-            print_line(f"In all, about {total} with one worker, and {size(disk)}.")
+            total, start_up = duration(seconds + START_UP_SECONDS), duration(START_UP_SECONDS)
+            print_line(
+                f"In all, about {total} with one worker ({start_up} of it to start), "
+                f"and {size(disk)}."
+            )
         elif not sample:
             print_line("For an estimate of what was never built, add --sample 1000.")
     else:

@@ -117,7 +117,7 @@ def print_asset(report: dict[str, Any]) -> None:
         "Set aside": tally(report["set_aside"]),
         "Unselected": report["unselected"] and f"{report['unselected']:,}",
         "Counts": tally(report["counts"]),
-        **{name: f"{low:.7g} to {high:.7g}" for name, (low, high) in report["measures"].items()},
+        **{name: _range(*ends) for name, ends in report["measures"].items()},
         "Folder": report["path"] and os.path.relpath(report["path"]),
     }
     print_line(report["asset"])
@@ -168,3 +168,8 @@ def _marked(passages: list["Passage"]) -> str:
 def _column_row(column: dict[str, Any]) -> list[str]:
     notes = [f"{key} {column[key]}" for key in ("vocab_size", "pad_id") if key in column]
     return [column["name"], column["type"], ", ".join(notes)]
+
+
+def _range(low: float, high: float) -> str:
+    """One number, if both ends read the same."""
+    return " to ".join(dict.fromkeys((f"{low:.7g}", f"{high:.7g}")))

@@ -33,11 +33,13 @@ def push(
     if not sent and not removed:
         print_line(f"{destination} already holds {what}.")
         return
-    verbs = ("Would send", "keep", "remove") if dry_run else ("Sent", "kept", "removed")
-    print_line(
-        f"{verbs[0]} {counted(len(sent), 'file')} of {what}, to {destination}; "
-        f"{verbs[1]} {len(result['kept']):,} and {verbs[2]} {len(removed):,}."
+    send, keep, remove = (
+        ("Would send", "would keep", "remove") if dry_run else ("Sent", "kept", "removed")
     )
+    print_line(f"{send} {counted(len(sent), 'file')} of {what}, to {destination}.")
+    if result["kept"] or removed:
+        kept = counted(len(result["kept"]), "file")
+        print_line(f"Of an earlier push, it {keep} {kept} and {remove} {len(removed):,}.")
     for sign, names in (("+", sent), ("-", removed)):
         for name in names[:_LISTED]:
             print_line(f"  {sign} {name}")
