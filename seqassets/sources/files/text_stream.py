@@ -138,7 +138,8 @@ class TextStream:
         self, rows: pa.RecordBatch, lines: ArrayLike, skipped: Sequence[Skipped] = ()
     ) -> Chunk:
         warnings = tuple(self.warnings)
-        self.warnings.clear()
+        # The thread that reads ahead may have added one since.
+        del self.warnings[: len(warnings)]
         return Chunk(rows, np.asarray(lines, np.int64), skipped, warnings, self._handle.tell())
 
     def check_sizes(self, sizes: ArrayLike, lines: ArrayLike) -> None:
