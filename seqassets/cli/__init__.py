@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # Each command, with what it says while it is slow. Those with None report on their own.
-for command, title in {
+_COMMANDS: dict[Callable[..., None], str | None] = {
     starting.init: "Writing the project",
     starting.demo: None,
     building.plan: "Planning",
@@ -36,7 +37,8 @@ for command, title in {
     pushing.push: None,
     upkeep.verify: "Verifying",
     upkeep.gc: "Freeing",
-}.items():
+}
+for command, title in _COMMANDS.items():
     app.command()(with_progress(command, title) if title else command)
 
 

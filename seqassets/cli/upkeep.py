@@ -65,7 +65,8 @@ def gc(
     from seqassets.store.upkeep.gc import collect
 
     store, seconds = open_project(file)._store, _seconds(grace)
-    report = collect(store, seconds, dry_run=dry_run) | {"runs": 0}
+    report = collect(store, seconds, dry_run=dry_run)
+    report["runs"] = 0
     if not report["waiting"]:
         report["runs"], freed = trim_runs(store, time.time() - seconds, dry_run=dry_run)
         report["bytes"] += freed

@@ -139,7 +139,7 @@ def add_partition_metadata(
 ) -> None:
     """`add_asset_metadata` for many partitions. Each call of that copies all added before it."""
     step = context.get_step_execution_context()
-    added = {
+    added: dict[Any, Mapping[str, Any]] = {
         AssetMetadataHandle(asset_key=asset, partition_key=key): metadata
         for key, metadata in by_key.items()
     }

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import as_completed
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from seqassets.errors import SeqassetsError
 
@@ -80,7 +80,13 @@ class ProcessPool:
 
     def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         with _explaining_deaths():
-            return _explaining_deaths()(self._executor.submit(work, *arguments).result)
+            future = self._executor.submit(work, *arguments)
+
+        def result() -> T:
+            with _explaining_deaths():
+                return cast(T, future.result())
+
+        return result
 
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]

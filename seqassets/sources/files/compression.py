@@ -5,7 +5,7 @@ import lzma
 import re
 import sys
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
@@ -14,7 +14,9 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-ERRORS = (OSError, EOFError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+# The stubs of isal declare its error class as an instance.
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)
+ERRORS = (OSError, EOFError, _ISAL_ERROR, lzma.LZMAError, zstd.ZstdError)
 _MAGIC = {
     "gzip": rb"\x1f\x8b",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
@@ -33,7 +35,7 @@ def codec_of(head: bytes) -> str | None:
 def reader(codec: str, handle: BinaryIO) -> Callable[[int], bytes]:
     """A function that gives so many unpacked bytes, and fewer only at the end."""
     if codec == "gzip":
-        return igzip.IGzipFile(fileobj=handle, mode="rb").read
+        return igzip.IGzipFile(fileobj=handle, mode="rb").read  # type: ignore[no-untyped-call]
     if codec == "zstd":
         options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_BITS}
         return zstd.ZstdFile(handle, options=options).read

@@ -64,7 +64,7 @@ class Server:
 
     @cached_property
     def _options(self) -> dict[str, Any]:
-        return self._with_variables(self._as_written)
+        return dict(self._with_variables(self._as_written))
 
     @property
     def _settings(self) -> tuple[str, str]:
