@@ -44,7 +44,7 @@ class StepReached(NamedTuple):
 
 
 class AllRecorded:
-    """The last word of a recorder that has not failed."""
+    """The last message of a recorder that has not failed."""
 
 
 Message = RunBegan | Said | StepEnded | StepReached | AllRecorded | BaseException

@@ -1,4 +1,4 @@
-"""For `gc`: deleting the Dagster runs that nothing on show rests on."""
+"""For `gc`: deleting the Dagster runs that the UI no longer needs."""
 
 from seqassets.store.layout import Store
 
@@ -6,7 +6,7 @@ from seqassets.store.layout import Store
 def trim_runs(store: Store, cutoff: float, *, dry_run: bool) -> tuple[int, int]:
     """Delete runs that ended before `cutoff`, and give their number and bytes.
 
-    A run stays while it is the latest word on any partition or check, so none changes colour.
+    A run stays while it has the latest event of any partition or check, so no status changes.
     A user's own `DAGSTER_HOME` is left alone, since it may serve other projects.
     """
     # Dagster takes seconds to import, and a run's database is older than `cutoff` if the run is.
@@ -20,13 +20,13 @@ def trim_runs(store: Store, cutoff: float, *, dry_run: bool) -> tuple[int, int]:
         if not sqlite.is_in_use(instance):
             return 0, 0
         with sqlite.fast_event_log(instance):
-            on_show = sqlite.runs_on_show(instance)
+            latest = sqlite.latest_run_ids(instance)
             old = [
                 record.dagster_run.run_id
                 for record in instance.get_run_records()
                 if record.dagster_run.is_finished
                 and record.update_timestamp.timestamp() < cutoff
-                and record.dagster_run.run_id not in on_show
+                and record.dagster_run.run_id not in latest
             ]
             freed = sum(f.stat().st_size for run in old for f in sqlite.run_files(instance, run))
             for run in [] if dry_run else old:

@@ -16,7 +16,7 @@ def entry_of(name: str, content: bytes) -> Entry:
 
 
 def staged_name(file: DataFile) -> str:
-    """Where a file waits while an earlier one of its name is still in use."""
+    """A temporary name for a file, while the card still lists an earlier one of its name."""
     return f"staged/{file.content[:16]}/{file.name}"
 
 

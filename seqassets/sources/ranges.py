@@ -1,7 +1,7 @@
 """Dividing a large file into ranges that can be read apart, each by another process.
 
-A format that allows this has `ranges(request)` beside its `read`. Ranges are a guess that reading
-checks: where it fails, the file is read from start to end instead.
+A format that allows this has `ranges(request)` beside its `read`. A range's end is only a guess at
+where a record ends. If the reader finds it wrong, the file is read from start to end instead.
 """
 
 from typing import NamedTuple

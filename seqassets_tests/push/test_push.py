@@ -122,6 +122,8 @@ def test_only_what_changed_is_sent_and_only_our_own_files_go(lab, out):
     assert "already holds" in lab.run("push", "p/kept", out).stdout
 
     planned = build(lab, rows=8).push("p/kept", out, dry_run=True)
+    said = lab.run("push", "p/kept", out, "--dry-run").stdout
+    assert "Of an earlier push, it would keep 3 files and remove 1." in said
     assert listing(out) == before
     done = project.push("p/kept", out)
     assert done == planned | {"dry_run": False}

@@ -152,8 +152,8 @@ def _store_batch(storage: Any, events: Sequence[dg.EventLogEntry]) -> None:
             storage._store_asset_event(connection, alike[-1], last)
 
 
-def runs_on_show(instance: dg.DagsterInstance) -> set[str]:
-    """The runs that give a partition its colour and figures, or a check its result."""
+def latest_run_ids(instance: dg.DagsterInstance) -> set[str]:
+    """The runs that have the latest event of some partition, or the latest result of a check."""
     storage: Any = instance.event_log_storage
     # With max(), SQLite takes the other columns from the row that has the maximum.
     queries = (

@@ -28,9 +28,9 @@ from seqassets.sources.reading import file_ranges
 # Opening a file and telling its layout takes as long as reading about this much more.
 _BYTES_TO_OPEN = 100_000
 # Ranges cost a second copy of the rows, so a file must be this far over a worker's share for them.
-_UNEVEN = 1.2
+_OVER_FAIR_SHARE = 1.2
 # This process cuts all ranges into shards, about as fast as this many workers read whole files.
-_WORTH_OF_RANGES = 3
+_MOST_SPEED_UP_BY_RANGES = 3
 
 
 def read_all(
@@ -70,18 +70,19 @@ def _has_ranges(task: ReadTask) -> bool:
 
 
 def _read_on_workers(
-    tasks: Sequence[ReadTask], workers: Workers, are_own: bool, update: Update
+    tasks: Sequence[ReadTask], workers: Workers, is_local_pool: bool, update: Update
 ) -> Iterator[FileResult]:
+    """Small files go to the workers whole. A large one is cut here, from ranges that they read."""
     sizes = np.array([task.size for task in tasks], np.float64)
     count = workers.count
-    too_large = _UNEVEN * sizes.sum() / min(max(count, 2), _WORTH_OF_RANGES)
+    too_large = _OVER_FAIR_SHARE * sizes.sum() / min(max(count, 2), _MOST_SPEED_UP_BY_RANGES)
     with tasks[0].store.scratch() as folder, ProgressFile(folder).followed(sizes, update):
         started = {
-            number: workers.start(_read_files, task, ProgressFile(folder), number, are_own)
+            number: workers.start(_read_files, task, ProgressFile(folder), number, is_local_pool)
             for number, task in enumerate(tasks)
             if not (task.size > too_large and _has_ranges(task))
         }
-        read_ranges = partial(_read_ranges, workers, 2 * count, are_own)
+        read_ranges = partial(_read_ranges, workers, 2 * count, is_local_pool)
         for number, task in enumerate(tasks):
             with ProgressFile(folder).of_task(number) as report:
                 if number in started and (found := started.pop(number)()):
@@ -94,10 +95,10 @@ def _read_on_workers(
 
 
 def _read_files(
-    task: ReadTask, progress: ProgressFile, number: int, is_own: bool
+    task: ReadTask, progress: ProgressFile, number: int, is_local_pool: bool
 ) -> tuple[FileResult, set[str]] | None:
-    """In a worker, a whole task."""
-    if is_own:
+    """Run a whole task in a worker. None means that the build must run it instead."""
+    if is_local_pool:
         keep_pyarrow_from_pandas()
     # Opening the progress file also shows that this is the store that the build sees.
     with suppress(SeqassetsError, OSError), progress.of_task(number) as report:
@@ -107,11 +108,11 @@ def _read_files(
 
 
 def _read_ranges(
-    workers: Workers, ahead: int, are_own: bool, task: ReadTask, parts: Iterable[FileRange]
+    workers: Workers, ahead: int, is_local_pool: bool, task: ReadTask, parts: Iterable[FileRange]
 ) -> Iterator[Iterable[Chunk]]:
     def start(part: FileRange) -> Callable[[], Iterable[Chunk]]:
         path = folder / str(part.start)
-        result = workers.start(_read_range, replace(task, created=set()), part, path, are_own)
+        result = workers.start(_read_range, replace(task, created=set()), part, path, is_local_pool)
 
         def chunks() -> Iterable[Chunk]:
             saved = result()
@@ -124,10 +125,10 @@ def _read_ranges(
 
 
 def _read_range(
-    task: ReadTask, part: FileRange, path: Path, is_own: bool
+    task: ReadTask, part: FileRange, path: Path, is_local_pool: bool
 ) -> list[SavedChunk] | None:
-    """In a worker, one range."""
-    if is_own:
+    """Read one range in a worker, into `path`. None means that the build must read it instead."""
+    if is_local_pool:
         keep_pyarrow_from_pandas()
     with suppress(SeqassetsError, NotDivisible, OSError):
         task.check_unchanged()

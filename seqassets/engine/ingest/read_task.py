@@ -53,7 +53,7 @@ class ReadTask:
     path_in_place: str | None
     may_write: bool
     created: set[str] = field(default_factory=set)
-    """It adds the fingerprints of the shards that were new to the store."""
+    """`run` adds to it the fingerprints of the shards that were new to the store."""
 
     @property
     def size(self) -> int:
@@ -145,4 +145,5 @@ class ReadTask:
 
 
 def _kind(warning: str) -> str:
+    """The warning without the place and value that differ from one range to the next."""
     return re.sub(r'(line|array of) [\d,]+|quoted cell ".*"', "", warning)

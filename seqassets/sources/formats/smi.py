@@ -81,13 +81,15 @@ def _parse(stream: TextStream, block: Block, header: int, has_blocks: bool) -> C
     smiles, rest = _first_word(lines)
     columns = {"smiles": smiles, "id": rest}
     causes = np.zeros(len(lines), object)
-    barred = pc.starts_with(rest, "|")
-    if has_blocks or barred.true_count:
+    starts_with_bar = pc.starts_with(rest, "|")
+    if has_blocks or starts_with_bar.true_count:
         parts = pc.extract_regex(rest, r"^(?P<block>\|[^|]*\|)\s*(?P<id>.*)$")
-        ids = pc.if_else(barred, pc.struct_field(parts, "id"), rest)
+        ids = pc.if_else(starts_with_bar, pc.struct_field(parts, "id"), rest)
         columns["id"] = pc.if_else(pc.equal(ids, ""), None, ids)
         columns["cx_block"] = pc.struct_field(parts, "block")
-        causes[mask(barred) & mask(parts.is_null())] = "the CXSMILES block has no closing bar"
+        causes[mask(starts_with_bar) & mask(parts.is_null())] = (
+            "the CXSMILES block has no closing bar"
+        )
     for character in _FOREIGN:
         if character.encode() in block.data:
             causes[mask(pc.match_substring(smiles, character))] = f"a SMILES has no {character}"
