@@ -17,6 +17,13 @@ from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.operation import Compute
 
 
+class WithoutProgress(Reporter):
+    """Lines of progress come by the clock, so a busy machine would add to what a test hears."""
+
+    def _follow(self, finished):
+        pass
+
+
 class Lab:
     """A folder with one pipeline, `p`."""
 
@@ -64,7 +71,7 @@ class Lab:
             return {name.split("/")[1]: sorted(r.built) for name, r in build.run().items()}
 
     def open_build(self, **options):
-        return Build(self.graph, Reporter(self.said.append), **options)
+        return Build(self.graph, WithoutProgress(self.said.append), **options)
 
     @property
     def graph(self):
@@ -72,7 +79,7 @@ class Lab:
 
     def reasons(self):
         """By stage and shard, why `plan` finds it due."""
-        report = plan_report(self.graph, [], Reporter(self.said.append))
+        report = plan_report(self.graph, [], WithoutProgress(self.said.append))
         return {
             asset.split("/")[1]: {due["shard"]: due["reason"] for due in found["due"]}
             for asset, found in report.items()

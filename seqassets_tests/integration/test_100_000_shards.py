@@ -21,9 +21,8 @@ def test_an_asset_of_100_000_shards_opens_answers_loads_and_feeds_stages(lab):
         small.readings[0].model_copy(update={"files": [f"{n}.jsonl"]}) for n in range(COPIES)
     ]
     changes = {"id": "f" * 16, "shards": small.shards * COPIES, "readings": readings}
-    assert Versions(store, "p/raw").publish(
-        version := small.model_copy(update=changes), lambda: True
-    )
+    version = small.model_copy(update=changes)
+    assert Versions(store, "p/raw").publish(version, lambda: True)
     expected, asset = list(range(REAL)) * COPIES, lab.asset("raw")
 
     assert asset.arrow()["n"].to_pylist() == expected

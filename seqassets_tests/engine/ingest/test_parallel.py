@@ -23,7 +23,7 @@ from seqassets.sources import ranges
 from seqassets.store.lineage.ledger import read_ledger
 from seqassets.store.versions import lines_file
 from seqassets_tests.engine.execution.servers import dask_cluster
-from seqassets_tests.lab import Lab, numbered
+from seqassets_tests.lab import Lab, WithoutProgress, numbered
 
 seeded = settings(max_examples=25, deadline=None)
 range_sizes = st.sampled_from([9, 40, 150])
@@ -46,7 +46,7 @@ def ingest(tmp_path_factory):
         with mock.patch.object(ranges, "RANGE_BYTES", range_bytes):
             try:
                 version = Ingest(
-                    graph, graph.nodes["p/raw"], Reporter(lab.said.append), shared
+                    graph, graph.nodes["p/raw"], WithoutProgress(lab.said.append), shared
                 ).run()
             except SeqassetsError as error:
                 return None, str(error)

@@ -215,7 +215,10 @@ def test_what_is_missing_or_refused_is_named(lab, web, bucket):
         (bucket.source("a.csv", endpoint_url=dead), "after 5 tries"),
         (bucket.source("a.csv", secret="wrong"), "No access to"),
         (bucket.source("a.csv", key=None, secret=None), "Check AWS_ACCESS_KEY_ID"),
-        (bucket.source("a.csv", anonymous=True), "'anonymous'). Check path: and storage_options:"),
+        (
+            bucket.source("a.csv", anonymous=True),
+            "'anonymous'). Check path: in pipelines.p.source and storage_options:",
+        ),
         (bucket.source("a.csv", secret="${UNSET_SECRET}"), "environment variable UNSET_SECRET"),
     ]:
         assert message in failure(lab.define(source))
