@@ -139,3 +139,11 @@ def test_loadgen_s_performance_run_is_valid(built, tmp_path):
     summary = run_example(built, tmp_path, "--count", "6")
     assert "Scenario : Offline" in summary and "PerformanceOnly" in summary
     assert "Result is : VALID" in summary and "performance_sample_count : 6" in summary
+
+
+def test_only_so_many_files_stay_mapped(built, monkeypatch):
+    monkeypatch.setattr("seqassets.loaders.sample_library._MAPPED_FILES", 2)
+    library = SampleLibrary(built.asset("samples"))
+    for index in (0, 9, 5, 1, 8):
+        assert library.sources[index] == TEXTS[index]
+        assert len(library._tables) <= 2
