@@ -25,7 +25,7 @@ _CLASS_OF_MODEL = {
 _KEEP_A_GENERIC_CLASS = (None, "llama", *_CLASS_OF_MODEL)
 
 _ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
-_USUAL_TOKENS = {
+_USUAL_TOKENS: dict[str, list[str | None]] = {
     "GPT2Tokenizer": ["<|endoftext|>"] * 3,
     "RobertaTokenizer": ["<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"],
     "BertTokenizer": [None, None, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"],
