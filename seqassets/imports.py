@@ -22,9 +22,9 @@ def keep_pyarrow_from_pandas() -> None:
         sys.meta_path = finders
 
 
-def import_pandas_if_needed(schema: "pyarrow.Schema") -> None:
+def import_pandas_if_needed(*types: "pyarrow.DataType") -> None:
     """Undo `keep_pyarrow_from_pandas` for times in nanoseconds, which only pandas can hold."""
     import pyarrow as pa
 
-    if "[ns" in str(schema.types):
+    if "[ns" in str(types):
         pa.nulls(0).to_pandas()

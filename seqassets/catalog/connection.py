@@ -65,7 +65,7 @@ def stream_query(store: Store, query: str, assets: Sequence[str]) -> Iterator[pa
     """The result in batches, as DuckDB makes it. The first has no rows, and names the columns."""
     with _result(store, query, None, assets) as result:
         reader = pa.table({}).to_reader() if result is None else result.to_arrow_reader(_STEP_ROWS)
-        import_pandas_if_needed(reader.schema)
+        import_pandas_if_needed(*reader.schema.types)
         yield pa.record_batch([pa.nulls(0, field.type) for field in reader.schema], reader.schema)
         yield from reader
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from seqassets.columns.tokens import is_list
 from seqassets.errors import SeqassetsError
+from seqassets.imports import import_pandas_if_needed
 
 
 def widen(a: pa.Schema, b: pa.Schema) -> pa.Schema:
@@ -103,6 +104,7 @@ def _convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if kind == pa.json_():
+        import_pandas_if_needed(array.type)
         return pa.array(map(as_json, array.to_pylist()), pa.string()).cast(kind)
     if kind == pa.string():
         if pa.types.is_floating(array.type):
@@ -127,6 +129,7 @@ def as_text(array: pa.Array) -> pa.StringArray:
     """Text as it is, and any other value as JSON spells it."""
     if not pa.types.is_nested(array.type):
         return array.cast(pa.string())
+    import_pandas_if_needed(array.type)
     return pa.array([as_json_text(value) for value in array.to_pylist()], pa.string())
 
 

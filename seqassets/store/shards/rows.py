@@ -39,7 +39,7 @@ class PartFile:
     def table(self) -> pa.Table:
         place = self.in_place
         table = rows_in_place(self.path, place, self.part) if place else self._stored_table()
-        import_pandas_if_needed(table.schema)
+        import_pandas_if_needed(*table.schema.types)
         return table
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
