@@ -31,21 +31,21 @@ def syncing(paths: Iterable[Path]) -> Iterator[None]:
             each.result()
 
 
-def start_flushing(descriptor: int, start: int, stop: int) -> None:
+def start_flushing(path: Path, start: int, stop: int) -> None:
     """Have the disk take these newly written bytes meanwhile, so that a later `sync` is short."""
     # Linux starts to write such pages, and drops from its cache only those already written.
-    _advise_unneeded(descriptor, start, stop - start)
+    _advise_unneeded(path, start, stop - start)
 
 
 def uncache(path: Path) -> None:
     """Let a synced file's pages go. A later reader gets them from the disk."""
-    with path.open("rb") as file:
-        _advise_unneeded(file.fileno(), 0, 0)
+    _advise_unneeded(path, 0, 0)
 
 
-def _advise_unneeded(descriptor: int, start: int, length: int) -> None:
+def _advise_unneeded(path: Path, start: int, length: int) -> None:
     if sys.platform == "linux":
-        os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)
+        with path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
 
 def write_file(path: Path, content: str) -> None:

@@ -54,7 +54,8 @@ class PartWriter:
 
     def _start_flushing(self) -> None:
         start, self._flushed = self._flushed, self._file.tell()
-        start_flushing(self._file.fileno(), start, self._flushed)
+        assert self.path
+        start_flushing(self.path, start, self._flushed)
 
 
 def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) -> Manifest:
