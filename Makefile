@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 NATIVE := $(shell find native -type f)
 
-.PHONY: demo test integration lint bench records
+.PHONY: demo test integration packaging lint bench records
 
 demo: $(INSTALLED)
 	$(BIN)/seqassets demo
@@ -13,6 +13,9 @@ test: $(INSTALLED)
 
 integration: $(INSTALLED)
 	$(BIN)/pytest seqassets_tests/integration
+
+packaging: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile seqassets_tests/packaging
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

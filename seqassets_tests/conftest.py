@@ -15,8 +15,8 @@ _DATASETS_CACHE = tempfile.TemporaryDirectory(prefix="seqassets-tests-")
 os.environ["HF_DATASETS_CACHE"] = _DATASETS_CACHE.name
 
 pytest_plugins = ["seqassets_tests.midi.fixtures"]
-# These run only when their folder is named, as `make integration` does.
-collect_ignore = ["integration"]
+# These run only when their folder is named, as `make integration` and `make packaging` do.
+collect_ignore = ["integration", "packaging"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
