@@ -72,7 +72,7 @@ def test_duckdb_datasets_and_pandas_read_the_rows(user, demo):
         "selected = project.sql('select * from molecules.embeddings')\n"
         "print(len(selected), len(asset.dataset()), len(asset.pandas()))"
     )
-    assert counts.split() == [str(demo["molecules/embeddings"]["rows"]["train"])] * 3
+    assert counts.split() == [str(demo["molecules/embeddings"]["rows"])] * 3
 
 
 @pytest.mark.skipif(not IS_X86, reason="only x86-64 has code for several instruction sets")
