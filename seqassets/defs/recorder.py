@@ -51,6 +51,8 @@ class ForkedRecorder(Recorder):
 
     def __init__(self, graph: AssetGraph) -> None:
         super().__init__()
+        # A cancel in the UI comes as this signal, which a script's background jobs would ignore.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         (child_reads, writes), (reads, child_writes) = os.pipe(), os.pipe()
         builder, self._child = os.getpid(), os.fork()
         for descriptor in (child_reads, child_writes) if self._child else (reads, writes):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import dagster as dg
 import psutil
@@ -52,7 +53,8 @@ def test_a_failed_shard_is_red_and_the_others_go_on(lab, instance):
 
 def test_a_run_that_is_cancelled_in_the_ui_stops_the_command(lab, instance):
     shut = lab.write("shut", "wait")
-    build = lab.start("build")
+    as_in_the_background = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    build = lab.start("build", preexec_fn=as_in_the_background)
     wait_until(shut.with_suffix(".pid").exists)
     started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])
     (run,) = wait_until(lambda: instance.get_runs(started))
