@@ -152,6 +152,6 @@ def _bar(work: _Work) -> str:
     line = f"{work.title}: {work.pace()}"
     if work.total is not None:
         filled = round(_BAR_WIDTH * min(work.done / max(work.total, 1), 1))
-        line = f"{work.title} [{'#' * filled:-<{_BAR_WIDTH}}] {work.pace()}"
+        line = f"{work.title} {'━' * filled:·<{_BAR_WIDTH}} {work.pace()}"
     # The terminal is told not to wrap a long line, of which only the end could then be erased.
     return f"\x1b[?7l{printable(line)}\x1b[?7h\r"

@@ -33,6 +33,6 @@ def test_a_bar_shows_a_title_as_text_and_is_erased(impatient, capsys):
     shown = []
     with progress.BarReporter().progress("a\x1b[2Jb", 4, "rows") as update:
         update(1)
-        wait_until(lambda: shown.append(capsys.readouterr().err) or "[#####-----" in shown[-1])
+        wait_until(lambda: shown.append(capsys.readouterr().err) or " ━━━━━·····" in shown[-1])
     everything = "".join(shown) + capsys.readouterr().err
     assert "\x1b[2J" not in everything and everything.endswith("\r\x1b[K")
