@@ -53,7 +53,7 @@ def test_the_daemon_fails_a_run_that_lost_its_container_and_not_a_build(lab, ins
     with stopped_afterwards(daemon):
         try:
             wait_until((lab.folder / "shut.pid").exists)
-            (run,) = instance.get_runs()
+            (run,) = wait_until(lambda: instance.get_runs(dg.RunsFilter(statuses=[STATUS.MANAGED])))
             # Once the second has failed, monitoring has been over every run.
             for _ in range(2):
                 lost = add_run(lab, instance, STATUS.STARTED)

@@ -104,6 +104,8 @@ def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages
         worker = psutil.Process(int(wait_until(lambda: pid.exists() and pid.read_text())))
         wait_until(lambda: len(lab.reasons()["gate"]) == 1)
         pid.unlink()
+        # The command builds ahead of its run.
+        wait_until(lambda: "STARTED" in run_statuses(port))
         run = graphql(port, "{ runsOrError { ... on Runs { results { id } } } }")
         page.goto(f"http://127.0.0.1:{port}/runs/{run['runsOrError']['results'][0]['id']}")
         page.get_by_role("button", name="Terminate").click()

@@ -6,7 +6,7 @@ import pytest
 import seqassets
 from seqassets.defs.compat import latest_check_event
 from seqassets.defs.mirror import mirror
-from seqassets.engine.ingest.ingest import Ingest
+from seqassets.engine.ingest.read_task import ReadTask
 from seqassets_tests.defs.test_runs import GATE, launch, statuses
 from seqassets_tests.lab import numbered
 
@@ -36,7 +36,7 @@ def test_a_tick_adds_events_only_when_something_has_changed(lab, instance):
 def test_a_tick_does_not_read_a_large_file(lab, instance, monkeypatch):
     lab.build()
     lab.write("a.csv", numbered(200_000))
-    monkeypatch.delattr(Ingest, "_read")
+    monkeypatch.delattr(ReadTask, "run")
     mirror(instance, lab.graph)
     assert up_to_date(instance, "rare").startswith("a.csv is new or changed")
 
