@@ -9,9 +9,11 @@ demo: $(INSTALLED)
 	$(BIN)/seqassets demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m 'not slow'
 
+# One process, because the servers and the browser that these tests start need the other core.
 integration: $(INSTALLED)
+	$(BIN)/pytest -m slow
 	$(BIN)/pytest seqassets_tests/integration
 
 packaging: $(INSTALLED)

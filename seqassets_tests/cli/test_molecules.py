@@ -18,6 +18,7 @@ def define(lab, model, source):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "names", "kept"),
     [("rdkit/wehi_mols.csv", ["smiles", "id"], 10_000), ("moleculenet/HIV.csv.gz", None, 40_150)],

@@ -70,6 +70,7 @@ def test_a_schedule_follows_a_change_in_another_pipeline(lab, instance):
     assert run() != before
 
 
+@pytest.mark.slow
 def test_the_last_pipeline_builds_from_cold_in_the_browser(lab, tmp_path, page):
     with ui(write_corpora(lab)) as (port, first_job):
         wait_until(lambda: partition_keys(port).get("blend/blocks"))

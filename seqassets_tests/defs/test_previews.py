@@ -23,6 +23,7 @@ def songs(lab):
     return lab.define({"path": "songs", "format": "midi"}, pieces={"use": "parse_midi"})
 
 
+@pytest.mark.slow
 def test_the_preview_names_instruments_meters_and_notes(songs, page):
     songs.run("build")
     with ui(songs) as (port, _):

@@ -144,6 +144,7 @@ def test_a_bad_schedule_is_refused(lab, settings, message):
         seqassets.open(lab.file)
 
 
+@pytest.mark.slow
 def test_the_real_daemon_builds_from_cold_then_what_is_new_and_then_skips(lab):
     lab.write("a.csv", numbered(10))
     lab.define({"path": "a.csv", "shard_rows": 5}, kept={"use": "filter", "column": "text"})

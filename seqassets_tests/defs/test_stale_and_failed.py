@@ -18,6 +18,8 @@ from seqassets_tests.defs.servers import graphql, ui
 from seqassets_tests.defs.test_ui import launch_all, partition_keys
 from seqassets_tests.lab import Lab, numbered, wait_until
 
+pytestmark = pytest.mark.slow
+
 GREEN, RED = "MATERIALIZED", "FAILED"
 FAILURE = dg.DagsterRunStatus.FAILURE
 UPPER = {"use": "my_stages:Upper", "column": "text"}

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import pytest
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
@@ -55,6 +56,7 @@ def launch(page):
     raise AssertionError(page.get_by_role("dialog").inner_text())
 
 
+@pytest.mark.slow
 def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
     model = tiny_model("roberta")
     source = {"path": str(data / "molecules/rdkit/wehi_mols.csv"), "names": ["smiles", "id"]}
@@ -93,6 +95,7 @@ def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
     assert lab.asset("embeddings").dataset().num_rows == 10_000
 
 
+@pytest.mark.slow
 def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages, page):
     lab.write("a.csv", numbered(20))
     gate = {"use": "my_stages:Gate", "at": "17", "shut": str(lab.write("shut", "wait"))}
@@ -133,6 +136,7 @@ def test_a_busy_port_is_named(lab):
     assert f"Port {port} is in use" in error
 
 
+@pytest.mark.slow
 def test_dagster_dev_in_a_clone_shows_the_demo(tmp_path):
     for name in ("workspace.yaml", "dagster.yaml"):
         shutil.copy(CLONE / name, tmp_path)

@@ -53,6 +53,7 @@ def check(model, rows=None, notes=None, **options):
     return encoder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method", "max_length"),
     [

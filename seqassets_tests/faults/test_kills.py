@@ -54,6 +54,7 @@ def unbroken(folder, rows):
     return content(lab)
 
 
+@pytest.mark.slow
 def test_a_kill_before_each_rename_of_a_build(tmp_path, processes):
     old, new = unbroken(tmp_path / "old", 9), unbroken(tmp_path / "new", 10)
     for step in count(1):

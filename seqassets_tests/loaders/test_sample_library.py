@@ -124,6 +124,7 @@ def run_example(lab, logs, *options):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_loadgen_s_accuracy_log_decodes_to_the_targets(built, tmp_path):
     run_example(built, tmp_path, "--accuracy")
     log = json.loads((tmp_path / "mlperf_log_accuracy.json").read_text())
@@ -135,6 +136,7 @@ def test_loadgen_s_accuracy_log_decodes_to_the_targets(built, tmp_path):
     assert [row["answer"] for row in answers] == [row["target"] for row in answers] != []
 
 
+@pytest.mark.slow
 def test_loadgen_s_performance_run_is_valid(built, tmp_path):
     summary = run_example(built, tmp_path, "--count", "6")
     assert "Scenario : Offline" in summary and "PerformanceOnly" in summary

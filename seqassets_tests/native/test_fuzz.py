@@ -11,6 +11,8 @@ import pytest
 from seqassets_tests.midi.handmade import jagged_header, jagged_record, meter, midi_file, quarters
 from seqassets_tests.midi.test_reading import FLAWED, WHOLE
 
+pytestmark = pytest.mark.slow
+
 NATIVE = Path(__file__).parents[2] / "native"
 RUNS = {
     "midi": 2000,

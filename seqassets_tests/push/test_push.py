@@ -196,6 +196,7 @@ def push_until_step(folder, asset, out, last):
     seqassets.open(folder).push(asset, out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asset", ["p/kept", "p/files"])
 def test_a_kill_at_each_step_leaves_a_whole_version(lab, tmp_path, asset):
     processes = multiprocessing.get_context("forkserver")

@@ -34,6 +34,7 @@ def test_the_deepest_record_opens_everywhere(lab, objects, arrays):
         read(lab.write("b.jsonl", nested(objects + 1, arrays)))
 
 
+@pytest.mark.slow
 def test_small_files_that_would_take_gigabytes_are_refused(tmp_path):
     crowd = "[" + "{}," * 20_000_000 + "[]]"
     wide = json.dumps({f"k{n}": n for n in range(1_800)})
@@ -61,6 +62,7 @@ def test_small_files_that_would_take_gigabytes_are_refused(tmp_path):
         assert re.match(f"{name}.*{limit}", message)
 
 
+@pytest.mark.slow
 def test_sparse_keys_that_are_left_out_do_not_count(tmp_path):
     content = "".join(f'{{"k{n % 1_800}":{n}}}\n' for n in range(36_000))
     with pytest.raises(SeqassetsError, match="limit of 50,000,000 cells"):

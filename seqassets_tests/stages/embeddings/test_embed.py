@@ -34,6 +34,7 @@ def padded_masked_mean(name, texts):
     return ((hidden * mask).sum(1) / mask.sum(1)).double()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base", "distilbert/distilgpt2"],
