@@ -20,7 +20,7 @@ START_UP_SECONDS = 2.0
 """What a build takes when next to nothing is due."""
 
 # A manifest's time leaves out planning, syncing and publishing its shard, and telling Dagster.
-_BOOKKEEPING_SECONDS = 0.01
+_BOOKKEEPING_SECONDS = 0.002
 
 
 class Cost(NamedTuple):

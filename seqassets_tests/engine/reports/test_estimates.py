@@ -26,4 +26,4 @@ def test_plan_estimates_from_a_sample_and_then_from_past_shards(lab, own_stages)
 
 def test_shards_that_take_no_time_still_cost_their_bookkeeping():
     plan = AssetPlan("p/a", [PlannedShard() for _ in range(3000)], [])
-    assert estimate(plan, Cost(seconds=0, size=1)) == {"seconds": 30, "bytes": 3000}
+    assert estimate(plan, Cost(seconds=0, size=1)) == {"seconds": 6, "bytes": 3000}
