@@ -126,6 +126,9 @@ def report_document(folder: Path, megabytes: int) -> None:
         project = harness.define(own, source := {"path": "a.jsonl"})
         (own / "a.jsonl").write_text(json.dumps({"text": text}, ensure_ascii=False), "utf-8")
         found.setdefault("ingest", []).append(harness.build(project).heap)
+        # The first stage to name a column has the file read again, which is not tokenize's heap.
+        named = {"use": "filter", "column": "text", "min_length": 1}
+        harness.build(harness.define(own, source, named=named))
         for name, tokenizer in (("GPT-2", GPT2), ("BERT", BERT)):
             tokens = {"use": "tokenize", "column": "text", "tokenizer": tokenizer}
             harness.define(own, source, tokens=tokens | {"max_length": 512})
