@@ -22,6 +22,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Compressed bytes may hold the time, and all test processes must give a test the same name.
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["SEQASSETS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
