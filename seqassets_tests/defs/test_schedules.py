@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import threading
-import time
+from itertools import count
 
 import dagster as dg
+import psutil
 import pytest
 
 import seqassets
@@ -107,27 +107,25 @@ def test_on_change_leaves_a_fresh_file_alone(lab, instance):
     assert "may still be being written" in tick_and_run(lab, instance)
 
 
-def test_a_run_waits_for_a_writer_that_has_stalled(lab, instance):
-    schedule(lab, '{cron: "0 2 * * *", quiet_seconds: 0.5}')
+def test_a_run_waits_for_a_writer_that_has_stalled(lab, instance, monkeypatch):
+    schedule(lab)
     file = (lab.folder / "a.csv").open("a")
     file.write("12,wo")
     file.flush()
+    looks, processes = count(1), psutil.process_iter
 
-    def finish():
-        wait_until(instance.get_runs)
-        time.sleep(2)
-        file.write("rd12\n")
-        file.close()
+    def finish_during_the_third_look():
+        # This is the worst moment: the look finds no writer, and the file has just changed.
+        if next(looks) == 3:
+            file.write("rd12\n")
+            file.close()
+        return processes()
 
-    writer = threading.Thread(target=finish)
-    writer.start()
+    monkeypatch.setattr(psutil, "process_iter", finish_during_the_third_look)
     assert tick_and_run(lab, instance) is True
-    writer.join()
-    assert (
-        lab.project.sql("select count(*) n from versions where asset = 'p/raw'")["n"][0].as_py()
-        == 1
-    )
     assert lab.column("rare", "text")[-1] == "word12"
+    versions = lab.project.sql("select count(*) n from versions where asset = 'p/raw'")
+    assert versions["n"][0].as_py() == 1
 
 
 @pytest.mark.parametrize(

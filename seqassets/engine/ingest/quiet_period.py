@@ -32,7 +32,8 @@ def wait_until_quiet(
         if wait := seconds_until_quiet(ingest, quiet_seconds):
             reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")
             time.sleep(wait)
-        if not (busy := ingest.changed_files() or _open_for_writing(ingest.files)):
+        # Changes are looked for last, since a writer may finish while the processes are searched.
+        if not (busy := _open_for_writing(ingest.files) or ingest.changed_files()):
             return ingest
         time.sleep(0 if wait else quiet_seconds)
     raise SeqassetsError(f"{busy[0]} is still being written. The next tick looks again.")
