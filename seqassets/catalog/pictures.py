@@ -71,7 +71,8 @@ def _piano_roll(rows: pa.RecordBatch) -> Picture | None:
 def _length_histogram(rows: pa.RecordBatch) -> Picture | None:
     if "input_ids" not in rows.schema.names or not holds_ids(rows["input_ids"].type):
         return None
-    lengths = list_lengths(rows, "input_ids")
+    if not len(lengths := list_lengths(rows, "input_ids")):
+        return None
     counts, edges = np.histogram(lengths, whole_number_edges(lengths, 50))
     tokens, heights = _with_margins(edges), (0, counts.max())
     canvas = Canvas(tokens, heights)

@@ -1,6 +1,9 @@
 """A few thousand rows that stand for an asset of any size, and the figures drawn from them."""
 
-from itertools import pairwise
+from bisect import bisect_right
+from functools import cache
+from itertools import accumulate, pairwise
+from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +14,7 @@ from numpy.typing import NDArray
 from seqassets.columns.tokens import is_padded, real_tokens
 from seqassets.store.snapshot import Snapshot
 
-_SAMPLE_FILES = 16
-_RUNS_A_FILE = 5
+_RUNS = 80
 _SAMPLE_ROWS = 4000
 _SAMPLE_BYTES = 16 << 20
 
@@ -27,17 +29,25 @@ class Projection(NamedTuple):
 
 
 def sample_of(snapshot: Snapshot) -> pa.RecordBatch:
-    """Runs of rows spread evenly over the asset, starting with its first."""
-    chosen = np.linspace(0, len(snapshot.files) - 1, min(len(snapshot.files), _SAMPLE_FILES))
-    files = [snapshot.files[int(n)] for n in chosen]
-    row_bytes = max(file.part.size // file.part.rows + 1 for file in files)
-    most = max(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes) // len(files), 1)
-    rows = []
-    for table in (file.table() for file in files):
-        # Single rows from all over a file would have the system read all of it from the disk.
-        count = min(_RUNS_A_FILE, most, len(table))
-        starts = [len(table) * n // count for n in range(count + 1)]
-        rows += [table.slice(a, min(b - a, most // count)) for a, b in pairwise(starts)]
+    """Runs of rows spread evenly over the asset's rows, starting with its first.
+
+    Single rows from all over a file would have the system read all of it from the disk.
+    """
+    files = snapshot.files
+    starts = list(accumulate((file.part.rows for file in files), initial=0))
+    count = min(_RUNS, starts[-1])
+    runs = list(pairwise(starts[-1] * n // count for n in range(count + 1)))
+    parts = [files[bisect_right(starts, first) - 1].part for first, _ in runs]
+    row_bytes = max(part.size // part.rows + 1 for part in parts)
+    most = max(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes), 1)
+    runs = runs[:: -(-count // most)]
+    # Runs no longer than a usual file keep the number of files to open small.
+    length = min(most // len(runs), median_low(part.rows for part in parts))
+    table, rows = cache(lambda number: files[number].table()), []
+    for first, next_run in runs:
+        stop = min(first + length, next_run)
+        for number in range(bisect_right(starts, first) - 1, bisect_right(starts, stop - 1)):
+            rows.append(table(number)[max(first - starts[number], 0) : stop - starts[number]])
     return pa.concat_batches(pa.concat_tables(rows).to_batches())
 
 
@@ -64,10 +74,11 @@ def projection_of(column: pa.Array) -> Projection | None:
 
 
 def list_lengths(rows: pa.RecordBatch, column: str) -> NDArray[Any]:
-    """Padding does not count."""
+    """Padding does not count, and a null is left out."""
+    rows = rows.filter(rows[column].is_valid()) if rows[column].null_count else rows
     if is_padded(rows.schema, column):
         return np.diff(real_tokens(rows)[1])
-    return np.asarray(pc.list_value_length(rows[column]).fill_null(0))
+    return np.asarray(pc.list_value_length(rows[column]))
 
 
 def whole_number_edges(numbers: NDArray[Any], bars: int) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, ClassVar
 
@@ -110,14 +111,20 @@ def _histogram(name: str, measure: str, numbers: NDArray[Any]) -> Histogram | No
         shares = np.linspace(0, 1, _BARS + 1)
         edges = np.sort(low * (1 - shares) + high * shares)
         ranges = list(pairwise(edges))
-    labels = (_number(a) if a == b else f"{_number(a)} to {_number(b)}" for a, b in ranges)
+    # Numbers that lie close together, such as times, need more digits to be told apart.
+    closeness = max(-low, high) / max(high / 2 - low / 2, np.finfo(float).tiny) / 2
+    number = partial(_number, digits=4 + int(np.log10(max(closeness, 1))))
+    labels = (number(a) if a == b else f"{number(a)} to {number(b)}" for a, b in ranges)
     bars = list(zip(labels, np.histogram(numbers, edges)[0].tolist(), strict=True))
-    median = np.sort(numbers)[len(numbers) // 2]
-    return Histogram(name, measure, len(numbers), bars, *map(_number, (low, median, high)))
+    median = np.median(numbers / 2) * 2
+    return Histogram(name, measure, len(numbers), bars, *map(number, (low, median, high)))
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) < 1e12 and value == round(value) else f"{value:.4g}"
+def _number(value: float, digits: int) -> str:
+    # The median of whole numbers may end in a half.
+    if abs(value) < 2**51 and value % 0.5 == 0:
+        return f"{value:,.1f}".removesuffix(".0")
+    return f"{value:,.{digits}g}"
 
 
 def _scatter(name: str, vectors: pa.Array) -> Scatter | None:
