@@ -13,6 +13,7 @@ from seqassets.defs.compat import NO_OUTPUT_CAPTURE, fail_run
 from seqassets.defs.compat.sqlite import migrations_read_once, without_syncs
 from seqassets.defs.partitions import unfinished_runs
 from seqassets.errors import SeqassetsError
+from seqassets.paths import expand_home
 from seqassets.store.durable import publish_folder
 from seqassets.store.layout import Store, has_ended, process_name
 
@@ -43,7 +44,7 @@ run_monitoring:
 def dagster_home(store: Store) -> Path:
     """The user's `DAGSTER_HOME`, or else a home inside the store."""
     own = os.environ.get("DAGSTER_HOME")
-    return Path(own).expanduser() if own else store.dagster_home
+    return expand_home(own) if own else store.dagster_home
 
 
 @contextmanager
@@ -95,8 +96,10 @@ def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
 def close_dead_runs(instance: dg.DagsterInstance) -> None:
     """A killed process cannot end its own run, which would stay in progress and hold its GPU."""
     for run in unfinished_runs(instance):
-        if _has_lost_its_process(instance, run):
-            fail_run(instance, run, "The process was killed. Finished shards are kept.")
+        # Since it was listed, the run may have ended well, and its process after it.
+        now = instance.get_run_by_id(run.run_id) if _has_lost_its_process(instance, run) else None
+        if now and not now.is_finished:
+            fail_run(instance, now, "The process was killed. Finished shards are kept.")
 
 
 def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:

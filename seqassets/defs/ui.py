@@ -40,14 +40,16 @@ def serve(graph: AssetGraph, port: int) -> None:
     _read_sources(graph, reporter)
     with reporter.working("Showing the store in Dagster"), open_instance(graph.store) as instance:
         mirror(instance, graph)
-    log = graph.store.private / "ui.log"
+    assert graph.path, "the command serves a project file"
+    # The file is read before Dagster starts, so that an edit during those seconds is noticed.
+    loaded, log = graph.path.read_bytes(), graph.store.private / "ui.log"
     with suppress(KeyboardInterrupt), _dagster(graph, port, log) as server:
         with reporter.working("Starting the web server"):
             while server.poll() is None and not _is_listening(port):
                 time.sleep(0.2)
         if server.poll() is None:
             reporter.say(_welcome(graph, port))
-        _follow_edits(graph, server, port, reporter)
+        _follow_edits(graph, loaded, server, port, reporter)
         raise SeqassetsError(f"Dagster stopped with status {server.returncode}. See {log}.")
 
 
@@ -64,14 +66,18 @@ def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
 
 
 def _follow_edits(
-    graph: AssetGraph, server: "subprocess.Popen[bytes]", port: int, reporter: Reporter
+    graph: AssetGraph,
+    loaded: bytes,
+    server: "subprocess.Popen[bytes]",
+    port: int,
+    reporter: Reporter,
 ) -> None:
     """Until the server stops, have it load the project again whenever the file changes.
 
     A broken file is loaded too, so that its error takes the place of the old graph.
     """
-    assert graph.path, "the command serves a project file"
-    loaded, problem = graph.path.read_bytes(), None
+    assert graph.path
+    problem = None
     while server.poll() is None:
         time.sleep(2 if problem else 0.5)
         # An editor may be replacing the file just now. The next look will find it.

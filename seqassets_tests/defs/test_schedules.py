@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import seqassets
-from seqassets.defs.instance import BACKFILL_TAG, PROCESS_TAG, open_instance
+from seqassets.defs.instance import BACKFILL_TAG, PROCESS_TAG, close_dead_runs, open_instance
 from seqassets.defs.partitions import tags_for_shards
 from seqassets.defs.schedules import tick
 from seqassets.store.layout import process_name
@@ -100,6 +100,15 @@ def test_a_tick_waits_for_a_live_run_and_closes_a_dead_one(lab, instance):
     )
     assert tick_and_run(lab, instance) is True
     assert instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.FAILURE
+
+
+def test_a_run_that_ends_well_while_dead_ones_are_sought_stays_green(lab, instance, monkeypatch):
+    lab.run("build")
+    (run,) = instance.get_runs()
+    as_listed = run.with_status(dg.DagsterRunStatus.STARTED)
+    monkeypatch.setattr("seqassets.defs.instance.unfinished_runs", lambda _: [as_listed])
+    close_dead_runs(instance)
+    assert instance.get_run_by_id(run.run_id).is_success
 
 
 def test_on_change_leaves_a_fresh_file_alone(lab, instance):

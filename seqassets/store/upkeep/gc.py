@@ -80,11 +80,12 @@ def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
 def _roots(versions: Versions, held: set[str], cutoff: float) -> Iterator[tuple[str, str]]:
     history = versions.history()
     # Without its record, a version's shards would all look unused.
-    for name in {*(entry.version for entry in history[-1:]), *versions.pinned()}:
+    for name in (needed := {*(entry.version for entry in history[-1:]), *versions.pinned()}):
         versions.require(name)
     # A version's grace runs from when the next took its place.
     recent = {old.version for old, new in pairwise(history) if new.time.timestamp() > cutoff}
-    wanted = {versions.current_id(), versions.linked_id(), *recent, *versions.pinned()}
+    # A build may have published since the history was read, and then both versions stay.
+    wanted = {*needed, *recent, versions.current_id(), versions.linked_id()}
     published = {entry.version for entry in history}
     for name in versions.stored():
         is_new = name not in published and not _older([versions.folder / name], cutoff)

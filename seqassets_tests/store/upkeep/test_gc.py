@@ -61,6 +61,21 @@ def test_grace_runs_from_when_a_version_was_replaced(tmp_path, monkeypatch):
     assert freed(lab, DAY) == set(STAGES)
 
 
+def test_a_version_that_is_replaced_during_a_sweep_has_its_grace(lab, monkeypatch):
+    lab.write("a.csv", numbered(3))
+    for shortest in (1, 2):
+        lab.define("a.csv", kept={"use": "filter", "column": "text", "min_length": shortest})
+        lab.build()
+    versions, history = Versions(Store(lab.store), "p/kept"), Versions.history
+    before = iter([versions.history()[:1]])
+
+    def published_after_the_first_look(self):
+        return (self.asset == versions.asset and next(before, None)) or history(self)
+
+    monkeypatch.setattr(Versions, "history", published_after_the_first_look)
+    assert (len(versions.stored()), freed(lab, DAY)) == (2, set())
+
+
 def test_a_pin_keeps_a_version_and_its_ancestors(tmp_path):
     lab, old = build(tmp_path, 9)
     lab.run("pin", "p/mixed")
