@@ -4,6 +4,7 @@ import ast
 import inspect
 import pickle
 import sys
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -11,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from seqassets.stage_api.module_source import SOURCE_AS_RUN
+from seqassets.stage_api.module_source import MODULES_OF, SOURCE_AS_RUN
 from seqassets.stage_api.per_row import stage_class
 from seqassets.stage_api.stage import Stage
 from seqassets.store.hashing import digest
@@ -23,15 +24,13 @@ def code_version(stage: type[Stage]) -> str:
     if own is not None:
         return str(own)
     bases = [base for base in stage.__mro__[1:] if stage_class(base)]
-    return digest([_relevant_source(stage), *(code_version(base) for base in bases)])
+    sources = [_relevant_source(stage, module) for module in MODULES_OF.get(stage, [])] or [""]
+    return digest([*sources, *(code_version(base) for base in bases)])
 
 
-def _relevant_source(stage: type[Stage]) -> str:
+def _relevant_source(stage: type[Stage], name: str) -> str:
     """The module without its comments, its layout, and the other stages that nothing names."""
-    module = sys.modules[stage.__module__]
-    if stage.__module__.startswith("seqassets."):
-        return ""
-    tree = ast.parse(SOURCE_AS_RUN[module.__name__])
+    module, tree = sys.modules.get(name), ast.parse(SOURCE_AS_RUN[name])
     named = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | {stage.__name__}
     tree.body = [
         node
@@ -54,7 +53,7 @@ def live_code_version(definition: Any) -> str:
 
 
 class _State:
-    """Describes live objects as JSON values. Code from other modules counts by its name alone."""
+    """Describes live objects as JSON values. Code from other modules counts by its name."""
 
     def __init__(self, module: str) -> None:
         self._module = module
@@ -89,7 +88,7 @@ class _State:
             return value.__name__
         if isinstance(value, type) or inspect.isfunction(value):
             if value.__module__ != self._module:
-                return f"{value.__module__}.{value.__qualname__}"
+                return self._imported(value)
             return self._class(value) if isinstance(value, type) else self._function(value)
         if isinstance(
             value, property | cached_property | partial | classmethod | staticmethod
@@ -115,16 +114,27 @@ class _State:
         Pickler(SimpleNamespace(write=hasher.update)).dump(value)
         return hasher.hexdigest()
 
+    def _imported(self, value: Any) -> Any:
+        name = f"{value.__module__}.{value.__qualname__}"
+        if stage := stage_class(value):
+            return [name, code_version(stage)]
+        # What an imported decorator or factory gives may hold the notebook's code and values.
+        is_made = inspect.isfunction(value) and "<locals>" in name
+        return [name, self.of([_cells(value), value.__defaults__])] if is_made else name
+
     def _function(self, function: Any) -> Any:
+        if "registry" in vars(function) and "dispatch" in vars(function):
+            # The rest of a `singledispatch` function is a cache, which changes with each call.
+            return self.of(dict(function.registry))
         named = {
             n: function.__globals__[n]
             for n in _names(function.__code__)
             if n in function.__globals__
         }
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        attributes = {n: value for n, value in vars(function).items() if not n.startswith("__")}
         defaults = [function.__defaults__, function.__kwdefaults__]
         hints = [function.__annotations__, getattr(function, "__wrapped__", None)]
-        return self.of([function.__code__, named, cells, defaults, hints])
+        return self.of([function.__code__, named, _cells(function), attributes, defaults, hints])
 
     def _class(self, kind: type) -> Any:
         # pydantic moves defaults out of the class, and adds much that only repeats them.
@@ -139,6 +149,14 @@ class _State:
         }
         defaults = {name: [field.default, field.default_factory] for name, field in fields.items()}
         return self.of([kind.__bases__, members, defaults, inspect.get_annotations(kind)])
+
+
+def _cells(function: Any) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable was never set.
+            values.append(cell.cell_contents)
+    return values
 
 
 def _names(code: CodeType) -> list[str]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from seqassets.errors import suggest
 from seqassets.graph.code_hashes import code_version, live_code_version
 from seqassets.stage_api.hooks import overrides
-from seqassets.stage_api.module_source import SOURCE_AS_RUN, source_on_disk
-from seqassets.stage_api.per_row import stage_class
+from seqassets.stage_api.module_source import MODULES_OF, SOURCE_AS_RUN, source_on_disk
+from seqassets.stage_api.per_row import RowFunction, stage_class
 from seqassets.stage_api.stage import Stage
 from seqassets.stages import BUILT_IN
 
@@ -41,11 +41,16 @@ def resolve_use(use: Any, project_folder: Path) -> FoundStage:
             f"{attribute} is no stage. Derive it from seqassets.Stage, or mark it with "
             "@seqassets.per_row."
         )
-    _require_work(found, name)
+    _require_work(found, live, name)
     return FoundStage(name, found, live_code_version(live), live)
 
 
-def _require_work(kind: type[Stage], use: str) -> None:
+def _require_work(kind: type[Stage], definition: object, use: str) -> None:
+    # `functools.wraps` copies the mark that `per_row` leaves, which leads to the inner function.
+    if issubclass(kind, RowFunction) and definition not in (kind, kind.signature.function):
+        raise ValueError(
+            f"{use} has a decorator that would not run. Put @seqassets.per_row above the others."
+        )
     if not overrides(kind, "build") and not overrides(kind, "transform"):
         raise ValueError(f"{use} does nothing. Give it a transform or a build method.")
 
@@ -68,8 +73,8 @@ def find_stage(use: str, project_folder: Path) -> type[Stage]:
         hint = "Derive it from seqassets.Stage, or mark a function @seqassets.per_row."
         hint = suggest(class_name, names) if names and not hasattr(module, class_name) else hint
         raise ValueError(f'{module_name} has no stage class "{class_name}". {hint}')
-    _require_work(found, use)
-    for name in {base.__module__ for base in found.__mro__} & SOURCE_AS_RUN.keys():
+    _require_work(found, getattr(module, class_name), use)
+    for name in {name for base in found.__mro__ for name in MODULES_OF.get(base, [])}:
         if SOURCE_AS_RUN[name] != source_on_disk(name):
             raise ValueError(
                 f"{name} was edited after this process imported it. Reload it, or start again."

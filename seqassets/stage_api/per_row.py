@@ -137,7 +137,8 @@ def _parameters(
     """The columns with their annotations, and the settings as pydantic's fields."""
     columns, settings = {}, {}
     for name, parameter in inspect.signature(function).parameters.items():
-        hint = hints.get(name, Any)
+        # YAML gives 1e-3 as text, which only a type turns into a number.
+        hint = hints.get(name, int | float if type(parameter.default) in (int, float) else Any)
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"name each column and setting, in the place of *{name}")
         if parameter.kind is not parameter.KEYWORD_ONLY:

@@ -11,7 +11,7 @@ from seqassets.stage_api.check_settings import CheckSettings
 from seqassets.stage_api.context import Context
 from seqassets.stage_api.failing_rows import transformed
 from seqassets.stage_api.hooks import StageHooks
-from seqassets.stage_api.module_source import SOURCE_AS_RUN, source_on_disk
+from seqassets.stage_api.module_source import record_source
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.resources import Select
 from seqassets.stage_api.setting_types import (
@@ -45,7 +45,7 @@ class Stage(StageHooks):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if not cls.__module__.startswith("seqassets."):
-            SOURCE_AS_RUN[cls.__module__] = source_on_disk(cls.__module__)
+            record_source(cls)
 
     def transform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Give as many rows as came in, in their order. The input's other columns are kept."""
