@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import write_file
@@ -42,10 +42,27 @@ def _matching(names: Sequence[str], *patterns: str) -> list[str]:
     ]
 
 
+def file_state(path: Path) -> tuple[int, ...] | None:
+    """What any edit of the file changes, or None if there is no such file."""
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+class HashedFile(NamedTuple):
+    path: Path
+    state: tuple[int, ...] | None
+    """From before it was hashed."""
+    checksum: str
+
+
 @dataclass(frozen=True)
 class LocalResource:
     identity: str
     path: Path
+    hashed: tuple[HashedFile, ...] = ()
+    """The user's files that `identity` stands for. Those of an asset never change."""
 
     def fetch(self, select: Select) -> Path:
         return self.path

@@ -65,3 +65,48 @@ def test_a_slow_ingest_does_not_publish_over_a_newer_one(lab, monkeypatch):
     with pytest.raises(SeqassetsError, match="was not published"):
         lab.define("in").build()
     assert lab.asset("raw").arrow().num_rows == 6
+
+
+WITH_A_FILE = """
+import pyarrow as pa, seqassets
+
+class Read(seqassets.Stage):
+    words: seqassets.File
+    edits: seqassets.RunOnly[bool] = False
+
+    def transform(self, batch):
+        path = self.locate("words")
+        path = path / "w.txt" if path.is_dir() else path
+        if self.edits:
+            path.write_text("new")
+        return pa.record_batch({"word": [path.read_text()] * len(batch)})
+"""
+
+
+@pytest.mark.parametrize("named", ["words/w.txt", "words"])
+@pytest.mark.parametrize("while_building", [False, True])
+def test_no_shard_is_kept_from_a_file_that_was_edited_after_planning(lab, named, while_building):
+    lab.write("mine.py", WITH_A_FILE)
+    lab.write("a.csv", numbered(1))
+    lab.write("words/w.txt", "old")
+    stage = {"use": "mine:Read", "words": named}
+    build = started(lab.define("a.csv", it=stage | {"edits": while_building}))
+    build.result("p/it")
+    if not while_building:
+        lab.write("words/w.txt", "new")
+    with pytest.raises(SeqassetsError, match=r"w\.txt is not as it was when the build began"):
+        build.run("p/it")
+    lab.write("words/w.txt", "old")
+    lab.define("a.csv", it=stage).build()
+    assert lab.column("it", "word") == ["old"]
+
+
+def test_a_file_may_be_replaced_by_an_equal_copy(lab):
+    lab.write("mine.py", WITH_A_FILE)
+    lab.write("a.csv", numbered(1))
+    lab.write("w.txt", "old")
+    build = started(lab.define("a.csv", it={"use": "mine:Read", "words": "w.txt"}))
+    build.result("p/it")
+    lab.write("copy", "old").replace(lab.folder / "w.txt")
+    build.run("p/it")
+    assert lab.column("it", "word") == ["old"]

@@ -1,5 +1,6 @@
 """Functions as stages, projects that are defined in Python, and `run_stage`."""
 
+import functools
 from typing import TypedDict
 
 import pyarrow as pa
@@ -54,6 +55,10 @@ def parts(text: str, separator: str | None) -> Parts:
 @seqassets.per_row
 def half(n: int) -> int:
     return n / 2
+
+
+def logged(function):
+    return lambda: print(function())
 
 
 class Counted(seqassets.Stage):
@@ -143,16 +148,79 @@ def test_an_edit_in_a_notebook_rebuilds_on_workers(lab, name):
         "helper = types.SimpleNamespace(k={n}, lock=threading.Lock())",
         "helper = numpy.vectorize(lambda x: {n})",
         "helper = numpy.full(100_000, {n})",
+        "helper = seqassets_tests.stage_api.test_per_row.logged(lambda: {n})",
+        "helper = functools.singledispatch(lambda x: 0)\nhelper.register(str, lambda x: {n})",
+        "def helper(): return helper.k\nhelper.k = {n}",
     ],
 )
 def test_whatever_a_notebook_s_function_names_counts_as_its_code(helper):
     def version(n):
         cell = {"__name__": "__main__"}
-        imports = "import collections, numpy, threading, types, typing"
+        imports = "import collections, functools, numpy, seqassets_tests, threading, types, typing"
         exec(f"{imports}\n{helper.format(n=n)}\ndef stage(): return helper", cell)
         return live_code_version(cell["stage"])
 
     assert version(2) == version(2) != version(3)
+
+
+def test_a_notebook_s_class_follows_the_version_of_its_base(monkeypatch):
+    cell = {"__name__": "__main__", "Counted": Counted}
+    exec("class Mine(Counted): pass", cell)
+    before = live_code_version(cell["Mine"])
+    monkeypatch.setattr(Counted, "version", 2, raising=False)
+    assert live_code_version(cell["Mine"]) != before
+
+
+FACTORY = """
+import seqassets
+
+def scaler(factor):
+    @seqassets.per_row
+    def scaled(id: str) -> int:
+        return int(id) * factor
+    return scaled
+"""
+
+
+def test_the_module_that_calls_a_factory_counts_as_the_stage_s_code(lab):
+    lab.write("factories.py", FACTORY)
+    lab.write("a.csv", numbered(2))
+    lab.define({"path": "a.csv", "shard_rows": 1}, it={"use": "mine:it"})
+    for factor, workers in (2, 2), (3, 1):
+        lab.write("mine.py", f"import factories\nit = factories.scaler({factor})\n")
+        lab.build(workers)
+        assert lab.column("it", "scaled") == [0, factor]
+
+
+def test_a_decorator_that_would_not_run_is_refused(lab):
+    wrapped = "import functools\nsize = functools.wraps(size)(lambda text: 0)\n"
+    lab.write("mine.py", MODULE + wrapped)
+    with pytest.raises(UsageError, match=r"Put @seqassets\.per_row above the others"):
+        lab.define("a.csv", it={"use": "mine:size"}).build()
+    with pytest.raises(UsageError, match=r"Put @seqassets\.per_row above the others"):
+        run_stage(functools.wraps(half)(lambda n: 0), [{"n": 2}])
+
+
+def test_a_setting_whose_default_is_a_number_takes_an_exponent(lab):
+    lab.write("mine.py", MODULE.replace("scale: float = 1", "scale=1"))
+    lab.write("a.csv", numbered(1))
+    lab.define("a.csv", it={"use": "mine:size", "scale": "1e-1"}).build()
+    assert lab.column("it", "size") == [0.5]
+
+
+def test_a_secret_setting_rebuilds_and_the_order_of_a_set_does_not(lab, monkeypatch):
+    settings = "salt: pydantic.SecretStr, words: dict[str, list[set[str]]]"
+    module = MODULE.replace("scale: float = 1", settings).replace(
+        "seqassets\n", "pydantic, seqassets\n"
+    )
+    lab.write("mine.py", module.replace("scale *", "len(salt.get_secret_value()) *"))
+    lab.write("a.csv", numbered(1))
+    stage = {"use": "mine:size", "salt": "a", "words": {"some": [list("abcdefghij")]}}
+    lab.define("a.csv", it=stage).build()
+    monkeypatch.setenv("PYTHONHASHSEED", "1")
+    assert "Nothing is due." in lab.run("plan").stdout
+    lab.define("a.csv", it=stage | {"salt": "ab"}).build()
+    assert lab.column("it", "size") == [10]
 
 
 def test_a_defined_project_has_a_file_s_checks_and_gives_definitions(lab):

@@ -12,6 +12,7 @@ from typing import Any
 from seqassets.engine.checks.leakage import cache_row_hashes
 from seqassets.engine.error_context import error_context
 from seqassets.engine.execution.attempts import Attempts
+from seqassets.engine.execution.file_watch import FileWatch
 from seqassets.engine.execution.gpus import claim_gpu
 from seqassets.engine.execution.progress_file import ProgressFile
 from seqassets.engine.execution.shipping import ShippedStage
@@ -100,6 +101,11 @@ class Job:
         return {}
 
     @cached_property
+    def file_watch(self) -> FileWatch:
+        """Each process has its own."""
+        return FileWatch(self.context)
+
+    @cached_property
     def input_size(self) -> int:
         return sum(part.size for part in self.input_parts())
 
@@ -124,6 +130,7 @@ def load_job(folder: Path) -> tuple[Job, Stage]:
         if job.device == "cuda" or (job.device == "cpu" and not job.has_own_workers):
             claim_gpu()
     with error_context(job.asset, job.place):
+        job.file_watch.check()
         stage = bind(job.stage.load().model_validate(job.settings), job.context)
         stage.prepare()
     return job, stage
@@ -141,6 +148,7 @@ def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
     with error_context(f"{job.asset}, shard {span.first}", job.place):
         with job.source_watch.unchanged(file.path for file in part._files):
             summary = stage.summarize(part)
+        job.file_watch.check()
         Summaries(job.context.store, job.recipe).save(part, summary)
     return started, None
 
@@ -190,6 +198,7 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
             read = (file.path for rows in (*task.inputs, *others) for file in rows._files)
             with job.source_lines.in_errors(shard), job.source_watch.unchanged(read):
                 stage.build(task, out)
+        job.file_watch.check()
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started

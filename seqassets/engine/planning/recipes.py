@@ -4,13 +4,22 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from seqassets.engine.planning.pins import Pins
 from seqassets.errors import UsageError, suggest
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
+from seqassets.paths import expand_home
 from seqassets.stage_api.context import Context
-from seqassets.stage_api.resources import HubResource, LocalResource, Resource, list_files
+from seqassets.stage_api.resources import (
+    HashedFile,
+    HubResource,
+    LocalResource,
+    Resource,
+    file_state,
+    list_files,
+)
 from seqassets.stage_api.setting_types import Role, asset_references, settings_in_role
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import checksum, digest
@@ -28,13 +37,29 @@ def recipe_of(node: StageNode, context: Context) -> Recipe:
     """
     roles = (Role.RUN_ONLY, Role.FILE, Role.PRETRAINED, Role.UPSTREAM)
     left_out = set(settings_in_role(node.stage, *roles))
-    settings = node.stage.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    as_json = node.stage.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
+    settings = _comparable(node.stage, as_json)
     return Recipe(
         use=node.use,
         code=node.code,
         settings=dict(sorted(settings.items())),
         resources={name: found.identity for name, found in sorted(context.resources.items())},
     )
+
+
+def _comparable(value: Any, as_json: Any) -> Any:
+    """A setting's JSON, mended where it hides a secret or lists a set in this process's order."""
+    if hasattr(value, "get_secret_value"):
+        return digest(repr(value.get_secret_value()))
+    if isinstance(value, set | frozenset) and isinstance(as_json, list):
+        return sorted(as_json, key=repr)
+    if isinstance(value, dict) and isinstance(as_json, dict) and len(value) == len(as_json):
+        return dict(zip(as_json, map(_comparable, value.values(), as_json.values()), strict=True))
+    if isinstance(value, list | tuple) and isinstance(as_json, list) and len(value) == len(as_json):
+        return list(map(_comparable, value, as_json))
+    if isinstance(as_json, dict):
+        return {key: _comparable(getattr(value, key, None), item) for key, item in as_json.items()}
+    return as_json
 
 
 class ResourceResolver:
@@ -91,7 +116,7 @@ class ResourceResolver:
         raise UsageError(f"{node.place}.{setting}: {version.asset} has no {lacks}. {hint}")
 
     def _path(self, name: str) -> Path:
-        return self._graph.folder / Path(name).expanduser()
+        return self._graph.folder / expand_home(name)
 
     def _hub_names(self, node: StageNode) -> dict[str, str]:
         pretrained = settings_in_role(node.stage, Role.PRETRAINED)
@@ -111,23 +136,24 @@ class ResourceResolver:
 
     def _local(self, node: StageNode, setting: str, path: Path) -> LocalResource:
         if path.is_file():
-            return LocalResource(f"file:{self._checksum(path)}", path)
+            file = self._hashed(path)
+            return LocalResource(f"file:{file.checksum}", path, (file,))
         names = sorted(node.stage.select_files(setting, list_files(path)))
-        content = digest([[name, self._checksum(path / name)] for name in names])
-        return LocalResource(f"folder:{content}", path)
+        files = {name: self._hashed(path / name) for name in names}
+        content = digest([[name, file.checksum] for name, file in files.items()])
+        return LocalResource(f"folder:{content}", path, tuple(files.values()))
 
-    def _checksum(self, path: Path) -> str:
+    def _hashed(self, path: Path) -> HashedFile:
         """A model can be many gigabytes, so it is hashed once for each state it is seen in."""
-        status = path.stat()
-        stamp = digest([status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-        cached = self._store.cache("checksums") / stamp
+        state = file_state(path)
+        cached = self._store.cache("checksums") / digest(state)
         if cached.exists():
-            return cached.read_text()
+            return HashedFile(path, state, cached.read_text())
         result = checksum(path)
-        if self._store.exists:
+        if state and self._store.exists:
             with suppress(OSError):  # `plan` works on a read-only store
                 write_file(cached, result)
-        return result
+        return HashedFile(path, state, result)
 
 
 def _revision(node: StageNode) -> str | None:
