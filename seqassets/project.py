@@ -12,6 +12,7 @@ from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.document import Document
 from seqassets.graph.operation import choose_compute
+from seqassets.paths import expand_home
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
@@ -28,7 +29,7 @@ PROJECT_FILE = "seqassets.yaml"
 
 def open(path: str | os.PathLike[str] = PROJECT_FILE) -> "Project":
     """Open a project by its file or its folder, or a store's folder for reading only."""
-    path = Path(path).expanduser()
+    path = expand_home(path)
     if (store := Store(path.resolve())).exists and not (path / PROJECT_FILE).exists():
         store.check_format()
         return Project(store, None)
@@ -48,7 +49,7 @@ def define(
     `use` may be a stage's class or `per_row` function itself. Relative paths start at `folder`.
     """
     content = _as_written({"pipelines": pipelines, "store": store, "compute": compute or {}})
-    graph = AssetGraph.of(Document(content), Path(folder).expanduser().absolute())
+    graph = AssetGraph.of(Document(content), expand_home(folder).absolute())
     return Project(graph.store, graph)
 
 

@@ -29,7 +29,7 @@ LAYERS = [
     "columns",
     "starters",
     "encoder midi _json _rows _text",
-    "imports settings wording",
+    "imports paths settings wording",
     "errors",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}

@@ -13,6 +13,7 @@ from seqassets.graph.names import RAW, pipeline_name_problem, stage_name_problem
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
 from seqassets.graph.stage_classes import resolve_use
+from seqassets.paths import expand_home
 from seqassets.settings import Settings
 from seqassets.sources.secrets import redacted
 from seqassets.sources.settings import Source
@@ -39,7 +40,7 @@ class ProjectReader:
     def __init__(self, document: Document, folder: Path) -> None:
         self._document, self._folder = document, folder
         self.settings = document.validate(ProjectSettings, document.content, ())
-        self.store = Store((folder / Path(self.settings.store).expanduser()).resolve())
+        self.store = Store((folder / expand_home(self.settings.store)).resolve())
         self.nodes: dict[str, Node] = {}
         # A stage may name an asset of a pipeline further down, so those are checked at the end.
         self._references: list[tuple[Place, str, bool]] = []
@@ -156,7 +157,7 @@ class ProjectReader:
         """By setting, the reference that a path such as `store/web/vocab` stands for."""
         found = {}
         for setting, name in settings_in_role(stage, Role.FILE, Role.PRETRAINED).items():
-            path = Path(os.path.normpath(self._folder / Path(name).expanduser()))
+            path = Path(os.path.normpath(self._folder / expand_home(name)))
             # The asset's own link is not followed, since it leads to one version.
             root = next((up for up in path.parents if up.resolve() == self.store.root), None)
             pipeline, stage_name, *file = (*path.relative_to(root).parts, "") if root else ("", "")

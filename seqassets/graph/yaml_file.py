@@ -85,8 +85,11 @@ class YamlFile(Document):
         elif isinstance(node, yaml.SequenceNode):
             children = [(index, item, item) for index, item in enumerate(node.value)]
         elif isinstance(node, yaml.MappingNode):
-            for key, value in node.value:
-                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+            for index, (key, value) in enumerate(node.value):
+                if key.value == "<<":
+                    # Its keys get a place of their own, since the mapping may override them.
+                    self._record_lines(value, (*place, "<<", index))
+                elif isinstance(key, yaml.ScalarNode):
                     # Keys are always names, so `on:` and `2024:` stay text.
                     key.tag = _TEXT
                     children.append((key.value, key, value))

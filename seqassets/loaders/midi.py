@@ -103,6 +103,10 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
 
 
 def _chosen_split(split: str | None, split_id: int | None) -> str:
+    if split and not isinstance(split, str):
+        raise UsageError(
+            f'split is {split!r}. Give a name, such as "valid", or split_id={split!r}.'
+        )
     if split_id is None:
         return split or "train"
     if split is not None or split_id not in range(len(SPLITS)):

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
 
 from seqassets.errors import UsageError
+from seqassets.paths import expand_home
 from seqassets.sources.files.remote.server import Missing, Server
 from seqassets.sources.secrets import public_url, scheme_of
 from seqassets.store.durable import move_file
@@ -38,7 +39,7 @@ def open_destination(address: str, options: dict[str, Any], message: str) -> Des
     """Nothing is made until the first `put`. `message` is for a destination that keeps commits."""
     scheme = scheme_of(address)
     if scheme is None:
-        return Folder(Path(address).expanduser())
+        return Folder(expand_home(address))
     if scheme not in ("s3", "gs", "hf"):
         raise UsageError(f"Cannot push to {scheme}://. Give a folder, or an s3, gs or hf URL.")
     if public_url(address) != address:

@@ -10,6 +10,7 @@ from seqassets.engine.execution.workers import core_count, in_order
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.paths import expand_home
 from seqassets.push.card import write_card
 from seqassets.push.contents import CARD, DataFile, contents_of
 from seqassets.push.croissant import write_croissant
@@ -92,7 +93,7 @@ class Push:
     def _check(self, store: Store) -> None:
         if not self._address.strip():
             raise UsageError("The destination is empty. Name a folder or a URL.")
-        folder = None if scheme_of(self._address) else Path(self._address).expanduser().resolve()
+        folder = None if scheme_of(self._address) else expand_home(self._address).resolve()
         if folder and folder.is_relative_to(store.root.resolve()):
             raise UsageError(f"{self._address} is in the store. Name a folder outside it.")
         if clashing := {CROISSANT, JOURNAL} & {file.name for file in self._files}:

@@ -14,6 +14,7 @@ from seqassets import wording
 from seqassets.catalog.matches import KINDS
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.paths import expand_home
 from seqassets.report.diagram import diagram_of
 from seqassets.report.sections import Section, sections_of
 
@@ -45,7 +46,7 @@ class Report:
 
     def write(self, path: str | os.PathLike[str] = "report.html") -> Path:
         """Save the page as a file, and give its path."""
-        file, page = Path(path).expanduser(), self.html
+        file, page = expand_home(path), self.html
         try:
             file.write_text(page, encoding="utf-8")
         except OSError as error:

@@ -19,6 +19,7 @@ import xxhash
 from pydantic import BaseModel, ValidationError
 
 from seqassets.errors import SeqassetsError
+from seqassets.paths import expand_home
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest
@@ -150,7 +151,7 @@ def user_cache() -> Path:
     from platformdirs import user_cache_path
 
     own = os.environ.get("SEQASSETS_CACHE")
-    return Path(own).expanduser() if own else user_cache_path("seqassets")
+    return expand_home(own) if own else user_cache_path("seqassets")
 
 
 def dump_record(record: BaseModel) -> str:

@@ -38,6 +38,7 @@ MISTAKES = [
     (": 6", ": -1", "line 10: .*greater than or equal to 0"),
     (": 6", ": 6\n        max_length: 5", "line 7: .*min_length is above max_length"),
     (": 6", ": 6\n        min_length: 7", "line 11: .*line 10 has this key too"),
+    ("min_length: 6", "<<: {min_length: 6, min_length: 7}", "line 10: .*has this key too"),
     (": 6", ": 6\n        where: a >", "line 11: .*not one SQL condition"),
     ("column: smiles, ", "", "line 11: pipelines.zinc.stages.tokens.column: .*needed"),
     ("model:", "pooling: men, model:", 'line 12: .*Did you mean "mean"'),
@@ -148,3 +149,19 @@ def test_aliases_that_double_forty_times_are_refused(lab, form):
     lab.write("seqassets.yaml", "v0: &v0 {k: 1}\n" + "".join(levels))
     done = subprocess.run([sys.executable, "-c", CAPPED, lab.file], capture_output=True, text=True)
     assert "aliases repeat more than the limit of 250,000" in done.stdout, done.stderr
+
+
+def test_a_value_means_the_same_inside_a_merge(tmp_path):
+    merged = "<<: &common {min_length: 010, column: overridden}"
+    (file := tmp_path / "seqassets.yaml").write_text(GOOD.replace("min_length: 6", merged))
+    stage = AssetGraph.load(file).stage_node("zinc/filtered").stage
+    assert (stage.min_length, stage.column) == (10, "smiles")
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(lab):
+    lab.write("~no-such-user.csv", "text\na\n")
+    lab.define("~no-such-user.csv", words={"use": "vocab", "path": "~no-such-user/v.json"})
+    with pytest.raises(seqassets.UsageError, match=r"~no-such-user/v\.json does not exist"):
+        lab.build()
+    lab.define("~no-such-user.csv").build()
+    assert lab.column("raw", "text") == ["a"]

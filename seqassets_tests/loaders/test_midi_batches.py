@@ -92,6 +92,7 @@ def test_a_state_for_other_batches_is_refused(loader, other):
         ({"resolution": 24}, "resolution=24"),
         ({"accum_steps": 3}, "must divide"),
         ({"split": "valid", "split_id": 1}, "either split, or split_id"),
+        ({"split": 1}, "Give a name.*or split_id=1"),
         ({"split_id": 2}, 'no split "test"'),
         ({"threads": 0}, "threads is 0"),
         ({"min_tracks": 5}, 'split "train" of p/splits.* Lower min_tracks to 4'),

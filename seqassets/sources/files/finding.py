@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from seqassets.errors import SeqassetsError
+from seqassets.paths import expand_home
 from seqassets.sources.files.choosing import (
     choose,
     natural_order,
@@ -80,7 +81,7 @@ def _with_own_name(file: SourceFile, given: dict[str, dict[str, str]]) -> Source
 def _find_local(
     entry: Entry, source: Source, root: Path, place: str, exclude: Path | None
 ) -> tuple[list[SourceFile], list[str]]:
-    pattern = Path(entry.pattern).expanduser()
+    pattern = expand_home(entry.pattern)
     base = None if pattern.is_absolute() else root
     passed_over: list[Path] = []
     if not (taken := _saved_dataset(entry, pattern, root, source, place)):
