@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -44,6 +45,9 @@ for command, title in _COMMANDS.items():
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The output holds users' text, which the locale's encoding may have no way to spell.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     # Imports make a million lasting objects, and at its usual pace the collector spends seconds
     # searching them for cycles, while they load and again at exit.
     gc.set_threshold(100_000)

@@ -55,6 +55,17 @@ def test_users_text_is_neither_markup_nor_an_escape(lab):
     assert "[red]x" in shown and "[bold]C[/bold]\\x1b[2J :smile:" in shown
 
 
+@pytest.mark.parametrize("arguments", [["show", "p/raw"], ["sql", "select * from p.raw"]])
+def test_users_text_is_printed_in_a_locale_that_cannot_spell_it(lab, arguments):
+    lab.write("a.jsonl", '{"text": "caf\\u00e9"}')
+    lab.define("a.jsonl").build()
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = lab.start(*arguments, env=os.environ | ascii_only, encoding="utf-8")
+    out, err = command.communicate()
+    assert command.returncode == 0, err
+    assert "café" in out
+
+
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(gated):
     shut = gated.write("shut", "wait")
     screen, terminal = pty.openpty()
