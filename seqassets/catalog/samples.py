@@ -1,9 +1,7 @@
 """A few thousand rows that stand for an asset of any size, and the figures drawn from them."""
 
+import math
 from bisect import bisect_right
-from functools import cache
-from itertools import accumulate, pairwise
-from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ from seqassets.columns.tokens import is_padded, real_tokens
 from seqassets.store.snapshot import Snapshot
 
 _RUNS = 80
+_SAMPLE_FILES = 16
 _SAMPLE_ROWS = 4000
 _SAMPLE_BYTES = 16 << 20
 
@@ -29,26 +28,43 @@ class Projection(NamedTuple):
 
 
 def sample_of(snapshot: Snapshot) -> pa.RecordBatch:
-    """Runs of rows spread evenly over the asset's rows, starting with its first.
-
-    Single rows from all over a file would have the system read all of it from the disk.
-    """
-    files = snapshot.files
-    starts = list(accumulate((file.part.rows for file in files), initial=0))
-    count = min(_RUNS, starts[-1])
-    runs = list(pairwise(starts[-1] * n // count for n in range(count + 1)))
-    parts = [files[bisect_right(starts, first) - 1].part for first, _ in runs]
-    row_bytes = max(part.size // part.rows + 1 for part in parts)
-    most = max(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes), 1)
-    runs = runs[:: -(-count // most)]
-    # Runs no longer than a usual file keep the number of files to open small.
-    length = min(most // len(runs), median_low(part.rows for part in parts))
-    table, rows = cache(lambda number: files[number].table()), []
-    for first, next_run in runs:
-        stop = min(first + length, next_run)
-        for number in range(bisect_right(starts, first) - 1, bisect_right(starts, stop - 1)):
-            rows.append(table(number)[max(first - starts[number], 0) : stop - starts[number]])
+    """Runs of rows from a few files, spread evenly over the asset and starting with its first."""
+    shares, rows = _rows_to_take(snapshot), []
+    for number, wanted in shares.items():
+        table = snapshot.files[number].table()
+        # Single rows from all over a file would have the system read all of it from the disk.
+        runs = min(math.ceil(_RUNS * wanted / sum(shares.values())), wanted)
+        for run in range(runs):
+            skipped = (len(table) - wanted) * run // runs
+            first, stop = wanted * run // runs, wanted * (run + 1) // runs
+            rows.append(table[skipped + first : skipped + stop])
     return pa.concat_batches(pa.concat_tables(rows).to_batches())
+
+
+def _rows_to_take(snapshot: Snapshot) -> dict[int, int]:
+    """By the number of the file, in proportion to the rows that each file stands for."""
+    parts = [file.part for file in snapshot.files]
+    sizes = np.array([part.rows for part in parts])
+    numbers, weights = _weighted_files(np.cumsum(sizes))
+    row_bytes = max(parts[number].size // parts[number].rows + 1 for number in numbers)
+    # Small files limit the whole sample, or large ones would outvote them. A stray one does not.
+    limits = np.repeat(sizes[numbers] * weights.sum() // weights, weights)
+    limit = np.quantile(limits, 0.1, method="lower")
+    most = max(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes, limit), 1)
+    ends = np.ceil(np.cumsum(weights) * most / weights.sum()).astype(int)
+    wanted = np.minimum(np.diff(ends, prepend=0), sizes[numbers])
+    return {int(number): int(rows) for number, rows in zip(numbers, wanted, strict=True) if rows}
+
+
+def _weighted_files(ends: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Lays as many even points over the rows as hit few enough files, and counts those in each."""
+
+    def hits(points: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        rows = np.arange(points) * ends[-1] // points
+        return np.unique(np.searchsorted(ends, rows, side="right"), return_counts=True)
+
+    choices = range(1, min(ends[-1], _SAMPLE_ROWS) + 1)
+    return hits(bisect_right(choices, _SAMPLE_FILES, key=lambda points: len(hits(points)[0])))
 
 
 def is_vector(kind: pa.DataType) -> bool:

@@ -28,9 +28,20 @@ def test_each_file_has_its_share_of_the_sample(lab, sizes):
     assert len({tuple(row.values()) for row in sample.to_pylist()}) == len(sample) == 4000
 
 
-def test_the_sample_of_a_small_asset_is_all_of_it(lab):
+@pytest.mark.parametrize("sizes", [[10] * 40 + [600], [1] + [300] * 40, [600] + [10] * 40])
+def test_sixteen_files_stand_for_many(lab, sizes):
+    for number, size in enumerate(sizes):
+        lab.write_rows(f"in/{number:02}.jsonl", [{"file": number, "size": size}] * size)
+    sample = sample_of(snapshot_of(lab, "in"))
+    assert len(sample["file"].unique()) == 16
+    assert len(sample) > 300
+    true_mean = np.average(sizes, weights=sizes)
+    assert sample["size"].to_numpy().mean() == pytest.approx(true_mean, rel=0.05)
+
+
+def test_the_sample_of_a_few_small_files_is_all_of_them(lab):
     lab.write_rows("a.jsonl", [{"n": n} for n in range(333)])
-    sample = sample_of(snapshot_of(lab, {"path": "a.jsonl", "shard_rows": 7}))
+    sample = sample_of(snapshot_of(lab, {"path": "a.jsonl", "shard_rows": 22}))
     assert sample["n"].to_pylist() == list(range(333))
 
 
