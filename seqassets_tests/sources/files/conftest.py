@@ -31,19 +31,22 @@ def s3(tmp_path_factory):
     if not rclone():
         pytest.skip("install rclone 1.65 or later, which serves S3 for these tests")
     folder = tmp_path_factory.mktemp("buckets")
-    with s3_server(folder) as address:
-        yield folder, address
+    with s3_server(folder) as server:
+        yield folder, server
 
 
 class Bucket:
-    def __init__(self, folder, address):
+    def __init__(self, folder, address, forget_listings):
         self.folder, self.url = folder, f"s3://{folder.name}"
         self.options = {"endpoint_url": address, "key": KEY, "secret": SECRET}
+        self._forget_listings = forget_listings
         folder.mkdir()
+        forget_listings()
 
     def put(self, name, content):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        self._forget_listings()
 
     def source(self, path, **options):
         return {"path": f"{self.url}/{path}", "storage_options": self.options | options}
@@ -51,5 +54,5 @@ class Bucket:
 
 @pytest.fixture
 def bucket(s3):
-    folder, address = s3
-    return Bucket(folder / f"bucket{len(list(folder.iterdir()))}", address)
+    folder, server = s3
+    return Bucket(folder / f"bucket{len(list(folder.iterdir()))}", *server)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qs, unquote
+from urllib.request import urlopen
 
 from seqassets_tests.lab import wait_until
 
@@ -34,10 +35,13 @@ def rclone():
 
 @contextmanager
 def s3_server(folder):
-    """Serves each folder in `folder` as a bucket, and gives its address."""
-    port = free_port()
+    """Serves each folder in `folder` as a bucket. It gives its address, and a function to call
+    after a change to the folder, since the server remembers its listings."""
+    port, control = free_port(), f"127.0.0.1:{free_port()}"
     options = ["--addr", f"127.0.0.1:{port}", "--auth-key", f"{KEY},{SECRET}", "--config", ""]
-    command = [rclone(), "serve", "s3", str(folder), *options, "--dir-cache-time", "0s"]
+    # With a short cache time, rclone's clean-up timers keep requests from its directory locks.
+    options += ["--dir-cache-time", "24h", "--rc", "--rc-addr", control]
+    command = [rclone(), "serve", "s3", str(folder), *options]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
 
         def is_listening():
@@ -45,9 +49,12 @@ def s3_server(folder):
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
+        def forget_listings():
+            urlopen(f"http://{control}/vfs/forget", data=b"").close()
+
         try:
             wait_until(is_listening)
-            yield f"http://127.0.0.1:{port}"
+            yield f"http://127.0.0.1:{port}", forget_listings
         finally:
             process.kill()
 
