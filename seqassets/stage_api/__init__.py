@@ -4,6 +4,7 @@ Start with `stage.Stage`. A stage is given a `Task`, and writes to an `Output`.
 """
 
 from seqassets.columns.kinds import Holds
+from seqassets.columns.splits import is_held_out, split_precedence
 from seqassets.errors import SeqassetsError, UsageError, import_extra, suggest
 from seqassets.settings import Settings
 from seqassets.stage_api.check_settings import MIN_COSINE
@@ -71,6 +72,7 @@ __all__ = [
     "evaluate_sql",
     "find_tokenizer",
     "import_extra",
+    "is_held_out",
     "list_files",
     "load_auto_tokenizer",
     "load_gene_list",
@@ -78,6 +80,7 @@ __all__ = [
     "read_lines",
     "require_splits",
     "save_tokenizer",
+    "split_precedence",
     "suggest",
     "temporary_file",
     "usual_files",

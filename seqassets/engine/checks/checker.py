@@ -41,6 +41,13 @@ class CheckResult:
     passed: bool
     blocking: bool
     message: str
+    skipped: bool = False
+    """True if the check had nothing to look at. `passed` is then true too, as nothing failed."""
+
+    @property
+    def outcome(self) -> str:
+        """The word to show for it: `passed`, `failed` or `skipped`."""
+        return "skipped" if self.skipped else "passed" if self.passed else "failed"
 
 
 def checks_of(graph: AssetGraph, asset: str, *, has_splits: bool = False) -> dict[str, Action]:
