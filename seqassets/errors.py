@@ -9,6 +9,26 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from urllib.parse import quote, quote_plus
+
+HIDDEN = "***"
+# Shorter text would match ordinary words, and is no key to a service.
+_SHORTEST_SECRET = 6
+_secrets: set[str] = set()
+
+
+def remember_secret(text: str) -> None:
+    """Keep this text out of every later error and warning of this process."""
+    if len(text := text.strip()) >= _SHORTEST_SECRET:
+        encoded = text.encode(errors="replace")
+        # A library's error may show it as part of a URL, or through `repr`.
+        _secrets.update([text, quote(encoded), quote_plus(encoded), repr(text)[1:-1]])
+
+
+def without_secrets(text: str) -> str:
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return text
 
 
 class SeqassetsError(Exception):
@@ -20,7 +40,7 @@ class SeqassetsError(Exception):
     exit_status = 1
 
     def __init__(self, *message: object, setting: str | None = None) -> None:
-        super().__init__(*message)
+        super().__init__(*(without_secrets(m) if isinstance(m, str) else m for m in message))
         self.setting = setting
 
 

@@ -1,8 +1,20 @@
 """The base of everything that is written in a project file."""
 
-from typing import Any, get_args
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from typing import Any, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
+
+from seqassets.errors import remember_secret
+
+CREDENTIAL_NAME = re.compile(
+    r"(?i)secret|passw|credential|authorization|cookie|(api|access|private)[-_]?key"
+    r"|(^|[-_])auth$"
+    # Any token is taken for a credential, but for a tokenizer's special ones.
+    r"|^(?!(bos|eos|pad|unk|sep|cls|mask|start|end|stop)_).*token$"
+)
 
 
 class Settings(BaseModel):
@@ -18,9 +30,51 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        # pydantic would quietly take `min_length: yes` for 1.
+        # pydantic would quietly take `min_length: yes` or `sizes: [true]` for 1.
         if isinstance(value, bool) and info.field_name:
             kind = cls.model_fields[info.field_name].annotation
             if not {bool, Any} & {kind, *get_args(kind)}:
-                raise ValueError("true or false does not fit here; if you meant text, quote it")
+                raise ValueError(_NO_BOOLEAN)
+        elif isinstance(value, list | dict) and info.field_name:
+            items = value.values() if isinstance(value, dict) else value
+            kinds = set(_leaf_types(cls.model_fields[info.field_name].annotation))
+            if kinds <= _NOT_BOOLEAN_TYPES and any(isinstance(item, bool) for item in items):
+                raise ValueError(_NO_BOOLEAN)
         return value
+
+    @model_validator(mode="after")
+    def _remember_secrets(self) -> Self:
+        if not type(self).__module__.startswith("seqassets."):
+            remember_secrets_in(self)
+        return self
+
+
+_NO_BOOLEAN = "true or false does not fit here; if you meant text, quote it"
+_NOT_BOOLEAN_TYPES = {int, float, str, type(None), ...}
+
+
+def _leaf_types(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) is None:
+        yield annotation
+    for inner in get_args(annotation):
+        if isinstance(inner, type) or get_origin(inner) or inner is ...:
+            yield from _leaf_types(inner)
+
+
+def remember_secrets_in(value: Any, *, is_secret: bool = False) -> None:
+    """Keep pydantic's secrets, and text under a name such as `api_key`, out of messages."""
+    if hasattr(value, "get_secret_value"):
+        remember_secrets_in(value.get_secret_value(), is_secret=True)
+    elif isinstance(value, BaseModel) or is_dataclass(value):
+        remember_secrets_in(getattr(value, "__dict__", {}), is_secret=is_secret)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            is_named = bool(CREDENTIAL_NAME.search(str(name)))
+            remember_secrets_in(item, is_secret=is_secret or is_named)
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            remember_secrets_in(item, is_secret=is_secret)
+    elif is_secret and isinstance(value, str):
+        remember_secret(value)
+        # Of `Bearer KEY`, a service's error may repeat only the key.
+        remember_secret(re.sub(r"(?i)^(bearer|basic|token) ", "", value))

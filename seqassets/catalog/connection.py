@@ -30,15 +30,20 @@ _LINEAGE = """
 """
 
 
-def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
-    """Each asset's version is chosen now, so no query can see half of one."""
+def open_catalog(store: Store, defined: Sequence[str] | None = None) -> duckdb.DuckDBPyConnection:
+    """Each asset's version is chosen now, so no query can see half of one.
+
+    An asset that is not `defined` any more keeps its rows and its history, and leaves the tables
+    that describe the project as it is.
+    """
     ids = {each.asset: each.current_id() for each in Versions.of_all_assets(store)}
-    current = [VersionIndex(store, asset, name) for asset, name in ids.items() if name]
-    hold_for_reading(store, [version_entry(index.asset, index.id) for index in current])
+    stored = [VersionIndex(store, asset, name) for asset, name in ids.items() if name]
+    current = [index for index in stored if defined is None or index.asset in defined]
+    hold_for_reading(store, [version_entry(index.asset, index.id) for index in stored])
     connection = connect()
-    for name, table in record_tables(store, current).items():
+    for name, table in record_tables(store, current, stored).items():
         _add_view(connection, "_parts" if name.startswith("_") else "main", name, table)
-    for index in current:
+    for index in stored:
         if encoded := index.totals.arrow_schema:
             schema = decode_schema(encoded)
             schema = schema.append(pa.field(split := _split_column(schema), pa.string()))
@@ -56,14 +61,16 @@ def open_catalog(store: Store) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def run_query(store: Store, query: str, parameters: Any, assets: Sequence[str]) -> pa.Table:
-    with _result(store, query, parameters, assets) as result:
+def run_query(store: Store, query: str, parameters: Any, defined: Sequence[str] | None) -> pa.Table:
+    with _result(store, query, parameters, defined) as result:
         return pa.table({}) if result is None else result.to_arrow_table()
 
 
-def stream_query(store: Store, query: str, assets: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def stream_query(
+    store: Store, query: str, defined: Sequence[str] | None
+) -> Iterator[pa.RecordBatch]:
     """The result in batches, as DuckDB makes it. The first has no rows, and names the columns."""
-    with _result(store, query, None, assets) as result:
+    with _result(store, query, None, defined) as result:
         reader = pa.table({}).to_reader() if result is None else result.to_arrow_reader(_STEP_ROWS)
         import_pandas_if_needed(*reader.schema.types)
         yield pa.record_batch([pa.nulls(0, field.type) for field in reader.schema], reader.schema)
@@ -72,15 +79,16 @@ def stream_query(store: Store, query: str, assets: Sequence[str]) -> Iterator[pa
 
 @contextmanager
 def _result(
-    store: Store, query: str, parameters: Any, assets: Sequence[str]
+    store: Store, query: str, parameters: Any, defined: Sequence[str] | None
 ) -> Iterator[duckdb.DuckDBPyRelation | None]:
     """None for a statement with no result, such as COPY. Errors in the block are explained too."""
-    with open_catalog(store) as connection:
+    with open_catalog(store, defined) as connection:
         try:
             if not connection.extract_statements(query):
                 raise UsageError("The query is empty. Try: select * from assets")
             yield connection.sql(query, params=parameters)
         except duckdb.CatalogException as error:
+            assets = [*(defined or ()), *(each.asset for each in Versions.of_all_assets(store))]
             raise _unknown_table(store, query, assets) or _bad_query(error) from error
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             raise _bad_query(error) from error

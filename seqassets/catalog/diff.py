@@ -22,7 +22,7 @@ def diff(store: Store, old: Version, new: Version) -> dict[str, Any]:
         "settings": {
             asset: changes
             for asset in reversed({**news, **olds})
-            if (changes := _changes(_settings(olds.get(asset)), _settings(news.get(asset))))
+            if (changes := _setting_changes(olds.get(asset), news.get(asset)))
         },
         "sources": _source_changes(_files(olds.values()), _files(news.values())),
         "shards": {
@@ -45,7 +45,14 @@ def _ancestry(store: Store, version: Version) -> dict[str, Version]:
     return found
 
 
-def _settings(version: Version | None) -> dict[str, Any]:
+def _setting_changes(old: Version | None, new: Version | None) -> dict[str, Any]:
+    # A default that only one of the two records holds is no change.
+    uses = [version.recipe.use for version in (old, new) if version and version.has_defaults]
+    with_defaults = len(uses) == 2 and uses[0] == uses[1]
+    return _changes(_settings(old, with_defaults), _settings(new, with_defaults))
+
+
+def _settings(version: Version | None, with_defaults: bool) -> dict[str, Any]:
     if version is None:
         return {}
     recipe = version.recipe
@@ -60,7 +67,10 @@ def _settings(version: Version | None) -> dict[str, Any]:
         for name, identity in recipe.resources.items()
         if str(version.settings.get(name)) not in assets and not identity.startswith("asset:")
     }
-    return {"use": recipe.use, "code": recipe.code, **version.settings, **contents}
+    settings = {
+        n: v for n, v in version.settings.items() if with_defaults or not version.is_default(n)
+    }
+    return {"use": recipe.use, "code": recipe.code, **settings, **contents}
 
 
 def _counts(version: Version) -> dict[str, int]:

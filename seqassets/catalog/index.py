@@ -61,7 +61,8 @@ class VersionIndex:
 
     @cached_property
     def totals(self) -> Totals:
-        return cached_record(Totals, self._folder / "totals.json", lambda: Totals.of(self.version))
+        # The `totals.json` of an earlier release may hold `RunOnly` values, so it is not read.
+        return cached_record(Totals, self._folder / "summary.json", lambda: Totals.of(self.version))
 
     def table(
         self, name: str, schema: pa.Schema, make: Callable[[Store, Version], Batches]

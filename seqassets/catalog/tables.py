@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.catalog.index import Batches, VersionIndex
+from seqassets.errors import without_secrets
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
@@ -23,7 +24,11 @@ _TEXT, _NUMBER, _TIME = pa.string(), pa.int64(), pa.timestamp("us", "UTC")
 _VERSION = {"asset": _TEXT, "version": _TEXT}
 
 
-def record_tables(store: Store, current: Sequence[VersionIndex]) -> dict[str, LazyTable]:
+def record_tables(
+    store: Store, current: Sequence[VersionIndex], stored: Sequence[VersionIndex]
+) -> dict[str, LazyTable]:
+    """`stored` has the assets that have left the project file too."""
+
     def lazy(columns: dict[str, Any], entries: Callable[[], Entries]) -> LazyTable:
         return LazyTable(pa.schema(columns), lambda: _batches(columns, entries()))
 
@@ -33,7 +38,7 @@ def record_tables(store: Store, current: Sequence[VersionIndex]) -> dict[str, La
 
     return {
         "assets": lazy(_ASSETS, lambda: map(_asset, current)),
-        "versions": lazy(_VERSIONS, lambda: chain.from_iterable(map(_versions, current))),
+        "versions": lazy(_VERSIONS, lambda: chain.from_iterable(map(_versions, stored))),
         "runs": lazy(_RUNS, lambda: map(_run, RunRecord.all_in(store))),
         **{name: indexed(name) for name in _INDEXED},
     }
@@ -193,5 +198,6 @@ _RUNS = {
 
 def _run(run: RunRecord) -> tuple[Any, ...]:
     status = "failed" if run.error else "done"
-    facts = (run.started, run.seconds, run.built, run.reused, run.error)
+    error = run.error and without_secrets(run.error)
+    facts = (run.started, run.seconds, run.built, run.reused, error)
     return run.run_id, run.asset, run.version, status, *facts

@@ -45,6 +45,11 @@ def status(file: File = DEFAULT_FILE, json: Json = False) -> None:
             facts = [asset["shards"], asset["rows"], size(asset["bytes"]), asset["version"]]
         rows.append([name, asset["state"], *facts])
     print_table(["Asset", "State", "Shards", "Rows", "Size", "Version"], rows)
+    for name, asset in assets.items():
+        for warning in asset["warnings"]:
+            first, *others = warning.split("\n")
+            for line in (f"Warning: {name}: {first}", *others):
+                print_line(line)
 
 
 def show(
@@ -61,9 +66,12 @@ def show(
 ) -> None:
     """Show one asset's schema, counts and first rows, decoded."""
     from seqassets.catalog.describe import describe
+    from seqassets.graph.protected_files import refuse_overwriting
 
-    snapshot = open_project(file).asset(asset, version=version)._snapshot
+    project = open_project(file)
+    snapshot = project.asset(asset, version=version)._snapshot
     if midi:
+        refuse_overwriting(project._graph, project._store, [midi])
         report = _write_midi(snapshot, split, row, midi)
     else:
         report = describe(snapshot, split, rows, row, as_stored=json)

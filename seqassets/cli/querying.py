@@ -19,9 +19,13 @@ def sql(
 ) -> None:
     """Query the catalog, and each asset's rows as PIPELINE.STAGE."""
     from seqassets.catalog.connection import stream_query
+    from seqassets.catalog.query_outputs import written_paths
+    from seqassets.graph.protected_files import refuse_overwriting
 
     project = open_project(file)
-    batches = stream_query(project._store, query, project._asset_names())
+    graph, store = project._graph, project._store
+    refuse_overwriting(graph, store, written_paths(query))
+    batches = stream_query(store, query, graph and list(graph.nodes))
     # A query may give two columns one name, and a JSON object can hold only one of them.
     names = next(batches).schema.names
     names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]

@@ -21,6 +21,7 @@ def init(
     file: File = DEFAULT_FILE,
 ) -> None:
     """Write a commented starter project, with a small sample that builds as it stands."""
+    _refuse_a_store(folder / file)
     starters.write_starters(folder / file, [kind])
     print_line(f"Wrote {folder / file}, and a sample under {(folder / file).parent / 'data'}.")
     print_line(starters.note(kind))
@@ -31,6 +32,7 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     """Make a project of all the starters, build it, and write its report."""
     from seqassets.catalog.describe import describe
 
+    _refuse_a_store(folder / file)
     path = starters.write_demo(folder / file)
     project = open_project(path)
     with stray_output_diverted():
@@ -50,6 +52,13 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     print_build(report)
     print_line(f"Next: seqassets ui{_file_option(path)}")
     print_line(f"To look at the data, open this in a browser: {page}")
+
+
+def _refuse_a_store(project_file: Path) -> None:
+    from seqassets.graph.protected_files import refuse_writing_into_a_store
+
+    for path in (project_file, project_file.parent / "data"):
+        refuse_writing_into_a_store(path)
 
 
 def _file_option(path: Path) -> str:

@@ -68,6 +68,8 @@ def overview(store: Store, version: Version) -> dict[str, Any]:
         **{f"set aside: {reason}": rows for reason, rows in version.set_aside.items()},
         **({"unselected": version.unselected} if version.unselected else {}),
     }
+    if warnings := version.warnings:
+        found["warnings"] = dg.MetadataValue.md("\n".join(f"- {plain_text(w)}" for w in warnings))
     if snapshot.schema is not None:
         found |= {"dagster/row_count": version.rows, "preview": _preview(report)}
     if schema := version.row_schema:
@@ -94,6 +96,8 @@ def check_fields(asset: str, result: CheckResult) -> dict[str, Any]:
         "passed": result.passed,
         "severity": dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
         "description": result.message,
+        # Dagster's results are passed or failed, so a skipped check says so here.
+        "metadata": {"outcome": result.outcome},
     }
 
 

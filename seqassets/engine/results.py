@@ -33,6 +33,7 @@ class AssetResult:
         """The asset's entry in `build --json`."""
         finished, version = self.finished, self.version
         tallies = [manifest.set_aside for manifest in finished.values()]
+        warnings = (warning for manifest in finished.values() for warning in manifest.warnings)
         return {
             "version": version and version.id,
             "built": len(self.built),
@@ -42,6 +43,7 @@ class AssetResult:
             "seconds": round(self.seconds, 3),
             "counts": add_up([finished[number].counts for number in self.built]),
             "set_aside": version.set_aside if version else add_up(tallies),
+            "warnings": version.warnings if version else list(dict.fromkeys(warnings)),
             "checks": [asdict(check) for check in self.checks],
         }
 

@@ -1,9 +1,12 @@
 """Naming the state of a stage's code, so that an edit rebuilds it."""
 
 import ast
+import builtins
 import inspect
 import pickle
 import sys
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -40,6 +43,45 @@ def _relevant_source(stage: type[Stage], name: str) -> str:
         or not stage_class(getattr(module, node.name, None))
     ]
     return ast.unparse(tree)
+
+
+def computed_defaults(stage: type[Stage]) -> set[str]:
+    """The settings of a user's stage whose default its source does not spell out.
+
+    Such a default may come from the environment, a file or another module.
+    """
+    found = set()
+    for base in stage.__mro__:
+        for module in MODULES_OF.get(base, [])[:1]:
+            tree = ast.parse(SOURCE_AS_RUN[module])
+            defaults = _default_expressions(tree, base.__name__)
+            found |= {name for name, value in defaults if not _is_spelled_out(value, tree)}
+    return found & stage.model_fields.keys()
+
+
+def _default_expressions(tree: ast.Module, stage: str) -> Iterator[tuple[str, ast.expr]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef) and node.name == stage:
+            fields = (line for line in node.body if isinstance(line, ast.AnnAssign))
+            yield from ((ast.unparse(line.target), line.value) for line in fields if line.value)
+        elif isinstance(node, ast.FunctionDef) and node.name == stage:
+            pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+            yield from ((parameter.arg, value) for parameter, value in pairs if value)
+
+
+def _is_spelled_out(value: ast.expr, tree: ast.Module) -> bool:
+    """Whether it uses only literals, built-in types, and constants of its module."""
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    assigned = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+    known = {name for name, kind in vars(builtins).items() if isinstance(kind, type)} | {"Field"}
+
+    def uses_only_known(expression: ast.expr) -> bool:
+        return all(n.id in known for n in ast.walk(expression) if isinstance(n, ast.Name))
+
+    for line in tree.body:
+        if isinstance(line, ast.Assign) and uses_only_known(line.value):
+            known |= {name for name in map(ast.unparse, line.targets) if assigned[name] == 1}
+    return uses_only_known(value)
 
 
 def live_code_version(definition: Any) -> str:

@@ -6,8 +6,11 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from seqassets.errors import UsageError, suggest
+from seqassets.errors import HIDDEN, UsageError, suggest
+from seqassets.settings import CREDENTIAL_NAME
 from seqassets.sources.secrets import OPTIONS, redacted
+from seqassets.stage_api.setting_types import ENGINE_SETTINGS, Role, setting_notes
+from seqassets.store.records import without_credentials
 
 Place = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
@@ -23,6 +26,10 @@ class Document:
 
     def error(self, place: Place, problem: str) -> UsageError:
         return UsageError(self._message(place, problem))
+
+    def environment_values(self, place: Place) -> list[str]:
+        """The values at or below this place that were taken from environment variables."""
+        return []
 
     def validate(self, model: type[M], value: Any, place: Place) -> M:
         """`value` as a `model`, or an error that lists each thing wrong with it."""
@@ -57,6 +64,7 @@ def _written_part(location: Place, value: Any, missing: bool) -> Place:
 
 def _problem(error: Mapping[str, Any], model: type[BaseModel]) -> str:
     kind, found = error["type"], error["input"]
+    shown = HIDDEN if _may_be_secret(model, error["loc"]) else _shown(found)
     if kind == "extra_forbidden":
         names = _field_names(model, error["loc"][:-1])
         return f"there is no such setting. {suggest(str(error['loc'][-1]), names)}"
@@ -67,14 +75,31 @@ def _problem(error: Mapping[str, Any], model: type[BaseModel]) -> str:
         return text if text.endswith((".", "?")) else f"{text}."
     if kind == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return f"{_shown(found)} is not allowed. {suggest(str(found), choices)}"
+        return f"{shown} is not allowed. {suggest(str(found), choices)}"
     if OPTIONS in error["loc"]:
         return "expected a mapping, such as {anon: true}."
     expected = error["msg"].partition(", unable")[0].replace("Input should be", "expected")
     hint = " Put it in quotes." if kind == "string_type" and isinstance(found, int | float) else ""
     if kind in ("int_parsing", "float_parsing") and re.match(r"[-+]?\d", found):
         hint = f" {THOUSANDS}"
-    return f"{expected[0].lower()}{expected[1:]}, but found {_shown(found)}.{hint}"
+    return f"{expected[0].lower()}{expected[1:]}, but found {shown}.{hint}"
+
+
+def _may_be_secret(model: type[BaseModel], location: Place) -> bool:
+    """Whether the setting at this location is `RunOnly` or a secret, or has such a field."""
+    if not location or not (field := model.model_fields.get(name := str(location[0]))):
+        return bool(location) and _may_be_secret(model, location[1:])
+    is_run_only = (name, Role.RUN_ONLY) in setting_notes(model, Role)
+    is_secret = any(
+        hasattr(kind, "get_secret_value")
+        for kind in (field.annotation, *get_args(field.annotation))
+    )
+    if is_secret or CREDENTIAL_NAME.search(name) or (is_run_only and name not in ENGINE_SETTINGS):
+        return True
+    inner = _model_within(field.annotation)
+    if inner and not location[1:]:
+        return any(role is Role.RUN_ONLY for _, role in setting_notes(inner, Role))
+    return _may_be_secret(inner, location[1:]) if inner else False
 
 
 def _field_names(model: type[BaseModel], location: Place) -> list[str]:
@@ -93,5 +118,5 @@ def _model_within(annotation: Any) -> type[BaseModel] | None:
 def _shown(value: Any) -> str:
     if value is None:
         return "nothing"
-    value = redacted(value)
+    value = without_credentials(redacted(value))
     return f'"{value[:60]}"' if isinstance(value, str) else repr(value)[:60]

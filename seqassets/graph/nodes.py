@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqassets.graph.operation import Schedule
+from seqassets.graph.recorded_settings import full_settings
 from seqassets.sources.settings import Source
 from seqassets.stage_api.stage import Stage
 
@@ -17,7 +18,12 @@ class Node:
     place: str
     """Where the project file defines it, as in `pipelines.zinc.stages.tokens`."""
     settings: dict[str, Any]
-    """As written, less any credentials."""
+    """As written. A stage's may hold keys, so show `public_settings` instead."""
+
+    @property
+    def public_settings(self) -> dict[str, Any]:
+        """What a version records: no `RunOnly` value and no credential, and a stage's defaults."""
+        return self.settings
 
     @property
     def pipeline(self) -> str:
@@ -63,6 +69,10 @@ class StageNode(Node):
     """By setting, the inputs whose folders it reads."""
     shards_from: str | None
     """The asset that decides its number of shards. None if it has one, or decides that itself."""
+
+    @property
+    def public_settings(self) -> dict[str, Any]:
+        return full_settings(self.stage, self.use)
 
     @property
     def row_input(self) -> str:

@@ -30,12 +30,19 @@ class Schedule(Settings):
     @field_validator("cron")
     @classmethod
     def _is_cron(cls, cron: str | None) -> str | None:
-        from croniter import croniter
+        from croniter import CroniterBadDateError, croniter
 
         if cron is not None and (not croniter.is_valid(cron) or len(cron.split()) > 5):
             raise ValueError(
                 f'expected five cron fields, as in "0 2 * * *" for 02:00 daily, or {ON_CHANGE}'
             )
+        try:
+            croniter(cron or "* * * * *").get_next()
+        except CroniterBadDateError:
+            raise ValueError(
+                f'"{cron}" names a date that never comes. The fields are the minute, the hour, the '
+                "day of the month, the month and the day of the week"
+            ) from None
         return cron
 
     @field_validator("timezone")

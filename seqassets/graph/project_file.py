@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from seqassets.errors import suggest
+from seqassets.errors import remember_secret, suggest
 from seqassets.graph.document import Document, Place
 from seqassets.graph.names import RAW, pipeline_name_problem, stage_name_problem
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
@@ -85,6 +85,9 @@ class ProjectReader:
         except ValueError as failure:
             raise error((*place, "use"), str(failure)) from failure
         settings = {key: value for key, value in content.items() if key != "use"}
+        # Its author may have given a key to a service the type of ordinary text.
+        for value in self._document.environment_values(place) if ":" in found.name else ():
+            remember_secret(value)
         stage = self._document.validate(found.kind, settings, place)
         if references := self._paths_into_the_store(stage):
             stage = self._document.validate(found.kind, settings := settings | references, place)

@@ -1,6 +1,8 @@
 """A YAML file that remembers the line of each key, so that errors can point at it."""
 
+import os
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -13,6 +15,9 @@ _TEXT = "tag:yaml.org,2002:str"
 # YAML takes 042 for 34, 1:30 for 90, and 2024-01-02 and = for types that no setting has. As text,
 # 042 is still 42 where a number is wanted.
 _MEANT_AS_TEXT = re.compile(r"[-+]?0[\d_]+|[-+]?\d[\d_]*(:\d+)+(\.\d*)?|\d{4}-\d\d?-\d.*|=")
+_FROM_ENVIRONMENT = "!env"
+# In a list these are far more often labels or languages. A list of booleans still takes the text.
+_WORDS_FOR_BOOLEANS = ("yes", "no", "on", "off")
 _PASTED = {
     re.compile(r"^[ -]*\xa0|:\xa0"): "a no-break space. Type a plain one.",
     re.compile(r"^```"): "a Markdown fence. Remove it.",
@@ -26,9 +31,14 @@ class YamlFile(Document):
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[Place, int] = {}
+        self._variables: dict[Place, str] = {}
         try:
             data = path.read_bytes()
             loader = yaml.SafeLoader(data)
+            loader.yaml_constructors = {
+                **loader.yaml_constructors,
+                _FROM_ENVIRONMENT: lambda _, node: os.environ[node.value],
+            }
             root = loader.get_single_node()
             if root:
                 self._check_aliases(root)
@@ -50,7 +60,13 @@ class YamlFile(Document):
     def _message(self, place: Place, problem: str) -> str:
         known = (place[:depth] for depth in range(len(place), 0, -1))
         line = next((self._lines[start] for start in known if start in self._lines), 1)
+        if name := self._variables.get(place):
+            problem += f" The value is that of the environment variable {name}."
         return f"{self.path.name}, line {line}: {super()._message(place, problem)}"
+
+    def environment_values(self, place: Place) -> list[str]:
+        named = self._variables.items()
+        return [os.environ[name] for inner, name in named if inner[: len(place)] == place]
 
     def _check_aliases(self, root: yaml.Node) -> None:
         """Refuse aliases that repeat too much. All later steps visit each repeat."""
@@ -80,9 +96,12 @@ class YamlFile(Document):
 
     def _record_lines(self, node: yaml.Node, place: Place) -> None:
         children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
-        if isinstance(node, yaml.ScalarNode) and not node.style:
+        if node.tag.lower() == _FROM_ENVIRONMENT:
+            self._check_variable(node, place)
+        elif isinstance(node, yaml.ScalarNode) and not node.style:
             self._check_unquoted(node, place)
         elif isinstance(node, yaml.SequenceNode):
+            self._check_items(node.value, place)
             children = [(index, item, item) for index, item in enumerate(node.value)]
         elif isinstance(node, yaml.MappingNode):
             for index, (key, value) in enumerate(node.value):
@@ -104,6 +123,30 @@ class YamlFile(Document):
             if isinstance(name, str) and (pasted := _pasted(name)):
                 raise self.error((*place, name), pasted)
             self._record_lines(value, (*place, name))
+
+    def _check_variable(self, node: yaml.Node, place: Place) -> None:
+        name, node.tag = node.value, _FROM_ENVIRONMENT
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise self.error(place, "give the bare name of a variable, as in !env API_KEY.")
+        if not os.environ.get(name):
+            raise self.error(
+                place,
+                f"the environment variable {name} is {'empty' if name in os.environ else 'not set'}"
+                f". Set it, as in: export {name}=...",
+            )
+        self._variables[place] = name
+
+    def _check_items(self, items: list[yaml.Node], place: Place) -> None:
+        bare = [item for item in items if isinstance(item, yaml.ScalarNode) and not item.style]
+        for item in bare:
+            if item.tag.endswith(":bool") and item.value.lower() in _WORDS_FOR_BOOLEANS:
+                item.tag = _TEXT
+        for first, second in pairwise(bare):
+            has_no_space = second.start_mark.index == first.end_mark.index + 1
+            if has_no_space and re.fullmatch(
+                r"[1-9]\d{0,2},0\d\d", f"{first.value},{second.value}"
+            ):
+                raise self.error(place, f"a comma has cut a number in two. {THOUSANDS}")
 
     def _check_unquoted(self, node: yaml.ScalarNode, place: Place) -> None:
         if pasted := _pasted(node.value):

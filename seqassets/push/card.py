@@ -85,12 +85,10 @@ def _step(step: Step) -> Iterator[str]:
     yield _table(["Setting", "Commit or hash"], map(_codes, step.resources.items()))
     set_aside = version.set_aside.items()
     yield _table(["Set aside as", "Rows"], ([_code(why), f"{n:,}"] for why, n in set_aside))
+    yield _table(["Warning"], ([_text(publishable(warning))] for warning in version.warnings))
     yield _table(
         ["Check", "Result", "Finding"],
-        (
-            [check.name, "passed" if check.passed else "failed", _text(publishable(check.message))]
-            for check in step.checks
-        ),
+        ([check.name, check.outcome, _text(publishable(check.message))] for check in step.checks),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from seqassets.engine.checks.checker import NOT_RECORDED, Checker, CheckResult
@@ -15,26 +15,16 @@ from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import SourceNode, StageNode
-from seqassets.graph.stage_classes import find_stage
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.stamps import stamp
-from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, scheme_of
-from seqassets.stage_api.setting_types import OnlyFor, Role, setting_notes, settings_in_role
-from seqassets.stages import BUILT_IN
+from seqassets.sources.secrets import OPTIONS, public_url, scheme_of
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store, cached_record
-from seqassets.store.records import Record, Version
+from seqassets.store.records import Record, Version, without_credentials
 from seqassets.store.versions import Versions
 
 # A push should not take long over reading sources again, for a line of its card.
 _MOST_HASHED_BYTES = 10_000_000_000
-_SECRET_KEY = re.compile(
-    r"(?i)secret|passw|credential|authorization|cookie|(api|access|private)[-_]?key"
-    r"|(^|[-_])auth$"
-    # Any token is taken for a credential, but for a tokenizer's special ones.
-    r"|^(?!(bos|eos|pad|unk|sep|cls|mask|start|end|stop)_).*token$"
-)
-_TOKEN = re.compile(r"\b(hf_|sk-|ghp_|AKIA)[\w-]{16,}")
 _WHOLE_PATH = re.compile(r"~?/[^\n]*\w[^\n]*")
 _PATH_IN_TEXT = re.compile(r"""(?:^|(?<=[\s'"(=,])|file://)~?(?:/[^\s/'"),]+)+/([^\s/'"),]+)""")
 
@@ -74,7 +64,7 @@ def provenance_of(
         return [
             Step(
                 each,
-                publishable(_settings_in_effect(each)),
+                publishable(without_credentials(each.settings_in_effect)),
                 publishable(each.recipe.resources),
                 list(_source_lines(store, each, _unchanged_files(graph, each))),
                 _checks(graph, each),
@@ -86,35 +76,14 @@ def provenance_of(
 def publishable(value: Any) -> Any:
     """A copy with no credential, and with no more of an absolute path than its last name."""
     if isinstance(value, dict):
-        return {
-            publishable(key): HIDDEN if _SECRET_KEY.search(str(key)) else publishable(inner)
-            for key, inner in value.items()
-            if key != OPTIONS
-        }
+        return {publishable(k): publishable(inner) for k, inner in value.items() if k != OPTIONS}
     if isinstance(value, list):
         return list(map(publishable, value))
     if not isinstance(value, str):
         return value
     if _WHOLE_PATH.fullmatch(value):
         return f".../{PurePath(value).name}"
-    return _PATH_IN_TEXT.sub(r".../\1", _TOKEN.sub(HIDDEN, public_url(value)))
-
-
-def _settings_in_effect(version: Version) -> dict[str, Any]:
-    """A version leaves out the defaults. Those of a built-in stage never change, so are added."""
-    written = {name: value for name, value in version.settings.items() if name != "use"}
-    if version.recipe.use not in BUILT_IN:
-        return written
-    stage = find_stage(version.recipe.use, Path()).model_construct()
-    defaults = stage.model_dump(mode="json", exclude=set(settings_in_role(stage, Role.RUN_ONLY)))
-    settings = defaults | written
-    idle = {
-        name
-        for name, only in setting_notes(stage, OnlyFor)
-        if settings.get(only.setting) not in only.values
-    }
-    in_effect = (n for n, v in defaults.items() if n not in idle and v not in (None, "", [], {}))
-    return written | {name: settings[name] for name in in_effect}
+    return _PATH_IN_TEXT.sub(r".../\1", without_credentials(public_url(value)))
 
 
 def _with_ancestors(

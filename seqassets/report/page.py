@@ -14,6 +14,7 @@ from seqassets import wording
 from seqassets.catalog.matches import KINDS
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.protected_files import refuse_overwriting, refuse_writing_into_a_store
 from seqassets.paths import expand_home
 from seqassets.report.diagram import diagram_of
 from seqassets.report.sections import Section, sections_of
@@ -27,7 +28,7 @@ class Report:
         pipelines: dict[str, list[Section]] = {name: [] for name in graph.pipelines}
         for section in sections:
             pipelines[section.node.pipeline].append(section)
-        self._title = graph.folder.resolve().name
+        self._graph, self._title = graph, graph.folder.resolve().name
         self._content = {
             "title": self._title,
             "written": datetime.now(UTC),
@@ -45,9 +46,14 @@ class Report:
         return self._render(is_framed=False)
 
     def write(self, path: str | os.PathLike[str] = "report.html") -> Path:
-        """Save the page as a file, and give its path."""
+        """Save the page as a file, and give its path. It refuses a file that the project needs."""
         file, page = expand_home(path), self.html
         try:
+            if _is_report(file):
+                # An earlier report may be replaced, even in a folder that a source reads.
+                refuse_writing_into_a_store(file)
+            else:
+                refuse_overwriting(self._graph, self._graph.store, [file])
             file.write_text(page, encoding="utf-8")
         except OSError as error:
             raise SeqassetsError(
@@ -80,6 +86,14 @@ class Report:
         }
         templates.globals["match_kinds"] = KINDS
         return templates.get_template("page.html").render(self._content, is_framed=is_framed)
+
+
+def _is_report(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as handle:
+        start = handle.read(2048)
+    return start.lstrip().startswith(b"<!doctype html>") and b": seqassets report</title>" in start
 
 
 def _setting(value: object) -> str:

@@ -12,6 +12,7 @@ from seqassets.engine.reports.status import status_of
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Node, StageNode
+from seqassets.graph.recorded_settings import safe_to_show
 from seqassets.report.charts import Chart, charts_of
 from seqassets.report.rows import RowPage, page_of_rows
 from seqassets.store.records import Version
@@ -47,6 +48,11 @@ class Section:
         return self.version.recipe.use if self.version else self.node.use
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """Those of the published rows, which the project file may have moved on from."""
+        return safe_to_show(self.version.settings_in_effect, self.use) if self.version else {}
+
+    @property
     def tone(self) -> str:
         """The style that sums it up."""
         if not self.version:
@@ -54,11 +60,12 @@ class Section:
         tones = {self.tone_of(check) for check in self.checks}
         if self.problem or "bad" in tones:
             return "bad"
-        return "warn" if "warn" in tones or self.state != "up to date" else "good"
+        has_warning = "warn" in tones or self.version.warnings
+        return "warn" if has_warning or self.state != "up to date" else "good"
 
     @staticmethod
     def tone_of(check: CheckResult) -> str:
-        if check.message == NOT_RECORDED:
+        if check.skipped or check.message == NOT_RECORDED:
             return "absent"
         return "good" if check.passed else "bad" if check.blocking else "warn"
 

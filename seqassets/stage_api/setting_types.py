@@ -4,10 +4,16 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
 
 from seqassets.columns.kinds import TEXT
-from seqassets.settings import Settings
+from seqassets.settings import Settings, remember_secrets_in
+
+RUN_ONLY_MARK = "\0run only"
+"""Given to `model_dump` as its context, it takes the place of each `RunOnly` value."""
+ENGINE_SETTINGS = ("input", "checks", "revision", "device")
+"""The `RunOnly` settings that the engine itself reads, and may name in a message."""
 
 
 class Role(Enum):
@@ -20,6 +26,31 @@ class Role(Enum):
     OTHER = auto()
     INPUT = auto()
     RUN_ONLY = auto()
+
+    def __get_pydantic_core_schema__(self, kind: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """pydantic calls this wherever the type is used, so it reaches into nested models."""
+        schema = handler(kind)
+        if self is not Role.RUN_ONLY:
+            return schema
+        marking = core_schema.wrap_serializer_function_ser_schema(
+            _mark_run_only, schema=schema, info_arg=True
+        )
+        return core_schema.with_info_before_validator_function(
+            _remember_run_only, schema, serialization=marking
+        )
+
+
+def _remember_run_only(value: Any, info: core_schema.ValidationInfo) -> Any:
+    remember_secrets_in(value, is_secret=info.field_name not in ENGINE_SETTINGS)
+    return value
+
+
+def _mark_run_only(
+    value: Any,
+    serialize: core_schema.SerializerFunctionWrapHandler,
+    info: core_schema.SerializationInfo,
+) -> Any:
+    return RUN_ONLY_MARK if info.context == RUN_ONLY_MARK else serialize(value)
 
 
 T = TypeVar("T")
@@ -79,7 +110,10 @@ InputAsset = Annotated[str, Role.INPUT]
 """In a list, or as a mapping's keys: assets whose rows the stage takes, in the place of `input`."""
 
 RunOnly = Annotated[T, Role.RUN_ONLY]
-"""A setting that changes how the work runs, not what comes out. Changing it rebuilds nothing."""
+"""A setting that changes how the work runs, not what comes out, such as a key to a service.
+
+Changing it rebuilds nothing, and its value is in no record, report or message.
+"""
 
 
 class OnlyFor:

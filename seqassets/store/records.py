@@ -4,17 +4,25 @@ import base64
 import re
 from collections import Counter
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo, field_validator
 
+from seqassets.errors import HIDDEN, without_secrets
+from seqassets.settings import CREDENTIAL_NAME
 from seqassets.store.hashing import digest
 
 SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 """Splits become the names of folders and files."""
 OWN_FILES = "files"
 """The subfolder of a shard that holds the files a stage wrote itself."""
+
+_KEY_OF_A_SERVICE = re.compile(r"\b(hf_|sk-|ghp_|AKIA)[\w-]{16,}")
+# A stage may word a warning anew for each of a thousand shards.
+_MOST_WARNINGS = 20
+
+_Message = Annotated[str, AfterValidator(without_secrets)]
 
 
 class Record(BaseModel):
@@ -60,10 +68,12 @@ class Manifest(Record):
     """How many input rows the task left on purpose, if it said."""
     counts: dict[str, int] = {}
     measures: dict[str, float] = {}
-    warnings: list[str] = []
-    notes: list[str] = []
+    warnings: list[_Message] = []
+    notes: list[_Message] = []
     """How the shard was made, such as on which device. The build says each one once."""
     seconds: float = 0
+    inputs_checked: bool = False
+    """Whether its inputs were checked before use. Releases before 0.3.0 did not check them."""
 
     @property
     def rows(self) -> int:
@@ -151,11 +161,13 @@ class Recipe(Record):
     """Only those that change output and are not at their default."""
     resources: dict[str, str] = {}
     """By setting, the content hash of the file, model or other asset that it names."""
+    true_identity: str | None = None
+    """Where a credential was taken out of `settings`, the `identity` that it had before."""
 
     @property
     def identity(self) -> str:
         """Unlike `==`, it tells 1 from 1.0 and from true, and minds the order of a mapping."""
-        return digest(self.model_dump())
+        return self.true_identity or digest(self.model_dump(exclude={"true_identity"}))
 
 
 class Version(Record):
@@ -165,8 +177,10 @@ class Version(Record):
     id: str
     created: datetime
     recipe: Recipe
+    has_defaults: bool = False
+    """Whether `settings` holds those at their default too. Before 0.3.0 it never did."""
     settings: dict[str, Any]
-    """As written in the project file."""
+    """A source's as written, and a stage's in full. Neither has `RunOnly` values or credentials."""
     input: str | None
     """The asset whose rows it takes, or the first of several."""
     input_versions: dict[str, str]
@@ -182,6 +196,42 @@ class Version(Record):
     """By each asset whose rows it takes. `input_rows` and `unselected` are their sums."""
     lookups: list[str] = []
     """The assets in which it looks rows up."""
+    engine_warnings: list[str] = []
+    """Those of reading a source, and of the version as a whole. Shards hold their own."""
+
+    @field_validator("settings")
+    @classmethod
+    def _without_old_keys(cls, settings: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Before 0.3.0 a version held `RunOnly` values. They are what its recipe lacks."""
+        recipe = info.data.get("recipe")
+        if not recipe or recipe.use == "source" or info.data.get("has_defaults"):
+            return settings
+        kept = {n: v for n, v in settings.items() if n in recipe.settings or n in recipe.resources}
+        if ":" not in recipe.use:
+            return kept
+        # The record does not say which fields of a user's nested model were `RunOnly`.
+        return without_credentials({n: HIDDEN if _nests(v) else v for n, v in kept.items()})
+
+    @property
+    def settings_in_effect(self) -> dict[str, Any]:
+        """`settings`, less the defaults that are empty, as people are shown them."""
+        return {
+            name: value
+            for name, value in self.settings.items()
+            if not self.is_default(name) or value not in (None, "", [], {})
+        }
+
+    def is_default(self, setting: str) -> bool:
+        is_given = setting in self.recipe.settings or setting in self.recipe.resources
+        return self.has_defaults and not is_given
+
+    @property
+    def warnings(self) -> list[str]:
+        """All that is worth a look in its rows, also in shards that an earlier build made."""
+        found = list(dict.fromkeys(w for shard in self.shards for w in shard.manifest.warnings))
+        if more := found[_MOST_WARNINGS:]:
+            found[_MOST_WARNINGS:] = [f"{len(more):,} more warnings, ending with: {more[-1]}"]
+        return [*self.engine_warnings, *found]
 
     @property
     def tallies(self) -> dict[str, InputTally]:
@@ -226,6 +276,26 @@ class Version(Record):
     @property
     def counts(self) -> dict[str, int]:
         return add_up([shard.manifest.counts for shard in self.shards])
+
+
+def without_credentials(value: Any) -> Any:
+    """A copy of some settings, less what has a credential's name or looks, or is a known secret."""
+    if isinstance(value, dict):
+        return {
+            name: HIDDEN
+            if item and CREDENTIAL_NAME.search(str(name))
+            else without_credentials(item)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return list(map(without_credentials, value))
+    if isinstance(value, str):
+        return _KEY_OF_A_SERVICE.sub(HIDDEN, without_secrets(value))
+    return value
+
+
+def _nests(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_nests, value)))
 
 
 def add_up(tallies: list[dict[str, int]]) -> dict[str, int]:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, reduce
 from pathlib import Path
@@ -47,7 +48,7 @@ from seqassets.store.records import (
 from seqassets.store.versions import lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
-_READERS = "2"
+_READERS = "3"
 
 
 class SourceChanged(Exception):
@@ -81,7 +82,7 @@ class Ingest:
         self._bytes_to_read = math.inf
         self._has_read = False
         self._advice: str | None = None
-        self._warnings = FileWarnings(reporter)
+        self._warnings = FileWarnings(reporter.warn)
         self.created: set[str] = set()
         """The fingerprints of the shards that were new to the store."""
 
@@ -101,7 +102,7 @@ class Ingest:
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
             results = self._results(groups, schema)
             self._warnings.sum_up()
-        return self._version(results, schema)
+        return self._version(results, schema, warning)
 
     def dry_run(self, max_bytes: float = math.inf) -> Version:
         """What `run` would give, found without writing anything.
@@ -163,7 +164,8 @@ class Ingest:
         options = {"named": self._named, "required": self._required, "place": self._place}
         return ReadTask(
             store=self._store,
-            files=group,
+            # What finding a file warns of can change while the file does not, so is not cached.
+            files=[replace(file, warnings=()) for file in group],
             stamps=[self.stamps[file.name] for file in group],
             options={**options, "merges_columns": self._source.merge_columns},
             schema=schema,
@@ -198,14 +200,15 @@ class Ingest:
             self._bytes_to_read -= task.size
             if self._bytes_to_read < (math.inf if task.files[0].remote else 0):
                 raise SourceChanged(task.files[0].name)
+        for file in () if self._has_read else self.files:
+            self._warnings.add(file.warnings, [file.name])
         self._has_read = True
         if self._advice:
             self._reporter.warn(self._advice)
 
     def _keep(self, task: ReadTask, result: FileResult, path: Path) -> None:
         self.created |= task.created
-        for warning in result.warnings:
-            self._warnings.add(warning, (file.name for file in task.files))
+        self._warnings.add(result.warnings, result.reading.files)
         if self._may_write:
             write_file(path, dump_record(result))
 
@@ -242,7 +245,9 @@ class Ingest:
             str(path) if Path(file.name).is_absolute() else os.path.relpath(path, self._store.root)
         )
 
-    def _version(self, results: list[FileResult], schema: pa.Schema) -> Version:
+    def _version(
+        self, results: list[FileResult], schema: pa.Schema, malformed: str | None
+    ) -> Version:
         shards = [shard for result in results for shard in result.shards]
         readings = [result.reading for result in results]
         named = [file.split for file in self.files if not file.settings.split_column]
@@ -255,6 +260,16 @@ class Ingest:
             ],
             [[reading.files, reading.sizes, reading.lines.checksum] for reading in readings],
         ]
+        warnings = [malformed] if malformed else []
+        gathered = FileWarnings(warnings.append)
+        for file in self.files:
+            gathered.add(file.warnings, [file.name])
+        for result in results:
+            gathered.add(result.warnings, result.reading.files)
+        gathered.sum_up()
+        if warnings:
+            # A version never changes, so a warning that was settled must give another version.
+            facts.append(gathered.kinds)
         return Version(
             asset=self._node.asset,
             id=digest(facts)[:16],
@@ -267,4 +282,5 @@ class Ingest:
             arrow_schema=encode_schema(schema),
             shards=shards,
             readings=readings,
+            engine_warnings=warnings,
         )

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
+from seqassets.engine.checks.accounting import empty_splits_warning
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.engine.planning.recipes import content_of
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
+from seqassets.graph.recorded_settings import safe_to_show
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import InputTally, Shard, Version, encode_schema
+from seqassets.store.records import InputTally, Recipe, Shard, Version, encode_schema
 from seqassets.store.shards.rows import part_files
 from seqassets.store.shards.writer import schema_difference
 
@@ -32,8 +34,9 @@ def assemble(
         asset=node.asset,
         id="",
         created=datetime.now(UTC),
-        recipe=plan.recipe,
-        settings=node.stage.model_dump(mode="json", exclude_defaults=True),
+        recipe=recorded_recipe(plan.recipe),
+        has_defaults=True,
+        settings=node.public_settings,
         input=node.row_input,
         input_versions={asset: version.id for asset, version in inputs.items()},
         input_rows=sum(tally.rows for tally in taken.values()),
@@ -43,8 +46,18 @@ def assemble(
         taken=taken,
         lookups=list(node.lookups.values()),
     )
-    facts = [plan.recipe.model_dump(), version.input_versions, content_of(version)]
-    return version.model_copy(update={"id": digest(facts)[:16]})
+    recipe = plan.recipe.model_dump(exclude={"true_identity"})
+    name = digest([recipe, version.input_versions, content_of(version)])[:16]
+    warning = empty_splits_warning(node, version, [inputs[asset] for asset in taken])
+    return version.model_copy(update={"id": name, "engine_warnings": [warning] if warning else []})
+
+
+def recorded_recipe(recipe: Recipe) -> Recipe:
+    """The recipe with the same identity, and with no credential among its settings."""
+    settings = safe_to_show(recipe.settings, recipe.use)
+    if digest(settings) == digest(recipe.settings):
+        return recipe
+    return recipe.model_copy(update={"settings": settings, "true_identity": recipe.identity})
 
 
 def _planned_unselected(plan: AssetPlan, input: str, shards: list[Shard]) -> int | None:

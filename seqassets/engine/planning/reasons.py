@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from seqassets.engine.planning.assembly import recorded_recipe
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.store.hashing import digest
@@ -76,13 +77,16 @@ def _stage_reasons(plan: AssetPlan, current: Version, planner: Planner) -> dict[
 
 
 def _recipe_change(old: Recipe, new: Recipe) -> str | None:
+    if old.identity == new.identity:
+        return None
+    old, new = recorded_recipe(old), recorded_recipe(new)
     if old.use != new.use:
         return f"use changed from {old.use} to {new.use}"
     if digest(old.settings) != digest(new.settings):
         return _changed("settings", old.settings, new.settings)
     if old.resources != new.resources:
         return _changed("content", old.resources, new.resources)
-    return "the stage's code changed" if old.code != new.code else None
+    return "the stage's code changed" if old.code != new.code else "a hidden setting changed"
 
 
 def _changed(what: str, old: dict[str, Any], new: dict[str, Any]) -> str:

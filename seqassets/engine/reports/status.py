@@ -32,6 +32,7 @@ def status_of(graph: AssetGraph) -> dict[str, dict[str, Any]]:
             "bytes": current.size if current else 0,
             "splits": current.split_rows if current else {},
             "set_aside": current.set_aside if current else {},
+            "warnings": current.warnings if current else [],
         }
     return report
 
