@@ -73,6 +73,7 @@ class Asset:
         if not can_map(files):
             return datasets.Dataset.from_file(str(joined_copy(files)))
         if self._snapshot.folder:
+            self._snapshot.check_public_files(split)
             cache = Path(datasets.config.HF_DATASETS_CACHE, "seqassets")
             return datasets.load_from_disk(str(_linked(self.path / split, cache)))
         # Without a fingerprint, `datasets` would copy every row in order to hash it.
@@ -90,7 +91,7 @@ class Asset:
         *,
         seed: int = 0,
         shuffle: bool = True,
-        drop_last: bool = True,
+        drop_last: bool | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         columns: Sequence[str] | None = None,

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch.utils.data import get_worker_info
 
 from seqassets.errors import UsageError, suggest
-from seqassets.loaders.collate import stored_lengths
 from seqassets.loaders.stepped import SteppedLoader
 
 if TYPE_CHECKING:
@@ -49,24 +49,26 @@ class DiffusionBatches(SteppedLoader[Pair]):
             raise UsageError(f'There is no layout "{layout}". {suggest(layout, get_args(Layout))}')
         if not 0 <= noise_level < math.inf:
             raise UsageError(f"noise_level is {noise_level}. Give 0 or more.")
-        stored = rows.arrow(split)
-        if stored.num_rows < batch_size * self.world_size:
+        row_count = sum(file.part.rows for file in rows._snapshot.files_of(split))
+        if row_count < batch_size * self.world_size:
             raise UsageError(
-                f'The split "{split}" of {rows.name} has {stored.num_rows:,} rows, fewer than one '
+                f'The split "{split}" of {rows.name} has {row_count:,} rows, fewer than one '
                 f"batch of {batch_size * self.world_size:,}. Lower batch_size."
             )
-        sources = [name for name in ("src_ids", "src_mask") if name in stored.column_names]
+        schema: pa.Schema = rows._snapshot.schema
+        sources = [name for name in ("src_ids", "src_mask") if name in schema.names]
         self._columns = ["input_ids", *sources]
         self._loader = rows.loader(
             split,
             batch_size,
             seed=seed,
             shuffle=not deterministic,
+            drop_last=True,
             rank=rank,
             world_size=world_size,
             columns=self._columns,
         )
-        lengths = stored_lengths(stored, rows.name)
+        lengths = self._loader._stored_lengths()
         self._length, self._side = int(lengths[0]), math.isqrt(lengths[0])
         if lengths.min() < lengths.max():
             raise UsageError(
@@ -159,6 +161,7 @@ def _matrix(table: "Asset | torch.Tensor", rows: "Asset") -> torch.Tensor:
     if not isinstance(table, torch.Tensor) and hasattr(table, "arrow"):
         if not (file := table.path / "random_emb.safetensors").exists():
             raise UsageError(f"{table.name} holds no table. Give a token_table stage's asset.")
+        table._snapshot.check_public_files(file.name)
         table = load_file(file)["weight"]
     if not isinstance(table, torch.Tensor) or table.ndim != 2:
         raise UsageError("Give as the table an asset, or a tensor of shape [vocabulary, width].")

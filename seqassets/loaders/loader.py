@@ -5,13 +5,18 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import torch
+
 from seqassets.columns.ranges import Numbers
+from seqassets.columns.splits import is_held_out
 from seqassets.errors import UsageError
 from seqassets.loaders.collate import Collator, check_labels, chosen_columns, stored_lengths
 from seqassets.loaders.order import Epoch, Order
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.store.hashing import digest
 from seqassets.store.shards.in_place import SourceWatch
+from seqassets.store.shards.row_checker import RowChecker
 from seqassets.store.shards.rows import watch_sources
 from seqassets.store.snapshot import Snapshot
 
@@ -29,7 +34,7 @@ class Loader(SteppedLoader[dict[str, Any]]):
         batch_size: int | None,
         seed: int,
         shuffle: bool,
-        drop_last: bool,
+        drop_last: bool | None,
         rank: int | None,
         world_size: int | None,
         columns: Sequence[str] | None,
@@ -57,8 +62,13 @@ class Loader(SteppedLoader[dict[str, Any]]):
         self._pad_id, self._on_left = pad_id, padding_side == "left"
         self._batch_size = batch_size or (None if max_tokens else _DEFAULT_BATCH_SIZE)
         self._max_tokens = max_tokens
+        if drop_last is None:
+            drop_last = not is_held_out(split)
         self._choices = (seed, shuffle, drop_last, group_by_length)
         self._planned: tuple[tuple[int, int], Epoch] | None = None
+        # `DataLoader` workers share these flags, so that no two check the same block.
+        flags = torch.zeros(RowChecker.flag_count(snapshot.files_of(split)), dtype=torch.bool)
+        self._checked_blocks = flags.share_memory_()
         self._check_sizes()
 
     def rows(self, step: int, epoch: int | None = None) -> list[int]:
@@ -71,7 +81,7 @@ class Loader(SteppedLoader[dict[str, Any]]):
     def __getstate__(self) -> dict[str, Any]:
         # A worker maps the files for itself.
         state = super().__getstate__() | {"_planned": None}
-        mapped = ("_collate", "_lengths", "_watch")
+        mapped = ("_collate", "_checker", "_lengths", "_watch")
         return {name: value for name, value in state.items() if name not in mapped}
 
     def _step_count(self, epoch: int) -> int:
@@ -79,6 +89,7 @@ class Loader(SteppedLoader[dict[str, Any]]):
 
     def _batch(self, epoch: int, step: int) -> dict[str, Any] | None:
         rows = self._own_rows(epoch, step)
+        self._checker.check(rows)
         while len(rows):
             # A source that was only touched is mapped again. One with other rows is an error.
             if not self._watch.changed():
@@ -120,7 +131,18 @@ class Loader(SteppedLoader[dict[str, Any]]):
     def _lengths(self) -> Numbers | None:
         if not (self._max_tokens or self._order.group_by_length):
             return None
-        return stored_lengths(self._snapshot.table(self._split), self._snapshot.asset)
+        return self._stored_lengths()
+
+    def _stored_lengths(self) -> Numbers:
+        """Damage to a length only changes the order, until the check of its row stops the pass."""
+        table = self._snapshot.table(self._split, checked=False)
+        lengths = stored_lengths(table, self._snapshot.asset)
+        self._checker.check(np.array([lengths.argmin(), lengths.argmax()]))
+        return lengths
+
+    @cached_property
+    def _checker(self) -> RowChecker:
+        return RowChecker(self._snapshot.files_of(self._split), self._checked_blocks.numpy())
 
     @cached_property
     def _watch(self) -> SourceWatch:
@@ -129,7 +151,7 @@ class Loader(SteppedLoader[dict[str, Any]]):
 
     @cached_property
     def _collate(self) -> Collator:
-        table, asset = self._snapshot.table(self._split), self._snapshot.asset
+        table, asset = self._snapshot.table(self._split, checked=False), self._snapshot.asset
         return Collator(table, asset, self._columns, self._pad_id, self._on_left, self._adds_labels)
 
     def _check_sizes(self) -> None:

@@ -1,6 +1,8 @@
 """Hashes that name things: values, bytes on disk, and the content of rows."""
 
 import json
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,8 @@ import pyarrow as pa
 import xxhash
 
 from seqassets.columns.values import in_plain_layout
+
+BLOCK_BYTES = 1 << 18
 
 
 def digest(value: Any) -> str:
@@ -40,11 +44,19 @@ def content_hash(table: pa.Table) -> str:
 def checksum(path: Path) -> str:
     """Hash a file's bytes."""
     hasher = xxhash.xxh3_128()
-    block = memoryview(bytearray(1 << 18))
-    with path.open("rb", buffering=0) as file:
-        while size := file.readinto(block):
-            hasher.update(block[:size])
+    for block in read_blocks(path):
+        hasher.update(block)
     return hasher.hexdigest()
+
+
+def read_blocks(path: Path, size: int | None = None) -> Iterator[memoryview]:
+    """The file, or its first `size` bytes. Each block overwrites the one before."""
+    with path.open("rb", buffering=0) as file:
+        left = os.fstat(file.fileno()).st_size if size is None else size
+        block = memoryview(bytearray(min(left, BLOCK_BYTES)))
+        while count := file.readinto(block[:left]):
+            yield block[:count]
+            left -= count
 
 
 def schema_digest(schema: pa.Schema) -> str:

@@ -6,10 +6,11 @@ import json
 import os
 import shutil
 import socket
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -46,6 +47,8 @@ class Store:
     """A store's folder. Nothing inside it names an absolute path to it, so it can be moved."""
 
     root: Path
+    opened_at: int = field(default_factory=time.time_ns, compare=False, repr=False)
+    """In Unix nanoseconds. A file that was last checked before this is checked again."""
 
     @cached_property
     def private(self) -> Path:
@@ -95,6 +98,10 @@ class Store:
 
     def shard_folders(self) -> list[Path]:
         return sorted((self.private / "shards").glob("*/*"))
+
+    def suspect_folder(self, fingerprint: str) -> Path:
+        """Where a repair moves a shard that is whole, but may have been built from damage."""
+        return self.private / "suspect" / fingerprint
 
     def manifest(self, fingerprint: str) -> Manifest | None:
         """The shard's manifest, if the shard has been built."""
@@ -176,11 +183,17 @@ def read_record(model: type[R], path: Path) -> R | None:
     raise DamagedRecord(f"{path} is damaged. {REPAIR}")
 
 
+def read_cached_record(model: type[R], path: Path) -> R | None:
+    """A record in the cache, where a damaged one counts as absent."""
+    with suppress(DamagedRecord):
+        return read_record(model, path)
+    return None
+
+
 def cached_record(model: type[R], path: Path, make: Callable[[], R]) -> R:
     """A record in the cache. One that is missing or damaged is made again."""
-    with suppress(DamagedRecord):
-        if known := read_record(model, path):
-            return known
+    if known := read_cached_record(model, path):
+        return known
     record = make()
     with suppress(OSError):  # A store may be read-only.
         write_file(path, dump_record(record))

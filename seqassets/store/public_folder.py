@@ -7,6 +7,7 @@ from pathlib import Path
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
+from seqassets.store.integrity import DamagedFile, check_file, keeping_check
 from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import Part, StoredFile, Version
 
@@ -23,12 +24,26 @@ def data_file_name(shard: int, part: Part) -> str:
 def write_public_folder(store: Store, version: Version, folder: Path, final: Path) -> None:
     """Add what `folder` lacks. It is, or will be moved to, `final`."""
     folder.mkdir(exist_ok=True)
-    for name, (target, _) in linked_files(store, version).items():
-        _link_file(target, folder / name, final / name)
+    for name, (target, file) in linked_files(store, version).items():
+        if not target.exists():
+            raise DamagedFile(f"{target} is missing. {REPAIR}")
+        with keeping_check(store, target, file.checksum):
+            _link_file(target, folder / name, final / name)
     for name, content in descriptions(version).items():
         (folder / name).parent.mkdir(exist_ok=True)
         if not (folder / name).exists():
             (folder / name).write_bytes(content)
+
+
+def check_public_files(store: Store, version: Version, folder: Path, within: Path) -> None:
+    """Check the file `within`, or all files under it. `folder` is the version's public folder."""
+    for name, (_, file) in linked_files(store, version).items():
+        if (folder / name).is_relative_to(within):
+            check_file(store, folder / name, file.checksum)
+    for name, content in descriptions(version).items():
+        path = folder / name
+        if path.is_relative_to(within) and not (path.exists() and path.read_bytes() == content):
+            raise DamagedFile(f"{path} is missing or damaged. {REPAIR}")
 
 
 def linked_files(store: Store, version: Version) -> dict[str, tuple[Path, StoredFile]]:
@@ -87,8 +102,6 @@ def _link_file(target: Path, link: Path, final: Path) -> None:
         link.hardlink_to(target)
     except FileExistsError:
         pass
-    except FileNotFoundError as error:
-        raise SeqassetsError(f"{target} is missing. {REPAIR}") from error
     except OSError:
         # Some file systems have no hard links, and all limit their number.
         link.symlink_to(os.path.relpath(target, final.parent))

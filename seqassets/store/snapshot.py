@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
-from seqassets.store.public_folder import data_file_name
+from seqassets.store.public_folder import check_public_files, data_file_name
 from seqassets.store.records import Shard, Version
 from seqassets.store.shards.rows import PartFile, part_files, table_of, watch_sources
 from seqassets.store.upkeep.leases import hold_for_reading
@@ -66,15 +66,21 @@ class Snapshot:
             raise UsageError(f'{self.asset} has no split "{split}". {suggest(split, self.splits)}')
         return [file for file in self.files if file.part.split == split]
 
-    def table(self, split: str) -> pa.Table:
+    def table(self, split: str, *, checked: bool = True) -> pa.Table:
+        """The split's rows. See `table_of` for `checked`."""
         files = self.files_of(split)
         watch = watch_sources(files)
         if any(file.in_place for file in files) and not self.maps_source(split):
             batches = [pa.concat_batches([b]) for file in files for b in file.table().to_batches()]
         else:
-            batches = table_of(files).to_batches() if files else []
+            batches = table_of(files, checked=checked).to_batches() if files else []
         watch.check()
         return pa.Table.from_batches(batches, self.schema)
+
+    def check_public_files(self, name: str) -> None:
+        """Check a file or subfolder of `folder`, before another library reads it."""
+        assert self.version and self.folder
+        check_public_files(self.store, self.version, self.folder, self.folder / name)
 
     def maps_source(self, split: str) -> bool:
         """Whether `table` maps a user's file, so that its holder must watch for a change."""

@@ -11,6 +11,7 @@ from seqassets.store.durable import point_link, publish_folder, write_file
 from seqassets.store.layout import REPAIR, DamagedRecord, Store, dump_record, read_record
 from seqassets.store.public_folder import write_public_folder
 from seqassets.store.records import Reading, Record, Version
+from seqassets.store.shards.writer import copy_rows_in_place
 
 VERSION = "version.json"
 DATA = "data"
@@ -95,7 +96,9 @@ class Versions:
         return {path.name for path in (self.folder / "pins").glob("[!.]*")}
 
     def set_pinned(self, version: str, pinned: bool) -> None:
+        """Pinning copies the rows that are read in place, since their source file may change."""
         if pinned:
+            copy_rows_in_place(self.store, self.require(version))
             write_file(self.folder / "pins" / version, "")
         else:
             (self.folder / "pins" / version).unlink(missing_ok=True)

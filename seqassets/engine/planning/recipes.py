@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,15 @@ from seqassets.stage_api.resources import (
     HubResource,
     LocalResource,
     Resource,
+    Select,
     file_state,
     list_files,
 )
 from seqassets.stage_api.setting_types import Role, asset_references, settings_in_role
-from seqassets.store.durable import write_file
 from seqassets.store.hashing import checksum, digest
-from seqassets.store.records import Recipe, Version
+from seqassets.store.layout import cached_record
+from seqassets.store.public_folder import check_public_files
+from seqassets.store.records import Recipe, Record, Version
 from seqassets.store.shards.rows import AssetFiles
 from seqassets.store.versions import Versions
 
@@ -62,6 +65,24 @@ def _comparable(value: Any, as_json: Any) -> Any:
     return as_json
 
 
+@dataclass(frozen=True, kw_only=True)
+class _AssetResource(LocalResource):
+    """A version's public folder, or a file or folder in it. It is checked when a stage asks."""
+
+    versions: Versions
+    version_id: str
+
+    def fetch(self, select: Select) -> Path:
+        version = self.versions.require(self.version_id)
+        folder = self.versions.data_folder(self.version_id)
+        check_public_files(self.versions.store, version, folder, self.path)
+        return self.path
+
+
+class _FileChecksum(Record):
+    checksum: str
+
+
 class ResourceResolver:
     """Turns the names in a stage's settings into resources."""
 
@@ -96,9 +117,11 @@ class ResourceResolver:
         return Context(self._store, resources, lookups)
 
     def _asset(self, node: StageNode, setting: str, version: Version) -> LocalResource:
-        folder = Versions(self._store, version.asset).data_folder(version.id)
+        versions = Versions(self._store, version.asset)
+        folder = versions.data_folder(version.id)
+        resource = partial(_AssetResource, versions=versions, version_id=version.id)
         if not (reference := asset_references(node.stage).get(setting)):
-            return LocalResource(content_of(version), folder)
+            return resource(content_of(version), folder)
         files = {
             n: file for shard in version.shards for n, file in shard.manifest.own_files.items()
         }
@@ -106,11 +129,11 @@ class ResourceResolver:
         if not name and len(files) == 1 and setting in settings_in_role(node.stage, Role.FILE):
             (name,) = files
         if not name and not version.is_in_place:
-            return LocalResource(f"asset:{content_of(version)}", folder)
+            return resource(f"asset:{content_of(version)}", folder)
         if name in files:
-            return LocalResource(f"asset:{files[name].checksum}", folder / name)
+            return resource(f"asset:{files[name].checksum}", folder / name)
         if name and (any(file.startswith(f"{name}/") for file in files) or name in version.splits):
-            return LocalResource(f"asset:{digest([content_of(version), name])}", folder / name)
+            return resource(f"asset:{digest([content_of(version), name])}", folder / name)
         hint = suggest(str(name), files) if files else "Name a stage that writes files."
         lacks = f'file "{name}"' if name else "folder"
         raise UsageError(f"{node.place}.{setting}: {version.asset} has no {lacks}. {hint}")
@@ -146,14 +169,11 @@ class ResourceResolver:
     def _hashed(self, path: Path) -> HashedFile:
         """A model can be many gigabytes, so it is hashed once for each state it is seen in."""
         state = file_state(path)
-        cached = self._store.cache("checksums") / digest(state)
-        if cached.exists():
-            return HashedFile(path, state, cached.read_text())
-        result = checksum(path)
-        if state and self._store.exists:
-            with suppress(OSError):  # `plan` works on a read-only store
-                write_file(cached, result)
-        return HashedFile(path, state, result)
+        if not (state and self._store.exists):
+            return HashedFile(path, state, checksum(path))
+        cached = self._store.cache("checksums") / f"{digest(state)}.json"
+        found = cached_record(_FileChecksum, cached, lambda: _FileChecksum(checksum=checksum(path)))
+        return HashedFile(path, state, found.checksum)
 
 
 def _revision(node: StageNode) -> str | None:

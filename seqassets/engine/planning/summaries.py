@@ -6,11 +6,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.store.durable import write_file
+from seqassets.errors import SeqassetsError
+from seqassets.store.cache import (
+    caching,
+    is_cached,
+    read_cached_bytes,
+    read_cached_table,
+    write_cached_table,
+)
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Recipe
-from seqassets.store.shards.arrow_files import map_arrow, write_arrow
 from seqassets.store.shards.rows import Rows
 
 
@@ -22,24 +28,24 @@ class Summaries:
         self._recipe = recipe.identity
 
     def has(self, part: Rows) -> bool:
-        return self._path(part, "arrow").exists() or self._path(part, "json").exists()
+        """False for a damaged summary too, so that it is worked out again."""
+        return any(is_cached(self._store, self._path(part, kind)) for kind in ("arrow", "json"))
 
     def load(self, part: Rows) -> Any:
         """A table is mapped, so summaries need not fit in memory."""
-        table = self._path(part, "arrow")
-        return (
-            map_arrow(table)
-            if table.exists()
-            else json.loads(self._path(part, "json").read_bytes())
-        )
+        if (table := read_cached_table(self._store, self._path(part, "arrow"))) is not None:
+            return table
+        if text := read_cached_bytes(self._store, path := self._path(part, "json")):
+            return json.loads(text)
+        raise SeqassetsError(f"A summary in {path.parent} was lost during the build. Build again.")
 
     def save(self, part: Rows, summary: Any) -> None:
-        if not isinstance(summary, pa.Table | pa.RecordBatch):
-            write_file(self._path(part, "json"), json.dumps(summary))
-            return
-        with self._store.scratch() as folder:
+        if isinstance(summary, pa.Table | pa.RecordBatch):
             batches = pa.table(summary).to_batches()
-            write_arrow(self._path(part, "arrow"), summary.schema, batches, folder)
+            write_cached_table(self._store, self._path(part, "arrow"), summary.schema, batches)
+        else:
+            with caching(self._store, self._path(part, "json")) as draft:
+                draft.write_text(json.dumps(summary), encoding="utf-8")
 
     def _path(self, part: Rows, suffix: str) -> Path:
         first, *others = (file.part.content for file in part._files)

@@ -10,6 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from seqassets.store.integrity import check_file
+from seqassets.store.layout import Store
+from seqassets.store.records import Manifest, Reading
+from seqassets.store.versions import lines_file
+
 LEDGER = "ledger.parquet"
 
 # An entry has a `split` and `row` if it went into the output, and a `reason` if it was set aside.
@@ -71,6 +76,17 @@ def _as_column(values: Any, kind: pa.DataType, count: int) -> pa.Array:
     if isinstance(values, str | int | np.integer):
         return pa.repeat(pa.scalar(values, kind), count)
     return values.cast(kind) if isinstance(values, pa.Array) else pa.array(values, kind)
+
+
+def ledger_file(store: Store, manifest: Manifest) -> Path:
+    """The path of a shard's ledger, which is checked first."""
+    (file,) = (file for file in manifest.files if file.name == LEDGER)
+    return check_file(store, store.shard_folder(manifest.fingerprint) / LEDGER, file.checksum)
+
+
+def checked_lines_file(store: Store, reading: Reading) -> Path:
+    """The path of a reading's ledger, which is checked first."""
+    return check_file(store, lines_file(store, reading), reading.lines.checksum)
 
 
 def read_ledger(path: Path, columns: list[str] | None = None) -> pa.Table:

@@ -13,10 +13,17 @@ import pyarrow.compute as pc
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store
-from seqassets.store.lineage.ledger import LEDGER, ORIGINS, all_row_groups, read_ledger, row_groups
+from seqassets.store.lineage.ledger import (
+    ORIGINS,
+    all_row_groups,
+    checked_lines_file,
+    ledger_file,
+    read_ledger,
+    row_groups,
+)
 from seqassets.store.lineage.positions import InputPositions, Positions
 from seqassets.store.records import Version
-from seqassets.store.versions import Versions, lines_file
+from seqassets.store.versions import Versions
 
 NOWHERE = -1
 """The `position` of a ledger entry that gave no row."""
@@ -102,7 +109,7 @@ class Lineage:
         one of the values in it.
         """
         reading, starts = self.version.readings[number], self._reading_starts[number]
-        path, names = lines_file(self.store, reading), pa.array(reading.files, pa.string())
+        path, names = checked_lines_file(self.store, reading), pa.array(reading.files, pa.string())
         for table in row_groups(path, column, values) if column else all_row_groups(path):
             place = table.schema.get_field_index("file")
             yield _with_positions(
@@ -173,7 +180,7 @@ class Lineage:
         return None
 
     def _ledger_file(self, shard: int) -> Path:
-        return self.store.shard_folder(self.version.shards[shard].manifest.fingerprint) / LEDGER
+        return ledger_file(self.store, self.version.shards[shard].manifest)
 
     def _part_starts(self, shard: int) -> dict[str, int]:
         parts = self.version.shards[shard].manifest.parts

@@ -16,7 +16,8 @@ from seqassets.columns.batches import BATCH_ROWS
 from seqassets.columns.gather import Gatherer
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.row_hashes import Hashes
-from seqassets.store.hashing import checksum, digest
+from seqassets.store.hashing import digest
+from seqassets.store.integrity import is_sound
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.shards.rows import PartFile
@@ -27,6 +28,12 @@ def keys_file(split: str) -> str:
     return f"{split}.keys"
 
 
+def _folder_of(store: Store, fingerprint: str) -> Path:
+    """A row that was computed from damaged input has another key, so a suspect shard serves too."""
+    folder = store.shard_folder(fingerprint)
+    return folder if folder.exists() else store.suspect_folder(fingerprint)
+
+
 class KeyedRows:
     """The keyed rows of a version's shards that are still in the store, numbered end to end."""
 
@@ -34,6 +41,7 @@ class KeyedRows:
         self._store = store
         self._cache = store.version_cache(version.asset, version.id) if version else Path()
         manifests = {s.manifest.fingerprint: s.manifest for s in version.shards} if version else {}
+        self._folders = {name: _folder_of(store, name) for name in manifests}
         self._parts = [
             (manifest, part)
             for manifest in manifests.values()
@@ -53,7 +61,7 @@ class KeyedRows:
         places = np.searchsorted(sorted_keys, keys[:, 0]).clip(max=len(rows) - 1)
         hits = np.flatnonzero(sorted_keys[places] == keys[:, 0])
         numbers = rows[places[hits]].astype(np.int64)
-        # The index has half of each key and no checksum, so the shard has the last word.
+        # The index has only half of each key, so compare the whole keys in the shards.
         for index, here, local in self._by_part(numbers):
             if self._is_sound(index):
                 same = here[(self._keys(index)[local] == keys[hits[here]]).all(axis=1)]
@@ -77,14 +85,13 @@ class KeyedRows:
                 yield index, here, numbers[here] - self._starts[index]
 
     def _is_sound(self, index: int) -> bool:
-        """A copy gets a checksum of its own, which would hide the damage for good."""
+        """Verify a shard before reusing its rows. Those of a damaged one are computed again."""
         if index not in self._sound:
             manifest, part = self._parts[index]
             files = [f for f in manifest.files if f.name in (part.file_name, keys_file(part.split))]
-            try:
-                sound = all(checksum(self._path(manifest, f.name)) == f.checksum for f in files)
-            except OSError:
-                sound = False
+            sound = all(
+                is_sound(self._store, self._path(manifest, f.name), f.checksum) for f in files
+            )
             self._sound[index] = sound
         return self._sound[index]
 
@@ -96,7 +103,7 @@ class KeyedRows:
         return np.memmap(path, "<u8", "r").reshape(-1, 2)
 
     def _path(self, manifest: Manifest, name: str) -> Path:
-        return self._store.shard_folder(manifest.fingerprint) / name
+        return self._folders[manifest.fingerprint] / name
 
     @cached_property
     def _index(self) -> SortedIndex:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from seqassets.errors import SeqassetsError
+from seqassets.store.cache import is_cached, write_cached_table
 from seqassets.store.hashing import digest
-from seqassets.store.shards.arrow_files import write_arrow
 from seqassets.wording import size
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def joined_copy(files: Sequence["PartFile"]) -> Path:
     assert store, "these files come from part_files"
     # No part has this hash, so `gc` frees the copy once nothing is reading the store.
     path = store.part_cache(digest([file.part.content for file in files])) / "joined.arrow"
-    if path.exists():
+    if is_cached(store, path):
         return path
     from filelock import FileLock
 
@@ -51,14 +51,14 @@ def joined_copy(files: Sequence["PartFile"]) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # The first worker makes it, and the others wait.
-        with FileLock(path.with_suffix(".lock")), store.scratch() as folder:
-            if not path.exists():
-                if needed > shutil.disk_usage(folder).free:
+        with FileLock(path.with_suffix(".lock")):
+            if not is_cached(store, path):
+                if needed > shutil.disk_usage(path.parent).free:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 note = f"{cause}, so their {size(needed)} are copied to one file, once. {_REMEDY}"
                 print(note, file=sys.stderr)
                 batches = (batch for file in files for batch in file.batches())
-                write_arrow(path, files[0].schema(), batches, folder)
+                write_cached_table(store, path, files[0].schema(), batches)
     except OSError as error:
         raise SeqassetsError(
             f"{cause}, and a copy of their {size(needed)} cannot be written in {path.parent}: "

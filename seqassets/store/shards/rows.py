@@ -1,7 +1,9 @@
 """Reading stored rows, mapped from disk and never copied."""
 
+import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -14,10 +16,9 @@ import pyarrow as pa
 
 from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.columns.gather import Gatherer
-from seqassets.errors import SeqassetsError
-from seqassets.imports import import_pandas_if_needed
-from seqassets.store.hashing import digest
-from seqassets.store.layout import REPAIR, Store
+from seqassets.store.hashing import digest, schema_digest
+from seqassets.store.integrity import check_file
+from seqassets.store.layout import Store
 from seqassets.store.records import InPlace, Part, Shard, Span, Version, decode_schema
 from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.shards.in_place import SourceWatch, rows_in_place
@@ -35,12 +36,22 @@ class PartFile:
     path: Path
     in_place: InPlace | None = None
     store: Store | None = None
+    checksum: str | None = None
+    """None for a user's file, and for one that is not published yet."""
+
+    def check(self) -> None:
+        """Raise `DamagedFile` unless the file has its checksum. It is read only the first time."""
+        if self.store and self.checksum:
+            check_file(self.store, self.path, self.checksum)
 
     def table(self) -> pa.Table:
+        self.check()
+        return self.unchecked_table()
+
+    def unchecked_table(self) -> pa.Table:
+        """For a reader that checks rows before it uses them, as `RowChecker` does."""
         place = self.in_place
-        table = rows_in_place(self.path, place, self.part) if place else self._stored_table()
-        import_pandas_if_needed(*table.schema.types)
-        return table
+        return rows_in_place(self.path, place, self.part) if place else map_arrow(self.path)
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """The rows in order. A source that is read in place is checked around each batch."""
@@ -53,26 +64,33 @@ class PartFile:
     def schema(self) -> pa.Schema:
         return decode_schema(self.in_place.arrow_schema) if self.in_place else self.table().schema
 
-    def _stored_table(self) -> pa.Table:
-        try:
-            table = map_arrow(self.path)
-        except (OSError, pa.ArrowInvalid) as error:
-            raise self._damaged(str(error)) from error
-        if table.num_rows != self.part.rows:
-            raise self._damaged(f"it has {table.num_rows:,} of {self.part.rows:,} rows")
-        return table
-
-    def _damaged(self, cause: str) -> SeqassetsError:
-        return SeqassetsError(f"{self.path} cannot be read: {cause}. {REPAIR}")
-
 
 def part_files(store: Store, shard: Shard) -> list[PartFile]:
+    manifest = shard.manifest
     if place := shard.in_place:
-        return [
-            PartFile(part, store.root / place.path, place, store) for part in shard.manifest.parts
-        ]
-    folder = store.shard_folder(shard.manifest.fingerprint)
-    return [PartFile(part, folder / part.file_name, None, store) for part in shard.manifest.parts]
+        if not (copy := store.manifest(copy_fingerprint(shard))):
+            return [
+                PartFile(part, store.root / place.path, place, store) for part in manifest.parts
+            ]
+        manifest = copy
+    folder = store.shard_folder(manifest.fingerprint)
+    checksums = {file.name: file.checksum for file in manifest.files}
+    return [
+        PartFile(part, folder / part.file_name, None, store, checksums.get(part.file_name))
+        for part in manifest.parts
+    ]
+
+
+def copy_fingerprint(shard: Shard) -> str:
+    """Names the shard into which `pin` copies the rows that this one reads in place."""
+    return digest(["copy", shard.manifest.fingerprint])
+
+
+def check_files(files: Sequence[PartFile]) -> None:
+    # Workers that need the same files start at different ones, and so share the work.
+    start = hash(str(os.getpid())) % max(len(files), 1)
+    for file in chain(files[start:], files[:start]):
+        file.check()
 
 
 def watch_sources(files: Iterable[PartFile]) -> SourceWatch:
@@ -80,11 +98,24 @@ def watch_sources(files: Iterable[PartFile]) -> SourceWatch:
     return SourceWatch((file.path, file.in_place) for file in files if file.in_place)
 
 
-def table_of(files: Sequence[PartFile]) -> pa.Table:
-    """The rows of any number of files, mapped. There must be at least one."""
-    if can_map(files):
-        return pa.concat_tables(file.table() for file in files)
-    return map_arrow(joined_copy(files))
+def table_of(files: Sequence[PartFile], *, checked: bool = True) -> pa.Table:
+    """The rows of any number of files, mapped. There must be at least one.
+
+    Unless `checked`, no value may be used before a `RowChecker` has checked its row.
+    """
+    if not can_map(files):
+        return map_arrow(joined_copy(files))
+    if not checked:
+        # Damage to a file's headers can raise any kind of error. The check below names the file.
+        with suppress(Exception):
+            tables = [file.unchecked_table() for file in files]
+            table = pa.concat_tables(tables)
+            table.validate()
+            has_its_rows = list(map(len, tables)) == [file.part.rows for file in files]
+            if has_its_rows and schema_digest(table.schema) == files[0].part.columns:
+                return table
+    check_files(files)
+    return pa.concat_tables(file.unchecked_table() for file in files)
 
 
 class _Mapped:

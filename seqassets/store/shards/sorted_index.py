@@ -10,8 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers
-from seqassets.store.durable import move_file
-from seqassets.store.hashing import checksum
+from seqassets.store.cache import caching, is_cached
 from seqassets.store.layout import Store
 from seqassets.store.sql import LazyTable, connect
 
@@ -56,10 +55,8 @@ def load_index(store: Store, path: Path, entries: Entries) -> SortedIndex:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The first worker makes it, and the others wait.
     with FileLock(path.with_suffix(".lock")):
-        seal = path.with_suffix(".checksum")
-        if not (path.exists() and seal.exists() and seal.read_bytes() == checksum(path).encode()):
+        if not is_cached(store, path):
             _write(store, path, entries)
-            seal.write_text(checksum(path), encoding="utf-8")
     return SortedIndex(path)
 
 
@@ -68,11 +65,12 @@ def _write(store: Store, path: Path, entries: Entries) -> None:
         _ENTRIES, lambda: (pa.record_batch(list(pair), _ENTRIES) for pair in entries())
     )
     with (
+        caching(store, path) as draft,
         store.scratch() as folder,
         connect(memory_limit="256MB", threads=1, temp_directory=str(folder)) as duck,
         (folder / "keys").open("w+b") as keys,
         (folder / "rows").open("w+b") as rows,
-        (folder / "index").open("wb") as file,
+        draft.open("wb") as file,
     ):
         for batch in duck.from_arrow(batches).order("key, row").to_arrow_reader():
             keys.write(batch["key"].to_numpy().data)
@@ -82,5 +80,3 @@ def _write(store: Store, path: Path, entries: Entries) -> None:
         for half in (keys, rows):
             half.seek(0)
             shutil.copyfileobj(half, file)
-        file.flush()
-        move_file(folder / "index", path)

@@ -8,8 +8,10 @@ import pyarrow as pa
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import publish_folder, start_flushing
 from seqassets.store.hashing import ContentHasher, checksum, schema_digest
+from seqassets.store.integrity import hash_and_remember
 from seqassets.store.layout import MANIFEST, REPAIR, Store, dump_record
-from seqassets.store.records import Manifest, Part, StoredFile
+from seqassets.store.records import Manifest, Part, StoredFile, Version
+from seqassets.store.shards.rows import copy_fingerprint, part_files
 
 _FLUSH_BYTES = 8 << 20
 
@@ -61,8 +63,8 @@ class PartWriter:
 def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) -> Manifest:
     """Seal a scratch folder as a shard. Of two builders the first wins, and both get its copy."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = [freeze_file(path, folder) for path in paths]
-    manifest = Manifest(fingerprint=fingerprint, files=files, **facts)
+    files = [freeze_file(path, folder, store) for path in paths]
+    manifest = Manifest(fingerprint=fingerprint, files=files, inputs_checked=True, **facts)
     (folder / MANIFEST).write_text(dump_record(manifest), encoding="utf-8")
     final = store.shard_folder(fingerprint)
     if publish_folder(folder, final):
@@ -72,11 +74,26 @@ def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) ->
     raise SeqassetsError(f"The shard {final} has lost its manifest. {REPAIR}")
 
 
-def freeze_file(path: Path, folder: Path) -> StoredFile:
+def freeze_file(path: Path, folder: Path, store: Store | None = None) -> StoredFile:
+    """Make a file read-only and describe it. With a `store`, that counts as a check of it."""
     # Public folders hold hard links to this file, and an edit there would damage the shard.
     path.chmod(path.stat().st_mode & ~0o222)
     name = path.relative_to(folder).as_posix()
-    return StoredFile(name=name, size=path.stat().st_size, checksum=checksum(path))
+    found = hash_and_remember(store, path) if store else checksum(path)
+    return StoredFile(name=name, size=path.stat().st_size, checksum=found)
+
+
+def copy_rows_in_place(store: Store, version: Version) -> None:
+    """Copy the rows that a version reads in place into the store, where they are then read."""
+    for shard in version.shards:
+        fingerprint = copy_fingerprint(shard)
+        if shard.in_place and not store.manifest(fingerprint):
+            (file,) = part_files(store, shard)
+            with store.scratch() as folder:
+                writer = PartWriter(file.part.split, file.schema(), folder)
+                for batch in file.batches():
+                    writer.write(batch)
+                publish_shard(store, folder, fingerprint, parts=[writer.finish()])
 
 
 def schema_difference(first: pa.Schema, second: pa.Schema) -> str:

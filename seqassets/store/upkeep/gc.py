@@ -13,6 +13,7 @@ from typing import Any
 
 from seqassets.store.layout import Store, has_ended
 from seqassets.store.records import Version
+from seqassets.store.shards.rows import copy_fingerprint
 from seqassets.store.upkeep.leases import EVERYTHING, read_leases, sweep_lock, version_entry
 from seqassets.store.versions import Versions, lines_file
 
@@ -55,7 +56,9 @@ def collect(store: Store, grace_seconds: float, *, dry_run: bool) -> dict[str, A
 def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
     garbage, assets = _Garbage(), Versions.of_all_assets(store)
     kept = _with_ancestors(store, [root for each in assets for root in _roots(each, held, cutoff)])
-    fingerprints = held | {s.manifest.fingerprint for v in kept.values() for s in v.shards}
+    shards = [shard for version in kept.values() for shard in version.shards]
+    fingerprints = held | {shard.manifest.fingerprint for shard in shards}
+    fingerprints.update(copy_fingerprint(shard) for shard in shards if shard.in_place)
     for versions in assets:
         # The finished shards of a build that stopped short are work that the next will use.
         fingerprints.update(filter(None, draft.fingerprints if (draft := versions.draft()) else []))
@@ -63,16 +66,22 @@ def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
             if (entry := version_entry(versions.asset, name)) not in kept:
                 garbage.versions[entry] = versions.folder / name
                 garbage.others.append(store.version_cache(versions.asset, name))
-    contents = {p.content for v in kept.values() for s in v.shards for p in s.manifest.parts}
+    contents = {part.content for shard in shards for part in shard.manifest.parts}
     lines = {lines_file(store, reading) for v in kept.values() for reading in v.readings}
-    garbage.shards = _older(
-        (f for f in store.shard_folders() if f.name not in fingerprints), cutoff
-    )
+    unneeded = [folder for folder in store.shard_folders() if folder.name not in fingerprints]
+    for folder in store.suspect_folder("").glob("*"):
+        is_rebuilt = not held and store.shard_folder(folder.name).exists()
+        if is_rebuilt or folder.name not in fingerprints:
+            unneeded.append(folder)
+    garbage.shards = _older(unneeded, cutoff)
     garbage.others += _older(set((store.private / "lines").glob("*")) - lines, cutoff)
     # A build may be working from parts that no version lists yet.
     if not held:
         derived = store.cache("parts").glob("*")
         garbage.others += _older((path for path in derived if path.name not in contents), cutoff)
+        checksums = {file.checksum for shard in shards for file in shard.manifest.files}
+        notes = store.cache("checked").glob("*")
+        garbage.others += _older((path for path in notes if path.stem not in checksums), cutoff)
     garbage.others += _abandoned_scratch(store, is_idle=not held, cutoff=cutoff)
     return garbage
 

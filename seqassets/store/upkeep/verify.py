@@ -8,14 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+
+from seqassets.columns.tokens import TokenInfo
 from seqassets.errors import SeqassetsError
-from seqassets.store.hashing import checksum
+from seqassets.store.hashing import checksum, content_hash
 from seqassets.store.layout import MANIFEST, DamagedRecord, Store, read_record
 from seqassets.store.name_lists import load_name_list
 from seqassets.store.public_folder import descriptions, linked_files
 from seqassets.store.records import Manifest, Record, StoredFile, Version
-from seqassets.store.shards.rows import part_files
+from seqassets.store.shards.rows import PartFile, part_files
 from seqassets.store.upkeep.leases import blocking_gc
+from seqassets.store.upkeep.suspects import Suspect, find_suspects
 from seqassets.store.versions import VERSION, Versions, lines_file
 
 _UNREADABLE = "is not as it was written"
@@ -37,6 +41,10 @@ class Verifier:
         self._store, self._on_bytes = store, on_bytes
         # By inode, so that a file with several links is read once.
         self._checksums: dict[int, str] = {}
+        self._versions: list[Version] = []
+        self._current: list[Version] = []
+        self._altered: set[Path] = set()
+        """The files that can be read and are wrong, by their paths in their shards."""
         self.bytes = 0
 
     @property
@@ -50,7 +58,12 @@ class Verifier:
                 found += self._asset(versions)
             for folder in self._store.shard_folders():
                 found += self._shard(folder, None)
-            for pattern in ("tokenizers/*.json", "runs/*.json", "cache/readings/*.json"):
+            for suspect in find_suspects(self._store, self._versions, self._altered):
+                found.append(self._as_damage(suspect))
+            for path in self._store.private.glob("tokenizers/*.json"):
+                clear = partial(self._remove_tokenizer, path)
+                found += _record(partial(read_record, Record, path), path, clear)
+            for pattern in ("runs/*.json", "cache/readings/*.json"):
                 for path in self._store.private.glob(pattern):
                     found += _record(partial(read_record, Record, path), path, path.unlink)
             for path in (self._store.private / "name_lists").glob("*.json"):
@@ -60,6 +73,39 @@ class Verifier:
         for damage in found:
             distinct.setdefault(damage.path, damage)
         return list(distinct.values())
+
+    def _as_damage(self, suspect: Suspect) -> Damage:
+        store, version = self._store, suspect.version
+        fingerprint = version.shards[suspect.number].manifest.fingerprint
+        folder = store.shard_folder(fingerprint)
+
+        def clear() -> None:
+            store.discard(aside := store.suspect_folder(fingerprint))
+            aside.parent.mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):
+                folder.rename(aside)
+            # The store's copy of a tokenizer may have been made from the damaged input too.
+            if suspect.input not in version.parents:
+                for name in [*version.recipe.resources.values(), *_tokenizers(version)]:
+                    if not self._inherits(version, name):
+                        store.tokenizer_file(name).unlink(missing_ok=True)
+
+        label = f"{version.asset} version {version.id}, shard {suspect.number}"
+        return Damage(folder, f"may have been built from damage in {suspect.input}", clear, label)
+
+    def _remove_tokenizer(self, path: Path) -> None:
+        """A stage stores its tokenizer when it builds a shard, so one of its shards is made due."""
+        path.unlink(missing_ok=True)
+        for version in self._current:
+            names = [n for n in _tokenizers(version) if self._store.tokenizer_file(n) == path]
+            if names and version.parents and not self._inherits(version, names[0]):
+                first = next(shard.manifest for shard in version.shards if shard.manifest.parts)
+                self._store.discard(self._store.shard_folder(first.fingerprint))
+
+    def _inherits(self, version: Version, tokenizer: str) -> bool:
+        """Whether the ids of this tokenizer came with the version's input."""
+        inputs = (v for v in self._versions if version.input_versions.get(v.asset) == v.id)
+        return any(tokenizer in _tokenizers(input) for input in inputs)
 
     def _asset(self, versions: Versions) -> Iterator[Damage]:
         history, draft = versions.folder / "history.json", versions.folder / "draft.json"
@@ -82,6 +128,9 @@ class Verifier:
                 clear = partial(_remove, folder) if name == current else _leave
                 yield Damage(folder / VERSION, problem, clear, label)
             else:
+                self._versions.append(version)
+                if name == current:
+                    self._current.append(version)
                 yield from self._version(versions, version, label, is_current=name == current)
 
     def _version(
@@ -89,12 +138,12 @@ class Verifier:
     ) -> Iterator[Damage]:
         for number, shard in enumerate(version.shards):
             folder = self._store.shard_folder(shard.manifest.fingerprint)
-            yield from self._shard(folder, f"{label}, shard {number}")
+            # An older version needs only its public folder, and no build makes its shards again.
+            if is_current or not self._store.suspect_folder(folder.name).exists():
+                yield from self._shard(folder, f"{label}, shard {number}")
             if shard.in_place and is_current:
                 for file in part_files(self._store, shard):
-                    try:
-                        file.table()
-                    except SeqassetsError:
+                    if file.in_place and not _holds_its_rows(file):
                         # A source is never touched. The next build reads it again by itself.
                         yield Damage(file.path, "no longer holds the rows", _leave, label)
         for reading in version.readings:
@@ -108,8 +157,8 @@ class Verifier:
                 )
 
     def _public_folder(self, folder: Path, version: Version) -> Iterator[tuple[Path, str]]:
-        for name, (_, expected) in linked_files(self._store, version).items():
-            if problem := self._file(folder / name, expected):
+        for name, (target, expected) in linked_files(self._store, version).items():
+            if problem := self._file(folder / name, expected, target):
                 yield folder / name, problem
         for name, content in descriptions(version).items():
             if not (path := folder / name).exists():
@@ -128,10 +177,17 @@ class Verifier:
             yield Damage(folder / MANIFEST, "is missing", clear, label)
             return
         for file in manifest.files:
-            if problem := self._file(folder / file.name, file):
+            if problem := self._file(folder / file.name, file, folder / file.name):
                 yield Damage(folder / file.name, problem, clear, label)
 
-    def _file(self, path: Path, expected: StoredFile) -> str | None:
+    def _file(self, path: Path, expected: StoredFile, in_shard: Path | None = None) -> str | None:
+        """What is wrong with a file, if anything. `in_shard` is its path in its shard."""
+        problem = self._problem(path, expected)
+        if problem and in_shard and path.exists():
+            self._altered.add(in_shard)
+        return problem
+
+    def _problem(self, path: Path, expected: StoredFile) -> str | None:
         try:
             status = path.stat()
             if status.st_size != expected.size:
@@ -163,11 +219,27 @@ def repair(store: Store, found: list[Damage]) -> None:
     """Take away what is damaged. A build then makes it again, as it would if it had never been."""
     for damage in found:
         damage.clear()
-    # These have no checksums, and cost little to work out again.
-    for kind in ("parts", "versions", "checksums"):
+    # An earlier release may have worked these out from damaged files.
+    for kind in ("parts", "versions"):
         store.discard(store.cache(kind))
     for versions in Versions.of_all_assets(store):
         versions.fill_gaps()
+
+
+def _holds_its_rows(file: PartFile) -> bool:
+    """Reading trusts a source whose size and times are unchanged. This compares the rows too."""
+    try:
+        table = file.table()
+        table.validate(full=True)
+    except (SeqassetsError, pa.ArrowException):
+        return False
+    return content_hash(table) == file.part.content
+
+
+def _tokenizers(version: Version) -> list[str]:
+    """The tokenizers that the version's columns of ids name."""
+    names = (TokenInfo.of(field).tokenizer for field in version.row_schema or ())
+    return [name for name in names if name]
 
 
 def _record(read: Callable[[], object], path: Path, clear: Callable[[], None]) -> Iterator[Damage]:

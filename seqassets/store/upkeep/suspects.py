@@ -1,0 +1,83 @@
+"""Finding the shards that a release before 0.3.0 may have built from a damaged file.
+
+Only the shards that read the file are looked for. Where one of them comes out differently when it
+is built again, its new content makes the shards after it due.
+"""
+
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from seqassets.store.layout import MANIFEST, Store, read_cached_record
+from seqassets.store.records import Manifest, Shard, Version
+
+
+class Suspect(NamedTuple):
+    """A shard, by its version and number, and the input that was damaged."""
+
+    version: Version
+    number: int
+    input: str
+
+
+def find_suspects(
+    store: Store, versions: Sequence[Version], damaged: Container[Path]
+) -> Iterator[Suspect]:
+    """`damaged` has the paths, in their shards' folders, of the files that fail their checksum."""
+    by_id = {(version.asset, version.id): version for version in versions}
+    harmed = {key: _damaged_parts(store, version, damaged) for key, version in by_id.items()}
+    for version in versions:
+        for asset, id in version.input_versions.items():
+            if not (input := by_id.get((asset, id))):
+                continue
+            parts = harmed[asset, id] + _parts_repaired_since(store, input, version)
+            for number, shard in enumerate(version.shards if parts else ()):
+                if _reads(version, shard, asset, parts) and _was_built_unchecked(store, shard):
+                    yield Suspect(version, number, asset)
+
+
+# The number of a shard, and the split whose rows are meant. None is any file of the shard.
+_Parts = list[tuple[int, str | None]]
+
+
+def _damaged_parts(store: Store, version: Version, damaged: Container[Path]) -> _Parts:
+    found: _Parts = []
+    for number, shard in enumerate(version.shards if damaged else ()):
+        manifest, folder = shard.manifest, store.shard_folder(shard.manifest.fingerprint)
+        found += [(number, p.split) for p in manifest.parts if folder / p.file_name in damaged]
+        if any(folder / file.name in damaged for file in manifest.own_files.values()):
+            found.append((number, None))
+    return found
+
+
+def _parts_repaired_since(store: Store, input: Version, version: Version) -> _Parts:
+    """An earlier release repaired a damaged shard, and left what it had built from that shard.
+
+    Only a repair gives an input a record that is newer than a version made from it.
+    """
+    found: _Parts = []
+    for number, shard in enumerate(input.shards if input.created > version.created else ()):
+        with suppress(FileNotFoundError):
+            built = (store.shard_folder(shard.manifest.fingerprint) / MANIFEST).stat().st_mtime
+            if built > version.created.timestamp():
+                found.append((number, None))
+    return found
+
+
+def _reads(version: Version, shard: Shard, asset: str, parts: _Parts) -> bool:
+    # An input whose rows the stage does not take is named by a setting, and every task reads it.
+    return asset not in version.parents or any(
+        span.first <= number < span.stop and split in (None, span.split)
+        for span in shard.inputs
+        if (span.asset or version.input) == asset
+        for number, split in parts
+    )
+
+
+def _was_built_unchecked(store: Store, shard: Shard) -> bool:
+    """The manifest in the store decides, since the shard may have been rebuilt."""
+    manifest = read_cached_record(
+        Manifest, store.shard_folder(shard.manifest.fingerprint) / MANIFEST
+    )
+    return manifest is not None and not manifest.inputs_checked
