@@ -32,3 +32,5 @@ class Chunk:
     """How many of the file's bytes on disk have been read, for progress."""
     name_lists: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By key, the lists of names that this chunk's rows and later ones refer to."""
+    split: str | None = None
+    """The split of these rows, where it is not the file's, as for a folder inside an archive."""
