@@ -34,6 +34,8 @@ class StoredTokenizer(Record):
     """The Jinja templates by name, of which `default` is the usual one. None if not recorded."""
     named_tokens: dict[str, str] = {}
     """The spellings that a chat template can use, such as that of `eos_token`."""
+    conversion: int = 0
+    """Which version of the conversion made it. An older record is made again."""
 
     @staticmethod
     def load(store: Store, name: str) -> "StoredTokenizer | None":

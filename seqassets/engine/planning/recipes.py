@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from seqassets.engine.planning.pins import Pins
 from seqassets.errors import UsageError, suggest
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
+from seqassets.graph.recorded_settings import fingerprint_settings
 from seqassets.paths import expand_home
 from seqassets.stage_api.context import Context
 from seqassets.stage_api.resources import (
@@ -38,31 +38,12 @@ def recipe_of(node: StageNode, context: Context) -> Recipe:
 
     A setting at its default is left out, so a release that adds one rebuilds nothing.
     """
-    roles = (Role.RUN_ONLY, Role.FILE, Role.PRETRAINED, Role.UPSTREAM)
-    left_out = set(settings_in_role(node.stage, *roles))
-    as_json = node.stage.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
-    settings = _comparable(node.stage, as_json)
     return Recipe(
         use=node.use,
         code=node.code,
-        settings=dict(sorted(settings.items())),
+        settings=fingerprint_settings(node.stage),
         resources={name: found.identity for name, found in sorted(context.resources.items())},
     )
-
-
-def _comparable(value: Any, as_json: Any) -> Any:
-    """A setting's JSON, mended where it hides a secret or lists a set in this process's order."""
-    if hasattr(value, "get_secret_value"):
-        return digest(repr(value.get_secret_value()))
-    if isinstance(value, set | frozenset) and isinstance(as_json, list):
-        return sorted(as_json, key=repr)
-    if isinstance(value, dict) and isinstance(as_json, dict) and len(value) == len(as_json):
-        return dict(zip(as_json, map(_comparable, value.values(), as_json.values()), strict=True))
-    if isinstance(value, list | tuple) and isinstance(as_json, list) and len(value) == len(as_json):
-        return list(map(_comparable, value, as_json))
-    if isinstance(as_json, dict):
-        return {key: _comparable(getattr(value, key, None), item) for key, item in as_json.items()}
-    return as_json
 
 
 @dataclass(frozen=True, kw_only=True)
