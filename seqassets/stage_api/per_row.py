@@ -94,12 +94,14 @@ class RowFunction(Stage):
         settings = {n: str(self.locate(n)) if n in paths else getattr(self, n) for n in own}
         call = partial(function, **settings)
         needed = [name for name, annotation in columns.items() if not is_optional(annotation)]
+        step = max(task.row_count // 100, 1)
         for batch in task.batches(self.batch_rows):
             batch = out.keep_filled(batch, *needed)
             values, reasons = [], np.full(len(batch.rows), None)
-            for index, row in enumerate(
-                zip(*(batch.rows[n].to_pylist() for n in columns), strict=True)
-            ):
+            rows = zip(*(batch.rows[name].to_pylist() for name in columns), strict=True)
+            for index, row in enumerate(rows):
+                if not index % step:
+                    task.report(int(batch.origins[index]) / task.row_count)
                 try:
                     values.append(call(*row))
                 except SetAside as aside:

@@ -9,8 +9,7 @@ from pydantic import model_validator
 
 from seqassets.stage_api.check_settings import CheckSettings
 from seqassets.stage_api.context import Context
-from seqassets.stage_api.failing_rows import transformed
-from seqassets.stage_api.hooks import StageHooks
+from seqassets.stage_api.hooks import StageHooks, overrides
 from seqassets.stage_api.module_source import record_source
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.resources import Select
@@ -21,8 +20,12 @@ from seqassets.stage_api.setting_types import (
     setting_notes,
 )
 from seqassets.stage_api.task import Input, Task
-from seqassets.stage_api.transforms import checked_result
+from seqassets.stage_api.transforms import transformed
 from seqassets.store.shards.rows import Rows
+
+# A slow `transform` gets parts of a batch, so that its progress can be shown.
+_PROGRESS_STEPS = 20
+_FEWEST_ROWS_A_CALL = 100
 
 
 class Stage(StageHooks):
@@ -53,12 +56,14 @@ class Stage(StageHooks):
 
     def build(self, task: Task, out: Output) -> None:
         """Make one shard: write its rows or files, and set aside the rows that go no further."""
-        needed = named_columns(self)
+        needed, step = named_columns(self), self.batch_rows
+        if not overrides(type(self), "batch_rows"):
+            # The size depends on the rows alone, never on the clock, so the result does too.
+            step = max(task.row_count // _PROGRESS_STEPS, _FEWEST_ROWS_A_CALL)
         for batch in task.batches(self.batch_rows):
             batch = out.keep_filled(batch, *needed)
             if batch.rows.num_rows:
-                result = transformed(self.transform, batch)
-                out.write_with(batch, checked_result(batch.rows, result))
+                out.write_with(batch, transformed(self.transform, batch, task, step))
 
     def summarize(self, part: Rows) -> Any:
         """Reduce one part of the input to JSON values or an Arrow table, for `plan`. Cached."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from seqassets.columns.batches import BATCH_ROWS
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import unflatten
+from seqassets.stage_api.published import Published
 from seqassets.store.records import Span
 from seqassets.store.shards.keyed_rows import KeyedRows
 from seqassets.store.shards.rows import AssetFiles, Rows
@@ -37,12 +38,19 @@ class Task:
     """JSON values, numpy arrays or Arrow tables."""
     previous: KeyedRows = field(init=False, repr=False, compare=False)
     """In `build`: the keyed rows of the published version, if it has the same settings and code."""
+    published: Published | None = field(default=None, init=False, repr=False, compare=False)
+    """In `build`: the published version, even if other settings or older code made it."""
     _lookup_starts: Mapping[Rows, int] = field(default_factory=dict, init=False, repr=False)
     _on_progress: Callable[[float], None] = field(default_factory=lambda: _ignore, init=False)
 
+    @property
+    def row_count(self) -> int:
+        """The number of rows in all its inputs."""
+        return sum(len(rows) for rows in self.inputs)
+
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[Batch]:
         """Every input row in order, with its split and its origin. Progress follows along."""
-        start, total = 0, sum(len(rows) for rows in self.inputs)
+        start, total = 0, self.row_count
         for rows in self.inputs:
             for batch in rows.batches(max_rows):
                 stop = start + batch.num_rows

@@ -1,4 +1,9 @@
-"""Checking what a stage's `transform` returns, which is joined to its input by position."""
+"""Calling a stage's `transform`: showing progress, finding the row that fails, checking the result.
+
+The result is joined to the input by position, so it must have the same rows in the same order.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -8,13 +13,85 @@ from numpy.typing import NDArray
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.columns.tokens import is_text
 from seqassets.columns.values import has_length
-from seqassets.errors import SeqassetsError
+from seqassets.errors import SeqassetsError, UsageError
+from seqassets.stage_api.task import Batch, Task
+
+Transform = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 # Up to this many classes may well have swapped their names or numbers on purpose.
 _FEW_CLASSES = 16
 
 
-def checked_result(rows: pa.RecordBatch, result: object) -> pa.RecordBatch:
+class FailingRows(Exception):
+    """Its arguments are the stage's own exception, and the origins of the rows behind it."""
+
+
+def transformed(transform: Transform, batch: Batch, task: Task, step: int) -> pa.RecordBatch:
+    """Transform a batch `step` rows at a time, and report the task's progress after each call."""
+    results = []
+    for start in range(0, len(batch.rows), step):
+        part = Batch(
+            batch.split, batch.rows.slice(start, step), batch.origins[start : start + step]
+        )
+        results.append(_checked_result(part.rows, _call(transform, part)))
+        task.report((int(part.origins[-1]) + 1) / task.row_count)
+    if len(results) == 1:
+        return results[0]
+    try:
+        # A type that is inferred from a few Python values may be narrower in some parts.
+        tables = [pa.table(result) for result in results]
+        joined = pa.concat_tables(tables, promote_options="permissive")
+    except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+        raise SeqassetsError(
+            f"transform returned different types for different rows ({error}). State the type of "
+            "each column that it makes."
+        ) from error
+    return pa.concat_batches(joined.to_batches())
+
+
+def _call(transform: Transform, batch: Batch) -> pa.RecordBatch:
+    """A call that fails is made once more, since a service that it asks may only have been busy.
+
+    Its rows are searched for the culprit only if it then fails in the same way.
+    """
+    try:
+        return transform(batch.rows)
+    except Exception as error:
+        # No row is at fault in these.
+        if isinstance(error, MemoryError | UsageError) or getattr(error, "setting", None):
+            raise
+        try:
+            return transform(batch.rows)
+        except Exception as again:
+            is_repeatable = _are_alike(again, error)
+        rows = _narrowed(transform, batch.rows, error) if is_repeatable else range(len(batch.rows))
+        raise FailingRows(error, batch.origins[rows.start : rows.stop]) from error
+
+
+def _narrowed(transform: Transform, rows: pa.RecordBatch, error: Exception) -> range:
+    """Halve the rows while one half fails alike. That is at most twice the batch's work."""
+
+    def fails_alike(part: range) -> bool:
+        try:
+            transform(rows.slice(part.start, len(part)))
+        except Exception as again:
+            return _are_alike(again, error)
+        return False
+
+    suspects = range(rows.num_rows)
+    while middle := len(suspects) // 2:
+        half = next(filter(fails_alike, (suspects[:middle], suspects[middle:])), None)
+        if half is None:
+            break
+        suspects = half
+    return suspects
+
+
+def _are_alike(one: Exception, other: Exception) -> bool:
+    return type(one) is type(other) and str(one) == str(other)
+
+
+def _checked_result(rows: pa.RecordBatch, result: object) -> pa.RecordBatch:
     if not isinstance(result, pa.RecordBatch | pa.Table):
         kind = type(result).__name__
         raise SeqassetsError(f"transform returned a {kind}. Return a pyarrow.RecordBatch.")

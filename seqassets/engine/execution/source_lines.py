@@ -11,9 +11,9 @@ from seqassets.columns.ranges import Numbers
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.errors import SeqassetsError, describe_exception
-from seqassets.stage_api.failing_rows import FailingRows
 from seqassets.stage_api.output import BadRow
-from seqassets.store.lineage.ledger import LEDGER, read_ledger
+from seqassets.stage_api.transforms import FailingRows
+from seqassets.store.lineage.ledger import ledger_file, read_ledger
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Shard, Span
 from seqassets.store.versions import Versions
@@ -102,7 +102,7 @@ class SourceLines:
     def _through_ledger(self, shard: Shard, split: str, rows: Numbers) -> LineRanges:
         """An unfinished asset has no version to trace, so its shards are followed one by one."""
         if len(rows):
-            ledger = read_ledger(self._store.shard_folder(shard.manifest.fingerprint) / LEDGER)
+            ledger = read_ledger(ledger_file(self._store, shard.manifest))
             is_wanted = pc.is_in(ledger["row"].cast(pa.int64()), pa.array(rows))
             own = ledger.filter(pc.and_(pc.equal(ledger["split"], split), is_wanted))
             yield from self._line_ranges(shard.inputs, own["origin"].to_numpy().astype(np.int64))

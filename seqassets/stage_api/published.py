@@ -1,0 +1,40 @@
+"""For a stage that copies results of its own that other settings or older code made."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from seqassets.stage_api.resources import LocalResource, Select
+from seqassets.store.hashing import digest
+from seqassets.store.layout import Store
+from seqassets.store.records import Manifest, Version
+from seqassets.store.shards.keyed_rows import KeyedRows
+
+if TYPE_CHECKING:
+    from seqassets.stage_api.stage import Stage
+
+
+class Published:
+    """The asset's current version, whatever made it. The stage judges whether its rows still hold.
+
+    `recipe` has the `use`, `code`, `settings` and `resources` that it was made with.
+    """
+
+    def __init__(self, store: Store, version: Version) -> None:
+        self._store, self._version, self.recipe = store, version, version.recipe
+
+    def keyed_rows(self, is_sound: Callable[[Manifest], bool]) -> KeyedRows:
+        """Like `task.previous`, of the shards whose manifests `is_sound` accepts."""
+        shards = [shard for shard in self._version.shards if is_sound(shard.manifest)]
+        return KeyedRows(self._store, self._version.model_copy(update={"shards": shards}))
+
+
+def resource_identity(stage: "Stage", setting: str, select: Select) -> str:
+    """What a recipe's `resources` would hold for a setting, if `select` had picked its files.
+
+    `select` is offered only the files that the stage's own `select_files` picked.
+    """
+    resource = stage._context.resources[setting]
+    if not (isinstance(resource, LocalResource) and resource.identity.startswith("folder:")):
+        return resource.identity
+    checksums = {f.path.relative_to(resource.path).as_posix(): f.checksum for f in resource.hashed}
+    return f"folder:{digest([[name, checksums[name]] for name in sorted(select(list(checksums)))])}"
