@@ -80,8 +80,12 @@ class Project:
         shards: Iterable[int] | None = None,
         update: bool = False,
     ) -> dict[str, Any]:
-        """Build what is due, as the command does, and return what `build --json` prints."""
-        return self._build(selection, workers, scheduler, shards, update)
+        """Build what is due, in Dagster runs of this process. Gives what `build --json` prints.
+
+        >>> project.build("zinc/tokens", workers=4)["assets"]["zinc/tokens"]["rows"]
+        1000
+        """
+        return self._build(selection, workers, scheduler, shards, update, in_dagster=True)
 
     def _build(
         self,
@@ -91,10 +95,8 @@ class Project:
         shards: Iterable[int] | None = None,
         update: bool = False,
         *,
-        may_fork: bool = False,
+        in_dagster: bool,
     ) -> dict[str, Any]:
-        """Only the command `may_fork`, since a caller's own threads would not survive that."""
-        from seqassets.defs.recorder import open_recorder
         from seqassets.engine.build import Build
         from seqassets.engine.progress import default_reporter
 
@@ -103,14 +105,18 @@ class Project:
         self._store, reporter = graph.store, default_reporter()
         compute = choose_compute(graph.compute, workers, scheduler)
         only = shards if shards is None or isinstance(shards, range) else set(shards)
+        run_ids: list[str] = []
         with (
-            open_recorder(graph, reporter, may_fork=may_fork) as recorder,
             Build(graph, reporter, compute=compute, shards=only) as build,
             reporter.working("Building"),
         ):
-            results = build.run(*selection, update=update, runner=recorder.execute)
+            if in_dagster:
+                from seqassets.defs.dagster_runs import build_through_runs
+
+                run_ids = build_through_runs(build, build.select(*selection, update=update))
+            results = build.run(*selection, update=update)
         assets = {name: result.as_json() for name, result in results.items()}
-        return {"assets": assets, "runs": recorder.run_ids}
+        return {"assets": assets, "runs": run_ids}
 
     def asset(self, name: str, *, version: str | None = None, partial: bool = False) -> Asset:
         """The current version of `pipeline/stage`, or an older one.
@@ -135,14 +141,17 @@ class Project:
     def sql(self, query: str, parameters: Any = None) -> pa.Table:
         """Query the catalog and the current rows. `parameters` fill in `?` or `$name`."""
         from seqassets.catalog.connection import run_query
+        from seqassets.catalog.query_outputs import written_paths
+        from seqassets.graph.protected_files import refuse_overwriting
 
-        return run_query(self._store, query, parameters, self._asset_names())
+        refuse_overwriting(self._graph, self._store, written_paths(query, parameters))
+        return run_query(self._store, query, parameters, self._defined_assets())
 
     def connect(self) -> "duckdb.DuckDBPyConnection":
         """A DuckDB connection that keeps to the versions current now. It blocks no build."""
         from seqassets.catalog.connection import open_catalog
 
-        return open_catalog(self._store)
+        return open_catalog(self._store, self._defined_assets())
 
     def trace(
         self,
@@ -235,6 +244,10 @@ class Project:
                 "Open the project file instead."
             )
         return self._graph
+
+    def _defined_assets(self) -> list[str] | None:
+        """Those in the project file, or None for a bare store."""
+        return list(self._graph.nodes) if self._graph else None
 
     def _asset_names(self) -> list[str]:
         """Those in the project file, and then any others that the store still holds."""

@@ -1,13 +1,15 @@
 """The commands `plan`, `build` and `ui`."""
 
+import os
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from seqassets.cli.interrupts import killed_if_stuck_after_ctrl_c
 from seqassets.cli.options import DEFAULT_FILE, File, Json, Selection, open_project
 from seqassets.cli.output import (
     print_json,
@@ -18,6 +20,9 @@ from seqassets.cli.output import (
 )
 from seqassets.errors import UsageError
 from seqassets.wording import duration, printable, size, spans, tally
+
+if TYPE_CHECKING:
+    from seqassets.project import Project
 
 
 def plan(
@@ -85,11 +90,23 @@ def build(
     file: File = DEFAULT_FILE,
     json: Json = False,
 ) -> None:
-    """Build what is due, as a Dagster run that the UI shows."""
+    """Build what is due."""
     project, only = open_project(file), None if shards is None else _shard_numbers(shards)
-    with stray_output_diverted():
-        report = project._build(selection or [], workers, scheduler, only, update, may_fork=True)
-    print_build(report, json=json)
+    print_build(run_build(project, selection or [], workers, scheduler, only, update), json=json)
+
+
+def run_build(
+    project: "Project",
+    selection: Sequence[str] = (),
+    workers: int | None = None,
+    scheduler: str | None = None,
+    shards: set[int] | None = None,
+    update: bool = False,
+) -> dict[str, Any]:
+    """Dagster takes seconds to import, so only a user with an instance of their own gets runs."""
+    in_dagster = bool(os.environ.get("DAGSTER_HOME"))
+    with stray_output_diverted(), killed_if_stuck_after_ctrl_c():
+        return project._build(selection, workers, scheduler, shards, update, in_dagster=in_dagster)
 
 
 def print_build(report: dict[str, Any], *, json: bool = False) -> None:
@@ -111,11 +128,15 @@ def print_build(report: dict[str, Any], *, json: bool = False) -> None:
         ),
     )
     checks = [check for asset in report["assets"].values() for check in asset["checks"]]
-    if passed := Counter(check["name"] for check in checks if check["passed"]):
+    if passed := Counter(c["name"] for c in checks if c["passed"] and not c["skipped"]):
         print_line(f"Checks passed: {tally(passed)}.")
+    if skipped := Counter(check["name"] for check in checks if check["skipped"]):
+        print_line(f"Checks skipped, with nothing to look at: {tally(skipped)}.")
     for warning in _check_warnings(report):
         print_line(warning)
-    if not report["runs"]:
+    if older := [name for name, a in report["assets"].items() if a["warnings"] and a["reused"]]:
+        print_line(f"`seqassets status` shows the warnings of {', '.join(older)}.")
+    if not any(asset["built"] for asset in report["assets"].values()):
         print_line("Nothing was due.")
 
 

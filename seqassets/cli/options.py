@@ -22,14 +22,8 @@ VersionId = Annotated[str | None, typer.Option(help="An older version. By defaul
 
 def open_project(file: Path) -> "Project":
     from seqassets.cli.output import reporter, stray_output_diverted
-    from seqassets.imports import keep_pyarrow_from_pandas
     from seqassets.project import open
-    from seqassets.stages import BUILT_IN
 
     # A user's stage may import a large library.
     with stray_output_diverted(), reporter().working("Loading the project"):
-        project = open(file)
-    stages = project._graph.stages(project._graph.nodes) if project._graph else []
-    if all(node.use in BUILT_IN for node in stages):
-        keep_pyarrow_from_pandas()
-    return project
+        return open(file)

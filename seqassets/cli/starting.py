@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from seqassets import starters
-from seqassets.cli.building import print_build
+from seqassets.cli.building import print_build, run_build
 from seqassets.cli.inspecting import REPORT_FILE, print_asset
 from seqassets.cli.options import DEFAULT_FILE, File, Json, open_project
 from seqassets.cli.output import print_line, reporter, stray_output_diverted
@@ -35,10 +35,9 @@ def demo(folder: Folder = Path("demo"), file: File = DEFAULT_FILE, json: Json = 
     _refuse_a_store(folder / file)
     path = starters.write_demo(folder / file)
     project = open_project(path)
-    with stray_output_diverted():
-        report = project._build(may_fork=True)
-        with reporter().working("Making the report"):
-            page = project.report().write(path.parent / REPORT_FILE)
+    report = run_build(project)
+    with stray_output_diverted(), reporter().working("Making the report"):
+        page = project.report().write(path.parent / REPORT_FILE)
     if json:
         print_build(report, json=True)
         return

@@ -1,6 +1,6 @@
 """A project as Dagster sees it. Nothing outside this package imports Dagster.
 
-It records what a `Build` does, and decides nothing about what is due. Start with `definitions`;
-`steps` turns a build's results into events, and `runs` carries out a build as Dagster runs.
-The command does not wait for Dagster to load: `recorder` builds, and `replay` follows behind.
+Dagster is a caller and a view, and decides nothing about what is due. Start with `definitions`.
+`steps` calls a `Build` and turns its results into events. `dagster_runs` starts such runs in this
+process. `mirror` shows what was built with no run, as by the command.
 """

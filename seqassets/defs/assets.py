@@ -8,17 +8,16 @@ from typing import Any
 import dagster as dg
 
 from seqassets.defs.compat import allow_checks_without_results
-from seqassets.defs.compat.sqlite import fast_event_log
 from seqassets.defs.metadata import UP_TO_DATE, asset_key, description
 from seqassets.defs.partitions import job_name, partitions_of
-from seqassets.defs.steps import StepBuild, record_step
+from seqassets.defs.steps import record_step
+from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import DESCRIPTIONS, checks_of
-from seqassets.engine.planning.runs import may_use_gpu
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Node, Pipeline, SourceNode
+from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 
-OpenBuild = Callable[[dg.AssetExecutionContext], AbstractContextManager[StepBuild]]
+OpenBuild = Callable[[dg.AssetExecutionContext], AbstractContextManager[Build]]
 """Gives a step its build: a new one, or the one that started the run."""
 
 GPU_POOL = "gpu"
@@ -49,7 +48,7 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
         deps=_dependencies(graph, node),
         description=description(node),
         group_name=pipeline.name,
-        metadata={"settings": node.settings},
+        metadata={"settings": node.public_settings},
         partitions_def=partitions_of(pipeline) if node.is_partitioned else None,
         # A stage that reads a whole input is skipped in a run that leaves some of it unbuilt.
         skippable=True,
@@ -64,6 +63,7 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
     ]
     about = "The published version is what a build would give now. If not, it says why."
     checks.append(dg.AssetCheckSpec(UP_TO_DATE, asset=key, description=about))
+    may_use_gpu = isinstance(node, StageNode) and node.stage.wanted_device() != "cpu"
 
     @dg.multi_asset(
         name=key.to_python_identifier(),
@@ -71,16 +71,17 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
         check_specs=checks,
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.single_run() if node.is_partitioned else None,
-        pool=GPU_POOL if may_use_gpu(node) else None,
-        # Steps then go in the order of the project file, as the engine's own do.
+        pool=GPU_POOL if may_use_gpu else None,
+        # This makes the steps go in the order of the project file, as those of `Build.run` do.
         op_tags={"dagster/priority": -pipeline.assets.index(asset)},
     )
     def materialize(context: dg.AssetExecutionContext) -> Any:
         try:
-            with fast_event_log(context.instance), open_build(context) as build:
+            with open_build(context) as build:
                 yield from record_step(context, build, asset)
         except SeqassetsError as error:
-            raise dg.Failure(str(error), allow_retries=False) from error
+            # Dagster would store the stage's own exception too, which may hold a key.
+            raise dg.Failure(str(error), allow_retries=False) from None
 
     return materialize
 

@@ -1,18 +1,14 @@
 """A project as `dagster.Definitions`."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
 
 from seqassets.defs.assets import pipeline_definitions
 from seqassets.defs.mirror import mirror, show_broken_project
-from seqassets.defs.runs import run_unaffected
 from seqassets.defs.schedules import schedule_definitions
 from seqassets.engine.build import Build
-from seqassets.engine.execution.stage_run import ShardsFailed
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
@@ -33,15 +29,8 @@ def definitions(
     )
     pipelines = graph.pipelines.values()
 
-    @contextmanager
-    def open_build(context: dg.AssetExecutionContext) -> Iterator[Build]:
-        with Build(graph.reload(), Reporter(context.log.info, context.log.warning)) as build:
-            try:
-                yield build
-            except ShardsFailed as error:
-                context.log.error(str(error))
-                run_unaffected(context, build)
-                raise
+    def open_build(context: dg.AssetExecutionContext) -> Build:
+        return Build(graph.reload(), Reporter(context.log.info, context.log.warning))
 
     # Each tick asks a source's server for its files, which should not be done every few seconds.
     has_urls = any("://" in str(source.settings) for source in graph.sources(graph.nodes))

@@ -1,4 +1,4 @@
-"""The lasting Dagster instance that `build` and `ui` share."""
+"""Opening a project's Dagster instance, and closing the runs whose process has died."""
 
 import os
 import sqlite3
@@ -10,7 +10,6 @@ import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
 from seqassets.defs.compat import NO_OUTPUT_CAPTURE, fail_run
-from seqassets.defs.compat.sqlite import migrations_read_once, without_syncs
 from seqassets.defs.partitions import unfinished_runs
 from seqassets.errors import SeqassetsError
 from seqassets.paths import expand_home
@@ -68,19 +67,17 @@ def open_instance(store: Store, home: Path | None = None) -> Iterator[dg.Dagster
 
 
 def _create_home(store: Store, home: Path) -> None:
-    """Out of sight, since Dagster cannot open a database that was left with half its tables."""
+    """Make it in a scratch folder, since Dagster cannot open a database with half its tables."""
     with store.scratch() as draft:
         (draft / "dagster.yaml").write_text(_SETTINGS)
-        with without_syncs(draft):
-            _instance_at(draft).dispose()
+        _instance_at(draft).dispose()
         store.discard(home)
         publish_folder(draft, home)
 
 
 def _instance_at(home: Path) -> dg.DagsterInstance:
     overrides = {"compute_logs": NO_OUTPUT_CAPTURE, "telemetry": {"enabled": False}}
-    with migrations_read_once():
-        return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
+    return dg.DagsterInstance.local_temp(str(home), overrides=overrides)
 
 
 def claim_tags(run_id: str) -> dict[str, str]:
@@ -97,17 +94,11 @@ def close_dead_runs(instance: dg.DagsterInstance) -> None:
     """A killed process cannot end its own run, which would stay in progress and hold its GPU."""
     for run in unfinished_runs(instance):
         # Since it was listed, the run may have ended well, and its process after it.
-        now = instance.get_run_by_id(run.run_id) if _has_lost_its_process(instance, run) else None
+        now = instance.get_run_by_id(run.run_id) if _has_lost_its_process(run) else None
         if now and not now.is_finished:
             fail_run(instance, now, "The process was killed. Finished shards are kept.")
 
 
-def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    # Release 0.1.0 named the process alone.
-    claimed = run.tags.get(_CLAIMED_RUN_TAG, run.parent_run_id or run.run_id)
-    if PROCESS_TAG not in run.tags or claimed[_SHORT_ID] != run.run_id[_SHORT_ID]:
-        return False
-    # A process in another container cannot be seen, but its launcher ends the run that it was for.
-    starter = instance.get_run_by_id(run.tags[BACKFILL_TAG]) if BACKFILL_TAG in run.tags else None
-    is_orphan = run.status == dg.DagsterRunStatus.MANAGED and bool(starter and starter.is_finished)
-    return has_ended(run.tags[PROCESS_TAG], if_unknown=is_orphan)
+def _has_lost_its_process(run: dg.DagsterRun) -> bool:
+    is_own_tag = run.tags.get(_CLAIMED_RUN_TAG) == run.run_id[_SHORT_ID]
+    return is_own_tag and has_ended(run.tags[PROCESS_TAG])

@@ -1,13 +1,15 @@
 """Making Dagster's view agree with the store, which is the truth."""
 
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import dagster as dg
 
-from seqassets.defs.compat.sqlite import fast_event_log
+from seqassets.defs.asset_state import DagsterAssetState
+from seqassets.defs.dagster_runs import create_run, job_of
 from seqassets.defs.instance import close_dead_runs
 from seqassets.defs.metadata import (
     UP_TO_DATE,
@@ -18,9 +20,12 @@ from seqassets.defs.metadata import (
     up_to_date_check,
 )
 from seqassets.defs.partitions import key_count, key_of, runs_in_flight, sync_keys
-from seqassets.defs.shown import Shown
+from seqassets.defs.run_ranges import Run
+from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import Checker, CheckResult, checks_of
+from seqassets.engine.failures import Failure
 from seqassets.engine.planning.planner import Planner
+from seqassets.engine.progress import Reporter
 from seqassets.engine.reports.staleness import stale_reasons
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
@@ -30,27 +35,66 @@ from seqassets.store.versions import Versions
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
-# A sensor's tick times out, so a long backlog is spread over several.
-_EVENTS_AT_ONCE = 300
+# A sensor's tick times out after a minute, so a long backlog is spread over several.
+_SECONDS_AT_ONCE = 20
 
 
 def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
-    """Give each shard its key and its figures, and say of each asset whether it is up to date.
+    """Show in Dagster the shards, failures and checks that the store has and its event log lacks.
 
-    So it shows what was published with no run, or in another instance. It adds no event if nothing
-    has changed, and leaves a pipeline alone while a run is reporting on it.
+    That is all that the command built, and all that was built in another instance. It adds no event
+    if nothing has changed, and leaves a pipeline alone while a run is reporting on it.
     """
-    with fast_event_log(instance):
-        close_dead_runs(instance)
-        idle: set[str] = set()
-        for pipeline in graph.pipelines.values():
-            sync_keys(instance, pipeline, _shard_count(graph, pipeline))
-            if not runs_in_flight(instance, pipeline, backfills_too=True):
-                idle.update(pipeline.assets)
-        for event in islice(_Backlog(instance, graph).events(idle), _EVENTS_AT_ONCE):
-            instance.report_runless_asset_event(event)
-        for asset, reason in stale_reasons(graph, [a for a in graph.nodes if a in idle]).items():
-            _show_check(instance, asset, up_to_date_check(reason))
+    close_dead_runs(instance)
+    idle: list[str] = []
+    for pipeline in graph.pipelines.values():
+        sync_keys(instance, pipeline, _shard_count(graph, pipeline))
+        if not runs_in_flight(instance, pipeline, backfills_too=True):
+            idle += pipeline.assets
+    failures = {asset: found for asset in idle if (found := _failure_of(graph, asset))}
+    for asset, failure in failures.items():
+        _show_failure(instance, graph, asset, failure)
+    deadline = time.monotonic() + _SECONDS_AT_ONCE
+    for event in _Backlog(instance, graph).events(idle):
+        instance.report_runless_asset_event(event)
+        if time.monotonic() > deadline:
+            break
+    for asset, failure in failures.items():
+        # If no check blocked it, results that all pass would make the version look published.
+        if any(check.blocking and not check.passed for check in failure.checks):
+            for check in failure.checks:
+                _show_check(instance, asset, check)
+    for asset, reason in stale_reasons(graph, idle).items():
+        _show_check(instance, asset, up_to_date_check(reason))
+
+
+def _failure_of(graph: AssetGraph, asset: str) -> Failure | None:
+    # A damaged record must not keep the rest from being shown.
+    with suppress(SeqassetsError):
+        return Failure.of(graph.store, asset)
+    return None
+
+
+def _show_failure(
+    instance: dg.DagsterInstance, graph: AssetGraph, asset: str, failure: Failure
+) -> None:
+    """Only a failed run turns partitions red, so add one, unless the failure came in a run.
+
+    It has the error, and can be executed again. The backlog then makes its sound shards green.
+    """
+    run_id = str(uuid.uuid5(uuid.UUID(failure.run_id), asset))
+    if instance.has_run(failure.run_id) or instance.has_run(run_id):
+        return
+    pipeline, affected = graph.pipeline_of(asset), [asset, *graph.descendants(asset)]
+    assets = [name for name in pipeline.assets if name in affected]
+    shards = range(key_count(instance, pipeline))
+    if failure.shards and graph.nodes[asset].is_partitioned:
+        shards = shards[failure.shards[0] : failure.shards[-1] + 1] or shards
+    if not any(graph.nodes[name].is_partitioned for name in assets):
+        shards = range(0)
+    with Build(graph, Reporter()) as build:
+        run = create_run(instance, job_of(build, pipeline), Run(shards, assets), run_id)
+    instance.report_run_failed(run, failure.error)
 
 
 def show_broken_project(
@@ -63,7 +107,7 @@ def show_broken_project(
 
 
 def _show_check(instance: dg.DagsterInstance, asset: str, result: CheckResult) -> None:
-    if not Shown(instance, asset).has_check(result):
+    if not DagsterAssetState(instance, asset).has_check(result):
         instance.report_runless_asset_event(dg.AssetCheckEvaluation(**check_fields(asset, result)))
 
 
@@ -82,7 +126,7 @@ class _Backlog:
         self._instance, self._graph = instance, graph
         self._store, self._planner = graph.store, Planner(graph)
 
-    def events(self, assets: set[str]) -> Iterator[Event]:
+    def events(self, assets: list[str]) -> Iterator[Event]:
         current: dict[str, str] = {}
         for asset in self._graph.nodes:
             version = Versions(self._store, asset).current()
@@ -96,10 +140,8 @@ class _Backlog:
     def _unreported(
         self, asset: str, version: Version | None, has_current_inputs: bool
     ) -> Iterator[Event]:
-        shown, is_partitioned = (
-            Shown(self._instance, asset),
-            self._graph.nodes[asset].is_partitioned,
-        )
+        shown = DagsterAssetState(self._instance, asset)
+        is_partitioned = self._graph.nodes[asset].is_partitioned
         published = dict(enumerate(shard.manifest for shard in version.shards)) if version else {}
         right = published if has_current_inputs else {}
         wrong: list[int] = []
@@ -124,7 +166,7 @@ class _Backlog:
             yield made(min(wrong or right), about)
 
     def _compare(
-        self, asset: str, shown: Shown, published: dict[int, Manifest]
+        self, asset: str, shown: DagsterAssetState, published: dict[int, Manifest]
     ) -> tuple[dict[int, Manifest], list[int]]:
         """What each partition should show, and those that do not.
 

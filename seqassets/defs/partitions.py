@@ -47,7 +47,7 @@ def shard_of(key: str) -> int:
 
 def unfinished_runs(instance: dg.DagsterInstance) -> Sequence[dg.DagsterRun]:
     status = dg.DagsterRunStatus
-    unfinished = [status.QUEUED, status.STARTING, status.STARTED, status.MANAGED, status.CANCELING]
+    unfinished = [status.QUEUED, status.STARTING, status.STARTED, status.CANCELING]
     return instance.get_runs(dg.RunsFilter(statuses=unfinished))
 
 

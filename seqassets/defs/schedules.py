@@ -1,14 +1,21 @@
-"""A pipeline's `schedule:`. Each tick starts a backfill, or says why it does not."""
+"""A pipeline's `schedule:`. Each tick starts a backfill job, or says why it does not.
+
+That job reads the source, and then runs just the shards that are due. A tick cannot choose those
+itself, because it times out, and reading a changed source can take hours.
+"""
 
 import dagster as dg
 
-from seqassets.defs.backfill import backfill_job
-from seqassets.defs.instance import close_dead_runs
-from seqassets.defs.partitions import backfill_name, runs_in_flight
+from seqassets.defs.dagster_runs import build_through_runs
+from seqassets.defs.instance import claim_run, close_dead_runs
+from seqassets.defs.partitions import backfill_name, runs_in_flight, sync_keys
+from seqassets.engine.build import Build, is_being_built
+from seqassets.engine.progress import Reporter
 from seqassets.engine.reports.schedule import reason_to_skip
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
+from seqassets.graph.operation import Schedule
 from seqassets.wording import counted
 
 Tick = dg.RunRequest | dg.SkipReason
@@ -19,7 +26,7 @@ _STATE_TAG = "seqassets/state"
 def schedule_definitions(graph: AssetGraph, pipeline: Pipeline) -> dg.Definitions:
     if not (schedule := pipeline.schedule):
         return dg.Definitions()
-    job, name = backfill_job(graph, pipeline), f"{pipeline.name}_schedule"
+    job, name = _backfill_job(graph, pipeline), f"{pipeline.name}_schedule"
     about = f"Builds the missing and stale shards of {pipeline.name}."
     if schedule.cron:
 
@@ -58,7 +65,7 @@ def tick(instance: dg.DagsterInstance, graph: AssetGraph, name: str) -> Tick:
                 f"{(graph.path or graph.folder).name} no longer has a schedule for {name}."
             )
         close_dead_runs(instance)
-        if runs_in_flight(instance, pipeline, backfills_too=True):
+        if runs_in_flight(instance, pipeline, backfills_too=True) or is_being_built(graph, name):
             return dg.SkipReason(f"A run of {name} is still going.")
         reason, state = reason_to_skip(graph, pipeline, schedule)
     except SeqassetsError as error:
@@ -80,3 +87,31 @@ def _failures(instance: dg.DagsterInstance, pipeline: Pipeline, state: str) -> i
         job_name=backfill_name(pipeline), statuses=ended_badly, tags={_STATE_TAG: state}
     )
     return instance.get_runs_count(runs)
+
+
+def _backfill_job(graph: AssetGraph, pipeline: Pipeline) -> dg.JobDefinition:
+    @dg.op(name=f"{pipeline.name}_due_shards")
+    def due_shards_op(context: dg.OpExecutionContext) -> None:
+        claim_run(context.instance, context.run)
+        try:
+            _backfill(context, graph.reload(), pipeline.name)
+        except SeqassetsError as error:
+            raise dg.Failure(str(error), allow_retries=False) from None
+
+    @dg.job(
+        name=backfill_name(pipeline),
+        description=f"Reads the source of {pipeline.name}, and starts runs over what is then due.",
+        executor_def=dg.in_process_executor,
+    )
+    def backfill() -> None:
+        due_shards_op()
+
+    return backfill
+
+
+def _backfill(context: dg.OpExecutionContext, graph: AssetGraph, name: str) -> None:
+    pipeline, reporter = graph.pipelines[name], Reporter(context.log.info, context.log.warning)
+    with Build(graph, reporter, schedule=pipeline.schedule or Schedule(on_change=True)) as build:
+        build_through_runs(build, build.select(name), parent=context)
+        results = build.run(name)
+    sync_keys(context.instance, pipeline, len(results[pipeline.first_asset].manifests))

@@ -1,13 +1,13 @@
 """A Dagster step: it has a build do one asset's range of shards, and records the result."""
 
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import dagster as dg
 
-from seqassets.defs.compat import add_partition_metadata
+from seqassets.defs.compat import add_partition_metadata, assets_of_run
 from seqassets.defs.instance import claim_run
 from seqassets.defs.metadata import (
     UP_TO_DATE,
@@ -18,12 +18,16 @@ from seqassets.defs.metadata import (
     up_to_date_check,
 )
 from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
-from seqassets.engine.checks.checker import CheckResult
-from seqassets.engine.progress import Reporter
+from seqassets.engine.build import Build
+from seqassets.engine.checks.checker import Checker, CheckResult
+from seqassets.engine.execution.stage_run import ShardsFailed
+from seqassets.engine.reports.staleness import stale_reason, stale_reasons
 from seqassets.engine.results import AssetResult
+from seqassets.errors import SeqassetsError, without_secrets
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline
+from seqassets.graph.nodes import Pipeline, SourceNode, StageNode
 from seqassets.store.versions import Versions
+from seqassets.wording import spans
 
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckResult]
 
@@ -31,37 +35,30 @@ Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.Asset
 _TO_THE_END = "seqassets/includes_new_shards"
 
 
-class StepBuild(Protocol):
-    """What a step needs of a `Build`, which may be at work in another process."""
-
-    graph: AssetGraph
-    reporter: Reporter
-
-    def step(self, asset: str, shards: Container[int], run_id: str | None = None) -> bool: ...
-    def result(self, asset: str) -> AssetResult: ...
-    def why_stale(self, asset: str) -> str | None: ...
-    def check_published(self, asset: str) -> list[CheckResult]: ...
-
-
-def record_step(context: dg.AssetExecutionContext, build: StepBuild, asset: str) -> Events:
+def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> Events:
     # Under any other executor, a run outlives the process of each step.
     if context.job_def.executor_def.name == dg.in_process_executor.name:
         claim_run(context.instance, context.run)
     if not context.selected_asset_keys:
         reads_rows = any(key.name != UP_TO_DATE for key in context.selected_asset_check_keys)
-        checks = build.check_published(asset) if reads_rows else []
+        checks = _check_published(build.graph, asset) if reads_rows else []
         yield from _check_events(context, build, asset, checks)
         return
-    is_partitioned = build.graph.nodes[asset].is_partitioned
-    shards = shards_to_build(context, build, asset)
+    build.run_id = context.run.run_id
+    shards = _shards_to_build(context, build, asset)
     try:
         with build.reporter.copying_to(context.log.info, context.log.warning):
-            is_done = build.step(asset, shards, context.run.run_id)
-    except BaseException:  # Cancelling a run raises no ordinary exception.
+            _take_up_inputs(build, asset)
+            build.step(asset, shards)
+            is_done = _is_done(build, asset, shards)
+    except BaseException as error:  # Cancelling a run raises no ordinary exception.
         with suppress(Exception):
             yield from _failure_events(context, build, build.result(asset), shards)
+        if isinstance(error, ShardsFailed):
+            context.log.error(str(error))
+            yield from _go_on_without_failed_shards(context, build, asset, shards)
         raise
-    result = build.result(asset)
+    result, is_partitioned = build.result(asset), build.graph.nodes[asset].is_partitioned
     if is_done and is_partitioned:
         _add_new_keys(context, build.graph.pipeline_of(asset), result, shards)
         yield from _range_events(context, result, shards)
@@ -71,15 +68,84 @@ def record_step(context: dg.AssetExecutionContext, build: StepBuild, asset: str)
     # Dagster warns of a "data version mismatch" at any check that follows the overview's event.
     yield from _check_events(context, build, asset, result.checks)
     if is_done and is_partitioned:
-        yield from _overview_event(
-            context, build, result, [n for n in result.finished if n in shards]
+        finished = [number for number in result.finished if number in shards]
+        yield from _overview_event(context, build, result, finished)
+
+
+def _take_up_inputs(build: Build, asset: str) -> None:
+    """Give the asset's ancestors a step, since the run may not have selected them."""
+    graph = build.graph
+    *ancestors, _ = graph.with_ancestors(asset)
+    # A run covers one pipeline, so it must build all that it needs of the others.
+    elsewhere = graph.with_ancestors(*graph.inputs_from_elsewhere([asset]))
+    build.pin([*ancestors, asset])
+    for other in ancestors:
+        if other in elsewhere:
+            build.step(other)
+        elif not isinstance(graph.nodes[other], SourceNode):
+            # This builds no shard. It publishes an input that is complete, or refuses it.
+            build.step(other, ())
+        # A later step of a run keeps to the rows that its first step read.
+        elif not build.planner.start_from_published(other):
+            build.step(other)
+
+
+def _is_done(build: Build, asset: str, shards: range) -> bool:
+    """False if the step was skipped, because it waits for the rest of an input that it needs whole.
+
+    Asking for a shard before the input shard of its number exists is an error.
+    """
+    missing = {number for number in build.planner.plan(asset).due if number in shards}
+    if not missing:
+        return True
+    node = build.graph.stage_node(asset)
+    waiting = {other: build.planner.plan(other).due for other in node.inputs}
+    if node.row_input not in node.whole_inputs and missing.intersection(waiting[node.row_input]):
+        raise SeqassetsError(
+            f"{asset} needs shards {spans(missing)} of {node.row_input}, which are not "
+            f"built. Materialize those first, or launch the job {node.pipeline}."
         )
+    needs = "; ".join(f"shards {spans(due)} of {name}" for name, due in waiting.items() if due)
+    build.reporter.warn(f"{asset} was skipped. It needs {needs}.")
+    return False
 
 
-def shards_to_build(context: dg.AssetExecutionContext, build: StepBuild, asset: str) -> range:
+def _go_on_without_failed_shards(
+    context: dg.AssetExecutionContext, build: Build, failed: str, shards: range
+) -> Events:
+    """Dagster drops every step after one that fails, so this step builds their good shards."""
+    graph, planned = build.graph, assets_of_run(context)
+    later = [a for a in graph.descendants(failed) if asset_key(a) in planned]
+    for asset in graph.with_ancestors(*later):
+        node = graph.nodes[asset]
+        if asset_key(asset) in planned and node.pipeline == graph.nodes[failed].pipeline:
+            with suppress(SeqassetsError):
+                if isinstance(node, StageNode) and build.may_go_on(asset):
+                    _take_up_inputs(build, asset)
+                    build.step(asset, shards if node.is_partitioned else None)
+            if asset in later and node.is_partitioned:
+                with suppress(SeqassetsError):
+                    yield from _finished_events(context, build, build.result(asset), shards)
+
+
+def _check_published(graph: AssetGraph, asset: str) -> list[CheckResult]:
+    if not (version := Versions(graph.store, asset).current()):
+        raise SeqassetsError(f"{asset} has not been built, so there is nothing to check.")
+    return Checker(graph, version).run()
+
+
+def _why_stale(build: Build, asset: str) -> str | None:
+    sources = build.graph.sources(build.graph.with_ancestors(asset))
+    # The build's own plans will do if it has read the sources itself.
+    if all(build.states[source.asset].is_published for source in sources):
+        return stale_reason(build.planner, asset)
+    return stale_reasons(build.graph, [asset])[asset]
+
+
+def _shards_to_build(context: dg.AssetExecutionContext, build: Build, asset: str) -> range:
     """A range that reaches the last key also takes the shards that the source has gained."""
     if not build.graph.nodes[asset].is_partitioned:
-        return range(0)
+        return range(1)
     selected = list(map(shard_of, context.partition_keys))
     pipeline, first, stop = build.graph.pipeline_of(asset), min(selected), max(selected) + 1
     run = context.instance.get_run_by_id(context.run.run_id)
@@ -112,20 +178,27 @@ def _range_events(context: dg.AssetExecutionContext, result: AssetResult, shards
 
 
 def _failure_events(
-    context: dg.AssetExecutionContext, build: StepBuild, result: AssetResult, shards: range
+    context: dg.AssetExecutionContext, build: Build, result: AssetResult, shards: range
 ) -> Events:
-    """Events of their own leave the finished shards green, unless their version was refused."""
+    """Give each finished shard an event, so that it stays green, unless the version was refused."""
     asset, checks = result.asset, result.checks
     if result.version and not Versions(build.graph.store, asset).is_published(result.version):
         is_blocked = any(check.blocking and not check.passed for check in checks)
         # Checks that all pass would make it look published.
         yield from _check_events(context, build, asset, checks if is_blocked else [])
         return
-    keys = key_count(context.instance, build.graph.pipeline_of(asset))
+    if build.graph.nodes[asset].is_partitioned:
+        yield from _finished_events(context, build, result, shards)
+    yield from _check_events(context, build, asset, checks)
+
+
+def _finished_events(
+    context: dg.AssetExecutionContext, build: Build, result: AssetResult, shards: range
+) -> Events:
+    keys = key_count(context.instance, build.graph.pipeline_of(result.asset))
     finished = [number for number in result.finished if number in shards and number < keys]
     yield from _shard_events(result, finished[1:])
     yield from _overview_event(context, build, result, finished)
-    yield from _check_events(context, build, asset, checks)
 
 
 def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
@@ -137,7 +210,7 @@ def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
 
 
 def _overview_event(
-    context: dg.AssetExecutionContext, build: StepBuild, result: AssetResult, finished: list[int]
+    context: dg.AssetExecutionContext, build: Build, result: AssetResult, finished: list[int]
 ) -> Events:
     """An asset's page shows its latest materialization alone, so this must be the last."""
     for number in finished[:1]:
@@ -148,11 +221,11 @@ def _overview_event(
 
 
 def _check_events(
-    context: dg.AssetExecutionContext, build: StepBuild, asset: str, checks: list[CheckResult]
+    context: dg.AssetExecutionContext, build: Build, asset: str, checks: list[CheckResult]
 ) -> Events:
     wanted = {key.name for key in context.selected_asset_check_keys}
     if UP_TO_DATE in wanted:
-        checks = [*checks, up_to_date_check(build.why_stale(asset))]
+        checks = [*checks, up_to_date_check(_why_stale(build, asset))]
     for check in checks:
         if check.name in wanted:
             yield dg.AssetCheckResult(**check_fields(asset, check))
@@ -165,7 +238,7 @@ def _metadata(result: AssetResult, number: int) -> dict[str, Any]:
 
 
 def _with_overview(
-    context: dg.AssetExecutionContext, build: StepBuild, result: AssetResult, number: int
+    context: dg.AssetExecutionContext, build: Build, result: AssetResult, number: int
 ) -> dict[str, Any]:
     """The overview is of the published version, which after part of a range is an older one."""
     metadata, store = _metadata(result, number), build.graph.store
@@ -173,5 +246,5 @@ def _with_overview(
         published = Versions(store, result.asset).current()
         return overview(store, published) | metadata if published else metadata
     except Exception as error:  # The asset is published, whatever becomes of its picture.
-        context.log.warning(f"There is no preview of {result.asset}: {error!r}")
+        context.log.warning(without_secrets(f"There is no preview of {result.asset}: {error!r}"))
         return metadata

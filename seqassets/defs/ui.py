@@ -60,7 +60,7 @@ def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
             try:
                 # A schedule's own run reads it, once it is sure that the files are complete.
                 if not (graph.pipeline_of(source.asset).schedule or source.source.deps):
-                    build.ingest(source)
+                    build.step(source.asset)
             except SeqassetsError as error:
                 reporter.warn(str(error))
 

@@ -1,6 +1,6 @@
 """Building a project's assets. It never asks which stage it runs, and does not import Dagster.
 
 Start with `build.Build`, which drives the rest in this order: `ingest` reads sources, `planning`
-finds what is due, `execution` runs it on workers, and `publish` makes a version current once its
-`checks` pass. `reports` answers `plan` and `status`.
+finds what is due, `execution` runs it on workers, `checks` looks at the result, and `publish` makes
+it the current version. `reports` answers `plan` and `status`.
 """

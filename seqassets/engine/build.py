@@ -1,12 +1,13 @@
-"""The one loop that builds assets: read the sources, run what is due, check and publish."""
+"""The one loop that builds assets. For each in turn: plan, run what is due, check and publish."""
 
 import time
+import uuid
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Container, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
-from itertools import groupby
 from typing import Self
 
 from seqassets.engine.checks.checker import Checker, CheckResult
@@ -16,40 +17,48 @@ from seqassets.engine.execution.cluster import check_reachable
 from seqassets.engine.execution.job import Job
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.stage_run import ShardsFailed, StageRun
+from seqassets.engine.failures import Failure
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.ingest.quiet_period import wait_until_quiet
-from seqassets.engine.planning.due_shards import due_shards, exhausted_shards, why_skipped
+from seqassets.engine.planning.due_shards import failed_shards
 from seqassets.engine.planning.planner import Planner
-from seqassets.engine.planning.runs import Run, plan_runs
 from seqassets.engine.progress import Reporter
-from seqassets.engine.publish import Publisher
-from seqassets.engine.reports.staleness import stale_reason, stale_reasons
+from seqassets.engine.publish import Candidate, publish, source_candidate, stage_candidate
 from seqassets.engine.results import AssetResult
-from seqassets.errors import SeqassetsError, UsageError
+from seqassets.errors import SeqassetsError, UsageError, without_secrets
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline, SourceNode, StageNode
+from seqassets.graph.nodes import SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
-from seqassets.store.upkeep.leases import Lease, blocking_gc
+from seqassets.store.upkeep.leases import Lease, blocking_gc, read_leases
 from seqassets.store.versions import Versions
 from seqassets.wording import counted, duration
 
-Runner = Callable[["Build", Sequence[Run]], object]
-"""Carries out runs, by calling `Build.step` for each of their assets in order."""
 
+@dataclass
+class AssetState:
+    """What one build has done to one asset so far."""
 
-def run_directly(build: "Build", runs: Sequence[Run]) -> None:
-    """The `Runner` that keeps no record outside the store. `defs` has one that uses Dagster."""
-    for run in runs:
-        for asset in run.assets:
-            build.step(asset, run.shards)
+    allowed: Container[int] | None = None
+    """The only shards that it may build, if not all."""
+    built: set[int] = field(default_factory=set)
+    failed: set[int] = field(default_factory=set)
+    """The shards that it does not try again."""
+    errors: list[SeqassetsError] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+    is_published: bool = False
+    seconds: float = 0
+
+    def may_build(self, shard: int) -> bool:
+        return shard not in self.failed and (self.allowed is None or shard in self.allowed)
 
 
 class Build:
-    """One build of a graph's assets, used as a context manager.
+    """One build of a graph's assets. As a context manager, it owns the workers and a lease.
 
-    It owns the lease that keeps `gc` from its shards, the workers, and the reporter. The command, a
-    backfill and `plan --sample` call `run`. A Dagster step calls `step`. Either way, `result` then
-    says what happened.
+    `run` builds a selection. A Dagster step calls `step` for its one asset instead.
+
+        with Build(graph, Reporter()) as build:
+            results = build.run("zinc/tokens")
     """
 
     def __init__(
@@ -67,20 +76,13 @@ class Build:
         goes on past any error, and leaves out the shards that have failed too often.
         """
         self.graph, self.reporter = graph, reporter
-        self._compute, self._only, self._schedule = compute or graph.compute, shards, schedule
+        self._compute, self._shards, self._schedule = compute or graph.compute, shards, schedule
         self._lease = Lease(graph.store)
         self._workers = SharedWorkers(self._compute, reporter)
-        self._planner = Planner(graph, self._lease)
-        self._publisher = Publisher(self._planner, reporter)
-        self._built: dict[str, set[int]] = defaultdict(set)
-        self._left_out: dict[str, set[int]] = defaultdict(set)
-        """By asset, the shards that failed or that a failure kept from starting."""
-        self._seconds: dict[str, float] = defaultdict(float)
-        self._ingested: set[str] = set()
-        self._visited: set[str] = set()
-        """The assets that `run` has taken up."""
-        self._unlimited: set[str] = set()
-        """The assets that another pipeline needs whole, whatever `shards` says."""
+        self.planner = Planner(graph, self._lease)
+        self.states: dict[str, AssetState] = defaultdict(AssetState)
+        self.run_id = str(uuid.uuid4())
+        """The id under which its work is logged. A Dagster run sets its own."""
 
     def __enter__(self) -> Self:
         return self
@@ -89,219 +91,215 @@ class Build:
         self._workers.close()
         self._lease.release()
 
-    def run(
-        self, *selection: str, update: bool = False, runner: Runner = run_directly
-    ) -> dict[str, AssetResult]:
+    def run(self, *selection: str, update: bool = False) -> dict[str, AssetResult]:
         """Bring these pipelines and assets up to date. `update` moves hub names to new commits."""
+        assets = self.select(*selection, update=update)
+        for asset in assets:
+            self.try_step(asset)
+        self._raise_errors()
+        self._check_shards_exist(assets)
+        return {asset: self.result(asset) for asset in assets}
+
+    def step(self, asset: str, shards: Container[int] | None = None) -> None:
+        """Build an asset's due shards, or those among `shards`. Publish it if it is then complete.
+
+        Each of its inputs must have had a step. A shard whose input is missing stays due.
+        """
+        node, state = self.graph.nodes[asset], self.states[asset]
+        if state.is_published:
+            return
+        with self._logged(asset, shards), plain_errors(asset), ExitStack() as until_published:
+            if isinstance(node, SourceNode):
+                candidate: Candidate | None = self._read_source(node, until_published)
+            else:
+                stage = self.graph.stage_node(asset)
+                self._run_due_shards(stage, shards)
+                candidate = stage_candidate(self.planner, stage, self.reporter)
+            if candidate:
+                with error_context(asset):
+                    state.checks = Checker(self.graph, candidate.version).run()
+                publish(self.graph.store, candidate, state.checks)
+                state.is_published = True
+
+    def try_step(self, asset: str, shards: Container[int] | None = None) -> None:
+        """Do a `step`, unless an earlier error forbids it. An error is only kept in `states`."""
+        if self.may_go_on(asset):
+            with suppress(SeqassetsError):
+                self.step(asset, shards)
+
+    def may_go_on(self, asset: str) -> bool:
+        """Failed shards hold up no others. Any other error stops a build that someone watches."""
+        watched = self.graph.with_ancestors(asset) if self._schedule else self.graph.nodes
+        errors = (error for other in watched for error in self.states[other].errors)
+        return all(isinstance(error, ShardsFailed) for error in errors)
+
+    def select(self, *selection: str, update: bool = False) -> list[str]:
+        """The assets that a selection needs, in order. It fails now on what would fail later."""
         if self._compute.scheduler:
             check_reachable(self._compute.scheduler)
         assets = self.graph.select(*selection)
-        self._pin(assets, update)
-        self._visited.update(assets)
-        self._unlimited.update(self.graph.with_ancestors(*self.graph.inputs_from_elsewhere(assets)))
-        for pipeline, own in self.graph.by_pipeline(assets):
-            for _, alike in (
-                groupby(own, self._unlimited.__contains__) if self._only else [(0, own)]
-            ):
-                self._run_pipeline(pipeline, list(alike), runner)
-        return {asset: self.result(asset) for asset in assets}
+        self.pin(assets, update=update)
+        # Shard numbers mean nothing to another pipeline, so it needs its inputs whole.
+        needed_whole = self.graph.with_ancestors(*self.graph.inputs_from_elsewhere(assets))
+        for asset in assets:
+            is_limited = self.graph.nodes[asset].is_partitioned and asset not in needed_whole
+            self.states[asset].allowed = self._shards if is_limited else None
+        return assets
 
-    def step(self, asset: str, shards: Container[int], run_id: str | None = None) -> bool:
-        """Build an asset's due shards among these, publish it if it is complete, and log that.
-
-        Gives False if it was skipped, because it needs all of an input that is not complete.
-        """
-        node, started = self.graph.nodes[asset], datetime.now(UTC)
-        shards = shards if node.is_partitioned else {0}
-        try:
-            if isinstance(node, SourceNode):
-                self.ingest(node)
-                is_done = True
-            else:
-                is_done = self._build_stage(self.graph.stage_node(asset), shards)
-        except BaseException as error:  # Cancelling a run raises no ordinary exception.
-            with suppress(Exception):
-                failure = str(error) or repr(error)
-                self.result(asset).run_record(shards, run_id, started, failure).save(
-                    self.graph.store
-                )
-            raise
-        self.result(asset).run_record(shards, run_id, started).save(self.graph.store)
-        return is_done
-
-    def run_unaffected(self, assets: list[str], shards: Container[int], runner: Runner) -> None:
-        """After a `step` whose shards failed, build those of these that need none of them."""
-        self._run_due(assets, shards, runner, {})
-
-    def ingest(self, node: SourceNode) -> None:
-        """Read what changed in a source and publish its rows, once in this build."""
-        if node.asset in self._ingested:
-            return
-        store = self.graph.store
-        replaces = Versions(store, node.asset).current_id()
-        list_files = partial(Ingest, self.graph, node, self.reporter, self._workers)
-        quiet = self._schedule.quiet_seconds if self._schedule else None
-        ingest = (
-            list_files() if quiet is None else wait_until_quiet(list_files, quiet, self.reporter)
-        )
-        store.create()
-        store.sweep_scratch()
-        with plain_errors(node.asset), blocking_gc(store):
-            with self._timed(node.asset):
-                version = ingest.run()
-                self._planner.start_from(version)
-                names = enumerate(shard.manifest.fingerprint for shard in version.shards)
-                self._built[node.asset].update(n for n, name in names if name in ingest.created)
-            self._publisher.publish_source(version, ingest, replaces)
-        self._ingested.add(node.asset)
-
-    def check_published(self, asset: str) -> list[CheckResult]:
-        """Check the asset's current version, and build nothing."""
-        if not (version := Versions(self.graph.store, asset).current()):
-            raise SeqassetsError(f"{asset} has not been built, so there is nothing to check.")
-        return Checker(self.graph, version).run()
+    def pin(self, assets: list[str], *, update: bool = False) -> None:
+        """Check that the files which these stages name exist, and fix hub names to commits."""
+        for node in self.graph.stages(assets):
+            with error_context(node.place):
+                self.planner.resolver.pin(node, update=update)
 
     def result(self, asset: str) -> AssetResult:
         """What the asset has come to so far, also after a failure."""
-        plan = self._planner.plan(asset)
+        plan, state = self.planner.plan(asset), self.states[asset]
         return AssetResult(
             asset,
             manifests=[shard.manifest for shard in plan.shards],
-            built=frozenset(self._built[asset]),
+            built=frozenset(state.built),
             version=plan.version,
-            checks=self._publisher.checks.get(asset, []),
-            seconds=self._seconds[asset],
+            checks=state.checks,
+            seconds=state.seconds,
         )
 
-    def why_stale(self, asset: str) -> str | None:
-        """Why the asset's published version is not up to date, or None if it is."""
-        sources = self.graph.sources(self.graph.with_ancestors(asset))
-        if all(source.asset in self._ingested for source in sources):
-            return stale_reason(self._planner, asset)
-        return stale_reasons(self.graph, [asset])[asset]
-
-    def _run_pipeline(self, pipeline: Pipeline, assets: list[str], runner: Runner) -> None:
-        sources = self.graph.sources(assets)
-        for source in sources:
-            self.ingest(source)
-        only = self._limit(assets[0])
-        if pipeline.first_asset in assets:
-            self._count_shards(pipeline.first_asset, only)
+    def leave_out_exhausted(self, asset: str) -> None:
+        """Under a schedule, mark as failed the shards that have had all their attempts."""
         if self._schedule:
-            self._leave_out_exhausted(assets, self._schedule)
-        # Rows that were just read are part of the first run, so that it records them.
-        new = {
-            s.asset: {n for n in self._built[s.asset] if only is None or n in only} for s in sources
-        }
-        just_read = {asset: numbers for asset, numbers in new.items() if numbers}
-        self._run_due(assets, only, runner, just_read)
-        # A renamed source, say, gives new versions of the same shards. That needs no run.
-        for node in self.graph.stages(assets):
-            self._publisher.publish_if_complete(node)
+            plan, limit = self.planner.plan(asset), self._schedule.max_attempts
+            state = self.states[asset]
+            for number, error in failed_shards(self.graph.store, plan, limit).items():
+                if number not in state.failed:
+                    state.failed.add(number)
+                    self.reporter.warn(f"Shard {number} of {asset} is not tried again: {error}")
 
-    def _run_due(
-        self,
-        assets: list[str],
-        only: Container[int] | None,
-        runner: Runner,
-        just_read: dict[str, set[int]],
-    ) -> None:
-        find_due = partial(due_shards, self._planner, assets, only, self._left_out)
-        due, previous = {**just_read, **find_due()}, None
+    def _read_source(self, node: SourceNode, until_published: ExitStack) -> Candidate:
+        store, state = self.graph.store, self.states[node.asset]
+        replaces = Versions(store, node.asset).current_id()
+        list_files = partial(Ingest, self.graph, node, self.reporter, self._workers)
+        if self._schedule:
+            ingest = wait_until_quiet(list_files, self._schedule.quiet_seconds, self.reporter)
+        else:
+            ingest = list_files()
+        store.create()
+        store.sweep_scratch()
+        until_published.enter_context(blocking_gc(store))
+        with self._timed(node.asset):
+            version = ingest.run()
+            self.planner.start_from(version)
+            names = enumerate(shard.manifest.fingerprint for shard in version.shards)
+            state.built.update(number for number, name in names if name in ingest.created)
+        return source_candidate(store, version, ingest, replaces)
+
+    def _run_due_shards(self, node: StageNode, shards: Container[int] | None) -> None:
+        state = self.states[node.asset]
+        self.leave_out_exhausted(node.asset)
+        plan = self.planner.plan(node.asset)
+        if not (plan.unsummarized or self._among(node.asset, plan.ready, shards)):
+            return
+        self._announce_earlier_failures()
+        job = Job.of(node, self.planner, self._compute, counts_attempts=bool(self._schedule))
+        for input in job.inputs.values():
+            check_input(node, job.context, input)
+        self.planner.forget_after(node.asset)
+        with self._timed(node.asset):
+            with StageRun(job, self._workers, self.reporter) as run:
+                if plan.unsummarized:
+                    run.summarize(plan.unsummarized)
+                    plan = self.planner.replan(node.asset)
+                run.build(plan, self._among(node.asset, plan.ready, shards), state.built)
+            state.seconds -= run.start_up
+        self.planner.assemble_if_complete(plan)
+
+    def _among(self, asset: str, numbers: list[int], shards: Container[int] | None) -> list[int]:
+        """Those of the shard `numbers` that a step over `shards` is meant to build."""
+        allowed = filter(self.states[asset].may_build, numbers)
+        return [number for number in allowed if shards is None or number in shards]
+
+    def _announce_earlier_failures(self) -> None:
+        """Errors are raised at the end, which may be hours away."""
+        for state in self.states.values():
+            for error in [] if self._schedule else state.errors:
+                self.reporter.warn(f"{error}\nThe other shards go on.")
+
+    def _raise_errors(self) -> None:
         errors: dict[str, SeqassetsError] = {}
-        # A failure ends its run. What failed is then left out, and the rest gets another run.
-        while due and due != previous:
-            if errors and not self._schedule:
-                self.reporter.warn(f"{list(errors)[-1]}\nThe other shards go on.")
-            only_due, any_failed = only is not None, any(self._left_out.values())
-            runs = plan_runs(self.graph, due, only_due=only_due, one_asset_each=any_failed)
-            try:
-                runner(self, runs)
-            except SeqassetsError as error:
-                errors[str(error)] = error
-                if not (self._schedule or isinstance(error, ShardsFailed)):
-                    break
-            due, previous = find_due(), due
+        for state in self.states.values():
+            errors |= {str(error): error for error in state.errors}
+            state.errors.clear()
         if errors:
             first, *others = errors.values()
             raise SeqassetsError("\n".join(errors)) if others else first
 
-    def _count_shards(self, first_asset: str, only: Container[int] | None) -> None:
-        """A stage that decides its pipeline's shards may have to sum up its input to know them."""
-        if self._planner.plan(first_asset).unsummarized:
-            self._build_stage(self.graph.stage_node(first_asset), ())
-        numbers = range(len(self._planner.plan(first_asset).shards))
-        if only is not None and not any(number in only for number in numbers):
-            name = self.graph.nodes[first_asset].pipeline
-            raise UsageError(f"{name} has the shards 0 to {numbers[-1]}. Select some of those.")
+    def _check_shards_exist(self, assets: list[str]) -> None:
+        """A pipeline's number of shards is known only once its first asset has had a step."""
+        for asset in assets:
+            pipeline, allowed = self.graph.pipeline_of(asset), self.states[asset].allowed
+            if asset == pipeline.first_asset and allowed is not None:
+                numbers = range(len(self.planner.plan(asset).shards))
+                if not any(number in allowed for number in numbers):
+                    raise UsageError(
+                        f"{pipeline.name} has the shards 0 to {numbers[-1]}. Select some of those."
+                    )
 
-    def _limit(self, asset: str) -> Container[int] | None:
-        return None if asset in self._unlimited else self._only
+    @contextmanager
+    def _logged(self, asset: str, shards: Container[int] | None) -> Iterator[None]:
+        """Put a step that builds or fails in the store's log, and keep its error."""
+        store, state, started = self.graph.store, self.states[asset], datetime.now(UTC)
+        self._lease.hold([_building(self.graph.nodes[asset].pipeline)])
+        built_before = frozenset(state.built)
 
-    def _leave_out_exhausted(self, assets: list[str], schedule: Schedule) -> None:
-        for asset, errors in exhausted_shards(self._planner, assets, schedule).items():
-            self._left_out[asset].update(errors)
-            for number, error in errors.items():
-                self.reporter.warn(f"Shard {number} of {asset} is not tried again: {error}")
+        def log(error: str | None = None) -> None:
+            result = replace(self.result(asset), built=frozenset(state.built) - built_before)
+            covered = range(len(result.manifests)) if shards is None else shards
+            result.run_record(covered, self.run_id, started, error).save(store)
 
-    def _pin(self, assets: list[str], update: bool = False) -> None:
-        for node in self.graph.stages(assets):
-            with error_context(node.place):
-                self._planner.resolver.pin(node, update=update)
-
-    def _build_stage(self, node: StageNode, shards: Container[int]) -> bool:
-        # A Dagster run covers one pipeline, so its steps see to what they need of the others.
-        if elsewhere := set(self.graph.inputs_from_elsewhere([node.asset])) - self._visited:
-            self.run(*sorted(elsewhere))
-        needed = self.graph.with_ancestors(node.asset)
-        for source in self.graph.sources(needed):
-            # A later step of a run keeps to the rows that its first step read.
-            if not self._planner.start_from_published(source.asset):
-                self.ingest(source)
         try:
-            with plain_errors(node.asset):
-                self._pin(needed)
-                for earlier in self.graph.stages(needed[:-1]):
-                    self._publisher.publish_if_complete(earlier)
-                with self._timed(node.asset):
-                    self._run_tasks(node, shards)
-                self._publisher.publish_if_complete(node)
-        except SeqassetsError:
-            # Trying these again straight away would only give the same error.
-            with suppress(SeqassetsError):
-                due = self._planner.plan(node.asset).due
-                self._left_out[node.asset].update(number for number in due if number in shards)
+            yield
+        except BaseException as error:  # Cancelling a run raises no ordinary exception.
+            if isinstance(error, SeqassetsError):
+                self._keep_failure(asset, shards, error)
+            # The asset may have no plan, or the disk no room. The first error says more.
+            with suppress(Exception):
+                log(without_secrets(str(error) or repr(error)))
             raise
-        if reason := why_skipped(self._planner, node, shards):
-            self.reporter.warn(reason)
-        return not reason
+        if state.built != built_before:
+            log()
+        if state.is_published:
+            Failure.forget(store, asset)
 
-    def _run_tasks(self, node: StageNode, shards: Container[int]) -> None:
-        def ready() -> list[int]:
-            numbers = [n for n in plan.ready if n in shards and n not in self._left_out[node.asset]]
-            only = self._limit(node.asset) if node.is_partitioned else None
-            return [number for number in numbers if only is None or number in only]
-
-        plan = self._planner.plan(node.asset)
-        if not (plan.unsummarized or ready()):
-            return
-        job = Job.of(node, self._planner, self._compute, counts_attempts=bool(self._schedule))
-        for input in job.inputs.values():
-            check_input(node, job.context, input)
-        self._planner.forget_after(node.asset)
-        with StageRun(job, self._workers, self.reporter) as run:
-            if plan.unsummarized:
-                run.summarize(plan.unsummarized)
-                plan = self._planner.replan(node.asset)
-            run.build(plan, ready(), self._built[node.asset])
-        self._seconds[node.asset] -= run.start_up
-        self._planner.assemble_if_complete(plan)
+    def _keep_failure(
+        self, asset: str, shards: Container[int] | None, error: SeqassetsError
+    ) -> None:
+        state = self.states[asset]
+        state.errors.append(error)
+        with suppress(Exception):
+            # Trying these again straight away would only give the same error.
+            state.failed.update(self._among(asset, self.planner.plan(asset).ready, shards))
+        failure = Failure(
+            run_id=self.run_id, error=str(error), shards=sorted(state.failed), checks=state.checks
+        )
+        with suppress(OSError):
+            if self.graph.store.exists:
+                failure.save(self.graph.store, asset)
 
     @contextmanager
     def _timed(self, asset: str) -> Iterator[None]:
-        started, built, seconds = time.time(), len(self._built[asset]), self._seconds[asset]
+        state = self.states[asset]
+        started, built, seconds = time.time(), len(state.built), state.seconds
         yield
-        self._seconds[asset] += time.time() - started
-        if new := len(self._built[asset]) - built:
-            took = duration(self._seconds[asset] - seconds)
+        state.seconds += time.time() - started
+        if new := len(state.built) - built:
+            took = duration(state.seconds - seconds)
             self.reporter.say(f"{asset}: built {counted(new, 'shard')} in {took}")
+
+
+def is_being_built(graph: AssetGraph, pipeline: str) -> bool:
+    """Whether a live build, in any process, has begun on the pipeline."""
+    held, _ = read_leases(graph.store)
+    return _building(pipeline) in held
+
+
+def _building(pipeline: str) -> str:
+    return f"building:{pipeline}"

@@ -1,91 +1,97 @@
 """Making a version an asset's current one, once it is complete and has passed its checks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from seqassets.catalog.tables import index_version
 from seqassets.engine.checks.accounting import empty_splits_warning, require_rows, with_unselected
-from seqassets.engine.checks.checker import Checker, CheckResult
-from seqassets.engine.error_context import error_context
+from seqassets.engine.checks.checker import CheckResult
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.recipes import ResourceResolver, recipe_of
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
+from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 
 
-class Publisher:
-    """Publishes a build's versions. It refuses one whose input or settings have changed since."""
+class Candidate(NamedTuple):
+    """A version whose shards all exist. It may have been published already."""
 
-    def __init__(self, planner: Planner, reporter: Reporter) -> None:
-        self._reporter = reporter
-        self._planner, self._graph, self._store = planner, planner.graph, planner.graph.store
-        self.checks: dict[str, list[CheckResult]] = {}
-        """By asset, the results for the version that was last offered."""
+    version: Version
+    is_still_wanted: Callable[[], bool]
+    """False once its input or its settings have changed. It is asked under the asset's lock."""
 
-    def publish_source(self, version: Version, ingest: Ingest, replaces: str | None) -> None:
-        """`replaces` is the version that was current before the files were listed."""
 
-        def is_still_wanted() -> bool:
-            current = Versions(self._store, version.asset).current_id()
-            return current in (replaces, version.id) and not ingest.changed_files()
+def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -> None:
+    """Make the version current, unless a blocking check failed or it is no longer wanted."""
+    version = candidate.version
+    asset, versions = version.asset, Versions(store, version.asset)
+    for check in checks:
+        if check.blocking and not check.passed:
+            state = "" if versions.is_published(version) else ", so it is not published"
+            raise SeqassetsError(f"{asset} fails the {check.name} check{state}. {check.message}")
+    if versions.is_published(version):
+        versions.discard_draft()
+        versions.fill_gaps()
+    elif versions.publish(version, candidate.is_still_wanted):
+        index_version(store, version)
+    else:
+        raise SeqassetsError(
+            f"{asset} was not published, because its settings or its input changed "
+            "while it was being built. Its shards are kept: build again."
+        )
 
-        self._publish(version, is_still_wanted)
 
-    def publish_if_complete(self, node: StageNode) -> None:
-        plan = self._planner.plan(node.asset)
-        known = self._planner.input_versions(node)
-        if not (version := plan.version) or len(known) < len(node.inputs):
-            return
-        inputs = [known[asset] for asset in node.row_inputs.values()]
-        versions = Versions(self._store, node.asset)
-        if not versions.is_published(version):
-            require_rows(self._store, node, version, inputs)
-            if warning := empty_splits_warning(node, version, inputs):
-                self._reporter.warn(warning)
-            # A stored version that has lost its link has its counts already.
-            if plan.is_planned_afresh:
-                version = with_unselected(self._store, version, inputs)
-        elif plan.is_planned_afresh:  # It then lacks the count that the stored one has.
-            version = versions.require(version.id)
-        self._publish(version, lambda: self._is_still_planned(node, version))
+def source_candidate(
+    store: Store, version: Version, ingest: Ingest, replaces: str | None
+) -> Candidate:
+    """`replaces` is the version that was current before the files were listed."""
 
-    def _publish(self, version: Version, is_still_wanted: Callable[[], bool]) -> None:
-        asset, versions = version.asset, Versions(self._store, version.asset)
-        with error_context(asset):
-            self.checks[asset] = Checker(self._graph, version).run()
-        for check in self.checks[asset]:
-            if check.blocking and not check.passed:
-                state = "" if versions.is_published(version) else ", so it is not published"
-                raise SeqassetsError(
-                    f"{asset} fails the {check.name} check{state}. {check.message}"
-                )
-        if versions.is_published(version):
-            versions.discard_draft()
-            versions.fill_gaps()
-        elif versions.publish(version, is_still_wanted):
-            index_version(self._store, version)
-        else:
-            raise SeqassetsError(
-                f"{asset} was not published, because its settings or its input changed "
-                "while it was being built. Its shards are kept: build again."
-            )
+    def is_still_wanted() -> bool:
+        current = Versions(store, version.asset).current_id()
+        return current in (replaces, version.id) and not ingest.changed_files()
 
-    def _is_still_planned(self, node: StageNode, version: Version) -> bool:
-        for asset, expected in version.input_versions.items():
-            if Versions(self._store, asset).current_id() != expected:
-                return False
-        if self._graph.path is None:  # What was defined in Python cannot be edited meanwhile.
-            return True
-        try:
-            now = self._graph.reload().stage_node(node.asset)
-        except (SeqassetsError, KeyError):
-            # Neither a file in mid-edit nor one without this stage plans another version.
-            return True
-        resolver = ResourceResolver(self._graph)
-        if now.inputs != node.inputs or resolver.unpinned(now):
+    return Candidate(version, is_still_wanted)
+
+
+def stage_candidate(planner: Planner, node: StageNode, reporter: Reporter) -> Candidate | None:
+    """The stage's version, with its rows accounted for. None while any shard or input is due."""
+    plan, known = planner.plan(node.asset), planner.input_versions(node)
+    if not plan.version or len(known) < len(node.inputs):
+        return None
+    version, store = plan.version, planner.store
+    inputs = [known[asset] for asset in node.row_inputs.values()]
+    versions = Versions(store, node.asset)
+    if not versions.is_published(version):
+        require_rows(store, node, version, inputs)
+        if warning := empty_splits_warning(node, version, inputs):
+            reporter.warn(warning)
+        # A plan that was read from a stored version has its counts already.
+        if plan.is_planned_afresh:
+            version = with_unselected(store, version, inputs)
+    elif plan.is_planned_afresh:
+        # Reload it to get the count of unselected rows.
+        version = versions.require(version.id)
+    return Candidate(version, lambda: _is_still_planned(planner, node, version))
+
+
+def _is_still_planned(planner: Planner, node: StageNode, version: Version) -> bool:
+    graph = planner.graph
+    for asset, expected in version.input_versions.items():
+        if Versions(graph.store, asset).current_id() != expected:
             return False
-        context = resolver.context(now, self._planner.input_versions(now))
-        return recipe_of(now, context).identity == version.recipe.identity
+    if graph.path is None:  # A project that was defined in Python cannot be edited meanwhile.
+        return True
+    try:
+        now = graph.reload().stage_node(node.asset)
+    except (SeqassetsError, KeyError):
+        # The file is being edited or no longer has this stage, so it asks for no other version.
+        return True
+    resolver = ResourceResolver(graph)
+    if now.inputs != node.inputs or resolver.unpinned(now):
+        return False
+    context = resolver.context(now, planner.input_versions(now))
+    return recipe_of(now, context).identity == version.recipe.identity

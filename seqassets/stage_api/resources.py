@@ -1,6 +1,5 @@
 """What a stage reads besides rows: local files, and hub repositories at a fixed commit."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from seqassets.errors import SeqassetsError
-from seqassets.store.durable import write_file
+from seqassets.store.layout import cached_record
+from seqassets.store.records import Record
 
 if TYPE_CHECKING:
     from huggingface_hub import ModelInfo
@@ -20,7 +20,7 @@ _HUB_SECONDS = 20
 """How long to wait for the hub to say what a repository holds. Its client would wait for ever."""
 _TOKENIZER_FILES = (
     *("config.json", "tokenizer*", "vocab*", "merges.txt", "*tokens*.json", "*.model", "*.codes"),
-    *("*.tiktoken", "*.spm", "chat_template*", "*.py"),
+    *("*.tiktoken", "*.spm", "chat_template*", "*.py", "sentence_bert_config.json"),
 )
 
 
@@ -68,6 +68,10 @@ class LocalResource:
         return self.path
 
 
+class _Listing(Record):
+    names: list[str]
+
+
 @dataclass(frozen=True)
 class HubResource:
     repository: str
@@ -92,16 +96,16 @@ class HubResource:
         return Path(paths[0]).parents[names[0].count("/")]
 
     def _file_names(self) -> list[str]:
-        listing = self.cache / f"{self.commit}.json"
-        if not listing.exists():
-            try:
-                files = _hub_info(self.repository, self.commit).siblings or []
-            except Exception:
-                if folder := _downloaded(self.repository, self.commit):
-                    return list_files(folder)
-                raise
-            write_file(listing, json.dumps([file.rfilename for file in files]))
-        return list(json.loads(listing.read_text()))
+        def ask() -> _Listing:
+            files = _hub_info(self.repository, self.commit).siblings or []
+            return _Listing(names=[file.rfilename for file in files])
+
+        try:
+            return cached_record(_Listing, self.cache / f"{self.commit}.json", ask).names
+        except Exception:
+            if folder := _downloaded(self.repository, self.commit):
+                return list_files(folder)
+            raise
 
 
 Resource = LocalResource | HubResource

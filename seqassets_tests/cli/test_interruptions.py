@@ -1,12 +1,11 @@
 """A build that is cut short keeps its finished shards, and the next one completes it."""
 
 import signal
+from functools import partial
 
-import dagster as dg
 import psutil
 import pytest
 
-from seqassets.defs.instance import open_instance
 from seqassets_tests.lab import Lab, has_ended, numbered, wait_until
 
 
@@ -28,11 +27,6 @@ def start_and_wait_at_the_gate(lab, *options):
     return build, psutil.Process(int(pid.read_text()))
 
 
-def run_statuses(lab):
-    with open_instance(lab.project._store) as instance:
-        return [run.status for run in reversed(instance.get_runs())]
-
-
 @pytest.mark.parametrize(("stop", "workers"), [("SIGKILL", 1), ("SIGKILL", 2), ("SIGINT", 2)])
 def test_a_stopped_build_resumes_to_the_same_data(lab, own_stages, tmp_path, stop, workers):
     build, at_the_gate = start_and_wait_at_the_gate(lab, "--workers", workers)
@@ -46,7 +40,6 @@ def test_a_stopped_build_resumes_to_the_same_data(lab, own_stages, tmp_path, sto
     report = lab.json("build")["assets"]
     assert (report["p/gate"]["built"], report["p/gate"]["reused"]) == (1, 3)
     assert not list((lab.store / ".seqassets/scratch").iterdir())
-    assert run_statuses(lab) == [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.SUCCESS]
 
     unbroken = Lab(tmp_path / "unbroken")
     unbroken.write("my_stages.py", own_stages.read_text())
@@ -67,3 +60,34 @@ def test_a_build_that_was_overtaken_does_not_publish(lab, own_stages):
     (lab.folder / "shut").unlink()
     assert "p/gate was not published" in slow.communicate()[1]
     assert lab.asset("gate").arrow().num_rows == 15
+
+
+STUCK = """
+import ctypes, pathlib, signal, seqassets
+
+class Stuck(seqassets.Stage):
+    def transform(self, batch):
+        pathlib.Path("stuck").touch()
+        # PyDLL keeps the interpreter's lock, and locking a mutex twice never returns.
+        libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(64)
+        libc.pthread_mutex_lock(mutex)
+        libc.pthread_mutex_lock(mutex)
+"""
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_c_ends_a_stage_that_never_returns_to_python(lab, workers):
+    lab.write("stuck.py", STUCK)
+    lab.write("a.csv", numbered(4))
+    lab.define({"path": "a.csv", "shard_rows": 2}, stuck={"use": "stuck:Stuck"})
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    build = lab.start("build", "--workers", workers, preexec_fn=interruptible)
+    try:
+        wait_until((lab.folder / "stuck").exists)
+        family = psutil.Process(build.pid).children(recursive=True)
+        build.send_signal(signal.SIGINT)
+        assert "Traceback" not in build.communicate(timeout=60)[1] and build.returncode
+        wait_until(lambda: all(has_ended(process.pid) for process in family))
+    finally:
+        build.kill()
+    assert lab.asset("raw").arrow().num_rows == 4

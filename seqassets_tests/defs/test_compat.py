@@ -2,18 +2,14 @@
 
 import inspect
 import logging
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 import dagster as dg
 import pytest
-from alembic.script import ScriptDirectory
 from dagster._annotations import is_public
 
 from seqassets.defs import compat
-from seqassets.defs.compat import sqlite
 
 KEYS = ["a", "b", "c"]
 
@@ -58,9 +54,15 @@ def test_dagster_captures_output_and_has_no_public_manager_that_does_not(plain, 
 def test_a_run_in_process_names_no_code_location(plain):
     run = plain.get_run_by_id(run_over_keys(plain).run_id)
     assert run.remote_job_origin is None
-    with compat.in_code_location(plain, "here", run.job_name, None):
-        run = plain.get_run_by_id(run_over_keys(plain).run_id)
-    assert run.remote_job_origin.location_name == "here"
+
+    @dg.job(executor_def=dg.in_process_executor)
+    def empty():
+        pass
+
+    run = plain.create_run_for_job(empty, remote_job_origin=compat.job_origin("here", "empty"))
+    compat.execute_here(plain, empty, run)
+    run = plain.get_run_by_id(run.run_id)
+    assert (run.is_success, run.remote_job_origin.location_name) == (True, "here")
 
 
 def test_dagster_asks_for_the_keys_again_for_each_partition_s_metadata(plain):
@@ -82,56 +84,10 @@ def test_dagster_asks_for_the_keys_again_for_each_partition_s_metadata(plain):
     assert sorted((e.partition, e.metadata["own"].value) for e in events) == [(k, k) for k in KEYS]
 
 
-def test_events_in_batches_leave_what_single_ones_do(plain):
-    def recorded(run_id):
-        with closing(sqlite3.connect(Path(plain.root_directory, "history/runs/index.db"))) as index:
-            tags = index.execute(
-                "select dagster_event_type, partition, key from event_logs left join "
-                "asset_event_tags on event_id = event_logs.id where run_id = ? "
-                "order by event_logs.id, key",
-                [run_id],
-            ).fetchall()
-        latest = plain.get_latest_materialization_event(dg.AssetKey("rows"))
-        assert latest.run_id == run_id
-        log = [entry.dagster_event_type for entry in plain.all_logs(run_id)]
-        return tags, log, latest.asset_materialization.partition
-
-    storage = plain.event_log_storage
-    with mock.patch.object(storage, "store_event", wraps=storage.store_event) as single:
-        one_by_one, calls = recorded(run_over_keys(plain).run_id), single.call_count
-        with sqlite.fast_event_log(plain):
-            run_id = run_over_keys(plain).run_id
-    assert recorded(run_id) == one_by_one
-    # Each key is planned and then materialized.
-    assert single.call_count - calls == calls - 2 * len(KEYS)
-
-
-def test_dagster_loads_its_migrations_for_each_database(tmp_path):
-    def loads(name):
-        (tmp_path / name).mkdir()
-        with mock.patch.object(
-            ScriptDirectory,
-            "_load_revisions",
-            autospec=True,
-            side_effect=ScriptDirectory._load_revisions,
-        ) as load:
-            dg.DagsterInstance.local_temp(str(tmp_path / name)).dispose()
-        return load.call_count
-
-    with sqlite.migrations_read_once():
-        assert loads("ours") <= 1
-    assert loads("theirs") >= 3
-
-
-def test_dagster_drops_its_write_ahead_log_after_each_event(plain):
-    log = Path(plain.root_directory, "history/runs/index.db-wal")
-    plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
-    assert not log.exists()
-    with sqlite.fast_event_log(plain):
-        plain.report_runless_asset_event(dg.AssetMaterialization("rows"))
-        assert log.stat().st_size
-    assert not log.exists()
-    assert len(plain.fetch_materializations(dg.AssetKey("rows"), 9).records) == 2
+def test_deleting_a_run_leaves_its_database(plain):
+    run_id = run_over_keys(plain).run_id
+    plain.delete_run(run_id)
+    assert compat.run_files(Path(plain.root_directory), run_id)
 
 
 def test_a_failed_run_keeps_its_pool_and_nothing_public_says_who_waits(plain):

@@ -11,14 +11,15 @@ import yaml
 
 import seqassets
 from seqassets.defs.instance import (
-    BACKFILL_TAG,
     PROCESS_TAG,
     claim_tags,
     close_dead_runs,
     open_instance,
 )
+from seqassets.defs.mirror import mirror
 from seqassets.store.layout import process_name
 from seqassets_tests.defs.servers import stopped_afterwards
+from seqassets_tests.defs.test_runs import statuses
 from seqassets_tests.lab import numbered, wait_until
 
 STATUS = dg.DagsterRunStatus
@@ -53,37 +54,25 @@ def test_the_daemon_fails_a_run_that_lost_its_container_and_not_a_build(lab, ins
     with stopped_afterwards(daemon):
         try:
             wait_until((lab.folder / "shut.pid").exists)
-            (run,) = wait_until(lambda: instance.get_runs(dg.RunsFilter(statuses=[STATUS.MANAGED])))
+            assert not instance.get_runs()
             # Once the second has failed, monitoring has been over every run.
             for _ in range(2):
                 lost = add_run(lab, instance, STATUS.STARTED)
                 wait_until(lambda lost=lost: instance.get_run_by_id(lost).is_failure)
-            assert not instance.get_run_by_id(run.run_id).is_finished
+            assert build.poll() is None
         finally:
             (lab.folder / "shut").unlink()
             build.communicate()
-    record = instance.get_run_record_by_id(run.run_id)
-    assert record.dagster_run.is_success
-    assert record.start_time < record.end_time
+    mirror(instance, lab.graph)
+    assert (build.returncode, statuses(instance)) == (0, ["MATERIALIZED"])
 
 
-def test_a_run_in_another_container_ends_with_the_backfill_that_started_it(lab, instance):
-    backfill = add_run(lab, instance, STATUS.STARTED)
-    run = add_run(lab, instance, STATUS.MANAGED, {PROCESS_TAG: "pod@1", BACKFILL_TAG: backfill})
-    close_dead_runs(instance)
-    assert not instance.get_run_by_id(run).is_finished
-    instance.report_run_failed(instance.get_run_by_id(backfill))
-    close_dead_runs(instance)
-    assert instance.get_run_by_id(run).is_failure
-
-
-@pytest.mark.parametrize("is_from_first_release", [False, True])
-def test_a_run_that_inherits_a_dead_process_is_left_to_start(lab, instance, is_from_first_release):
+def test_a_run_that_inherits_a_dead_process_is_left_to_start(lab, instance):
     ended = subprocess.Popen([sys.executable, "-c", ""])
     ended.wait()
     dead = {PROCESS_TAG: process_name().replace(f"@{os.getpid()}", f"@{ended.pid}")}
     parent = add_run(lab, instance, STATUS.STARTED)
-    tags = dead if is_from_first_release else claim_tags(parent) | dead
+    tags = claim_tags(parent) | dead
     instance.add_run_tags(parent, tags)
     again = add_run(lab, instance, STATUS.STARTING, tags, parent_run_id=parent, root_run_id=parent)
     close_dead_runs(instance)

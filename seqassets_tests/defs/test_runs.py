@@ -9,8 +9,8 @@ import seqassets
 from seqassets.defs.instance import open_instance
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import sync_keys, tags_for_shards
+from seqassets.defs.run_ranges import ranges_to_run
 from seqassets.engine.checks.checker import DESCRIPTIONS
-from seqassets.engine.planning.runs import ranges_to_run
 from seqassets_tests.lab import numbered
 
 GATE = dg.AssetKey(["p", "gate"])
@@ -241,19 +241,21 @@ def test_a_pipeline_can_have_more_keys_than_a_statement_has_parameters(lab, inst
     assert list(map(int, instance.get_dynamic_partitions("p_shards"))) == list(range(100_001))
 
 
-def test_gc_deletes_only_the_old_runs_that_no_partition_or_check_shows(lab, instance):
+def test_gc_deletes_old_runs_and_the_mirror_shows_the_store_again(lab, instance):
     def build(rows):
         lab.write("a.csv", numbered(rows))
         return lab.project.build("p/gate")["runs"][0]
 
-    # The first run keeps the last word on shards 0 and 1, and the last has it on shard 2.
-    first, second, third = build(11), build(13), build(14)
+    runs = [build(11), build(13)]
+    assert statuses(instance) == ["MATERIALIZED"] * 3
     assert lab.json("gc")["runs"] == 0
     dry = lab.json("gc", "--grace", "0", "--dry-run")
-    assert (dry["runs"], instance.get_runs_count()) == (1, 3)
+    assert (dry["runs"], instance.get_runs_count()) == (2, 2)
     assert lab.json("gc", "--grace", "0") == dry | {"dry_run": False}
-    assert {run.run_id for run in instance.get_runs()} == {first, third}
-    assert not list(lab.store.rglob(f"{second}*"))
+    assert not instance.get_runs() and not [f for r in runs for f in lab.store.rglob(f"{r}*")]
+    mirror(instance, lab.graph)
+    records = instance.fetch_materializations(GATE, 9).records
+    assert sorted(record.partition_key for record in records) == KEYS
     instance.wipe_asset_cached_status([GATE])
     assert statuses(instance) == ["MATERIALIZED"] * 3
     assert latest_checks(instance, "gate") == {"accounting": True}

@@ -103,6 +103,7 @@ def test_a_tick_waits_for_a_live_run_and_closes_a_dead_one(lab, instance):
 
 
 def test_a_run_that_ends_well_while_dead_ones_are_sought_stays_green(lab, instance, monkeypatch):
+    monkeypatch.setenv("DAGSTER_HOME", instance.root_directory)
     lab.run("build")
     (run,) = instance.get_runs()
     as_listed = run.with_status(dg.DagsterRunStatus.STARTED)

@@ -158,12 +158,15 @@ def test_one_shard_fails_alone_and_re_executing_finishes_the_rest(site, page):
     assert site.colours("failing/upper") == [GREEN] * 3
 
 
-def test_a_run_that_the_command_started_can_be_re_executed(site, page):
+def test_the_command_s_failure_is_red_and_can_be_re_executed(site, page):
     shut = site.lab.write("command_shut", "raise")
     site.lab.run("build", "command", status=1)
+    site.wait_for_a_tick()
     (run,) = site.instance.get_runs(dg.RunsFilter(job_name="command", statuses=[FAILURE]))
+    assert site.colours("command/gate") == site.colours("command/upper") == [GREEN, RED, GREEN]
     shut.unlink()
     site.open(page, f"runs/{run.run_id}")
+    expect(page.get_by_text("The row is from command/b.csv, line 8.").first).to_be_visible()
     page.get_by_role("button", name="Re-execute all").click()
     (again,) = site.ended("command", 1)
     assert (again.parent_run_id, again.is_success) == (run.run_id, True)
@@ -218,6 +221,7 @@ def test_a_run_logs_no_warning_and_part_of_a_range_keeps_the_overview(site, page
 
     site.edit("max_length: 201", "max_length: 202")
     site.lab.run("build", "plain", "--shards", "1-2")
+    site.wait_for_a_tick()
     site.open(page, "assets/plain/kept")
     for text in ("rows in train", "published version", "preview"):
         expect(page.get_by_text(text).first).to_be_visible()

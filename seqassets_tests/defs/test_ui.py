@@ -1,5 +1,6 @@
 """The real web server and daemon, driven by a real browser."""
 
+import os
 import re
 import shutil
 import signal
@@ -66,7 +67,7 @@ def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
         tokens={"use": "tokenize", "column": "smiles", "tokenizer": model},
         embeddings={"use": "embed", "model": model},
     )
-    (earlier_run,) = lab.json("build", "p/filtered", "--shards", 0)["runs"]
+    (earlier_run,) = lab.project.build("p/filtered", shards=[0])["runs"]
     with ui(lab) as (port, job_page):
         keys = wait_until(lambda: partition_keys(port))["p/embeddings"]
         assert keys == ["00000", "00001", "00002"]
@@ -107,8 +108,6 @@ def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages
         worker = psutil.Process(int(wait_until(lambda: pid.exists() and pid.read_text())))
         wait_until(lambda: len(lab.reasons()["gate"]) == 1)
         pid.unlink()
-        # The command builds ahead of its run.
-        wait_until(lambda: "STARTED" in run_statuses(port))
         run = graphql(port, "{ runsOrError { ... on Runs { results { id } } } }")
         page.goto(f"http://127.0.0.1:{port}/runs/{run['runsOrError']['results'][0]['id']}")
         page.get_by_role("button", name="Terminate").click()
@@ -121,7 +120,8 @@ def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages
         page.goto(job_page)
         launch_all(page)
         cancel_at_the_gate(port, 0)
-        command = lab.start("build")
+        own_home = {"DAGSTER_HOME": str(lab.project._store.dagster_home)}
+        command = lab.start("build", env=os.environ | own_home)
         cancel_at_the_gate(port, 1)
         assert "Traceback" not in command.communicate()[1]
     (lab.folder / "shut").unlink()

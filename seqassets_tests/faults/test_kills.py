@@ -28,7 +28,7 @@ KILLS_A_STORE = 20
 def processes():
     """New processes that start with the imports done, so that a kill lands in the work."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["seqassets.defs.runs", "duckdb", "filelock", __name__])
+    context.set_forkserver_preload(["seqassets.defs.dagster_runs", "duckdb", "filelock", __name__])
     return context
 
 

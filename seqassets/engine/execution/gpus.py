@@ -1,13 +1,18 @@
-"""Giving each worker process a GPU of its own. Nothing here loads CUDA."""
+"""Keeping builds from sharing a GPU, and giving each worker its own. Nothing here loads CUDA."""
 
 import os
 import re
 import socket
 import subprocess
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
+
+from seqassets.engine.progress import Reporter
+from seqassets.store.layout import Store
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -19,6 +24,28 @@ def visible_gpus() -> list[str]:
     names = [name.strip() for name in os.environ[_VISIBLE].split(",")]
     # CUDA reads no further than an entry such as -1.
     return list(takewhile(lambda name: not name.startswith("-"), filter(None, names)))
+
+
+@contextmanager
+def reserved_gpus(gpus: Sequence[str], store: Store, reporter: Reporter) -> Iterator[None]:
+    """Wait until no other build is using any of these GPUs, and keep all others from them.
+
+    With no `gpus` in sight, as when they are a cluster's, the builds of one store take turns. The
+    system frees the locks of a build that is killed.
+    """
+    from filelock import FileLock, Timeout
+
+    devices = _installed_devices() if gpus else {}
+    # Every build takes its locks in the same order, so no two can wait for each other.
+    files = sorted({_lock_file(_uuid(gpu, devices), "build") for gpu in gpus})
+    with ExitStack() as held:
+        for lock in map(FileLock, files or [store.private / "gpu.lock"]):
+            try:
+                held.enter_context(lock.acquire(blocking=False))
+            except Timeout:
+                reporter.say("Waiting for another run to finish with the GPU.")
+                held.enter_context(lock.acquire())
+        yield
 
 
 @cache
@@ -35,7 +62,7 @@ def claim_gpu() -> object:
     devices = _installed_devices()
     for turn in count():
         gpu = gpus[turn % len(gpus)]
-        lock = FileLock(_lock_file(_uuid(gpu, devices), turn // len(gpus)), thread_local=False)
+        lock = FileLock(_lock_file(_uuid(gpu, devices), str(turn // len(gpus))), thread_local=False)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -47,9 +74,9 @@ def claim_gpu() -> object:
     return lock
 
 
-def _lock_file(uuid: str, place: int) -> Path:
+def _lock_file(uuid: str, holder: str) -> Path:
     """A cluster's machines may share their temporary folder, so the name includes the host."""
-    name = f"seqassets-{os.getuid()}-{socket.gethostname()}-gpu-{uuid}-{place}.lock"
+    name = f"seqassets-{os.getuid()}-{socket.gethostname()}-gpu-{uuid}-{holder}.lock"
     return Path(tempfile.gettempdir(), name.replace("/", "-"))
 
 

@@ -11,24 +11,23 @@ from typing import Any
 
 from seqassets.engine.checks.leakage import cache_row_hashes
 from seqassets.engine.error_context import error_context
-from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.file_watch import FileWatch
 from seqassets.engine.execution.gpus import claim_gpu
 from seqassets.engine.execution.progress_file import ProgressFile
 from seqassets.engine.execution.shipping import ShippedStage
 from seqassets.engine.execution.source_lines import SourceLines
+from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
-from seqassets.imports import keep_pyarrow_from_pandas
 from seqassets.stage_api.context import Context, bind
 from seqassets.stage_api.output import Output
+from seqassets.stage_api.published import Published
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Task
-from seqassets.stages import BUILT_IN
 from seqassets.store.durable import syncing, uncache
 from seqassets.store.layout import process_name
 from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
@@ -56,13 +55,13 @@ class Job:
     """The assets whose rows the stage takes."""
     source_lines: SourceLines
     previous: KeyedRows
+    published: Published | None
     counts_attempts: bool
     checks_leakage: bool
     device: str
-    has_own_workers: bool
-    """False on a cluster, whose workers go on to other stages."""
+    is_on_cluster: bool
     source_watch: SourceWatch
-    """Of the input's files that are read in place, since before any worker mapped them."""
+    """Watches the input's files that are read in place. It starts before any worker maps them."""
     parent_process: str = field(default_factory=process_name)
 
     @staticmethod
@@ -70,6 +69,7 @@ class Job:
         plan, inputs = planner.plan(node.asset), planner.input_files(node)
         assert plan.recipe and plan.context
         read = [*inputs.values(), *plan.context.lookups.values()]
+        current = planner.published(node.asset)
         return Job(
             asset=node.asset,
             place=node.place,
@@ -81,10 +81,11 @@ class Job:
             source_lines=SourceLines(planner, node.asset),
             source_watch=watch_sources(file for each in read for file in each.files),
             previous=KeyedRows(planner.store, planner.with_same_recipe(plan)),
+            published=Published(planner.store, current) if current else None,
             counts_attempts=counts_attempts,
             checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
             device=node.stage.wanted_device(),
-            has_own_workers=not compute.scheduler,
+            is_on_cluster=bool(compute.scheduler),
         )
 
     def input_parts(self) -> list[Part]:
@@ -102,7 +103,7 @@ class Job:
 
     @cached_property
     def file_watch(self) -> FileWatch:
-        """Each process has its own."""
+        """Each process makes its own watch, because each may have its own copy of the files."""
         return FileWatch(self.context)
 
     @cached_property
@@ -116,6 +117,8 @@ class Job:
 @lru_cache(maxsize=1)
 def load_job(folder: Path) -> tuple[Job, Stage]:
     """The job and its prepared stage. They are kept, so a model is loaded once."""
+    # A worker must let go of the last stage's model before it loads this one's.
+    unload_job()
     try:
         job: Job = pickle.loads((folder / _JOB).read_bytes())
     except FileNotFoundError as error:
@@ -123,12 +126,10 @@ def load_job(folder: Path) -> tuple[Job, Stage]:
             f"The worker {process_name()} cannot see {folder}. Mount the project and its store "
             "on every worker, under the same path."
         ) from error
-    if process_name() != job.parent_process:
-        if job.recipe.use in BUILT_IN and job.has_own_workers:
-            keep_pyarrow_from_pandas()
-        # Any stage's imports may start CUDA, and a cluster's workers go on to other stages.
-        if job.device == "cuda" or (job.device == "cpu" and not job.has_own_workers):
-            claim_gpu()
+    # Any stage's imports may start CUDA, and a cluster's workers go on to other stages.
+    needs_gpu = job.device == "cuda" or (job.device == "cpu" and job.is_on_cluster)
+    if needs_gpu and process_name() != job.parent_process:
+        claim_gpu()
     with error_context(job.asset, job.place):
         job.file_watch.check()
         stage = bind(job.stage.load().model_validate(job.settings), job.context)
@@ -192,7 +193,7 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
         store.scratch() as draft,
         ProgressFile(folder).of_task(number) as report,
     ):
-        task.previous, task._on_progress = job.previous, report
+        task.previous, task.published, task._on_progress = job.previous, job.published, report
         out = Output(draft, shard.input_rows, starts[-1] - starts[0], stage.drop)
         if task.inputs or task.params:
             read = (file.path for rows in (*task.inputs, *others) for file in rows._files)

@@ -41,6 +41,10 @@ class ShippedStage:
                 pickled = f"{type(error).__name__}: {error}"
         return ShippedStage(node.use, node.code, project_folder, pickled)
 
+    @property
+    def can_be_shipped(self) -> bool:
+        return not isinstance(self.pickled, str)
+
     def load(self) -> type[Stage]:
         if self.pickled is None:
             kind = find_stage(self.use, self.project_folder)

@@ -8,16 +8,15 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from seqassets.engine.execution.attempts import Attempts
-from seqassets.engine.execution.gpus import visible_gpus
+from seqassets.engine.execution.gpus import reserved_gpus, visible_gpus
 from seqassets.engine.execution.job import Job, build_shard, load_job, summarize_part, unload_job
 from seqassets.engine.execution.progress_file import ProgressFile
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.workers import ThisProcess, Workers, core_count
+from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
-from seqassets.stages import BUILT_IN
 from seqassets.store.records import Manifest, Span
 from seqassets.store.versions import Draft, Versions
 from seqassets.wording import spans
@@ -26,7 +25,7 @@ T = TypeVar("T")
 
 # A stage that is slow for the size of its input gets workers once this much work seems to be left.
 _SLOW_SECONDS = 4
-# When this many fail before any succeeds, the fault is not in the shards, and someone is waiting.
+# If this many shards fail before any succeeds, the stage is at fault, so no more are tried.
 _FIRST_FAILURES = 3
 
 
@@ -42,7 +41,6 @@ class StageRun:
 
     def __init__(self, job: Job, shared: SharedWorkers, reporter: Reporter) -> None:
         self._job, self._shared, self._reporter = job, shared, reporter
-        self._cleanup = ExitStack()
         self._workers: Workers | None = None
         self._may_spread = False
         """Whether the tasks run here only because their input is small."""
@@ -50,9 +48,17 @@ class StageRun:
         """The seconds that went on imports, downloads and starting processes."""
 
     def __enter__(self) -> Self:
-        self._folder = self._cleanup.enter_context(self._job.context.store.scratch())
-        self._cleanup.callback(unload_job)
-        self._job.save(self._folder)
+        job, store = self._job, self._job.context.store
+        with ExitStack() as cleanup:
+            if job.device != "cpu":
+                asked = time.time()
+                gpus = [] if job.is_on_cluster else visible_gpus()
+                cleanup.enter_context(reserved_gpus(gpus, store, self._reporter))
+                self.start_up += time.time() - asked
+            self._folder = cleanup.enter_context(store.scratch())
+            cleanup.callback(unload_job)
+            job.save(self._folder)
+            self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
@@ -131,7 +137,7 @@ class StageRun:
                 yield indices[place], outcome
 
     def _prepare(self) -> None:
-        """Here first, so that there is one download and one error, not one for each worker."""
+        """Prepare the stage here before any worker does, to get one download and one error."""
         started = time.time()
         load_job(self._folder)
         self.start_up += time.time() - started
@@ -171,12 +177,11 @@ class StageRun:
         asked = self._shared.compute.workers
         if self._job.device != "cpu" and (gpus := len(visible_gpus())):
             return self._take(min(asked or gpus, gpus if self._job.device == "cuda" else 1, tasks))
-        if asked or stage.multithreaded:
+        if asked or stage.multithreaded or not self._job.stage.can_be_shipped:
             return self._take(min(asked or 1, tasks))
         input_rows = sum(part.rows for part in self._job.input_parts())
         count = self._shared.count_for(self._job.input_size * rows / max(1, input_rows))
-        # A user's stage may hold what cannot be sent to a worker, or what fits in memory only once.
-        self._may_spread = count == 1 and self._job.recipe.use in BUILT_IN
+        self._may_spread = count == 1
         return self._take(min(count, tasks))
 
     def _take(self, count: int) -> Workers:
@@ -184,8 +189,7 @@ class StageRun:
         _, stage = load_job(self._folder)
         if count <= 1 and not self._shared.compute.scheduler:
             return ThisProcess()
-        is_plain = self._job.device == "cpu" and not stage.multithreaded
-        if not (is_plain and self._job.recipe.use in BUILT_IN):
+        if self._job.device != "cpu" or stage.multithreaded:
             self._shared.close()
             self._cleanup.callback(self._shared.close)
         return self._shared.get(count)

@@ -77,15 +77,17 @@ class Planner:
             plan.version = assemble(self.store, node, plan, inputs)
             self._hold([version_entry(plan.asset, plan.version.id)])
 
+    def published(self, asset: str) -> Version | None:
+        """The current version, which is then safe from `gc`."""
+        if current := Versions(self.store, asset).current():
+            self._hold([version_entry(asset, current.id)])
+        return current
+
     def with_same_recipe(self, plan: AssetPlan) -> Version | None:
         """The current version, if only its input can differ from the plan's."""
-        current = Versions(self.store, plan.asset).current()
-        if not current or not plan.recipe:
-            return None
-        if current.recipe.identity != plan.recipe.identity:
-            return None
-        self._hold([version_entry(current.asset, current.id)])
-        return current
+        current = self.published(plan.asset) if plan.recipe else None
+        is_same = current and plan.recipe and current.recipe.identity == plan.recipe.identity
+        return current if is_same else None
 
     def input_versions(self, node: StageNode) -> dict[str, Version]:
         """The versions of those of the stage's inputs that are complete."""

@@ -2,7 +2,7 @@
 
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.ingest.quiet_period import seconds_until_quiet
-from seqassets.engine.planning.due_shards import due_shards, exhausted_shards
+from seqassets.engine.planning.due_shards import due_shards, failed_shards
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
@@ -32,8 +32,10 @@ def reason_to_skip(
             is_read = False
     due: dict[str, set[int]] = {}
     if is_read:
-        failed = exhausted_shards(planner, assets, schedule)
-        due = due_shards(planner, assets, left_out=failed)
+        limit = schedule.max_attempts
+        found = {a: failed_shards(graph.store, planner.plan(a), limit) for a in assets}
+        failed = {asset: errors for asset, errors in found.items() if errors}
+        due = due_shards(planner, assets, lambda asset, number: number not in found[asset])
         versions = filter(None, (planner.plan(asset).version for asset in assets))
         if not due and all(_is_published(graph, version) for version in versions):
             return _nothing_due(failed, schedule), ""

@@ -10,8 +10,8 @@ import pytest
 
 import seqassets
 from seqassets import SeqassetsError
-from seqassets.engine.execution.attempts import Attempts
 from seqassets.engine.execution.workers import ProcessPool
+from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.planner import Planner
 from seqassets.graph.operation import Schedule
 from seqassets_tests.engine.execution.servers import TWO_GPUS, dask_cluster

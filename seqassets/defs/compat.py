@@ -1,17 +1,17 @@
-"""Every use of a part of Dagster that is not public. Those that concern SQLite are in `sqlite`.
+"""Every use of a part of Dagster that is not public.
 
 `seqassets_tests/defs/test_compat.py` shows for each that it is still needed. When one of those
 tests fails on a new Dagster, use the public way and delete the code here.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from functools import partial
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.api import execute_run
 from dagster._core.execution.context.metadata_logging import (
     AssetMetadataHandle,
     OutputMetadataAccumulator,
@@ -21,7 +21,6 @@ from dagster._core.remote_origin import (
     RemoteJobOrigin,
     RemoteRepositoryOrigin,
 )
-from dagster._core.storage.runs.schema import RunsTable
 
 from seqassets.engine.checks.checker import DESCRIPTIONS
 
@@ -32,23 +31,32 @@ NO_OUTPUT_CAPTURE = {
 """For `compute_logs`. Capturing a step's output would take the terminal from the progress bar."""
 
 
-@contextmanager
-def in_code_location(
-    instance: dg.DagsterInstance, location: str, job: str, parent: dg.DagsterRun | None
-) -> Iterator[None]:
-    """A run in process names no code location, so its job's page would not list it, and
-    Re-execute would fail. It takes that of its `parent`, if it has one.
+def job_origin(location: str, job: str, beside: dg.DagsterRun | None = None) -> RemoteJobOrigin:
+    """Where the UI finds a job: in this code location, or in the same one as the run `beside`.
+
+    `execute_in_process` gives its run no origin. The job's page would then not list the run, and
+    Re-execute would fail.
     """
     repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), "__repository__")
-    if parent and parent.remote_job_origin:
-        repository = parent.remote_job_origin.repository_origin
-    create = instance.create_run_for_job
-    origin = RemoteJobOrigin(repository, job)
-    vars(instance)["create_run_for_job"] = partial(create, remote_job_origin=origin)
-    try:
-        yield
-    finally:
-        vars(instance)["create_run_for_job"] = create
+    if beside and beside.remote_job_origin:
+        repository = beside.remote_job_origin.repository_origin
+    return RemoteJobOrigin(repository, job)
+
+
+def execute_here(instance: dg.DagsterInstance, job: dg.JobDefinition, run: dg.DagsterRun) -> None:
+    """Carry out, in this process, a run that was created with an origin. It raises any error."""
+    execute_run(InMemoryJob(job), run, instance, raise_on_error=True)
+
+
+def has_default_launcher(instance: dg.DagsterInstance) -> bool:
+    """It looks only at the launcher's name, since one may fail to load outside its cluster."""
+    launcher = instance.get_ref().run_launcher_data
+    return launcher is None or launcher.class_name == "DefaultRunLauncher"
+
+
+def run_files(home: Path, run_id: str) -> list[Path]:
+    """On SQLite each run has a database of its own, which `delete_run` empties and leaves."""
+    return list(home.glob(f"history/runs/{run_id}.db*"))
 
 
 def range_tags(first: str, last: str) -> dict[str, str]:
@@ -61,14 +69,11 @@ def range_tags(first: str, last: str) -> dict[str, str]:
 
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> None:
     """End another process's run, and free its pools, which else only the daemon does."""
-    instance.report_run_failed(run, message)
+    if run.status == dg.DagsterRunStatus.CANCELING:
+        instance.report_run_canceled(run, message)
+    else:
+        instance.report_run_failed(run, message)
     instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
-
-
-def leave_pools(instance: dg.DagsterInstance, run_id: str, step: str) -> None:
-    """Free a step's pool before the step ends, so that a run which it starts can have it."""
-    if (storage := instance.event_log_storage).supports_global_concurrency_limits:
-        storage.free_concurrency_slot_for_step(run_id, step)
 
 
 def assets_of_run(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
@@ -93,38 +98,6 @@ def allow_checks_without_results() -> None:
 
 def _is_not_about_our_check(record: logging.LogRecord) -> bool:
     return not any(f":{name}' emitted no result" in str(record.msg) for name in DESCRIPTIONS)
-
-
-@contextmanager
-def hidden_from_monitoring(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Have the run go on as MANAGED, where it would be STARTED, under any launcher but the default.
-
-    Run monitoring asks the launcher about every STARTED run, and fails one that has no container.
-    The launcher itself cannot be asked whether it would: it may load only inside its cluster.
-    """
-    launcher = instance.get_ref().run_launcher_data
-    if launcher is None or launcher.class_name == "DefaultRunLauncher":
-        yield
-        return
-    storage: Any = instance.run_storage
-    handle_event = storage.handle_run_event
-
-    def handle(of_run: str, event: dg.DagsterEvent, *more: Any, **options: Any) -> None:
-        if of_run != run_id or event.event_type != dg.DagsterEventType.RUN_START:
-            handle_event(of_run, event, *more, **options)
-            return
-        now, managed = datetime.now(UTC), dg.DagsterRunStatus.MANAGED.value
-        row = RunsTable.update().where(RunsTable.c.run_id == run_id)
-        with storage.connect() as connection:
-            connection.execute(
-                row.values(status=managed, start_time=now.timestamp(), update_timestamp=now)
-            )
-
-    storage.handle_run_event = handle
-    try:
-        yield
-    finally:
-        storage.handle_run_event = handle_event
 
 
 def waits_for_pool(instance: dg.DagsterInstance, run_id: str, pool: str) -> bool:

@@ -10,11 +10,11 @@ from seqassets.graph.nodes import Pipeline
 
 _PAGE = 1000
 
-_known: dict[dg.AssetKey, tuple[float, dict[str | None, str]]] = {}
-"""By asset, the time of its latest event and the fingerprints then, so an idle tick reads none."""
+_fingerprint_cache: dict[dg.AssetKey, tuple[float, dict[str | None, str]]] = {}
+"""By asset, the time of its latest event and the fingerprints then. It spares idle ticks work."""
 
 
-class Shown:
+class DagsterAssetState:
     """One asset as the UI has it, for the sensor to compare with the store."""
 
     def __init__(self, instance: dg.DagsterInstance, asset: str) -> None:
@@ -34,9 +34,7 @@ class Shown:
         if not self._latest or not self._latest.asset_materialization:
             return False
         metadata = self._latest.asset_materialization.metadata
-        # Release 0.1.0 gave only the shard's version.
-        shown = metadata.get(PUBLISHED_VERSION) or metadata.get("version")
-        return "size" in metadata and shown is not None and shown.value == version
+        return PUBLISHED_VERSION in metadata and metadata[PUBLISHED_VERSION].value == version
 
     def has_check(self, result: CheckResult) -> bool:
         found = latest_check_event(self._instance, dg.AssetCheckKey(self._key, result.name))
@@ -50,7 +48,7 @@ class Shown:
         """Read events from the newest back, until each of these partitions has had one."""
         if not self._latest:
             return {}
-        when, found = _known.get(self._key, (0, {}))
+        when, found = _fingerprint_cache.get(self._key, (0, {}))
         if when == self._latest.timestamp and keys <= found.keys():
             return found
         found, cursor, has_more = {}, None, True
@@ -61,5 +59,5 @@ class Shown:
             for event in filter(None, (record.asset_materialization for record in records)):
                 shown = event.metadata.get("fingerprint")
                 found.setdefault(event.partition, str(shown.value) if shown else "")
-        _known[self._key] = self._latest.timestamp, found
+        _fingerprint_cache[self._key] = self._latest.timestamp, found
         return found

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Node, StageNode
 from seqassets.wording import consecutive_ranges
 
 # Recording about this many shards takes as long as starting one more run.
@@ -48,8 +47,3 @@ def ranges_to_run(shards: Collection[int], asset_count: int) -> list[range]:
     """Shards that lie far apart get a range each. There are few, however many shards are due."""
     gap = _WORTH_A_RUN // asset_count + int(max(shards, default=0) * _SHARE_FOR_PLANNING)
     return consecutive_ranges(shards, gap=gap)
-
-
-def may_use_gpu(node: Node) -> bool:
-    """The step of such an asset waits for its turn in Dagster's `gpu` pool."""
-    return isinstance(node, StageNode) and node.stage.wanted_device() != "cpu"
