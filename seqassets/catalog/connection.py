@@ -14,7 +14,6 @@ from seqassets.catalog.index import VersionIndex
 from seqassets.catalog.rejects import REJECTS, rejects_of
 from seqassets.catalog.tables import record_tables
 from seqassets.errors import SeqassetsError, UsageError, suggest
-from seqassets.imports import import_pandas_if_needed
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import decode_schema
@@ -72,7 +71,6 @@ def stream_query(
     """The result in batches, as DuckDB makes it. The first has no rows, and names the columns."""
     with _result(store, query, None, defined) as result:
         reader = pa.table({}).to_reader() if result is None else result.to_arrow_reader(_STEP_ROWS)
-        import_pandas_if_needed(*reader.schema.types)
         yield pa.record_batch([pa.nulls(0, field.type) for field in reader.schema], reader.schema)
         yield from reader
 

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from seqassets.catalog.describe import describe, type_name
 from seqassets.catalog.matches import KINDS, Kind, Match, Side, matches_of
-from seqassets.catalog.pictures import picture_of
 from seqassets.columns.tokens import TokenInfo
 from seqassets.engine.checks.checker import CheckResult
 from seqassets.graph.nodes import Node, StageNode
+from seqassets.report.preview import picture_of
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.snapshot import Snapshot
@@ -79,7 +79,7 @@ def overview(store: Store, version: Version) -> dict[str, Any]:
     for reason, matches in matches_of(store, version, _PREVIEW_ROWS).items():
         found[f"examples of {reason}"] = _pairs(matches, KINDS[reason])
     if picture := picture_of(snapshot):
-        image = f"data:image/png;base64,{base64.b64encode(picture.png).decode()}"
+        image = f"data:image/svg+xml;base64,{base64.b64encode(picture.svg.encode()).decode()}"
         found[picture.title] = dg.MetadataValue.md(f"![{picture.title}]({image})")
     return found
 

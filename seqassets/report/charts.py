@@ -69,11 +69,11 @@ def charts_of(snapshot: Snapshot) -> list[Chart]:
     rows = sample_of(snapshot)
     # Tokens and vectors come first, as a wide table has more columns than there are charts.
     fields = sorted(rows.schema, key=lambda field: not is_list(field.type))
-    charts = (_chart(rows, field.name) for field in fields if field.name not in _UNCHARTED)
+    charts = (chart_of(rows, field.name) for field in fields if field.name not in _UNCHARTED)
     return list(islice(filter(None, charts), _CHARTS))
 
 
-def _chart(rows: pa.RecordBatch, name: str) -> Chart | None:
+def chart_of(rows: pa.RecordBatch, name: str) -> Chart | None:
     values = rows[name]
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()

@@ -1,22 +1,17 @@
 """The report as a whole: one page, with no script, that asks for nothing outside itself."""
 
 import html
-import json
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-import jinja2
-from markupsafe import Markup
-
-from seqassets import wording
-from seqassets.catalog.matches import KINDS
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.protected_files import refuse_overwriting, refuse_writing_into_a_store
 from seqassets.paths import expand_home
 from seqassets.report.diagram import diagram_of
+from seqassets.report.rendering import render
 from seqassets.report.sections import Section, sections_of
 
 
@@ -43,7 +38,7 @@ class Report:
     @property
     def html(self) -> str:
         """The whole page."""
-        return self._render(is_framed=False)
+        return render("page.html", **self._content, is_framed=False)
 
     def write(self, path: str | os.PathLike[str] = "report.html") -> Path:
         """Save the page as a file, and give its path. It refuses a file that the project needs."""
@@ -64,28 +59,9 @@ class Report:
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.
-        page = html.escape(self._render(is_framed=True))
+        page = html.escape(render("page.html", **self._content, is_framed=True))
         style = "width: 100%; height: 720px; border: 0"
         return f'<iframe title="Report" sandbox style="{style}" srcdoc="{page}"></iframe>'
-
-    def _render(self, *, is_framed: bool) -> str:
-        templates = jinja2.Environment(
-            loader=jinja2.PackageLoader("seqassets.report"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            finalize=_visible,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        templates.filters |= {
-            "number": "{:,}".format,
-            "counted": wording.counted,
-            "size": wording.size,
-            "setting": _setting,
-            "abridged": wording.abridged,
-        }
-        templates.globals["match_kinds"] = KINDS
-        return templates.get_template("page.html").render(self._content, is_framed=is_framed)
 
 
 def _is_report(file: Path) -> bool:
@@ -94,14 +70,3 @@ def _is_report(file: Path) -> bool:
     with file.open("rb") as handle:
         start = handle.read(2048)
     return start.lstrip().startswith(b"<!doctype html>") and b": seqassets report</title>" in start
-
-
-def _setting(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _visible(value: object) -> object:
-    """Control characters are spelled out, as they could hide or reorder the text around them."""
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return wording.printable(value, keep="\n\t")
-    return round(value, 2) if isinstance(value, float) else value

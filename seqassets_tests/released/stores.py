@@ -1,4 +1,4 @@
-"""`python -m` on this module writes the store of a release, with every built-in stage in it."""
+"""`python -m` on this module writes the store of a release, with most built-in stages in it."""
 
 import json
 import shutil
@@ -47,7 +47,34 @@ pipelines:
     stages:
       pieces: {use: parse_midi, drop: [music]}
       batches: {use: midi_batches, batches: {train: 1}, batch_size: 2}
+  pages:
+    source: {path: pages.jsonl, shard_rows: 8}
+    stages:
+      titled: {use: derive, columns: {title: "'page ' || id"}}
+      distinct_pages: {use: near_dedupe, column: text}
+      clean: {use: decontaminate, column: text, other: words/raw}
+      scored: {use: "scoring:score", factor: 2, key: opens-the-door, service: {pin: also-private}}
+      vocab: {use: train_tokenizer, column: text, vocab_size: 300}
+      tokens: {use: tokenize, column: text, tokenizer: {asset: vocab}}
+  blend:
+    stages:
+      mixed: {use: mix, inputs: {pages/titled: 2, pages/clean: 1}, total: 9}
+      exported: {use: export, format: jsonl}
 """
+SCORING = '''import pydantic
+
+import seqassets
+
+
+class Service(pydantic.BaseModel):
+    pin: seqassets.RunOnly[str] = ""
+
+
+@seqassets.per_row
+def score(text: str, *, factor: int = 1, key: seqassets.RunOnly[str], service: Service) -> int:
+    """One page, with a score."""
+    return factor * len(text)
+'''
 
 
 def facts(project):
@@ -71,12 +98,15 @@ def write(folder):
     lab.write("seqassets.yaml", PROJECT)
     lab.write("molecules.csv", "smiles\n" + "".join(f"{'C' * (n % 7)}O\n" for n in range(10)))
     lab.write("words.txt", "".join(f"the word number {n % 2} .\n" for n in range(30)))
+    pages = (" ".join(f"w{n % 10}x{word}" for word in range(12)) for n in range(12))
+    lab.write_rows("pages.jsonl", [{"id": n, "text": text} for n, text in enumerate(pages)])
+    lab.write("scoring.py", SCORING)
     lab.write("songs/one.mid", synthetic_song(0))
     save_tiny_model("roberta", lab.folder / "model")
     write_dictionaries(lab.folder / "dictionaries", "V1")
     counts = np.random.default_rng(0).integers(0, 5, (5, 4))
     write_h5ad(lab.folder / "cells.h5ad", counts, [gene(n) for n in range(20, 24)])
-    lab.build()
+    lab.build_all()
     lab.write("facts.json", json.dumps(facts(seqassets.open(lab.file))))
     for name in ("cache", "leases", "scratch"):
         shutil.rmtree(lab.store / ".seqassets" / name)

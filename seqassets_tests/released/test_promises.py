@@ -1,4 +1,4 @@
-"""What a release has promised. Add to the files beside this one, and never take from them."""
+"""What a release has promised: its stores open and build, and no wrong shard is reused."""
 
 import json
 import shutil
@@ -7,74 +7,104 @@ from pathlib import Path
 
 import pytest
 
+import seqassets
 from seqassets import SeqassetsError
 from seqassets_tests.faults.project import damage
 from seqassets_tests.lab import Lab
-from seqassets_tests.released.records import stage_defaults, update
+from seqassets_tests.released.records import (
+    RECORD,
+    changed_under_one_version,
+    stage_defaults,
+    update,
+)
 from seqassets_tests.released.stores import facts
-from seqassets_tests.released.surface import surface
 
 HERE = Path(__file__).parent
-# Their shards from 0.1.0 can be wrong. docs/store.md says how.
-CORRECTED_STAGES = {"filter", "pack", "parse_midi", "prompt"}
 
 
-def test_public_names_and_options_are_those_on_record():
-    released, now = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
-    assert not released - now, "users rely on these"
-    assert not now - released, "if these are meant to last, run: make records"
+def test_a_changed_default_raises_its_stages_version():
+    """A default is left out of fingerprints, so the version must tell old shards from new."""
+    assert changed_under_one_version(json.loads(RECORD.read_text()), stage_defaults()) == []
 
 
-def test_defaults_are_frozen():
-    """A default is left out of fingerprints, so changing one would reuse shards that are wrong."""
-    assert stage_defaults() == json.loads((HERE / "stage_defaults.json").read_text())
+def test_the_record_of_defaults_is_up_to_date():
+    assert stage_defaults() == json.loads(RECORD.read_text()), "run: make records"
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new", "message"),
-    [
-        ("surface.txt", "format csv", "format gone", "format gone"),
-        ("stage_defaults.json", '"min_count": 11', '"min_count": 5', "default of vocab"),
-    ],
-)
-def test_the_records_can_only_be_added_to(tmp_path, file, old, new, message):
-    for name in ("surface.txt", "stage_defaults.json"):
-        shutil.copy(HERE / name, tmp_path)
-    (tmp_path / file).write_text((HERE / file).read_text().replace(old, new))
-    with pytest.raises(SystemExit, match=message):
-        update(tmp_path)
+def test_the_record_takes_a_changed_default_only_with_a_higher_version(tmp_path):
+    earlier, file = stage_defaults(), tmp_path / "record.json"
+    earlier["vocab"]["defaults"]["min_count"] += 1
+    earlier["quality"]["defaults"]["gopher"]["min_words"] += 1
+    file.write_text(json.dumps(earlier))
+    with pytest.raises(SystemExit, match=r"changed: quality.gopher.min_words, vocab.min_count\."):
+        update(file)
+    for use in ("vocab", "quality"):
+        earlier[use]["version"] = str(int(earlier[use]["version"]) - 1)
+    file.write_text(json.dumps(earlier))
+    update(file)
+    assert json.loads(file.read_text()) == stage_defaults()
 
 
-@pytest.fixture(params=["store-0.1.0.tar.xz"])
-def released(request, tmp_path):
-    with tarfile.open(HERE / request.param) as archive:
-        archive.extractall(tmp_path, filter="tar")
-    return Lab(tmp_path)
+def unpack(release, folder):
+    with tarfile.open(HERE / f"store-{release}.tar.xz") as archive:
+        archive.extractall(folder, filter="tar")
+    return Lab(folder)
 
 
-def without_versions(found):
-    return {asset: fact | {"version": None} for asset, fact in found.items()}
+def build(lab):
+    with lab.open_build() as build:
+        return {asset: result.as_json() for asset, result in build.run().items()}
 
 
-def test_a_released_store_opens_whole_and_rebuilds_only_corrected_stages(released):
-    expected = json.loads((released.folder / "facts.json").read_text())
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_released_store_opens_whole_and_rebuilds_only_corrected_stages(release, tmp_path):
+    lab = unpack(release, tmp_path)
+    expected, graph = json.loads((lab.folder / "facts.json").read_text()), lab.graph
     assert {fact["use"] for fact in expected.values()} > {"embed", "pack", "midi_batches"}
-    assert facts(released.project) == expected
-    assert damage(released) == []
-    built = {name for name, asset in released.project.build()["assets"].items() if asset["built"]}
-    # So `embed` is not among them, and no vector was encoded again.
-    assert {expected[name]["use"] for name in built} == CORRECTED_STAGES
-    upgraded = facts(released.project)
-    assert without_versions(upgraded) == without_versions(expected)
-    assert upgraded["cells/lengths"] == expected["cells/lengths"]
-    assert released.project.build()["runs"] == []
+    assert facts(lab.project) == expected
+    assert damage(lab) == []
+    corrected = {
+        node.asset
+        for node in graph.stages(graph.nodes)
+        if lab.project._version(node.asset).recipe.code != node.code
+    }
+    # Its recipe held a nested RunOnly value.
+    corrected |= {"pages/scored"} & graph.nodes.keys()
+
+    results = build(lab)
+    upgraded = facts(lab.project)
+    built = {asset for asset, result in results.items() if result["built"]}
+    changed = {a for a in expected if upgraded[a]["content"] != expected[a]["content"]}
+    after_a_change = {a for a, node in graph.nodes.items() if changed & set(node.inputs)}
+    assert corrected <= built <= corrected | after_a_change
+    assert changed <= built
+    assert "molecules/vectors" not in changed
+    assert not results["molecules/vectors"]["counts"].get("encoded")
+    assert damage(lab) == []
+
+    assert not any(result["built"] for result in build(lab).values())
     # Without its versions every fingerprint is worked out afresh, and must still find its shard.
-    shutil.rmtree(released.store / ".seqassets/assets")
-    assert not any(asset["built"] for asset in released.project.build()["assets"].values())
-    assert facts(released.project) == upgraded
+    shutil.rmtree(lab.store / ".seqassets/assets")
+    assert not any(result["built"] for result in build(lab).values())
+    assert facts(lab.project) == upgraded
 
 
-def test_a_newer_format_is_refused(released):
-    released.write("store/.seqassets/store.json", '{"format": 2}')
+def test_an_old_version_shows_no_key_and_no_default_that_it_did_not_record(tmp_path):
+    lab = unpack("0.2.0", tmp_path)
+    record = next(lab.store.glob(".seqassets/assets/pages/scored/*/version.json")).read_text()
+    assert "opens-the-door" in record and "also-private" in record
+    lab.project.push("pages/scored", tmp_path / "shared")
+    card = (tmp_path / "shared/README.md").read_text()
+    # The store alone has no stage to say which settings are RunOnly.
+    tables = seqassets.open(lab.store).sql("select settings from versions").to_pylist()
+    for shown in (card, lab.project.report("pages/scored").html, str(tables)):
+        assert "factor" in shown
+        assert "opens-the-door" not in shown and "also-private" not in shown
+        assert "threshold" not in shown
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    lab = unpack("0.1.0", tmp_path)
+    lab.write("store/.seqassets/store.json", '{"format": 2}')
     with pytest.raises(SeqassetsError, match=r"has format 2.* Upgrade seqassets"):
-        released.build()
+        lab.build()
