@@ -2,11 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqassets.columns.row_hashes import row_hashes
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import Version
+from seqassets.store.lineage.lineage import Lineage
+from seqassets.store.records import Shard, Version
+from seqassets.store.shards.rows import part_files
 from seqassets.store.versions import Versions
 
 
@@ -24,7 +32,7 @@ def diff(store: Store, old: Version, new: Version) -> dict[str, Any]:
             for asset in reversed({**news, **olds})
             if (changes := _setting_changes(olds.get(asset), news.get(asset)))
         },
-        "sources": _source_changes(_files(olds.values()), _files(news.values())),
+        "sources": _source_changes(store, olds.values(), news.values()),
         "shards": {
             "added": [number for number in rebuilt if number >= len(old.shards)],
             "changed": [number for number in rebuilt if number < len(old.shards)],
@@ -89,24 +97,68 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any], absent: Any = None)
     return {name: {"old": a, "new": b} for name, (a, b) in pairs.items() if digest(a) != digest(b)}
 
 
-def _files(versions: Iterable[Version]) -> dict[str, str]:
-    """For each file, a hash that changes when its rows or their lines do."""
-    states: dict[str, list[Any]] = defaultdict(list)
-    sources = sorted((v for v in versions if v.readings), key=lambda version: version.asset)
-    shards = (shard for version in sources for shard in version.shards)
-    for reading in (reading for version in sources for reading in version.readings):
-        rows = [next(shards).manifest.parts[0].content for _ in range(reading.shard_count)]
-        for file, size in zip(reading.files, reading.sizes, strict=True):
-            # Files of one row each share shards, so a shard's change says nothing of any one.
-            states[file].append(
-                [size, *([rows, reading.lines.checksum] * (len(reading.files) == 1))]
-            )
-    return {file: digest(state) for file, state in states.items()}
+class _Read(NamedTuple):
+    """One reading of a source's version, with the shards that it gave."""
+
+    version: Version
+    number: int
+    shards: list[Shard]
 
 
-def _source_changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, list[str]]:
+def _source_changes(
+    store: Store, olds: Iterable[Version], news: Iterable[Version]
+) -> dict[str, list[str]]:
+    before, after = _readings(olds), _readings(news)
+    old, new = _file_states(store, before, after), _file_states(store, after, before)
     return {
         "added": [file for file in new if file not in old],
         "changed": [file for file in new if old.get(file, new[file]) != new[file]],
         "removed": [file for file in old if file not in new],
     }
+
+
+def _readings(versions: Iterable[Version]) -> dict[str, _Read]:
+    """Each reading, by a hash that changes when its files, their rows or their lines do."""
+    found = {}
+    for version in sorted(versions, key=lambda version: version.asset):
+        shards = iter(version.shards)
+        for number, reading in enumerate(version.readings):
+            own = list(islice(shards, reading.shard_count))
+            rows = [shard.manifest.parts[0].content for shard in own]
+            state = digest([reading.files, reading.sizes, rows, reading.lines.checksum])
+            found[state] = _Read(version, number, own)
+    return found
+
+
+def _file_states(
+    store: Store, readings: Mapping[str, _Read], others: Mapping[str, _Read]
+) -> dict[str, list[str]]:
+    """For each file, hashes that differ from those of the other side if the file has changed."""
+    grouped = {file for each in others.values() if len(_files(each)) > 1 for file in _files(each)}
+    states = defaultdict(list)
+    for state, read in readings.items():
+        reading = read.version.readings[read.number]
+        # Files that were read together share shards, so only their rows tell which one changed.
+        is_shared = len(reading.files) > 1 or reading.files[0] in grouped
+        rows = _row_hashes_by_file(store, read) if is_shared and state not in others else None
+        for file, size in zip(reading.files, reading.sizes, strict=True):
+            states[file].append(state if rows is None else digest([size, rows.get(file)]))
+    return states
+
+
+def _files(read: _Read) -> list[str]:
+    return read.version.readings[read.number].files
+
+
+def _row_hashes_by_file(store: Store, read: _Read) -> dict[str, str]:
+    batches = defaultdict(list)
+    for file in (file for shard in read.shards for file in part_files(store, shard)):
+        batches[file.part.split] += [row_hashes(b, b.schema.names) for b in file.batches()]
+    lines = pa.concat_tables(Lineage(store, read.version).lines(read.number))
+    found: dict[str, str] = {}
+    for split, hashes in ((split, np.concatenate(each)) for split, each in batches.items()):
+        own = lines.filter(pc.equal(lines["split"], split))
+        by_file = own.group_by("file", use_threads=False).aggregate([("row", "list")])
+        for name, rows in zip(by_file["file"].to_pylist(), by_file["row_list"], strict=True):
+            found[name] = digest([found.get(name), hashes[rows.values.to_numpy()].tobytes().hex()])
+    return found

@@ -10,10 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.store.durable import move_file
+from seqassets.store.cache import caching, read_cached_table
 from seqassets.store.layout import Store, cached_record
 from seqassets.store.records import Record, Version
-from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.versions import Versions
 
 Batches = Iterable[pa.RecordBatch]
@@ -69,20 +68,18 @@ class VersionIndex:
     ) -> Batches:
         """A table that is not kept yet streams as it is made, and is kept if it is read whole."""
         path = self._folder / f"{name}.arrow"
-        with suppress(OSError, pa.ArrowInvalid):
-            return list(map_arrow(path).to_batches())
+        if (kept := read_cached_table(self.store, path)) is not None:
+            return list(kept.to_batches())
         return self._keeping(path, schema, partial(make, self.store, self.version))
 
     def _keeping(self, path: Path, schema: pa.Schema, make: Callable[[], Batches]) -> Batches:
         given = 0
-        with suppress(OSError), self.store.scratch() as folder:
-            draft = folder / path.name
+        with suppress(OSError), caching(self.store, path) as draft:
             with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_stream(file, schema) as stream:
                 for batch in make():
                     stream.write_batch(batch)
                     yield batch
                     given += 1
-            move_file(draft, path)
             return
         # A store may be read-only, or full.
         yield from islice(make(), given, None)

@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.store.layout import Store
-from seqassets.store.lineage.ledger import row_groups
+from seqassets.store.lineage.ledger import checked_lines_file, row_groups
 from seqassets.store.lineage.lineage import Lineage, Links, places_by_index
 from seqassets.store.records import Version
-from seqassets.store.versions import lines_file
 
 
 class Example(NamedTuple):
@@ -32,7 +31,7 @@ def reject_examples(store: Store, version: Version, count: int) -> dict[str, lis
 
     for reading in version.readings:
         for reason, wanted in lacking(reading.set_aside).items():
-            for group in row_groups(lines_file(store, reading), "reason", [reason]):
+            for group in row_groups(checked_lines_file(store, reading), "reason", [reason]):
                 for entry in (entries := _first(group, reason, wanted)):
                     file = reading.files[entry["file"]]
                     found[reason].append(Example(file, entry["line"], entry["value"]))

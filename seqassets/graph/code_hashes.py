@@ -5,10 +5,12 @@ import builtins
 import inspect
 import pickle
 import sys
+import sysconfig
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -20,15 +22,61 @@ from seqassets.stage_api.per_row import stage_class
 from seqassets.stage_api.stage import Stage
 from seqassets.store.hashing import digest
 
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
 
 def code_version(stage: type[Stage]) -> str:
-    """The stage's declared version, or else a hash of the source of its module and its bases'."""
+    """The stage's declared version, or else a hash of its module, its helpers and its bases."""
     own = vars(stage).get("version")
     if own is not None:
         return str(own)
     bases = [base for base in stage.__mro__[1:] if stage_class(base)]
     sources = [_relevant_source(stage, module) for module in MODULES_OF.get(stage, [])] or [""]
-    return digest([*sources, *(code_version(base) for base in bases)])
+    helpers = [ast.unparse(_parsed(file)) for file in helper_modules(stage).values()]
+    return digest([*sources, *helpers, *(code_version(base) for base in bases)])
+
+
+def helper_modules(stage: type[Stage]) -> dict[str, Path]:
+    """By name, the files beside a user's stage that its module imports, directly or not."""
+    own = MODULES_OF.get(stage, [])
+    file = getattr(sys.modules.get(own[0]), "__file__", None) if own else None
+    if not file or file.startswith(_INSTALLED):
+        return {}
+    depth = own[0].count(".") + (Path(file).stem == "__init__")
+    root = Path(file).parents[depth]
+    # The modules of its bases count through those bases, which may have declared versions.
+    counted = {module for base in stage.__mro__ for module in MODULES_OF.get(base, [])}
+    found: dict[str, Path] = {}
+    waiting = [(own[0], Path(file))]
+    while waiting:
+        for name in _imported_names(*waiting.pop()):
+            path = root.joinpath(*name.split("."))
+            is_new = name not in found and name not in counted
+            for candidate in (path.with_suffix(".py"), path / "__init__.py"):
+                if is_new and name.partition(".")[0] != "seqassets" and candidate.is_file():
+                    found[name] = candidate
+                    waiting.append((name, candidate))
+    return dict(sorted(found.items()))
+
+
+def _imported_names(module: str, file: Path) -> Iterator[str]:
+    """All that may be a module which the file imports, inside functions too."""
+    package = module if file.stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(_parsed(file)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # A relative import outside any package fails when it runs.
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def _parsed(file: Path) -> ast.Module:
+    try:
+        return ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        # Importing it gives the user a better error.
+        return ast.Module([], [])
 
 
 def _relevant_source(stage: type[Stage], name: str) -> str:

@@ -7,15 +7,15 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from seqassets.errors import suggest
-from seqassets.graph.code_hashes import code_version, live_code_version
+from seqassets.graph.code_hashes import code_version, helper_modules, live_code_version
 from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.module_source import MODULES_OF, SOURCE_AS_RUN, source_on_disk
 from seqassets.stage_api.per_row import RowFunction, stage_class
 from seqassets.stage_api.stage import Stage
 from seqassets.stages import BUILT_IN
 
-# For each module imported from a project folder: that folder, and the source that was run.
-_project_modules: dict[str, tuple[Path, str]] = {}
+# For each module of a project: the project's folder, the module's file, and what that held.
+_project_modules: dict[str, tuple[Path, Path, bytes]] = {}
 
 
 class FoundStage(NamedTuple):
@@ -79,12 +79,17 @@ def find_stage(use: str, project_folder: Path) -> type[Stage]:
             raise ValueError(
                 f"{name} was edited after this process imported it. Reload it, or start again."
             )
+    # A helper that the stage imports only when it runs must not go stale either.
+    for name, file in helper_modules(found).items():
+        if file.is_relative_to(project_folder):
+            _watch(name, project_folder, file)
     return found
 
 
 def _import_from_project(name: str, folder: Path) -> ModuleType:
     # A notebook or a Dagster server outlives an edit, and must not run the old code.
-    if any(loaded != (folder, source_on_disk(known)) for known, loaded in _project_modules.items()):
+    watched = _project_modules.values()
+    if any(own != folder or _content(file) != content for own, file, content in watched):
         for known in _project_modules:
             sys.modules.pop(known, None)
         _project_modules.clear()
@@ -106,4 +111,13 @@ def _import_from_project(name: str, folder: Path) -> ModuleType:
         for new in set(sys.modules) - before:
             file = Path(getattr(sys.modules[new], "__file__", None) or "")
             if file == folder / f"{new}.py" or file.is_relative_to(folder / new.partition(".")[0]):
-                _project_modules[new] = (folder, source_on_disk(new))
+                _watch(new, folder, file)
+
+
+def _watch(module: str, folder: Path, file: Path) -> None:
+    """Have the project's modules imported afresh once this file is edited."""
+    _project_modules.setdefault(module, (folder, file, _content(file)))
+
+
+def _content(file: Path) -> bytes:
+    return file.read_bytes() if file.is_file() else b""

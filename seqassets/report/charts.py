@@ -18,7 +18,7 @@ from seqassets.catalog.samples import (
     sample_of,
     whole_number_edges,
 )
-from seqassets.columns.cells import GENE_COUNTS, GENE_LIST
+from seqassets.columns.cells import GENE_COUNTS, GENE_LIST, SYMBOL_LIST
 from seqassets.columns.music import INDEX_COLUMNS
 from seqassets.columns.tokens import is_list, is_text
 from seqassets.store.snapshot import Snapshot
@@ -29,7 +29,10 @@ _BARS = 36
 _POINTS = 1200
 _KINDS = 6
 # These repeat what another column shows, or mean nothing as amounts.
-_UNCHARTED = {"attention_mask", "labels", "notes_hash", GENE_COUNTS, GENE_LIST, *INDEX_COLUMNS}
+_UNCHARTED = {
+    *("attention_mask", "labels", "notes_hash"),
+    *(GENE_COUNTS, GENE_LIST, SYMBOL_LIST, *INDEX_COLUMNS),
+}
 
 
 @dataclass(frozen=True)

@@ -52,3 +52,26 @@ def test_an_older_version_opens_and_can_be_pinned(lab):
     assert not any(lab.project.sql(query)["pinned"].to_pylist())
     with pytest.raises(UsageError, match=f'no version "{first[:-1]}". Did you mean "{first}"'):
         lab.asset("last", version=first[:-1])
+
+
+def test_diff_finds_the_one_file_of_a_group_that_changed_but_kept_its_size(lab):
+    for name in "abc":
+        lab.write(f"notes/{name}.txt", f"note {name}")
+    lab.define({"path": "notes", "unit": "file"}).build()
+    lab.write("notes/b.txt", "note x")
+    lab.write("notes/aa.txt", "a new one, which moves the later rows")
+    lab.build()
+    changes = {"added": ["notes/aa.txt"], "changed": ["notes/b.txt"], "removed": []}
+    assert lab.project.diff("p/raw")["sources"] == changes
+
+
+def test_a_stage_that_left_the_project_keeps_only_its_rows_and_history(lab):
+    lab.write("a.csv", numbered(12))
+    lab.define("a.csv", short={"use": "filter", "column": "text", "max_length": 5}).build()
+    project = lab.define("a.csv").project
+    for table in ("assets", "shards", "rejects", "origins", "lineage"):
+        query = f"select count(*) from {table} where asset = 'p/short'"
+        assert project.connect().sql(query).fetchall() == [(0,)], table
+    assert len(project.sql("from rejects")) == 0
+    assert len(project.sql("from versions where asset = 'p/short'")) == 1
+    assert len(project.sql("from p.short")) == 10

@@ -165,3 +165,16 @@ def test_a_tilde_that_names_no_user_is_part_of_the_name(lab):
         lab.build()
     lab.define("~no-such-user.csv").build()
     assert lab.column("raw", "text") == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("cron", "comes"),
+    [("0 0 30 2 *", False), ("0 0 31 6,9 *", False), ("0 0 29 2 *", True), ("0 0 31 6,7 *", True)],
+)
+def test_a_schedule_must_name_a_date_that_comes(lab, cron, comes):
+    lab.define_all(p={"source": {"path": "a.csv"}, "schedule": cron})
+    if comes:
+        assert lab.graph.pipelines["p"].schedule.cron == cron
+    else:
+        with pytest.raises(seqassets.UsageError, match=r"p\.schedule: .* a date that never comes"):
+            seqassets.open(lab.file)
