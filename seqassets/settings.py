@@ -15,6 +15,8 @@ CREDENTIAL_NAME = re.compile(
     # Any token is taken for a credential, but for a tokenizer's special ones.
     r"|^(?!(bos|eos|pad|unk|sep|cls|mask|start|end|stop)_).*token$"
 )
+_NO_BOOLEAN = "true or false does not fit here; if you meant text, quote it"
+_NOT_BOOLEAN_TYPES = {int, float, str, type(None), ...}
 
 
 class Settings(BaseModel):
@@ -37,7 +39,7 @@ class Settings(BaseModel):
                 raise ValueError(_NO_BOOLEAN)
         elif isinstance(value, list | dict) and info.field_name:
             items = value.values() if isinstance(value, dict) else value
-            kinds = set(_leaf_types(cls.model_fields[info.field_name].annotation))
+            kinds = set(leaf_types(cls.model_fields[info.field_name].annotation))
             if kinds <= _NOT_BOOLEAN_TYPES and any(isinstance(item, bool) for item in items):
                 raise ValueError(_NO_BOOLEAN)
         return value
@@ -49,16 +51,13 @@ class Settings(BaseModel):
         return self
 
 
-_NO_BOOLEAN = "true or false does not fit here; if you meant text, quote it"
-_NOT_BOOLEAN_TYPES = {int, float, str, type(None), ...}
-
-
-def _leaf_types(annotation: Any) -> Iterator[Any]:
+def leaf_types(annotation: Any) -> Iterator[Any]:
+    """The types at the bottom of an annotation, such as `int` for `list[int]`."""
     if get_origin(annotation) is None:
         yield annotation
     for inner in get_args(annotation):
         if isinstance(inner, type) or get_origin(inner) or inner is ...:
-            yield from _leaf_types(inner)
+            yield from leaf_types(inner)
 
 
 def remember_secrets_in(value: Any, *, is_secret: bool = False) -> None:

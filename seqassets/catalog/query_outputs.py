@@ -17,7 +17,8 @@ def written_paths(query: str, parameters: Any = None) -> Iterator[str]:
     """The targets of `COPY ... TO` and of `EXPORT DATABASE`."""
     # DuckDB counts a token's place in bytes.
     data = query.encode(errors="replace")
-    starts = [start for start, _ in duckdb.tokenize(data.decode())]
+    tokens = duckdb.tokenize(data.decode())
+    starts = [start for start, kind in tokens if kind != duckdb.token_type.comment]
     depth, wanted, unnamed = 0, None, 0
     for start, stop in pairwise([*starts, len(data)]):
         token = re.match(rb"\w+|.", data[start:stop], re.DOTALL)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from seqassets.errors import HIDDEN, UsageError, suggest
-from seqassets.settings import CREDENTIAL_NAME
+from seqassets.settings import CREDENTIAL_NAME, leaf_types
 from seqassets.sources.secrets import OPTIONS, redacted
 from seqassets.stage_api.setting_types import ENGINE_SETTINGS, Role, setting_notes
 from seqassets.store.records import without_credentials
@@ -86,20 +86,18 @@ def _problem(error: Mapping[str, Any], model: type[BaseModel]) -> str:
 
 
 def _may_be_secret(model: type[BaseModel], location: Place) -> bool:
-    """Whether the setting at this location is `RunOnly` or a secret, or has such a field."""
-    if not location or not (field := model.model_fields.get(name := str(location[0]))):
-        return bool(location) and _may_be_secret(model, location[1:])
-    is_run_only = (name, Role.RUN_ONLY) in setting_notes(model, Role)
-    is_secret = any(
-        hasattr(kind, "get_secret_value")
-        for kind in (field.annotation, *get_args(field.annotation))
-    )
-    if is_secret or CREDENTIAL_NAME.search(name) or (is_run_only and name not in ENGINE_SETTINGS):
+    """Whether the setting is `RunOnly` or a secret, or a user's own model, which may hold one."""
+    names = {field.alias or name: name for name, field in model.model_fields.items()}
+    name = names.get(str(location[0])) if location else None
+    if name is None or name in ENGINE_SETTINGS:
+        return False
+    if (name, Role.RUN_ONLY) in setting_notes(model, Role) or CREDENTIAL_NAME.search(name):
         return True
-    inner = _model_within(field.annotation)
-    if inner and not location[1:]:
-        return any(role is Role.RUN_ONLY for _, role in setting_notes(inner, Role))
-    return _may_be_secret(inner, location[1:]) if inner else False
+    return any(
+        hasattr(kind, "get_secret_value")
+        or (getattr(kind, "__annotations__", None) and not kind.__module__.startswith("seqassets."))
+        for kind in leaf_types(model.model_fields[name].annotation)
+    )
 
 
 def _field_names(model: type[BaseModel], location: Place) -> list[str]:

@@ -152,7 +152,7 @@ def test_any_setting_can_come_from_the_environment_and_text_stays_text(lab, monk
     with pytest.raises(UsageError, match=r"line 5: .*max_length: .* LONGEST is not set. Set it"):
         lab.build()
     monkeypatch.setenv("LONGEST", "five")
-    with pytest.raises(UsageError, match="valid integer.* environment variable LONGEST"):
+    with pytest.raises(UsageError, match=r"valid integer.* environment variable LONGEST"):
         lab.build()
     monkeypatch.setenv("LONGEST", "5")
     lab.build()

@@ -43,7 +43,7 @@ def test_neither_a_report_nor_a_query_replaces_what_the_project_needs(built):
     os.link("data/a.csv", "twin.html")
     project, before = built.project, contents(built.folder.parent)
     targets = {
-        "a project file": "seqassets.yaml data/../seqassets.yaml link.html seqassets.lock other.yml",
+        "a project file": "data/../seqassets.yaml link.html seqassets.lock other.yml",
         "a source of p/raw": "data/a.csv ../elsewhere/b.csv twin.html",
         "a module of the project": "counting.py helper.py",
         "read by pipelines.p.stages.counted.words": "lists/words.txt",

@@ -1,4 +1,4 @@
-"""Whatever decides a user's stage's rows rebuilds it: its helpers, and defaults that it computes."""
+"""A user's stage is rebuilt by its helpers and computed defaults, and gets its lists as meant."""
 
 import pytest
 
