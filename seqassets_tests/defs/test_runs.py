@@ -158,7 +158,7 @@ def test_the_overview_is_made_once_and_shows_data_as_plain_text(lab, instance):
     shown = {key: value.value for key, value in record.asset_materialization.metadata.items()}
     assert (shown["dagster/row_count"], shown["set aside: empty"]) == (1, 1)
     assert r"\!\[x\]\(y\) \| z" in shown["preview"]
-    assert shown["lengths"].startswith("![lengths](data:image/png;base64,iVBOR")
+    assert shown["lengths"].startswith("![lengths](data:image/svg+xml;base64,")
     assert latest_checks(instance, "ids") == {
         "accounting": True,
         "vocabulary": True,

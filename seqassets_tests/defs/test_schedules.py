@@ -9,7 +9,13 @@ import psutil
 import pytest
 
 import seqassets
-from seqassets.defs.instance import BACKFILL_TAG, PROCESS_TAG, close_dead_runs, open_instance
+from seqassets.defs.instance import (
+    BACKFILL_TAG,
+    PROCESS_TAG,
+    claim_tags,
+    close_dead_runs,
+    open_instance,
+)
 from seqassets.defs.partitions import tags_for_shards
 from seqassets.defs.schedules import tick
 from seqassets.store.layout import process_name
@@ -91,7 +97,8 @@ def test_a_tick_waits_for_a_live_run_and_closes_a_dead_one(lab, instance):
     schedule(lab)
     job = seqassets.definitions(lab.file).resolve_job_def("p__backfill")
     started = dg.DagsterRunStatus.STARTED
-    run = instance.create_run_for_job(job, status=started, tags={PROCESS_TAG: process_name()})
+    run = instance.create_run_for_job(job, status=started)
+    instance.add_run_tags(run.run_id, claim_tags(run.run_id))
     assert tick_and_run(lab, instance) == "A run of p is still going."
     ended = lab.start("--help")
     ended.communicate()
