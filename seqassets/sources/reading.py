@@ -13,7 +13,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile, format_by_name
-from seqassets.sources.formats import FORMATS, WEAK_SUFFIXES, Format, format_by_suffix, suffix_of
+from seqassets.sources.formats import FORMATS, Format
 from seqassets.sources.partition_columns import read_with_partition
 from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.request import Request
@@ -94,9 +94,7 @@ def _format(file: SourceFile, place: str) -> Format:
     if head.startswith(MATRIX_MARKET):
         return FORMATS["cells"]
     name = format_by_name(file)
-    # Such a suffix is no proof: .fa also stands for Persian.
-    is_weak = name == format_by_suffix(file.path) and suffix_of(file.path) in WEAK_SUFFIXES
-    if (not name or is_weak) and _JSON_START.match(head):
+    if not name and _JSON_START.match(head):
         name = "json"
     if name:
         return FORMATS[name]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from seqassets.errors import SeqassetsError
-from seqassets.sources.files.companions import whole_matrices
+from seqassets.sources.files.companions import cell_ranger_copies, lists_beside_matrices
 from seqassets.sources.files.saved_datasets import P, saved_files
-from seqassets.sources.formats import FORMATS, WEAK_SUFFIXES, format_by_suffix, suffix_of
+from seqassets.sources.formats import FORMATS, format_by_suffix, suffix_of
 from seqassets.sources.settings import Entry, Source
 
 # Lower-case source.txt is as likely to be half of a translation corpus.
@@ -22,11 +22,13 @@ def choose(
     direct: set[Path], inside: set[Path], entry: Entry, where: str
 ) -> tuple[list[Path], list[Path]]:
     """Of the files that match and those in folders that do: those to take, and the others."""
-    matrices = whole_matrices(direct | inside) if _may_read_cells(entry) else {}
-    companions = {path for own in matrices.values() for path in own}
-    direct, inside = direct - companions, inside - companions
-    in_folders = _data_files(_named_as_data(inside), inside & matrices.keys(), entry, where)
-    taken = _named_as_data(direct) | in_folders
+    copies: set[Path] = set()
+    if _may_read_cells(entry):
+        companions = lists_beside_matrices(direct | inside)
+        direct, inside = direct - companions, inside - companions
+        copies = cell_ranger_copies(direct | inside)
+    in_folders = _data_files(_named_as_data(inside) - copies, entry, where)
+    taken = (_named_as_data(direct) - copies) | in_folders
     if not taken and not (taken := direct):
         raise SeqassetsError(
             f"{where} holds no file of a known format. Set format:, or name the files."
@@ -39,7 +41,7 @@ def choose(
 
 def saved_datasets(
     folders: Sequence[P], entry: Entry, source: Source, place: str
-) -> list[tuple[str, P]]:
+) -> list[tuple[str | None, P]]:
     """The splits and files of these `save_to_disk` folders, if they are such."""
     if entry.settings.format not in (None, "arrow"):
         return []
@@ -54,7 +56,7 @@ def saved_datasets(
             f'"{entry.pattern}" in {place}.path matches saved datasets, and also {other.name}. '
             "Narrow it, or list a pattern for each."
         )
-    return [(split or entry.split, path) for split, path in found]
+    return found
 
 
 def refuse_saved_datasets(inside: Iterable[P], where: str) -> None:
@@ -64,13 +66,12 @@ def refuse_saved_datasets(inside: Iterable[P], where: str) -> None:
             raise SeqassetsError(f"{where} holds the saved dataset {folder}. Name that itself.")
 
 
-def _data_files(paths: set[Path], matrices: set[Path], entry: Entry, where: str) -> set[Path]:
+def _data_files(paths: set[Path], entry: Entry, where: str) -> set[Path]:
     """Of a folder's files, those of its one format."""
     if format := entry.settings.format:
-        return _strongest({p for p in paths if suffix_of(p) in FORMATS[format].suffixes}) or paths
-    known = _strongest({path for path in paths if format_by_suffix(path)})
-    # A table beside Cell Ranger's files is more likely to describe them than to be the data.
-    examples = {str(format_by_suffix(path)): path for path in sorted(known | matrices)}
+        return {path for path in paths if suffix_of(path) in FORMATS[format].suffixes} or paths
+    known = {path for path in paths if format_by_suffix(path)}
+    examples = {_kind(path): path for path in sorted(known)}
     if len(examples) > 1:
         kinds = ", ".join(f"{name} ({path.name})" for name, path in sorted(examples.items()))
         raise SeqassetsError(
@@ -80,8 +81,9 @@ def _data_files(paths: set[Path], matrices: set[Path], entry: Entry, where: str)
     return known
 
 
-def _strongest(paths: set[Path]) -> set[Path]:
-    return {path for path in paths if suffix_of(path) not in WEAK_SUFFIXES} or paths
+def _kind(path: Path) -> str:
+    # An .h5ad file beside Cell Ranger's matrices may hold the same cells, or others.
+    return "Matrix Market" if suffix_of(path) == ".mtx" else str(format_by_suffix(path))
 
 
 def _may_read_cells(entry: Entry) -> bool:

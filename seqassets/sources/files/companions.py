@@ -1,14 +1,17 @@
 """The lists of genes and barcodes that Cell Ranger writes beside a Matrix Market file."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from seqassets.sources.files.remote.server import Denied
 from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.settings import ReadSettings
 
 # GEO puts a sample's name in front, as in GSM123_matrix.mtx.gz and GSM123_barcodes.tsv.gz.
 _MATRIX = re.compile(r"(.*?)(?:matrix)?\.mtx(\.\w+)?", re.IGNORECASE)
+_LIST = re.compile(r"(.*)(features|genes|barcodes).*\.tsv(\.\w+)?", re.IGNORECASE)
 _STEMS = {"genes": ("features", "genes"), "barcodes": ("barcodes",)}
 
 
@@ -23,15 +26,30 @@ def companion_names(name: str) -> dict[str, list[str]]:
     }
 
 
-def whole_matrices(paths: set[Path]) -> dict[Path, set[Path]]:
-    """The matrices among these files whose genes and barcodes are there too, each with those."""
-    matrices = {}
-    for path in paths:
-        wanted = companion_names(path.name).values()
-        found = [paths.intersection(map(path.with_name, names)) for names in wanted]
-        if found and all(found):
-            matrices[path] = set().union(*found)
-    return matrices
+def lists_beside_matrices(paths: set[Path]) -> set[Path]:
+    """Of these files, the lists of genes and barcodes. They are no tables of their own."""
+    folders = {path.parent for path in paths if ".mtx" in path.name.lower()}
+    return {path for path in paths if _LIST.fullmatch(path.name) and path.parent in folders}
+
+
+def cell_ranger_copies(paths: set[Path]) -> set[Path]:
+    """Of these files, those whose cells another one has too.
+
+    Cell Ranger writes each matrix as a folder and as an `.h5` file, and both raw and filtered.
+    """
+    packed = {path for path in paths if path.name.endswith(".h5")}
+    matrices = {p: match[1] for p in paths if (match := _MATRIX.fullmatch(p.name))}
+    copies = {
+        path
+        for path, prefix in matrices.items()
+        if Path(f"{path.parent}.h5") in packed
+        or any(other.parent == path.parent and other.name.startswith(prefix) for other in packed)
+    }
+    for path in packed | matrices.keys():
+        filtered = Path(re.sub(r"raw(?=_(feature|gene)_bc_matri)", "filtered", str(path)))
+        if filtered != path and filtered in paths:
+            copies.add(path)
+    return copies
 
 
 def with_companions(file: SourceFile) -> SourceFile:
@@ -42,7 +60,25 @@ def with_companions(file: SourceFile) -> SourceFile:
         role: next(filter(None, (_beside(file, name) for name in names)), None)
         for role, names in wanted.items()
     }
+    if not found["genes"] and (shared := _shared_genes(_names_beside(file))):
+        found["genes"] = _beside(file, shared)
     return replace(file, companions={role: other for role, other in found.items() if other})
+
+
+def _shared_genes(names: list[str]) -> str | None:
+    """The one list of genes that is no sample's own, as GEO has for a whole series."""
+    lists = [match for name in names if (match := _LIST.fullmatch(name))]
+    samples = {match[1] for match in lists if match[2].lower() == "barcodes"}
+    shared = [match[0] for match in lists if match[1] not in samples and match[0][0] != "."]
+    return shared[0] if len(shared) == 1 else None
+
+
+def _names_beside(file: SourceFile) -> list[str]:
+    if not file.remote:
+        return [path.name for path in file.path.parent.iterdir()]
+    with suppress(Denied):
+        return file.remote.path.parent.names()
+    return []
 
 
 def _beside(file: SourceFile, name: str) -> SourceFile | None:

@@ -20,14 +20,14 @@ from seqassets.sources.files.delta_tables import current_files
 from seqassets.sources.files.layout import (
     fixed_part,
     names_below,
+    with_named_splits,
     with_partitions,
-    with_split_warning,
     without_bookkeeping,
 )
 from seqassets.sources.files.remote.finding import find_remote
 from seqassets.sources.files.remote.server import Server
-from seqassets.sources.files.source_file import SourceFile, with_own_splits
-from seqassets.sources.secrets import OPTIONS, public_url, scheme_of
+from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.secrets import OPTIONS, scheme_of
 from seqassets.sources.settings import Entry, Source
 
 
@@ -44,14 +44,11 @@ def find_files(
         settings = entry.settings.model_copy(update={OPTIONS: {}})
         spelled = settings.model_dump_json()
         found = [with_companions(replace(file, settings=settings)) for file in found]
-        if not source.names_splits:
-            found = list(map(with_own_splits, found))
-            found = with_split_warning(found, public_url(entry.pattern), place)
         for file in found:
             key = (file.name if file.remote else file.path, file.split, spelled)
             files.setdefault(key, replace(file, warnings=(*warnings, *file.warnings)))
             warnings = ()
-    return with_partitions(list(files.values()))
+    return with_partitions(with_named_splits(list(files.values()), source, place))
 
 
 def _find_entries(
@@ -86,11 +83,16 @@ def _find_local(
     passed_over: list[Path] = []
     if not (taken := _saved_dataset(entry, pattern, root, source, place)):
         paths, passed_over = _expand(entry, pattern, root, exclude and exclude.resolve(), place)
-        taken = [(entry.split, path) for path in paths]
+        taken = [(None, path) for path in paths]
     named = _named_path(pattern, root)
     files = [
         SourceFile(
-            path, _name(path, base), split, entry.settings, found_as=names_below(path, named)
+            path,
+            _name(path, base),
+            split or entry.split,
+            entry.settings,
+            found_as=names_below(path, named),
+            is_saved_split=bool(split),
         )
         for split, path in taken
     ]
@@ -104,7 +106,7 @@ def _named_path(pattern: Path, root: Path) -> Path:
 
 def _saved_dataset(
     entry: Entry, pattern: Path, root: Path, source: Source, place: str
-) -> list[tuple[str, Path]]:
+) -> list[tuple[str | None, Path]]:
     """The splits and files of the `save_to_disk` folders that an entry names, if it names such."""
     names = glob.glob(str(pattern), root_dir=root)  # noqa: PTH207
     folders = sorted(

@@ -6,7 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from seqassets.sources.files.source_file import SourceFile, one_row_a_file
+from seqassets.sources.files.source_file import SourceFile, one_row_a_file, with_own_splits
+from seqassets.sources.files.split_names import (
+    TRAIN,
+    UnclearSplits,
+    split_order,
+    splits_by_name,
+    unclear_files,
+)
+from seqassets.sources.formats import MIDI_SUFFIXES, suffix_of
+from seqassets.sources.secrets import redacted
+from seqassets.sources.settings import Source
 
 WILDCARD = re.compile(r"[*?[]")
 PARTITION = re.compile(r"([^=]+)=(.*)")
@@ -15,12 +25,8 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _BOOKKEEPING = re.compile(
     r"_(temporary|delta_log|change_data|spark_metadata|impala_insert_staging"
     r"|SUCCESS|(common_)?metadata|(started|committed)_(vacuum)?\d+)"
+    r"|deletion_vector_.+\.bin"
 )
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
-}
 
 
 def fixed_part(pattern: Path) -> Path:
@@ -64,27 +70,27 @@ def _with_partition(file: SourceFile, partition: dict[str, str | None]) -> Sourc
     return replace(file, settings=settings, partition=partition)
 
 
-def with_split_warning(files: Sequence[SourceFile], pattern: str, place: str) -> list[SourceFile]:
-    """One entry's files, with a warning if those named for several splits land in one."""
-    examples: dict[frozenset[str], SourceFile] = {}
-    for file in files:
-        if file.split == "train" and not file.settings.split_column:
-            examples.setdefault(_named_splits(file), file)
-    if len(names := [file.name for splits, file in examples.items() if splits]) < 2:
+def with_named_splits(files: Sequence[SourceFile], source: Source, place: str) -> list[SourceFile]:
+    """The files in the splits that their names give, unless the project file names the splits."""
+    if source.names_splits:
         return list(files)
-    warning = (
-        f"{names[0]} and {names[1]} are named like different splits, but both go to train. "
-        f"Name the splits in {place}, as in path: {{train: ..., test: ...}}, or keep the files "
-        f'together with path: {{train: "{pattern}"}}.'
-    )
-    # Only a file that is read shows its warnings, and any of these may be the one that is new.
-    return [replace(file, warnings=(*file.warnings, warning)) for file in files]
+    files = list(map(with_own_splits, files))
+    free = [file for file in files if not file.is_saved_split and not file.settings.split_column]
+    try:
+        splits = splits_by_name(
+            [file.name for file in free], are_titles=all(map(one_row_a_file, free))
+        )
+    except UnclearSplits as unclear:
+        raise unclear_files(unclear, redacted(source.path), place) from None
+    if splits:
+        files = [replace(file, split=splits.get(file.name, file.split)) for file in files]
+        files.sort(key=lambda file: split_order(file.split))
+    return [
+        replace(file, members_name_splits=True) if _is_train_archive(file) else file
+        for file in files
+    ]
 
 
-def _named_splits(file: SourceFile) -> frozenset[str]:
-    """By the words that the Hugging Face hub goes by. In the title of a song they mean nothing."""
-    if one_row_a_file(file):
-        words = [name.lower().rpartition("=")[2] for name in file.found_as[:-1]]
-    else:
-        words = re.split(r"[-._ 0-9=/]", "/".join(file.found_as).lower())
-    return frozenset(_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS)
+def _is_train_archive(file: SourceFile) -> bool:
+    is_midi = file.settings.format == "midi" and not file.settings.split_column
+    return is_midi and file.split == TRAIN and suffix_of(file.path) not in MIDI_SUFFIXES

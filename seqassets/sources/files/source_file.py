@@ -5,13 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from seqassets.sources.files.remote.files import RemoteFile
-from seqassets.sources.formats import (
-    CSV_SETTINGS,
-    FORMATS,
-    WEAK_SUFFIXES,
-    format_by_suffix,
-    suffix_of,
-)
+from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix, suffix_of
 from seqassets.sources.settings import ReadSettings
 
 
@@ -34,6 +28,10 @@ class SourceFile:
     """The columns that `key=value` folders give it. Each has a stand-in among `constants`."""
     companions: Mapping[str, "SourceFile"] = field(default_factory=dict)
     """By their roles, the files beside it that are read with it, and count in its stamp."""
+    is_saved_split: bool = False
+    """Whether a `save_to_disk` folder gave it its split."""
+    members_name_splits: bool = False
+    """For an archive: whether the names of the files inside it may form splits."""
 
 
 def format_by_name(file: SourceFile) -> str | None:
@@ -42,7 +40,7 @@ def format_by_name(file: SourceFile) -> str | None:
         return file.settings.format
     by_suffix = format_by_suffix(file.path)
     given = file.settings.format_settings
-    is_open = by_suffix in (None, "text") or suffix_of(file.path) in WEAK_SUFFIXES
+    is_open = by_suffix in (None, "text")
     if is_open and "unit" in given:
         return "text"
     if (is_open or by_suffix == "smi") and given & set(CSV_SETTINGS):

@@ -10,11 +10,13 @@ from seqassets.store.shards.in_place import stamp_of
 def stamp(file: SourceFile, *, ask_again: bool = False) -> SourceStamp:
     """A server is not asked about a file that it has listed, unless `ask_again`."""
     own = _own_stamp(file, ask_again)
-    if not file.companions:
+    # These change a file's rows as its bytes do, so they count in its stamp.
+    facts = [file.members_name_splits]
+    if not file.companions and not any(facts):
         return own
     stamps = [own, *(_own_stamp(other, ask_again) for other in file.companions.values())]
     latest = max(each.changed[0] for each in stamps)
-    mark = int(digest([each.model_dump() for each in stamps])[:15], 16)
+    mark = int(digest([*facts, *(each.model_dump() for each in stamps)])[:15], 16)
     return own.model_copy(update={"changed": (latest, mark)})
 
 

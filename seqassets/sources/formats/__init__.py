@@ -42,11 +42,6 @@ _PARQUET_SUFFIXES = (".parquet", ".pq")
 MIDI_CONTAINERS = (".zip", *TAR_SUFFIXES, *_PARQUET_SUFFIXES)
 _SDF_SUFFIXES = (".sdf", ".sd", ".mol")
 _FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna")
-WEAK_SUFFIXES = (*_SDF_SUFFIXES, *_FASTA_SUFFIXES, ".mtx")
-"""These tell a format only where nothing else does: no setting, and no other file of the folder.
-
-Release 0.1.0 did not know them, and its projects must read the same files in the same way.
-"""
 
 FORMATS = {
     "csv": Format("csv.reader", (".csv", ".tsv"), (*_TEXT_SETTINGS, *CSV_SETTINGS, *_CSV_READINGS)),

@@ -25,15 +25,49 @@ def test_natural_order_without_hidden_files_repeats_or_the_store(tmp_path, path)
 
 
 def test_a_folder_tells_what_it_passes_over(tmp_path):
-    (file,) = find(tmp_path, ["d/a.csv", "d/SOURCE.txt", "d/readme.txt", "d/b.sdf"], "d")
+    (file,) = find(tmp_path, ["d/a.csv", "d/SOURCE.txt", "d/readme.txt", "d/b.pdf"], "d")
     warning = next(read_file(file)).warnings[0]
-    assert warning.startswith("Passed over d/b.sdf, d/readme.txt, d/SOURCE.txt")
+    assert warning.startswith("Passed over d/b.pdf, d/readme.txt, d/SOURCE.txt")
 
 
 def test_a_folder_of_several_formats_needs_a_choice(tmp_path):
     with pytest.raises(SeqassetsError, match=r"several formats: csv \(a.csv\), text \(b.txt\)"):
         find(tmp_path, ["d/a.csv", "d/b.txt"], "d")
     assert [file.name for file in find(tmp_path, [], "d", format="text")] == ["d/b.txt"]
+
+
+def cell_ranger(folder):
+    return [f"{folder}{name}.gz" for name in ("matrix.mtx", "barcodes.tsv", "features.tsv")]
+
+
+OUTS = [
+    name
+    for kind in ("raw", "filtered")
+    for name in (f"d/{kind}_feature_bc_matrix.h5", *cell_ranger(f"d/{kind}_feature_bc_matrix/"))
+]
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "taken"),
+    [
+        (["d/a.sdf", "d/b.mol", "d/notes.md"], {}, ["d/a.sdf", "d/b.mol"]),
+        (["d/a.csv", "d/b.sdf"], {"format": "sdf"}, ["d/b.sdf"]),
+        (["d/a.h5", *cell_ranger("d/")], {}, ["d/a.h5"]),
+        (OUTS, {}, ["d/filtered_feature_bc_matrix.h5"]),
+        (["d/a.h5", *cell_ranger("d/b/")], {"format": "cells"}, ["d/a.h5", "d/b/matrix.mtx.gz"]),
+        (cell_ranger("d/"), {"format": "csv"}, cell_ranger("d/")[1:]),
+    ],
+)
+def test_a_folder_gives_each_sample_once(tmp_path, names, settings, taken):
+    assert [file.name for file in find(tmp_path, names, "d", **settings)] == taken
+
+
+@pytest.mark.parametrize(
+    "names", [["d/a.csv", "d/b.fa"], *([f"d/a.{e}", *cell_ranger("d/")] for e in ("csv", "h5ad"))]
+)
+def test_no_format_is_passed_over_for_another(tmp_path, names):
+    with pytest.raises(SeqassetsError, match="several formats"):
+        find(tmp_path, names, "d")
 
 
 def test_a_glob_that_matches_nothing(tmp_path):

@@ -1,9 +1,11 @@
 """What folders and names say, on a disk and at URLs alike."""
 
 import json
+import shutil
 
 import pyarrow as pa
 import pytest
+import yaml
 
 from seqassets import SeqassetsError
 from seqassets_tests.sources.formats.test_arrow import ipc
@@ -36,7 +38,7 @@ class Place:
         source = {"path": self._spelled(path), "storage_options": self.options}
         self.lab.said.clear()
         self.lab.define(source | settings).build()
-        return self.lab.asset("raw").arrow().to_pydict()
+        return self.lab.asset("raw").arrow(self.lab.version("raw").splits[0]).to_pydict()
 
     def said(self, words):
         return [line for line in self.lab.said if words in line]
@@ -117,36 +119,51 @@ def test_a_first_file_without_rows_still_tells_what_was_passed_over(disk):
     assert disk.said("Passed over e/cache-1.arrow")
 
 
-@pytest.mark.parametrize(
-    ("train", "other"),
-    [
-        ("train-00000-of-00001.parquet", "validation-00000-of-00001.parquet"),
-        ("Train/0.csv", "dev/0.csv"),
-        ("squad_train.jsonl", "squad_val2.jsonl"),
-    ],
-)
-def test_files_named_for_several_splits_get_a_warning(place, train, other):
-    place.put(f"test/{train}")
-    place.build("test")
-    assert not place.said("different splits")
-    place.put(f"test/{train}", f"test/{other}")
-    assert len(place.build("test")["text"]) == 2
-    (warning,) = place.said("different splits")
-    assert train in warning and other in warning
-    assert f'path: {{train: "{place.prefix}test"}}' in warning
-    for size, path in enumerate([{"train": "test"}, [f"test/{train}", f"test/{other}"]], 1):
-        place.build(path, shard_rows=size)
-        assert not place.said("different splits")
+def texts_by_split(place, path, **settings):
+    place.build(path, **settings)
+    splits = place.lab.version("raw").splits
+    return {split: place.lab.column("raw", "text", split) for split in splits}
 
 
-def test_other_names_and_a_split_column_get_no_warning(disk):
-    disk.put("a/trains.csv", "a/contest.csv", "b/eval_train1.csv", "b/eval_train2.csv")
-    disk.put("c/night train.txt", "c/test drive.txt", "d/split=train/0.csv", "d/split=test/0.csv")
-    for path, settings in [("a", {}), ("b", {}), ("c", {"unit": "file"})]:
-        disk.build(path, **settings)
-        assert not disk.said("different splits")
-    assert disk.build("d", split_column="split")["text"] == ["row2"]
-    assert not disk.said("different splits")
+def test_files_named_for_splits_form_them_unless_the_project_names_its_own(place):
+    names = ["test/qa_dev.jsonl", "test/qa_test.jsonl", "test/qa_train.jsonl"]
+    place.put(*names)
+    for path in ("test", "test/*.jsonl", names):
+        found = list(texts_by_split(place, path).items())
+        assert found == [("train", ["row2"]), ("dev", ["row0"]), ("test", ["row1"])]
+    assert texts_by_split(place, {"train": "test"}) == {"train": ["row0", "row1", "row2"]}
+    assert texts_by_split(place, names[1]) == {"train": ["row1"]}
+    assert list(texts_by_split(place, "test", split_column="text")) == ["row0", "row1", "row2"]
+
+
+def test_web_addresses_named_for_splits_form_them(lab, web):
+    site = Place(lab, web.files.__setitem__, f"{web.url}/")
+    site.put("test.csv", "train.csv")
+    found = texts_by_split(site, ["test.csv?sig=1", "train.csv?sig=2"])
+    assert found == {"train": ["row1"], "test": ["row0"]}
+
+
+def test_either_line_that_an_unclear_folder_prints_settles_it(disk):
+    disk.put("d/everything.csv", "d/test.csv", "d/train.csv")
+    with pytest.raises(SeqassetsError, match=r"which split d/everything\.csv belongs to") as caught:
+        disk.build("d")
+    lines = [line for line in str(caught.value).splitlines() if line.startswith("  path:")]
+    assert [texts_by_split(disk, yaml.safe_load(line)["path"]) for line in lines] == [
+        {"train": ["row0", "row2"], "test": ["row1"]},
+        {"train": ["row0", "row1", "row2"]},
+    ]
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_folders_inside_an_archive_form_splits(lab, kind):
+    for name in ("test/b.mid", "train/a.mid", "train/test pattern.mid", "notes.txt"):
+        lab.write(f"songs/{name}", name)
+    archive = shutil.make_archive(lab.folder / "all", kind, lab.folder, "songs")
+    lab.define({"path": archive, "format": "midi"}).build()
+    assert lab.version("raw").split_rows == {"train": 2, "test": 1}
+    assert lab.column("raw", "member", "test") == ["songs/test/b.mid"]
+    lab.define({"path": {"train": archive}, "format": "midi"}).build()
+    assert lab.version("raw").split_rows == {"train": 3}
 
 
 def add(path, **more):

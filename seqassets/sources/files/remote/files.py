@@ -62,6 +62,13 @@ class RemotePath:
     def is_file(self) -> bool:
         return _is_file(self)
 
+    def names(self) -> list[str]:
+        """The names of what lies in this folder. A web server tells none."""
+        if not self.server.has_folders:
+            return []
+        found = self.server.request(str(self), lambda s: s.glob(f"{self.url}/*", detail=True))
+        return [key.rpartition("/")[2] for key in found]
+
     def read_bytes(self) -> bytes:
         return _read_bytes(self)
 

@@ -40,9 +40,10 @@ def find_remote(
     def at(key: Path) -> RemotePath:
         return _at(server, key)
 
-    def source_file(file: RemoteFile, split: str) -> SourceFile:
+    def source_file(file: RemoteFile, split: str | None = None) -> SourceFile:
+        found = _source_file(file, split or entry.split, entry)
         found_as = names_below(_key(file.path), named)
-        return replace(_source_file(file, split, entry), found_as=found_as)
+        return replace(found, found_as=found_as, is_saved_split=bool(split))
 
     matches = _matches(pattern)
     folders = [
@@ -61,7 +62,7 @@ def find_remote(
         files_in = partial(_files_in, at(named))
         taken = current_files(taken, named, where, files_in, lambda key: at(key).read_bytes())
     files = [RemoteFile.described(at(key), listed[key]) for key in taken]
-    return [source_file(file, entry.split) for file in files], [str(at(k)) for k in passed_over]
+    return list(map(source_file, files)), [str(at(k)) for k in passed_over]
 
 
 def _at(server: Server, key: Path) -> RemotePath:
