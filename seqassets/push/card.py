@@ -10,6 +10,7 @@ import yaml
 from seqassets.columns.tokens import TokenInfo
 from seqassets.push.contents import Contents
 from seqassets.push.provenance import SourceLine, Step, publishable
+from seqassets.stages.exports.card import loadable_split_names
 from seqassets.store.records import Version
 from seqassets.wording import counted, printable, size
 
@@ -20,16 +21,14 @@ _MOST_LINES = 500
 def write_card(version: Version, contents: Contents, steps: Sequence[Step]) -> str:
     """It holds no time of the push, so an unchanged version gives an unchanged card."""
     header: dict[str, Any] = {"pretty_name": version.asset, "tags": ["seqassets"]}
-    if contents.splits:
-        # `datasets` takes no hyphen in a split's name.
-        files = [{"split": s.replace("-", "_"), "path": p} for s, p in contents.splits.items()]
-        header["configs"] = [{"config_name": "default", "data_files": files}]
+    header |= contents.front_matter
     blocks = [
         f"---\n{_yaml(header)}\n---",
         f"# {_text(version.asset)}",
         f"Version `{version.id}`, built by seqassets on {version.created:%Y-%m-%d}."
         + (" Open it with `datasets.load_dataset`." if contents.splits else ""),
         *(_rows(version, contents) if version.arrow_schema else _files(contents)),
+        contents.notes.strip(),
         "## How it was made",
         *(block for step in steps for block in _step(step)),
     ]
@@ -38,10 +37,17 @@ def write_card(version: Version, contents: Contents, steps: Sequence[Step]) -> s
 
 def _rows(version: Version, contents: Contents) -> Iterator[str]:
     yield "## Splits"
+    names = loadable_split_names(contents.splits)
+    renamed = {old: new for old, new in names.items() if new != old}
     yield _table(
-        ["Split", "Rows", "Files"],
+        ["Split", "Loads as", "Rows", "Files"],
         (
-            [_code(split), f"{rows:,}", f"{len(contents.splits.get(split, ())):,}"]
+            [
+                _code(split),
+                _code(renamed.get(split)),
+                f"{rows:,}",
+                f"{len(contents.splits.get(split, ())):,}",
+            ]
             for split, rows in version.split_rows.items()
         ),
     )
@@ -59,7 +65,6 @@ def _files(contents: Contents) -> Iterator[str]:
     yield "## Files"
     lines = ([_code(f.name), size(f.stored_size), _code(f.content)] for f in contents.files)
     yield _table(["File", "Size", "XXH3-128"], lines)
-    yield contents.notes.strip()
 
 
 def _step(step: Step) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """The data files that a version is handed over as."""
 
+import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
@@ -10,13 +12,23 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
+from seqassets.columns.cells import GENE_POSITIONS
 from seqassets.errors import SeqassetsError
-from seqassets.store.hashing import ContentHasher, checksum
-from seqassets.store.layout import REPAIR, Store
+from seqassets.stages.exports.card import (
+    GENE_LISTS_FOLDER,
+    GENE_LISTS_NOTE,
+    gene_list_keys,
+    loadable_split_names,
+    numbered_name,
+)
+from seqassets.store.integrity import check_file
+from seqassets.store.layout import Store
+from seqassets.store.name_lists import load_name_list
 from seqassets.store.public_folder import linked_files
-from seqassets.store.records import StoredFile, Version
+from seqassets.store.records import Version
 from seqassets.store.shards.rows import PartFile
 from seqassets.store.snapshot import Snapshot
+from seqassets.store.versions import Versions
 
 CARD = "README.md"
 # The Hub's viewer reads a row group whole, and wants none over 100 MB.
@@ -41,7 +53,19 @@ class Contents:
     splits: dict[str, list[str]]
     """The names of each split's files, in row order, if `load_dataset` can open them."""
     notes: str = ""
-    """The text of the asset's own card, whose place ours takes."""
+    """Text for the card, such as that of the asset's own card, whose place ours takes."""
+    own_header: Mapping[str, Any] = field(default_factory=dict)
+    """The front matter of an export's own card, which says how to parse its files."""
+
+    @property
+    def front_matter(self) -> dict[str, Any]:
+        """What `load_dataset` needs to find in the card."""
+        if not self.splits:
+            return {}
+        names = loadable_split_names(self.splits)
+        files = [{"split": names[split], "path": paths} for split, paths in self.splits.items()]
+        (config,) = self.own_header.get("configs", [{"config_name": "default"}])
+        return {**self.own_header, "configs": [config | {"data_files": files}]}
 
     def moved(self, places: Mapping[str, str]) -> "Contents":
         """The same, with some files under other names."""
@@ -49,6 +73,7 @@ class Contents:
             [replace(file, name=places.get(file.name, file.name)) for file in self.files],
             {split: [places.get(n, n) for n in names] for split, names in self.splits.items()},
             self.notes,
+            self.own_header,
         )
 
 
@@ -59,19 +84,40 @@ def contents_of(store: Store, version: Version) -> Contents:
 def _as_parquet(store: Store, version: Version) -> Contents:
     files: list[DataFile] = []
     splits: dict[str, list[str]] = {split: [] for split in version.splits}
-    for file in Snapshot.of_version(store, version).files:
+    stored = Snapshot.of_version(store, version).files
+    counts = Counter(file.part.split for file in stored)
+    for file in stored:
         part, names = file.part, splits[file.part.split]
         # With the content in the name, new rows never take the place of those that a card lists.
-        names.append(f"data/{part.split}/{len(names):05d}-{part.content[:16]}.parquet")
+        number = numbered_name(len(names), counts[part.split])
+        names.append(f"data/{part.split}/{number}-{part.content[:16]}.parquet")
         files.append(DataFile(names[-1], part.content, part.size, partial(_write_parquet, file)))
-    return Contents(files, {split: names for split, names in splits.items() if names})
+    gene_lists = _gene_lists(store, version, stored)
+    filled = {split: names for split, names in splits.items() if names}
+    return Contents([*files, *gene_lists], filled, GENE_LISTS_NOTE if gene_lists else "")
+
+
+def _gene_lists(store: Store, version: Version, stored: list[PartFile]) -> list[DataFile]:
+    """Rows of cells name their genes by their positions in lists, which the store keeps."""
+    schema: pa.Schema = version.row_schema
+    files = []
+    if GENE_POSITIONS in schema.names:
+        for key in sorted(set[str]().union(*(gene_list_keys(file.table()) for file in stored))):
+            text = json.dumps(load_name_list(store, key)).encode()
+            name = f"{GENE_LISTS_FOLDER}/{key}.json"
+            files.append(DataFile(name, key, len(text), partial(_write_bytes, text)))
+    return files
+
+
+def _write_bytes(content: bytes, path: Path) -> Path:
+    path.write_bytes(content)
+    return path
 
 
 def _write_parquet(file: PartFile, path: Path) -> Path:
     import pyarrow.parquet as pq
 
     schema = file.schema()
-    hasher = ContentHasher(schema)
     options = {
         "compression": "zstd",
         "write_page_index": True,
@@ -80,15 +126,11 @@ def _write_parquet(file: PartFile, path: Path) -> Path:
     try:
         with pq.ParquetWriter(path, schema, **options) as writer:
             for batches in _row_groups(file):
-                for batch in batches:
-                    hasher.update(batch)
                 writer.write_table(pa.Table.from_batches(batches))
     except pa.ArrowNotImplementedError as error:
         raise SeqassetsError(
             f"Parquet cannot hold one of the columns ({error}). Leave it out with drop:."
         ) from error
-    if hasher.hexdigest() != file.part.content:
-        raise SeqassetsError(f"{file.path} no longer holds the rows that were built. {REPAIR}")
     return path
 
 
@@ -111,23 +153,25 @@ def _within_limit(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
 
 
 def _as_they_are(store: Store, version: Version) -> Contents:
-    stored = linked_files(store, version)
-    own_card = _checked(*stored.pop(CARD)).read_text("utf-8", "replace") if CARD in stored else ""
+    # The version's own links are read, so it stays whole whatever becomes of the shards.
+    folder = Versions(store, version.asset).data_folder(version.id)
+    stored = {name: file for name, (_, file) in linked_files(store, version).items()}
+
+    def checked(name: str, *unused: Path) -> Path:
+        return check_file(store, folder / name, stored[name].checksum)
+
+    own_card = checked(CARD).read_text("utf-8", "replace") if CARD in stored else ""
     files = [
-        DataFile(name, file.checksum, file.size, partial(_checked, path, file))
-        for name, (path, file) in sorted(stored.items())
+        DataFile(name, file.checksum, file.size, partial(checked, name))
+        for name, file in sorted(stored.items())
+        if name != CARD
     ]
     if version.recipe.use != "export" or not own_card:
         return Contents(files, {}, own_card)
-    _, front_matter, text = own_card.split("---\n", 2)
+    front_matter, text = own_card.split("\n---\n", 1)
+    header = yaml.safe_load(front_matter)
     splits = {
         entry["split"]: [file.name for file in files if fnmatchcase(file.name, entry["path"])]
-        for entry in yaml.safe_load(front_matter)["configs"][0]["data_files"]
+        for entry in header["configs"][0]["data_files"]
     }
-    return Contents(files, splits, text[text.index("## Columns") :])
-
-
-def _checked(path: Path, file: StoredFile, *unused: Any) -> Path:
-    if not path.exists() or checksum(path) != file.checksum:
-        raise SeqassetsError(f"{path} is no longer the file that was built. {REPAIR}")
-    return path
+    return Contents(files, splits, text[text.index("## Columns") :], header)

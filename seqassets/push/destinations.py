@@ -14,6 +14,8 @@ from seqassets.store.durable import move_file
 
 NOT_A_FILE = -1
 """The size of a folder or a link."""
+DRAFT = ".seqassets-push.part"
+"""A file on its way into a folder. It has one name, so a push reuses what a killed one left."""
 
 
 class Destination(Protocol):
@@ -75,8 +77,7 @@ class Folder:
         return (self._root / name).read_bytes()
 
     def put(self, name: str, file: Path) -> None:
-        # The draft has one name, so the next push reuses what a killed one left.
-        draft = self._root / ".seqassets-push.part"
+        draft = self._root / DRAFT
         self._root.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, draft)
         move_file(draft, self._root / name)

@@ -1,6 +1,7 @@
 """The steps of a push, in an order that leaves a whole version readable after any of them."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,13 +11,20 @@ from seqassets.engine.execution.workers import core_count, in_order
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.protected_files import refuse_overwriting
 from seqassets.paths import expand_home
 from seqassets.push.card import write_card
 from seqassets.push.contents import CARD, DataFile, contents_of
 from seqassets.push.croissant import write_croissant
-from seqassets.push.destinations import open_destination
-from seqassets.push.holdings import Holdings, entry_of, staged_name
-from seqassets.push.journal import JOURNAL, Entry, Journal
+from seqassets.push.destinations import DRAFT, folder_of, open_destination
+from seqassets.push.listing import (
+    JOURNAL,
+    DestinationListing,
+    Entry,
+    Journal,
+    entry_of,
+    staged_name,
+)
 from seqassets.push.provenance import provenance_of
 from seqassets.sources.secrets import scheme_of
 from seqassets.store.layout import Store
@@ -25,6 +33,7 @@ from seqassets.store.records import Version
 CROISSANT = "croissant.json"
 # Each holds a finished file in the temporary folder until it is sent.
 _MOST_THREADS = 4
+_MOST_FILES_IN_A_HUB_FOLDER = 10_000
 
 
 class Push:
@@ -42,17 +51,25 @@ class Push:
         address: str,
         options: Mapping[str, Any],
         reporter: Reporter,
+        *,
+        replace: bool = False,
     ) -> None:
+        """With `replace`, the version may take the place of another asset."""
         self._version, self._address, self._reporter = version, address, reporter
         self._contents = contents_of(store, version)
         self._files = self._contents.files
-        self._check(store)
+        self._check()
         message = f"Push version {version.id} of {version.asset}"
         self._destination = open_destination(address, dict(options), message)
         names = [file.name for file in self._files]
-        self._there = there = Holdings(self._destination, address, names, (CARD, CROISSANT))
-        if there.journal and there.journal.asset != version.asset:
-            reporter.warn(f"{version.asset} takes the place of {there.journal.asset} in {address}.")
+        self._there = there = DestinationListing(
+            self._destination, address, names, (CARD, CROISSANT)
+        )
+        if there.journal and there.journal.asset != version.asset and not replace:
+            raise UsageError(
+                f"{address} holds {there.journal.asset}, which a push of {version.asset} would "
+                "remove. Push to another place, or pass --replace (replace=True in Python)."
+            )
         self._provenance = provenance_of(store, graph, version, reporter)
 
         self._due = [file for file in self._files if not there.has(file.name, file.content)]
@@ -60,8 +77,12 @@ class Push:
         self._staged = {file.name: staged_name(file) for file in replacing}
         there.look_at(self._staged.values())
         self._cards = self._cards_for({})
-        there.refuse_to_overwrite([*names, *self._staged.values(), *self._cards])
         self._unneeded = sorted(there.ours.keys() - {*names, *self._cards})
+        written = [*names, *self._staged.values(), *self._cards]
+        if not scheme_of(address):
+            touched = (JOURNAL, DRAFT, *written, *self._unneeded)
+            refuse_overwriting(graph, store, [expand_home(address) / name for name in touched])
+        there.refuse_to_overwrite(written)
         self._sizes = dict(there.sizes)
         self._sent: list[str] = []
 
@@ -79,23 +100,33 @@ class Push:
             interim = self._cards_for(self._staged) if self._staged else {}
             self._write({JOURNAL: self._opening_journal(interim).model_dump_json().encode()})
             self._send_data()
+            self._confirm(
+                {self._staged.get(f.name, f.name): self._sizes[f.name] for f in self._due}
+            )
             # Files of the same name cannot all change at once, so cards point elsewhere meanwhile.
             self._write(interim)
             for final, staged in self._staged.items():
                 self._destination.copy(staged, final)
+            self._confirm({final: self._sizes[final] for final in self._staged})
             self._write(self._cards if interim else self._changed_cards())
             for unneeded in sorted({*self._unneeded, *self._staged.values()}):
                 self._destination.remove(unneeded)
-            self._write({JOURNAL: self._final_journal().model_dump_json(indent=1).encode()})
-            self._destination.finish()
+            journal = {JOURNAL: self._final_journal().model_dump_json(indent=1).encode()}
+            self._write(journal)
+            self._confirm({name: len(text) for name, text in (self._cards | journal).items()})
         return self._result(dry_run=False)
 
-    def _check(self, store: Store) -> None:
+    def _check(self) -> None:
         if not self._address.strip():
             raise UsageError("The destination is empty. Name a folder or a URL.")
-        folder = None if scheme_of(self._address) else expand_home(self._address).resolve()
-        if folder and folder.is_relative_to(store.root.resolve()):
-            raise UsageError(f"{self._address} is in the store. Name a folder outside it.")
+        counts = Counter(folder_of(file.name) for file in self._files)
+        counts[""] += len((CARD, CROISSANT, JOURNAL))
+        ((folder, count),) = counts.most_common(1)
+        if scheme_of(self._address) == "hf" and count >= _MOST_FILES_IN_A_HUB_FOLDER:
+            raise SeqassetsError(
+                f'{self._version.asset} has {count:,} files in the folder "{folder}/", and the Hub '
+                f"takes under {_MOST_FILES_IN_A_HUB_FOLDER:,}. Have its stage use subfolders."
+            )
         if clashing := {CROISSANT, JOURNAL} & {file.name for file in self._files}:
             raise SeqassetsError(
                 f"{self._version.asset} has a file {min(clashing)}, and so does a push. Have the "
@@ -157,6 +188,19 @@ class Push:
                     self._sent.append(file.name)
                 draft.unlink(missing_ok=True)
                 update(done := done + file.stored_size)
+
+    def _confirm(self, sizes: Mapping[str, int]) -> None:
+        """Check that files arrived whole. The Hub, for one, drops any that a .gitignore names."""
+        if not sizes:
+            return
+        self._destination.finish()
+        found = self._destination.sizes(sorted(set(map(folder_of, sizes))))
+        if lost := [name for name, size in sizes.items() if found.get(name) != size]:
+            more = f" and {len(lost) - 1:,} more" if lost[1:] else ""
+            raise SeqassetsError(
+                f"{lost[0]}{more} did not arrive whole in {self._address}. Push again; on the Hub, "
+                "first see that the repository's .gitignore does not name the file."
+            )
 
     def _write(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():

@@ -18,6 +18,8 @@ class Hub(ThreadingHTTPServer):
         """The files after each commit."""
         self.large_files = {}
         self.commit_faults = []
+        self.ignored = set()
+        """The files that the repository's .gitignore names."""
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
 
@@ -55,7 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
                 {"path": name, "uploadMode": "lfs" if _is_large(name) else "regular"}
                 for name in (file["path"] for file in json.loads(body)["files"])
             ]
-            return self._answer({"files": [mode | {"shouldIgnore": False} for mode in modes]})
+            answers = [mode | {"shouldIgnore": mode["path"] in hub.ignored} for mode in modes]
+            return self._answer({"files": answers})
         if path.endswith("/objects/batch"):
             upload = {"actions": {"upload": {"href": f"{hub.url}/upload/"}}}
             objects = json.loads(body)["objects"]

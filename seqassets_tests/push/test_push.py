@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from collections import Counter
 from itertools import count
 
 import datasets
@@ -16,8 +17,10 @@ import pytest
 
 import seqassets
 from seqassets import SeqassetsError, UsageError
+from seqassets.graph.recorded_settings import safe_to_show
 from seqassets.push import contents
 from seqassets.push.provenance import publishable
+from seqassets.stages.exports import card as export_card
 from seqassets_tests.lab import Lab
 from seqassets_tests.push.reading import build, by_the_card, files_by_split, listing, rows_of
 
@@ -95,7 +98,8 @@ def test_the_card_tells_the_lineage_with_no_path_or_secret(lab, out, tiny_model)
     ],
 )
 def test_what_may_be_published(written, published):
-    assert publishable(written) == (published or written)
+    shown = publishable(safe_to_show({"setting": written}, "own:Stage"))
+    assert shown == {"setting": published or written}
 
 
 def test_parquet_suits_the_hub(lab, out, monkeypatch):
@@ -164,7 +168,7 @@ def test_an_asset_of_files_goes_as_it_is(lab, out):
 def test_bad_destinations_and_damage_are_refused(lab, out):
     project = build(lab)
     for address, cause in (
-        (lab.store / "x", "is in the store"),
+        (lab.store / "x", "is inside the store"),
         (lab.file, "is a file"),
         ("https://host/x", "Cannot push to https://"),
         ("s3://key:secret@bucket/x", "takes its keys from the environment"),
@@ -175,13 +179,64 @@ def test_bad_destinations_and_damage_are_refused(lab, out):
     stored = next((lab.asset("kept").path / "test").glob("*.arrow"))
     stored.chmod(0o644)
     stored.write_bytes(stored.read_bytes().replace(b"word1000", b"ward1000"))
-    with pytest.raises(SeqassetsError, match=r"no longer holds the rows.*verify --repair"):
+    with pytest.raises(SeqassetsError, match=r"fails its checksum.*verify --repair"):
         project.push("p/kept", out)
     assert not (out / "README.md").exists()
     entry = {"name": "../outside", "content": "0"}
     (out / ".seqassets-push.json").write_text(json.dumps({"asset": "p/kept", "entries": [entry]}))
     with pytest.raises(SeqassetsError, match="is damaged"):
         project.push("p/raw", out)
+
+
+def test_a_source_is_never_replaced_and_another_asset_only_when_asked(lab, out):
+    build(lab, files=FILES).push("p/files", out)
+    before = listing(out)
+    with pytest.raises(UsageError, match=r"holds p/files, which a push of p/kept would remove"):
+        lab.project.push("p/kept", out)
+    lab.define(out / "train.jsonl", files=FILES | {"columns": ["id"]}).build()
+    with pytest.raises(UsageError, match=r"train\.jsonl: it is a source of p/raw"):
+        lab.project.push("p/files", out)
+    assert listing(out) == before
+
+
+@pytest.mark.parametrize("asset", ["p/kept", "p/files"])
+def test_very_many_files_go_in_subfolders(lab, out, monkeypatch, asset):
+    monkeypatch.setattr(export_card, "_MOST_FILES_IN_A_FOLDER", 2)
+    monkeypatch.setattr(export_card, "_FILES_IN_A_SUBFOLDER", 2)
+    build(lab, rows=14, files={"use": "export", "format": "parquet"}).push(asset, out)
+    folders = Counter(name.rpartition("/")[0] for name in listing(out) if ".parquet" in name)
+    assert sorted(folders.values()) == [1, 1, 2, 2]
+    for folder in (out, lab.asset("files").path):
+        loaded = datasets.load_dataset(str(folder))
+        assert {split: rows.to_list() for split, rows in loaded.items()} == rows_of(lab)
+
+
+def test_split_names_that_datasets_refuses_are_changed_without_a_clash(lab, out):
+    names = {"All": "All_", "a-b": "a_b_", "a_b": "a_b"}
+    lab.write_rows("a.jsonl", [{"text": name, "part": name} for name in names])
+    lab.define({"path": "a.jsonl", "split_column": "part"}).build()
+    lab.project.push("p/raw", out)
+    assert {rows[0]["text"]: s for s, rows in datasets.load_dataset(str(out)).items()} == names
+    assert "| `All` | `All_` |" in (out / "README.md").read_text()
+
+
+@pytest.mark.parametrize("asset", ["p/raw", "p/files"])
+def test_cells_go_with_the_names_of_their_genes(lab, out, asset):
+    import anndata
+    import pandas as pd
+
+    for name, genes in (("a", ["ACTB", "CD4", "GAPDH"]), ("b", ["XIST", "CD8A", "ACTB"])):
+        cells = anndata.AnnData(np.float32([[0, 3, 1]]), var=pd.DataFrame(index=genes))
+        cells.write_h5ad(lab.folder / f"{name}.h5ad")
+    lab.define("*.h5ad", files=FILES).build()
+    lab.project.push(asset, out)
+    shutil.rmtree(lab.store)
+    found = []
+    for row in datasets.load_dataset(str(out))["train"]:
+        genes = json.loads((out / f"gene_lists/{row['gene_list']}.json").read_text())
+        found.append([genes[position] for position in row["gene_positions"]])
+    assert found == [["CD4", "GAPDH"], ["CD8A", "ACTB"]]
+    assert "gene_lists/<gene_list>.json" in (out / "README.md").read_text()
 
 
 def push_until_step(folder, asset, out, last):

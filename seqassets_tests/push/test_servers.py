@@ -93,8 +93,8 @@ def test_the_hub(lab, hub, tmp_path, monkeypatch, asset):
     assert hub.created is None
     hub.commit_faults = [503]
     push()
-    assert (hub.created["visibility"], len(hub.commits)) == ("private", 2)
-    assert not push()["sent"] and len(hub.commits) == 2
+    assert (hub.created["visibility"], len(hub.commits)) == ("private", 3)
+    assert not push()["sent"] and len(hub.commits) == 3
 
     monkeypatch.setattr(hub_destination, "_COMMIT_FILES", 2)
     build(lab, rows=11, start=-3, files=export).push(asset, tmp_path / "folder")
@@ -103,8 +103,27 @@ def test_the_hub(lab, hub, tmp_path, monkeypatch, asset):
         push()
     push()
     assert hub.commits[-1] == listing(tmp_path / "folder")
-    old, *between, new = (by_the_card(checkout(files)) for files in hub.commits[1:])
+    old, *between, new = (by_the_card(checkout(files)) for files in hub.commits[2:])
     assert between and all(state in (old, new) for state in between)
     assert datasets.load_dataset(str(checkout(hub.commits[-1])))["train"].to_list() == lab.rows(
         "p/kept"
     )
+
+
+def test_no_card_lists_a_file_that_the_hub_dropped(lab, hub, monkeypatch):
+    def push():
+        access = {"endpoint": hub.url, "token": "dummy-token"}
+        return lab.project.push("p/files", "hf://datasets/a/b", storage_options=access)
+
+    build(lab, files={"use": "export", "format": "jsonl"})
+    with monkeypatch.context() as patch:
+        patch.setattr("seqassets.push.push._MOST_FILES_IN_A_HUB_FOLDER", 5)
+        with pytest.raises(SeqassetsError, match="has 5 files in the folder"):
+            push()
+    assert hub.created is None
+    hub.ignored = {"test.jsonl"}
+    with pytest.raises(SeqassetsError, match=r"test\.jsonl did not arrive.*\.gitignore"):
+        push()
+    assert "README.md" not in hub.commits[-1]
+    hub.ignored = set()
+    assert push()["sent"] == ["test.jsonl", "croissant.json", "README.md"]

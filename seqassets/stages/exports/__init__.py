@@ -1,1 +1,1 @@
-"""Stages that write files for other tools: `lengths`, and `export` with a module a format."""
+"""Stages that write files for other tools: `lengths`, and `export`, with its formats."""

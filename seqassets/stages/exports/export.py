@@ -1,4 +1,7 @@
-from collections.abc import Iterator, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,28 +19,37 @@ from seqassets.stage_api import (
     SeqassetsError,
     Stage,
     Task,
+    load_gene_list,
+)
+from seqassets.stages.exports.card import (
+    EXACT_FOLDER,
+    GENE_LISTS_FOLDER,
+    gene_list_keys,
+    misread_columns,
+    numbered_name,
+    traits_of,
+    write_card,
 )
 from seqassets.stages.exports.csv import write_csv
 from seqassets.stages.exports.jsonl import has_text_form, write_jsonl
 from seqassets.stages.exports.megatron import write_megatron
 from seqassets.stages.exports.npy import holds_numbers, write_npy
-from seqassets.stages.exports.parquet import write_card, write_parquet
 from seqassets.stages.exports.references import write_references
 
 _READS = {"megatron": ["input_ids"], "references": list(WORD_COLUMNS)}
-# The formats that `load_dataset` opens, and what follows a split's name in its files' pattern.
-_CARD_ENDINGS = {"parquet": "/*.parquet", "jsonl": ".jsonl", "csv": ".csv"}
+# The formats that come with a card, so that `load_dataset` opens them.
+_WITH_A_CARD = ("parquet", "jsonl", "csv")
 
 
 class Export(Stage):
     """Files for other tools: Parquet, JSON Lines, CSV, NumPy, Megatron or E2E references."""
 
-    version = 1
+    version = 2
     holds_rows = False
 
     format: Literal["parquet", "jsonl", "csv", "npy", "megatron", "references"]
-    columns: Annotated[list[str] | None, OnlyFor("format", *_CARD_ENDINGS, "npy")] = Field(
-        None, min_length=1
+    columns: Annotated[list[str] | None, OnlyFor("format", *_WITH_A_CARD, "npy", "megatron")] = (
+        Field(None, min_length=1)
     )
     escape_formulas: Annotated[bool | None, OnlyFor("format", "csv")] = None
 
@@ -47,6 +59,11 @@ class Export(Stage):
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if self.format == "megatron":
             INTEGER_LISTS.check(schema, "input_ids")
+            if self.columns not in (None, ["input_ids"]):
+                raise SeqassetsError(
+                    "Megatron's files hold only input_ids. Use format: parquet for other columns.",
+                    setting="columns",
+                )
         elif self.format == "references":
             WORDS.check(schema, *WORD_COLUMNS)
         elif self.format in ("jsonl", "csv"):
@@ -64,21 +81,53 @@ class Export(Stage):
                 )
             Holds("numbers", holds_numbers).check(schema, *chosen.names)
 
+    def summarize(self, part: Rows) -> dict[str, Any]:
+        """What the card must know of the values: each column's traits, and the gene lists."""
+        traits: dict[str, set[str]] = defaultdict(set)
+        gene_lists: set[str] = set()
+        for batch in part.batches() if self.format in _WITH_A_CARD else ():
+            chosen = batch.select(self._chosen(batch.schema).names)
+            gene_lists |= gene_list_keys(chosen)
+            for name in chosen.schema.names if self.format != "parquet" else ():
+                traits[name] |= traits_of(chosen[name], self.format)
+        return {
+            "traits": {name: sorted(own) for name, own in traits.items()},
+            "gene_lists": sorted(gene_lists),
+        }
+
     def plan(self, input: Input) -> Sequence[Task]:
         """Parquet has a file for each part. Elsewhere a split is written by its first shard."""
+        traits: dict[str, set[str]] = defaultdict(set)
+        gene_lists: set[str] = set()
+        for summary in map(input.summary, input.parts()):
+            gene_lists.update(summary["gene_lists"])
+            for name, own in summary["traits"].items():
+                traits[name].update(own)
+        misread = misread_columns(traits, self.format)
+
         inputs: list[list[Rows]] = [[] for _ in range(input.shard_count)]
         params: list[dict[str, Any]] = [{} for _ in range(input.shard_count)]
-        splits = [split for split in input.splits if len(input.split(split))]
-        for split in splits:
-            parts = input.parts(split)
-            if self.format != "parquet":
-                inputs[parts[0].shards.start].append(input.split(split))
+        patterns = {}
+        for split in input.splits:
+            if not (parts := input.parts(split)):
                 continue
-            for index, part in enumerate(parts):
-                inputs[part.shards.start].append(part)
-                params[part.shards.start].setdefault("numbers", {})[split] = index
-        if self.format in _CARD_ENDINGS:
-            next(own for own, rows in zip(params, inputs, strict=True) if rows)["card"] = splits
+            if self.format == "parquet":
+                for index, part in enumerate(parts):
+                    name = f"{split}/{numbered_name(index, len(parts))}.parquet"
+                    inputs[part.shards.start].append(part)
+                    params[part.shards.start].setdefault("parquet", {})[split] = name
+                patterns[split] = split + "/*" * name.count("/") + ".parquet"
+                continue
+            inputs[parts[0].shards.start].append(input.split(split))
+            patterns[split] = f"{split}.{self.format}"
+            if misread:
+                patterns[split] = f"{EXACT_FOLDER}/{split}.parquet"
+                params[parts[0].shards.start].setdefault("parquet", {})[split] = patterns[split]
+        if self.format in _WITH_A_CARD:
+            first = next(own for own, rows in zip(params, inputs, strict=True) if rows)
+            nullable = [name for name, own in traits.items() if "null" in own]
+            first["card"] = {"patterns": patterns, "misread": misread, "nullable": nullable}
+            first["gene_lists"] = sorted(gene_lists)
         return [Task(*task) for task in zip(inputs, params, strict=True)]
 
     def build(self, task: Task, out: Output) -> None:
@@ -87,9 +136,14 @@ class Export(Stage):
             self._write(task, rows, start, out)
             out.count("rows", len(rows))
             start += len(rows)
-        if splits := task.params.get("card"):
-            schema = self._chosen(task.inputs[0].table.schema)
-            write_card(splits, schema, out.file("README.md"), _CARD_ENDINGS[self.format])
+        if card := task.params.get("card"):
+            schema, keys = self._chosen(task.inputs[0].table.schema), task.params["gene_lists"]
+            write_card(
+                out.file("README.md"), schema, self.format, has_gene_lists=bool(keys), **card
+            )
+            for key in keys:
+                names = json.dumps(load_gene_list(self, key))
+                out.file(f"{GENE_LISTS_FOLDER}/{key}.json").write_text(names, encoding="utf-8")
 
     def _chosen(self, schema: pa.Schema) -> pa.Schema:
         names = self.needed_columns() or [
@@ -107,9 +161,6 @@ class Export(Stage):
 
         schema = self._chosen(rows.table.schema)
         match self.format:
-            case "parquet":
-                name = f"{rows.split}/{task.params['numbers'][rows.split]:05d}.parquet"
-                write_parquet(batches(), schema, out.file(name))
             case "jsonl":
                 write_jsonl(batches(), schema, out.file(f"{rows.split}.jsonl"), out)
             case "csv":
@@ -119,6 +170,16 @@ class Export(Stage):
                 for column in schema.names:
                     write_npy(rows, batches(), column, out)
             case "megatron":
-                write_megatron(rows, batches(), out)
+                write_megatron(rows, batches(), out, drops_labels=bool(self.columns))
             case "references":
                 write_references(rows.split, batches(), out)
+        if name := task.params.get("parquet", {}).get(rows.split):
+            _write_parquet(batches(), schema, out.file(name))
+
+
+def _write_parquet(batches: Iterable[Batch], schema: pa.Schema, path: Path) -> None:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(path, schema, compression="zstd") as writer:
+        for batch in batches:
+            writer.write_batch(batch.rows.select(schema.names))

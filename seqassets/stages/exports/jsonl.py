@@ -51,13 +51,14 @@ def as_json(values: pa.Array, column: str, out: Output) -> pa.Array:
         lists = pa.ListArray.from_arrays(offsets, items, mask=values.is_null())
         return _joined("[", pc.binary_join(lists, ", "), "]")
     if pa.types.is_floating(kind):
-        is_finite = pc.is_finite(values.cast(pa.float64()))
-        if is_finite.false_count:
+        text = floats_as_text(values)
+        if pc.is_finite(values.cast(pa.float64())).false_count:
             out.warn(
-                f'JSON has no NaN or infinity, so those in "{column}" were written as null. '
-                "Use format: parquet to keep them."
+                f'"{column}" has NaN or infinity, written as Python\'s json does. A strict JSON '
+                "parser refuses those; filter such rows out if one must read the file."
             )
-        return pc.if_else(is_finite, floats_as_text(values), None)
+            text = pc.replace_substring(pc.replace_substring(text, "nan", "NaN"), "inf", "Infinity")
+        return text
     text = values.cast(pa.string())
     return _quoted(text) if is_text(kind) or pa.types.is_temporal(kind) else text
 

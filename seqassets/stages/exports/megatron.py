@@ -4,21 +4,34 @@ import struct
 from collections.abc import Iterable
 
 import numpy as np
+import pyarrow as pa
 
-from seqassets.columns.tokens import TokenInfo, real_tokens
+from seqassets.columns.tokens import TokenInfo, flatten, is_list, real_tokens
 from seqassets.stage_api import Batch, Output, Rows
 
 _MAGIC = b"MMIDIDX\0\0"
 _FORMAT_VERSION = 1
 _TYPE_CODES = {"<u2": 8, "<i4": 4}
+_LABEL_COLUMNS = ("labels", "completion_mask", "assistant_masks", "loss_mask")
 
 
-def write_megatron(rows: Rows, batches: Iterable[Batch], out: Output) -> None:
+def write_megatron(
+    rows: Rows, batches: Iterable[Batch], out: Output, *, drops_labels: bool
+) -> None:
+    """`drops_labels` says that the user has chosen to learn from every id."""
     limit = TokenInfo.of(rows.table.schema.field("input_ids")).vocab_size or 2**31
     kind, pieces = "<u2" if limit <= 2**16 else "<i4", []
     with out.file(f"{rows.split}.bin").open("wb") as file:
         for _, batch, origins in batches:
             ids, offsets = real_tokens(batch)
+            for column in () if drops_labels else _LABEL_COLUMNS:
+                if (row := _first_row_that_hides_ids(batch, column)) is not None:
+                    out.refuse(
+                        origins[row],
+                        f'"{column}" says which ids to learn from, and Megatron\'s files hold no '
+                        "labels, so it would learn from every id. Add `columns: [input_ids]` if "
+                        "that is meant, or use `format: parquet`.",
+                    )
             if len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) < limit:
                 place = np.flatnonzero((ids < 0) | (ids >= limit))[0]
                 out.refuse(
@@ -38,3 +51,23 @@ def write_megatron(rows: Rows, batches: Iterable[Batch], out: Output) -> None:
         for array in (lengths, starts, np.arange(count + 1, dtype="<i8")):
             file.write(array.data)
     out.count("tokens", lengths.sum())
+
+
+def _first_row_that_hides_ids(batch: pa.RecordBatch, column: str) -> int | None:
+    """The first row in which labels or a mask ask for anything but learning from every id."""
+    if column not in batch.schema.names or not is_list((field := batch.schema.field(column)).type):
+        return None
+    # These only leave out the padding and each document's first id.
+    if (field.metadata or {}).get(b"made_by") == b"pack":
+        return None
+    (ids, offsets), (values, own_offsets) = flatten(batch["input_ids"]), flatten(batch[column])
+    if not np.array_equal(offsets, own_offsets):
+        return int(np.argmax(offsets != own_offsets)) - 1
+    is_hidden = values != ids if column == "labels" else values == 0
+    # No model predicts a row's first id.
+    is_hidden[offsets[:-1][np.diff(offsets) > 0]] = False
+    if "attention_mask" in batch.schema.names:
+        is_hidden &= flatten(batch["attention_mask"])[0] != 0
+    if not is_hidden.any():
+        return None
+    return int(np.searchsorted(offsets, is_hidden.argmax(), "right")) - 1

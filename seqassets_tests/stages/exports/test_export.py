@@ -86,3 +86,21 @@ def test_a_row_that_the_format_cannot_hold_is_named(lab, format, second, message
     first = {"input_ids": [1, 2], "words": ["a"], "src_words": ["b"]}
     with pytest.raises(SeqassetsError, match=f"a.jsonl, line 2: {message}"):
         export_records(lab, [first, first | second], format=format)
+
+
+@pytest.mark.parametrize(
+    ("column", "harmless", "hiding"),
+    [
+        ("labels", [-100, 6, -100], [-100, -100, -100]),
+        ("labels", [5, 6, 0], [9]),
+        ("completion_mask", [1, 1, 0], [1, 0, 0]),
+    ],
+)
+def test_megatron_asks_before_it_learns_from_masked_ids(lab, tmp_path, column, harmless, hiding):
+    row = {"input_ids": [5, 6, 0], "attention_mask": [1, 1, 0]}
+    records = [row | {column: harmless}, row | {column: hiding}]
+    export_records(lab, records[:1], format="megatron")
+    with pytest.raises(SeqassetsError, match=rf'line 2: "{column}".*`columns: \[input_ids\]`'):
+        export_records(lab, records, format="megatron")
+    folder = export_records(lab, records, format="megatron", columns=["input_ids"])
+    assert_as_datatrove_writes(folder, "train", [[5, 6]] * 2, 4, tmp_path)

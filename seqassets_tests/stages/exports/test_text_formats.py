@@ -2,7 +2,8 @@
 
 import csv
 import json
-from datetime import date
+import re
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 
@@ -71,12 +72,12 @@ def test_jsonl(lab):
         '{"text": "a\\nb", "vector": [0.5, 1.0], "x": 0.1, "day": "2020-01-02", "price": 1.50, '
         '"nothing": null}'
     )
-    assert json.loads(lines[2])["vector"] == [0.25, None]
-    assert any('those in "vector" were written as null' in line for line in lab.said)
+    assert '"vector": [0.25, NaN]' in lines[2]
+    assert any('"vector" has NaN or infinity' in line for line in lab.said)
     assert list(datasets.load_dataset(str(folder))["train"]["text"]) == ["a\nb", None, "é"]
 
 
-@pytest.mark.parametrize("escape", [None, True, False])
+@pytest.mark.parametrize("escape", [True, False])
 def test_csv_cells_stay_text_in_a_spreadsheet(lab, escape):
     texts = FORMULAS + PLAIN
     table = pa.table({"=text": texts, "ids": [[-1, 2]] * len(texts), "n": [-1] * len(texts)})
@@ -86,7 +87,82 @@ def test_csv_cells_stay_text_in_a_spreadsheet(lab, escape):
         *([mark + text, "[-1, 2]", "-1"] for text in FORMULAS),
         *([text, "[-1, 2]", "-1"] for text in PLAIN),
     ]
-    assert any("Set escape_formulas: false" in line for line in lab.said) == (escape is None)
+
+
+@pytest.mark.parametrize(
+    ("columns", "place"),
+    [({"a": [*PLAIN, "@x"]}, "a.parquet, line 7: .*'@x'"), ({"=a": PLAIN}, "the header: .*'=a'")],
+)
+def test_a_formula_stops_a_csv_until_the_user_chooses(lab, columns, place):
+    with pytest.raises(SeqassetsError, match=f"{place}.*`escape_formulas: true`"):
+        export(lab, pa.table(columns), format="csv")
+    assert not (lab.store / "p/files").exists()
+
+
+PLAIN_COLUMNS = {
+    "word": ["NA", "null", None, "nan"],
+    "code": ["007", "1e3", "", " 1 "],
+    "lines": ["a\rb", 'c\r\n"d"', "\n", "\ufeff#e\\"],
+    "": [True, None, False, True],
+    "big": [None, 2**53 + 1, -(2**63), 0],
+    "x": [0.1 + 0.2, -1e300, None, 5e-324],
+    "small": pa.array([0.1, 3, 1e-20, None], pa.float32()),
+    "day": [date(1999, 12, 31), None, date(2020, 2, 29), date(1, 1, 1)],
+    "late": [None, None, None, "only here"],
+    "nothing": pa.nulls(4),
+}
+NESTED_COLUMNS = {
+    "ids": [[], [], None, [1, 2]],
+    "vector": pa.array([[0.5, 1.5]] * 4, pa.list_(pa.float16(), 2)),
+    "chat": [None, [], [{"role": "user", "n": None}], [{"role": "7", "n": 1}]],
+}
+AWKWARD_COLUMNS = {
+    "both": ["", None, "a", "b"],
+    "nul": ["a\0b"] * 4,
+    "dated": ["2020-01-02"] * 4,
+    "gaps": [[None, None], [None, 1], [], None],
+    "time": [datetime(2020, 1, 2, 3, 4, 5, 678)] * 4,
+    "endless": [float("-inf"), 1, 2, 3],
+    "price": [Decimal("12345678901234567890.12")] * 4,
+    "unsigned": pa.array([2**64 - 1] * 4, pa.uint64()),
+}
+
+
+def loaded_rows(folder):
+    loaded = datasets.load_dataset(str(folder))
+    return {split: rows.data.to_pylist() for split, rows in loaded.items()}
+
+
+@pytest.mark.parametrize(
+    ("format", "columns", "copied"),
+    [
+        ("csv", PLAIN_COLUMNS, []),
+        ("csv", {"only": ["a", None, " ", None]}, []),
+        ("jsonl", PLAIN_COLUMNS | NESTED_COLUMNS, []),
+        ("csv", AWKWARD_COLUMNS, ["both", "nul", "gaps", "time", "price"]),
+        ("jsonl", AWKWARD_COLUMNS, ["dated", "gaps", "time", "endless", "price", "unsigned"]),
+    ],
+)
+def test_load_dataset_gives_the_rows_back(lab, tmp_path, format, columns, copied):
+    """The first split lacks values that the second has, and `datasets` refuses its name."""
+    table = pa.table(columns)
+    pq.write_table(table[:2], lab.folder / "a.parquet")
+    pq.write_table(table, lab.folder / "b.parquet")
+    source = {"path": {"all": "a.parquet", "held_out": "b.parquet"}}
+    escape = {"escape_formulas": False} if format == "csv" else {}
+    lab.define(source, files={"use": "export", "format": format, **escape}).build()
+    expected = {"all_": lab.rows("p/raw", "all"), "held_out": lab.rows("p/raw", "held_out")}
+    assert [list(row.values()) for row in expected["held_out"]] == [
+        list(row.values()) for row in table.to_pylist()
+    ]
+    folder = lab.asset("files").path
+    lab.project.push("p/files", tmp_path / "sent")
+    assert loaded_rows(folder) == loaded_rows(tmp_path / "sent") == expected
+    assert (folder / "exact").exists() == bool(copied)
+    assert (
+        re.findall(r"(?m)^    - (\w+)$", (folder / "README.md").read_text().split("## Col")[1])
+        == copied
+    )
 
 
 def test_a_csv_of_one_column_keeps_its_null_rows(lab):

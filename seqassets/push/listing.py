@@ -1,14 +1,56 @@
-"""What a destination holds before a push, and which of it may be replaced or removed."""
+"""What a destination holds before a push, and its journal of which files a push wrote."""
 
 from collections.abc import Collection, Iterable
+from pathlib import PurePosixPath
+from typing import Literal
 
 import xxhash
+from pydantic import ValidationError, field_validator
 
 from seqassets.errors import SeqassetsError
 from seqassets.push.contents import DataFile
 from seqassets.push.destinations import NOT_A_FILE, Destination, folder_of
-from seqassets.push.journal import JOURNAL, Entry, Journal
+from seqassets.store.records import Record
 from seqassets.wording import counted
+
+JOURNAL = ".seqassets-push.json"
+
+
+class Entry(Record):
+    """A file that a push wrote, or was about to write."""
+
+    name: str
+    content: str
+    size: int | None = None
+    """None until the push has finished."""
+
+    @field_validator("name")
+    @classmethod
+    def _stays_inside(cls, name: str) -> str:
+        if (path := PurePosixPath(name)).is_absolute() or ".." in path.parts:
+            raise ValueError("it leads out of the destination")
+        return name
+
+
+class Journal(Record):
+    """The files that a push wrote. It is written before any of them, and again after the last.
+
+    So after a push that was killed, a name may have two entries, and the file is one of them.
+    """
+
+    format: Literal[1] = 1
+    asset: str
+    entries: list[Entry]
+
+    @staticmethod
+    def parse(content: bytes, address: str) -> "Journal":
+        try:
+            return Journal.model_validate_json(content)
+        except ValidationError as error:
+            raise SeqassetsError(
+                f"{JOURNAL} in {address} is damaged or from a newer release, so the files there "
+                "cannot be told from yours. Restore it, upgrade, or push to another place."
+            ) from error
 
 
 def entry_of(name: str, content: bytes) -> Entry:
@@ -20,7 +62,7 @@ def staged_name(file: DataFile) -> str:
     return f"staged/{file.content[:16]}/{file.name}"
 
 
-class Holdings:
+class DestinationListing:
     """What lies at a destination, and how much of it an earlier push wrote."""
 
     def __init__(
