@@ -223,10 +223,12 @@ class Project:
         *,
         version: str | None = None,
         dry_run: bool = False,
+        replace: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Send a version to a folder or an `s3://`, `gs://` or `hf://datasets/` URL, with its card.
 
+        A destination that holds another asset is refused, unless `replace` is set.
         Gives the names of the files that were `sent`, `kept` and `removed`.
         """
         from seqassets.engine.progress import default_reporter
@@ -234,7 +236,9 @@ class Project:
 
         found, address = self._version(name, version), os.fspath(destination)
         options = storage_options or {}
-        push = Push(self._store, self._graph, found, address, options, default_reporter())
+        push = Push(
+            self._store, self._graph, found, address, options, default_reporter(), replace=replace
+        )
         return push.dry_run() if dry_run else push.run()
 
     def _require_graph(self) -> AssetGraph:
