@@ -64,7 +64,7 @@ def provenance_of(
         return [
             Step(
                 each,
-                publishable(without_credentials(each.settings_in_effect)),
+                publishable(each.settings_in_effect),
                 publishable(each.recipe.resources),
                 list(_source_lines(store, each, _unchanged_files(graph, each))),
                 _checks(graph, each),
@@ -76,7 +76,8 @@ def provenance_of(
 def publishable(value: Any) -> Any:
     """A copy with no credential, and with no more of an absolute path than its last name."""
     if isinstance(value, dict):
-        return {publishable(k): publishable(inner) for k, inner in value.items() if k != OPTIONS}
+        items = without_credentials(value).items()
+        return {publishable(key): publishable(inner) for key, inner in items if key != OPTIONS}
     if isinstance(value, list):
         return list(map(publishable, value))
     if not isinstance(value, str):
