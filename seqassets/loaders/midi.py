@@ -10,15 +10,12 @@ from pydantic import ValidationError
 from seqassets.errors import UsageError, suggest
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.midi.encoder import Encoder
-from seqassets.midi.jagged import SPLITS
 from seqassets.midi.sampler import Batch, Sampler
 from seqassets.midi.settings import SamplingSettings
 from seqassets.store.hashing import digest
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset
-
-_OLD_SPELLINGS = {"encoding": "encoder", "max_seq_len": "max_length"}
 
 
 class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
@@ -29,7 +26,7 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
 
     Args:
         pieces: The asset of a `parse_midi` stage, or of a later one that keeps its columns.
-        split: "train" by default. `split_id` 0, 1 and 2 stand for train, valid and test.
+        split: The split whose pieces are drawn from.
         threads: How many fill each batch.
         settings: Those of the stage `midi_batches`, such as `seed`, `encoder` and `batch_size`.
     """
@@ -37,9 +34,8 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
     def __init__(
         self,
         pieces: "Asset",
-        split: str | None = None,
+        split: str = "train",
         *,
-        split_id: int | None = None,
         threads: int = 1,
         rank: int | None = None,
         world_size: int | None = None,
@@ -51,10 +47,12 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
                 f"MidiBatches reads an asset, not a {type(pieces).__name__}. Pass, say, "
                 'seqassets.open("seqassets.yaml").asset("songs/splits").'
             )
+        if not isinstance(split, str):
+            raise UsageError(f'split is {split!r}. Give a name, such as "valid".')
         if threads < 1:
             raise UsageError(f"threads is {threads}. Give 1 or more.")
         self._snapshot, self._threads = pieces._snapshot, threads
-        self._split, self._settings = _chosen_split(split, split_id), _checked(settings)
+        self._split, self._settings = split, _checked(settings)
         self._is_training = self._sampler.is_training  # Opening it refuses a corpus with no window.
 
     @property
@@ -102,25 +100,11 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
         return Sampler(table, self._settings, split=self._split, place=asset)
 
 
-def _chosen_split(split: str | None, split_id: int | None) -> str:
-    if split and not isinstance(split, str):
-        raise UsageError(
-            f'split is {split!r}. Give a name, such as "valid", or split_id={split!r}.'
-        )
-    if split_id is None:
-        return split or "train"
-    if split is not None or split_id not in range(len(SPLITS)):
-        raise UsageError("Give either split, or split_id: 0 for train, 1 for valid, 2 for test.")
-    return SPLITS[split_id]
-
-
 def _checked(settings: dict[str, Any]) -> SamplingSettings:
-    known = [*SamplingSettings.setting_names(), *_OLD_SPELLINGS]
+    known = SamplingSettings.setting_names()
     for name in settings:
         if name not in known:
             raise UsageError(f'MidiBatches has no setting "{name}". {suggest(name, known)}')
-        if _OLD_SPELLINGS.get(name) in settings:
-            raise UsageError(f"{name} is another spelling of {_OLD_SPELLINGS[name]}. Give one.")
     try:
         return SamplingSettings.model_validate(settings)
     except ValidationError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,13 @@ class Parsed:
     """Input rows that gave a piece despite a flaw; a row may have several."""
 
 
-def parse_midi_files(files: pa.Array | pa.ChunkedArray) -> Parsed:
+def parse_midi_files(files: pa.Array | pa.ChunkedArray, *, as_midigpt: bool = False) -> Parsed:
     """Parse a binary column of whole MIDI files, on this thread and without the GIL.
 
     A piece takes about twice the memory of its file, and at worst a megabyte more, so pass a
     batch at a time. A null counts as an empty file, and a file without notes is set aside.
     """
-    return _parse(files, _core.read_midi_files)
+    return _parse(files, partial(_core.read_midi_files, as_midigpt=as_midigpt))
 
 
 def parse_jagged_records(records: pa.Array | pa.ChunkedArray) -> Parsed:
@@ -41,10 +42,11 @@ def parse_jagged_records(records: pa.Array | pa.ChunkedArray) -> Parsed:
     return _parse(records, _core.read_jagged_records)
 
 
-def parse_column(rows: pa.RecordBatch | pa.Table, name: str) -> Parsed:
+def parse_column(rows: pa.RecordBatch | pa.Table, name: str, *, as_midigpt: bool = False) -> Parsed:
     """Parse a column of either kind. The `jagged` source marks its own."""
-    is_jagged = holds_jagged(rows.schema.field(name))
-    return (parse_jagged_records if is_jagged else parse_midi_files)(rows[name])
+    if holds_jagged(rows.schema.field(name)):
+        return parse_jagged_records(rows[name])
+    return parse_midi_files(rows[name], as_midigpt=as_midigpt)
 
 
 def _parse(

@@ -48,11 +48,16 @@ class Piece:
         return f"<Piece: {len(self.tracks)} tracks, {self.bar_count} bars, {self.note_count} notes>"
 
 
-def read_midi(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Piece:
+def read_midi(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview, *, as_midigpt: bool = False
+) -> Piece:
     """Read a MIDI file of type 0 or 1, from its path or its bytes.
 
     A flawed file gives the notes that it still states clearly, and `warnings`. One that cannot be
     laid out in bars at all raises `SeqassetsError`, with the reason.
+
+    A track chunk that sets no program for a channel plays the one that another chunk set there.
+    With `as_midigpt` it plays piano, as midigpt 0.4.2 reads it.
     """
     if isinstance(source, bytes | bytearray | memoryview):
         name, content = "these bytes", bytes(source)
@@ -63,7 +68,7 @@ def read_midi(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -
         except OSError as error:
             raise SeqassetsError(f"Cannot read {name}: {error.strerror}.") from error
     try:
-        return Piece(*_core.read_midi(content))
+        return Piece(*_core.read_midi(content, as_midigpt))
     except _core.Unreadable as reason:
         raise SeqassetsError(
             f"Cannot read {name}: {reason}. Export it again as a MIDI file of type 0 or 1, "

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AliasChoices, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from seqassets.midi import _core
 from seqassets.midi.encoder import EncoderName, Quantize
@@ -17,9 +17,7 @@ class SamplingSettings(Settings):
 
     seed: int = Field(default=0, ge=0, lt=1 << 64)
 
-    encoder: EncoderName = Field(
-        default="yellow", validation_alias=AliasChoices("encoder", "encoding")
-    )
+    encoder: EncoderName = "yellow"
     expressive: bool = False
     """Another way to choose the expressive encoder."""
     resolution: Literal[12] = 12
@@ -42,12 +40,7 @@ class SamplingSettings(Settings):
     """False: the same windows in every epoch, with no transposition or jitter. By default it is
     true for the split `train` alone."""
 
-    max_length: int = Field(
-        default=2048,
-        ge=1,
-        le=LONGEST_ROW,
-        validation_alias=AliasChoices("max_length", "max_seq_len"),
-    )
+    max_length: int = Field(default=2048, ge=1, le=LONGEST_ROW)
     """A longer window loses tracks, down to `min_tracks`; then bars, down to the fewest that the
     encoder allows; and is then drawn again. It is never cropped."""
     no_max_length: bool = False
@@ -78,8 +71,10 @@ class SamplingSettings(Settings):
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
-        if self.expressive and self.encoder == "prism":
-            raise ValueError("expressive: true contradicts encoder: prism; remove one of them")
+        if self.expressive and "encoder" in self.model_fields_set and self.encoder != "expressive":
+            raise ValueError(
+                f"expressive: true contradicts encoder: {self.encoder}; remove one of them"
+            )
         allowed = _core.window_lengths(self.encoder_name)
         if refused := [bars for bars in self.num_bars if bars not in allowed]:
             raise ValueError(

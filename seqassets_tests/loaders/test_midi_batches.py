@@ -49,7 +49,7 @@ def test_each_pass_is_fresh_except_in_evaluation(loader):
     later = loader()
     later.set_epoch(1)
     assert epochs(later) == both[5:]
-    assert epochs(loader("valid"), 2) == epochs(loader(split_id=1)) * 2
+    assert epochs(loader("valid"), 2) == epochs(loader("valid")) * 2
 
 
 def test_threads_workers_and_ranks_change_nothing(loader):
@@ -87,13 +87,12 @@ def test_a_state_for_other_batches_is_refused(loader, other):
     ("options", "message"),
     [
         ({"num_bar": 4}, 'no setting "num_bar". Did you mean "num_bars"'),
-        ({"max_seq_len": 9, "max_length": 9}, "another spelling of max_length"),
-        ({"max_seq_len": 0}, "max_seq_len=0"),
+        ({"max_seq_len": 9}, 'no setting "max_seq_len"'),
+        ({"max_length": 0}, "max_length=0"),
         ({"resolution": 24}, "resolution=24"),
         ({"accum_steps": 3}, "must divide"),
-        ({"split": "valid", "split_id": 1}, "either split, or split_id"),
-        ({"split": 1}, "Give a name.*or split_id=1"),
-        ({"split_id": 2}, 'no split "test"'),
+        ({"split": 1}, "Give a name"),
+        ({"split": "test"}, 'no split "test"'),
         ({"threads": 0}, "threads is 0"),
         ({"min_tracks": 5}, 'split "train" of p/splits.* Lower min_tracks to 4'),
     ],

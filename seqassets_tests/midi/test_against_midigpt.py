@@ -29,7 +29,7 @@ def readings(data):
         if path.name not in BEYOND_MIDIGPT:
             tracks = midigpt.Score.from_midi(str(path)).tracks
             played = [track for track in tracks if any(bar.notes for bar in track.bars)]
-            found.append((path.name, read_midi(path), played))
+            found.append((path.name, read_midi(path, as_midigpt=True), played))
     return found
 
 
@@ -38,7 +38,8 @@ def test_reference_windows(data, name):
     lines = (data / "midi/golden-tokens" / f"{name}.jsonl").read_text().splitlines()
     assert len(lines) == 60
     for window in map(json.loads, lines):
-        piece, ids = read_midi(data / "midi" / window.pop("file")), window.pop("ids")
+        piece = read_midi(data / "midi" / window.pop("file"), as_midigpt=True)
+        ids = window.pop("ids")
         assert Encoder(name).encode(piece, **window) == ids, window
 
 

@@ -61,21 +61,29 @@ LATE_TUNE = play([(500, 10, 70)], channel=2)
 
 
 @pytest.mark.parametrize(
-    ("chunks", "instruments"),
+    ("chunks", "played", "as_midigpt"),
     [
-        pytest.param([program(73), TUNE], [0], id="set before"),
-        pytest.param([TUNE, program(73)], [0], id="set in a later chunk"),
-        pytest.param([program(73) + TUNE, LATE_TUNE], [73, 0], id="two hands"),
-        pytest.param([program(5) + TUNE, program(73, after=288)], [5], id="changed later"),
-        pytest.param([program(5) + TUNE, program(0, after=9)], [5], id="changed to piano"),
-        pytest.param([port(1) + program(73), port(1) + TUNE], [0], id="one port"),
-        pytest.param([program(25, 9), quarters([36], channel=9)], [0], id="drum kit"),
+        pytest.param([program(73), TUNE], [73], [0], id="set before"),
+        pytest.param([TUNE, program(73)], [73], [0], id="set in a later chunk"),
+        pytest.param([program(5), program(73), TUNE], [73], [0], id="the last at one tick"),
+        pytest.param([program(73) + TUNE, LATE_TUNE], [73, 73], [73, 0], id="two hands"),
+        pytest.param([program(5) + program(73, after=150), TUNE], [5, 73], [0], id="changed"),
+        pytest.param([program(73), TUNE + program(5) + TUNE], [5, 73], [0, 5], id="own later"),
+        pytest.param([port(1) + program(73), port(1) + TUNE], [73], [0], id="one port"),
+        pytest.param([program(25, 9), quarters([36], channel=9)], [25], [0], id="drum kit"),
     ],
 )
-def test_a_program_from_another_chunk_is_told_of(chunks, instruments):
-    piece = read_midi(midi_file(*chunks))
-    assert [track.instrument for track in piece.tracks] == instruments
-    assert piece.warnings == [ELSEWHERE]
+def test_a_chunk_without_a_program_plays_its_channel_s(chunks, played, as_midigpt):
+    piece, old = (read_midi(midi_file(*chunks), as_midigpt=flag) for flag in (False, True))
+    assert ([track.instrument for track in piece.tracks], piece.warnings) == (played, [])
+    assert ([track.instrument for track in old.tracks], old.warnings) == (as_midigpt, [ELSEWHERE])
+    assert piece.note_count == old.note_count
+
+
+@pytest.mark.parametrize("other", [program(73, after=288), program(0, after=9)])
+def test_a_chunk_keeps_the_program_that_it_set_itself(other):
+    piece = read_midi(midi_file(program(5) + TUNE, other))
+    assert ([track.instrument for track in piece.tracks], piece.warnings) == ([5], [ELSEWHERE])
 
 
 @pytest.mark.parametrize(

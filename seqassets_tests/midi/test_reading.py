@@ -129,9 +129,9 @@ def test_type_0_is_split_by_channel_and_program():
     assert tracks == [(0, False, 4), (3, False, 1), (5, False, 2), (0, True, 1)]
 
 
-def test_chunks_share_neither_programs_nor_open_notes():
+def test_chunks_share_programs_but_not_open_notes():
     piece = read_midi(midi_file(hexes("00 c028 00 903c50"), hexes("10 803c00") + TUNE))
-    assert piece.tracks == [(0, False, 4)]
+    assert piece.tracks == [(40, False, 4)]
 
 
 def test_an_end_closes_the_oldest_note_and_empty_notes_stay():

@@ -29,10 +29,6 @@ def test_only_files_without_bars_or_notes_are_set_aside(data):
     assert flawed == {
         "tracks beyond the header's count were passed over": ["test04"],
         "notes that never end were dropped": ["chuggachugga"],
-        "notes do not have the instrument that another track chose for their channel": [
-            "program-in-other-track",
-            "40-alternative",
-        ],
         "overlapping notes of one pitch may be too long, as after a lost note-off": [
             "chuggachugga",
             "05-Boring-afternoon",
@@ -66,8 +62,8 @@ def test_only_files_without_bars_or_notes_are_set_aside(data):
 def test_odd_spellings_of_four_notes(data, name):
     path = data / "midi/odd" / f"{name}.mid"
     assert notes_of(path.read_bytes()) == FOUR_QUARTERS
-    assert read_midi(path).tracks == [(0, False, 4)]
-    assert len(read_midi(path).warnings) == (name == "program-in-other-track")
+    assert read_midi(path).tracks == [(40 * (name == "program-in-other-track"), False, 4)]
+    assert not read_midi(path).warnings
 
 
 def test_other_odd_files(data):

@@ -5,7 +5,7 @@ from seqassets.midi.settings import SamplingSettings
 
 
 def test_the_originals_spellings_are_understood():
-    settings = SamplingSettings(encoding="prism", max_seq_len=99, num_bars=8)
+    settings = SamplingSettings(encoder="prism", max_length=99, num_bars=8)
     assert settings == SamplingSettings(encoder="prism", max_length=99, num_bars=[8])
     assert SamplingSettings(**settings.model_dump()) == settings
     assert SamplingSettings(expressive=True, num_bars=16).encoder_name == "expressive"
@@ -24,7 +24,7 @@ def test_the_originals_spellings_are_understood():
         ({"expressive": True, "encoder": "prism"}, "contradicts"),
         ({"arch": "xl", "no_max_length": True}, "remove no_max_length"),
         ({"velocity_jitter": float("nan")}, "velocity_jitter"),
-        ({"max_length": 99, "max_seq_len": 50}, "max_seq_len"),
+        ({"expressive": True, "encoder": "yellow"}, "contradicts encoder: yellow"),
     ],
 )
 def test_impossible_settings_are_refused(settings, message):

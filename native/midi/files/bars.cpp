@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "files/smf_reader.h"
 #include "piece/builder.h"
 #include "piece/errors.h"
 #include "piece/numbers.h"
@@ -84,8 +83,8 @@ void place_notes(std::span<const Song::Note> notes, const std::vector<Bar>& bars
 
 }  // namespace
 
-Piece read_midi(Bytes file, Warnings& warnings) {
-  const Song song = read_song(file, warnings);
+Piece read_midi(Bytes file, Warnings& warnings, Programs programs) {
+  const Song song = read_song(file, warnings, programs);
   PieceBuilder builder;
   builder.reserve_notes(song.notes.size());
   const std::vector<Bar> bars = lay_out_bars(song, builder);

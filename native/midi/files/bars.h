@@ -1,13 +1,13 @@
 // From ticks to bars, with the very arithmetic of midigpt, on which its token ids depend.
 #pragma once
 
-#include "files/byte_reader.h"
+#include "files/smf_reader.h"
 #include "piece/piece.h"
 #include "piece/warnings.h"
 
 namespace midi {
 
 // Reads a standard MIDI file and deals its notes into bars. Throws Unreadable.
-Piece read_midi(Bytes file, Warnings& warnings);
+Piece read_midi(Bytes file, Warnings& warnings, Programs programs = Programs::shared);
 
 }  // namespace midi

@@ -1,10 +1,9 @@
-// Whether a player, for which all track chunks share the channels, would choose other programs.
+// The programs that a player would choose. For a player, all track chunks share the channels.
 #pragma once
 
 #include <algorithm>
 #include <span>
 #include <tuple>
-#include <vector>
 
 #include "files/smf_reader.h"
 
@@ -17,14 +16,27 @@ struct ProgramChange {
   uint8_t program;
 };
 
-// Whether some note starts while another chunk has set its channel to another program. Of changes
-// at one tick, that of the note's own chunk counts. `changes` come in file order.
-inline bool has_program_from_other_chunk(const Song& song, std::vector<ProgramChange> changes) {
-  const auto precedes = [](const ProgramChange& a, const ProgramChange& b) {
-    return std::tie(a.channel, a.tick, a.chunk) < std::tie(b.channel, b.tick, b.chunk);
-  };
-  std::stable_sort(changes.begin(), changes.end(), precedes);
+inline bool precedes(const ProgramChange& a, const ProgramChange& b) {
+  return std::tie(a.channel, a.tick, a.chunk) < std::tie(b.channel, b.tick, b.chunk);
+}
 
+// The program in force on a channel when a chunk that has set none starts a note there. `changes`
+// are sorted by `precedes`.
+inline uint8_t program_in_force(std::span<const ProgramChange> changes, uint16_t channel,
+                                int64_t tick, uint16_t chunk) {
+  const ProgramChange now{tick, channel, UINT16_MAX, 0};
+  auto next = std::upper_bound(changes.begin(), changes.end(), now, precedes);
+  // The chunk's own changes at this tick come after the note, so they do not count.
+  if (next != changes.begin() && next[-1].chunk == chunk) {
+    const ProgramChange own{tick, channel, chunk, 0};
+    next = std::lower_bound(changes.begin(), next, own, precedes);
+  }
+  return next != changes.begin() && next[-1].channel == channel ? next[-1].program : 0;
+}
+
+// Whether some note starts while another chunk has set its channel to another program. Of changes
+// at one tick, that of the note's own chunk counts. `changes` are sorted by `precedes`.
+inline bool has_program_from_other_chunk(const Song& song, std::span<const ProgramChange> changes) {
   std::span<const Song::Note> notes_left = song.notes;
   for (const Song::Track& track : song.tracks) {
     const auto notes = notes_left.first(track.note_count);

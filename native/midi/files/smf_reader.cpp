@@ -37,19 +37,23 @@ inline std::optional<uint32_t> read_quantity(ByteReader& in) {
   return {};
 }
 
-// Adds track chunks to a song. Each stands alone: programs and open notes do not carry over.
+// Adds track chunks to a song. Open notes do not carry over from one chunk to the next.
 class ChunkReader {
  public:
-  ChunkReader(Song& song, Warnings& warnings) : song_(song), warnings_(warnings) {}
+  // Until a chunk sets a channel's program, its notes take the one that `shared` has in force.
+  ChunkReader(Song& song, Warnings& warnings, std::span<const ProgramChange> shared)
+      : song_(song), warnings_(warnings), shared_(shared) {}
 
   void read(Bytes chunk) {
     tick_ = 0;
     port_ = 0;
     programs_ = {};
+    notes_before_program_.fill(SIZE_MAX);
     notes_.clear();
     open_.clear();
     const size_t first_change = changes_.size();
     if (const auto flaw = read_events(ByteReader(chunk))) warnings_.insert(*flaw);
+    if (!shared_.empty()) take_shared_programs();
     if (open_.any()) {
       warnings_.insert(kUnclosedNotes);
       std::erase_if(notes_, [](const Song::Note& note) { return note.end == kStillOpen; });
@@ -64,10 +68,9 @@ class ChunkReader {
   }
 
   // Call this once, after the last chunk.
-  void compare_programs() {
-    if (has_program_from_other_chunk(song_, std::move(changes_))) {
-      warnings_.insert(kProgramElsewhere);
-    }
+  std::vector<ProgramChange> take_sorted_changes() {
+    std::stable_sort(changes_.begin(), changes_.end(), precedes);
+    return std::move(changes_);
   }
 
  private:
@@ -117,7 +120,8 @@ class ChunkReader {
       on_note_end(channel * 128 + first);
     } else if (kind == 0xc0) {
       programs_[channel] = first;
-      if (changes_.size() == kMaxNotes) return;  // They serve only a warning, so they are capped.
+      notes_before_program_[channel] = std::min(notes_before_program_[channel], notes_.size());
+      if (changes_.size() == kMaxNotes) throw Unreadable("too many program changes");
       changes_.push_back({tick_, static_cast<uint16_t>(channel), chunk_, first});
     }
   }
@@ -132,6 +136,16 @@ class ChunkReader {
     } else if (notes_[*next].start > notes_[*closed].start && key / 128 != kDrumChannel) {
       // The end could as well be the next note's. Drums have no duration token, so they pass.
       if (++overlaps_[key] == kSuspectOverlaps) warnings_.insert(kOverlaps);
+    }
+  }
+
+  void take_shared_programs() {
+    for (size_t number = 0; number < notes_.size(); ++number) {
+      Song::Note& note = notes_[number];
+      const unsigned channel = note.voice / 128u;
+      if (number >= notes_before_program_[channel]) continue;
+      const uint8_t program = program_in_force(shared_, on_port(channel), note.start, chunk_);
+      note.voice = static_cast<uint16_t>(channel * 128 + program);
     }
   }
 
@@ -171,10 +185,12 @@ class ChunkReader {
 
   Song& song_;
   Warnings& warnings_;
+  std::span<const ProgramChange> shared_;
   uint16_t chunk_ = 0;
   int64_t tick_ = 0;
   uint8_t port_ = 0;
   std::array<uint8_t, 16> programs_{};
+  std::array<size_t, 16> notes_before_program_{};  // by channel, a count of the chunk's notes
   std::vector<ProgramChange> changes_;  // of all chunks
   std::vector<Song::Note> notes_;
   OpenNotes open_{16 * 128};
@@ -198,9 +214,9 @@ Bytes unwrap_riff(Bytes file) {
   return file;
 }
 
-}  // namespace
-
-Song read_song(Bytes file, Warnings& warnings) {
+// Gives the song, and the program changes of all its chunks in sorted order.
+std::pair<Song, std::vector<ProgramChange>> read_chunks(Bytes file, Warnings& warnings,
+                                                        std::span<const ProgramChange> shared) {
   if (file.empty()) throw Unreadable("empty file");
   ByteReader in(unwrap_riff(file));
   if (in.tag() != "MThd") throw Unreadable("not MIDI");
@@ -217,7 +233,7 @@ Song read_song(Bytes file, Warnings& warnings) {
   Song song;
   song.ticks_per_quarter = division;
   song.notes.reserve(std::min(in.left() / 6, kMaxNotes));  // a note takes six bytes or more
-  ChunkReader chunks(song, warnings);
+  ChunkReader chunks(song, warnings, shared);
   while (tracks_left > 0 && in.left() >= 8) {
     const std::string_view tag = in.tag();
     const Bytes body = in.take(in.big_endian(4));
@@ -226,10 +242,20 @@ Song read_song(Bytes file, Warnings& warnings) {
     chunks.read(body);
     --tracks_left;
   }
-  chunks.compare_programs();
   if (tracks_left > 0) warnings.insert(kMissingTracks);
   if (tracks_left == 0 && in.tag() == "MTrk") warnings.insert(kExtraTracks);
-  return song;
+  return {std::move(song), chunks.take_sorted_changes()};
+}
+
+}  // namespace
+
+Song read_song(Bytes file, Warnings& warnings, Programs programs) {
+  auto [song, changes] = read_chunks(file, warnings, {});
+  if (!has_program_from_other_chunk(song, changes)) return std::move(song);
+  // A later chunk can choose an earlier one's program, so these few files take a second pass.
+  if (programs == Programs::shared) song = read_chunks(file, warnings, changes).first;
+  if (has_program_from_other_chunk(song, changes)) warnings.insert(kProgramElsewhere);
+  return std::move(song);
 }
 
 }  // namespace midi

@@ -38,7 +38,13 @@ struct Song {
   std::vector<MeterChange> meters;  // in file order; each has bars of at least one tick
 };
 
+// Which program a note has if its chunk has set none for its channel.
+enum class Programs {
+  shared,     // the one that any chunk has set, as on a synthesiser
+  per_chunk,  // piano, as in midigpt
+};
+
 // Keeps whatever a flawed file still says clearly. Throws Unreadable if that is nothing.
-Song read_song(Bytes file, Warnings& warnings);
+Song read_song(Bytes file, Warnings& warnings, Programs programs);
 
 }  // namespace midi

@@ -8,7 +8,6 @@
 namespace midi::python {
 namespace {
 
-using Reader = Piece (*)(Bytes, Warnings&);
 using Remarks = std::vector<std::pair<size_t, std::string>>;
 
 Bytes bytes_of(std::string_view text) {
@@ -25,8 +24,11 @@ py::dict to_columns(PieceBatch batch) {
   return columns;
 }
 
-template <Reader read>
-py::tuple read_many(const py::array& offsets_array, const py::array& data_array) {
+Programs programs_for(bool as_midigpt) {
+  return as_midigpt ? Programs::per_chunk : Programs::shared;
+}
+
+py::tuple read_many(const py::array& offsets_array, const py::array& data_array, const auto& read) {
   const auto offsets = borrow<int64_t>(offsets_array);
   const auto data = borrow<uint8_t>(data_array);
   PieceBatch batch;
@@ -75,14 +77,24 @@ void bind_pieces(py::module_& module) {
         return py::bytes(without_gil([&] { return write_midi(piece); }));
       });
 
-  module.def("read_midi", [](const py::bytes& file) {
+  const auto read_one = [](const py::bytes& file, bool as_midigpt) {
     const Bytes bytes = bytes_of(file);
     Warnings warnings;
-    Piece piece = without_gil([&] { return read_midi(bytes, warnings); });
+    const Programs programs = programs_for(as_midigpt);
+    Piece piece = without_gil([&] { return read_midi(bytes, warnings, programs); });
     return std::pair(std::move(piece), std::vector(warnings.begin(), warnings.end()));
+  };
+  module.def("read_midi", read_one, py::arg("file"), py::arg("as_midigpt") = false);
+  const auto read_files = [](const py::array& offsets, const py::array& data, bool as_midigpt) {
+    return read_many(offsets, data, [&](Bytes file, Warnings& warnings) {
+      return read_midi(file, warnings, programs_for(as_midigpt));
+    });
+  };
+  module.def("read_midi_files", read_files, py::arg("offsets"), py::arg("data"),
+             py::arg("as_midigpt") = false);
+  module.def("read_jagged_records", [](const py::array& offsets, const py::array& data) {
+    return read_many(offsets, data, read_jagged_record);
   });
-  module.def("read_midi_files", &read_many<read_midi>);
-  module.def("read_jagged_records", &read_many<read_jagged_record>);
 
   PYBIND11_NUMPY_DTYPE(JaggedItem, split, start, end, size);
   module.def("read_jagged_header", [](const py::bytes& header) {

@@ -20,12 +20,14 @@ _Parsed = tuple[Batch, pa.RecordBatch]
 class ParseMidi(Stage):
     """One piece of music, as its notes by track and bar."""
 
-    version = 2
+    version = 3
     # A file of a few bytes can give a piece of a megabyte.
     batch_rows = 64
 
     column: Column = MUSIC.name
     flawed: Literal["warn", "keep", "drop"] = "warn"
+    as_midigpt: bool = False
+    """True reads a track that sets no program as a piano, whatever other tracks chose for it."""
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         if not holds_bytes(kind := schema.field(self.column).type):
@@ -41,7 +43,7 @@ class ParseMidi(Stage):
                 out.add_columns(Batch(split, rows, origins), added)
 
     def _parsed(self, batch: Batch, out: Output) -> _Parsed:
-        parsed = parse_column(batch.rows, self.column)
+        parsed = parse_column(batch.rows, self.column, as_midigpt=self.as_midigpt)
         for row, reason in parsed.rejects:
             member = (
                 batch.rows["member"][row : row + 1] if "member" in batch.rows.schema.names else None

@@ -195,7 +195,7 @@ def test_a_real_jagged_corpus_keeps_its_splits_and_yields_batches(lab, data, nam
     for number, split in enumerate(SPLITS):
         notes = sorted(fact["events"] // 2 for fact in facts if fact["split"] == number)
         assert sorted(map(len, lab.column("pieces", "notes", split))) == notes
-        live = next(iter(MidiBatches(lab.asset("pieces"), split_id=number, min_tracks=1)))
+        live = next(iter(MidiBatches(lab.asset("pieces"), split, min_tracks=1)))
         assert live["input_ids"].tolist() == lab.column("batches", "input_ids", split)
 
 

@@ -26,7 +26,7 @@ def test_every_real_file_is_a_piece_or_is_set_aside_under_its_name(lab, data):
     }
     files = pieces["music"].to_pylist()
     assert pieces["warnings"].to_pylist() == [read_midi(file).warnings for file in files]
-    assert lab.version("pieces").counts["flawed"] == 13
+    assert lab.version("pieces").counts["flawed"] == 11
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_flawed_pieces_are_told_of_until_that_is_settled(
     files = [midi_file(flute * (n % 2 == 0), quarters([n])) for n in range(50, 54)]
     with_songs(lab, [b"junk", *files]).define(
         {"path": "songs", "shard_rows": shard_rows},
-        pieces=PARSE | {"flawed": flawed},
+        pieces=PARSE | {"flawed": flawed, "as_midigpt": True},
         sound={"use": "filter", "where": "len(warnings) = 0"},
     ).build(workers=1)
     assert [notes[0]["pitch"] for notes in lab.column("pieces", "notes")] == pitches
@@ -72,7 +72,7 @@ def test_copies_of_a_song_stay_in_one_split(lab):
     "settings",
     [
         {"seed": 3, "accum_steps": 2, "pad_value": -(1 << 40)},
-        {"encoding": "prism", "num_bars": [4, 8], "max_seq_len": 500, "arch": "bert"},
+        {"encoder": "prism", "num_bars": [4, 8], "max_length": 500, "arch": "bert"},
         {"expressive": True, "arch": "xl", "max_length": 900},
     ],
 )
@@ -141,7 +141,8 @@ def test_mistakes_are_explained(lab, songs, settings, message):
     with_songs(lab, songs[:4]).define(
         "songs",
         pieces=PARSE,
-        splits={"use": "split", "splits": {"train": 0.999999, "test": "rest"}},
+        splits={"use": "split", "method": "order", "splits": {"train": 3, "test": 1}},
+        kept={"use": "filter", "where": "false", "only_splits": ["test"]},
         batches={"use": "midi_batches", **settings},
     )
     with pytest.raises(SeqassetsError, match=message):
