@@ -7,7 +7,7 @@ from seqassets.columns.kinds import Holds
 from seqassets.columns.splits import is_held_out, split_precedence
 from seqassets.errors import SeqassetsError, UsageError, import_extra, suggest
 from seqassets.settings import Settings
-from seqassets.stage_api.check_settings import MIN_COSINE
+from seqassets.stage_api.check_settings import MIN_COSINE, CheckSettings
 from seqassets.stage_api.context import (
     find_tokenizer,
     load_gene_list,
@@ -15,7 +15,7 @@ from seqassets.stage_api.context import (
     temporary_file,
 )
 from seqassets.stage_api.dropping import DroppingStage
-from seqassets.stage_api.helpers import read_lines, require_splits
+from seqassets.stage_api.helpers import common_type, convert, read_lines, require_splits
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.per_row import SetAside, per_row
@@ -44,6 +44,7 @@ __all__ = [
     "MIN_COSINE",
     "SPLIT_NAME",
     "Batch",
+    "CheckSettings",
     "Column",
     "DroppingStage",
     "File",
@@ -68,6 +69,8 @@ __all__ = [
     "Upstream",
     "UsageError",
     "check_sql",
+    "common_type",
+    "convert",
     "digest",
     "evaluate_sql",
     "find_tokenizer",

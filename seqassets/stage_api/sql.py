@@ -6,6 +6,7 @@ import threading
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from seqassets.errors import UsageError
@@ -29,6 +30,7 @@ _CLOCK_KEYWORDS = {
     "localtime",
     "localtimestamp",
 }
+_ROW_NUMBER = "_seqassets_row"
 _OPERANDS = ("left", "right", "input", "lower", "upper")
 _UNLESS_NAN = """
     case when typeof(x) in ('FLOAT', 'DOUBLE') and isnan(try_cast(x as double)) then null else y end
@@ -45,12 +47,19 @@ def evaluate_sql(rows: pa.RecordBatch, expression: str, setting: str) -> pa.Arra
     """
     import duckdb
 
+    if may_reorder := _has_subquery(expression):
+        # DuckDB runs a subquery as a join, which need not keep the rows in order.
+        rows = rows.append_column(_ROW_NUMBER, pa.array(np.arange(len(rows))))
     relation = _connection().from_arrow(LazyTable(rows.schema, lambda: [rows]))
     try:
         # Filtering refuses aggregates and windows, whose result would depend on the batch.
         relation.filter(duckdb.SQLExpression(expression).isnull())
         parsed = duckdb.SQLExpression(_with_nan_unordered(expression))
-        values, *more = relation.select(parsed).to_arrow_table().columns
+        if may_reorder:
+            table = relation.select(parsed, _ROW_NUMBER).to_arrow_table()
+            values, *more = table.sort_by(_ROW_NUMBER).drop_columns(_ROW_NUMBER).columns
+        else:
+            values, *more = relation.select(parsed).to_arrow_table().columns
     except duckdb.Error as error:
         raise UsageError(
             f"{first_line(error)}. The columns are: "
@@ -79,13 +88,19 @@ def check_sql(expression: str, kind: str = "expression", *, repeatable: bool = F
     return expression
 
 
+@cache
+def _has_subquery(expression: str) -> bool:
+    return '"class":"SUBQUERY"' in _syntax_tree(expression)
+
+
 def _changing_part(expression: str) -> str | None:
     nodes: list[dict[str, Any]] = []
     # The hook sees every object, and puts None in its place.
     json.loads(_syntax_tree(expression), object_hook=nodes.append)
     for node in nodes:
-        if node.get("class") == "SUBQUERY":
-            return "a subquery"
+        # DuckDB parses `x = any(list)` as a subquery too, but that one reads no table.
+        if node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION") or node.get("sample"):
+            return "a subquery that reads a table or takes a sample"
         names = [node["function_name"]] if "function_name" in node else node.get("column_names", [])
         name, is_call = "".join(names).lower(), "function_name" in node
         counts_from_today = (

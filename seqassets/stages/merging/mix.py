@@ -11,8 +11,9 @@ from seqassets.columns.gather import Gatherer
 from seqassets.columns.kinds import TOKEN_IDS
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.values import real_lengths
-from seqassets.stage_api import Input, InputAsset, Output, Rows, SeqassetsError, Stage, Task, digest
-from seqassets.stages.merging.columns import MergedColumns, column_params
+from seqassets.stage_api import Input, InputAsset, Output, Rows, SeqassetsError, Task, digest
+from seqassets.stages.merging.columns import merged_rows
+from seqassets.stages.merging.merger import Merger, MergingStage, output_schema, write_part
 from seqassets.stages.merging.shares import (
     apportion,
     interleave,
@@ -23,11 +24,15 @@ from seqassets.stages.merging.shares import (
 
 Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
+# How far a mix by tokens may be from an input's share, and above its total.
+_MAX_SHARE_ERROR = 0.05
+_MAX_OVERSHOOT = 1.25
 
-class Mix(Stage):
+
+class Mix(MergingStage):
     """One row of one of the inputs, drawn by weight, with that input's name in `from_asset`."""
 
-    version = 1
+    version = 2
     samples = True
     reads_at_random = True
 
@@ -52,7 +57,7 @@ class Mix(Stage):
 
     def plan(self, input: Input) -> Sequence[Task]:
         inputs = list(input.assets.values())
-        params, origins = column_params(inputs), self._mixed_origins(inputs)
+        merger, origins = Merger(inputs, self), self._mixed_origins(inputs)
         step = max(self.shard_rows, ceil(len(origins) / (input.max_tasks or len(origins))))
         trains = {own.split("train"): own.asset for own in inputs}
         others = [(p, own.asset) for own in inputs for p in own.parts() if p.split != "train"]
@@ -60,12 +65,12 @@ class Mix(Stage):
         for number, start in enumerate(starts):
             low, high = (n * len(others) // len(starts) for n in (number, number + 1))
             assets = trains | dict(others[low:high])
-            own = {"assets": list(assets.values()), "origins": origins[start : start + step]}
-            tasks.append(Task(list(assets), params | own))
+            params = merger.params(assets) | {"origins": origins[start : start + step]}
+            tasks.append(Task(list(assets), params))
         return tasks
 
     def build(self, task: Task, out: Output) -> None:
-        columns, assets = MergedColumns(task, out), task.params["assets"]
+        schema, assets = output_schema(task, out), task.params["assets"]
         starts, mixed = np.cumsum([0, *map(len, task.inputs)]), task.params["origins"]
         trains = task.inputs[: len(self.inputs)]
         step = min(rows_per_batch(len(rows), rows.table.nbytes, BATCH_ROWS) for rows in trains)
@@ -73,7 +78,7 @@ class Mix(Stage):
             origins = mixed[first : first + step]
             turns = list(grouped(np.searchsorted(starts, origins, "right") - 1))
             pieces = [
-                columns.of(rows, assets[number])
+                merged_rows(rows, assets[number], schema)
                 for number, places in turns
                 for rows in trains[number].take(origins[places] - starts[number])
             ]
@@ -82,18 +87,18 @@ class Mix(Stage):
             (rows,) = Gatherer(pa.Table.from_batches(pieces), step).take(order)
             out.write("train", rows, origins)
             task.report((first + len(origins)) / len(mixed))
-        start = starts[len(trains)]
-        for part, asset in list(zip(task.inputs, assets, strict=True))[len(trains) :]:
-            for rows in part.batches():
-                out.write(part.split, columns.of(rows, asset), start + np.arange(len(rows)))
-                start += len(rows)
+        for number in range(len(trains), len(task.inputs)):
+            write_part(task, number, out)
 
     def _mixed_origins(self, inputs: Sequence[Input]) -> Numbers:
         """The rows of the mix, numbered through the inputs' training splits laid end to end."""
         sizes = list(map(self._sizes, inputs))
         amounts = self._amounts(inputs, [int(own.sum()) for own in sizes])
         drawn = list(map(self._draw, inputs, sizes, amounts))
-        turns = interleave([own[rows] for own, rows in zip(sizes, drawn, strict=True)])
+        drawn_sizes = [own[rows] for own, rows in zip(sizes, drawn, strict=True)]
+        if self.by == "tokens":
+            self._require_shares(inputs, amounts, drawn_sizes)
+        turns = interleave(drawn_sizes)
         origins, start = np.empty(len(turns), np.int64), 0
         for number, (input, own, rows) in enumerate(zip(inputs, sizes, drawn, strict=True)):
             input.leave(max(0, len(own) - len(rows)))
@@ -130,6 +135,26 @@ class Mix(Stage):
                 f"{self.max_repeats}, the most is {most:,}. Lower total:, or raise max_repeats:."
             )
         return amounts
+
+    def _require_shares(
+        self, inputs: Sequence[Input], amounts: Sequence[int], drawn: Sequence[Numbers]
+    ) -> None:
+        """Refuse a mix that rows too long to share out take far from its weights or its total."""
+        given = np.array([sizes.sum() for sizes in drawn])
+        weights = np.array(list(self.inputs.values()))
+        wanted, shares = weights / weights.sum(), given / given.sum()
+        is_off = np.abs(shares - wanted) > np.minimum(_MAX_SHARE_ERROR, wanted / 2)
+        if not is_off.any() and given.sum() <= sum(amounts) * _MAX_OVERSHOOT:
+            return
+        worst = int(np.argmax(given - amounts))
+        asset, longest = inputs[worst].asset, int(drawn[worst].max(initial=0))
+        raise SeqassetsError(
+            f"{asset} should give {amounts[worst]:,} of {sum(amounts):,} tokens "
+            f"({wanted[worst]:.0%}). It has rows of {longest:,} tokens and rows are not cut, so "
+            f"it would give {given[worst]:,} of {given.sum():,} ({shares[worst]:.0%}). Raise "
+            "total: and max_repeats:, or first cut its rows with the stage blocks: "
+            f"{{use: pack, input: {asset}, length: {max(1, sum(amounts) // 50)}}}."
+        )
 
     def _draw(self, input: Input, sizes: Numbers, amount: int) -> Numbers:
         """Row numbers that reach the amount, in passes that each take every row once."""

@@ -1,11 +1,12 @@
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from functools import reduce
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import row_hashes
@@ -18,21 +19,23 @@ from seqassets.stage_api import (
     Output,
     Rows,
     Task,
+    is_held_out,
     require_splits,
+    split_precedence,
     temporary_file,
 )
 from seqassets.stages.rows.repeats import first_copies
 
 
 class Dedupe(DroppingStage):
-    """One row of the input: the first that has its value in the column."""
+    """One row of the input: of those with its value, the first in the split that wins."""
 
-    version = 1
+    version = 2
 
-    column: Column
+    column: Column | Annotated[list[Column], Field(min_length=1)]
     across_splits: bool = True
     prefer: list[str] | None = None
-    """The splits whose copy wins, the first most. The others follow in their own order."""
+    """The splits whose copy wins, the first most. By default test, other held-out splits, train."""
 
     @model_validator(mode="after")
     def _prefers_only_across_splits(self) -> Self:
@@ -46,18 +49,16 @@ class Dedupe(DroppingStage):
 
     def summarize(self, part: Rows) -> pa.Table | None:
         """The part's hashes in rising order. These files are the spill that `plan` merges."""
-        if not self.applies_to(part.split):
+        if not self._is_compared(part.split):
             return None
         batches = list(part.batches())
-        hashes = np.concatenate([row_hashes(batch, [self.column]) for batch in batches])
-        empty = np.concatenate([is_empty(batch[self.column]).to_numpy(False) for batch in batches])
-        rows = np.flatnonzero(~empty)
+        hashes = np.concatenate([row_hashes(batch, self._columns) for batch in batches])
+        rows = np.flatnonzero(np.concatenate([self._is_filled(batch) for batch in batches]))
         rows = rows[np.argsort(hashes[rows, 0])]
         return pa.table({"high": hashes[rows, 0], "low": hashes[rows, 1], "row": rows})
 
     def plan(self, input: Input) -> Sequence[Task]:
-        in_order = dict.fromkeys([*(self.prefer or []), *input.splits])
-        splits = [split for split in in_order if self.applies_to(split)]
+        splits = list(filter(self._is_compared, split_precedence(input.splits, self.prefer)))
         repeats = [_Repeats() for _ in range(input.shard_count)]
         for group in [splits] if self.across_splits else [[split] for split in splits]:
             parts = [part for split in group for part in input.parts(split)]
@@ -65,7 +66,8 @@ class Dedupe(DroppingStage):
             firsts = first_copies(parts, input.summary, lambda: temporary_file(self))
             split_starts = np.cumsum([0, *(len(input.split(split)) for split in group)])
             for part, start in zip(parts, starts, strict=False):
-                if (own := firsts[start : start + len(part)]).any():
+                own = firsts[start : start + len(part)]
+                if self.applies_to(part.split) and own.any():
                     repeats[part.shards[0]].parts[part.split] = _Copies(own, group, split_starts)
         return [Task(input.shard(number), params) for number, params in enumerate(repeats)]
 
@@ -73,7 +75,6 @@ class Dedupe(DroppingStage):
         starts = np.cumsum([0, *map(len, task.inputs)])
         first_origin = {part.split: start for part, start in zip(task.inputs, starts, strict=False)}
         by_split = dict(task.params)
-        self._warn_of_smaller_held_out_splits(by_split, out)
         for batch in task.batches():
             if (repeats := by_split.get(batch.split)) is not None:
                 rows = repeats["row"].to_numpy()
@@ -81,23 +82,24 @@ class Dedupe(DroppingStage):
                 low, high = rows.searchsorted([first, first + len(batch.rows)])
                 is_repeat = np.zeros(len(batch.rows), np.bool_)
                 is_repeat[rows[low:high] - first] = True
-                notes = _notes(repeats[low:high], batch.rows[self.column].filter(is_repeat))
+                notes = _notes(repeats[low:high], batch.rows[self._columns[0]].filter(is_repeat))
                 out.set_aside(batch.origins[is_repeat], "duplicate", notes)
                 batch = Batch(batch.split, batch.rows.filter(~is_repeat), batch.origins[~is_repeat])
             if self.applies_to(batch.split):
-                batch = out.keep_filled(batch, self.column)
+                batch = out.keep(batch, self._is_filled(batch.rows), "empty")
             out.write(*batch)
 
-    def _warn_of_smaller_held_out_splits(self, by_split: dict[str, pa.Table], out: Output) -> None:
-        for split, repeats in by_split.items():
-            if split == "train" or self.prefer is not None:
-                continue
-            for winner in sorted(set(repeats["first_split"].unique().to_pylist()) - {split}):
-                out.warn(
-                    f"Rows of {split} were removed because {winner} has them too, so scores on it "
-                    f"cannot be compared with others'. Set prefer: [{split}] to remove them from "
-                    f"{winner} instead, or prefer: [{winner}] to confirm this."
-                )
+    @property
+    def _columns(self) -> list[str]:
+        return [self.column] if isinstance(self.column, str) else self.column
+
+    def _is_compared(self, split: str) -> bool:
+        """A held-out split that `only_splits` leaves out loses no row, but its rows still win."""
+        still_wins = self.across_splits and (is_held_out(split) or split in (self.prefer or []))
+        return still_wins or self.applies_to(split)
+
+    def _is_filled(self, rows: pa.RecordBatch) -> pa.Array:
+        return pc.invert(reduce(pc.and_, (is_empty(rows[name]) for name in self._columns)))
 
 
 class _Copies(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import AfterValidator, Field
 
+from seqassets.columns.numbering import features_of, with_features
 from seqassets.columns.tokens import TokenInfo, holds_ids, is_list
 from seqassets.stage_api import Output, Stage, Task, UsageError, check_sql, evaluate_sql
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
@@ -16,7 +17,7 @@ Expression = Annotated[str, AfterValidator(partial(check_sql, repeatable=True))]
 class Derive(Stage):
     """One row of the input, with columns that SQL expressions add or replace."""
 
-    version = 1
+    version = 2
 
     columns: dict[str, Expression] = Field(min_length=1)
     """An expression sees the input's columns, and the new ones before it, but no replacement."""
@@ -31,7 +32,19 @@ class Derive(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches():
-            out.write_with(batch, evaluate_or_refuse(self._derived, batch, out))
+            added = evaluate_or_refuse(self._derived, batch, out)
+            out.write_with(batch._replace(rows=self._without_stale_classes(batch.rows)), added)
+
+    def _without_stale_classes(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """The class names of a column that is replaced would mislabel its new numbers."""
+        features = features_of(rows.schema)
+        if features.keys().isdisjoint(self.columns):
+            return rows
+        kept = {name: feature for name, feature in features.items() if name not in self.columns}
+        others = {
+            key: value for key, value in rows.schema.metadata.items() if key != b"huggingface"
+        }
+        return rows.replace_schema_metadata(with_features(pa.schema([], others), kept).metadata)
 
     def _derived(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         fields, columns = [], []

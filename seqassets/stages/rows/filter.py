@@ -33,7 +33,7 @@ class Filter(DroppingStage):
     @field_validator("where")
     @classmethod
     def _is_one_expression(cls, where: str | None) -> str | None:
-        return where if where is None else check_sql(where, "condition")
+        return where if where is None else check_sql(where, "condition", repeatable=True)
 
     @model_validator(mode="after")
     def _can_keep_something(self) -> Self:

@@ -1,18 +1,23 @@
+import json
+import re
+
 import pyarrow as pa
 import pytest
+import yaml
 
 from seqassets import SeqassetsError
+from seqassets.columns.numbering import features_of, with_features
 from seqassets.columns.tokens import TokenInfo
 
 CONCAT = {"use": "concat", "inputs": ["b/raw", "a/raw"]}
 
 
-def concat_tables(lab, a, b):
+def concat_tables(lab, a, b, **settings):
     for name, table in (("a", a), ("b", b)):
         with pa.ipc.new_stream(lab.folder / f"{name}.arrow", table.schema) as writer:
             writer.write_table(table)
     sources = {name: {"source": {"path": f"{name}.arrow"}} for name in "ab"}
-    lab.define_all(**sources, p={"stages": {"all": CONCAT}}).build_all()
+    lab.define_all(**sources, p={"stages": {"all": CONCAT | settings}}).build_all()
     return lab.asset("all").arrow()
 
 
@@ -53,16 +58,24 @@ def test_after_a_source_it_keeps_to_the_pipeline_s_shards(lab):
 def test_ids_keep_what_all_inputs_say_of_them(lab):
     merged = concat_tables(lab, ids("t", 9, 0), ids("t", 9, 1))
     assert TokenInfo.of(merged.schema.field("input_ids")) == TokenInfo("t", 9)
-    assert not [line for line in lab.said if "does not say" in line]
-    merged = concat_tables(lab, ids("t", 9, 0), ids())
+    with pytest.raises(SeqassetsError, match=r"b/raw does not\. .* set same_numbering: true"):
+        concat_tables(lab, ids("t", 9, 0), ids())
+    merged = concat_tables(lab, ids("t", 9, 0), ids(), same_numbering=True)
     assert TokenInfo.of(merged.schema.field("input_ids")) == TokenInfo()
-    assert 'b/raw does not say which tokenizer made "input_ids"' in " ".join(lab.said)
+
+
+def moods(*names):
+    features = {"mood": {"names": list(names), "_type": "ClassLabel"}}
+    return pa.table([[0]], with_features(pa.schema({"mood": pa.int64()}), features))
 
 
 @pytest.mark.parametrize(
     ("a", "b", "message"),
     [
         (ids("one"), ids("two"), "tokens of two in b/raw, but for the tokens of one in a/raw"),
+        (moods("sad", "glad"), moods("glad", "sad"), 'The numbers in "mood" stand for'),
+        (moods("sad", "glad"), pa.table({"mood": [1]}), "same_numbering: true"),
+        (pa.table({"n": [{"x": 1}]}), pa.table({"n": [{"x": "1"}]}), 'The column "n" holds'),
         (pa.table({"n": [1]}), pa.table({"n": ["1"]}), "holds string in b/raw, int64 in a/raw"),
         (pa.table({"n": [2**53 + 1]}), pa.table({"n": [0.5]}), '"n" of a/raw does not fit double'),
     ],
@@ -77,25 +90,67 @@ def test_the_leakage_check_sees_across_inputs(lab):
     lab.define_all(
         a={"source": {"path": "a.jsonl"}},
         b={"source": {"path": {"test": "a.jsonl"}}},
-        p={"stages": {"all": {**CONCAT, "checks": {"leakage": "block"}}}},
+        p={"stages": {"all": CONCAT}},
     )
     with pytest.raises(SeqassetsError, match="2 of the 2 rows of test also occur in train"):
         lab.build_all()
 
 
-def test_text_without_labels_is_told_how_to_get_them(lab):
-    text = pa.table({"input_ids": [[1, 2, 3]]})
-    concat_tables(lab, text, text.append_column("labels", [[[-100, -100, 3]]]))
-    assert 'a/raw has no "labels"' in " ".join(lab.said)
-    labelled = {"use": "derive", "input": "a/raw", "columns": {"labels": "input_ids"}}
-    stages = {
-        "text": labelled,
-        "all": {"use": "concat", "inputs": ["text", "b/raw"]},
-        "packed": {"use": "pack", "length": 6},
-    }
+@pytest.mark.parametrize("mask", [None, [1, 1, 0]])
+def test_text_without_labels_is_refused_with_the_stage_that_makes_them(lab, mask):
+    text = pa.table({"input_ids": [[1, 2, 3]]} | ({"attention_mask": [mask]} if mask else {}))
+    with pytest.raises(SeqassetsError, match='a/raw has no "labels"') as refusal:
+        concat_tables(lab, text, pa.table({"input_ids": [[4, 5]], "labels": [[-100, 5]]}))
+    stages = yaml.safe_load(re.search(r"labelled: .*}", str(refusal.value))[0])
+    stages["all"] = {"use": "concat", "inputs": ["labelled", "b/raw"]}
     sources = {name: {"source": {"path": f"{name}.arrow"}} for name in "ab"}
     lab.define_all(**sources, p={"stages": stages}).build_all()
-    assert lab.column("packed", "labels") == [[-100, 2, 3, -100, -100, 3]]
+    assert lab.column("all", "labels") == [[1, 2, -100 if mask else 3], [-100, 5]]
+    assert not mask or lab.column("all", "attention_mask") == [mask, [1, 1]]
+
+
+def test_a_replaced_column_loses_its_class_names(lab):
+    concat_tables(lab, moods("sad", "glad"), moods("sad", "glad"))
+    assert features_of(lab.asset("all").arrow().schema)["mood"]["names"] == ["sad", "glad"]
+    lab.define("a.arrow", flipped={"use": "derive", "columns": {"mood": "1 - mood"}}).build()
+    assert "mood" not in features_of(lab.asset("flipped").arrow().schema)
+
+
+@pytest.mark.parametrize("merge", [CONCAT, {"use": "mix", "inputs": {"b/raw": 1, "a/raw": 1}}])
+def test_conversations_of_any_spelling_keep_their_parts_and_arguments(lab, merge):
+    parts = [{"type": "text", "text": "Dim the lamp."}]
+    for name, content, arguments in (("a", "Open up.", {"door": 2}), ("b", parts, {"by": 0.5})):
+        calls = [{"function": {"name": name, "arguments": arguments}}]
+        turns = [{"role": "user", "content": content}, {"role": "assistant", "content": "Yes."}]
+        turns[1]["tool_calls"] = calls
+        lab.write_rows(f"{name}.jsonl", [{"messages": turns}])
+    paths = {name: dict.fromkeys(("train", "test"), f"{name}.jsonl") for name in "ab"}
+    sources = {name: {"source": {"path": path}} for name, path in paths.items()}
+    lab.define_all(**sources, p={"stages": {"all": merge}}).build_all()
+    for split in ("train", "test"):
+        chats = {row["from_asset"][0]: row["messages"] for row in lab.rows("p/all", split)}
+        assert [json.loads(chats[n][0]["content"]) for n in "ab"] == ["Open up.", parts]
+        called = [chats[n][1]["tool_calls"][0]["function"]["arguments"] for n in "ab"]
+        assert list(map(json.loads, called)) == [{"door": 2}, {"by": 0.5}]
+
+
+@pytest.mark.parametrize("use", ["concat", "mix"])
+@pytest.mark.parametrize("shard_rows", [1, 100])
+def test_held_out_rows_that_several_inputs_have_come_once(lab, use, shard_rows):
+    lab.write_rows("a.jsonl", [{"text": f"learn {n}", "n": n} for n in range(4)])
+    tests = [("x", 0), ("y", 1), ("x", 0), ("x", 2)]
+    lab.write_rows("b.jsonl", [{"text": text, "n": n} for text, n in tests])
+    stages = {
+        "low": {"use": "filter", "where": "n < 2"},
+        "high": {"use": "filter", "input": "raw", "where": "n >= 2", "only_splits": ["train"]},
+        "more": {"use": "derive", "columns": {"extra": "n + 1", "n": "n::tinyint"}},
+        "all": {"use": use, "inputs": {"low": 1, "more": 1} if use == "mix" else ["low", "more"]},
+    }
+    source = {"path": {"train": "a.jsonl", "test": "b.jsonl"}, "shard_rows": shard_rows}
+    lab.define(source, **stages).build()
+    assert [(row["text"], row["n"]) for row in lab.rows("p/all", "test")] == tests
+    assert sorted(lab.column("all", "n")) == [0, 1, 2, 3]
+    assert lab.version("all").set_aside == {"duplicate": 3}
 
 
 def test_an_input_that_is_named_twice_is_refused(lab):

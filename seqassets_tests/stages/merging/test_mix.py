@@ -97,6 +97,19 @@ def test_by_tokens_is_within_one_row_in_total_and_on_the_way(lab, seed):
         assert max(abs(a - b * reached) for a, b in zip(tokens, everything, strict=True)) < 2 * 9
 
 
+@pytest.mark.parametrize(
+    ("lengths", "weights"),
+    [([900], [4, 1]), ([30], [99, 1])],
+)
+def test_rows_too_long_for_their_share_are_refused_until_they_are_cut(lab, lengths, weights):
+    define(lab, {"a": [5] * 200, "b": lengths}, weights, by="tokens", total=500)
+    with pytest.raises(SeqassetsError, match=rf"b/raw should give .* rows of {lengths[0]} tokens"):
+        lab.build_all()
+    define(lab, {"a": [5] * 200, "b": [5] * (lengths[0] // 5)}, weights, by="tokens", total=500)
+    lab.build_all()
+    assert lab.column("mixed", "from_asset").count("b/raw") == 100 * weights[1] // sum(weights)
+
+
 @given(st.lists(st.integers(0, 300), min_size=1, max_size=6).filter(any))
 def test_every_prefix_has_the_right_shares(counts):
     turns = interleave([np.ones(count, np.int64) for count in counts])

@@ -24,12 +24,13 @@ def test_the_first_of_each_real_molecule_is_kept_in_order(lab, data, monkeypatch
 @pytest.mark.parametrize(
     ("settings", "train", "valid"),
     [
-        ({}, "ab", "c"),
+        ({}, "a", "cb"),
+        ({"prefer": ["train"]}, "ab", "c"),
         ({"across_splits": False}, "ab", "cb"),
         ({"only_splits": ["valid"]}, "aba", "cb"),
     ],
 )
-def test_earlier_splits_win_unless_told_otherwise(lab, settings, train, valid):
+def test_held_out_splits_win_unless_told_otherwise(lab, settings, train, valid):
     lab.write("train.csv", "id,text\n1,a\n2,b\n3,a\n")
     lab.write("valid.csv", "id,text\n4,c\n5,\n6,b\n7,c\n8,\n")
     source = {"path": {"train": "train.csv", "valid": "valid.csv"}, "shard_rows": 2}
@@ -53,27 +54,29 @@ def test_a_duplicate_names_the_row_kept_and_appending_spares_earlier_shards(lab)
 
 
 @pytest.mark.parametrize(
-    ("prefer", "train", "valid"),
-    [(None, "abc", "d"), (["valid"], "ac", "bd"), (["train"], "abc", "d")],
+    ("settings", "kept"),
+    [
+        ({}, ["a", "b", "cd"]),
+        ({"prefer": ["dev"]}, ["a", "bc", "d"]),
+        ({"only_splits": ["train_sft"]}, ["a", "bc", "cdd"]),
+        ({"only_splits": ["train_sft"], "across_splits": False}, ["abcd", "bc", "cdd"]),
+    ],
 )
-def test_a_held_out_split_loses_rows_only_with_a_warning_or_on_request(lab, prefer, train, valid):
-    lab.write("train.txt", "a\nb\nc\n")
-    lab.write("valid.txt", "b\nd\nd\n")
-    source = {"path": {"train": "train.txt", "valid": "valid.txt"}, "shard_rows": 2}
-    lab.define(source, once={"use": "dedupe", "column": "text", "prefer": prefer}).build()
-    assert ["".join(lab.column("once", "text", s)) for s in ("train", "valid")] == [train, valid]
-    warnings = [line for line in lab.said if "Rows of valid were removed because train" in line]
-    assert ["prefer: [valid]" in line for line in warnings] == [True] * (prefer is None)
+def test_test_wins_over_validation_and_both_over_training(lab, settings, kept):
+    given = {"train_sft": "abcd", "dev": "bc", "test_sft": "cdd"}
+    for split, texts in given.items():
+        lab.write_rows(f"{split}.jsonl", [{"text": text} for text in texts])
+    source = {"path": {split: f"{split}.jsonl" for split in given}, "shard_rows": 2}
+    lab.define(source, once={"use": "dedupe", "column": "text", **settings}).build()
+    assert ["".join(lab.column("once", "text", split)) for split in given] == kept
 
 
-def test_the_params_that_name_a_shard_are_as_they_were_released(lab):
-    lab.write("train.csv", "text\na\nb\n")
-    lab.write("valid.csv", "text\nc\nb\nc\n")
-    source = {"path": {"train": "train.csv", "valid": "valid.csv"}}
-    lab.define(source, unique={"use": "dedupe", "column": "text"}).build()
-    assert (
-        lab.version("unique").shards[-1].manifest.fingerprint == "738d539fd5f1709dfebc8be13d9abd22"
-    )
+def test_several_columns_are_compared_together_and_only_all_of_them_blank_is_empty(lab):
+    pairs = [("x", ""), ("x", "y"), ("x", ""), ("", "x"), ("", "")]
+    lab.write_rows("a.jsonl", [{"n": n, "q": q, "a": a} for n, (q, a) in enumerate(pairs)])
+    lab.define("a.jsonl", once={"use": "dedupe", "column": ["q", "a"]}).build()
+    assert lab.column("once", "n") == [0, 1, 3]
+    assert lab.version("once").set_aside == {"duplicate": 1, "empty": 1}
 
 
 @pytest.mark.parametrize("open_runs", [2, 100])

@@ -47,7 +47,7 @@ def test_a_name_that_differs_only_in_case_is_refused():
         ("uuid()", r"uuid\(\) can give"),
         ("current_date", "current_date can give"),
         ("age(a::timestamp)", r"age\(\) can give"),
-        ("(select 1)", "a subquery can give"),
+        ("(select max(n) from range(9) t(n) using sample 1)", "a subquery that reads a table"),
         ("a +", "not one SQL expression"),
         ("nothing + 1", r"columns\.x: .*nothing.*The columns are: a \(string\)"),
         ("count(a)", r"columns\.x: .*aggregate"),

@@ -77,3 +77,15 @@ def test_nan_is_neither_above_nor_below_a_number(lab, where, kept):
     pq.write_table(table, lab.folder / "a.parquet")
     lab.define("a.parquet", kept={"use": "filter", "where": where}).build()
     assert lab.column("kept", "name") == kept.split()
+
+
+@pytest.mark.parametrize("where", ["random() < 0.5", "year(now()) > 2000", "uuid()::text < '8'"])
+def test_a_condition_that_can_change_is_refused(lab, where):
+    with pytest.raises(UsageError, match=r"can give another value each time.*hash\(id\)"):
+        lab.define("a.csv", some={"use": "filter", "where": where}).build()
+
+
+def test_a_subquery_on_the_row_s_own_values_keeps_the_right_rows(lab):
+    lab.write_rows("a.jsonl", [{"n": n, "wanted": [n % 7, 3000 - n]} for n in range(3000)])
+    lab.define("a.jsonl", some={"use": "filter", "where": "n = any(wanted)"}).build()
+    assert lab.column("some", "n") == [*range(7), 1500]

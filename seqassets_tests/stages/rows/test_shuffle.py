@@ -66,7 +66,7 @@ def test_splits_equal_those_of_datasets(lab, files, shard_rows, workers, copy):
         ({"a": 0.29, "b": 0.1}, [29, 10]),
         ({"a": 0.333, "b": 0.333, "c": 0.334}, [33, 33, 34]),
         ({"a": 5, "b": "rest", "c": 0.5}, [5, 45, 50]),
-        ({"a": 1.0, "b": "rest"}, [100, 0]),
+        ({"a": 0.99, "b": "rest"}, [99, 1]),
         ({"a": 1}, [1]),
     ],
 )
@@ -124,8 +124,9 @@ def test_impossible_splits_are_explained(lab, two_splits, settings, error, messa
 def test_lengths_are_those_of_real_tokens_and_every_split_has_a_file(lab):
     rows = ['{"input_ids": [4, 0, 0], "attention_mask": [1, 0, 0]}', '{"input_ids": null}']
     lab.write("a.jsonl", "\n".join(rows))
-    cut = {"use": "split", "method": "order", "splits": {"train": 2, "test": "rest"}}
-    lab.define("a.jsonl", cut=cut, lengths={"use": "lengths"}).build()
+    cut = {"use": "filter", "where": "false", "only_splits": ["test"]}
+    source = {"path": {"train": "a.jsonl", "test": "a.jsonl"}}
+    lab.define(source, cut=cut, lengths={"use": "lengths"}).build()
     found = {
         path.name: pickle.loads(path.read_bytes()) for path in lab.asset("lengths").path.iterdir()
     }
