@@ -16,6 +16,7 @@ MIN_COSINE = 0.999
 class CheckSettings(Settings):
     """What a failure of each of the lenient checks does. The others always block publishing."""
 
-    leakage: Action = "warn"
+    leakage: Action | None = None
+    """By default, a leak that a stage made blocks, and one that came with the data warns."""
     truncation: Action = "warn"
     max_truncated: float = Field(0.05, ge=0, le=1)

@@ -59,6 +59,10 @@ class StageHooks(Settings):
         """For the leakage check: the group of each of its own rows, which no two splits share."""
         return None
 
+    def joins_rows(self) -> bool:
+        """For the leakage check: true if it lays rows end to end, so no model sees one alone."""
+        return False
+
     # These change only the speed.
 
     batch_rows: ClassVar[int] = BATCH_ROWS

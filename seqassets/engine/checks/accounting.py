@@ -9,7 +9,7 @@ import numpy as np
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
 from seqassets.store.layout import Store
-from seqassets.store.lineage.ledger import LEDGER, read_ledger
+from seqassets.store.lineage.ledger import ledger_file, read_ledger
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.lineage.positions import InputPositions
 from seqassets.store.records import Span, Version, add_up
@@ -34,13 +34,24 @@ def require_rows(
         )
 
 
+def empty_new_splits(node: StageNode, version: Version) -> list[str]:
+    """The splits that a sampling stage is set to make, and that got no rows."""
+    stage = node.stage
+    # No split has an empty name, so the names that remain come from the stage's settings.
+    made = stage.output_splits([""]) if stage.samples else []
+    return [split for split in made if version.split_rows.get(split) == 0]
+
+
 def empty_splits_warning(
     node: StageNode, version: Version, inputs: Sequence[Version]
 ) -> str | None:
-    """Say which splits the stage made, or was given with rows, and left with none."""
+    """Say which splits lost all their rows. The accounting check refuses `empty_new_splits`."""
     before = add_up([input.split_rows for input in inputs])
+    refused = empty_new_splits(node, version)
     empty = [
-        split for split, rows in version.split_rows.items() if not rows and before.get(split, 1)
+        split
+        for split, rows in version.split_rows.items()
+        if not rows and before.get(split, 1) and split not in refused
     ]
     if not empty:
         return None
@@ -75,7 +86,7 @@ def _count_accounted(store: Store, version: Version, inputs: Sequence[Version]) 
             for number, rows in located:
                 seen[number][rows] = True
         elif spans:
-            ledger = store.shard_folder(shard.manifest.fingerprint) / LEDGER
+            ledger = ledger_file(store, shard.manifest)
             origins = read_ledger(ledger, ["origin"])["origin"].to_numpy()
             origins = origins[origins < sum(rows.stop - rows.start for _, rows in located)]
             which, at = positions.of_origins(spans, origins)

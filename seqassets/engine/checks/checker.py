@@ -8,29 +8,27 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, is_list, is_padded, real_tokens
-from seqassets.engine.checks.leakage import find_leak, whole_rows
+from seqassets.engine.checks.accounting import empty_new_splits
+from seqassets.engine.checks.finding import Finding, skipped
+from seqassets.engine.checks.leakage import LeakageCheck, default_leakage_action
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
-from seqassets.stage_api.hooks import overrides
 from seqassets.store.layout import cached_record, read_record
-from seqassets.store.records import Record, Version
+from seqassets.store.records import Version
 from seqassets.store.shards.rows import part_files
 from seqassets.store.versions import Versions
 
 DESCRIPTIONS = {
     "accounting": "Every input row was used, set aside with a reason, or left by a sampling stage.",
-    "leakage": "No identical row, and no group_by value, is in two splits.",
+    "leakage": "What a model sees of a held-out row, and its group, is in no other split.",
     "vocabulary": "Every token id is within its vocabulary.",
     "embeddings": "Every vector is finite, and samples agree with the plain float32 model.",
     "truncation": "No more than max_truncated of the input rows were cut short.",
 }
 NOT_RECORDED = "Its result is not on record. The next build runs it."
-
-
-class Finding(Record):
-    passed: bool
-    message: str
+# Raise it when a check changes, so that the findings that older releases cached are not used.
+_FINDINGS_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -57,15 +55,18 @@ def checks_of(graph: AssetGraph, asset: str, *, has_splits: bool = False) -> dic
         settings, names = node.stage.checks, ["accounting", *node.stage.value_checks]
     if has_splits or graph.may_have_several_splits(asset):
         names.append("leakage")
-    actions: dict[str, Action] = {name: getattr(settings, name, "block") for name in names}
+    actions: dict[str, Action] = {
+        name: getattr(settings, name, "block") or default_leakage_action(graph, asset)
+        for name in names
+    }
     return {name: action for name, action in actions.items() if action != "skip"}
 
 
 class Checker:
-    """Checks one version. Findings that took reading its rows are kept beside it."""
+    """Checks one version. A finding that takes reading its rows is cached beside the version."""
 
     def __init__(self, graph: AssetGraph, version: Version, *, reads_rows: bool = True) -> None:
-        """Without `reads_rows`, such a finding is only looked up, and may be `NOT_RECORDED`."""
+        """Without `reads_rows`, only cached findings are used, and others are `NOT_RECORDED`."""
         self._reads_rows = reads_rows
         self._graph, self._store, self._version = graph, graph.store, version
 
@@ -73,14 +74,21 @@ class Checker:
         finders: dict[str, Callable[[], Finding]] = {
             "accounting": self._accounting,
             "truncation": self._truncation,
-            "leakage": lambda: self._cached("leakage", self._leakage),
+            "leakage": self._leakage,
             "vocabulary": self._vocabulary,
             "embeddings": self._embeddings,
         }
         results, asset, has_splits = [], self._version.asset, len(self._version.splits) > 1
         for name, action in checks_of(self._graph, asset, has_splits=has_splits).items():
             found = finders[name]()
-            results.append(CheckResult(name, found.passed, action == "block", found.message))
+            blocking, message = action == "block", found.message
+            if name == "leakage" and blocking and not self._node.stage.checks.leakage:
+                # Unless `checks:` says block, only a leak that a stage made does.
+                blocking = not found.came_with_data
+                if blocking and not found.passed and message != NOT_RECORDED:
+                    place = self._node.place
+                    message += f" To accept it, set checks: {{leakage: warn}} in {place}."
+            results.append(CheckResult(name, found.passed, blocking, message, found.skipped))
         return results
 
     @property
@@ -88,13 +96,23 @@ class Checker:
         return self._graph.stage_node(self._version.asset)
 
     def _cached(self, name: str, find: Callable[[], Finding]) -> Finding:
-        path = self._store.version_cache(self._version.asset, self._version.id) / f"{name}.json"
+        folder = self._store.version_cache(self._version.asset, self._version.id)
+        path = folder / f"check-{_FINDINGS_VERSION}-{name}.json"
         if not self._reads_rows:
             return read_record(Finding, path) or Finding(passed=False, message=NOT_RECORDED)
         return cached_record(Finding, path, find)
 
     def _accounting(self) -> Finding:
         version, stage = self._version, self._node.stage
+        if not stage.holds_rows:
+            return skipped("it writes files, so its rows cannot be counted.")
+        if empty := empty_new_splits(self._node, version):
+            return Finding(
+                passed=False,
+                message=f"It gives no rows to the split {', '.join(empty)}. In {self._node.place}, "
+                "make that split larger or leave it out. With few rows or groups, a split stage "
+                "needs method: balanced.",
+            )
         for input, own in version.tallies.items():
             total, left, planned = own.rows, own.unselected, own.planned
             if planned not in (None, left):
@@ -103,7 +121,7 @@ class Checker:
                     message=f"It planned to leave {planned:,} of the {total:,} rows of {input}, "
                     f"and left {left:,}. Correct the stage, which must use or set aside the rest.",
                 )
-            if left and planned is None and stage.holds_rows and not stage.samples:
+            if left and planned is None and not stage.samples:
                 return Finding(
                     passed=False,
                     message=f"It lost {left:,} of the {total:,} rows of {input}: they were "
@@ -115,7 +133,9 @@ class Checker:
         return Finding(passed=True, message=f"Of {total:,} input rows: {fates}.")
 
     def _truncation(self) -> Finding:
-        cut, total = self._version.counts.get("truncated", 0), self._version.input_rows
+        if "truncated" not in self._version.counts:
+            return skipped("with these settings, the stage counts no rows as cut short.")
+        cut, total = self._version.counts["truncated"], self._version.input_rows
         limit = self._node.stage.checks.max_truncated
         message = f"{cut:,} of {total:,} input rows ({cut / total:.1%}) were cut short."
         if cut <= limit * total:
@@ -124,21 +144,16 @@ class Checker:
         return Finding(passed=False, message=f"{message} {remedy}")
 
     def _leakage(self) -> Finding:
-        if len(self._version.splits) < 2:
-            return Finding(passed=True, message="There is only one split.")
-        node = self._graph.nodes[self._version.asset]
-        leak = find_leak(self._store, self._version, whole_rows, "rows")
-        if leak:
-            leak += " A dedupe stage keeps only the first of each."
-        elif isinstance(node, StageNode) and overrides(type(node.stage), "groups"):
-            leak = find_leak(self._store, self._version, node.stage.groups, "groups")
-        return Finding(passed=not leak, message=leak or "The splits have nothing in common.")
+        check = LeakageCheck(self._graph, self._version)
+        return check.reason_to_skip() or self._cached(check.cache_name, check.run)
 
     def _vocabulary(self) -> Finding:
         fields = self._version.row_schema or []
         sizes = {f.name: size for f in fields if (size := TokenInfo.of(f).vocab_size)}
         if not sizes and "input_ids" not in (field.name for field in fields):
             return self._absent("input_ids", "vocabulary")
+        if not sizes:
+            return skipped("no column of ids says how large its vocabulary is.")
         return self._cached("vocabulary", lambda: self._ids_within(sizes))
 
     def _ids_within(self, sizes: dict[str, int]) -> Finding:
@@ -151,7 +166,7 @@ class Checker:
                         f"ends at {size - 1:,}. Check the ids that {self._node.place} is given.",
                     )
         listed = ", ".join(f'"{name}" is below {size:,}' for name, size in sizes.items())
-        return Finding(passed=True, message=f"{listed or 'No column names its vocabulary'}.")
+        return Finding(passed=True, message=f"Every id in {listed}.")
 
     def _embeddings(self) -> Finding:
         column = getattr(self._node.stage, "output", "embedding")
@@ -161,7 +176,7 @@ class Checker:
 
     def _absent(self, column: str, check: str) -> Finding:
         if column in self._node.stage.drop:
-            return Finding(passed=True, message=f'drop: takes "{column}" away, so none is left.')
+            return skipped(f'drop: takes "{column}" away, so none is left.')
         return Finding(
             passed=False,
             message=f'It has no column "{column}" to check. Have the stage write one, or take '
@@ -175,9 +190,10 @@ class Checker:
                 return Finding(passed=False, message=f"{message} Check {self._node.place}.")
         measures = [shard.manifest.measures for shard in self._version.shards]
         cosines = [found["worst_cosine"] for found in measures if "worst_cosine" in found]
+        finite = f'All values in "{column}" are finite'
         if not cosines:
-            return Finding(passed=True, message="All are finite.")
-        message = f"All are finite, and the worst cosine of the samples is {min(cosines):.7f}."
+            return Finding(passed=True, message=f"{finite}. No sample was compared with a model's.")
+        message = f"{finite}, and the worst cosine of the samples is {min(cosines):.7f}."
         return Finding(passed=min(cosines) >= MIN_COSINE, message=message)
 
     def _has_same_recipe(self, other: Version) -> bool:
@@ -185,7 +201,7 @@ class Checker:
         return other.id != own.id and other.recipe.identity == own.recipe.identity
 
     def _new_batches(self) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """The rows that the published version does not have. Those that it has have passed."""
+        """The rows that the published version lacks. Its own rows have passed already."""
         current = Versions(self._store, self._version.asset).current()
         shards = current.shards if current and self._has_same_recipe(current) else []
         passed = {part.content for shard in shards for part in shard.manifest.parts}

@@ -1,73 +1,239 @@
-"""Finding what two splits have in common, from a 64-bit hash of each row."""
+"""The leakage check: whether held-out rows are in another split too, and who put them there.
 
-from collections.abc import Callable
-from contextlib import suppress
+A leak that a stage made can be mended in the project file, so by default it blocks publishing.
+One that came with the data is reported. `shared_rows` finds the rows, and lineage tells the cause.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property, partial
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
-from seqassets.columns.kinds import FROM_ASSET
-from seqassets.columns.row_hashes import row_hashes
-from seqassets.store.layout import Store
+from seqassets.columns.kinds import TEXT, Holds
+from seqassets.columns.ranges import Numbers, grouped
+from seqassets.columns.splits import is_held_out
+from seqassets.columns.tokens import is_text
+from seqassets.engine.checks.finding import Finding, skipped
+from seqassets.engine.checks.shared_rows import (
+    Leak,
+    all_columns,
+    cache_row_hashes,
+    column_hashes,
+    content_columns,
+    find_leaks,
+    group_hashes,
+    guessed_columns,
+)
+from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import StageNode
+from seqassets.stage_api.check_settings import Action
+from seqassets.stage_api.dropping import DroppingStage
+from seqassets.stage_api.hooks import overrides
+from seqassets.stage_api.setting_types import names_in, setting_notes
+from seqassets.store.hashing import digest
+from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
-from seqassets.store.shards.arrow_files import map_arrow, write_arrow
-from seqassets.store.shards.rows import PartFile, part_files
 
-Keys = Callable[[pa.RecordBatch], pa.RecordBatch | None]
-"""Gives the values that are compared, one row for each row; or None, if it has none."""
+__all__ = ["LeakageCheck", "cache_row_hashes", "default_leakage_action"]
 
-# Hashing a smaller part again is quicker than keeping its hashes, if it is in the page cache.
-_WORTH_KEEPING_BYTES = 4 << 20
-
-
-def find_leak(store: Store, version: Version, keys: Keys, kind: str) -> str | None:
-    """Say which rows of one split have the same keys as a row of another, if any do."""
-    rows = {split: count for split, count in version.split_rows.items() if count}
-    if len(rows) < 2:
-        return None
-    files = [file for shard in version.shards for file in part_files(store, shard)]
-    # What makes a group depends on the stage's settings.
-    name = kind if kind == "rows" else f"{kind}-{version.recipe.identity}"
-    smaller: dict[str, NDArray[np.uint64]] = {}
-    for split in sorted(rows, key=rows.__getitem__):
-        parts = (_hashes(store, file, keys, name) for file in files if file.part.split == split)
-        hashes = np.concatenate(list(parts))
-        in_order = np.sort(hashes)
-        for other, theirs in smaller.items() if len(hashes) else ():
-            places = np.searchsorted(in_order, theirs).clip(max=len(in_order) - 1)
-            if len(shared := np.flatnonzero(in_order[places] == theirs)):
-                what = "also occur in" if kind == "rows" else "share their group with a row of"
-                twin = np.flatnonzero(hashes == theirs[shared[0]])[0]
-                return (
-                    f"{len(shared):,} of the {rows[other]:,} rows of {other} {what} {split}. "
-                    f"The first is row {shared[0]}, and there row {twin}."
-                )
-        smaller[split] = hashes
-    return None
+# A source's own splits usually share a few rows that differ only in case or spacing, and a
+# tokenizer makes those equal. Above this share of a split, a stage has erased real differences.
+_NEAR_COPY_SHARE = 0.01
+_TEXT_FILE = re.compile(r"\.txt(\.\w+)?$", re.IGNORECASE)
+_UNTRACED = -1
 
 
-def whole_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """A row is the same row whichever input it came from."""
-    return rows.select([name for name in rows.schema.names if name != FROM_ASSET] or [FROM_ASSET])
+def default_leakage_action(graph: AssetGraph, asset: str) -> Action:
+    """What a leak that a stage made does to an asset whose `checks:` does not say."""
+    if not isinstance(graph.nodes[asset], StageNode) or _is_cleaned_later(graph, asset):
+        return "warn"
+    # A leak that the user accepted at one stage is accepted at the later ones too.
+    accepting = [
+        node.asset
+        for node in graph.stages(graph.with_ancestors(asset))
+        if node.stage.checks.leakage in ("warn", "skip")
+        and graph.may_have_several_splits(node.asset)
+    ]
+    accepted = {node.asset for earlier in accepting for node in _later_stages(graph, earlier)}
+    return "warn" if asset in accepted else "block"
 
 
-def cache_row_hashes(store: Store, file: PartFile) -> None:
-    """Keep what `find_leak` will need of a part's whole rows, so that it need not read them."""
-    _hashes(store, file, whole_rows, "rows", keep=True)
+class LeakageCheck:
+    """Compares the splits of one version by the columns that a model will see."""
+
+    def __init__(self, graph: AssetGraph, version: Version) -> None:
+        self._graph, self._store, self._version = graph, graph.store, version
+        self._node = graph.nodes[version.asset]
+
+    def reason_to_skip(self) -> Finding | None:
+        filled = [split for split, rows in self._version.split_rows.items() if rows]
+        if len(filled) < 2:
+            return skipped("only one split has rows.")
+        return None if any(map(is_held_out, filled)) else skipped("no split is held out.")
+
+    @property
+    def cache_name(self) -> str:
+        """The finding depends on later stages too, which the version's id does not cover."""
+        return f"leakage-{digest([self._content_of(self._version), self._is_joined])[:16]}"
+
+    def run(self) -> Finding:
+        columns, leaks = self._row_leaks()
+        compared = f"the column{'s' * (len(columns) > 1)} {', '.join(map(json.dumps, columns))}"
+        found = [(leak, False) for leak in leaks]
+        if isinstance(self._node, StageNode) and overrides(type(self._node.stage), "groups"):
+            hashes_of = partial(group_hashes, self._store, self._version, self._node.stage)
+            found += [(leak, True) for leak in find_leaks(self._version, hashes_of)]
+        if not found:
+            message = f"No held-out row is in another split too, by {compared}."
+            return Finding(passed=True, message=message)
+        made = next((each for each in found if self._is_made_by_a_stage(*each)), None)
+        leak, is_by_group = made or found[0]
+        what = "share their group with a row of" if is_by_group else "also occur in"
+        message = (
+            f"{len(leak.rows):,} of the {self._version.split_rows[leak.split]:,} rows of "
+            f"{leak.split} {what} {leak.other}. The first is row {leak.rows[0]}, and there row "
+            f"{leak.other_rows[0]}. "
+        )
+        if not is_by_group:
+            message += f"It compared {compared}. "
+        message += "A stage of this project caused that." if made else "That came with the data."
+        if not is_by_group:
+            named = _as_yaml(columns)
+            message += (
+                " To keep only the held-out copies, add the next stage "
+                f"unique: {{use: dedupe, column: {named}}}."
+            )
+        return Finding(passed=False, message=message, came_with_data=not made)
+
+    def _row_leaks(self) -> tuple[list[str], list[Leak]]:
+        """The columns that were compared, and the leaks in them."""
+        version, schema = self._version, self._version.row_schema
+        known = self._content_of(version)
+        columns = known or guessed_columns(schema)
+        leaks = list(find_leaks(version, partial(column_hashes, self._store, version, columns)))
+        if leaks and not known and columns != all_columns(schema):
+            hashes = [column_hashes(self._store, version, columns, s) for s in version.splits]
+            # Columns with so few values hold categories, and rows that share one are no copies.
+            if len(np.unique(np.concatenate(hashes))) * 2 < version.rows:
+                columns = all_columns(schema)
+                hashes_of = partial(column_hashes, self._store, version, columns)
+                leaks = list(find_leaks(version, hashes_of))
+        return columns, leaks
+
+    def _content_of(self, version: Version) -> list[str]:
+        later = _later_stages(self._graph, version.asset)
+        return content_columns(version.row_schema, {c for n in later for c in _text_columns(n)})
+
+    @cached_property
+    def _is_joined(self) -> bool:
+        """Whether this stage or a later one lays the rows end to end."""
+        asset = self._version.asset
+        nodes = [*self._graph.stages([asset]), *_later_stages(self._graph, asset)]
+        return any(node.stage.joins_rows() for node in nodes)
+
+    def _is_made_by_a_stage(self, leak: Leak, is_by_group: bool) -> bool:
+        lineage = Lineage(self._store, self._version)
+        if not lineage.parents:
+            return False
+        sources = [each for each in lineage.ancestry() if not each.parents]
+        sides = ((leak.split, leak.rows), (leak.other, leak.other_rows))
+        (own_source, own), (other_source, other) = (
+            _trace(lineage, lineage.positions.of_rows(split, rows), sources)
+            for split, rows in sides
+        )
+        is_traced = (own_source != _UNTRACED) & (other_source != _UNTRACED)
+        for number, source in enumerate(sources):
+            # Any long text repeats some lines, and a model sees them only within their context.
+            if self._is_joined and _is_running_text(source.version):
+                is_traced &= own_source != number
+        if (own_source != other_source)[is_traced].any():
+            return True
+        for number, pairs in grouped(own_source[is_traced]):
+            source, here, there = sources[number], own[is_traced][pairs], other[is_traced][pairs]
+            splits, other_splits = (source.positions.as_rows(each)[0] for each in (here, there))
+            if (np.asarray(splits) == np.asarray(other_splits)).any():
+                return True
+            allowed = _NEAR_COPY_SHARE * self._version.split_rows[leak.split]
+            are_many = len(here) > allowed and not is_by_group
+            if are_many and self._count_different(source.version, here, there) > allowed:
+                return True
+        return False
+
+    def _count_different(self, source: Version, here: Numbers, there: Numbers) -> int:
+        """How many of these pairs of a source's rows differ in every column of their text."""
+        schema = source.row_schema
+        columns = self._content_of(source) or guessed_columns(schema)
+        differences = []
+        for name in (name for name in columns if is_text(schema.field(name).type)):
+            by_split = [column_hashes(self._store, source, [name], s) for s in source.splits]
+            hashes = np.concatenate(by_split)
+            differences.append(hashes[here] != hashes[there])
+        return int(np.all(differences, axis=0).sum()) if differences else 0
 
 
-def _hashes(
-    store: Store, file: PartFile, keys: Keys, name: str, *, keep: bool = False
-) -> NDArray[np.uint64]:
-    path = store.part_cache(file.part.content) / f"hashes-{name}.arrow"
-    if path.exists():
-        return np.asarray(map_arrow(path)["hash"])
-    batches = map(keys, file.batches())
-    found = [row_hashes(b, b.schema.names)[:, 0] for b in batches if b is not None]
-    hashes = np.concatenate([np.empty(0, np.uint64), *found])
-    if keep or file.part.size >= _WORTH_KEEPING_BYTES:
-        batch = pa.record_batch({"hash": hashes})
-        with suppress(OSError), store.scratch() as folder:
-            write_arrow(path, batch.schema, [batch], folder)
-    return hashes
+def _trace(
+    lineage: Lineage, positions: Numbers, sources: list[Lineage], *, before_split: bool = False
+) -> tuple[Numbers, Numbers]:
+    """For each row, which of `sources` its first record is in, and that record's position there.
+
+    A row that was cut out of a longer one after the splits were made is `_UNTRACED`. Two different
+    documents may well share a sentence, and no stage is to blame for that.
+    """
+    version, which = lineage.version, np.full(len(positions), _UNTRACED)
+    if not lineage.parents:
+        return np.full_like(which, [each.key for each in sources].index(lineage.key)), positions
+    found = np.zeros_like(positions)
+    if len(version.tallies) == 1 and not before_split:
+        before_split = not set(version.splits) <= set(lineage.parents[0].version.splits)
+        used = sum(shard.manifest.used for shard in version.shards)
+        if version.rows > used and not before_split:
+            return which, found
+    links = lineage.step_back(positions)
+    own = np.flatnonzero(links.parent < len(version.tallies))
+    first = own[np.unique(links.asked[own], return_index=True)[1]]
+    for parent, places in grouped(links.parent[first]):
+        asked, earlier = links.asked[first[places]], links.position[first[places]]
+        traced = _trace(lineage.parents[parent], earlier, sources, before_split=before_split)
+        which[asked], found[asked] = traced
+    return which, found
+
+
+def _is_running_text(source: Version) -> bool:
+    """Whether its rows are lines or paragraphs of plain text files."""
+    files = [name for reading in source.readings for name in reading.files]
+    is_plain = source.settings.get("format") == "text" or all(map(_TEXT_FILE.search, files))
+    return is_plain and source.rows > len(files)
+
+
+def _readers(graph: AssetGraph, asset: str) -> list[StageNode]:
+    return [node for node in graph.stages(graph.nodes) if asset in node.row_inputs.values()]
+
+
+def _later_stages(graph: AssetGraph, asset: str) -> Iterator[StageNode]:
+    """The stages that an asset's rows go on to, directly or not."""
+    reached = {asset}
+    for node in graph.stages(graph.nodes):
+        if not reached.isdisjoint(node.row_inputs.values()):
+            reached.add(node.asset)
+            yield node
+
+
+def _is_cleaned_later(graph: AssetGraph, asset: str) -> bool:
+    """Whether all its rows go on to a stage that may drop the leak. Its check then decides."""
+    readers = [node for node in _readers(graph, asset) if node.stage.holds_rows]
+    return bool(readers) and all(
+        isinstance(node.stage, DroppingStage) or _is_cleaned_later(graph, node.asset)
+        for node in readers
+    )
+
+
+def _text_columns(node: StageNode) -> list[str]:
+    settings = {name for name, holds in setting_notes(node.stage, Holds) if holds == TEXT}
+    return [column for name in settings for column in names_in(getattr(node.stage, name))]
+
+
+def _as_yaml(columns: list[str]) -> str:
+    names = [name if name.isidentifier() else json.dumps(name) for name in columns]
+    return names[0] if len(names) == 1 else f"[{', '.join(names)}]"

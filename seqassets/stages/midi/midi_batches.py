@@ -11,7 +11,17 @@ from seqassets.midi.columns import missing_piece_column
 from seqassets.midi.encoder import TOKENIZER_PREFIX, Encoder
 from seqassets.midi.sampler import Batch, Sampler
 from seqassets.midi.settings import SamplingSettings
-from seqassets.stage_api import Input, Output, Rows, SeqassetsError, Stage, Task, require_splits
+from seqassets.stage_api import (
+    CheckSettings,
+    Input,
+    Output,
+    Rows,
+    RunOnly,
+    SeqassetsError,
+    Stage,
+    Task,
+    require_splits,
+)
 
 _Count = Annotated[StrictInt, Field(ge=1)]
 
@@ -23,6 +33,8 @@ class MidiBatches(SamplingSettings, Stage):
     value_checks = ("vocabulary",)
     samples = True
 
+    checks: RunOnly[CheckSettings] = CheckSettings(leakage="warn")
+    """Different songs can share a few bars, so equal windows in two splits do not block."""
     batches: Annotated[dict[str, _Count], Field(min_length=1)] | None = None
     """By split, how many to store. By default, `batches_per_epoch` of each that has pieces."""
 

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.engine.checks.checker import Checker
 from seqassets.stage_api.output import Output
 from seqassets.store import durable
 from seqassets_tests.lab import numbered
@@ -39,15 +40,6 @@ def test_with_json_a_warning_goes_to_standard_error(lab):
 @pytest.mark.parametrize(
     ("stage", "empty"),
     [
-        (
-            {
-                "use": "shuffle",
-                "seed": 0,
-                "from_split": "train",
-                "splits": {"a": 0.01, "b": "rest"},
-            },
-            "a",
-        ),
         ({"use": "filter", "where": "id < '7'"}, None),
         ({"use": "filter", "where": "id::int < 7"}, "test"),
     ],
@@ -59,6 +51,40 @@ def test_a_split_that_a_stage_leaves_empty_is_named_once(lab, stage, empty):
     lab.define(source, made=stage, later={"use": "filter", "column": "text"}).build()
     said = [line.partition(". ")[0] for line in lab.said if "no rows" in line]
     assert said == ([f"Warning: p/made has no rows in the split {empty}"] if empty else [])
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        {"use": "shuffle", "seed": 0, "splits": {"train": "rest", "test": 0.01}},
+        {"use": "split", "method": "order", "splits": {"train": 6, "test": "rest"}},
+        {"use": "split", "group_by": "shop", "splits": {"train": 0.999, "test": 0.001}},
+    ],
+)
+def test_a_new_split_that_gets_no_rows_is_refused(lab, stage):
+    lab.write_rows("a.jsonl", [{"n": n, "shop": n % 2} for n in range(6)])
+    with pytest.raises(SeqassetsError, match=r"no rows to the split test\..*method: balanced"):
+        lab.define("a.jsonl", made=stage).build()
+    assert not (lab.store / "p/made").exists()
+    balanced = {"use": "split", "method": "balanced", "splits": {"train": 0.999, "test": 0.001}}
+    lab.define("a.jsonl", made=balanced | {"group_by": "shop"}).build()
+    assert lab.version("made").split_rows == {"train": 3, "test": 3}
+
+
+def test_a_check_with_nothing_to_look_at_is_skipped(lab):
+    body = "value_checks = ('vocabulary', 'truncation')\n def transform(self, batch): return batch"
+    lab.write("bare.py", f"import seqassets\nclass Bare(seqassets.Stage):\n {body}")
+    lab.write_rows("a.jsonl", [{"input_ids": [n]} for n in range(3)])
+    one = {"use": "filter", "where": "false", "only_splits": ["test"]}
+    source = {"path": {"train": "a.jsonl", "test": "a.jsonl"}}
+    lab.define(source, one=one, bare={"use": "bare:Bare"}, sizes={"use": "lengths"}).build()
+    outcomes = {
+        (stage, check.name): check.outcome
+        for stage in ("bare", "sizes")
+        for check in Checker(lab.graph, lab.version(stage)).run()
+    }
+    assert outcomes.pop(("bare", "accounting")) == "passed"
+    assert list(outcomes.values()) == ["skipped"] * 4
 
 
 def test_leakage_can_block_publishing_and_changing_that_rebuilds_nothing(lab):
@@ -93,8 +119,8 @@ def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monke
         lambda path: kept.append((hashes / path.stem).exists()),
     )
     lab.write("a.csv", "id,text\n" + "1,same\n" * 5)
-    lab.define("a.csv", mixed={"use": "shuffle", "seed": 0, "splits": {"train": 3, "test": 2}})
-    lab.build()
+    mixed = {"use": "shuffle", "seed": 0, "splits": {"train": 3, "test": 2}}
+    lab.define("a.csv", mixed=mixed | {"checks": {"leakage": "warn"}}).build()
     assert kept == [True, True]
     assert results(lab, "mixed")["leakage"][1].startswith("2 of the 2 rows of test")
 
@@ -118,9 +144,9 @@ def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monke
 
 
 def test_kept_hashes_give_the_same_answer(lab, monkeypatch):
-    monkeypatch.setattr("seqassets.engine.checks.leakage._WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setattr("seqassets.engine.checks.shared_rows._WORTH_KEEPING_BYTES", 0)
     leaky(lab).build()
-    assert list((lab.store / ".seqassets/cache/parts").glob("*/hashes-*"))
+    assert list((lab.store / ".seqassets/cache/parts").glob("*/leakage-*"))
     lab.write("test.csv", numbered(5, start=6))
     lab.build()
     assert results(lab, "kept")["leakage"][1].startswith("3 of the 5 rows")
@@ -203,4 +229,7 @@ def test_a_check_fails_if_its_column_is_absent_unless_it_was_dropped(
     with pytest.raises(SeqassetsError, match=f'fails the {check} check.*no column "{column}"'):
         lab.define("a.csv", odd={"use": "odd:Odd"}).build()
     lab.define("a.csv", ids={"use": "my_stages:Ids", "drop": [column]}).build()
-    assert results(lab, "ids")[check] == (True, f'drop: takes "{column}" away, so none is left.')
+    assert results(lab, "ids")[check] == (
+        True,
+        f'Skipped: drop: takes "{column}" away, so none is left.',
+    )
