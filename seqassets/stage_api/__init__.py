@@ -20,6 +20,7 @@ from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.per_row import SetAside, per_row
 from seqassets.stage_api.pretrained_tokenizer import PretrainedTokenizer, load_auto_tokenizer
+from seqassets.stage_api.published import Published, resource_identity
 from seqassets.stage_api.resources import list_files, usual_files
 from seqassets.stage_api.setting_types import (
     Column,
@@ -57,6 +58,7 @@ __all__ = [
     "Output",
     "Pretrained",
     "PretrainedTokenizer",
+    "Published",
     "Rows",
     "RunOnly",
     "SeqassetsError",
@@ -82,6 +84,7 @@ __all__ = [
     "per_row",
     "read_lines",
     "require_splits",
+    "resource_identity",
     "save_tokenizer",
     "split_precedence",
     "suggest",
