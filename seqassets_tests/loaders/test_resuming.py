@@ -135,3 +135,21 @@ def test_two_real_processes_on_gloo_agree(asset, tmp_path, monkeypatch):
     ranks = [subprocess.Popen([*command, rank, state], stdout=subprocess.PIPE) for rank in "01"]
     outputs = [json.loads(rank.communicate(timeout=180)[0].splitlines()[-1]) for rank in ranks]
     assert outputs == [epochs(alone)[3:]] * 2
+
+
+@pytest.mark.parametrize("sizes", [{"batch_size": 4}, {"batch_size": 64}, {"max_tokens": 9}])
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_held_out_split_gives_every_row_once_across_ranks_and_a_resume(lab, sizes, ranks):
+    lab.write_rows("a.jsonl", [{"input_ids": [n] * (n % 3 + 1)} for n in range(26)])
+    lab.write_rows("b.jsonl", [{"input_ids": [n + 100]} for n in range(26)])
+    lab.define({"path": {"valid": "a.jsonl", "train": "b.jsonl"}}).build()
+    asset, seen = lab.asset("raw"), []
+    for rank in range(ranks):
+        first, resumed = (
+            asset.loader("valid", **sizes, rank=rank, world_size=ranks, pad_id=0) for _ in range(2)
+        )
+        batches = [next(iter(first))]
+        resumed.load_state_dict(first.state_dict())
+        seen += [int(row[0]) for batch in [*batches, *resumed] for row in batch["input_ids"]]
+    assert sorted(seen) == list(range(26))
+    assert len(asset.loader("train", 4)) == len(asset.loader("valid", 4, drop_last=True)) == 6

@@ -70,7 +70,7 @@ def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
     lines = {lines_file(store, reading) for v in kept.values() for reading in v.readings}
     unneeded = [folder for folder in store.shard_folders() if folder.name not in fingerprints]
     for folder in store.suspect_folder("").glob("*"):
-        is_rebuilt = not held and store.shard_folder(folder.name).exists()
+        is_rebuilt = folder.name not in held and store.shard_folder(folder.name).exists()
         if is_rebuilt or folder.name not in fingerprints:
             unneeded.append(folder)
     garbage.shards = _older(unneeded, cutoff)

@@ -108,6 +108,17 @@ def test_a_loader_of_a_large_source_minds_a_change_and_not_a_touch(lab, source, 
         next(batches)
 
 
+def test_a_pin_keeps_the_rows_when_the_source_is_replaced_and_gc_runs(lab, source):
+    lab.build()
+    pinned = lab.project.pin("p/raw")
+    overwrite(source)
+    lab.build()
+    lab.run("gc", "--grace", "0")
+    assert lab.asset("raw", version=pinned).arrow()["v"].to_pylist() == list(range(ROWS))
+    assert lab.column("raw", "v")[0] == 10**6
+    assert "All are whole" in lab.run("verify").stdout
+
+
 def test_a_scan_notices_a_change_between_its_batches(lab, source):
     lab.build()
     batches = lab.asset("raw")._snapshot.files[0].batches()
