@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqassets.columns.tokens import TokenInfo
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import digest
-from seqassets.store.shards.many_files import can_map, joined_copy
+from seqassets.store.shards.rows import can_map, joined_copy
 from seqassets.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 class Asset:
     """One version of an asset, to read as Arrow, a dataset, a data frame or batches.
 
-    `Project.asset` gives one. It never changes: a later build leaves it as it is.
+    `Project.asset` gives one. It never changes: a later build leaves it as it is. Rows are checked
+    against their checksums before they are given, and damage raises `SeqassetsError`.
+
+        asset = seqassets.open("seqassets.yaml").asset("zinc/tokens")
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -34,16 +37,22 @@ class Asset:
 
     @property
     def name(self) -> str:
+        """As in `zinc/tokens`."""
         return self._snapshot.asset
 
     @property
     def version(self) -> str | None:
-        """None for the finished shards of a build that is not done."""
+        """The id that `Project.asset` takes as `version=`. None while a build is unfinished."""
         return self._snapshot.version.id if self._snapshot.version else None
 
     @property
     def path(self) -> Path:
-        """This version's own folder. Unlike the link `store/<pipeline>/<stage>`, it never moves."""
+        """This version's own folder. Unlike the link `store/<pipeline>/<stage>`, it never moves.
+
+        What another program reads from it is not checked.
+
+            lengths = pickle.loads((asset.path / "train.pkl").read_bytes())
+        """
         if self._snapshot.folder is None:
             why = "is read in place" if self.version else "is only partly built"
             raise SeqassetsError(f"{self.name} {why}, so it has no folder. Use .arrow() instead.")
@@ -51,6 +60,7 @@ class Asset:
 
     @property
     def splits(self) -> list[str]:
+        """As in `["train", "test"]`. An asset of files has none."""
         return list(self._snapshot.splits)
 
     @property
@@ -62,11 +72,21 @@ class Asset:
         return TokenInfo.of(schema.field("input_ids")).vocab_size
 
     def arrow(self, split: str = "train") -> pa.Table:
-        """The split's rows, mapped from disk. Up to 256 MB that are read in place get copied."""
+        """The split's rows, mapped from disk. Up to 256 MB that are read in place get copied.
+
+        The first call reads the split's files once, to check them.
+
+            first_ids = asset.arrow("test")["input_ids"][0].as_py()
+        """
         return self._snapshot.table(split)
 
     def dataset(self, split: str = "train") -> "datasets.Dataset":
-        """The split as a Hugging Face dataset. What `map` and its kin write goes to its cache."""
+        """The split as a Hugging Face dataset. What `map` and its kin write goes to its cache.
+
+        The split's files are read once, to check them.
+
+            trainer = Trainer(model, train_dataset=asset.dataset("train"))
+        """
         import datasets
 
         files = self._snapshot.files_of(split)
@@ -81,8 +101,14 @@ class Asset:
         return datasets.Dataset(self.arrow(split), fingerprint=fingerprint)
 
     def pandas(self, split: str = "train") -> "pandas.DataFrame":
-        """A copy of the split's rows, in memory."""
-        return self.arrow(split).to_pandas()
+        """A copy of the split's rows, in memory.
+
+        Integers with nulls become floats, or Python's own integers where floats would round them.
+
+            counts = asset.pandas("train")["label"].value_counts()
+        """
+        table = self.arrow(split)
+        return table.to_pandas(integer_object_nulls=any(map(_floats_would_round, table.columns)))
 
     def loader(
         self,
@@ -104,7 +130,11 @@ class Asset:
         """Dicts of PyTorch tensors, in an order that seed, epoch and step alone decide.
 
         `batch_size` (32, unless `max_tokens` is given) and `max_tokens` are for one rank.
-        `labels="causal"` adds the labels that a language model is pretrained on.
+        `labels="causal"` adds the labels that a language model is pretrained on. An incomplete
+        last batch is dropped from a training split and kept in any other, unless `drop_last` says.
+
+            for batch in asset.loader("train", batch_size=32, seed=0):
+                model(**batch)
         """
         from seqassets.loaders.loader import Loader
 
@@ -124,6 +154,14 @@ class Asset:
             max_tokens=max_tokens,
             labels=labels,
         )
+
+
+def _floats_would_round(column: pa.ChunkedArray) -> bool:
+    import pyarrow.compute as pc
+
+    if not (pa.types.is_integer(column.type) and column.null_count):
+        return False
+    return any(abs(limit or 0) > 2**53 for limit in pc.min_max(column).as_py().values())
 
 
 def _linked(folder: Path, cache: Path) -> Path:

@@ -28,3 +28,9 @@ def test_a_dataset_opens_where_the_cache_cannot_be_written(lab, monkeypatch):
     lab.define("a.csv").build()
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", lab.write("not a folder", ""))
     assert list(lab.asset("raw").dataset()["id"]) == ["0", "1", "2"]
+
+
+def test_a_data_frame_rounds_no_integer(lab):
+    lab.write_rows("a.jsonl", [{"id": 2**53 + 1, "text": "a"}, {"id": None, "text": "b"}])
+    lab.define("a.jsonl").build()
+    assert lab.asset("raw").pandas()["id"].tolist() == [2**53 + 1, None]

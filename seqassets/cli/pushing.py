@@ -21,11 +21,16 @@ def push(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")
     ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Take the place of another asset that DEST holds.")
+    ] = False,
     file: File = DEFAULT_FILE,
     json: Json = False,
 ) -> None:
     """Send an asset, with a card of its lineage, to a folder, a bucket or the Hub."""
-    result = open_project(file).push(asset, destination, version=version, dry_run=dry_run)
+    result = open_project(file).push(
+        asset, destination, version=version, dry_run=dry_run, replace=replace
+    )
     if json:
         print_json(result)
         return

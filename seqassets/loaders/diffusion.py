@@ -27,6 +27,9 @@ class DiffusionBatches(SteppedLoader[Pair]):
 
     `table` is a `token_table` asset or a matrix. A tensor is not copied, so the batches follow one
     that is being trained. Steps count on through the epochs, each of which drops its partial batch.
+
+        batches = diffusion_batches(project.asset("e2e/rows"), project.asset("e2e/table"))
+        vectors, condition = next(batches)
     """
 
     def __init__(
@@ -84,7 +87,12 @@ class DiffusionBatches(SteppedLoader[Pair]):
         self._layout, self._noise_level, self._seed = layout, noise_level, seed
 
     def decode(self, vectors: torch.Tensor) -> torch.Tensor:
-        """For a batch in this layout, the id of the table's nearest row to each vector: [B, L]."""
+        """For a batch in this layout, the id of the table's nearest row to each vector: [B, L].
+
+        With no noise, this undoes the look-up.
+
+            assert batches.decode(vectors).equal(condition["input_ids"])
+        """
         width = self._table.shape[1]
         wanted = self._laid_out(torch.empty(1, self._length, width)).shape[1:]
         if vectors.shape[1:] != wanted:

@@ -24,7 +24,12 @@ _DEFAULT_BATCH_SIZE = 32
 
 
 class Loader(SteppedLoader[dict[str, Any]]):
-    """Get one from `Asset.loader`. No row comes twice in an epoch, on any rank."""
+    """Get one from `Asset.loader`. No row comes twice in an epoch, on any rank.
+
+    Each batch's rows are checked just before it is made, so a damaged row is never given.
+
+        batches = DataLoader(asset.loader("train", 32), batch_size=None, num_workers=4)
+    """
 
     def __init__(
         self,
@@ -72,7 +77,12 @@ class Loader(SteppedLoader[dict[str, Any]]):
         self._check_sizes()
 
     def rows(self, step: int, epoch: int | None = None) -> list[int]:
-        """The numbers within the split, as `trace` takes them, of this rank's rows at a step."""
+        """The numbers within the split, as `trace` takes them, of this rank's rows at a step.
+
+        They lead from a spike in the loss to the source lines behind it.
+
+            project.trace("zinc/tokens", split="train", row=loader.rows(step=1200)[0])
+        """
         epoch = self.epoch if epoch is None else epoch
         if not 0 <= step < (count := self._step_count(epoch)):
             raise UsageError(f"Epoch {epoch} has the steps 0 to {count - 1}, and not {step}.")

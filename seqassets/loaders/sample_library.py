@@ -28,6 +28,9 @@ class SampleLibrary:
     """Sample `i` is row `i` of the split. Opening reads no row, and a sample holds no answer.
 
     An override of None or 0 means all. Otherwise 0 < perf_count <= count <= rows.
+
+        library = SampleLibrary(project.asset("news/prompts"), perf_count_override=1000)
+        ids = library.source_encoded_input_ids[0]
     """
 
     def __init__(
@@ -90,7 +93,12 @@ class SampleLibrary:
             self._loaded.pop(_checked(index, self.count), None)
 
     def batch(self, indices: Iterable[int]) -> dict[str, torch.Tensor]:
-        """`input_ids` and `attention_mask`, padded on the left."""
+        """`input_ids` and `attention_mask`, padded on the left.
+
+        That suits a model that generates.
+
+            answers = model.generate(**library.batch([0, 1, 2]))
+        """
         samples = [self._tensors(index)[0][0] for index in indices]
         lengths = torch.tensor([len(ids) for ids in samples], dtype=torch.int64)
         width = max(map(len, samples), default=0)

@@ -67,7 +67,12 @@ class SteppedLoader(IterableDataset[B], Generic[B]):
         return self._step_count(self.epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make `epoch` the next pass. A step that was just loaded for that epoch is kept."""
+        """Make `epoch` the next pass. A step that was just loaded for that epoch is kept.
+
+        Without it, each pass is the epoch after the last.
+
+            loader.set_epoch(3)
+        """
         upcoming = self._upcoming()
         self._seek(epoch, upcoming[1] if epoch == upcoming[0] else 0)
 
@@ -76,6 +81,8 @@ class SteppedLoader(IterableDataset[B], Generic[B]):
 
         A plain `DataLoader`'s workers run ahead of the training loop. With them, give `step`: how
         many batches of this epoch are done, those from before a resume included.
+
+            torch.save({"model": model.state_dict(), "loader": loader.state_dict()}, path)
         """
         if step is not None:
             position = (self.epoch, step)
@@ -89,7 +96,12 @@ class SteppedLoader(IterableDataset[B], Generic[B]):
         return {"epoch": position[0], "step": position[1], "order": self._order_settings()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`, with any number of ranks and workers."""
+        """Make the next pass go on from `state`, with any number of ranks and workers.
+
+        A state that would give other batches, because the rows or a setting differ, is refused.
+
+            loader.load_state_dict(torch.load(path)["loader"])
+        """
         for name, value in self._order_settings().items():
             if (saved := state["order"].get(name)) != value:
                 raise UsageError(

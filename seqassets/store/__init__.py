@@ -1,4 +1,5 @@
 """The store on disk: immutable shards, and the versions that list them.
 
-`records` defines the format, `layout` says where things lie, and `versions` publishes.
+`records` defines the format, `layout` says where things lie, `integrity` checks files before
+they are used, and `versions` publishes.
 """

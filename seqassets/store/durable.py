@@ -26,19 +26,19 @@ def syncing(paths: Iterable[Path]) -> Iterator[None]:
     with ThreadPoolExecutor(1) as thread:
         syncs = [thread.submit(sync, path) for path in paths]
         yield
-        # The system reports a failed write once, so a later sync of the same file would pass.
+        # Raise any error now. The system reports a failed write once, so a later sync would pass.
         for each in syncs:
             each.result()
 
 
 def start_flushing(path: Path, start: int, stop: int) -> None:
-    """Have the disk take these newly written bytes meanwhile, so that a later `sync` is short."""
-    # Linux starts to write such pages, and drops from its cache only those already written.
+    """Start writing these bytes to the disk in the background, so that a later `sync` is short."""
+    # On this advice Linux starts to write dirty pages, and drops only clean ones from its cache.
     _advise_unneeded(path, start, stop - start)
 
 
 def uncache(path: Path) -> None:
-    """Let a synced file's pages go. A later reader gets them from the disk."""
+    """Drop a synced file from the page cache. A later reader gets it from the disk."""
     _advise_unneeded(path, 0, 0)
 
 
@@ -50,7 +50,7 @@ def _advise_unneeded(path: Path, start: int, length: int) -> None:
 
 def write_file(path: Path, content: str) -> None:
     """Make `path` hold `content`. A reader sees the old file or the new one."""
-    temporary = _beside(path)
+    temporary = _temporary_beside(path)
     try:
         temporary.write_text(content, encoding="utf-8")
         move_file(temporary, path)
@@ -59,6 +59,7 @@ def write_file(path: Path, content: str) -> None:
 
 
 def move_file(draft: Path, final: Path) -> None:
+    """Sync a finished file, and rename it into place."""
     sync(draft)
     final.parent.mkdir(parents=True, exist_ok=True)
     draft.replace(final)
@@ -67,19 +68,19 @@ def move_file(draft: Path, final: Path) -> None:
 
 def point_link(link: Path, target: Path) -> None:
     """Make `link` a relative link to `target`, in one step."""
-    temporary = _beside(link)
+    temporary = _temporary_beside(link)
     temporary.symlink_to(os.path.relpath(target, link.parent))
     temporary.replace(link)
     sync(link.parent)
 
 
 def publish_folder(draft: Path, final: Path) -> bool:
-    """Move a finished folder into place. If another builder got there first, theirs stays."""
+    """Move a finished folder into place. Gives False if another build's was there first."""
     for folder, _, names in os.walk(draft):
         for name in names:
             path = Path(folder, name)
             status = path.lstat()
-            # A link's target was synced when its own folder was published.
+            # Skip links, whose targets were synced when their own shards were published.
             if status.st_nlink == 1 and not path.is_symlink():
                 sync(path)
         sync(Path(folder))
@@ -95,6 +96,6 @@ def publish_folder(draft: Path, final: Path) -> bool:
     return True
 
 
-def _beside(path: Path) -> Path:
+def _temporary_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex}")

@@ -65,7 +65,7 @@ def schema_digest(schema: pa.Schema) -> str:
 
 
 def describe_field(field: pa.Field) -> list[Any]:
-    """All that tells one column from another, as JSON values."""
+    """A column's name, type, nullability and metadata, as JSON values."""
     return [field.name, str(field.type), field.nullable, _metadata(field)]
 
 
@@ -110,7 +110,8 @@ class _ColumnHasher:
         if array.null_count:
             positions = np.flatnonzero(array.is_null().to_numpy(zero_copy_only=False))
             self._nulls.update((positions.astype("<i8") + start).data)
-            array = array.drop_null()
+            # `drop_null` fails on an array of nulls that has an extension type inside.
+            array = array.filter(array.is_valid())
         if len(array):
             self._update_valid(array)
 

@@ -34,8 +34,9 @@ _SEAL = b',"seal":"'
 
 R = TypeVar("R", bound=BaseModel)
 
-# Records are frozen, so while anything holds one, the same bytes need not be parsed again.
-_IN_USE: WeakValueDictionary[tuple[type, int], BaseModel] = WeakValueDictionary()
+# The parsed records that are still in use, by the hash of their bytes. They are frozen, so a
+# second reader of the same bytes can share one.
+_PARSED_RECORDS: WeakValueDictionary[tuple[type, int], BaseModel] = WeakValueDictionary()
 
 
 class DamagedRecord(SeqassetsError):
@@ -124,15 +125,15 @@ class Store:
         return self.private / "cache" / kind
 
     def part_cache(self, content: str) -> Path:
-        """A folder of results about the part with this content hash. It goes when the part does."""
+        """The cached results about the part with this content hash. `gc` frees both together."""
         return self.cache("parts") / content
 
     def version_cache(self, asset: str, version: str) -> Path:
-        """A folder of results about a version. It goes when the version does."""
+        """The cached results about a version. `gc` frees both together."""
         return self.cache("versions") / asset / version
 
     def discard(self, folder: Path) -> None:
-        """Delete a folder so that nobody sees half of it."""
+        """Delete a folder. It is renamed first, so that no reader sees it half deleted."""
         with self.scratch() as trash, suppress(FileNotFoundError):
             folder.rename(trash / folder.name)
 
@@ -162,23 +163,24 @@ def user_cache() -> Path:
 
 
 def dump_record(record: BaseModel) -> str:
-    """The record as JSON, with a last key that holds the checksum of all before it."""
+    """The record as JSON. Its last key, `seal`, holds the checksum of the text before that key."""
     body = record.model_dump_json().removesuffix("}")
     return f'{body}{_SEAL.decode()}{xxhash.xxh3_64_hexdigest(body.encode())}"}}'
 
 
 def read_record(model: type[R], path: Path) -> R | None:
+    """The record at `path`, or None if there is none. A damaged one raises `DamagedRecord`."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:
         return None
     key = (model, xxhash.xxh3_128_intdigest(content))
-    if isinstance(known := _IN_USE.get(key), model):
+    if isinstance(known := _PARSED_RECORDS.get(key), model):
         return known
     body, has_seal, seal = content.rpartition(_SEAL)
     if not has_seal or seal == f'{xxhash.xxh3_64_hexdigest(body)}"}}'.encode():
         with suppress(ValidationError), _collector_paused():
-            record = _IN_USE[key] = model.model_validate_json(content)
+            record = _PARSED_RECORDS[key] = model.model_validate_json(content)
             return record
     raise DamagedRecord(f"{path} is damaged. {REPAIR}")
 
@@ -202,7 +204,7 @@ def cached_record(model: type[R], path: Path, make: Callable[[], R]) -> R:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A version of many shards is many objects, and Python would search them all for cycles."""
+    """Pause the garbage collector, which would slow the parsing of a version of many shards."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -214,18 +216,19 @@ def _collector_paused() -> Iterator[None]:
 
 @cache
 def _machine() -> str:
-    """Containers can share a host name and yet not see each other's processes."""
+    """The host name and the PID namespace, since containers can share the name alone."""
     with suppress(OSError):
         return f"{socket.gethostname()}.{Path('/proc/self/ns/pid').stat().st_ino}"
     return socket.gethostname()
 
 
 def process_name() -> str:
+    """This process, in a form that is unique among the machines that share a store."""
     return f"{_machine()}@{os.getpid()}"
 
 
 def has_ended(process: str, *, if_unknown: bool = False) -> bool:
-    """Whether the process of this `process_name` is gone. Only its own machine can tell."""
+    """Whether the process of this `process_name` has ended. On another machine, `if_unknown`."""
     import psutil
 
     host, _, pid = process.rpartition("@")

@@ -11,7 +11,7 @@ from seqassets.store.integrity import DamagedFile, check_file, keeping_check
 from seqassets.store.layout import REPAIR, Store
 from seqassets.store.records import Part, StoredFile, Version
 
-# An Arrow stream is its schema, its batches, and this.
+# The marker that ends an Arrow IPC stream.
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
@@ -22,7 +22,7 @@ def data_file_name(shard: int, part: Part) -> str:
 
 
 def write_public_folder(store: Store, version: Version, folder: Path, final: Path) -> None:
-    """Add what `folder` lacks. It is, or will be moved to, `final`."""
+    """Add the links and descriptions that `folder` lacks. Links are made to work from `final`."""
     folder.mkdir(exist_ok=True)
     for name, (target, file) in linked_files(store, version).items():
         if not target.exists():
@@ -47,7 +47,7 @@ def check_public_files(store: Store, version: Version, folder: Path, within: Pat
 
 
 def linked_files(store: Store, version: Version) -> dict[str, tuple[Path, StoredFile]]:
-    """By its name in the public folder, each shard's file and the record of it."""
+    """The path and record of each shard's file, by its name in the public folder."""
     links: dict[str, tuple[Path, StoredFile]] = {}
     for number, shard in enumerate(version.shards):
         source = store.shard_folder(shard.manifest.fingerprint)
@@ -66,7 +66,7 @@ def linked_files(store: Store, version: Version) -> dict[str, tuple[Path, Stored
 
 
 def descriptions(version: Version) -> dict[str, bytes]:
-    """By name, the small files that make the folder a `DatasetDict`."""
+    """The content of the small files that make the folder a `DatasetDict`, by name."""
     if version.arrow_schema is None:
         return {}
     files = {"dataset_dict.json": json.dumps({"splits": version.splits}).encode()}

@@ -13,7 +13,7 @@ from seqassets.store.shards.rows import PartFile, part_files, table_of, watch_so
 from seqassets.store.upkeep.leases import hold_for_reading
 from seqassets.store.versions import Versions
 
-# A table of rows that are read in place is a copy up to this size, which no later change can reach.
+# Up to this size, rows that are read in place are copied, out of reach of a change to the source.
 _COPIED_BYTES = 256 << 20
 
 
@@ -33,7 +33,7 @@ class Snapshot:
     def of_version(store: Store, version: Version) -> "Snapshot":
         folder = Versions(store, version.asset).data_folder(version.id)
         is_in_place = version.is_in_place
-        # The version's own links are read, so it stays whole whatever becomes of the shards.
+        # Read through the version's own links, which outlast a repair that discards a shard.
         files = [
             file
             if is_in_place
@@ -60,6 +60,7 @@ class Snapshot:
         return Snapshot(store, asset, None, None, splits, files[0].schema(), files)
 
     def files_of(self, split: str) -> list[PartFile]:
+        """The files of a split, in row order. An unknown split is a `UsageError`."""
         if self.schema is None:
             raise UsageError(f"{self.asset} holds files, not rows. They are in {self.folder}.")
         if split not in self.splits:

@@ -1,4 +1,4 @@
-"""Putting stored rows in front of DuckDB."""
+"""DuckDB connections, and tables that stream stored rows into them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any

@@ -15,7 +15,7 @@ from seqassets.store.shards.writer import copy_rows_in_place
 
 VERSION = "version.json"
 DATA = "data"
-# In a version's folder, it says that damaged files were taken out and have yet to be put back.
+# This file in a version's folder says that a repair removed links, which a build must put back.
 _GAPS = "gaps"
 
 
@@ -25,18 +25,19 @@ class Publication(Record):
 
 
 class History(Record):
-    """The last entry is the current version. One can appear twice, if settings were put back."""
+    """The versions in the order published. One appears again if its settings were restored."""
 
     published: list[Publication] = []
 
 
 class Draft(Record):
-    """The shards that a build is working towards. One that cannot be named yet is None."""
+    """The shards that a build is working towards. None stands for one whose input is not built."""
 
     fingerprints: list[str | None]
 
 
 def lines_file(store: Store, reading: Reading) -> Path:
+    """Where a reading's ledger lies. To read it, use `checked_lines_file`."""
     return store.private / "lines" / reading.lines.name
 
 
@@ -89,7 +90,7 @@ class Versions:
         return sorted(path.name for path in self.folder.glob("[0-9a-f]" * 16))
 
     def linked_id(self) -> str | None:
-        """The version that the public link leads to. A crash can leave it behind the current."""
+        """The version that the public link leads to. After a crash, that can be an older one."""
         return self.link.readlink().parent.name if self.link.is_symlink() else None
 
     def pinned(self) -> set[str]:
@@ -115,16 +116,18 @@ class Versions:
             path.unlink(missing_ok=True)
 
     def is_published(self, version: Version) -> bool:
+        """Whether the version is current, complete, and the target of the public link."""
         data = self.data_folder(version.id)
         linked = version.is_in_place or (data.is_dir() and self.link.resolve() == data.resolve())
         return linked and self.is_complete(version.id) and self.current_id() == version.id
 
     def is_complete(self, version: str) -> bool:
+        """Whether the version has its record, and no link that a repair removed is missing."""
         folder = self.folder / version
         return (folder / VERSION).exists() and not (folder / _GAPS).exists()
 
     def publish(self, version: Version, is_still_wanted: Callable[[], bool]) -> bool:
-        """Make `version` current, copying no data, unless a newer plan has overtaken it."""
+        """Make `version` current, copying no data. Gives False if it is no longer wanted."""
         from filelock import FileLock
 
         if self.link.exists() and not self.link.is_symlink():
@@ -153,7 +156,7 @@ class Versions:
         damaged.unlink(missing_ok=True)
 
     def fill_gaps(self) -> None:
-        """Fill the gaps of each version whose shards all exist again."""
+        """Put back the links that a repair removed, in each version whose shards are rebuilt."""
         for gaps in self.folder.glob(f"*/{_GAPS}"):
             version, data = self.require(gaps.parent.name), gaps.parent / DATA
             found = (self.store.manifest(shard.manifest.fingerprint) for shard in version.shards)
@@ -163,7 +166,7 @@ class Versions:
                 gaps.unlink(missing_ok=True)
 
     def rewrite_history(self) -> None:
-        """Make up for a lost history from the versions' own records."""
+        """Replace a lost history with one made from the versions' own records."""
         entries = []
         for name in self.stored():
             with suppress(DamagedRecord):

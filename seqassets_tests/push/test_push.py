@@ -197,6 +197,9 @@ def test_a_source_is_never_replaced_and_another_asset_only_when_asked(lab, out):
     with pytest.raises(UsageError, match=r"train\.jsonl: it is a source of p/raw"):
         lab.project.push("p/files", out)
     assert listing(out) == before
+    build(lab)
+    lab.run("push", "p/kept", out, "--replace")
+    assert by_the_card(out) == rows_of(lab) and "train.jsonl" not in listing(out)
 
 
 @pytest.mark.parametrize("asset", ["p/kept", "p/files"])

@@ -54,3 +54,11 @@ def test_names_types_metadata_and_boundaries_count():
         pa.table({"x": ["ab", "c"]}, tagged),
     ]
     assert len({digest(table) for table in tables}) == len(tables)
+
+
+def test_nulls_around_json_are_hashed_however_they_are_cut():
+    calls = pa.ListArray.from_arrays(
+        [0, 0, 1], pa.array(["{}"], pa.json_()), mask=pa.array([True, False])
+    )
+    table = pa.table({"calls": calls})
+    assert content_hash(pa.Table.from_batches(table.to_batches(1))) == content_hash(table)

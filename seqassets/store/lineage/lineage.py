@@ -117,7 +117,7 @@ class Lineage:
             )
 
     def lines_set_aside(self, number: int) -> Iterator[pa.Table]:
-        """Those of `lines` that gave no row."""
+        """The entries of `lines` for the records that gave no row."""
         if reasons := list(self.version.readings[number].set_aside):
             for lines in self.lines(number, "reason", reasons):
                 yield lines.filter(lines["reason"].is_valid())
@@ -174,7 +174,7 @@ class Lineage:
         return pa.concat_tables(found)
 
     def location(self, position: int) -> str | None:
-        """As in `data/a.csv, line 7`, for the first record behind a row."""
+        """The first source record behind a row, as in `data/a.csv, line 7`."""
         for source in self.sources(np.array([position]), first_only=True).to_pylist():
             return f"{source['file']}, line {source['line']}"
         return None
@@ -209,7 +209,7 @@ def _with_positions(ledger: pa.Table, starts: dict[str, int]) -> pa.Table:
 
 
 def _relative(positions: Numbers, starts: Iterable[int]) -> Numbers:
-    """Each position, counted from the last of these starts that it has reached."""
+    """Each position, less the greatest of `starts` that is not above it."""
     firsts = np.sort(list(starts))
     return np.asarray(positions - firsts[firsts.searchsorted(positions, "right") - 1])
 

@@ -18,7 +18,7 @@ _REMEDY = "Build again for a new version; with copy: true in the source, old one
 
 
 class SourceWatch:
-    """Notices any change to these files from now on. Rows read before a `check` are then sound."""
+    """Notices any later change to these sources. Rows read before a `check` are right."""
 
     def __init__(self, places: Iterable[tuple[Path, InPlace]]) -> None:
         names = {path: place.file.name for path, place in places}
@@ -36,7 +36,7 @@ class SourceWatch:
 
     @contextmanager
     def unchanged(self, only: Iterable[Path] | None = None) -> Iterator[None]:
-        """Check before and after the block. A change also explains any error within it."""
+        """Check before and after the block. If the block fails, a change is reported as the cause."""
         paths = None if only is None or not self._seen else set(only)
         self.check(paths)
         try:
@@ -82,7 +82,7 @@ def rows_in_place(path: Path, place: InPlace, part: Part) -> pa.Table:
         table = pa.table(rows.columns, schema=decode_schema(place.arrow_schema))
         if stamp == place.file:
             return table
-        # A copy or a touch changes the stamp and no row.
+        # Copying or touching the file changes its stamp but no row, so compare the content.
         table.validate(full=True)
         if content_hash(table) == part.content:
             return table
@@ -98,7 +98,7 @@ def rows_in_place(path: Path, place: InPlace, part: Part) -> pa.Table:
 
 @lru_cache(maxsize=4)
 def _mapped_source(path: Path, stamp: SourceStamp) -> pa.Table:
-    """One file may hold hundreds of shards, and mapping a stream walks all its batches."""
+    """Cached, since one file may hold hundreds of shards and mapping it walks all its batches."""
     with map_source(path, stamp.name) as source:
         schema, batches = open_batches(source)
         return pa.Table.from_batches(batches, schema)

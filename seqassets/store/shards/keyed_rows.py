@@ -79,7 +79,7 @@ class KeyedRows:
         return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(order)))
 
     def _by_part(self, numbers: Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
-        """Each part that has any of these rows, their places in `numbers`, and theirs in it."""
+        """Each part with such rows: its index, and their places in `numbers` and in it."""
         for index, here in grouped(np.searchsorted(self._starts, numbers, "right") - 1):
             if 0 <= index < len(self._parts):
                 yield index, here, numbers[here] - self._starts[index]

@@ -1,6 +1,9 @@
-"""Reading stored rows, mapped from disk and never copied."""
+"""Reading stored rows. Each file is checked, and then mapped from disk."""
 
+import errno
 import os
+import shutil
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,16 +19,22 @@ import pyarrow as pa
 
 from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.columns.gather import Gatherer
+from seqassets.errors import SeqassetsError
+from seqassets.store.cache import is_cached, write_cached_table
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.integrity import check_file
 from seqassets.store.layout import Store
 from seqassets.store.records import InPlace, Part, Shard, Span, Version, decode_schema
 from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.shards.in_place import SourceWatch, rows_in_place
-from seqassets.store.shards.many_files import can_map, joined_copy
+from seqassets.wording import size
 
-# A worker meets every shard of an asset in turn, and may map only so many files.
+# A worker reads every shard of an asset in turn, so it keeps only the latest tables mapped.
 _RECENT_TABLES = 128
+# Libraries, threads and allocators need mappings too. A few files always fit in that reserve.
+_SPARE_MAPPINGS = 8192
+_FEW_FILES = 32
+_MAPPING_REMEDY = "Raise the limit with sysctl -w vm.max_map_count=1048576, or raise shard_rows:."
 
 
 @dataclass(frozen=True)
@@ -94,7 +103,7 @@ def check_files(files: Sequence[PartFile]) -> None:
 
 
 def watch_sources(files: Iterable[PartFile]) -> SourceWatch:
-    """Start to watch those of these files that are a user's, and not the store's."""
+    """Start to watch the files that are sources read in place. The store's own never change."""
     return SourceWatch((file.path, file.in_place) for file in files if file.in_place)
 
 
@@ -118,19 +127,64 @@ def table_of(files: Sequence[PartFile], *, checked: bool = True) -> pa.Table:
     return pa.concat_tables(file.unchecked_table() for file in files)
 
 
-class _Mapped:
-    """The files of one `Rows`, while they are mapped."""
+def can_map(files: Sequence[PartFile]) -> bool:
+    """Whether this process has room to map all of these files. Linux allows about 65,000."""
+    if len(files) <= _FEW_FILES or sys.platform != "linux":
+        return True
+    # The shards that are read in place from one file share its mapping.
+    sources = {file.path for file in files if file.in_place}
+    return len(sources) + sum(not file.in_place for file in files) <= free_mappings()
 
-    _recent: WeakKeyDictionary["Rows", "_Mapped"] = WeakKeyDictionary()
+
+def free_mappings() -> int:
+    limit = int(Path("/proc/sys/vm/max_map_count").read_bytes())
+    return limit - Path("/proc/self/maps").read_bytes().count(b"\n") - _SPARE_MAPPINGS
+
+
+def joined_copy(files: Sequence[PartFile]) -> Path:
+    """One Arrow file in the store's cache with the rows of all of these. It is made only once."""
+    store = files[0].store
+    assert store, "these files come from part_files"
+    # This is not the hash of any part, so `gc` frees the copy once no lease is held.
+    path = store.part_cache(digest([file.part.content for file in files])) / "joined.arrow"
+    if is_cached(store, path):
+        return path
+    from filelock import FileLock
+
+    needed = sum(file.part.size for file in files)
+    cause = f"{len(files):,} shards are more than this process can map"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The first worker makes it, and the others wait.
+        with FileLock(path.with_suffix(".lock")):
+            if not is_cached(store, path):
+                if needed > shutil.disk_usage(path.parent).free:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                note = f"{cause}, so their {size(needed)} are copied to one file, once."
+                print(note, _MAPPING_REMEDY, file=sys.stderr)
+                batches = (batch for file in files for batch in file.batches())
+                write_cached_table(store, path, files[0].schema(), batches)
+    except OSError as error:
+        raise SeqassetsError(
+            f"{cause}, and a copy of their {size(needed)} cannot be written in {path.parent}: "
+            f"{error.strerror or error}. {_MAPPING_REMEDY}"
+        ) from error
+    return path
+
+
+class _MappedRows:
+    """The mapped table of one `Rows`."""
+
+    _recent: WeakKeyDictionary["Rows", "_MappedRows"] = WeakKeyDictionary()
     _lock = threading.Lock()
 
     def __init__(self, files: Sequence[PartFile]) -> None:
         self.table, self._size = table_of(files), sum(file.part.size for file in files)
 
     @classmethod
-    def of(cls, rows: "Rows") -> "_Mapped":
-        """It is kept while `rows` lives and is among the latest in use."""
-        mapped = cls._recent.get(rows) or _Mapped(rows._files)
+    def of(cls, rows: "Rows") -> "_MappedRows":
+        """The mapping is kept while `rows` lives and is among the `_RECENT_TABLES` last used."""
+        mapped = cls._recent.get(rows) or _MappedRows(rows._files)
         with cls._lock:
             cls._recent.pop(rows, None)
             cls._recent[rows] = mapped
@@ -171,7 +225,7 @@ class Rows:
     @property
     def table(self) -> pa.Table:
         """All the rows. They are mapped, so this takes no memory. There must be at least one."""
-        return _Mapped.of(self).table
+        return _MappedRows.of(self).table
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         """The rows in order, in batches of at most `max_rows` rows and about 16 MB."""
@@ -182,7 +236,7 @@ class Rows:
         """The rows of these numbers, in the order given, in batches of about 16 MB."""
         if not len(numbers):
             return iter(())
-        return _Mapped.of(self).gatherer.take(np.asarray(numbers, np.int64))
+        return _MappedRows.of(self).gatherer.take(np.asarray(numbers, np.int64))
 
 
 @dataclass(frozen=True)

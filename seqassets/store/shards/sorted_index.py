@@ -29,7 +29,7 @@ class SortedIndex:
         self._bits = min(len(self.keys).bit_length() + 1, _MAX_BUCKET_BITS)
 
     def search(self, keys: NDArray[np.uint64]) -> Numbers:
-        """As `np.searchsorted`, which would miss the processor's cache at each of its steps."""
+        """Like `np.searchsorted`, with fewer cache misses: a key's top bits pick a bucket."""
         buckets = (keys >> np.uint64(64 - self._bits)).view(np.int64)
         low, high = self._bucket_starts[buckets], self._bucket_starts[buckets + 1]
         places, waiting = low, np.flatnonzero(low < high)
@@ -49,7 +49,7 @@ class SortedIndex:
 
 
 def load_index(store: Store, path: Path, entries: Entries) -> SortedIndex:
-    """The index at `path`. It is made if it is not there, or damaged."""
+    """The index at `path`. It is made if it is missing or damaged."""
     from filelock import FileLock
 
     path.parent.mkdir(parents=True, exist_ok=True)

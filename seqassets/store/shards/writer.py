@@ -61,7 +61,7 @@ class PartWriter:
 
 
 def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) -> Manifest:
-    """Seal a scratch folder as a shard. Of two builders the first wins, and both get its copy."""
+    """Publish a scratch folder as a shard. If another build was first, gives its manifest."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     files = [freeze_file(path, folder, store) for path in paths]
     manifest = Manifest(fingerprint=fingerprint, files=files, inputs_checked=True, **facts)

@@ -25,7 +25,7 @@ class _Garbage:
     others: list[Path] = field(default_factory=list)
 
     def paths_in(self, store: Store) -> list[Path]:
-        """Versions come first, so that a sweep cut short leaves none without its shards."""
+        """The paths to delete. Versions come first, so that none outlasts its shards."""
         paths, private = [*self.versions.values(), *self.shards, *self.others], store.private
         return [path for path in paths if path.parent.resolve().is_relative_to(private.resolve())]
 
@@ -37,10 +37,10 @@ def collect(store: Store, grace_seconds: float, *, dry_run: bool) -> dict[str, A
         with store.scratch() as trash, sweep_lock(store):
             held, lapsed = read_leases(store)
             if not (is_waiting := EVERYTHING in held):
-                garbage = _find(store, held, time.time() - grace_seconds)
+                garbage = _find_garbage(store, held, time.time() - grace_seconds)
             paths = [*garbage.paths_in(store), *lapsed]
-            freed = _size(paths)
-            # One rename takes a folder out of sight whole. The slow deleting needs no lock.
+            freed = _freed_bytes(paths)
+            # Only the quick renames need the lock. The slow deleting comes when `trash` is removed.
             for number, path in enumerate([] if dry_run else paths):
                 with suppress(FileNotFoundError):
                     shutil.move(path, trash / str(number))
@@ -53,14 +53,16 @@ def collect(store: Store, grace_seconds: float, *, dry_run: bool) -> dict[str, A
     }
 
 
-def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
+def _find_garbage(store: Store, held: set[str], cutoff: float) -> _Garbage:
     garbage, assets = _Garbage(), Versions.of_all_assets(store)
-    kept = _with_ancestors(store, [root for each in assets for root in _roots(each, held, cutoff)])
+    kept = _with_ancestors(
+        store, [root for each in assets for root in _versions_to_keep(each, held, cutoff)]
+    )
     shards = [shard for version in kept.values() for shard in version.shards]
     fingerprints = held | {shard.manifest.fingerprint for shard in shards}
     fingerprints.update(copy_fingerprint(shard) for shard in shards if shard.in_place)
     for versions in assets:
-        # The finished shards of a build that stopped short are work that the next will use.
+        # Keep the finished shards of a build that stopped short, for the next build to reuse.
         fingerprints.update(filter(None, draft.fingerprints if (draft := versions.draft()) else []))
         for name in versions.stored():
             if (entry := version_entry(versions.asset, name)) not in kept:
@@ -73,31 +75,37 @@ def _find(store: Store, held: set[str], cutoff: float) -> _Garbage:
         is_rebuilt = folder.name not in held and store.shard_folder(folder.name).exists()
         if is_rebuilt or folder.name not in fingerprints:
             unneeded.append(folder)
-    garbage.shards = _older(unneeded, cutoff)
-    garbage.others += _older(set((store.private / "lines").glob("*")) - lines, cutoff)
+    garbage.shards = _older_than(unneeded, cutoff)
+    garbage.others += _older_than(set((store.private / "lines").glob("*")) - lines, cutoff)
     # A build may be working from parts that no version lists yet.
     if not held:
         derived = store.cache("parts").glob("*")
-        garbage.others += _older((path for path in derived if path.name not in contents), cutoff)
+        garbage.others += _older_than(
+            (path for path in derived if path.name not in contents), cutoff
+        )
         checksums = {file.checksum for shard in shards for file in shard.manifest.files}
         notes = store.cache("checked").glob("*")
-        garbage.others += _older((path for path in notes if path.stem not in checksums), cutoff)
+        garbage.others += _older_than(
+            (path for path in notes if path.stem not in checksums), cutoff
+        )
     garbage.others += _abandoned_scratch(store, is_idle=not held, cutoff=cutoff)
     return garbage
 
 
-def _roots(versions: Versions, held: set[str], cutoff: float) -> Iterator[tuple[str, str]]:
+def _versions_to_keep(
+    versions: Versions, held: set[str], cutoff: float
+) -> Iterator[tuple[str, str]]:
     history = versions.history()
-    # Without its record, a version's shards would all look unused.
+    # Stop if one of these has lost its record, since its shards would all look unused.
     for name in (needed := {*(entry.version for entry in history[-1:]), *versions.pinned()}):
         versions.require(name)
-    # A version's grace runs from when the next took its place.
+    # A version's grace period starts when the next version replaces it.
     recent = {old.version for old, new in pairwise(history) if new.time.timestamp() > cutoff}
     # A build may have published since the history was read, and then both versions stay.
     wanted = {*needed, *recent, versions.current_id(), versions.linked_id()}
     published = {entry.version for entry in history}
     for name in versions.stored():
-        is_new = name not in published and not _older([versions.folder / name], cutoff)
+        is_new = name not in published and not _older_than([versions.folder / name], cutoff)
         if name in wanted or is_new or version_entry(versions.asset, name) in held:
             yield versions.asset, name
 
@@ -115,12 +123,12 @@ def _with_ancestors(store: Store, waiting: list[tuple[str, str]]) -> dict[str, V
 
 def _abandoned_scratch(store: Store, *, is_idle: bool, cutoff: float) -> Iterator[Path]:
     for folder in (store.private / "scratch").glob("*@*@*"):
-        is_stale = is_idle and bool(_older([folder], cutoff))
+        is_stale = is_idle and bool(_older_than([folder], cutoff))
         if has_ended(folder.name.rpartition("@")[0], if_unknown=is_stale):
             yield folder
 
 
-def _older(paths: Iterable[Path], cutoff: float) -> list[Path]:
+def _older_than(paths: Iterable[Path], cutoff: float) -> list[Path]:
     found = []
     for path in paths:
         with suppress(FileNotFoundError):
@@ -129,8 +137,8 @@ def _older(paths: Iterable[Path], cutoff: float) -> list[Path]:
     return found
 
 
-def _size(paths: Iterable[Path]) -> int:
-    """A file's bytes come free only when its last link goes."""
+def _freed_bytes(paths: Iterable[Path]) -> int:
+    """The bytes that deleting these paths frees. A file counts only if all its links are there."""
     links: Counter[int] = Counter()
     freed = 0
     for path in paths:

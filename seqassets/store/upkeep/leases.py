@@ -38,7 +38,7 @@ class Lease:
         self.release = weakref.finalize(self, _end, self._path, self._ended, os.getpid())
 
     def hold(self, entries: Iterable[str]) -> None:
-        """Keep these fingerprints and versions. Whichever exists on return will go on existing."""
+        """Keep these fingerprints and versions. `gc` will free none that exists on return."""
         if not (new := set(entries) - self._held) or not self._store.exists:
             return
         # A store that cannot be written or locked can still be read, under the grace period alone.
@@ -55,6 +55,7 @@ class Lease:
 
 @contextmanager
 def blocking_gc(store: Store) -> Iterator[None]:
+    """While the block runs, `gc` frees nothing."""
     lease = Lease(store)
     lease.hold([EVERYTHING])
     try:
@@ -64,7 +65,7 @@ def blocking_gc(store: Store) -> Iterator[None]:
 
 
 def hold_for_reading(store: Store, entries: Iterable[str]) -> None:
-    """Until the process ends: datasets and workers may outlive the object that was opened."""
+    """Hold these until the process ends, since datasets and workers may outlive an `Asset`."""
     _readers_lease(store, os.getpid()).hold(entries)
 
 
@@ -75,7 +76,7 @@ def _readers_lease(store: Store, process: int) -> Lease:
 
 @contextmanager
 def sweep_lock(store: Store) -> Iterator[None]:
-    """No lease can grow while `gc` decides what goes."""
+    """The lock that keeps leases from growing while `gc` decides what to free."""
     from filelock import FileLock
 
     with FileLock(store.private / "leases.lock"):

@@ -27,10 +27,12 @@ _UNREADABLE = "is not as it was written"
 
 @dataclass(frozen=True)
 class Damage:
+    """One finding of `verify`."""
+
     path: Path
     problem: str
     clear: Callable[[], None]
-    """Takes the damaged thing away, which makes it due."""
+    """Removes the damaged file or shard, so that the next build makes it again."""
     used_by: str | None = None
 
 
@@ -55,20 +57,22 @@ class Verifier:
         with blocking_gc(self._store):
             found: list[Damage] = []
             for versions in Versions.of_all_assets(self._store):
-                found += self._asset(versions)
+                found += self._check_asset(versions)
             for folder in self._store.shard_folders():
-                found += self._shard(folder, None)
+                found += self._check_shard(folder, None)
             for suspect in find_suspects(self._store, self._versions, self._altered):
                 found.append(self._as_damage(suspect))
             for path in self._store.private.glob("tokenizers/*.json"):
                 clear = partial(self._remove_tokenizer, path)
-                found += _record(partial(read_record, Record, path), path, clear)
+                found += _check_record(partial(read_record, Record, path), path, clear)
             for pattern in ("runs/*.json", "cache/readings/*.json"):
                 for path in self._store.private.glob(pattern):
-                    found += _record(partial(read_record, Record, path), path, path.unlink)
+                    found += _check_record(partial(read_record, Record, path), path, path.unlink)
             for path in (self._store.private / "name_lists").glob("*.json"):
-                found += _record(partial(load_name_list, self._store, path.stem), path, path.unlink)
-        # A shard is met once for each version that has it, and the latest comes first.
+                found += _check_record(
+                    partial(load_name_list, self._store, path.stem), path, path.unlink
+                )
+        # Several versions can share a shard. Report it once, under the first, which is the current.
         distinct: dict[Path, Damage] = {}
         for damage in found:
             distinct.setdefault(damage.path, damage)
@@ -107,10 +111,10 @@ class Verifier:
         inputs = (v for v in self._versions if version.input_versions.get(v.asset) == v.id)
         return any(tokenizer in _tokenizers(input) for input in inputs)
 
-    def _asset(self, versions: Versions) -> Iterator[Damage]:
+    def _check_asset(self, versions: Versions) -> Iterator[Damage]:
         history, draft = versions.folder / "history.json", versions.folder / "draft.json"
-        yield from _record(versions.draft, draft, versions.discard_draft)
-        if lost := list(_record(versions.history, history, versions.rewrite_history)):
+        yield from _check_record(versions.draft, draft, versions.discard_draft)
+        if lost := list(_check_record(versions.history, history, versions.rewrite_history)):
             yield from lost
         elif not history.exists() and versions.linked_id():
             yield Damage(history, "is missing", versions.rewrite_history, versions.asset)
@@ -124,41 +128,43 @@ class Verifier:
             except DamagedRecord:
                 version, problem = None, _UNREADABLE
             if version is None:
-                # No build makes an older version again, and its rows may well be whole.
-                clear = partial(_remove, folder) if name == current else _leave
+                # Leave an older version: no build would remake it, and its rows may be whole.
+                clear = partial(_remove, folder) if name == current else _leave_as_it_is
                 yield Damage(folder / VERSION, problem, clear, label)
             else:
                 self._versions.append(version)
                 if name == current:
                     self._current.append(version)
-                yield from self._version(versions, version, label, is_current=name == current)
+                yield from self._check_version(versions, version, label, is_current=name == current)
 
-    def _version(
+    def _check_version(
         self, versions: Versions, version: Version, label: str, *, is_current: bool
     ) -> Iterator[Damage]:
         for number, shard in enumerate(version.shards):
             folder = self._store.shard_folder(shard.manifest.fingerprint)
             # An older version needs only its public folder, and no build makes its shards again.
             if is_current or not self._store.suspect_folder(folder.name).exists():
-                yield from self._shard(folder, f"{label}, shard {number}")
+                yield from self._check_shard(folder, f"{label}, shard {number}")
             if shard.in_place and is_current:
                 for file in part_files(self._store, shard):
                     if file.in_place and not _holds_its_rows(file):
                         # A source is never touched. The next build reads it again by itself.
-                        yield Damage(file.path, "no longer holds the rows", _leave, label)
+                        yield Damage(file.path, "no longer holds the rows", _leave_as_it_is, label)
         for reading in version.readings:
             path = lines_file(self._store, reading)
-            if problem := self._file(path, reading.lines):
+            if problem := self._check_file(path, reading.lines):
                 yield Damage(path, problem, partial(_remove, path), label)
         if not version.is_in_place:
-            for path, problem in self._public_folder(versions.data_folder(version.id), version):
+            for path, problem in self._check_public_folder(
+                versions.data_folder(version.id), version
+            ):
                 yield Damage(
                     path, problem, partial(versions.remove_damaged, version.id, path), label
                 )
 
-    def _public_folder(self, folder: Path, version: Version) -> Iterator[tuple[Path, str]]:
+    def _check_public_folder(self, folder: Path, version: Version) -> Iterator[tuple[Path, str]]:
         for name, (target, expected) in linked_files(self._store, version).items():
-            if problem := self._file(folder / name, expected, target):
+            if problem := self._check_file(folder / name, expected, target):
                 yield folder / name, problem
         for name, content in descriptions(version).items():
             if not (path := folder / name).exists():
@@ -166,7 +172,7 @@ class Verifier:
             elif path.read_bytes() != content:
                 yield path, _UNREADABLE
 
-    def _shard(self, folder: Path, label: str | None) -> Iterator[Damage]:
+    def _check_shard(self, folder: Path, label: str | None) -> Iterator[Damage]:
         clear = partial(self._store.discard, folder)
         try:
             manifest = read_record(Manifest, folder / MANIFEST)
@@ -177,17 +183,19 @@ class Verifier:
             yield Damage(folder / MANIFEST, "is missing", clear, label)
             return
         for file in manifest.files:
-            if problem := self._file(folder / file.name, file, folder / file.name):
+            if problem := self._check_file(folder / file.name, file, folder / file.name):
                 yield Damage(folder / file.name, problem, clear, label)
 
-    def _file(self, path: Path, expected: StoredFile, in_shard: Path | None = None) -> str | None:
+    def _check_file(
+        self, path: Path, expected: StoredFile, in_shard: Path | None = None
+    ) -> str | None:
         """What is wrong with a file, if anything. `in_shard` is its path in its shard."""
-        problem = self._problem(path, expected)
+        problem = self._compare_with_record(path, expected)
         if problem and in_shard and path.exists():
             self._altered.add(in_shard)
         return problem
 
-    def _problem(self, path: Path, expected: StoredFile) -> str | None:
+    def _compare_with_record(self, path: Path, expected: StoredFile) -> str | None:
         try:
             status = path.stat()
             if status.st_size != expected.size:
@@ -216,7 +224,7 @@ def stored_bytes(store: Store) -> int:
 
 
 def repair(store: Store, found: list[Damage]) -> None:
-    """Take away what is damaged. A build then makes it again, as it would if it had never been."""
+    """Remove what is damaged, and set aside what may be built from it. Both are then due."""
     for damage in found:
         damage.clear()
     # An earlier release may have worked these out from damaged files.
@@ -242,14 +250,16 @@ def _tokenizers(version: Version) -> list[str]:
     return [name for name in names if name]
 
 
-def _record(read: Callable[[], object], path: Path, clear: Callable[[], None]) -> Iterator[Damage]:
+def _check_record(
+    read: Callable[[], object], path: Path, clear: Callable[[], None]
+) -> Iterator[Damage]:
     try:
         read()
     except DamagedRecord:
         yield Damage(path, _UNREADABLE, clear)
 
 
-def _leave() -> None:
+def _leave_as_it_is() -> None:
     pass
 
 
