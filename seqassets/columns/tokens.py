@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from seqassets.columns.ranges import joined_ranges
 from seqassets.errors import SeqassetsError
 
 Flat = tuple[NDArray[np.int32], NDArray[np.int64]]
@@ -123,12 +124,16 @@ def _bad_ids(cause: str) -> SeqassetsError:
     return SeqassetsError(f"{cause} Correct the source, or leave such rows out with a filter.")
 
 
-def doubled_special_token(
-    rows: tuple[NDArray[np.integer], NDArray[np.int64]], prefix: list[int], suffix: list[int]
-) -> int | None:
-    """The special token that some row has just where `with_special_tokens` would add it again."""
+def without_special_tokens(rows: Flat, prefix: list[int], suffix: list[int]) -> Flat:
+    """Each row less the special tokens at its ends that `with_special_tokens` would add again."""
     ids, offsets = rows
-    filled = np.diff(offsets) > 0
-    if prefix and (ids[offsets[:-1][filled]] == prefix[0]).any():
-        return prefix[0]
-    return suffix[-1] if suffix and (ids[offsets[1:][filled] - 1] == suffix[-1]).any() else None
+    starts, stops = offsets[:-1].copy(), offsets[1:].copy()
+    for specials, edges, step in ((prefix, starts, 1), (suffix, stops, -1)):
+        found = np.arange(len(edges) if specials else 0)
+        while len(found := found[starts[found] < stops[found]]):
+            found = found[np.isin(ids[edges[found] + min(step, 0)], specials)]
+            edges[found] += step
+    sizes = stops - starts
+    if sizes.sum() == len(ids):
+        return rows
+    return ids[joined_ranges(starts, sizes)], np.append(0, sizes.cumsum())

@@ -1,14 +1,37 @@
-"""fastokens, trusted only while a sample of each batch equals what `tokenizers` gives."""
+"""fastokens, for the kinds of tokenizer on which it is known to give the ids of `tokenizers`.
 
+The two libraries run different engines of regular expressions, which disagree on classes as common
+as the one for word characters. A sample of each batch is still compared, as a check on the merges.
+"""
+
+import json
 from typing import Any
 
 import numpy as np
 
 from seqassets.columns.tokens import Flat, flat_rows
+from seqassets.stage_api.lost_characters import steps_of
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.tokenizers import StoredTokenizer
+
+_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_CAPITAL, _SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_WORD, _SIGNS = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+", r" ?[^\s\p{L}\p{N}]+"
+KNOWN_PATTERNS = {
+    "Llama 3": rf"{_WORD}|\p{{N}}{{1,3}}|{_SIGNS}[\r\n]*|{_SPACES}",
+    "Qwen 2": rf"{_WORD}|\p{{N}}|{_SIGNS}[\r\n]*|{_SPACES}",
+    "o200k": (
+        rf"{_LEAD}{_CAPITAL}*{_SMALL}+{_CONTRACTION}?|{_LEAD}{_CAPITAL}+{_SMALL}*{_CONTRACTION}?"
+        rf"|\p{{N}}{{1,3}}|{_SIGNS}[\r\n/]*|{_SPACES}"
+    ),
+}
+"""Besides GPT-2's, which is built in. The tests compare each across Unicode."""
+# Only `tokenizers` takes a long s for the s of a contraction.
+_LONG_S = "\u017f"
 
 # `tokenizers` is some 30 times as slow, so the sample has to stay a small share of a batch.
 _SAMPLE_TEXTS = 12
@@ -53,6 +76,8 @@ class FastTokenizer:
 
     def _with_fastokens(self, texts: list[str]) -> Flat | None:
         assert self._fast
+        if any(_LONG_S in text and f"'{_LONG_S}" in text for text in texts):
+            return None
         try:
             ids, offsets = self._fast.encode_batch_flat(texts)
         except ValueError:  # Its regular expressions have limits that a strange text can reach.
@@ -82,13 +107,33 @@ class FastTokenizer:
 
 
 def _load(definition: str) -> Any:
-    """None for the kinds that fastokens does not have, such as WordPiece and Unigram."""
+    """None for a tokenizer that fastokens does not have, or is not known to get right."""
     from fastokens._native import Tokenizer
 
+    if not _is_known_kind(json.loads(definition)):
+        return None
     try:
         return Tokenizer.from_json_str(definition)
     except ValueError:
         return None
+
+
+def _is_known_kind(definition: dict[str, Any]) -> bool:
+    """Whether it is plain BPE on bytes, over text that is cut in a known way."""
+    model, steps = definition["model"], steps_of(definition["pre_tokenizer"])
+    extras = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
+    return (
+        model["type"] == "BPE"
+        and not any(map(model.get, extras))
+        and all(step["type"] == "NFC" for step in steps_of(definition["normalizer"]))
+        and [step["type"] for step in steps[-1:]] == ["ByteLevel"]
+        and all(step["type"] == "Digits" or _is_known_split(step) for step in steps[:-1])
+    )
+
+
+def _is_known_split(step: dict[str, Any]) -> bool:
+    is_plain = step["type"] == "Split" and step["behavior"] == "Isolated" and not step["invert"]
+    return is_plain and step["pattern"].get("Regex") in KNOWN_PATTERNS.values()
 
 
 def _equal(first: Flat, second: Flat) -> bool:

@@ -1,55 +1,148 @@
-"""Finding characters that a tokenizer leaves out of its ids, with no unknown token to show it."""
+"""Finding the texts that their token ids do not stand for.
+
+A tokenizer can leave a character out without a trace, or give one unknown token for any amount of
+text. Quick tests over a whole batch pick the suspects, and only those are encoded again.
+"""
 
 import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from seqassets.columns.tokens import Flat
 from seqassets.store.tokenizers import StoredTokenizer
 
+Flags = NDArray[np.bool_]
+
 _MARKER = "<seqassets-unknown>"
+_MAX_UNKNOWN_IN_PROSE = 0.1
+_MAX_UNKNOWN_WITH_EMOJI = 0.5
+_EMOJI = re.compile("[\u200d\u2300-\u27bf\u2b00-\u2bff\ufe0f\U0001f000-\U0001faff]")
+_SPACE = re.compile(r"\s")
 
 
-class LostCharacters:
-    """Asks a twin of the tokenizer that does have an unknown token, once for each character."""
+class LostText:
+    """Tests texts against their ids, which lack special tokens and may have been cut."""
 
-    def __init__(self, definition: dict[str, Any]) -> None:
+    def __init__(self, tokenizer: StoredTokenizer, python_tokenizer: Any = None) -> None:
+        """`python_tokenizer` is transformers' object, for a tokenizer that has no other form."""
+        self._stored, self._python_tokenizer = tokenizer, python_tokenizer
+        definition = json.loads(tokenizer.definition)
+        model, steps = definition["model"], steps_of(definition["pre_tokenizer"])
+        # GPT-2 calls its end token unknown, so only the model can say which id is.
+        self._unknown_id: int | None = model.get("unk_id")
+        if model.get("unk_token"):
+            self._unknown_id = model["vocab"].get(model["unk_token"])
+        if not tokenizer.encodes:
+            self._unknown_id = tokenizer.unknown_id
+        self._drops_unknown = model["type"] == "BPE" and not model.get("unk_token")
+        if self._drops_unknown and any(step["type"] == "ByteLevel" for step in steps):
+            from tokenizers.pre_tokenizers import ByteLevel
+
+            self._drops_unknown = not model["vocab"].keys() >= set(ByteLevel.alphabet())
+        self._drops_unmatched = any(
+            step.get("behavior") == "Removed" and step.get("invert") for step in steps
+        )
+        self._is_kept: dict[str, bool] = {}
+        self._suspect = re.compile("(?s).")
+
+    def lost_characters(self, texts: Sequence[str], rows: Flat) -> Flags:
+        """Which texts have a character that no id stands for, not even the unknown one."""
+        lost = np.zeros(len(texts), np.bool_)
+        if not (self._drops_unknown or self._drops_unmatched):
+            return lost
+        suspects = [row for row, text in enumerate(texts) if self._suspect.search(text)]
+        if new := set().union(*(texts[row] for row in suspects)) - self._is_kept.keys():
+            # A piece of a word can be spelled otherwise at its start or end, so it is tried thrice.
+            self._is_kept |= {c: not self._loses(c * 3, 3 * 4) for c in new}
+            kept = "".join(re.escape(c) for c, is_kept in self._is_kept.items() if is_kept)
+            self._suspect = re.compile(f"[^{kept}]") if kept else self._suspect
+            suspects = [row for row in suspects if self._suspect.search(texts[row])]
+        # A character may be lost by itself, and kept within a token such as "[MASK]" or "Cl".
+        sizes = np.diff(rows[1])
+        lost[suspects] = [self._loses(texts[row], int(sizes[row])) for row in suspects]
+        return lost
+
+    def unknown_tokens(self, texts: Sequence[str], rows: Flat, max_share: float | None) -> Flags:
+        """Which texts have more of their characters behind unknown tokens than `max_share`."""
+        (ids, offsets), found = rows, np.zeros(len(texts), np.bool_)
+        if self._unknown_id is None or max_share == 1:
+            return found
+        places = np.flatnonzero(ids == self._unknown_id)
+        for row in np.unique(np.searchsorted(offsets, places, "right") - 1).tolist():
+            text, unknown = self._unknown_text(texts[row], int(offsets[row + 1] - offsets[row]))
+            found[row] = _is_too_much(unknown, text, max_share)
+        return found
+
+    def _loses(self, text: str, id_count: int) -> bool:
+        encoding = self._with_marker.encode(text, add_special_tokens=False)
+        # One more token is looked at, since a loss right at the cut could have changed the last id.
+        kept = self._kept(len(encoding), id_count + 1)
+        if _MARKER in encoding.tokens[kept]:
+            return True
+        if not self._drops_unmatched:
+            return False
+        spans = encoding.offsets[kept]
+        start = spans[0][0] if kept.start else 0
+        stop = spans[-1][1] if kept.stop < len(encoding) else len(text)
+        edges = [start, *(edge for span in spans for edge in span), stop]
+        return any(text[a:b].strip() for a, b in zip(edges[::2], edges[1::2], strict=True))
+
+    def _unknown_text(self, text: str, id_count: int) -> tuple[str, str]:
+        """The part of the text that the ids cover, and what the unknown tokens in it stand for."""
+        if python := self._python_tokenizer:
+            # Such a tokenizer has no offsets, so the known tokens are struck out of the text.
+            ids = python.encode(text, add_special_tokens=False, verbose=False)
+            known = python.convert_ids_to_tokens([n for n in ids if n != self._unknown_id])
+            characters = Counter(text.replace(python.unk_token, "").lower())
+            characters -= Counter(python.convert_tokens_to_string(known).lower())
+            return text, _SPACE.sub("", "".join(characters.elements()))
+        encoding = self._with_marker.encode(text, add_special_tokens=False)
+        kept = self._kept(len(encoding), id_count)
+        spans, spelling = encoding.offsets[kept], self._with_marker.id_to_token(self._unknown_id)
+        places = np.flatnonzero(np.array(encoding.ids[kept]) == self._unknown_id)
+        unknown = (text[slice(*spans[place])].strip() for place in places)
+        # Some corpora spell the unknown token themselves, and that loses nothing.
+        return text[spans[0][0] : spans[-1][1]], "".join(u for u in unknown if u != spelling)
+
+    def _kept(self, total: int, count: int) -> slice:
+        """The tokens that a row of `count` ids kept, with room for a spelled start token."""
+        count = min(count + len(self._stored.prefix), total)
+        return slice(total - count, total) if self._stored.truncates_left else slice(0, count)
+
+    @cached_property
+    def _with_marker(self) -> Any:
+        """The tokenizer, with `_MARKER` as its unknown token if it has none."""
         from tokenizers import Tokenizer
 
-        model = definition["model"]
-        ids = [*model["vocab"].values(), *(token["id"] for token in definition["added_tokens"])]
-        model["vocab"][_MARKER] = max(ids) + 1
-        model["unk_token"] = _MARKER
-        self._twin = Tokenizer.from_str(
-            json.dumps(definition | {"truncation": None, "padding": None})
-        )
-        self._is_lost: dict[str, bool] = {}
+        definition = json.loads(self._stored.definition)
+        if self._drops_unknown:
+            definition["model"]["vocab"][_MARKER] = self._stored.vocab_size
+            definition["model"]["unk_token"] = _MARKER
+        unset = dict.fromkeys(("truncation", "padding", "post_processor"))
+        return Tokenizer.from_str(json.dumps(definition | unset))
 
-    @staticmethod
-    def of(tokenizer: StoredTokenizer) -> "LostCharacters | None":
-        """None for the many tokenizers that can lose nothing."""
-        from tokenizers.pre_tokenizers import ByteLevel
 
-        definition = json.loads(tokenizer.definition)
-        model = definition["model"]
-        if model["type"] != "BPE" or model.get("unk_token"):
-            return None
-        is_byte_level = "ByteLevel" in json.dumps(
-            [definition["pre_tokenizer"], definition["normalizer"]]
-        )
-        if is_byte_level and model["vocab"].keys() >= set(ByteLevel.alphabet()):
-            return None
-        return LostCharacters(definition)
+def steps_of(part: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """The steps of a normalizer or a pre-tokenizer in a tokenizer's definition."""
+    if not part or part["type"] != "Sequence":
+        return [part] if part else []
+    inner = part.get("pretokenizers") or part.get("normalizers") or []
+    return [step for item in inner for step in steps_of(item)]
 
-    def first_in(self, texts: list[str]) -> str | None:
-        """The lowest character of these texts that their ids lack."""
-        characters = set().union(*texts)
-        for character in characters - self._is_lost.keys():
-            # A piece of a word can be spelled otherwise at its start or end, so it is tried thrice.
-            self._is_lost[character] = self._loses(character * 3)
-        for character in sorted(filter(self._is_lost.get, characters)):
-            # It may occur only within an added token, such as "[MASK]" or "Cl".
-            if any(self._loses(text) for text in texts if character in text):
-                return character
-        return None
 
-    def _loses(self, text: str) -> bool:
-        return _MARKER in self._twin.encode(text, add_special_tokens=False).tokens
+def _is_too_much(unknown: str, text: str, max_share: float | None) -> bool:
+    if max_share is not None:
+        return len(unknown) > max_share * len(text)
+    # Prose survives an unknown word. A sequence, such as a molecule or a protein, becomes another
+    # one. It has no spaces and, unlike Chinese or Thai, is mostly ASCII.
+    is_sequence = not _SPACE.search(text.strip()) and len(text.encode()) < 1.5 * len(text)
+    allowed = 0 if is_sequence else _MAX_UNKNOWN_IN_PROSE * len(text)
+    return len(_EMOJI.sub("", unknown)) > allowed or len(unknown) > _MAX_UNKNOWN_WITH_EMOJI * len(
+        text
+    )

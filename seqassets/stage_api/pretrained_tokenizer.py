@@ -1,6 +1,8 @@
 """A Hugging Face tokenizer that gives flat arrays, with the ids that `AutoTokenizer` gives."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -8,15 +10,15 @@ import pyarrow as pa
 from seqassets.columns.tokens import Flat, TokenInfo, flat_rows
 from seqassets.errors import SeqassetsError
 from seqassets.stage_api.fast_tokenizer import FastTokenizer
-from seqassets.stage_api.lost_characters import LostCharacters
+from seqassets.stage_api.lost_characters import Flags, LostText
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.tokenizer_files import NO_LIMIT, read_tokenizer
 from seqassets.store.hashing import digest
 from seqassets.store.layout import cached_record, user_cache
 from seqassets.store.tokenizers import StoredTokenizer
 
-# Raise this when a conversion would give another record, so that no cached one is used.
-_CONVERSION = 1
+# Raise this when a conversion would give another record, so that no cached or stored one is used.
+_CONVERSION = 2
 
 
 class PretrainedTokenizer:
@@ -28,41 +30,46 @@ class PretrainedTokenizer:
     def __init__(self, stage: Stage) -> None:
         store, name = stage._context.store, stage._context.resources["tokenizer"].identity
         self._auto: Any = None
-        if not (stored := StoredTokenizer.load(store, name)):
+        stored = StoredTokenizer.load(store, name)
+        if not stored or stored.conversion < _CONVERSION:
             stored = self._convert(stage, name)
             stored.save(store)
         if not stored.encodes and self._auto is None:
             self._auto = load_auto_tokenizer(stage)
         self.facts = stored
         self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
-        self._quick = FastTokenizer(stored, store) if stored.encodes else None
-        self._lost = LostCharacters.of(stored)
-        self._warnings: list[str] = []
+        self._fast = FastTokenizer(stored, store) if stored.encodes else None
+        self._lost = LostText(stored, None if stored.encodes else self._auto)
 
     def encode(self, texts: Sequence[str] | pa.Array) -> Flat:
         """Whole texts, without the special tokens that go around them."""
-        strings = (
-            texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else list(texts)
-        )
-        if not strings:
+        if not (strings := _strings(texts)):
             return flat_rows([])
-        # One example says it, and looking for more would slow every batch.
-        if self._lost and not self._warnings and (character := self._lost.first_in(strings)):
-            self._warnings.append(
-                f"The tokenizer has no token for some characters, such as {character!r}, and no "
-                "unknown token, so it leaves them out. Use a tokenizer that has them, or filter "
-                "such rows out."
-            )
-        if self._quick:
-            return self._quick.encode(strings)
-        assert self._auto is not None
+        if self._fast:
+            return self._fast.encode(strings)
         return flat_rows(self._auto(strings, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def losses(
+        self, texts: Sequence[str] | pa.Array, rows: Flat, max_unknown: float | None = None
+    ) -> dict[str, Flags]:
+        """By reason, the texts that `rows`, their ids from `encode`, do not stand for.
+
+        `max_unknown` is the share of a text's characters that unknown tokens may hide. By default
+        it is a tenth for prose, and nothing for a sequence such as a molecule. For example:
+
+            for reason, is_lost in tokenizer.losses(texts, tokenizer.encode(texts)).items():
+                out.count(reason, is_lost.sum())
+        """
+        strings = _strings(texts)
+        return {
+            "lost_characters": self._lost.lost_characters(strings, rows),
+            "unknown_tokens": self._lost.unknown_tokens(strings, rows, max_unknown),
+        }
 
     @property
     def warnings(self) -> list[str]:
         """What the user should be told about the encoding so far, through `out.warn`."""
-        mismatch = self._quick.warning if self._quick else None
-        return [*self._warnings, mismatch] if mismatch else self._warnings
+        return [self._fast.warning] if self._fast and self._fast.warning else []
 
     def _convert(self, stage: Stage, name: str) -> StoredTokenizer:
         """It can take seconds, so the result is kept for all of the user's stores."""
@@ -72,10 +79,12 @@ class PretrainedTokenizer:
         key = digest([name, trusted, _CONVERSION, version("transformers"), version("tokenizers")])
 
         def convert() -> StoredTokenizer:
-            if not trusted and (plain := read_tokenizer(stage.locate("tokenizer"), name)):
-                return plain
-            self._auto = load_auto_tokenizer(stage)
-            return _describe(self._auto, name)
+            folder = stage.locate("tokenizer")
+            if trusted or not (stored := read_tokenizer(folder, name)):
+                self._auto = load_auto_tokenizer(stage)
+                stored = _describe(self._auto, name)
+            definition = _with_lower_casing(stored, folder)
+            return stored.model_copy(update={"definition": definition, "conversion": _CONVERSION})
 
         return cached_record(StoredTokenizer, user_cache() / "tokenizers" / f"{key}.json", convert)
 
@@ -97,6 +106,23 @@ def load_auto_tokenizer(stage: Stage) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise SeqassetsError(f"{named} holds no tokenizer's vocabulary.", setting="tokenizer")
     return tokenizer
+
+
+def _strings(texts: Sequence[str] | pa.Array) -> list[str]:
+    return texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else list(texts)
+
+
+def _with_lower_casing(stored: StoredTokenizer, folder: Path) -> str:
+    """The definition, with the lower-casing that a sentence-transformers model may ask for."""
+    from tokenizers import normalizers
+
+    file = folder / "sentence_bert_config.json"
+    if not (file.exists() and json.loads(file.read_bytes()).get("do_lower_case")):
+        return stored.definition
+    backend = stored.backend()
+    steps = [backend.normalizer] if backend.normalizer else []
+    backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
+    return str(backend.to_str())
 
 
 def _describe(auto: Any, name: str) -> StoredTokenizer:

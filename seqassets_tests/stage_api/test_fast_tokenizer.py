@@ -1,10 +1,13 @@
 import json
+import random
 
 import numpy as np
 import pytest
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
-from seqassets.stage_api import fast_tokenizer
+from seqassets.stage_api import StoredTokenizer, fast_tokenizer
+from seqassets.store.layout import Store
 
 GPT2 = "distilbert/distilgpt2"
 
@@ -60,3 +63,48 @@ def test_a_difference_on_special_tokens_is_found_before_any_row(lab, monkeypatch
     spy = Spy(monkeypatch, "<|endoftext|>")
     check(lab, ["plain"])
     assert "plain" not in spy.texts
+
+
+def showing_its_cuts(first_step):
+    """Each byte merges with some of each kind, so the ids change wherever a text is cut."""
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    pairs = [pair for a in "aA1!'ĠĊ" for b in letters for pair in ((a, b), (b, a))]
+    merges = list(dict.fromkeys(pairs))
+    tokens = [*letters, *map("".join, merges)]
+    backend = Tokenizer(models.BPE({token: n for n, token in enumerate(tokens)}, merges))
+    backend.normalizer = normalizers.NFC()
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    if isinstance(first_step, str):
+        steps = [pre_tokenizers.Split(Regex(first_step), "isolated"), to_bytes]
+    else:
+        steps = [*first_step, pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    return backend
+
+
+@pytest.mark.parametrize(
+    "first_step",
+    [[], [pre_tokenizers.Digits(individual_digits=True)], *fast_tokenizer.KNOWN_PATTERNS.values()],
+    ids=["GPT-2", "digits", *fast_tokenizer.KNOWN_PATTERNS],
+)
+def test_the_known_patterns_agree_across_unicode(first_step):
+    backend, rng = showing_its_cuts(first_step), random.Random(0)
+    points = [*range(0x17F), *range(0x180, 0xD800), *range(0xE000, 0x20100)]
+    texts = [f"a{c}A1{c}!a'{c}a{c}\u0323" for c in map(chr, points)]
+    pieces = [*"aAsS''1½!/  \n\r\t\xa0é\u0301漢", "ll"]
+    texts += ["".join(rng.choices(pieces, k=12)) for _ in range(5000)]
+    ids, _ = fast_tokenizer._load(backend.to_str()).encode_batch_flat(texts)
+    right = [number for encoding in backend.encode_batch_fast(texts) for number in encoding.ids]
+    assert np.array_equal(np.frombuffer(ids, "<i4"), right)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [(r"\w+|[^\w\s]+", "a½!"), (fast_tokenizer.KNOWN_PATTERNS["Llama 3"], "a'\u017fa")],
+)
+def test_a_difference_that_no_sample_would_find_is_avoided(tmp_path, pattern, text):
+    backend = showing_its_cuts(pattern)
+    stored = StoredTokenizer(name="cuts", definition=backend.to_str(), vocab_size=1)
+    texts = ["a", text, *["漢字漢字漢字"] * 200]
+    ids, offsets = fast_tokenizer.FastTokenizer(stored, Store(tmp_path)).encode(texts)
+    assert ids[offsets[1] : offsets[2]].tolist() == backend.encode(text).ids

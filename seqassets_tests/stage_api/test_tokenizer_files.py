@@ -73,9 +73,8 @@ def test_a_folder_that_transformers_would_change_is_left_to_it(tmp_path, name, s
 
 def tokenizing(lab, folder):
     lab.write_rows("a.jsonl", [{"text": TEXT}])
-    return lab.define(
-        "a.jsonl", ids={"use": "tokenize", "column": "text", "tokenizer": str(folder)}
-    )
+    stage = {"use": "tokenize", "column": "text", "tokenizer": str(folder), "max_unknown": 1}
+    return lab.define("a.jsonl", ids=stage)
 
 
 def test_a_conversion_serves_every_store(lab, tmp_path, monkeypatch):
@@ -94,5 +93,5 @@ def test_a_first_build_imports_no_transformers(lab, tiny_model, monkeypatch):
     command = [sys.executable, "-X", "importtime", "-m", "seqassets", "build"]
     log = subprocess.run(command, cwd=lab.folder, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert {"tokenizers", "dagster"} <= imported
+    assert "tokenizers" in imported
     assert not imported & {"transformers", "torch", "matplotlib", "pandas.core"}

@@ -21,7 +21,8 @@ class ChatFitter(NamedTuple):
 
     template: ChatTemplate
     encoder: PromptEncoder
-    truncation: str
+    truncation: str | None
+    """With None, only a conversation made of an instruction and an input is shortened."""
     limit: int
 
     def shortened(
@@ -29,7 +30,7 @@ class ChatFitter(NamedTuple):
     ) -> dict[int, Conversation]:
         """By row, the conversations that had too many ids and now fit."""
         over = np.flatnonzero(lengths > self.limit)
-        if not len(over) or self.truncation == "tail":
+        if not len(over) or self.truncation in ("tail", "set_aside"):
             return {}
         long = [conversations[row] for row in over]
         if self.truncation == "turns":
@@ -41,7 +42,8 @@ class ChatFitter(NamedTuple):
     def _with_shorter_questions(
         self, long: list[Conversation], lengths: Numbers
     ) -> dict[int, Conversation]:
-        inputs = list(map(_input_of, long))
+        cuts_messages = self.truncation == "input"
+        inputs = [_input_of(c) if cuts_messages or c.fixed_characters else "" for c in long]
 
         def render(row: int, input: str) -> str:
             return self._text(

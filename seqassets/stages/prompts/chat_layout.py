@@ -12,10 +12,10 @@ from seqassets.stage_api import Batch
 from seqassets.stages.prompts.answer_finder import AnswerFinder
 from seqassets.stages.prompts.chat_fitting import ChatFitter
 from seqassets.stages.prompts.conversations import Conversation, Message, is_answer, text_of
-from seqassets.stages.prompts.encoder import is_escaped, unescaped
-from seqassets.stages.prompts.layout import NOT_PLAIN, Tokens
+from seqassets.stages.prompts.encoder import Fault, is_escaped, unescaped
+from seqassets.stages.prompts.layout import Tokens
 from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts, sliced
-from seqassets.stages.prompts.rejecting import Fault, RowRejector, UnfitRow
+from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow
 from seqassets.stages.prompts.shortening import NOT_CUT, before_shared_end
 from seqassets.stages.prompts.unused_fields import UnusedFields
 
@@ -40,7 +40,7 @@ class ChatLayout:
         self._finder = AnswerFinder(fitter.template, fitter.encoder.special_token)
         self._template, self._encoder = fitter.template, fitter.encoder
         self._label_turns, self._warn = label_turns, rejector.out.warn
-        self._unused = UnusedFields(self._template, ["weight"] if label_turns else [])
+        self._unused = UnusedFields(self._template, self._warn, ["weight"] if label_turns else [])
 
     def lay_out(
         self, batch: Batch, conversations: list[Conversation]
@@ -53,14 +53,15 @@ class ChatLayout:
         ids, cuts, unplaced = self._fitted(rows)
         texts, lengths = [row.text for row in rows], lengths_of(ids)
         labels, prompt_lengths = self._labels(rows, ids) if self._label_turns else (None, lengths)
+        too_long = (lengths > limit) & (truncation != "tail")
+        problem = f"it does not fit in {limit:,} tokens"
         if truncation == "turns":
-            too_long = lengths > limit
-            problem = f"it is over {limit:,} tokens even with only its last exchange"
-        else:
-            too_long = (prompt_lengths > limit) & (truncation == "input")
-            problem = f"it is over {limit:,} tokens, however short its input"
+            problem += ", even with only its last exchange"
+        elif not truncation:
+            problem += ". truncation: turns would drop its oldest exchanges"
         faults = [
             Fault("chat_template", "its labels cannot be placed once it is shortened", unplaced),
+            *self._encoder.faults(texts, ids),
             Fault("empty", "its prompt has no token", prompt_lengths == 0),
             Fault("too_long", problem, too_long),
         ]
@@ -71,7 +72,6 @@ class ChatLayout:
             labels = None if labels is None else sliced(labels, starts, stops)
         if labels is not None:
             faults.append(Fault("no_answer", "no token of its answer is left", _unlabelled(labels)))
-        faults.append(Fault("special_token", NOT_PLAIN, self._encoder.cannot_stay_plain(texts)))
         if any(map(is_escaped, texts)):
             self._warn(
                 "Some messages spell a special token. It is encoded as plain text, so that a "
@@ -81,7 +81,7 @@ class ChatLayout:
         return batch, Tokens(prompts, ids, labels, np.minimum(prompt_lengths, limit), cuts, faults)
 
     def finish(self) -> None:
-        self._unused.report(self._warn)
+        self._unused.report()
 
     def _first_rendering(self, conversation: Conversation) -> _Rendered:
         shown = conversation if self._label_turns else conversation._replace(answer=[])
@@ -100,7 +100,7 @@ class ChatLayout:
             raise UnfitRow("chat_template", "the chat template prints nothing of its last answer")
         for message in messages:
             if message["role"] not in _KNOWN_ROLES or "weight" in message:
-                self._warn_of_oddities(message)
+                self._check_role_and_weight(message)
         first = last if self._label_turns == "last" else 0
         bounds = [
             bound
@@ -112,7 +112,7 @@ class ChatLayout:
             raise UnfitRow("no_answer", "every answer that would be labelled has weight 0")
         return _Rendered(conversation, text, self._finder.prompt_size(text, answer), bounds)
 
-    def _warn_of_oddities(self, message: Message) -> None:
+    def _check_role_and_weight(self, message: Message) -> None:
         if message["role"] not in _KNOWN_ROLES:
             self._warn(
                 f'Messages of the role "{unescaped(message["role"])[:40]}" get no labels. If they '
@@ -121,21 +121,15 @@ class ChatLayout:
         if (weight := message.get("weight")) and not is_answer(message):
             self._warn("A weight has no effect on a message that is not the assistant's.")
         elif weight and weight != 1:
-            self._warn("A label has no weight, so a weight other than 0 counts as 1.")
+            raise UnfitRow(
+                "malformed", f"an answer has the weight {weight}, and labels hold 0 or 1"
+            )
 
     def _fitted(self, rows: list[_Rendered]) -> tuple[pa.Array, Numbers, NDArray[np.bool_]]:
         """Shorten `rows` in place. Gives their ids and cuts, and which lost their labels by it."""
         ids = self._encoder.encode([row.text for row in rows])
         cuts, unplaced = np.full(len(rows), NOT_CUT), np.zeros(len(rows), np.bool_)
         conversations = [row.conversation for row in rows]
-        if self._fitter.truncation == "input" and any(
-            any(map(is_answer, conversations[row].prompt))
-            for row in np.flatnonzero(lengths_of(ids) > self._fitter.limit)
-        ):
-            self._warn(
-                "Conversations of several exchanges are too long, and lose the end of their last "
-                "question or answer. Set truncation: turns to drop their oldest exchanges instead."
-            )
         changed = []
         for number, conversation in self._fitter.shortened(conversations, lengths_of(ids)).items():
             try:

@@ -9,7 +9,7 @@ from seqassets.stage_api import Batch, SeqassetsError, suggest
 from seqassets.stages.prompts.conversation_reader import ConversationReader
 from seqassets.stages.prompts.conversations import Conversation, is_answer, says_something
 from seqassets.stages.prompts.fields import Fields
-from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow, warn_of_no_input
+from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow, check_for_input
 
 
 class ChatRows(NamedTuple):
@@ -28,7 +28,10 @@ def read_chats(
     if turns is None:
         return _from_fields(batch, fields, labels, reader, rejector)
     if fields.is_declared("input"):
-        warn("fields: input has no effect, since the rows hold messages. Remove it.")
+        raise SeqassetsError(
+            "The rows hold messages, which have no place for the input that fields: names. Remove "
+            "input: there, or set fields: {messages: null} to use an instruction and that input."
+        )
     has_output = fields.is_declared("output")
     outputs = reader.values(batch.rows, "output")
 
@@ -42,10 +45,13 @@ def read_chats(
             if messages[-len(added) :] != added:
                 messages += added
         elif output and not ends_with_answer:
-            warn(
-                'Some conversations end without an answer, and the column "output" is not used. '
-                "If it is the answer, set fields: {output: output}."
+            problem = (
+                'A conversation ends without an answer, and has a column "output". If that is the '
+                "answer, set fields: {output: output}, and otherwise fields: {output: null}."
             )
+            if labels:
+                raise SeqassetsError(problem)
+            warn(problem)
         # Nothing is learnt from what follows the last answer.
         while labels and messages and not is_answer(messages[-1]):
             messages.pop()
@@ -67,9 +73,13 @@ def _from_fields(
             "with fields: {messages: COLUMN} or fields: {instruction: COLUMN}."
         )
     if fields.is_declared("messages"):
-        rejector.out.warn("fields: messages has no effect beside instruction. Remove one of them.")
+        raise SeqassetsError("fields: names both messages and an instruction. Remove one of them.")
+    if labels and fields.is_withheld("output"):
+        raise SeqassetsError(
+            'labels: true needs an answer. Name the column of "output" in fields:.'
+        )
     if not fields.has(batch.rows, "input"):
-        warn_of_no_input(fields, rejector)
+        check_for_input(batch.rows, fields, rejector.out)
     batch = rejector.keep_filled(batch, fields, ["instruction", *["output"] * labels])
     rows = batch.rows
     texts = (

@@ -9,11 +9,8 @@ import pyarrow as pa
 from seqassets.columns.tokens import is_list, is_text
 from seqassets.stage_api import SeqassetsError
 from seqassets.stages.prompts.conversations import Conversation, Message, has_parts, says_something
-from seqassets.stages.prompts.fields import Fields
+from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
 from seqassets.stages.prompts.rejecting import UnfitRow
-
-CONTEXT_FIELDS = ("system", "tools", "chat_template_kwargs")
-"""The optional columns that go with a row's messages."""
 
 _SHAREGPT_ROLES = {
     "human": "user",
@@ -74,10 +71,10 @@ class ConversationReader:
                 )
         if len(columns := [self.values(rows, name) for name in names]) < 2:
             return columns[0] if columns else None
-        if any(map(all, zip(*columns, strict=True))):
-            self._warn(
-                'Rows with both "messages" and "conversations" are read from "messages". To '
-                "choose, set fields: {messages: COLUMN}."
+        if any(self._differ(*both) for both in zip(*columns, strict=True) if all(both)):
+            raise SeqassetsError(
+                'A row has both "messages" and "conversations", and they differ. Choose one with '
+                "fields: {messages: messages} or fields: {messages: conversations}."
             )
         return [first or second for first, second in zip(*columns, strict=True)]
 
@@ -115,8 +112,14 @@ class ConversationReader:
                         'Some rows have a "system" column and another system message, and get '
                         "both. To go without the column, set fields: {system: null}."
                     )
-                prompt = [first, *prompt]
+                return Conversation([first, *prompt], answer, variables, has_system_column=True)
         return Conversation(prompt, answer, variables)
+
+    def _differ(self, first: Any, second: Any) -> bool:
+        try:
+            return self.messages(first) != self.messages(second)
+        except UnfitRow:
+            return True
 
     def _message(self, turn: Any) -> Message:
         if type(turn) is not dict:

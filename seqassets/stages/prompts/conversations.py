@@ -17,7 +17,9 @@ class Conversation(NamedTuple):
     variables: dict[str, Any]
     """What the template gets besides the messages, such as `tools`."""
     fixed_characters: int = 0
-    """How much of the prompt's last message `truncation: input` must leave."""
+    """How much of the prompt's last message is an instruction, which is never shortened."""
+    has_system_column: bool = False
+    """Whether the first message comes from the column `system`."""
 
     @property
     def messages(self) -> list[Message]:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,19 @@ from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts
 # It follows each character of a spelling that must stay plain text. No value can hold it, since
 # half a surrogate pair is not UTF-8.
 _PLAIN = "\ud800"
+_NOT_PLAIN = "the tokenizer makes a special token out of a field's plain text"
+_LOSSES = {
+    "lost_characters": "the tokenizer leaves out some of its characters",
+    "unknown_tokens": "the tokenizer turns too much of it into unknown tokens",
+}
+
+
+class Fault(NamedTuple):
+    """The rows of a batch that have one problem."""
+
+    reason: str
+    problem: str
+    rows: NDArray[np.bool_]
 
 
 def is_escaped(text: str) -> bool:
@@ -57,7 +70,17 @@ class PromptEncoder:
         found = backend.encode_batch_fast(aliased, add_special_tokens=False)
         return replaced(usual, rare, pa.array([real_ids[e.ids] for e in found], usual.type))
 
-    def cannot_stay_plain(self, texts: Sequence[str]) -> NDArray[np.bool_]:
+    def faults(self, texts: Sequence[str], ids: pa.Array) -> list[Fault]:
+        """The ways in which `ids`, from `encode`, can fail to stand for the texts."""
+        items, offsets = flatten(ids)
+        plain = list(map(unescaped, texts))
+        losses = self._tokenizer.losses(plain, (items.astype(np.int32, copy=False), offsets))
+        return [
+            *(Fault(reason, _LOSSES[reason], rows) for reason, rows in losses.items()),
+            Fault("special_token", _NOT_PLAIN, self._cannot_stay_plain(texts)),
+        ]
+
+    def _cannot_stay_plain(self, texts: Sequence[str]) -> NDArray[np.bool_]:
         """Some vocabularies, such as T5's, make a special token even out of plain text."""
         found = np.zeros(len(texts), np.bool_)
         if rare := [row for row, text in enumerate(texts) if _PLAIN in text]:

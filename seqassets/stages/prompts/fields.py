@@ -8,10 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.columns.tokens import is_list
+from seqassets.columns.values import is_empty
 from seqassets.stage_api import SeqassetsError, suggest
 
 PATH = re.compile(r"[^\W\d]\w*(?:\.\w+|\[-?\d+\])*")
 _STEP = re.compile(r"\[(-?\d+)\]|([^.\[]+)")
+
+CONTEXT_FIELDS = ("system", "tools", "chat_template_kwargs")
+"""The optional columns that go with a row's messages."""
 
 
 class NoSuchField(SeqassetsError):
@@ -59,6 +63,13 @@ class Fields:
                 step = key or f"[{index}]"
                 raise self._missing(name, f'no "{step}" in a value of type {kind}.')
         return found
+
+    def unused_columns(self, rows: pa.RecordBatch, used: Sequence[str]) -> list[str]:
+        """The columns that hold something, and that none of the fields `used` reaches into."""
+        names = rows.schema.names
+        paths = [self._places.get(name) or name for name in used]
+        taken = {_name_like(key, names) for p in paths for key in (p, re.split(r"[.\[]", p)[0])}
+        return [name for name in names if name not in taken and is_empty(rows[name]).false_count]
 
     def text(self, rows: pa.RecordBatch, name: str) -> pa.Array:
         values = self.values(rows, name)

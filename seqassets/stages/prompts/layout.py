@@ -9,13 +9,10 @@ from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import IGNORED_LABEL, flatten
-from seqassets.stages.prompts.encoder import PromptEncoder
-from seqassets.stages.prompts.examples import Examples
+from seqassets.stages.prompts.encoder import Fault, PromptEncoder
 from seqassets.stages.prompts.ragged import Piece, joined, lengths_of
-from seqassets.stages.prompts.rejecting import Fault
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
-
-NOT_PLAIN = "the tokenizer makes a special token out of a field's plain text"
+from seqassets.stages.prompts.text_templates import Examples
 
 
 class Tokens(NamedTuple):
@@ -37,7 +34,9 @@ class Layout:
     suffix: list[int]
     eos_id: int | None
     max_length: int
-    cuts_tail: bool
+    truncation: str
+    cuts_answers: bool
+    """Whether `tail` may keep a row that has only a part of its answer."""
 
     def lay_out(self, examples: Examples) -> Tokens:
         count, limit = len(examples.prompts), self.max_length
@@ -45,7 +44,7 @@ class Layout:
         prompts, bodies = examples.prompts, self.encoder.encode(examples.prompts)
         answers, has_answer = self._answers(examples)
         cuts = np.full(count, NOT_CUT)
-        if not self.cuts_tail:
+        if self.truncation == "input":
             room = limit - specials - lengths_of(answers)
             prompts, bodies, cuts = shorten(examples, bodies, room, self.encoder)
             cuts[cuts != NOT_CUT] += len(self.prefix)
@@ -60,20 +59,21 @@ class Layout:
         prefix, suffix = ((ids, len(ids)) for ids in (self.prefix, self.suffix))
         ids = joined(count, [prefix, (bodies, body_lengths), suffix, answer])
 
-        too_long = (body_lengths < whole) & (not self.cuts_tail)
-        not_plain = self.encoder.cannot_stay_plain(prompts)
+        too_long = (body_lengths < whole) & (self.truncation != "tail")
+        too_long |= (answer_lengths < lengths_of(answers)) & (not self.cuts_answers)
         faults = [
+            *self.encoder.faults(prompts, bodies),
             Fault("empty", "its prompt has no token", whole == 0),
-            Fault("too_long", f"it is over {limit:,} tokens, however short its input", too_long),
+            Fault("too_long", f"it does not fit in {limit:,} tokens", too_long),
         ]
         labels = None
         if examples.answers is not None:
             ignored = np.full(prompt_lengths.max(), IGNORED_LABEL, np.int32)
             labels = joined(count, [(ignored, prompt_lengths), answer])
-            not_plain |= self.encoder.cannot_stay_plain(examples.answers)
             unanswered = ~has_answer | (answer_lengths == 0)
+            bare = joined(count, [(answers, lengths_of(answers) - 1)])
+            faults += self.encoder.faults(examples.answers, bare)
             faults.append(Fault("no_answer", "no token of its answer is left", unanswered))
-        faults.append(Fault("special_token", NOT_PLAIN, not_plain))
         return Tokens(prompts, ids, labels, prompt_lengths, cuts, faults)
 
     def _answers(self, examples: Examples) -> tuple[pa.Array, NDArray[np.bool_]]:

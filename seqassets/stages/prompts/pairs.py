@@ -38,7 +38,7 @@ def text_pair(prompt: Any, chosen: Any, rejected: Any) -> TextPair:
         size -= differs and chosen[:size].endswith(" ")
         prompt, chosen, rejected = chosen[:size], chosen[size:], rejected[size:]
     if prompt == "":
-        raise UnfitRow("empty", "it has no prompt, and its answers do not start alike")
+        raise UnfitRow("empty", "it has no prompt")
     return TextPair(str(prompt), chosen, rejected)
 
 

@@ -6,19 +6,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import field_validator, model_validator
 
-from seqassets.columns.tokens import PAIR_MASKS, flatten, unflatten, with_special_tokens
+from seqassets.columns.tokens import (
+    PAIR_MASKS,
+    flatten,
+    unflatten,
+    with_special_tokens,
+    without_special_tokens,
+)
 from seqassets.stage_api import Batch, Output, SeqassetsError, Task
 from seqassets.stages.prompts.conversation_reader import (
-    CONTEXT_FIELDS,
     ConversationReader,
     as_turns,
 )
 from seqassets.stages.prompts.conversations import Conversation
-from seqassets.stages.prompts.fields import Fields
-from seqassets.stages.prompts.layout import NOT_PLAIN
+from seqassets.stages.prompts.encoder import Fault
+from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
 from seqassets.stages.prompts.pairs import ChatPair, TextPair, chat_pair, text_pair
 from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts, sliced
-from seqassets.stages.prompts.rejecting import Fault, RowRejector
+from seqassets.stages.prompts.rejecting import RowRejector, refuse_context_columns
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
 from seqassets.stages.prompts.template_stage import TemplateStage, checked_template
 from seqassets.stages.prompts.text_templates import BRACES, TextTemplate
@@ -37,13 +42,13 @@ class _Encoded(NamedTuple):
     ids: list[pa.Array]
     """Those of the prompt alone, of the prompt with the chosen answer, and with the rejected."""
     is_shortened: NDArray[np.bool_]
-    is_not_plain: NDArray[np.bool_]
+    faults: list[Fault]
 
 
 class Preference(TemplateStage):
     """One prompt with a better and a worse answer: `prompt_ids`, `chosen_ids`, `rejected_ids`."""
 
-    version = 1
+    version = 2
 
     template: str | None = None
     """By default messages go through the chat template, and text is taken as it stands."""
@@ -88,13 +93,13 @@ class Preference(TemplateStage):
                 from seqassets.stages.prompts.unused_fields import UnusedFields
 
                 self._fitter = self._fitter or self._load_chat_template()
-                unused = unused or UnusedFields(self._fitter.template)
+                unused = unused or UnusedFields(self._fitter.template, out.warn)
                 encoded = self._from_chats(batch, columns, self._fitter, reader, unused, rejector)
             else:
                 encoded = self._from_texts(batch, columns, fields, rejector)
             self._write(encoded, rejector)
         if unused:
-            unused.report(out.warn)
+            unused.report()
         self._pass_on_warnings(out)
 
     def _is_chat(self, batch: Batch, fields: Fields) -> bool:
@@ -112,21 +117,15 @@ class Preference(TemplateStage):
         if self.truncation in ("input", "turns"):
             cause = f"truncation: {self.truncation} needs a template, and the rows hold plain text."
             raise SeqassetsError(f"{cause} Remove it, or choose a template.", setting="template")
-        for name in (name for name in CONTEXT_FIELDS if fields.has(batch.rows, name)):
-            rejector.out.warn(
-                f'The rows hold plain text, so the column "{name}" is not used. Set template: chat '
-                f"to use it, or fields: {{{name}: null}} to go without."
-            )
+        refuse_context_columns(batch.rows, fields, ["prompt", *_ANSWERS], "Plain text")
         for origin, *row in zip(batch.origins, *columns, strict=True):
             if any(map(as_turns, row)):
                 problem = "The row holds messages as JSON text. Set template: chat to read them."
                 rejector.out.refuse(origin, problem)
+        if fields.has(batch.rows, "prompt"):
+            # Where other rows have a prompt, the start that two answers share is no stand-in.
+            columns[0] = ["" if prompt is None else prompt for prompt in columns[0]]
         batch, pairs = rejector.map(batch, text_pair, *columns)
-        if fields.has(batch.rows, "prompt") and fields.values(batch.rows, "prompt").null_count:
-            rejector.out.warn(
-                'Some rows have no "prompt", so the start that their two answers share is taken '
-                "for it. If the prompt is missing by mistake, drop those rows with a filter stage."
-            )
         return self._encoded_texts(batch, pairs, np.zeros(len(pairs), np.bool_))
 
     def _from_template(self, batch: Batch, fields: Fields, rejector: RowRejector) -> _Encoded:
@@ -141,7 +140,7 @@ class Preference(TemplateStage):
             for name in _ANSWERS
         ]
         cuts = np.full(len(prompts), NOT_CUT)
-        if self.truncation != "tail" and prompts:
+        if self.truncation in (None, "input") and prompts:
             longer = np.maximum(*(lengths_of(encoder.encode(texts)) for texts in answers))
             # One id is for the end token.
             room = self._limit() - len(facts.prefix + facts.suffix) - longer - 1
@@ -160,14 +159,12 @@ class Preference(TemplateStage):
             [pair.prompt + pair.chosen.removesuffix(end) + end for pair in pairs],
             [pair.prompt + pair.rejected.removesuffix(end) + end for pair in pairs],
         ]
-        bare = (flatten(self._encoder.encode(column)) for column in texts)
-        ids = [
-            unflatten(
-                *with_special_tokens((items.astype(np.int32), offsets), facts.prefix, facts.suffix)
-            )
-            for items, offsets in bare
-        ]
-        return _Encoded(batch, ids, is_shortened, self._not_plain(texts))
+        bare, around = list(map(self._encoder.encode, texts)), (facts.prefix, facts.suffix)
+        ids = []
+        for items, offsets in map(flatten, bare):
+            inner = without_special_tokens((items.astype(np.int32), offsets), *around)
+            ids.append(unflatten(*with_special_tokens(inner, *around)))
+        return _Encoded(batch, ids, is_shortened, self._faults(texts, bare))
 
     def _from_chats(
         self,
@@ -193,6 +190,7 @@ class Preference(TemplateStage):
         batch, rows = rejector.map(batch, read, *columns, reader.contexts(batch.rows))
         texts = [[row[index] for _, row in rows] for index in range(3)]
         ids = list(map(self._encoder.encode, texts))
+        faults = self._faults(texts, ids)
         # What makes the longer conversation fit is done to both.
         is_longer = lengths_of(ids[2]) > lengths_of(ids[1])
         longer: list[Conversation] = [
@@ -207,10 +205,10 @@ class Preference(TemplateStage):
             )
             again = map(self._encoder.encode, zip(*map(rendered, pairs), strict=True))
             ids = [replaced(old, list(short), new) for old, new in zip(ids, again, strict=True)]
-        return _Encoded(batch, ids, is_shortened, self._not_plain(texts))
+        return _Encoded(batch, ids, is_shortened, faults)
 
-    def _not_plain(self, texts: list[list[str]]) -> NDArray[np.bool_]:
-        return self._encoder.cannot_stay_plain(texts[1]) | self._encoder.cannot_stay_plain(texts[2])
+    def _faults(self, texts: list[list[str]], ids: list[pa.Array]) -> list[Fault]:
+        return [*self._encoder.faults(texts[1], ids[1]), *self._encoder.faults(texts[2], ids[2])]
 
     def _write(self, encoded: _Encoded, rejector: RowRejector) -> None:
         """The answers start where either text's ids first differ from the prompt's, as in TRL."""
@@ -220,13 +218,13 @@ class Preference(TemplateStage):
         starts = np.minimum(*(shared_starts(asked, whole) for whole in wholes))
         stops = [np.minimum(lengths_of(whole), limit) for whole in wholes]
         is_cut = np.maximum(*map(lengths_of, wholes)) > limit
-        too_long = is_cut if self.truncation == "turns" else starts >= limit
+        too_long = starts >= limit if self.truncation == "tail" else is_cut
         is_same = shared_starts(*wholes) >= np.maximum(*stops)
         faults = [
+            *encoded.faults,
             Fault("empty", "its prompt has no token", starts == 0),
             Fault("too_long", f"it does not fit in {limit:,} tokens", too_long),
             Fault("same_answers", "its two answers have the same ids", is_same),
-            Fault("special_token", NOT_PLAIN, encoded.is_not_plain),
         ]
         starts = np.minimum(starts, limit)
         columns = [sliced(asked, np.zeros_like(starts), starts)]

@@ -5,12 +5,11 @@ import numpy as np
 import pyarrow as pa
 from pydantic import field_validator, model_validator
 
-from seqassets.columns.tokens import cut_field, doubled_special_token, flatten
+from seqassets.columns.tokens import cut_field
 from seqassets.stage_api import Batch, OnlyFor, Output, SeqassetsError, Task
 from seqassets.stages.prompts.chat_rows import read_chats
-from seqassets.stages.prompts.conversation_reader import CONTEXT_FIELDS
 from seqassets.stages.prompts.encoder import unescaped
-from seqassets.stages.prompts.fields import Fields
+from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
 from seqassets.stages.prompts.layout import Layout, Tokens
 from seqassets.stages.prompts.rejecting import RowRejector
 from seqassets.stages.prompts.shortening import NOT_CUT
@@ -27,7 +26,7 @@ _MLPERF_LENGTH = 1919
 class Prompt(TemplateStage):
     """One row of the input, as the text of a `prompt`, its `input_ids` and any `labels`."""
 
-    version = 2
+    version = 3
 
     template: str = "alpaca"
     labels: bool = False
@@ -49,7 +48,7 @@ class Prompt(TemplateStage):
         else:
             self._refuse_chat_settings()
         self._check_fields(used)
-        if self.labels and self.fields.get("output", "output") is None:
+        if self.labels and self.template != "chat" and Fields(self.fields).is_withheld("output"):
             raise ValueError('labels: true needs an answer. Name the column of "output" in fields:')
         if self.label_turns != "all" and not self.labels:
             raise ValueError("label_turns: applies only to labels: true. Set that, or remove it")
@@ -75,8 +74,17 @@ class Prompt(TemplateStage):
         if limit <= (specials := len(facts.prefix + facts.suffix)):
             cause = f"The {specials} special tokens leave no room within {limit} ids."
             raise SeqassetsError(cause, setting="max_length")
-        cuts_tail = self.truncation == "tail" if self.truncation else is_mlperf
-        self._layout = Layout(self._encoder, facts.prefix, facts.suffix, end, limit, cuts_tail)
+        # A special token that the template spells at its start or end is not added again.
+        [spelled] = self._encoder.encode([BRACES.sub("a", self.template)]).to_pylist()
+        self._layout = Layout(
+            self._encoder,
+            prefix=[] if set(spelled[:1]) & set(facts.prefix) else facts.prefix,
+            suffix=[] if set(spelled[-1:]) & set(facts.suffix) else facts.suffix,
+            eos_id=end,
+            max_length=limit,
+            truncation=self.truncation or ("tail" if is_mlperf else "input"),
+            cuts_answers=self.truncation == "tail",
+        )
 
     def build(self, task: Task, out: Output) -> None:
         rejector = RowRejector(out, self.needs_every_record())
@@ -93,12 +101,6 @@ class Prompt(TemplateStage):
             examples = template.fill(batch, rejector, self._encoder.escaped)
             if examples.prompts:
                 self._write(examples.batch, layout.lay_out(examples), examples.targets, rejector)
-        spelled = flatten(self._encoder.encode([BRACES.sub("a", self.template)]))
-        if doubled_special_token(spelled, layout.prefix, layout.suffix) is not None:
-            rejector.out.warn(
-                "The template spells a special token at its start or end, which the tokenizer adds "
-                "too, so each row has it twice. Take it out of the template."
-            )
 
     def _build_chats(self, task: Task, rejector: RowRejector) -> None:
         from seqassets.stages.prompts.chat_layout import ChatLayout, targets_of

@@ -2,30 +2,23 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from seqassets.columns.values import is_empty
-from seqassets.stage_api import Batch, Output
-from seqassets.stages.prompts.encoder import unescaped
-from seqassets.stages.prompts.fields import Fields
+from seqassets.columns.values import has_length, is_empty
+from seqassets.stage_api import Batch, Output, SeqassetsError
+from seqassets.stages.prompts.encoder import Fault, unescaped
+from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
 
 T = TypeVar("T")
+
+_OTHER_NAMES_OF_INPUT = {"inputs", "context", "passage", "document", "article", "question"}
 
 
 class UnfitRow(Exception):
     """A row to set aside. Its arguments are the reason and the problem."""
-
-
-class Fault(NamedTuple):
-    """The rows of a batch that have one problem."""
-
-    reason: str
-    problem: str
-    rows: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -82,10 +75,34 @@ class RowRejector:
         return batch, added if wanted.all() else added.filter(wanted)
 
 
-def warn_of_no_input(fields: Fields, rejector: RowRejector) -> None:
-    """Inputs under another name would be left out of every prompt without a trace."""
-    if not fields.is_withheld("input"):
-        rejector.out.warn(
+def check_for_input(rows: pa.RecordBatch, fields: Fields, out: Output) -> None:
+    """For rows with no `input`. One under another name would be left out of every prompt."""
+    if fields.is_withheld("input"):
+        return
+    remedy = "or say that there is none with fields: {input: null}."
+    unused = fields.unused_columns(rows, ["instruction", "output", *CONTEXT_FIELDS])
+    for name in unused:
+        if name.strip().casefold() in _OTHER_NAMES_OF_INPUT:
+            raise SeqassetsError(
+                f'The template has no place for the column "{name}", which looks like a part of '
+                f"the question. Set fields: {{input: {name}}}, {remedy}"
+            )
+    if any(has_length(rows[name].type) or pa.types.is_struct(rows[name].type) for name in unused):
+        out.warn(
             'There is no column "input", so no prompt has one. Name it with '
-            "fields: {input: COLUMN}, or say that there is none with fields: {input: null}."
+            f"fields: {{input: COLUMN}}, {remedy}"
         )
+
+
+def refuse_context_columns(
+    rows: pa.RecordBatch, fields: Fields, used: Sequence[str], cause: str
+) -> None:
+    """Stop at a system message or tools that a template of plain text would leave out."""
+    for name in fields.unused_columns(rows, used):
+        if (field := name.strip().casefold()) in ("system", "tools") and not fields.is_withheld(
+            field
+        ):
+            raise SeqassetsError(
+                f'{cause} has no place for the column "{name}". Set template: chat to use it, or '
+                f"fields: {{{field}: null}} to go without."
+            )

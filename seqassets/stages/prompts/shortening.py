@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from seqassets.columns.ranges import Numbers
 from seqassets.stages.prompts.encoder import PromptEncoder
-from seqassets.stages.prompts.examples import Examples
 from seqassets.stages.prompts.ragged import lengths_of, replaced
+from seqassets.stages.prompts.text_templates import Examples
 
 _ROUNDS_OF_GUESSING = 5
 _REST_OF_WORD = re.compile(r"(?<=\w)\w{1,30}\b")
@@ -34,7 +34,7 @@ def shorten(
 ) -> tuple[list[str], pa.Array, Numbers]:
     """The prompts, their ids, and how many ids come before each cut.
 
-    A prompt that is over its `room` even with an empty input is left as it is.
+    A prompt that is over its `room` however short its input is left as it is.
     """
     prompts, cuts = list(examples.prompts), np.full(len(ids), NOT_CUT)
     lengths = lengths_of(ids)
@@ -77,6 +77,8 @@ def characters_that_fit(
         fits = found <= room[unsettled]
         low[unsettled[fits]], low_ids[unsettled[fits]] = guess[fits], found[fits]
         high[unsettled[~fits]], high_ids[unsettled[~fits]] = guess[~fits], found[~fits]
+    # A prompt with nothing of its input asks about something that is not there.
+    rows, low, room = rows[low > 0], low[low > 0], room[low > 0]
     return rows, _to_end_of_word(examples, rows, low, room, encoder)
 
 

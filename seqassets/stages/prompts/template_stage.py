@@ -14,7 +14,6 @@ from seqassets.stage_api import (
     RunOnly,
     SeqassetsError,
     Stage,
-    load_auto_tokenizer,
     suggest,
 )
 from seqassets.stages.prompts.encoder import PromptEncoder
@@ -37,7 +36,7 @@ class TemplateStage(Stage):
     chat_template: File | None = None
     """A Jinja file to use in the place of the tokenizer's chat template."""
     max_length: PositiveInt | None = None
-    truncation: Literal["input", "tail", "turns"] | None = None
+    truncation: Literal["input", "tail", "turns", "set_aside"] | None = None
     fields: dict[str, str | None] = {}
     pad_id: NonNegativeInt | None = None
     trust_remote_code: bool = False
@@ -73,12 +72,7 @@ class TemplateStage(Stage):
         from seqassets.stages.prompts.chat_template import ChatTemplate
 
         facts = self._tokenizer.facts
-        sources, tokens = facts.chat_templates, facts.named_tokens
-        if sources is None:
-            # A store from 0.1.0 has the tokenizer without them.
-            auto = load_auto_tokenizer(self)
-            found, tokens = auto.chat_template or {}, auto.special_tokens_map
-            sources = found if isinstance(found, dict) else {"default": found}
+        sources = facts.chat_templates or {}
         if self.chat_template:
             sources = {"default": self._chat_template_text()}
         if "default" not in sources:
@@ -86,8 +80,8 @@ class TemplateStage(Stage):
                 f"{self.tokenizer} has no chat template. Set template: to another, or name a Jinja "
                 "file with chat_template:."
             )
-        template = ChatTemplate(sources, tokens)
-        return ChatFitter(template, self._encoder, self.truncation or "input", self._limit())
+        template = ChatTemplate(sources, facts.named_tokens)
+        return ChatFitter(template, self._encoder, self.truncation, self._limit())
 
     def _chat_template_text(self) -> str:
         try:
@@ -99,7 +93,7 @@ class TemplateStage(Stage):
     def _check_fields(self, used: list[str]) -> None:
         """For a validator: each key of `fields` is one of `used`, and names a column or null."""
         for name, place in self.fields.items():
-            if name not in used:
+            if name not in used and not (name in ("system", "tools") and place is None):
                 raise ValueError(f'fields: the template has no "{name}". {suggest(name, used)}')
             if place is not None and not place.strip(" .["):
                 raise ValueError(f'fields: name a column for "{name}"')

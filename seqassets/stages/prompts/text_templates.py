@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from seqassets.columns.values import is_empty
 from seqassets.stage_api import Batch, SeqassetsError
-from seqassets.stages.prompts.examples import Examples, escaped_values
 from seqassets.stages.prompts.fields import PATH, Fields, NoSuchField
-from seqassets.stages.prompts.rejecting import RowRejector, warn_of_no_input
+from seqassets.stages.prompts.rejecting import RowRejector, check_for_input, refuse_context_columns
 
 # Stanford Alpaca's format, byte for byte. MLPerf's GPT-J benchmark uses the first form.
 WITH_INPUT = (
@@ -27,6 +25,22 @@ BRACES = re.compile(r"\{([^{}]+)\}")
 
 
 @dataclass(frozen=True)
+class Examples:
+    """A batch of rows as prompts and answers, ready for a `PromptEncoder`."""
+
+    batch: Batch
+    prompts: list[str]
+    inputs: list[str]
+    """The part of each prompt that may be shortened."""
+    render: Callable[[int, str], str]
+    """A row's prompt with another input."""
+    answers: list[str] | None
+    """Only where labels are wanted."""
+    targets: pa.Array | None
+    """The answers as the rows hold them, if they hold any."""
+
+
+@dataclass(frozen=True)
 class TextTemplate:
     template: str
     fields: Fields
@@ -38,12 +52,12 @@ class TextTemplate:
             named, has_input = ["instruction", "input"], self._takes(batch.rows, "input")
             forms = (WITH_INPUT, WITHOUT_INPUT if self.template == "alpaca" else WITH_INPUT)
             if not has_input:
-                warn_of_no_input(fields, rejector)
-            if self.template == "alpaca":
-                _warn_of_chat_columns(batch.rows, fields, rejector)
+                check_for_input(batch.rows, fields, rejector.out)
         else:
             named = self._own_fields(batch.rows)
             has_input, forms = "input" in named, (self.template, self.template)
+        if self.template != "mlperf":
+            refuse_context_columns(batch.rows, fields, [*named, "output"], "The template")
         names = [name for name in named if name != "input"]
         batch = rejector.keep_filled(batch, fields, [*names, "output"] if self.labels else names)
         targets = fields.text(batch.rows, "output") if self._takes(batch.rows, "output") else None
@@ -52,10 +66,10 @@ class TextTemplate:
                 batch, targets.is_valid(), "empty", 'the field "output" is missing or null'
             )
 
-        columns = [escaped_values(fields.text(batch.rows, name), escaped) for name in names]
+        columns = [_escaped_values(fields.text(batch.rows, name), escaped) for name in names]
         inputs = [""] * batch.rows.num_rows
         if has_input:
-            inputs = escaped_values(fields.text(batch.rows, "input"), escaped)
+            inputs = _escaped_values(fields.text(batch.rows, "input"), escaped)
         slots = {name: ["input", *names].index(name) for name in named}
         usual, bare = (_as_format(form, slots) for form in forms)
         rows = list(zip(inputs, *columns, strict=True))
@@ -64,7 +78,7 @@ class TextTemplate:
             return (usual if inputs[row] else bare).format(input, *rows[row][1:])
 
         prompts = list(map(render, range(len(rows)), inputs))
-        answers = escaped_values(targets, escaped) if self.labels else None
+        answers = _escaped_values(targets, escaped) if self.labels else None
         return Examples(batch, prompts, inputs, render, answers, targets)
 
     def _takes(self, rows: pa.RecordBatch, name: str) -> bool:
@@ -95,13 +109,8 @@ class TextTemplate:
         return names
 
 
-def _warn_of_chat_columns(rows: pa.RecordBatch, fields: Fields, rejector: RowRejector) -> None:
-    for name in ("system", "tools"):
-        if fields.has(rows, name) and is_empty(fields.values(rows, name)).false_count:
-            rejector.out.warn(
-                f'template: alpaca has no place for the column "{name}". Set template: chat to use '
-                "it, or leave it out with columns: in the source."
-            )
+def _escaped_values(values: pa.Array, escaped: Callable[[str], str]) -> list[str]:
+    return list(map(escaped, values.fill_null("").to_pylist()))
 
 
 def _as_format(form: str, slots: dict[str, int]) -> str:

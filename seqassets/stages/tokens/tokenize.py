@@ -1,12 +1,15 @@
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-from pydantic import NonNegativeInt, PositiveInt
+from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from seqassets.columns.ranges import joined_ranges
-from seqassets.columns.tokens import Flat, doubled_special_token, unflatten, with_special_tokens
+from seqassets.columns.ranges import Numbers, joined_ranges
+from seqassets.columns.tokens import Flat, unflatten, with_special_tokens, without_special_tokens
 from seqassets.stage_api import (
+    Batch,
     Output,
     Pretrained,
     PretrainedTokenizer,
@@ -17,94 +20,145 @@ from seqassets.stage_api import (
     TextColumn,
 )
 from seqassets.stages.tokens.long_texts import LongTexts
+from seqassets.stages.tokens.text_pairs import PairLayout
+
+_TYPES = "token_type_ids"
 
 
 class Tokenize(Stage):
     """One row of the input, with its text as token ids in `input_ids`, and their `length`."""
 
-    version = 1
+    version = 2
     value_checks = ("vocabulary", "truncation")
     multithreaded = True
     batch_rows = 8192
 
-    column: TextColumn
+    column: TextColumn | Annotated[list[TextColumn], Field(min_length=2, max_length=2)]
+    """The text, or two texts that a model reads together, as in `[query, passage]`."""
     tokenizer: Pretrained
     revision: RunOnly[str | None] = None
     max_length: PositiveInt | None = None
     special_tokens: bool = True
     append_eos: bool = False
+    max_unknown: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of a text's characters that unknown tokens may stand for."""
     pad_id: NonNegativeInt | None = None
     trust_remote_code: bool = False
 
     _tokenizer: PretrainedTokenizer
-    _prefix: list[int]
-    _suffix: list[int]
+    _around: list[tuple[list[int], list[int]]]
+    """For each text of a row, the special tokens before it and after it."""
+    _pair: PairLayout | None = None
+    _room: int | None = None
     _long_texts: LongTexts | None = None
 
     def prepare(self) -> None:
         self._tokenizer = PretrainedTokenizer(self)
         facts = self._tokenizer.facts
-        self._prefix, self._suffix = (
-            (facts.prefix, facts.suffix) if self.special_tokens else ([], [])
-        )
+        if isinstance(self.column, str):
+            self._around = [(facts.prefix, facts.suffix) if self.special_tokens else ([], [])]
+        else:
+            self._pair = pair = PairLayout.of(self, self.special_tokens)
+            self._around = [(pair.prefix, pair.middle), ([], pair.suffix)]
         if self.append_eos:
             if facts.eos_id is None:
                 raise SeqassetsError(
                     f"{self.tokenizer} has no end token to append.", setting="append_eos"
                 )
-            if self._suffix[-1:] != [facts.eos_id]:
-                self._suffix = [*self._suffix, facts.eos_id]
-        specials = len(self._prefix + self._suffix)
-        if self.max_length and self.max_length <= specials:
-            cause = f"The {specials} special tokens leave no room within {self.max_length} ids."
-            raise SeqassetsError(cause, setting="max_length")
+            before, after = self._around[-1]
+            if after[-1:] != [facts.eos_id]:
+                self._around[-1] = (before, [*after, facts.eos_id])
         if self.max_length:
-            self._long_texts = LongTexts(self._tokenizer, self.max_length - specials)
+            specials = sum(len(before + after) for before, after in self._around)
+            self._room = self.max_length - specials
+            if self._room < len(self._around):
+                cause = f"The {specials} special tokens leave no room within {self.max_length} ids."
+                raise SeqassetsError(cause, setting="max_length")
+            if not self._pair:
+                # An excerpt has ids to spare for the special tokens that the text spells itself.
+                self._long_texts = LongTexts(self._tokenizer, self.max_length)
 
     def build(self, task: Task, out: Output) -> None:
+        columns = [self.column] if isinstance(self.column, str) else self.column
+        for batch in task.batches(self.batch_rows):
+            batch = out.keep_filled(batch, *columns)
+            if batch.rows.num_rows:
+                self._add_ids(batch, columns, out)
+        for warning in self._tokenizer.warnings:
+            out.warn(warning)
+
+    def _add_ids(self, batch: Batch, columns: list[str], out: Output) -> None:
+        tokenizer, facts = self._tokenizer, self._tokenizer.facts
+        texts = [self._texts(batch.rows[name]) for name in columns]
+        bodies = [
+            without_special_tokens(tokenizer.encode(own), *around)
+            for own, around in zip(texts, self._around, strict=True)
+        ]
+        whole = [np.diff(offsets) for _, offsets in bodies]
+        sizes = self._sizes_that_fit(whole)
+        bodies = [_cut(*own, facts.truncates_left) for own in zip(bodies, sizes, strict=True)]
+
+        rows, kept = batch.rows, np.ones(batch.rows.num_rows, np.bool_)
+        for name, own, body in zip(columns, texts, bodies, strict=True):
+            for reason, is_lost in tokenizer.losses(own, body, self.max_unknown).items():
+                if (is_lost & kept).any():
+                    batch = out.keep(batch, ~is_lost[kept], reason, rows[name].filter(kept))
+                    kept &= ~is_lost
+        if not kept.all():
+            bodies = [_chosen(body, kept) for body in bodies]
+        out.count("truncated", np.count_nonzero((sum(sizes) < sum(whole)) & kept))
+        unknown_id = -1 if facts.unknown_id is None else facts.unknown_id
+        out.count("unknown", sum(np.count_nonzero(ids == unknown_id) for ids, _ in bodies))
+
+        added = self._columns(bodies)
+        out.count("tokens", len(added["input_ids"].flatten()))
+        if _TYPES in batch.rows.schema.names:
+            # They belong to the ids that are replaced.
+            batch = batch._replace(rows=batch.rows.drop_columns([_TYPES]))
+        out.add_columns(batch, added)
+
+    def _texts(self, column: pa.Array) -> list[str]:
+        return self._long_texts.shortened(column) if self._long_texts else column.to_pylist()
+
+    def _sizes_that_fit(self, sizes: list[Numbers]) -> list[Numbers]:
+        if self._room is None:
+            return sizes
+        if self._pair:
+            return self._pair.sizes_that_fit(sizes[0], sizes[1], self._room)
+        return [np.minimum(sizes[0], self._room)]
+
+    def _columns(self, bodies: list[Flat]) -> pa.RecordBatch:
+        parts = [
+            with_special_tokens(body, *around)
+            for body, around in zip(bodies, self._around, strict=True)
+        ]
+        ids, offsets = _side_by_side(*parts) if self._pair else parts[0]
         info = self._tokenizer.info
         if self.pad_id is not None:
             info = replace(info, pad_id=self.pad_id)
         schema = pa.schema([info.field("input_ids", pa.list_(pa.int32())), ("length", pa.int32())])
-        for batch in task.batches(self.batch_rows):
-            batch = out.keep_filled(batch, self.column)
-            if not batch.rows.num_rows:
-                continue
-            ids, offsets = self._encode(batch.rows[self.column], out)
-            added = pa.record_batch([unflatten(ids, offsets), np.diff(offsets)], schema=schema)
-            out.add_columns(batch, added)
-
-    def _encode(self, texts: pa.Array, out: Output) -> Flat:
-        facts = self._tokenizer.facts
-        shortened = self._long_texts.shortened(texts) if self._long_texts else texts
-        ids, offsets = self._tokenizer.encode(shortened)
-        for warning in self._tokenizer.warnings:
-            out.warn(warning)
-        token = doubled_special_token((ids, offsets), self._prefix, self._suffix)
-        if token not in (None, facts.unknown_id) or (token is not None and token == facts.eos_id):
-            is_tokenizer_s = self.special_tokens and token in facts.prefix + facts.suffix
-            out.warn(
-                f"Some texts already have the special token with the id {token}, and so get it "
-                f"twice. Set {'special_tokens' if is_tokenizer_s else 'append_eos'}: false, or "
-                "take it out of the texts."
-            )
-        too_long = 0
-        if self.max_length:
-            room = self.max_length - len(self._prefix + self._suffix)
-            too_long = int(np.count_nonzero(np.diff(offsets) > room))
-            if too_long:
-                ids, offsets = _cut((ids, offsets), room, facts.truncates_left)
-        out.count("truncated", too_long)
-        out.count(
-            "unknown", facts.unknown_id is not None and np.count_nonzero(ids == facts.unknown_id)
-        )
-        ids, offsets = with_special_tokens((ids, offsets), self._prefix, self._suffix)
-        out.count("tokens", len(ids))
-        return ids, offsets
+        added = pa.record_batch([unflatten(ids, offsets), np.diff(offsets)], schema=schema)
+        if self._pair and self._pair.types:
+            first, second = (np.diff(own) for _, own in bodies)
+            types = self._pair.token_types(first, second, len(self._around[1][1]))
+            added = added.append_column(_TYPES, unflatten(types, offsets))
+        return added
 
 
-def _cut(rows: Flat, room: int, from_left: bool) -> Flat:
+def _cut(rows: Flat, sizes: Numbers, from_left: bool) -> Flat:
     ids, offsets = rows
-    lengths = np.minimum(np.diff(offsets), room)
-    starts = offsets[1:] - lengths if from_left else offsets[:-1]
-    return ids[joined_ranges(starts, lengths)], np.append(0, lengths.cumsum())
+    if sizes.sum() == len(ids):
+        return rows
+    starts = offsets[1:] - sizes if from_left else offsets[:-1]
+    return ids[joined_ranges(starts, sizes)], np.append(0, sizes.cumsum())
+
+
+def _chosen(rows: Flat, wanted: NDArray[np.bool_]) -> Flat:
+    ids, sizes = rows[0], np.diff(rows[1])
+    return ids[np.repeat(wanted, sizes)], np.append(0, sizes[wanted].cumsum())
+
+
+def _side_by_side(first: Flat, second: Flat) -> Flat:
+    """Each row of `first`, followed by the same row of `second`."""
+    ends = np.repeat(first[1][1:], np.diff(second[1]))
+    return np.insert(first[0], ends, second[0]), first[1] + second[1]

@@ -14,7 +14,7 @@ from seqassets.stages.tokens.training import PATTERNS, special_roles, train
 class TrainTokenizer(Stage):
     """A folder that `AutoTokenizer` loads, with a tokenizer learnt from the training split."""
 
-    version = 1
+    version = 2
     partitioned = False
     holds_rows = False
     multithreaded = True

@@ -1,6 +1,7 @@
 """Setting up and training each kind of tokenizer, with the `tokenizers` library."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ _ROLES = {
 _USUAL_TOKENS = ["<pad>", "<unk>", "</s>"]
 _WORDPIECE_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _CONTINUED = "##"
+_LONGEST_WORD = 100
+_SPACE = re.compile(r"\s")
 # What the unigram trainer adds to the score of each further character that it has no score for.
 _RARE_STEP = 1e-4
 
@@ -80,9 +83,14 @@ def _wordpiece(texts: Texts, size: int, special: list[str], split: Any) -> Any:
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
     tokenizer = Tokenizer(models.WordPiece(unk_token=special_roles(special)["unk_token"]))
-    tokenizer.pre_tokenizer = split or pre_tokenizers.BertPreTokenizer()
+    # WordPiece takes a word over its limit for unknown. Raising the limit would cost time by the
+    # cube of a word's length, so longer words are cut.
+    limit = pre_tokenizers.Split(Regex(rf"[\s\S]{{1,{_LONGEST_WORD}}}"), "isolated")
+    words = split or pre_tokenizers.BertPreTokenizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, limit])
+    has_spaces = any(_SPACE.search(text) for batch in texts() for text in batch)
     joined = decoders.Sequence([decoders.Replace(Regex(f"^{_CONTINUED}"), ""), decoders.Fuse()])
-    tokenizer.decoder = joined if split else decoders.WordPiece(cleanup=False)
+    tokenizer.decoder = decoders.WordPiece(cleanup=False) if has_spaces and not split else joined
     # The trainer numbers the `##x` tokens in a random order, and breaks ties by those numbers. A
     # first pass finds them, and the second is given them in order, as if they were special.
     alphabet = _fit(tokenizer, trainers.WordPieceTrainer, texts, 0, []).get_vocab()

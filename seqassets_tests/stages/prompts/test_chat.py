@@ -127,14 +127,58 @@ def test_text_parts_are_joined_for_a_template_that_takes_none(lab):
     assert lab.version("prompts").set_aside == {"malformed": 1}
 
 
-def test_what_has_no_effect_is_warned_of(lab):
-    answer = {"role": "assistant", "content": "b", "tool_calls": [CALL], "weight": 0.5}
-    messages = [{"role": "narrator", "content": "Once"}, *talk("a"), answer, *talk("c")]
-    built(lab, [{"messages": messages, "tools": TOOLS, "output": "d"}], labels=True)
-    for words in ('"tool_calls"', '"tools"', '"narrator"', "counts as 1", '"output"'):
-        assert words in warnings(lab)
-    prompts(lab, [task("a") | {"system": "Be brief."}])
-    assert 'no place for the column "system"' in warnings(lab)
+def test_a_row_is_set_aside_if_the_template_leaves_out_a_message_or_a_call(lab):
+    jinja = (
+        "{% for m in messages if m.role != 'tool' and (m.role != 'system' or m == messages[0]) %}"
+        "{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    )
+    calling = {"role": "assistant", "content": "b", "tool_calls": [CALL]}
+    late = {"role": "system", "content": "Now in French."}
+    given = [
+        [SYSTEM, *talk("a", "b")],
+        [*talk("a"), calling],
+        [*talk("a"), {"role": "tool", "content": "a"}, *talk("", "b")[1:]],
+        [*talk("a", "b"), late, *talk("c", "d")],
+        [*talk("a"), {"role": "assistant", "content": "b", "weight": 0.5}],
+        [{"role": "narrator", "content": "Once", "mood": "dark"}, *talk("a", "b")],
+    ]
+    assert [row["messages"][0]["role"] for row in chats(lab, given, jinja, labels=True)] == [
+        "system",
+        "narrator",
+    ]
+    assert lab.version("prompts").set_aside == {"not_printed": 3, "malformed": 1}
+    assert all(words in warnings(lab) for words in ('"tool_calls"', '"narrator"', '"mood"'))
+
+
+@pytest.mark.parametrize(
+    ("row", "settings", "name"),
+    [
+        ({"messages": talk("a", "b"), "tools": TOOLS}, {}, "tools"),
+        ({"messages": talk("a", "b"), "system": "Be brief."}, {}, "system"),
+        ({"messages": talk("a", "b", "c"), "output": "d"}, {}, "output"),
+        ({"instruction": "a", "context": "b", "output": "c"}, {}, "input"),
+        ({"instruction": "a", "context": "b", "output": "c"}, {"template": "alpaca"}, "input"),
+        (task() | {"system": "Be brief."}, {"template": "alpaca"}, "system"),
+        (task() | {"tools": TOOLS}, {"template": "Q: {instruction}"}, "tools"),
+    ],
+)
+def test_a_column_that_would_be_left_out_stops_the_build_until_settled(lab, row, settings, name):
+    only_turns = (
+        "{% for m in messages if m.role != 'system' %}{{ m.content + eos_token }}{% endfor %}"
+    )
+    jinja = None if settings else only_turns
+    with pytest.raises(SeqassetsError, match=rf"fields: \{{{name}: null\}}"):
+        built(lab, [row], jinja, labels=True, **settings)
+    assert built(lab, [row], jinja, labels=True, fields={name: None}, **settings)
+    assert not warnings(lab)
+
+
+def test_two_columns_of_turns_must_agree(lab):
+    shared = [{"from": "human", "value": "a"}]
+    [row] = built(lab, [{"messages": talk("a"), "conversations": shared}])
+    assert row["input_ids"] == asked(talk("a"))
+    with pytest.raises(SeqassetsError, match=r"fields: \{messages: conversations\}"):
+        built(lab, [{"messages": talk("b"), "conversations": shared}])
 
 
 def test_arguments_in_a_parquet_struct_are_warned_of(lab):
@@ -147,12 +191,15 @@ def test_arguments_in_a_parquet_struct_are_warned_of(lab):
     assert '"arguments" in "messages" is one struct' in warnings(lab)
 
 
-def test_the_last_question_is_shortened(lab):
-    [row] = chats(lab, [talk("a", "First.", "word " * 200, "Last.")], labels=True, max_length=70)
+def test_a_message_is_shortened_only_when_asked_and_an_answer_not_even_then(lab):
+    given = [talk("a", "First.", "word " * 200, "Last."), talk("a", "word " * 200)]
+    [row] = chats(lab, [*given, talk("a", "b")], labels=True, max_length=70)
+    assert row["input_ids"] == whole(talk("a", "b"))
+    assert lab.version("prompts").set_aside == {"too_long": 2}
+    [row] = chats(lab, given, labels=True, max_length=70, truncation="input")
     assert row["length"] == 70 and row["prompt"].endswith("<|im_end|>\n<|im_start|>assistant\n")
     assert row["input_ids"][: row["prompt_length"]] == auto(small()).encode(row["prompt"])
     assert labelled(row) == ["First.<|im_end|>", "Last.<|im_end|>"]
-    assert "truncation: turns" in warnings(lab)
 
 
 def test_the_tail_is_cut(lab):

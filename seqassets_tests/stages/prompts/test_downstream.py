@@ -26,7 +26,7 @@ def test_labels_survive_best_fit_and_the_loader(lab, data):
     ).build()
     columns = (lab.column("prompts", name) for name in ("input_ids", "labels"))
     expected = sorted(zip(*columns, strict=True))
-    assert len(expected) > 170
+    assert len(expected) == 175 - lab.version("prompts").set_aside["too_long"] == 167
     for name in ("prompts", "packed"):
         found = []
         for batch in lab.asset(name).loader(batch_size=8, drop_last=False):

@@ -62,8 +62,9 @@ def test_it_always_has_the_first_form_and_takes_special_tokens_as_the_benchmark_
     [
         ({"input": "a", "output": "b"}, {}, '"instruction" is missing or empty'),
         (task(output=None), {}, '"output" is missing or null'),
-        (task(instruction="word " * 2000), {"truncation": "input"}, "over 1,919 tokens"),
-        (task("word " * 2000), {"labels": True}, "no token of its answer"),
+        (task(instruction="word " * 2000), {"truncation": "input"}, "not fit in 1,919 tokens"),
+        (task("word " * 2000), {"labels": True}, "not fit in 1,919 tokens"),
+        (task("word " * 2000), {"labels": True, "truncation": "tail"}, "no token of its answer"),
     ],
 )
 def test_a_bad_row_fails_the_build_by_its_line(lab, bad, settings, problem):

@@ -67,9 +67,17 @@ def test_truncation_keeps_one_prompt_for_both_answers(lab):
     assert lab.version("prompts").counts["truncated"] == 1
     full, good, bad = expected(prompt)
     limit = len(full) + len(bad) - 2
-    [[short, *answers]] = pairs(lab, rows, max_length=limit)
+    [[short, *answers]] = pairs(lab, rows, max_length=limit, truncation="input")
     assert (len(short), answers) == (len(full) - 2, [good, bad])
     assert pairs(lab, rows, max_length=limit, truncation="tail") == [[full, good, bad[:-2]]]
+
+
+def test_no_pair_keeps_half_of_its_question_or_of_an_answer(lab):
+    short = {"prompt": "Why?", "chosen": " So.", "rejected": " No."}
+    rows = [short, *(short | {name: " word" * 60} for name in short)]
+    for template in (None, "chat", "Q: {prompt}"):
+        assert len(pairs(lab, rows, max_length=60, template=template)) == 1
+        assert lab.version("prompts").set_aside == {"too_long": 3}
 
 
 def test_rows_that_teach_nothing_are_set_aside(lab):
@@ -124,8 +132,11 @@ def test_a_row_without_its_messages_is_set_aside_whatever_its_neighbours(lab, sh
     assert lab.version("prompts").set_aside == {"empty": 1}
 
 
-def test_a_null_prompt_that_is_taken_from_the_answers_is_warned_of(lab):
+def test_a_prompt_is_taken_from_the_answers_only_where_no_row_has_one(lab):
     texts = {"chosen": "It is good.", "rejected": "It is bad."}
-    assert pairs(lab, [texts]) and not warnings(lab)
-    assert len(pairs(lab, [{"prompt": "Well? ", **texts}, texts])) == 2
-    assert 'have no "prompt"' in warnings(lab)
+    assert pairs(lab, [texts])[0][0] == auto(small()).encode("It is")
+    [[prompt, _, _]] = pairs(lab, [{"prompt": "Well?\n", **texts}, texts])
+    assert prompt == auto(small()).encode("Well?\n")
+    assert lab.version("prompts").set_aside == {"empty": 1}
+    with pytest.raises(SeqassetsError, match=r"fields: \{system: null\}"):
+        pairs(lab, [{"system": "Be brief.", **texts}])

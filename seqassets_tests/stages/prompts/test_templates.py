@@ -35,8 +35,9 @@ def test_an_input_under_another_name_is_not_lost_in_silence(lab):
     rows = [{"instruction": "a", "context": "b"}]
     assert prompts(lab, rows, fields={"input": "context"})[0]["prompt"] == alpaca("a", "b")
     assert prompts(lab, rows, fields={"input": None})[0]["prompt"] == alpaca("a")
+    assert prompts(lab, [{"instruction": "a", "id": 1}])[0]["prompt"] == alpaca("a")
     assert not warnings()
-    assert prompts(lab, rows)[0]["prompt"] == alpaca("a")
+    assert prompts(lab, [{"instruction": "a", "topic": "b"}])[0]["prompt"] == alpaca("a")
     assert warnings()
 
 

@@ -53,18 +53,22 @@ def test_every_kept_prompt_fits_ends_with_the_marker_and_is_the_tokenizer_s_own(
             instruction, input = source["instruction"], source["input"] or None
             answer = encoded(source["output"], add_special_tokens=False)
             answer = [*answer, tokenizer.eos_token_id] if labels else []
-            can_fit = len(encoded(alpaca(instruction, input and "")) + answer) <= limit
+            can_fit = len(encoded(alpaca(instruction, input and input[0])) + answer) <= limit
             if not (row := kept.get(source["n"])):
-                assert not can_fit
+                # T5 has no token for many characters.
+                is_unknown = name == T5 and tokenizer.unk_token_id in encoded(
+                    instruction + source["input"]
+                )
+                assert is_unknown or not can_fit
                 continue
             prompt, whole = row["prompt"], alpaca(instruction, input)
             assert row["length"] == len(row["input_ids"]) <= limit
             assert prompt.endswith("\n\n### Response:")
-            assert row["input_ids"] == (encoded(prompt) + answer)[:limit]
+            assert row["input_ids"] == encoded(prompt) + answer
             assert row["prompt_length"] == len(encoded(prompt))
             fitted = len(encoded(whole) + answer) <= limit
             assert (row["cut_at"] is None) == fitted
-            assert (prompt == whole) == (fitted or not can_fit)
+            assert (prompt == whole) == fitted
             if prompt != whole:
                 stop = len(input) - (len(whole) - len(prompt))
                 assert prompt == alpaca(instruction, input[:stop])
@@ -112,11 +116,21 @@ def test_labels_cover_the_answer_and_its_end_token_by_position(lab):
     inference = prompts(lab, rows)[0]["input_ids"]
     kept = prompts(lab, rows, labels=True, max_length=80)
     for row in kept:
-        answer = [*auto(GPT2).encode(row["output"]), EOS][: 80 - len(inference)]
+        answer = [*auto(GPT2).encode(row["output"]), EOS]
         assert row["input_ids"] == inference + answer
         assert row["labels"] == [-100] * len(inference) + answer
-    assert [row["cut_at"] for row in kept] == [None, None, 80]
-    assert lab.version("prompts").set_aside == {"empty": 2}
+    assert [row["cut_at"] for row in kept] == [None, None]
+    assert lab.version("prompts").set_aside == {"empty": 2, "too_long": 1}
+    assert prompts(lab, rows, labels=True, max_length=80, truncation="tail")[2]["cut_at"] == 80
+
+
+def test_an_input_is_never_cut_to_nothing_and_can_be_kept_whole(lab):
+    limit = len(auto(GPT2).encode(alpaca("Say it.", "")))
+    assert len(prompts(lab, [task(), task("☃" * 9)], max_length=limit)) == 1
+    rows = [task("word"), task("word " * 50)]
+    [row] = prompts(lab, rows, max_length=70, truncation="set_aside")
+    assert row["prompt"] == alpaca("Say it.", "word")
+    assert lab.version("prompts").set_aside == {"too_long": 1}
 
 
 def test_a_row_with_no_room_for_its_answer_is_set_aside(lab):

@@ -32,7 +32,7 @@ ROOM = 12
 
 
 def mixed(seed):
-    return "".join(random.Random(seed).choices(PIECES, k=12_000))
+    return "".join(random.Random(seed).choices(PIECES, k=12_000)) + "."
 
 
 def made_tokenizer(name):
@@ -45,7 +45,7 @@ def made_tokenizer(name):
     )
     unknown = {"unk_token": "?"} if name == "like T5" else {}
     training = trainer(vocab_size=120, special_tokens=["</s>"], show_progress=False, **unknown)
-    tokenizer.train_from_iterator([mixed(0)[:4000], "a aa aaa aaaa 77 777 " * 50], training)
+    tokenizer.train_from_iterator([mixed(0)[:4000], "a aa aaa aaaa 77 777 short " * 50], training)
     if name == "like Llama 2":
         tokenizer.pre_tokenizer = None
         tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
@@ -66,7 +66,7 @@ def test_a_long_text_gives_the_references_ids_from_an_excerpt(lab, monkeypatch, 
     given, encode = [], PretrainedTokenizer.encode
     monkeypatch.setattr(PretrainedTokenizer, "encode", lambda s, t: given.extend(t) or encode(s, t))
     stage = {"use": "tokenize", "column": "text", "tokenizer": "tokenizer", "max_length": ROOM}
-    lab.define("a.jsonl", tokens=stage).build()
+    lab.define("a.jsonl", tokens=stage | {"max_unknown": 1}).build()
     expected = auto(texts, truncation=True, max_length=ROOM)["input_ids"]
     assert lab.column("tokens", "input_ids") == expected
     whole = auto(texts)["input_ids"]

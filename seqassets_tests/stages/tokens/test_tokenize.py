@@ -47,6 +47,27 @@ def test_ids_equal_those_of_auto_tokenizer(lab, name):
     assert lab.asset("tokens").vocab_size == len(auto)
 
 
+@pytest.mark.parametrize("name", [BERT, ROBERTA, "bytes"])
+def test_a_pair_of_columns_has_the_ids_and_types_of_auto_tokenizer(lab, name):
+    ByT5Tokenizer().save_pretrained(lab.folder / "bytes")
+    auto = AutoTokenizer.from_pretrained(lab.folder / name if name == "bytes" else name)
+    sizes = [(1, 1), (2, 9), (9, 2), (4, 4), (5, 7), (7, 5)]
+    first, second = (
+        [" ".join(word * n[i]) for n in sizes] for i, word in enumerate((["sea"], ["rock"]))
+    )
+    rows = [{"a": a, "b": b} for a, b in zip(first, second, strict=True)]
+    lab.write_rows("a.jsonl", [*rows, {"a": "sea", "b": ""}])
+    for limit in (None, 10, 11):
+        stage = {"use": "tokenize", "column": ["a", "b"], "tokenizer": name, "max_length": limit}
+        lab.define("a.jsonl", tokens=stage).build()
+        right = auto(first, second, truncation=bool(limit), max_length=limit)
+        found = lab.asset("tokens").arrow().to_pydict()
+        assert found["input_ids"] == right["input_ids"]
+        assert found.get("token_type_ids") == right.get("token_type_ids")
+        assert ("token_type_ids" in found) == (name == BERT)
+    assert lab.version("tokens").set_aside == {"empty": 1}
+
+
 def test_unknown_tokens_are_counted(lab):
     rows = tokenize(lab, BERT)
     assert lab.version("tokens").counts["unknown"] == sum(ids.count(100) for ids in rows) == 1

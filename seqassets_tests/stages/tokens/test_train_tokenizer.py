@@ -61,6 +61,12 @@ def test_no_token_crosses_an_atom(tmp_path, model):
     assert "Size the model for the smaller number" in result.warnings[0]
 
 
+def test_wordpiece_spells_a_word_of_any_length(tmp_path):
+    genes = ["".join(random.Random(size).choices("ACGT", k=size)) for size in (40, 101, 2500)]
+    tokenizer = loaded(trained([{"text": gene} for gene in genes], model="wordpiece"), tmp_path)
+    assert tokenizer.batch_decode(tokenizer(genes)["input_ids"], skip_special_tokens=True) == genes
+
+
 def test_special_tokens_come_first_and_get_their_usual_roles(tmp_path):
     special = ["<|endoftext|>", "[CLS]", "[SEP]", "<tool>"]
     tokenizer = loaded(trained(special_tokens=special, pattern=r"\w|\s"), tmp_path)
