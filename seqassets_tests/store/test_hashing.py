@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqassets.store.hashing import digest
+from seqassets.store.hashing import content_hash, digest
 
 VALUES = {
     pa.int16(): st.integers(-5, 5),

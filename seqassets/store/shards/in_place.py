@@ -18,7 +18,7 @@ _REMEDY = "Build again for a new version; with copy: true in the source, old one
 
 
 class SourceWatch:
-    """Notices any later change to these sources. Rows read before a `check` are right."""
+    """Notices later changes to these sources. Rows read before a `check` are right."""
 
     def __init__(self, places: Iterable[tuple[Path, InPlace]]) -> None:
         names = {path: place.file.name for path, place in places}
