@@ -90,7 +90,11 @@ def _step(step: Step) -> Iterator[str]:
     yield _table(["Setting", "Commit or hash"], map(_codes, step.resources.items()))
     set_aside = version.set_aside.items()
     yield _table(["Set aside as", "Rows"], ([_code(why), f"{n:,}"] for why, n in set_aside))
-    yield _table(["Warning"], ([_text(publishable(warning))] for warning in version.warnings))
+    # A warning's later lines quote raw records, which may hold columns that the user left out.
+    warnings = (
+        each.partition("\n")[0].removesuffix(", starting with:") for each in version.warnings
+    )
+    yield _table(["Warning"], ([_text(publishable(warning))] for warning in warnings))
     yield _table(
         ["Check", "Result", "Finding"],
         ([check.name, check.outcome, _text(publishable(check.message))] for check in step.checks),

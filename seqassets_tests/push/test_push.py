@@ -51,7 +51,7 @@ def test_other_tools_read_the_rows_with_the_store_deleted(lab, out):
 
 
 def test_the_card_tells_the_lineage_with_no_path_or_secret(lab, out, tiny_model):
-    source = lab.write("in `odd|name.csv", "text,n\nCC,1\nbad\nC,2\n")
+    source = lab.write("in `odd|name.csv", "text,n\nCC,1\ndummy-secret\nC,2\n")
     function = "def n(text: str, *, api_key: str) -> int: return 1"
     lab.write("own.py", f"import seqassets\n@seqassets.per_row\n{function}")
     lab.define(

@@ -36,7 +36,7 @@ class SourceWatch:
 
     @contextmanager
     def unchanged(self, only: Iterable[Path] | None = None) -> Iterator[None]:
-        """Check before and after the block. If the block fails, a change is reported as the cause."""
+        """Check before and after the block. If the block fails, a change is the cause."""
         paths = None if only is None or not self._seen else set(only)
         self.check(paths)
         try:
