@@ -28,7 +28,10 @@ PROJECT_FILE = "seqassets.yaml"
 
 
 def open(path: str | os.PathLike[str] = PROJECT_FILE) -> "Project":
-    """Open a project by its file or its folder, or a store's folder for reading only."""
+    """Open a project by its file or its folder, or a store's folder for reading only.
+
+    >>> seqassets.open("seqassets.yaml").asset("zinc/tokens").dataset("train")
+    """
     path = expand_home(path)
     if (store := Store(path.resolve())).exists and not (path / PROJECT_FILE).exists():
         store.check_format()
@@ -47,6 +50,9 @@ def define(
     """A project with no file. The arguments hold what the file's keys would, and are checked alike.
 
     `use` may be a stage's class or `per_row` function itself. Relative paths start at `folder`.
+
+    >>> short = {"use": "filter", "column": "smiles", "max_length": 89}
+    >>> seqassets.define({"p": {"source": {"path": "*.csv"}, "stages": {"short": short}}}).build()
     """
     content = _as_written({"pipelines": pipelines, "store": store, "compute": compute or {}})
     graph = AssetGraph.of(Document(content), expand_home(folder).absolute())
@@ -83,7 +89,6 @@ class Project:
         """Build what is due, in Dagster runs of this process. Gives what `build --json` prints.
 
         >>> project.build("zinc/tokens", workers=4)["assets"]["zinc/tokens"]["rows"]
-        1000
         """
         return self._build(selection, workers, scheduler, shards, update, in_dagster=True)
 
@@ -122,6 +127,8 @@ class Project:
         """The current version of `pipeline/stage`, or an older one.
 
         With `partial`, and a build running or cut short: the shards that it has finished.
+
+        >>> project.asset("zinc/tokens").arrow("train")
         """
         if partial and version:
             raise UsageError("A version is always whole. Give version or partial, not both.")
@@ -133,13 +140,18 @@ class Project:
         """A page that shows these pipelines and assets, by default all, from samples of their rows.
 
         A notebook displays it, and its `write` saves it as one HTML file.
+
+        >>> project.report("zinc").write("zinc.html")
         """
         from seqassets.report.page import Report
 
         return Report(self._require_graph().reload(), selection)
 
     def sql(self, query: str, parameters: Any = None) -> pa.Table:
-        """Query the catalog and the current rows. `parameters` fill in `?` or `$name`."""
+        """Query the catalog and the current rows. `parameters` fill in `?` or `$name`.
+
+        >>> project.sql("select file, line from rejects where reason = ?", ["too_long"])
+        """
         from seqassets.catalog.connection import run_query
         from seqassets.catalog.query_outputs import written_paths
         from seqassets.graph.protected_files import refuse_overwriting
@@ -148,7 +160,10 @@ class Project:
         return run_query(self._store, query, parameters, self._defined_assets())
 
     def connect(self) -> "duckdb.DuckDBPyConnection":
-        """A DuckDB connection that keeps to the versions current now. It blocks no build."""
+        """A DuckDB connection that keeps to the versions current now. It blocks no build.
+
+        >>> project.connect().sql("select count(*) from zinc.tokens").show()
+        """
         from seqassets.catalog.connection import open_catalog
 
         return open_catalog(self._store, self._defined_assets())
@@ -163,7 +178,11 @@ class Project:
         file: str | os.PathLike[str] | None = None,
         line: int | None = None,
     ) -> dict[str, Any]:
-        """From an asset's `row` back to its sources, or from a pipeline's `line` to its rows."""
+        """From an asset's `row` back to its sources, or from a pipeline's `line` to its rows.
+
+        >>> project.trace("zinc/tokens", row=0)["sources"]
+        >>> project.trace("zinc", file="data/zinc.csv", line=7)
+        """
         from seqassets.catalog.tracing import trace_line, trace_row
 
         if row is not None and file is None and line is None:
@@ -193,6 +212,8 @@ class Project:
 
         With `other`, a second asset: the rows that only one has, by `key` or else by their source
         lines. `against` is then the version of that one.
+
+        >>> project.diff("zinc/raw", "zinc/filtered", key="smiles")
         """
         from seqassets.catalog.compare import compare
         from seqassets.catalog.diff import diff
@@ -210,7 +231,10 @@ class Project:
         return diff(self._store, self._version(name, against or published[place - 1]), new)
 
     def pin(self, name: str, *, version: str | None = None, remove: bool = False) -> str:
-        """Mark a version, by default the current, as one to keep; or unmark it. Gives its id."""
+        """Mark a version, by default the current, as one to keep; or unmark it. Gives its id.
+
+        >>> version = project.pin("zinc/embeddings")
+        """
         self._require_graph()
         found = self._version(name, version).id
         Versions(self._store, name).set_pinned(found, not remove)
@@ -230,6 +254,8 @@ class Project:
 
         A destination that holds another asset is refused, unless `replace` is set.
         Gives the names of the files that were `sent`, `kept` and `removed`.
+
+        >>> project.push("zinc/tokens", "s3://lab/zinc-tokens", dry_run=True)["sent"]
         """
         from seqassets.engine.progress import default_reporter
         from seqassets.push.push import Push

@@ -46,6 +46,9 @@ def run_stage(stage: Any, rows: Table, /, **settings: Any) -> StageResult:
 
     It goes through the real engine, so it fails where a build would. Give a setting that names
     another asset of rows as a table, or as a list of dicts.
+
+    >>> run_stage("filter", [{"a": "CCO"}, {"a": "C"}], column="a", min_length=2).set_aside
+    {'too_short': 1}
     """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

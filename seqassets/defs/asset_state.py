@@ -40,7 +40,7 @@ class DagsterAssetState:
         found = latest_check_event(self._instance, dg.AssetCheckKey(self._key, result.name))
         if not found or found[1].description != result.message:
             return False
-        # The graph hides a result that a materialization of another run has followed.
+        # Dagster's graph hides a result once another run has materialized the asset after it.
         event, latest = found[0], self._latest
         return not latest or event.run_id == latest.run_id or event.timestamp > latest.timestamp
 

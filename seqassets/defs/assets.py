@@ -54,7 +54,7 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
         skippable=True,
     )
 
-    # These are of whole versions, so a step that leaves shards unbuilt gives no results.
+    # Checks look at whole versions, so a step that leaves shards unbuilt gives no results.
     checks = [
         dg.AssetCheckSpec(
             name, asset=key, description=DESCRIPTIONS[name], blocking=action == "block"

@@ -77,7 +77,7 @@ def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> 
 
 
 def assets_of_run(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
-    """A run records its selection only if that is not the whole job."""
+    """The assets that the run builds. Its own record names them only for part of a job."""
     return set(context.job_def.asset_layer.executable_asset_keys)
 
 

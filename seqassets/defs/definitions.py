@@ -21,6 +21,8 @@ def definitions(
     """The project's assets, checks, jobs and schedules, and a sensor that mirrors its store.
 
     It takes the project file, or a project that `seqassets.open` or `seqassets.define` gave.
+
+    >>> defs = dg.Definitions.merge(seqassets.definitions("seqassets.yaml"), my_definitions)
     """
     graph = (
         project_file._require_graph()

@@ -93,7 +93,7 @@ def claim_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
 def close_dead_runs(instance: dg.DagsterInstance) -> None:
     """A killed process cannot end its own run, which would stay in progress and hold its GPU."""
     for run in unfinished_runs(instance):
-        # Since it was listed, the run may have ended well, and its process after it.
+        # Read the run again: it may have succeeded, and its process exited, since it was listed.
         now = instance.get_run_by_id(run.run_id) if _has_lost_its_process(run) else None
         if now and not now.is_finished:
             fail_run(instance, now, "The process was killed. Finished shards are kept.")

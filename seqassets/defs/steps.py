@@ -184,7 +184,7 @@ def _failure_events(
     asset, checks = result.asset, result.checks
     if result.version and not Versions(build.graph.store, asset).is_published(result.version):
         is_blocked = any(check.blocking and not check.passed for check in checks)
-        # Checks that all pass would make it look published.
+        # Report no checks unless one blocked, or the version would look published.
         yield from _check_events(context, build, asset, checks if is_blocked else [])
         return
     if build.graph.nodes[asset].is_partitioned:
@@ -212,7 +212,7 @@ def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
 def _overview_event(
     context: dg.AssetExecutionContext, build: Build, result: AssetResult, finished: list[int]
 ) -> Events:
-    """An asset's page shows its latest materialization alone, so this must be the last."""
+    """The event with the asset's overview. It must come last: the page shows only the latest."""
     for number in finished[:1]:
         metadata = _with_overview(context, build, result, number)
         yield dg.AssetMaterialization(
@@ -245,6 +245,6 @@ def _with_overview(
     try:
         published = Versions(store, result.asset).current()
         return overview(store, published) | metadata if published else metadata
-    except Exception as error:  # The asset is published, whatever becomes of its picture.
+    except Exception as error:  # A failed preview must not fail a published asset.
         context.log.warning(without_secrets(f"There is no preview of {result.asset}: {error!r}"))
         return metadata

@@ -58,7 +58,7 @@ def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
     with Build(graph, reporter) as build:
         for source in graph.sources(graph.nodes):
             try:
-                # A schedule's own run reads it, once it is sure that the files are complete.
+                # Leave a scheduled source to its run, which waits for complete files.
                 if not (graph.pipeline_of(source.asset).schedule or source.source.deps):
                     build.step(source.asset)
             except SeqassetsError as error:
@@ -82,7 +82,7 @@ def _follow_edits(
         time.sleep(2 if problem else 0.5)
         # An editor may be replacing the file just now. The next look will find it.
         with suppress(OSError):
-            # The fault may lie in a stage's module, and be put right there.
+            # After an error, load an unchanged file too: the fix may be in a stage's module.
             if (content := graph.path.read_bytes()) == loaded and not problem:
                 continue
             if (found := _try_to_load(graph)) is None or found != problem:
@@ -92,7 +92,7 @@ def _follow_edits(
 
 
 def _try_to_load(graph: AssetGraph) -> str | None:
-    """Gives the error, if there is one."""
+    """Load the project again, and give the error if it is broken."""
     try:
         _save_outline(graph, graph.reload())
     except SeqassetsError as error:
@@ -108,7 +108,7 @@ def _save_outline(served: AssetGraph, now: AssetGraph) -> Path:
 def _reload(port: int) -> None:
     location = f'repositoryLocationName: "{LOCATION_NAME}"'
     query = f"mutation {{ reloadRepositoryLocation({location}) {{ __typename }} }}"
-    # Not urllib, which would send this through the user's proxy.
+    # Avoid urllib, which would send this through the user's proxy.
     with closing(HTTPConnection(_HOST, port)) as connection:
         headers = {"Content-Type": "application/json"}
         connection.request("POST", "/graphql", json.dumps({"query": query}), headers)
@@ -155,7 +155,7 @@ def _dagster(graph: AssetGraph, port: int, log: Path) -> Iterator["subprocess.Po
 
 
 def _stop(server: "subprocess.Popen[bytes]") -> None:
-    """Ask first, so that runs are marked as cancelled; then end whatever is left."""
+    """Interrupt the server, so that its runs are marked as cancelled, then kill what is left."""
     family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess, KeyboardInterrupt):
         head = psutil.Process(server.pid)

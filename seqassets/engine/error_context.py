@@ -22,7 +22,8 @@ def error_context(work: str, place: str | None = None) -> Iterator[None]:
             message = f"{work}: {message}"
         if message == str(error):
             raise
-        # A stage's own class of error may not take these arguments, or unpickle in the parent.
+        # Use our own class, because a stage's subclass may take other arguments or fail to
+        # unpickle.
         kind = UsageError if isinstance(error, UsageError) else SeqassetsError
         raise kind(message) from error
 

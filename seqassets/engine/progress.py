@@ -148,10 +148,10 @@ def default_reporter() -> Reporter:
 
 
 def _bar(work: _Work) -> str:
-    """It ends at the start of its line, so that whatever a stage prints replaces it."""
+    """The text of the bar. It leaves the cursor at the left, so a stage's output replaces it."""
     line = f"{work.title}: {work.pace()}"
     if work.total is not None:
         filled = round(_BAR_WIDTH * min(work.done / max(work.total, 1), 1))
         line = f"{work.title} {'━' * filled:·<{_BAR_WIDTH}} {work.pace()}"
-    # The terminal is told not to wrap a long line, of which only the end could then be erased.
+    # Turn line wrapping off, because only the last row of a wrapped line could be erased.
     return f"\x1b[?7l{printable(line)}\x1b[?7h\r"

@@ -17,7 +17,7 @@ def record_source(stage: type) -> None:
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     running = (f.f_globals.get("__name__", "") for f in frames if f.f_code.co_name == "<module>")
     caller = next(running, "")
-    # The main module is another in each kind of process, and is never where `use:` leads.
+    # Ignore the main module, which differs between the command, a worker and a notebook.
     is_maker = caller not in ("", "__main__", "__mp_main__", stage.__module__)
     MODULES_OF[stage] = [stage.__module__, *[caller] * is_maker]
     SOURCE_AS_RUN.update({module: source_on_disk(module) for module in MODULES_OF[stage]})

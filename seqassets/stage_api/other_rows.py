@@ -97,7 +97,7 @@ class OtherRows(Rows):
                 return found
             waiting, places = waiting[hit], places[hit]
             candidates = index.rows[places].astype(np.int64)
-            # Different keys can share a hash, so the values have the last word.
+            # Different keys can share a hash, so compare their values too.
             same = same_keys(keys.take(waiting), self._keys(candidates, theirs))
             found[waiting[same]] = candidates[same]
             waiting, places = waiting[~same], places[~same] + 1

@@ -52,6 +52,9 @@ class Output:
 
         `origins` has one item for each row: the number of the input row that it came from, or a
         list of such numbers where it came from several.
+
+        >>> for split, rows, origins in task.batches():
+        ...     out.write(split, rows, origins)
         """
         if len(origins) != rows.num_rows:
             raise SeqassetsError(
@@ -80,11 +83,14 @@ class Output:
         self.write(batch.split, rows, batch.origins)
 
     def add_columns(self, batch: Batch, columns: pa.RecordBatch) -> None:
-        """`write_with` for columns that should be new. It warns if the input has one."""
+        """`write_with` for columns that should be new. It warns if the input has one.
+
+        >>> out.add_columns(batch, pa.record_batch({"size": pc.utf8_length(batch.rows["text"])}))
+        """
         names = batch.rows.schema.names
         for name in set(columns.schema.names) & set(names):
             self.warn(f'The input already has a column "{name}", and this stage replaces it.')
-        # A mask belongs to the ids that are replaced.
+        # Drop the mask of any ids that are replaced, since it would not fit the new ones.
         masks = {mask for ids, mask in _MASKS.items() if ids in columns.schema.names}
         kept = batch.rows.select([name for name in names if name not in masks])
         self.write_with(batch._replace(rows=kept), columns)
@@ -95,7 +101,10 @@ class Output:
             file.write(np.ascontiguousarray(keys, "<u8").data)
 
     def set_aside(self, origins: Any, reason: str, values: Any = None) -> None:
-        """Record input rows that go no further. `values` shows people what each one held."""
+        """Record input rows that go no further. `values` shows people what each one held.
+
+        >>> out.set_aside(batch.origins[is_salt], "salt")
+        """
         if len(origins):
             origins = self._checked(origins)
             shown = None if values is None else previews(values)
@@ -104,7 +113,11 @@ class Output:
             self._reasons[reason] += len(origins)
 
     def keep(self, batch: Batch, wanted: Any, reason: str, values: Any = None) -> Batch:
-        """The rows of `batch` where `wanted` is true. The others are set aside for `reason`."""
+        """The rows of `batch` where `wanted` is true. The others are set aside for `reason`.
+
+        >>> short = pc.less(pc.utf8_length(batch.rows["text"]), 100)
+        >>> out.write(*out.keep(batch, short, "too_long", batch.rows["text"]))
+        """
         keep = pa.array(wanted, pa.bool_()).fill_null(False)
         if keep.true_count == len(keep):
             return batch
@@ -128,7 +141,10 @@ class Output:
         raise BadRow(problem, int(origin))
 
     def file(self, name: str) -> Path:
-        """A path to write. The file appears under `name` in the asset's public folder."""
+        """A path to write. The file appears under `name` in the asset's public folder.
+
+        >>> out.file("count.txt").write_text("5")
+        """
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise SeqassetsError(f'The file name "{name}" leaves the asset\'s folder. Rename it.')
         path = self._folder / OWN_FILES / name
@@ -183,7 +199,7 @@ class Output:
 
     def _finish(self, holds_rows: bool) -> dict[str, Any]:
         """Close the files, and give the facts for the shard's manifest."""
-        # Parts first, so that the disk takes them during the rest.
+        # Finish the parts first, so that they are flushed to disk during the rest of the work.
         parts = [part.finish() for part in self._parts.values()]
         self._ledger.close()
         if self._parts and not holds_rows:

@@ -34,6 +34,10 @@ def per_row(function: F) -> F:
 
     Positional parameters are columns, keyword-only ones are settings, and the return annotation
     gives the new column's type. A `TypedDict` gives several columns.
+
+    >>> @seqassets.per_row
+    ... def carbons(smiles: str, *, letter: str = "C") -> int:
+    ...     return smiles.count(letter)
     """
     name, hints = function.__name__, get_type_hints(function, include_extras=True)
     try:

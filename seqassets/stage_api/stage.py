@@ -34,6 +34,12 @@ class Stage(StageHooks):
     To map each row to one row, define `transform`. To drop, add or combine rows, define `build`.
     If an output shard needs more than the input shard of the same number, define `plan` too.
     The engine does the rest: it names, writes, counts and checks the shards, on any workers.
+
+    >>> class Upper(seqassets.Stage):
+    ...     column: seqassets.TextColumn
+    ...
+    ...     def transform(self, batch):
+    ...         return batch.append_column("upper", pc.utf8_upper(batch[self.column]))
     """
 
     version: ClassVar[int | None] = None

@@ -49,7 +49,10 @@ class Task:
         return sum(len(rows) for rows in self.inputs)
 
     def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[Batch]:
-        """Every input row in order, with its split and its origin. Progress follows along."""
+        """Every input row in order, with its split and its origin. Progress follows along.
+
+        >>> count = sum(len(batch.rows) for batch in task.batches())
+        """
         start, total = 0, self.row_count
         for rows in self.inputs:
             for batch in rows.batches(max_rows):

@@ -18,7 +18,7 @@ from seqassets.stage_api.task import Batch, Task
 
 Transform = Callable[[pa.RecordBatch], pa.RecordBatch]
 
-# Up to this many classes may well have swapped their names or numbers on purpose.
+# With this few distinct values, a stage may be swapping labels on purpose, not reordering rows.
 _FEW_CLASSES = 16
 
 
@@ -57,7 +57,7 @@ def _call(transform: Transform, batch: Batch) -> pa.RecordBatch:
     try:
         return transform(batch.rows)
     except Exception as error:
-        # No row is at fault in these.
+        # These errors are about the machine or the settings, not about a row.
         if isinstance(error, MemoryError | UsageError) or getattr(error, "setting", None):
             raise
         try:
@@ -114,7 +114,7 @@ def _reordered_column(rows: pa.RecordBatch, result: pa.RecordBatch) -> str | Non
     shared = [name for name in result.schema.names if name in rows.schema.names]
     changed = [name for name in shared if not rows[name].equals(result[name])]
     moved = next((name for name in changed if _is_reordered(rows[name], result[name])), None)
-    # A column of distinct values that stayed in place shows that the rows did.
+    # If a column of distinct values is unchanged, the rows have kept their order.
     if moved and any(
         len(np.unique(_hashes(rows[n]))) == len(rows) for n in shared if n not in changed
     ):

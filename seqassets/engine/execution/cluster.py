@@ -44,7 +44,7 @@ class Cluster:
             self._client = self._distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
             )
-        except Exception as error:  # Whatever else listens there fails in a way of its own.
+        except Exception as error:  # Another kind of server on that port can raise anything.
             raise _unreachable(address, error) from error
         if not self._client.nthreads():
             reporter.say(f"Waiting for workers to join {address}.")
@@ -59,14 +59,14 @@ class Cluster:
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
-        # Dask looks inside tuples and dataclasses for tasks, so each call goes as one closed box.
+        # Dask searches tuples and dataclasses for tasks, so each call is wrapped in a plain object.
         futures = self._client.map(_call, [_Call(work, call) for call in calls], pure=False)
         indices = {future.key: index for index, future in enumerate(futures)}
         for future in self._distributed.as_completed(futures, loop=self._client.loop):
             yield indices[future.key], self._result(future)
 
     def close(self) -> None:
-        """Leaving cancels the tasks that wait. The cluster stays up, and frees its models."""
+        """Disconnect, which cancels waiting tasks. The cluster stays up, and frees its models."""
         with suppress(Exception):
             if self._client.status == "running":
                 self._client.run(unload_job, on_error="ignore")

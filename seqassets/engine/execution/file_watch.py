@@ -17,7 +17,8 @@ class FileWatch:
         local = (each for each in context.resources.values() if isinstance(each, LocalResource))
         self._states = {file: file_state(file.path) for each in local for file in each.hashed}
         for file, state in self._states.items():
-            # A cluster's worker may have a copy of its own, or none if only `plan` reads it.
+            # A cluster's worker may have its own copy of the file, or lack one that only `plan`
+            # reads.
             if state not in (file.state, None) and checksum(file.path) != file.checksum:
                 raise _changed(file)
 

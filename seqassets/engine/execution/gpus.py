@@ -67,8 +67,8 @@ def claim_gpu() -> object:
             lock.acquire(blocking=False)
         except Timeout:
             continue
-        # Not the UUID: among GPUs of different models, CUDA may number them unlike `nvidia-smi`,
-        # and the worker must keep to those that it was given.
+        # Keep the name as given. CUDA may number GPUs of different models unlike `nvidia-smi`,
+        # so the UUID that we looked up could be that of another job's GPU.
         os.environ[_VISIBLE] = gpu
         break
     return lock

@@ -37,7 +37,7 @@ from seqassets.store.shards.rows import AssetFiles, PartFile, Rows, part_files, 
 from seqassets.store.shards.writer import publish_shard
 
 _JOB = "job.pickle"
-# The output made from a smaller input is too little to push anything out of memory.
+# Below this size of input, the output cannot push the input out of the page cache.
 _WORTH_UNCACHING_BYTES = 64 << 20
 
 
@@ -219,7 +219,7 @@ def _publish(
                 cache_row_hashes(store, file)
     manifest = publish_shard(store, draft, fingerprint, parts=parts, **facts)
     if leaves_cache:
-        # The next shard then reuses these pages, and pushes none of the input out of memory.
+        # Free these pages for the next shard, so that it evicts none of the input.
         for file in part_files(store, Shard(manifest=manifest)):
             uncache(file.path)
     return manifest

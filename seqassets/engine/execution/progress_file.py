@@ -42,7 +42,7 @@ class ProgressFile:
         with self._path.open("r+b", buffering=0) as file:
 
             def report(share: float) -> None:
-                # A cluster's workers outlive a cancelled build, and learn of it only so.
+                # A cluster's workers outlive a cancelled build. Its folder vanishing stops them.
                 if not self.folder.exists():
                     raise SeqassetsError("The build was stopped.")
                 file.seek(4 * number)

@@ -37,7 +37,7 @@ class ShippedStage:
             _DEFINED_HERE[f"{node.use}@{node.code}"] = node.definition
             try:
                 pickled = cloudpickle.dumps(node.definition)
-            except Exception as error:  # That matters only if there are workers.
+            except Exception as error:  # The stage can still run in this process.
                 pickled = f"{type(error).__name__}: {error}"
         return ShippedStage(node.use, node.code, project_folder, pickled)
 

@@ -79,7 +79,7 @@ class SourceLines:
         return "; ".join(places) or None
 
     def _line_ranges(self, spans: Sequence[Span], origins: Numbers) -> LineRanges:
-        """Origins count through the spans, laid end to end."""
+        """The source lines behind these origins, which count through the spans in order."""
         for span in (span for span in spans if not span.is_lookup):
             if span.asset in self._unfinished:
                 for shard in filter(None, self._unfinished[span.asset][span.first : span.stop]):

@@ -90,7 +90,7 @@ class StageRun:
         weights = np.zeros(len(plan.shards))
         for number, shard in calls:
             weights[number] = shard.input_rows
-        # Tasks that each read the whole input would otherwise count it many times over.
+        # Cap the total, because several tasks may each read the whole input.
         total = min(int(weights.sum()), sum(part.rows for part in self._job.input_parts()))
         weights *= total / max(weights.sum(), 1)
         self._prepare()
@@ -124,7 +124,7 @@ class StageRun:
     def _outcomes(
         self, calls: Sequence[tuple[int, PlannedShard]], rows: int
     ) -> Iterator[tuple[int, Manifest | SeqassetsError]]:
-        """A worker's death ends all shards in flight. Each then runs alone, to find the culprit."""
+        """Each shard's result. Those whose worker died last time run alone, to find the culprit."""
         attempts = Attempts(self._job.context.store)
         alone = [
             index
@@ -149,7 +149,7 @@ class StageRun:
         self._workers = self._workers or self._choose_workers(len(calls), rows)
         calls = [(self._folder, *call) for call in calls]
         asked, starts = time.time(), []
-        # A source that is cut short ends the workers that read it.
+        # Workers die if a file that they have mapped is cut short. The watch then names that file.
         with self._job.source_watch.unchanged():
             for index, (started, result) in self._results(self._workers, work, calls):
                 starts.append(started)

@@ -62,7 +62,7 @@ class ThisProcess:
 
 
 class ProcessPool:
-    """Spawned by loky, which does not run the caller's script again as multiprocessing would."""
+    """Local workers, from loky, since multiprocessing would run the caller's script again."""
 
     def __init__(self, count: int) -> None:
         from loky import ProcessPoolExecutor
@@ -72,7 +72,7 @@ class ProcessPool:
         environment = dict.fromkeys(limits, str(max(1, core_count() // count)))
         # loky replaces a worker that grows by 300 MB, and a model would then be loaded again.
         environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = str(1 << 62)
-        # glibc would hand each block of a few megabytes back, and then fault it in again.
+        # Without this, glibc returns each large block to the system, and must fault it in again.
         environment["MALLOC_TOP_PAD_"] = environment["MALLOC_MMAP_THRESHOLD_"] = str(32 << 20)
         self._executor = ProcessPoolExecutor(
             count, initializer=_start_worker, initargs=(os.getpid(),), env=environment

@@ -14,7 +14,7 @@ _MAX_WAITS = 10
 
 
 def seconds_until_quiet(ingest: Ingest, quiet_seconds: float) -> float:
-    """A file dated in the future, by another machine's clock, waits no longer than a new one."""
+    """How long is left to wait. A file that is dated in the future counts as just changed."""
     last_change = ingest.last_change()
     age = quiet_seconds if last_change is None else max(time.time() - last_change, 0)
     return max(quiet_seconds - age, 0)
@@ -32,7 +32,7 @@ def wait_until_quiet(
         if wait := seconds_until_quiet(ingest, quiet_seconds):
             reporter.say(f"Waiting {duration(wait)} to see that the source's files are complete.")
             time.sleep(wait)
-        # Changes are looked for last, since a writer may finish while the processes are searched.
+        # Look for changes last, since a writer may finish while we search the processes.
         if not (busy := _open_for_writing(ingest.files) or ingest.changed_files()):
             return ingest
         time.sleep(0 if wait else quiet_seconds)
@@ -40,7 +40,7 @@ def wait_until_quiet(
 
 
 def _open_for_writing(files: Sequence[SourceFile]) -> list[str]:
-    """A download can stall for longer than any quiet time. Linux tells of its own writers."""
+    """The files that a process on this machine has open for writing, such as a stalled download."""
     import psutil
 
     written: set[str] = set()

@@ -53,7 +53,7 @@ class Planner:
         return self.plan(asset)
 
     def forget_after(self, asset: str) -> None:
-        """Drop the plans that rest on this asset's."""
+        """Drop the plans of every asset that is made from this one."""
         for later in self.graph.descendants(asset):
             self._plans.pop(later, None)
 
@@ -84,7 +84,7 @@ class Planner:
         return current
 
     def with_same_recipe(self, plan: AssetPlan) -> Version | None:
-        """The current version, if only its input can differ from the plan's."""
+        """The current version, if it was made by the same recipe as the plan."""
         current = self.published(plan.asset) if plan.recipe else None
         is_same = current and plan.recipe and current.recipe.identity == plan.recipe.identity
         return current if is_same else None
@@ -98,7 +98,7 @@ class Planner:
         splits_out = node.stage.output_splits(list(dict.fromkeys(splits)))
         count = self._fixed_shard_count(node)
         if not (assumed := count):
-            # Until its inputs are there, it counts as having as many shards as last time.
+            # Until its inputs exist, assume that the asset has as many shards as last time.
             current = Versions(self.store, node.asset).current()
             assumed = len(current.shards) if current else 1
         plan = AssetPlan(node.asset, [PlannedShard() for _ in range(assumed)], list(splits_out))
@@ -116,16 +116,16 @@ class Planner:
         return plan
 
     def _fixed_shard_count(self, node: StageNode) -> int | None:
-        """None for the stage whose tasks decide how many shards its pipeline has."""
+        """How many shards the stage must have, or None if it decides that for its pipeline."""
         if node.shards_from:
             return len(self.plan(node.shards_from).shards)
         return None if node.is_partitioned else 1
 
     def _unchanged(self, plan: AssetPlan, inputs: dict[str, Version]) -> AssetPlan | None:
-        """The same recipe on the same versions gives the same plan, so it is not made again."""
+        """The current version as a plan, if its recipe and inputs are still the same."""
         current = self.with_same_recipe(plan)
         versions = Versions(self.store, plan.asset)
-        # An unfinished build may have remade one of its shards, and not byte for byte.
+        # Plan again after an unfinished build, which may have rebuilt a shard with other bytes.
         if not current or not versions.is_complete(current.id) or versions.draft():
             return None
         if current.input_versions != {asset: version.id for asset, version in inputs.items()}:
@@ -181,7 +181,7 @@ class Planner:
 
 
 def _planned(recipe: str, task: Task, lookups: list[Span]) -> PlannedShard:
-    """The recipe covers the content of the lookups, whose spans follow the task's own."""
+    """Give a task its fingerprint. The content of the lookups is already part of `recipe`."""
     inputs = [rows for rows in task.inputs if len(rows)]
     contents = [[rows.split, rows.content] for rows in inputs]
     return PlannedShard(

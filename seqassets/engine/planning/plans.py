@@ -70,5 +70,5 @@ class AssetPlan:
 
     @property
     def is_planned_afresh(self) -> bool:
-        """False for a plan that was read off a stored version."""
+        """False if the plan was copied from a stored version, without asking the stage."""
         return self.recipe is not None

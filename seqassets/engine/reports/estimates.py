@@ -19,12 +19,12 @@ from seqassets.store.records import Manifest, Version
 START_UP_SECONDS = 2.0
 """What a build takes when next to nothing is due."""
 
-# A manifest's time leaves out planning, syncing and publishing its shard, and telling Dagster.
+# A manifest's time leaves out planning, syncing and publishing its shard.
 _BOOKKEEPING_SECONDS = 0.002
 
 
 class Cost(NamedTuple):
-    """Of the average shard."""
+    """The time and the disk space that an average shard takes."""
 
     seconds: float
     size: float
@@ -39,7 +39,7 @@ def estimate(plan: AssetPlan, cost: Cost | None) -> dict[str, float | None]:
 
 
 def cost_from_past(plan: AssetPlan, current: Version | None) -> Cost | None:
-    """Shards made with today's settings say the most, and then those of the current version."""
+    """The cost of the shards made with today's settings, or else of the current version's."""
     manifests = [shard.manifest for shard in plan.shards if shard.manifest]
     if not (manifests := manifests or [s.manifest for s in (current.shards if current else [])]):
         return None
