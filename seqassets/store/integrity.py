@@ -70,7 +70,8 @@ def hash_and_remember(store: Store, path: Path, size: int | None = None) -> str:
         whole.update(block)
         blocks += xxhash.xxh3_64_digest(block)
     found = whole.hexdigest()
-    _remember(store, status, found, time.time_ns())
+    # A worker's clock may be behind that of the machine that opened the store.
+    _remember(store, status, found, max(time.time_ns(), store.opened_at))
     if size is None and status.st_size >= _WORTH_SHARING_BYTES:
         _write_note(store, f"{found}.blocks", bytes(blocks))
     return found

@@ -14,6 +14,7 @@ from seqassets import SeqassetsError
 from seqassets.store import integrity
 from seqassets.store.layout import MANIFEST, dump_record
 from seqassets.store.shards import writer
+from seqassets.store.shards.row_checker import read_ranges
 from seqassets.store.upkeep.gc import collect
 from seqassets.store.upkeep.verify import repair
 from seqassets_tests.faults.project import damage
@@ -134,7 +135,10 @@ def test_no_trace_follows_a_damaged_ledger(words):
 
 def test_every_damaged_cache_is_worked_out_again(words):
     source = {"path": "*.csv", "shard_rows": 4}
-    stages = {"unique": {"use": "dedupe", "column": "text"}, "files": {"use": "export", "format": "csv"}}
+    stages = {
+        "unique": {"use": "dedupe", "column": "text"},
+        "files": {"use": "export", "format": "csv"},
+    }
     words.define(source, **stages).build()
     cached = [path for path in (words.store / ".seqassets/cache").rglob("*") if path.is_file()]
     assert {".arrow", ".json"} <= {path.suffix for path in cached}
@@ -257,6 +261,16 @@ def test_a_loader_checks_only_what_it_reads_and_gives_no_wrong_row(large, reads,
             given += 1
             assert step or not reads()
     assert given
+
+
+def test_a_few_rows_are_checked_without_the_rest_of_their_file(large, reads):
+    large.build(workers=1)
+    rot(rows_file(large, "cut", 0), np.int32([9_000] * 4).tobytes(), b"\1")
+    file, _ = large.asset("cut")._snapshot.files[0], reads()
+    first, last = read_ranges(file, [range(2), range(16_383, 17_000)])
+    assert (len(first), last["input_ids"].to_pylist(), reads()) == (2, [[16_383] * 64], {})
+    with pytest.raises(SeqassetsError, match=DAMAGED):
+        read_ranges(file, [range(9_000, 9_001)])
 
 
 def test_a_loader_needs_no_cached_hashes(large):

@@ -1,6 +1,6 @@
 """Checking only those parts of an asset's files that hold the rows which are about to be read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.store.hashing import BLOCK_BYTES
 from seqassets.store.integrity import check_blocks
-from seqassets.store.shards.rows import PartFile
+from seqassets.store.shards.rows import PartFile, table_of
 
 
 class RowChecker:
@@ -19,7 +19,9 @@ class RowChecker:
     `flags` says which blocks have been checked. It has `flag_count` items, and may be shared.
     """
 
-    def __init__(self, files: Sequence[PartFile], flags: NDArray[np.bool_]) -> None:
+    def __init__(self, files: Sequence[PartFile], flags: NDArray[np.bool_] | None = None) -> None:
+        if flags is None:
+            flags = np.zeros(self.flag_count(files), np.bool_)
         self._files = files
         self._first_rows = np.cumsum([0, *(file.part.rows for file in files)])
         self._flags = np.split(flags, np.cumsum([_block_count(file) for file in files]))
@@ -53,6 +55,15 @@ class RowChecker:
                 is_whole = check_blocks(file.store, file.path, file.checksum, blocks.tolist())
                 flags[slice(None) if is_whole else blocks] = True
         self._is_unfinished[number] = not flags.all()
+
+
+def read_ranges(file: PartFile, ranges: Iterable[range]) -> list[pa.Table]:
+    """A few runs of a file's rows, checked without reading the rest of the file."""
+    table, checker, found = table_of([file], checked=False), RowChecker([file]), []
+    for rows in ranges:
+        checker.check(np.arange(rows.start, min(rows.stop, len(table))))
+        found.append(table[rows.start : rows.stop])
+    return found
 
 
 def _block_count(file: PartFile) -> int:
