@@ -15,6 +15,11 @@ CREDENTIAL_NAME = re.compile(
     # Any token is taken for a credential, but for a tokenizer's special ones.
     r"|^(?!(bos|eos|pad|unk|sep|cls|mask|start|end|stop)_).*token$"
 )
+RUN_ONLY_MARK = "\0run only"
+"""Given to `model_dump` as its context, it takes the place of each `RunOnly` value."""
+ENGINE_SETTINGS = ("input", "checks", "revision", "device")
+"""The `RunOnly` settings that the engine itself reads, and may name in a message."""
+
 _NO_BOOLEAN = "true or false does not fit here; if you meant text, quote it"
 _NOT_BOOLEAN_TYPES = {int, float, str, type(None), ...}
 
@@ -48,6 +53,8 @@ class Settings(BaseModel):
     def _remember_secrets(self) -> Self:
         if not type(self).__module__.startswith("seqassets."):
             remember_secrets_in(self)
+            # No validator sees a default, so `RunOnly` ones are remembered as they are marked.
+            self.model_dump(exclude=set(ENGINE_SETTINGS), context=RUN_ONLY_MARK, warnings=False)
         return self
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.row_hashes import row_hashes
+from seqassets.columns.row_hashes import Hashes, row_hashes
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
@@ -151,7 +151,7 @@ def _files(read: _Read) -> list[str]:
 
 
 def _row_hashes_by_file(store: Store, read: _Read) -> dict[str, str]:
-    batches = defaultdict(list)
+    batches: dict[str, list[Hashes]] = defaultdict(list)
     for file in (file for shard in read.shards for file in part_files(store, shard)):
         batches[file.part.split] += [row_hashes(b, b.schema.names) for b in file.batches()]
     lines = pa.concat_tables(Lineage(store, read.version).lines(read.number))

@@ -7,9 +7,9 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from seqassets.errors import HIDDEN, UsageError, suggest
-from seqassets.settings import CREDENTIAL_NAME, leaf_types
+from seqassets.settings import CREDENTIAL_NAME, ENGINE_SETTINGS, leaf_types
 from seqassets.sources.secrets import OPTIONS, redacted
-from seqassets.stage_api.setting_types import ENGINE_SETTINGS, Role, setting_notes
+from seqassets.stage_api.setting_types import Role, setting_notes
 from seqassets.store.records import without_credentials
 
 Place = tuple[str | int, ...]

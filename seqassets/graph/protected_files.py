@@ -24,17 +24,22 @@ _PROJECT_FILES = ("seqassets.yaml", "seqassets.lock")
 
 
 def refuse_overwriting(
-    graph: AssetGraph | None, store: Store, paths: Iterable[str | os.PathLike[str]]
+    graph: AssetGraph | None,
+    store: Store,
+    paths: Iterable[str | os.PathLike[str]],
+    *,
+    also_new: bool = False,
 ) -> None:
     """Raise `UsageError` if writing to one of these paths could damage the project.
 
     Paths are compared by the file that they lead to, so a link or another spelling changes
     nothing. A folder is refused if it holds such a file. Without a `graph`, only the store and
-    the sources that it reads in place are known.
+    the sources that it reads in place are known. With `also_new`, no file may be added to a
+    folder that the project reads either, where the next build would take it for input.
     """
     protected = _Protected(graph, store)
     for path in map(expand_home, paths):
-        if what := protected.describe(path):
+        if what := protected.describe(path, also_new):
             raise UsageError(f"Will not write to {path}: it {what}. Name another place.")
 
 
@@ -48,7 +53,7 @@ class _Protected:
     def __init__(self, graph: AssetGraph | None, store: Store) -> None:
         self._graph, self._store = graph, store
 
-    def describe(self, path: Path) -> str | None:
+    def describe(self, path: Path, also_new: bool) -> str | None:
         """What stands against writing there, as words that follow "it"."""
         real = _real(path)
         if _is_in_any_store(path) or self._is_in_own_store(real):
@@ -56,7 +61,8 @@ class _Protected:
         if real.name in _PROJECT_FILES or _is_project_file(real):
             return "is a project file"
         if not real.exists():
-            return None
+            folder = next((up for up in real.parents if also_new and up in self._inputs), None)
+            return f"lies in a folder that is {self._inputs[folder]}" if folder else None
         if self._graph and real.suffix == ".py" and real.is_relative_to(_real(self._graph.folder)):
             return "is a module of the project"
         for own, what in self._inputs.items():
@@ -105,7 +111,7 @@ def _source_files(graph: AssetGraph, node: SourceNode) -> Iterator[Path]:
 
 
 def _stage_files(graph: AssetGraph, node: StageNode) -> dict[Path, str]:
-    found = {}
+    found: dict[Path, str] = {}
     for setting, name in settings_in_role(node.stage, Role.FILE, Role.PRETRAINED).items():
         path = graph.folder / expand_home(name)
         found |= dict.fromkeys([path, *path.rglob("*")], f"read by {node.place}.{setting}")

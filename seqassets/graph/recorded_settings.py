@@ -3,9 +3,9 @@
 from typing import Any
 
 from seqassets.graph.code_hashes import computed_defaults
+from seqassets.settings import RUN_ONLY_MARK
 from seqassets.sources.secrets import redacted
 from seqassets.stage_api.setting_types import (
-    RUN_ONLY_MARK,
     OnlyFor,
     Role,
     setting_notes,

@@ -25,6 +25,13 @@ _PASTED = {
 }
 
 
+class _Loader(yaml.SafeLoader):
+    """A class of its own, so that the tag means nothing in other YAML that the process reads."""
+
+
+_Loader.add_constructor(_FROM_ENVIRONMENT, lambda _, node: os.environ[node.value])
+
+
 class YamlFile(Document):
     """A project file. It refuses what YAML would misread, and names a line in each error."""
 
@@ -34,11 +41,7 @@ class YamlFile(Document):
         self._variables: dict[Place, str] = {}
         try:
             data = path.read_bytes()
-            loader = yaml.SafeLoader(data)
-            loader.yaml_constructors = {
-                **loader.yaml_constructors,
-                _FROM_ENVIRONMENT: lambda _, node: os.environ[node.value],
-            }
+            loader = _Loader(data)
             root = loader.get_single_node()
             if root:
                 self._check_aliases(root)

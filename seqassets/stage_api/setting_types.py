@@ -8,12 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, GetCoreSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from seqassets.columns.kinds import TEXT
-from seqassets.settings import Settings, remember_secrets_in
-
-RUN_ONLY_MARK = "\0run only"
-"""Given to `model_dump` as its context, it takes the place of each `RunOnly` value."""
-ENGINE_SETTINGS = ("input", "checks", "revision", "device")
-"""The `RunOnly` settings that the engine itself reads, and may name in a message."""
+from seqassets.settings import ENGINE_SETTINGS, RUN_ONLY_MARK, Settings, remember_secrets_in
 
 
 class Role(Enum):
@@ -50,7 +45,10 @@ def _mark_run_only(
     serialize: core_schema.SerializerFunctionWrapHandler,
     info: core_schema.SerializationInfo,
 ) -> Any:
-    return RUN_ONLY_MARK if info.context == RUN_ONLY_MARK else serialize(value)
+    if info.context != RUN_ONLY_MARK:
+        return serialize(value)
+    remember_secrets_in(value, is_secret=True)
+    return RUN_ONLY_MARK
 
 
 T = TypeVar("T")

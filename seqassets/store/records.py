@@ -210,7 +210,7 @@ class Version(Record):
         if ":" not in recipe.use:
             return kept
         # The record does not say which fields of a user's nested model were `RunOnly`.
-        return without_credentials({n: HIDDEN if _nests(v) else v for n, v in kept.items()})
+        return dict(without_credentials({n: HIDDEN if _nests(v) else v for n, v in kept.items()}))
 
     @property
     def settings_in_effect(self) -> dict[str, Any]:

@@ -36,12 +36,13 @@ class Ask(seqassets.Stage):
     api_key: str
     plain: str
     service: Service
+    spare: seqassets.RunOnly[str] = "hushhush-by-default"
     retries: int = 3
     fails: bool = False
 
     def build(self, task, out):
         keys = [self.word, self.phrase.get_secret_value(), self.api_key, self.plain]
-        keys += [self.service.mirrors[0].code, self.service.login.get_secret_value()]
+        keys += [self.service.mirrors[0].code, self.service.login.get_secret_value(), self.spare]
         if self.fails:
             raise OSError(f"403 for {keys} at https://service.invalid/?{urlencode({'k': keys[0]})}")
         out.warn(f"slow with {' '.join(keys)}")
@@ -80,7 +81,7 @@ def stored(lab):
 
 def test_the_stage_gets_its_keys_and_nothing_else_does(asking):
     asking.build()
-    assert asking.column("asked", "lengths")[0] == [10, 10, 11, 12, 13, 14]
+    assert asking.column("asked", "lengths")[0] == [10, 10, 11, 12, 13, 14, 19]
     project = asking.project
     project.push("p/asked", asking.folder / "shared")
     recorded = project.sql("select settings from versions where asset = 'p/asked'")["settings"]
@@ -115,6 +116,18 @@ def test_an_error_of_the_stage_shows_no_key(asking, workers):
     with pytest.raises(SeqassetsError, match=r"403 for \['\*\*\*', .*\?k=\*\*\*") as caught:
         asking.build(workers=workers)
     assert "hushhush" not in str(caught.value)
+    assert b"hushhush" not in stored(asking)
+
+
+def test_dagster_gets_no_key(asking):
+    asking.write("seqassets.yaml", f"{PROJECT}        fails: true\n")
+    with pytest.raises(SeqassetsError, match="403"):
+        asking.project.build()
+    specs = seqassets.definitions(asking.project).resolve_all_asset_specs()
+    metadata = str([spec.metadata for spec in specs])
+    assert "retries" in metadata and "hushhush" not in metadata
+    logs = (path for path in asking.project._store.dagster_home.rglob("*") if path.is_file())
+    assert any(b"403 for" in path.read_bytes() for path in logs)
     assert b"hushhush" not in stored(asking)
 
 

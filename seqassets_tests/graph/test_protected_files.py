@@ -7,6 +7,7 @@ import pytest
 import seqassets
 from seqassets import UsageError
 from seqassets.catalog.query_outputs import written_paths
+from seqassets.graph.protected_files import refuse_overwriting
 from seqassets_tests.lab import numbered
 from seqassets_tests.midi.handmade import midi_file, play
 
@@ -71,6 +72,13 @@ def test_any_other_file_is_written(built):
     for _ in range(2):
         built.project.sql("copy (select id from p.raw limit 1) to 'ids.csv'")
     assert (built.folder / "ids.csv").read_text() == "id\n0\n"
+
+
+def test_a_caller_can_keep_new_files_out_of_a_source(built):
+    graph = built.graph
+    refuse_overwriting(graph, graph.store, ["shared/data/0.parquet"], also_new=True)
+    with pytest.raises(UsageError, match="lies in a folder that is a source of p/raw"):
+        refuse_overwriting(graph, graph.store, ["data/train/0.parquet"], also_new=True)
 
 
 def test_the_commands_refuse_too(lab):
