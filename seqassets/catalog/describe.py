@@ -10,6 +10,7 @@ from seqassets.catalog.scores import readable_cells
 from seqassets.columns.tokens import TokenInfo, holds_ids, is_list, is_text
 from seqassets.errors import UsageError
 from seqassets.store.records import Version
+from seqassets.store.shards.row_checker import read_ranges
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.tokenizers import StoredTokenizer
 from seqassets.wording import abridged, counted
@@ -127,7 +128,7 @@ def rows_from(
         if (wanted := count - sum(map(len, batches))) <= 0:
             break
         if first < file.part.rows:
-            batches += file.table().slice(first, wanted).to_batches()
+            batches += read_ranges(file, [range(first, first + wanted)])[0].to_batches()
         first = max(0, first - file.part.rows)
     return split, pa.Table.from_batches(batches, snapshot.schema)
 

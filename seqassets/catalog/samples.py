@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets.columns.tokens import is_padded, real_tokens
+from seqassets.store.shards.row_checker import read_ranges
 from seqassets.store.snapshot import Snapshot
 
 _RUNS = 80
@@ -31,13 +32,14 @@ def sample_of(snapshot: Snapshot) -> pa.RecordBatch:
     """Runs of rows from a few files, spread evenly over the asset and starting with its first."""
     shares, rows = _rows_to_take(snapshot), []
     for number, wanted in shares.items():
-        table = snapshot.files[number].table()
+        file, ranges = snapshot.files[number], []
         # Single rows from all over a file would have the system read all of it from the disk.
         runs = min(math.ceil(_RUNS * wanted / sum(shares.values())), wanted)
         for run in range(runs):
-            skipped = (len(table) - wanted) * run // runs
+            skipped = (file.part.rows - wanted) * run // runs
             first, stop = wanted * run // runs, wanted * (run + 1) // runs
-            rows.append(table[skipped + first : skipped + stop])
+            ranges.append(range(skipped + first, skipped + stop))
+        rows += read_ranges(file, ranges)
     return pa.concat_batches(pa.concat_tables(rows).to_batches())
 
 
