@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from seqassets.store.shards.rows import PartFile
+from seqassets.store.shards import row_checker
 from seqassets_tests.graph.corpora import write_corpora, write_pages
 from seqassets_tests.lab import numbered
 from seqassets_tests.midi.handmade import meter, midi_file, play
@@ -169,10 +169,15 @@ def test_odd_values_are_shown_and_a_lost_source_is_named(lab, look):
 def test_of_many_shards_only_a_few_are_read(lab, monkeypatch):
     lab.write("a.csv", numbered(60))
     lab.define({"path": "a.csv", "shard_rows": 1}).build()
-    read, table = set(), PartFile.table
-    monkeypatch.setattr(PartFile, "table", lambda file: read.add(file.path) or table(file))
+    read, table_of = set(), row_checker.table_of
+
+    def watched(files, **options):
+        read.update(file.path for file in files)
+        return table_of(files, **options)
+
+    monkeypatch.setattr(row_checker, "table_of", watched)
     assert "word19" in lab.project.report().html
-    assert len(read) <= 20 + 16
+    assert 0 < len(read) <= 20 + 16
 
 
 def test_the_command(lab):
