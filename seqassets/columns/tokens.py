@@ -18,6 +18,12 @@ Flat = tuple[NDArray[np.int32], NDArray[np.int64]]
 IGNORED_LABEL = -100
 """What `labels` holds where nothing is to be predicted."""
 
+LOSS_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
+"""What trainers call a column that is 1 for the ids to learn from."""
+
+MADE_BY_PACK = {b"made_by": b"pack"}
+"""The metadata of `labels` that `pack` copied from the ids, for rows that had none."""
+
 PAIR_MASKS = {f"{part}_ids": f"{part}_attention_mask" for part in ("prompt", "chosen", "rejected")}
 """The columns of a preference pair, and what the mask of each is called once it is padded."""
 

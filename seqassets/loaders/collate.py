@@ -10,7 +10,7 @@ import torch
 
 from seqassets.columns.gather import NativeColumn, gatherer_for
 from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, PAIR_MASKS, TokenInfo, is_list
+from seqassets.columns.tokens import IGNORED_LABEL, LOSS_MASKS, PAIR_MASKS, TokenInfo, is_list
 from seqassets.errors import SeqassetsError, UsageError, suggest
 
 _MASKS = {"input_ids": "attention_mask", **PAIR_MASKS}
@@ -28,12 +28,12 @@ class Collator:
         on_left: bool,
         adds_labels: bool = False,
     ) -> None:
-        self._adds_labels = adds_labels
-        # Labels need the positions to find where packed documents start, asked for or not.
-        self._hides_positions = (
-            adds_labels and "position_ids" in table.column_names and "position_ids" not in columns
-        )
-        columns = [*columns, "position_ids"] if self._hides_positions else columns
+        self._adds_labels = adds_labels and "labels" not in columns
+        self._has_seq_lengths = "seq_lengths" in table.column_names
+        self._may_be_packed = _may_be_packed(table.schema, columns)
+        self._keeps_mask = "attention_mask" in columns
+        if self._may_be_packed and not self._keeps_mask and "attention_mask" in table.column_names:
+            columns = [*columns, "attention_mask"]
         self._asset, self._on_left = asset, on_left
         self._columns = {name: gatherer_for(name, table[name]) for name in columns}
         self._kinds = {name: _numpy_kind(table.schema.field(name).type) for name in columns}
@@ -53,8 +53,12 @@ class Collator:
                 raise self._has_nulls(name)
         if self._adds_labels:
             batch["labels"] = _causal_labels(batch)
-        if self._hides_positions:
-            del batch["position_ids"]
+        if self._may_be_packed and (self._has_seq_lengths or _positions_restart(batch)):
+            # A transformers model keeps documents apart by their positions only if it has neither
+            # a mask nor a cache. The flag is a tensor, so that the whole batch moves to a device.
+            if not self._keeps_mask:
+                del batch["attention_mask"]
+            batch["use_cache"] = torch.tensor(False)
         return batch
 
     def _add_numbers(
@@ -86,10 +90,10 @@ class Collator:
 def chosen_columns(schema: pa.Schema, asset: str, columns: Sequence[str] | None) -> list[str]:
     """By default the lists of numbers, which is what a model takes. Ids come with their mask."""
     if columns is None:
-        lists = (field for field in schema if is_list(field.type) and _numpy_kind(field.type))
-        # `pack` writes seq_lengths for TRL's collator, and no model takes it.
-        is_packed = "position_ids" in schema.names
-        columns = [field.name for field in lists if field.name != "seq_lengths" or not is_packed]
+        lists = [field.name for field in schema if is_list(field.type) and _numpy_kind(field.type)]
+        # No model takes seq_lengths, and `Collator` adds the mask where the rows need one.
+        unwanted = ("seq_lengths", "attention_mask") if _may_be_packed(schema, lists) else ()
+        columns = [name for name in lists if name not in unwanted]
     chosen = [columns] if isinstance(columns, str) else list(columns)
     if not chosen:
         has = ", ".join(schema.names)
@@ -98,7 +102,19 @@ def chosen_columns(schema: pa.Schema, asset: str, columns: Sequence[str] | None)
     for name in chosen:
         if name not in schema.names and name not in masks:
             raise UsageError(f'{asset} has no column "{name}". {suggest(name, schema.names)}')
+    if _may_be_packed(schema, chosen):
+        masks = ["position_ids" if mask == "attention_mask" else mask for mask in masks]
     return [name for name in dict.fromkeys([*chosen, *masks]) if name in schema.names]
+
+
+def _may_be_packed(schema: pa.Schema, columns: Sequence[str]) -> bool:
+    return "input_ids" in columns and "position_ids" in schema.names
+
+
+def _positions_restart(batch: dict[str, Any]) -> bool:
+    """Whether a document starts after the real tokens of another."""
+    is_real = batch["attention_mask"] != 0
+    return bool(((batch["position_ids"][:, 1:] == 0) & is_real[:, 1:] & is_real[:, :-1]).any())
 
 
 def check_labels(labels: str | None, asset: str, columns: Sequence[str]) -> None:
@@ -109,7 +125,8 @@ def check_labels(labels: str | None, asset: str, columns: Sequence[str]) -> None
         raise UsageError(f'labels is "{labels}". Give "causal" or None.')
     if "input_ids" not in columns:
         raise UsageError(f'labels="causal" copies input_ids, which the batches of {asset} lack.')
-    if "labels" in columns:
+    # Packed rows have causal labels already.
+    if "labels" in columns and "position_ids" not in columns:
         raise UsageError(
             f'{asset} has labels of its own, which labels="causal" would replace. Leave it out, '
             'or pass columns=["input_ids"] to learn from every id.'
@@ -118,6 +135,10 @@ def check_labels(labels: str | None, asset: str, columns: Sequence[str]) -> None
 
 def _causal_labels(batch: dict[str, Any]) -> torch.Tensor:
     ignored = batch["attention_mask"] == 0
+    for mask in batch.keys() & LOSS_MASKS:
+        # A list of booleans, if `columns` names one, is not gathered as a tensor.
+        if isinstance(batch[mask], torch.Tensor):
+            ignored |= batch[mask] == 0
     if "position_ids" in batch:
         # A model predicts each label from the id before it, which here is another document's.
         ignored |= batch["position_ids"] == 0

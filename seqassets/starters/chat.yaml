@@ -26,8 +26,6 @@ pipelines:
         use: pack
         mode: best_fit
         length: 512
-        # With it, TRL's SFTTrainer keeps the conversations of a row apart.
-        seq_lengths: true
   preferences:
     source:
       # Rows of prompt, chosen and rejected, as messages or as text.

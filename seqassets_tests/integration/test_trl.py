@@ -41,7 +41,7 @@ def test_sft_on_packed_rows(lab, tmp_path):
     lab.write_rows("a.jsonl", rows)
     lab.write("t.jinja", jinja)
     stage = {"use": "prompt", "tokenizer": SMOL, "template": "chat", "chat_template": "t.jinja"}
-    packing = {"use": "pack", "mode": "best_fit", "length": 320, "seq_lengths": True}
+    packing = {"use": "pack", "mode": "best_fit", "length": 320}
     lab.define("a.jsonl", labelled=stage | {"labels": True}, packed=packing).build()
     packed = lab.asset("packed").dataset()
     assert len(packed) < len(rows)

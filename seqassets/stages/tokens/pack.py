@@ -1,13 +1,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, StrictBool, model_validator
 
 from seqassets.columns.kinds import INTEGER_LISTS
-from seqassets.columns.tokens import TokenInfo, holds_ids
+from seqassets.columns.tokens import LOSS_MASKS, TokenInfo, holds_ids
 from seqassets.stage_api import (
     Batch,
     Holds,
@@ -21,13 +21,17 @@ from seqassets.stage_api import (
     find_tokenizer,
 )
 from seqassets.stages.tokens.packing.best_fit import sizes_to_fit, write_best_fit
-from seqassets.stages.tokens.packing.blocks import plan_blocks, write_blocks
-from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
+from seqassets.stages.tokens.packing.blocks import (
+    id_count,
+    plan_blocks,
+    usual_separator,
+    write_blocks,
+)
+from seqassets.stages.tokens.packing.documents import Documents, Separator, fixed_rows, token_counts
 from seqassets.stages.tokens.packing.labels import (
-    LOSS_MASKS,
-    has_prompts,
+    have_prompts,
     holds_flags,
-    loses_labels,
+    keep_fitting,
     other_token_columns,
 )
 from seqassets.stages.tokens.packing.padding import FILLERS, padded, sources_of
@@ -38,19 +42,33 @@ _PADDED_IDS_AT_ONCE = 1 << 22
 class Pack(Stage):
     """`length` ids: a block of the running text, one padded row, or several whole documents."""
 
-    version = 2
+    version = 3
     value_checks = ("vocabulary", "truncation")
 
     length: PositiveInt
-    mode: Literal["block", "pad", "best_fit"] = "block"
+    mode: Literal["block", "pad", "best_fit"] | None = None
+    """By default `best_fit` for rows with labels or a loss mask, and otherwise `block`."""
     pad_id: NonNegativeInt | None = None
+    separator: StrictBool | NonNegativeInt = True
+    """The id between the documents of a block: by default the tokenizer's end token."""
     keep_end: Annotated[bool, OnlyFor("mode", "pad")] = False
     source_length: Annotated[PositiveInt | None, OnlyFor("mode", "pad")] = None
-    too_long: Annotated[Literal["split", "cut", "set_aside"], OnlyFor("mode", "best_fit")] = "split"
+    too_long: Annotated[
+        Literal["split", "cut", "set_aside"] | None, OnlyFor("mode", "best_fit", "pad")
+    ] = None
+    """By default a long sample is set aside. Other text is split in `best_fit`, cut in `pad`."""
     token_columns: list[str] | None = None
     """Columns with a whole number for each id that go along too, besides labels and loss masks."""
-    seq_lengths: Annotated[bool, OnlyFor("mode", "best_fit")] = False
+    seq_lengths: Annotated[bool, OnlyFor("mode", "best_fit")] = True
     """Add the length of each document in a row, by which TRL's collator keeps them apart."""
+
+    @model_validator(mode="after")
+    def _settings_have_effect(self) -> Self:
+        if self.separator is not True and self.mode not in (None, "block"):
+            raise ValueError("separator: applies only to mode: block. Remove it")
+        if self.too_long == "split" and self.mode == "pad":
+            raise ValueError("too_long: split applies only to mode: best_fit. Remove it")
+        return self
 
     def needed_columns(self) -> list[str]:
         return [
@@ -62,32 +80,42 @@ class Pack(Stage):
     def needs_whole_input(self) -> bool:
         return self.mode != "best_fit"
 
+    def joins_rows(self) -> bool:
+        return self.mode in (None, "block")
+
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         along = ["src_ids", *FILLERS] if self.mode == "pad" else ["labels"]
         INTEGER_LISTS.check(schema, "input_ids", *along)
         Holds("lists of integers", holds_flags).check(schema, *(self.token_columns or []))
         tokens = self._tokens(schema)
-        if self.mode != "block" and tokens.pad_id is None:
-            stored = find_tokenizer(self, tokens.tokenizer)
-            end = stored.eos_id if stored else None
-            usual = "" if end is None else f" The end token, {end}, is the usual choice."
-            raise SeqassetsError(f"No pad id is known for these ids.{usual}", setting="pad_id")
+        if self.mode == "pad" and tokens.pad_id is None:
+            raise SeqassetsError("No pad id is known for these ids.", setting="pad_id")
         if tokens.vocab_size and (self.pad_id or 0) >= tokens.vocab_size:
             cause = f"The pad id {self.pad_id} is beyond the vocabulary of {tokens.vocab_size:,}."
             raise SeqassetsError(cause, setting="pad_id")
+        if self._mode(schema) == "block":
+            self._separator(schema)
 
     def summarize(self, part: Rows) -> dict[str, int]:
-        if self.mode == "block":
-            return {"ids": sum(int(token_counts(rows).sum()) for rows in part.batches())}
-        if self.mode == "pad" and "src_ids" in part.table.column_names:
+        schema = part.table.schema
+        if self._mode(schema) == "block":
+            along, separator = self._along(schema), self._separator(schema)
+            if any(have_prompts(rows, along).any() for rows in part.batches()):
+                raise SeqassetsError(
+                    "The rows are samples with prompts, and mode: block would part answers from "
+                    "their prompts. mode: best_fit keeps each whole.",
+                    setting="mode",
+                )
+            return {"ids": sum(id_count(rows, separator) for rows in part.batches())}
+        if self.mode == "pad" and "src_ids" in schema.names:
             sizes = (token_counts(sources_of(rows)).max() for rows in part.batches())
             return {"longest_source": int(max(sizes))}
         return {}
 
     def plan(self, input: Input) -> Sequence[Task]:
-        if self.mode == "block":
+        if (mode := self.mode or self._mode(input.schema)) == "block":
             return plan_blocks(input, self.length)
-        if self.mode == "best_fit":
+        if mode == "best_fit":
             return super().plan(input)
         params = {}
         if any(input.summary(part) for part in input.parts()[:1]):
@@ -96,30 +124,28 @@ class Pack(Stage):
         return [Task(parts, params if parts else {}) for parts in shards]
 
     def build(self, task: Task, out: Output) -> None:
-        schema = task.inputs[0].table.schema
-        tokens, along = self._tokens(schema), self._along(schema)
-        self._warn_of_other_columns(task.inputs[-1], along, out)
-        if self.mode == "block":
-            if any(has_prompts(rows, along) for part in task.inputs for rows in part.batches()):
-                out.warn(
-                    "mode: block cuts through samples, so some answers lose their prompts and some "
-                    "rows have no labels. Set mode: best_fit, which keeps samples whole."
-                )
-            write_blocks(task, out, self.length, tokens, along)
-        elif self.mode == "best_fit":
+        schema, length = task.inputs[0].table.schema, self.length
+        mode, tokens, along = self._mode(schema), self._tokens(schema), self._along(schema)
+        self._refuse_other_columns(task.inputs[-1], along)
+        if mode == "block":
+            write_blocks(task, out, length, tokens, along, self._separator(schema))
+        elif mode == "best_fit":
             start = 0
             for rows in task.inputs:
-                sizes = sizes_to_fit(rows, start, out, self.length, self.too_long, along)
-                write_best_fit(
-                    rows, sizes, start, out, self.length, tokens, along, self.seq_lengths
-                )
+                sizes = sizes_to_fit(rows, start, out, length, self.too_long or "split", along)
+                write_best_fit(rows, sizes, start, out, length, tokens, along, self.seq_lengths)
                 start += len(rows)
         else:
-            for batch in task.batches(max(1, _PADDED_IDS_AT_ONCE // self.length)):
+            for batch in task.batches(max(1, _PADDED_IDS_AT_ONCE // length)):
                 batch = out.keep(batch, token_counts(batch.rows) > 0, "empty")
-                lost = loses_labels(batch.rows, along, self.length, keep_end=self.keep_end)
-                batch = out.keep(batch, ~lost, "no_labels")
+                batch = keep_fitting(
+                    batch, out, length, self.too_long, along, keep_end=self.keep_end
+                )
                 self._pad(batch, out, tokens, along, task.params.get("source_length"))
+
+    def _mode(self, schema: pa.Schema) -> str:
+        is_labelled = any(name in ("labels", *LOSS_MASKS) for name in self._along(schema))
+        return self.mode or ("best_fit" if is_labelled else "block")
 
     def _along(self, schema: pa.Schema) -> list[str]:
         """The columns that are cut and joined just as the ids are."""
@@ -128,19 +154,33 @@ class Pack(Stage):
         present = [name for name in usual if name in schema.names]
         return list(dict.fromkeys([*present, *masks, *(self.token_columns or [])]))
 
-    def _warn_of_other_columns(self, part: Rows, along: list[str], out: Output) -> None:
+    def _refuse_other_columns(self, part: Rows, along: list[str]) -> None:
+        """Such a column may be a loss mask by another name, or may have nothing to do with ids."""
         rows = next(part.batches())
         if self.token_columns is None and holds_ids(rows["input_ids"].type):
             fate = "neither cut nor padded" if self.mode == "pad" else "left out"
-            for name in other_token_columns(rows, [*along, *self.drop]):
-                out.warn(
-                    f'"{name}" has a value for each id, and is {fate}. Set token_columns: [{name}] '
-                    "to keep it in line with the ids, or token_columns: [] to go without."
+            if names := ", ".join(other_token_columns(rows, [*along, *self.drop])):
+                raise SeqassetsError(
+                    f"A column has a value for each id, and would be {fate}: {names}. Set "
+                    f"token_columns: [{names}] to keep whole numbers in line with the ids, or "
+                    "token_columns: [] to go without."
                 )
+
+    def _separator(self, schema: pa.Schema) -> Separator | None:
+        """Ids from a tokenizer that the store lacks are taken to have their separators."""
+        if not isinstance(self.separator, bool):
+            return Separator(self.separator)
+        tokenizer = self.separator and find_tokenizer(self, self._tokens(schema).tokenizer)
+        return usual_separator(tokenizer) if tokenizer else None
 
     def _tokens(self, schema: pa.Schema, column: str = "input_ids") -> TokenInfo:
         tokens = TokenInfo.of(schema.field(column))
-        return tokens if self.pad_id is None else replace(tokens, pad_id=self.pad_id)
+        if self.pad_id is not None:
+            return replace(tokens, pad_id=self.pad_id)
+        if tokens.pad_id is None and self._mode(schema) != "block":
+            tokenizer = find_tokenizer(self, tokens.tokenizer)
+            return replace(tokens, pad_id=tokenizer.eos_id if tokenizer else None)
+        return tokens
 
     def _usual_source_length(self, input: Input) -> int:
         sizes = [input.summary(part)["longest_source"] for part in input.parts("train")]

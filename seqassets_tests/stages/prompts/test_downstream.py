@@ -29,7 +29,8 @@ def test_labels_survive_best_fit_and_the_loader(lab, data):
     assert len(expected) == 175 - lab.version("prompts").set_aside["too_long"] == 167
     for name in ("prompts", "packed"):
         found = []
-        for batch in lab.asset(name).loader(batch_size=8, drop_last=False):
+        wanted = ["input_ids", "labels", "attention_mask"]
+        for batch in lab.asset(name).loader(batch_size=8, drop_last=False, columns=wanted):
             assert (batch["labels"][batch["attention_mask"] == 0] == -100).all()
             for row, mask in enumerate(batch["attention_mask"].bool()):
                 starts = []

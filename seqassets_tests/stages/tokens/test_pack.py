@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from seqassets import SeqassetsError, UsageError
 from seqassets.columns import batches
 from seqassets.stages.tokens.packing import best_fit as fitting
+from seqassets_tests.tiny_models import VOCABULARY, tiny_tokenizer
 
 
 def documents(sizes):
@@ -39,10 +40,37 @@ def test_blocks_are_the_running_text_for_any_shards(lab, shard_rows, monkeypatch
 
 def test_blocks_leave_out_padding_and_carry_labels(lab):
     row = {"input_ids": [0, 5, 6, 7], "attention_mask": [0, 1, 1, 1], "labels": [-100, 5, 6, 7]}
-    assert pack(lab, [row, row], 1, length=2) == {
+    assert pack(lab, [row, row], 1, mode="block", length=2) == {
         "input_ids": [[5, 6], [7, 5], [6, 7]],
         "labels": [[-100, 6], [7, -100], [6, 7]],
     }
+
+
+def blocks_of(lab, tokenizer, shard_rows=2, tokenizing=(), **settings):
+    lab.write_rows("a.jsonl", [{"text": text} for text in ("CO", "N", "CCS</s>", "O", "NN")])
+    tokens = {"use": "tokenize", "column": "text", "tokenizer": tokenizer, **dict(tokenizing)}
+    packed = {"use": "pack", "length": 3, **settings}
+    lab.define({"path": "a.jsonl", "shard_rows": shard_rows}, tokens=tokens, packed=packed).build()
+    return "".join(VOCABULARY[n] for n in chain(*lab.column("packed", "input_ids")))
+
+
+def test_one_separator_stands_between_the_texts_of_a_block(lab, tiny_model):
+    bare, wrapping = tiny_model("gpt2"), tiny_model("roberta")
+    parted = "CO</s>N</s>CCS</s>O</s>N"
+    assert blocks_of(lab, bare) == blocks_of(lab, bare, 1) == blocks_of(lab, bare, 9) == parted
+    assert blocks_of(lab, bare, tokenizing={"append_eos": True}) == parted
+    assert blocks_of(lab, wrapping, tokenizing={"special_tokens": False}) == parted
+    assert blocks_of(lab, wrapping) == "<s>CO</s><s>N</s><s>CCS</s><s>O</s><s>NN"
+    assert blocks_of(lab, bare, separator=False) == "CONCCS</s>ON"
+    assert blocks_of(lab, bare, separator=0) == "CO<s>N<s>CCS</s><s>O<s>"
+
+
+def test_a_tokenizer_with_no_end_token_needs_a_separator_chosen(lab):
+    tokenizer = tiny_tokenizer(wrap_rows=False)
+    tokenizer.bos_token = tokenizer.eos_token = None
+    tokenizer.save_pretrained(lab.folder / "letters")
+    with pytest.raises(SeqassetsError, match="separator: false"):
+        blocks_of(lab, "letters")
 
 
 def test_an_append_rebuilds_only_the_last_blocks(lab):
@@ -89,6 +117,7 @@ def test_best_fit_keeps_documents_whole_with_their_labels(lab, too_long, monkeyp
     texts = documents([*random.Random(0).choices(range(1, 17), k=60), 0, 37, 32])
     rows = [{"input_ids": ids, "labels": [n + 5000 for n in ids]} for ids in texts]
     packed = pack(lab, rows, 40, mode="best_fit", length=16, pad_id=0, too_long=too_long)
+    assert [sum(sizes) for sizes in packed.pop("seq_lengths")] == [16] * len(packed["labels"])
     ids, mask, positions, labels = (np.array(column) for column in packed.values())
     assert list(packed) == ["input_ids", "attention_mask", "position_ids", "labels"]
     assert np.array_equal(mask, ids != 0)
@@ -110,6 +139,8 @@ def test_best_fit_keeps_documents_whole_with_their_labels(lab, too_long, monkeyp
     [
         ([1], {"mode": "pad"}, SeqassetsError, "No pad id is known.*Set pad_id: in pipelines.p"),
         ([1], {"keep_end": True}, UsageError, "keep_end: applies only to mode: pad"),
+        ([1], {"mode": "pad", "too_long": "split"}, UsageError, "only to mode: best_fit"),
+        ([1], {"mode": "best_fit", "separator": 0}, UsageError, "only to mode: block"),
         ([1], {}, SeqassetsError, "keeps none.*remainder"),
         (["a"], {}, SeqassetsError, "needs lists of integers"),
         ([2**40], {}, SeqassetsError, "does not fit in 32 bits"),

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from seqassets import SeqassetsError
+
 # As the lengths of prompt and answer.
 SAMPLES = [(2, 2), (7, 3), (3, 5), (1, 1)]
 
@@ -25,8 +27,11 @@ def pack(lab, column="labels", **settings):
 @pytest.mark.parametrize(
     ("settings", "set_aside", "samples"),
     [
-        ({"mode": "pad"}, {"no_labels": 1}, {1, 3, 4}),
-        ({"mode": "pad", "keep_end": True}, {}, {1, 2, 3, 4}),
+        ({}, {"too_long": 2}, {1, 4}),
+        ({"mode": "best_fit", "too_long": "split"}, {"too_long": 2}, {1, 4}),
+        ({"mode": "pad"}, {"too_long": 2}, {1, 4}),
+        ({"mode": "pad", "too_long": "cut"}, {"no_labels": 1}, {1, 3, 4}),
+        ({"mode": "pad", "too_long": "cut", "keep_end": True}, {}, {1, 2, 3, 4}),
         ({"mode": "best_fit", "too_long": "cut"}, {"no_labels": 1}, {1, 3, 4}),
         ({"mode": "best_fit", "too_long": "set_aside"}, {"too_long": 2}, {1, 4}),
     ],
@@ -38,20 +43,20 @@ def test_every_row_has_something_to_learn_from(lab, column, settings, set_aside,
     for row in rows:
         learned = [value > 0 for value in row[column]]
         assert learned == [n % 100 >= 50 for n in row["input_ids"]] and any(learned)
+        if "position_ids" in row:
+            assert row["labels"] == [n if n % 100 >= 50 else -100 for n in row["input_ids"]]
 
 
 @pytest.mark.parametrize("column", ["labels", "loss_mask"])
-@pytest.mark.parametrize(("mode", "remedy"), [("best_fit", "too_long:"), ("block", "best_fit")])
-def test_cutting_through_samples_is_warned_of(lab, column, mode, remedy):
-    _, (warning,) = pack(lab, column, mode=mode)
-    assert "lose their prompts" in warning and remedy in warning
+def test_blocks_of_samples_are_refused(lab, column):
+    with pytest.raises(SeqassetsError, match="mode: best_fit keeps each whole"):
+        pack(lab, column, mode="block")
 
 
 @pytest.mark.parametrize("mode", ["block", "pad", "best_fit"])
 def test_another_column_for_each_id_is_named_until_it_is_settled(lab, mode):
-    _, (warning,) = pack(lab, "mine", mode=mode)
-    assert "token_columns: [mine]" in warning
-    lab.said.clear()
+    with pytest.raises(SeqassetsError, match=r"token_columns: \[mine\]"):
+        pack(lab, "mine", mode=mode)
     assert pack(lab, "mine", mode=mode, token_columns=[])[1] == []
     rows, warnings = pack(lab, "mine", mode=mode, token_columns=["mine"])
     assert not warnings

@@ -9,10 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges
-from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, unflatten
-from seqassets.stage_api import Output, Rows
+from seqassets.columns.tokens import IGNORED_LABEL, LOSS_MASKS, MADE_BY_PACK, TokenInfo, unflatten
+from seqassets.stage_api import Batch, Output, Rows
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
-from seqassets.stages.tokens.packing.labels import has_prompts, loses_labels
+from seqassets.stages.tokens.packing.labels import is_learned, keep_fitting
 from seqassets.stages.tokens.packing.padding import FILLERS
 
 _IDS_AT_ONCE = 1 << 20
@@ -34,25 +34,15 @@ def sizes_to_fit(
     rows: Rows, start: int, out: Output, length: int, too_long: str, along: Sequence[str]
 ) -> Numbers:
     """How many ids to take of each row, whose origins count from `start`. 0 if it is set aside."""
-    found = []
-    for batch in rows.batches():
-        sizes, origins = token_counts(batch), start + np.arange(len(batch))
-        start, is_long = start + len(batch), sizes > length
-        out.set_aside(origins[sizes == 0], "empty")
-        if too_long == "split":
-            out.count("split", np.count_nonzero(is_long))
-            if has_prompts(batch.filter(is_long), along):
-                out.warn(
-                    "Samples longer than a row are split, so some answers lose their prompts and "
-                    "some rows have no labels. Set too_long: set_aside or cut."
-                )
-        else:
-            unfit = loses_labels(batch, along, length) if too_long == "cut" else is_long
-            out.set_aside(origins[unfit], "no_labels" if too_long == "cut" else "too_long")
-            out.count("truncated", np.count_nonzero(is_long & ~unfit))
-            sizes = np.where(unfit, 0, np.minimum(sizes, length))
-        found.append(sizes)
-    return np.concatenate(found)
+    found, first = np.zeros(len(rows), np.int64), start
+    for part in rows.batches():
+        batch, start = Batch(rows.split, part, start + np.arange(len(part))), start + len(part)
+        batch = out.keep(batch, token_counts(part) > 0, "empty")
+        batch = keep_fitting(batch, out, length, too_long, along)
+        sizes = token_counts(batch.rows)
+        out.count("split" if too_long == "split" else "truncated", np.count_nonzero(sizes > length))
+        found[batch.origins - first] = sizes if too_long == "split" else np.minimum(sizes, length)
+    return found
 
 
 def write_best_fit(
@@ -75,6 +65,10 @@ def write_best_fit(
         grids = _filled(rows, some, bounds, length, tokens, along)
         origins = pa.LargeListArray.from_arrays(bounds, first_origin + some.source)
         packed = fixed_rows(grids, {"input_ids": tokens})
+        if not {"labels", *LOSS_MASKS} & set(along):
+            index = packed.schema.get_field_index("labels")
+            field = packed.field(index).with_metadata(MADE_BY_PACK)
+            packed = packed.set_column(index, field, packed.column(index))
         if with_lengths:
             packed = packed.append_column("seq_lengths", _seq_lengths(some.size, bounds, length))
         out.write(rows.split, packed, origins)
@@ -135,12 +129,12 @@ def _filled(
     along: Sequence[str],
 ) -> dict[str, NDArray[np.integer]]:
     """`bounds` has the first piece of each output row, and then the number of pieces."""
-    assert tokens.pad_id is not None
     shape, before = (len(bounds) - 1, length), np.cumsum(pieces.size) - pieces.size
     shifts = np.arange(shape[0]) * length - before[bounds[:-1]]
     places = before + np.repeat(shifts, np.diff(bounds))
     grids: dict[str, NDArray[np.integer]] = {
-        "input_ids": np.full(shape, tokens.pad_id, np.int32),
+        # Padding is masked and has no labels, so any id will do where none is known.
+        "input_ids": np.full(shape, tokens.pad_id or 0, np.int32),
         "attention_mask": np.zeros(shape, np.int8),
         "position_ids": np.zeros(shape, np.int32),
     }
@@ -158,7 +152,8 @@ def _filled(
         grids["attention_mask"].ravel()[written] = 1
         grids["position_ids"].ravel()[written] = written - np.repeat(places[here], sizes)
         done += len(batch)
-    if "labels" in grids:
-        # A model predicts each label from the id before it, which here is another document's.
-        grids["labels"].ravel()[places] = IGNORED_LABEL
+    # Rows always get labels, since a trainer that makes its own would learn the padding. A
+    # document's first id has none: it would be predicted from another document's last.
+    learned = is_learned(grids) & (grids["position_ids"] > 0)
+    grids["labels"] = np.where(learned, grids.get("labels", grids["input_ids"]), IGNORED_LABEL)
     return grids

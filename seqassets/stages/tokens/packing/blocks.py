@@ -8,9 +8,37 @@ import numpy as np
 import pyarrow as pa
 
 from seqassets.columns.ranges import joined_ranges
-from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo
-from seqassets.stage_api import Input, Output, Rows, Task
-from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
+from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, real_tokens
+from seqassets.stage_api import Input, Output, Rows, SeqassetsError, StoredTokenizer, Task
+from seqassets.stages.tokens.packing.documents import Documents, Separator, fixed_rows, token_counts
+
+
+def usual_separator(tokenizer: StoredTokenizer) -> Separator | None:
+    """The end token, or else another that parts texts. None if `tokenize` was told to add none."""
+    if tokenizer.eos_id is not None:
+        return Separator(
+            tokenizer.eos_id, tuple(tokenizer.prefix[:1]), tuple(tokenizer.suffix[-1:])
+        )
+    if tokenizer.prefix or tokenizer.suffix:
+        # As with BERT: the rows have [CLS] and [SEP], unless special_tokens: false left them out.
+        return None
+    if spelling := tokenizer.named_tokens.get("sep_token", tokenizer.named_tokens.get("bos_token")):
+        return Separator(tokenizer.backend().token_to_id(spelling))
+    raise SeqassetsError(
+        "The tokenizer has no end token to put between the texts of a block. Give an id for that, "
+        "as in separator: 0, or let them run together with separator: false.",
+        setting="separator",
+    )
+
+
+def id_count(rows: pa.RecordBatch, separator: Separator | None) -> int:
+    """How many ids the rows add to the running text."""
+    count = int(token_counts(rows).sum())
+    return (
+        count + int(separator.is_lacking(*real_tokens(rows)).sum())
+        if separator and count
+        else count
+    )
 
 
 def plan_blocks(input: Input, length: int) -> list[Task]:
@@ -35,7 +63,12 @@ def plan_blocks(input: Input, length: int) -> list[Task]:
 
 
 def write_blocks(
-    task: Task, out: Output, length: int, tokens: TokenInfo, along: Sequence[str]
+    task: Task,
+    out: Output,
+    length: int,
+    tokens: TokenInfo,
+    along: Sequence[str],
+    separator: Separator | None,
 ) -> None:
     start, total = 0, sum(map(len, task.inputs))
     for split, group in groupby(task.inputs, lambda rows: rows.split):
@@ -49,7 +82,7 @@ def write_blocks(
                 if not filled.all():
                     out.set_aside(origins[~filled] if rows is own else [], "empty")
                     batch, origins = batch.filter(filled), origins[filled]
-                documents = Documents.of(batch, origins, along)
+                documents = Documents.of(batch, origins, along).with_separator(separator)
                 if rows is own:
                     documents = documents.after(waiting)
                     out.write(split, *_whole_blocks(documents, length, tokens))

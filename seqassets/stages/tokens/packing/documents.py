@@ -8,11 +8,27 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import TokenInfo, real_tokens
+from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, real_tokens
 from seqassets.columns.values import real_lengths
 from seqassets.stage_api import SeqassetsError
 
 Ids = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Separator:
+    """The token that goes between the documents of a block."""
+
+    id: int
+    starts: tuple[int, ...] = ()
+    ends: tuple[int, ...] = ()
+    """A document needs none if its first id is in `starts`, or its last is `id` or in `ends`."""
+
+    def is_lacking(self, ids: NDArray[np.integer], offsets: Numbers) -> NDArray[np.bool_]:
+        lacking: NDArray[np.bool_] = np.diff(offsets) > 0
+        first, last = ids[offsets[:-1][lacking]], ids[offsets[1:][lacking] - 1]
+        lacking[lacking] = ~np.isin(first, self.starts) & ~np.isin(last, [self.id, *self.ends])
+        return lacking
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,22 @@ class Documents:
     @property
     def size(self) -> int:
         return int(self.offsets[-1])
+
+    def with_separator(self, separator: "Separator | None") -> "Documents":
+        """These, each ending with the separator unless it is set off already. None may be empty."""
+        if separator is None:
+            return self
+        lacking = separator.is_lacking(self.columns["input_ids"], self.offsets)
+        if not len(ends := self.offsets[1:][lacking]):
+            return self
+        columns = {}
+        for name, values in self.columns.items():
+            # In a mask, and in whether it is learnt, the separator follows the id before it.
+            added = values[ends - 1]
+            if name in ("input_ids", "labels"):
+                added = np.where(added == IGNORED_LABEL, added, separator.id)
+            columns[name] = np.insert(values, ends, added)
+        return Documents(columns, self.offsets + np.append(0, lacking.cumsum()), self.origins)
 
     def after(self, earlier: "Documents | None") -> "Documents":
         """These with `earlier` in front, unless they are a tail that begins within a document."""

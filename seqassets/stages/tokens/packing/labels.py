@@ -1,17 +1,16 @@
 """Which ids of a sample a model learns from, and the columns that say so."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, holds_ids, is_list
+from seqassets.columns.tokens import IGNORED_LABEL, LOSS_MASKS, holds_ids, is_list
+from seqassets.stage_api import Batch, Output
 from seqassets.stages.tokens.packing.documents import Documents, token_counts
 
-LOSS_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
-"""What trainers call a column that is 1 for the ids to learn from."""
 # Packing makes these anew, or they mean nothing across documents.
 _NOT_CARRIED = (
     "input_ids",
@@ -19,6 +18,7 @@ _NOT_CARRIED = (
     "position_ids",
     "seq_lengths",
     "token_type_ids",
+    "special_tokens_mask",
     "src_ids",
     "src_mask",
 )
@@ -41,39 +41,61 @@ def other_token_columns(rows: pa.RecordBatch, carried: Sequence[str]) -> list[st
     ]
 
 
-def has_prompts(rows: pa.RecordBatch, along: Sequence[str]) -> bool:
-    """Whether a sample has ids that are not learnt from, besides its first, which never is."""
-    if not along or not len(rows := rows.filter(token_counts(rows) > 0)):
-        return False
-    documents = Documents.of(rows, np.arange(len(rows)), along)
-    return bool((_learned_counts(documents) < np.diff(documents.offsets) - 1).any())
+def have_prompts(rows: pa.RecordBatch, along: Sequence[str]) -> NDArray[np.bool_]:
+    """Which rows have ids that are not learnt from, besides their first, which never is."""
+    found: NDArray[np.bool_] = (token_counts(rows) > 0) & bool(along)
+    if found.any():
+        documents = Documents.of(rows.filter(found), np.flatnonzero(found), along)
+        learned = is_learned(documents.columns)
+        learned[documents.offsets[:-1]] = True
+        found[documents.origins] = ~np.logical_and.reduceat(learned, documents.offsets[:-1])
+    return found
 
 
-def loses_labels(
-    rows: pa.RecordBatch, along: Sequence[str], length: int, *, keep_end: bool = False
-) -> NDArray[np.bool_]:
-    """Which samples have something to learn from, and would have nothing once cut to `length`."""
-    lost: NDArray[np.bool_] = (token_counts(rows) > length) & bool(along)
-    if lost.any():
-        long = Documents.of(rows.filter(lost), np.flatnonzero(lost), along)
-        kept = _learned_counts(long, length, keep_end=keep_end)
-        lost[long.origins] = (kept == 0) & (_learned_counts(long) > 0)
-    return lost
+def is_learned(columns: Mapping[str, NDArray[np.integer]]) -> NDArray[np.bool_]:
+    """For each id, whether the labels and every loss mask have a model learn from it."""
+    learned = np.ones(columns["input_ids"].shape, np.bool_)
+    for name, values in columns.items():
+        if name == "labels" or name in LOSS_MASKS:
+            learned &= values != (IGNORED_LABEL if name == "labels" else 0)
+    return learned
+
+
+def keep_fitting(
+    batch: Batch,
+    out: Output,
+    length: int,
+    too_long: str | None,
+    along: Sequence[str],
+    *,
+    keep_end: bool = False,
+) -> Batch:
+    """Set aside the rows over `length` that are not to be split or cut.
+
+    A piece of a sample has half a question or half an answer, so only `too_long: cut` makes one.
+    """
+    is_long = token_counts(batch.rows) > length
+    if not is_long.any():
+        return batch
+    long = batch.rows.filter(is_long)
+    if too_long == "cut":
+        samples = Documents.of(long, batch.origins[is_long], along)
+        is_long[is_long] = (_learned_counts(samples, length, keep_end=keep_end) == 0) & (
+            _learned_counts(samples) > 0
+        )
+        return out.keep(batch, ~is_long, "no_labels")
+    # A row of the stage `prompt` is a sample even without labels.
+    if too_long != "set_aside" and "prompt_length" not in long.schema.names:
+        is_long[is_long] = have_prompts(long, along)
+    return out.keep(batch, ~is_long, "too_long")
 
 
 def _learned_counts(
     documents: Documents, length: int | None = None, *, keep_end: bool = False
 ) -> Numbers:
     """How many ids of each document are learnt from, once it is cut to `length`."""
-    learned = np.ones(documents.size, np.bool_)
-    for name, values in documents.columns.items():
-        if name == "labels" or name in LOSS_MASKS:
-            learned &= values != (IGNORED_LABEL if name == "labels" else 0)
-    before, starts, stops = (
-        np.append(0, learned.cumsum()),
-        documents.offsets[:-1],
-        documents.offsets[1:],
-    )
+    before = np.append(0, is_learned(documents.columns).cumsum())
+    starts, stops = documents.offsets[:-1], documents.offsets[1:]
     ends = stops if length is None else np.minimum(stops, starts + length)
     # With `keep_end`, the last id takes the place of the last that fits.
     swapped = (ends < stops) & keep_end

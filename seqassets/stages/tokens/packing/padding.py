@@ -10,7 +10,12 @@ from seqassets.columns.ranges import joined_ranges
 from seqassets.columns.tokens import IGNORED_LABEL
 from seqassets.stages.tokens.packing.documents import Documents
 
-FILLERS = {"labels": IGNORED_LABEL, "position_ids": 0, "token_type_ids": 0}
+FILLERS = {
+    "labels": IGNORED_LABEL,
+    "position_ids": 0,
+    "token_type_ids": 0,
+    "special_tokens_mask": 1,
+}
 """Columns that are cut and padded along with `input_ids`. Any other is padded with 0."""
 
 
