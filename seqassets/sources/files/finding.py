@@ -16,7 +16,6 @@ from seqassets.sources.files.choosing import (
     saved_datasets,
 )
 from seqassets.sources.files.companions import with_companions
-from seqassets.sources.files.delta_tables import current_files
 from seqassets.sources.files.layout import (
     fixed_part,
     names_below,
@@ -27,6 +26,7 @@ from seqassets.sources.files.layout import (
 from seqassets.sources.files.remote.finding import find_remote
 from seqassets.sources.files.remote.server import Server
 from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.files.table_folders import Current, Folders, current_files
 from seqassets.sources.secrets import OPTIONS, scheme_of
 from seqassets.sources.settings import Entry, Source
 
@@ -81,6 +81,7 @@ def _find_local(
     pattern = expand_home(entry.pattern)
     base = None if pattern.is_absolute() else root
     passed_over: list[Path] = []
+    paths: Current = {}
     if not (taken := _saved_dataset(entry, pattern, root, source, place)):
         paths, passed_over = _expand(entry, pattern, root, exclude and exclude.resolve(), place)
         taken = [(None, path) for path in paths]
@@ -92,6 +93,7 @@ def _find_local(
             split or entry.split,
             entry.settings,
             found_as=names_below(path, named),
+            delta=paths.get(path),
             is_saved_split=bool(split),
         )
         for split, path in taken
@@ -117,7 +119,7 @@ def _saved_dataset(
 
 def _expand(
     entry: Entry, pattern: Path, root: Path, store: Path | None, place: str
-) -> tuple[list[Path], list[Path]]:
+) -> tuple[Current, list[Path]]:
     """The files that an entry takes, and those that it passes over."""
     where = f'"{entry.pattern}" in {place}.path'
     literal = _absolute(root / pattern)
@@ -126,7 +128,7 @@ def _expand(
     if literal.is_dir():
         matches = [literal]
     elif literal.exists():
-        return [literal], []
+        return {literal: None}, []
     else:
         names = glob.glob(str(pattern), root_dir=root, recursive=True)  # noqa: PTH207
         matches = [_absolute(root / name) for name in names]
@@ -143,11 +145,11 @@ def _expand(
         hint = " Write / between folders, not \\." if "\\" in entry.pattern else ""
         raise SeqassetsError(f"{where} matches no file. Looked for {literal}.{hint}")
     taken, passed_over = choose(direct, inside, entry, where)
-    return current_files(taken, named, where, _files_in, Path.read_bytes), passed_over
+    return current_files(taken, Folders(named, literal, _files_under), where), passed_over
 
 
-def _files_in(folders: Collection[Path]) -> list[Path]:
-    return [path for folder in folders for path in folder.glob("*")]
+def _files_under(folders: Collection[Path]) -> list[Path]:
+    return [path for folder in folders for path in folder.rglob("*") if not path.is_dir()]
 
 
 def _walk(folder: Path, store: Path | None, seen: set[Path]) -> Iterator[Path]:

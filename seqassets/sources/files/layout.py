@@ -26,6 +26,9 @@ _BOOKKEEPING = re.compile(
     r"_(temporary|delta_log|change_data|spark_metadata|impala_insert_staging"
     r"|SUCCESS|(common_)?metadata|(started|committed)_(vacuum)?\d+)"
     r"|deletion_vector_.+\.bin"
+    # Iceberg's versions and manifests.
+    r"|(v\d+|\d{5}-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text"
+    r"|snap-\d+-.+\.avro|[0-9a-f-]{36}-m\d+\.avro"
 )
 
 
@@ -58,7 +61,16 @@ def with_partitions(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 def _partition(file: SourceFile) -> dict[str, str | None]:
     matches = filter(None, map(PARTITION.fullmatch, file.found_as[:-1]))
-    return {unquote(m[1]): None if m[2] == _NULL_PARTITION else unquote(m[2]) for m in matches}
+    found = {unquote(m[1]): None if m[2] == _NULL_PARTITION else unquote(m[2]) for m in matches}
+    if not file.delta:
+        return found
+    # The log has the table's own names, and the partitions that have no folder. As for any
+    # source, a folder that the path spells out gives no column.
+    folders = (unquote(m[1]) for m in map(PARTITION.fullmatch, file.path.parts) if m)
+    spelled = set(folders) - found.keys()
+    logged = file.delta.partition
+    own = {key: found.get(key, value) for key, value in logged.items() if key not in spelled}
+    return {key: value for key, value in found.items() if not key.startswith("col-")} | own
 
 
 def _with_partition(file: SourceFile, partition: dict[str, str | None]) -> SourceFile:

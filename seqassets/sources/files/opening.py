@@ -1,12 +1,15 @@
 """The one place where source files are opened and decompressed."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files import compression
 from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.formats import COMPRESSION_SUFFIXES
 
 MATRIX_MARKET = b"%%MatrixMarket"
 
@@ -36,6 +39,8 @@ class Decompressed:
     def __init__(self, file: SourceFile, handle: BinaryIO) -> None:
         head = handle.read(16)
         handle.seek(0)
+        if not head and file.path.suffix.lower() in COMPRESSION_SUFFIXES:
+            raise BadCompression(no_bytes(file, "compressed"))
         self._name = file.name
         self._codec = compression.codec_of(head)
         self._read = compression.reader(self._codec, handle) if self._codec else handle.read
@@ -62,10 +67,37 @@ class Decompressed:
             ) from error
 
 
-def compressed_whole(file: SourceFile) -> SeqassetsError:
-    """For a format that is read from its end, or in pieces."""
-    return SeqassetsError(
-        f"{file.name} is compressed as a whole, so it cannot be read in blocks. Unpack it."
+@contextmanager
+def unpacked_copy(file: SourceFile, content: Decompressed) -> Iterator[BinaryIO]:
+    """The content in a temporary file, for a format that is read from its end or in pieces."""
+    with tempfile.NamedTemporaryFile() as copy:
+        try:
+            shutil.copyfileobj(content, copy, 1 << 20)
+            copy.seek(0)
+        except OSError as error:
+            raise SeqassetsError(
+                f"{file.name} is read from a copy in {tempfile.gettempdir()}, and copying it "
+                f"failed: {error.strerror}. Set TMPDIR to a folder with more room."
+            ) from error
+        yield cast(BinaryIO, copy)
+
+
+@contextmanager
+def open_unpacked(file: SourceFile) -> Iterator[BinaryIO]:
+    """The file's content as a seekable file, whether or not it is compressed as a whole."""
+    with open_file(file) as handle:
+        content = Decompressed(file, handle)
+        if content.is_compressed:
+            with unpacked_copy(file, content) as copy:
+                yield copy
+        else:
+            yield handle
+
+
+def no_bytes(file: SourceFile, kind: str) -> str:
+    return (
+        f"{file.name} has no bytes, and even a {kind} file without rows has some, so it was cut "
+        "off. Copy or download it again, or delete it."
     )
 
 

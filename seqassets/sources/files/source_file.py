@@ -3,10 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from seqassets.sources.files.remote.files import RemoteFile
 from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix, suffix_of
 from seqassets.sources.settings import ReadSettings
+
+
+class DeltaFile(NamedTuple):
+    """What a Delta table's log says of one of its Parquet files."""
+
+    schema: str
+    """The table's columns, as Delta's JSON."""
+    partition: dict[str, str | None]
+    deleted_rows: bytes
+    """Their numbers from 0, as little-endian int64."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class SourceFile:
     """The columns that `key=value` folders give it. Each has a stand-in among `constants`."""
     companions: Mapping[str, "SourceFile"] = field(default_factory=dict)
     """By their roles, the files beside it that are read with it, and count in its stamp."""
+    delta: DeltaFile | None = None
     is_saved_split: bool = False
     """Whether a `save_to_disk` folder gave it its split."""
     members_name_splits: bool = False

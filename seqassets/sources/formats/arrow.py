@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.opening import Decompressed, KeptOpen, compressed_whole, open_file
+from seqassets.sources.files.opening import Decompressed, KeptOpen, open_file, unpacked_copy
 from seqassets.sources.files.saved_datasets import saved_features
 from seqassets.sources.formats.joined_files import ARROW_MAGIC, check_arrow_file, check_arrow_stream
 from seqassets.sources.formats.views import has_views, without_views
@@ -74,21 +74,21 @@ def _opened(
     request: Request,
 ) -> Iterator[tuple[pa.NativeFile, pa.Schema, Iterator[pa.RecordBatch]]]:
     file = request.file
-    with open_file(file) as handle:
+    with open_file(file) as handle, ExitStack() as stack:
         is_stream = Decompressed(file, handle).read(len(ARROW_MAGIC)) != ARROW_MAGIC
         handle.seek(0)
         content = Decompressed(file, handle)
         try:
-            if content.is_compressed:
-                if not is_stream:
-                    raise compressed_whole(file)
+            if content.is_compressed and is_stream:
                 stream = pa.ipc.open_stream(KeptOpen(content))
                 batches = _to_the_end(stream, content.read, request)
                 yield handle, _with_features(stream.schema, request), batches
                 return
+            if content.is_compressed:
+                handle = stack.enter_context(unpacked_copy(file, content))
             with (
                 nullcontext(pa.PythonFile(handle, "r"))
-                if file.remote
+                if file.remote or content.is_compressed
                 else map_source(file.path, file.name)
             ) as source:
                 schema, batches = open_batches(source)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
 from seqassets.midi.columns import JAGGED_MUSIC
@@ -18,24 +17,18 @@ _SCHEMA = pa.schema([("split", pa.string()), JAGGED_MUSIC])
 def read(request: Request) -> Iterator[Chunk]:
     with open_file(request.file) as handle:
         size = handle.seek(0, 2)
-    done = 0
+    done = number = 0
 
     def records() -> Iterator[BinaryRow | Skipped]:
-        nonlocal done
+        nonlocal done, number
         for record in read_jagged(request.file.path):
-            done += record.stored_size
+            done, number = done + record.stored_size, record.number
             if record.problem:
-                yield Skipped(record.number, "malformed", f"this record is {record.problem}")
+                yield Skipped(number, "malformed", f"this record is {record.problem}")
             else:
-                yield BinaryRow(record.number, record.split, record.content)
+                yield BinaryRow(number, record.split, record.content)
+        if done < size:
+            cause = f"{size - done:,} bytes are not listed in the header. Copy both files again"
+            yield Skipped(number + 1, "malformed", cause)
 
     yield from in_chunks(records(), _SCHEMA, lambda: min(done, size))
-    if done < size:
-        name = request.file.name
-        warning = (
-            f"{size - done:,} bytes of {name} are not listed in its header, and were not read. "
-            f"If there is a later {name}.header, copy both files again."
-        )
-        yield Chunk(
-            pa.RecordBatch.from_pylist([], _SCHEMA), np.empty(0, np.int64), [], [warning], size
-        )

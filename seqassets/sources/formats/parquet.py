@@ -1,6 +1,7 @@
 """Parquet files, in the plain types that every library opens."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,7 +12,8 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources import ranges as file_ranges
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files import text_stream as blocks
-from seqassets.sources.files.opening import Decompressed, compressed_whole, open_file
+from seqassets.sources.files.opening import no_bytes, open_file, open_unpacked
+from seqassets.sources.formats.delta import table_columns, table_rows
 from seqassets.sources.formats.joined_files import check_parquet
 from seqassets.sources.formats.views import without_views
 from seqassets.sources.ranges import FileRange, NotDivisible
@@ -22,11 +24,9 @@ _MAX_BATCH_ROWS = 1 << 16
 
 
 def read(request: Request) -> Iterator[Chunk]:
-    with open_file(request.file) as handle:
-        if Decompressed(request.file, handle).is_compressed:
-            raise compressed_whole(request.file)
+    with open_unpacked(request.file) as handle:
         try:
-            yield from _chunks(handle, request)
+            yield from _read(handle, request)
         except (pa.ArrowException, OSError) as error:
             raise SeqassetsError(
                 f"{request.file.name} is cut off, damaged or not Parquet ({str(error).strip()}). "
@@ -53,19 +53,26 @@ def ranges(request: Request) -> Iterator[FileRange]:
             start, size, first_row = stop, 0, rows
 
 
-def _chunks(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
-    if not (size := handle.seek(0, 2)):
-        warning = (
-            f"{request.file.name} has no bytes, and even a Parquet file without rows has some, so "
-            "rows may be missing. Copy it again, or delete it."
-        )
-        yield Chunk(pa.record_batch([]), np.empty(0, np.int64), warnings=[warning])
-        return
+def _read(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
+    if not handle.seek(0, 2):
+        raise SeqassetsError(no_bytes(request.file, "Parquet"))
     file = _open(handle)
     check_parquet(handle, file.metadata, request)
+    if not (delta := request.file.delta):
+        names = file.schema_arrow.names
+        return _chunks(file, handle, list(compress(names, request.uses(names))), request)
+    columns = [(_plain_field(f), name) for f, name in table_columns(delta, file.schema_arrow)]
+    used = compress(columns, request.uses([field.name for field, _ in columns]))
+    chunks = _chunks(file, handle, [name for _, name in used if name], request)
+    return table_rows(chunks, delta, columns)
+
+
+def _chunks(
+    file: pq.ParquetFile, handle: BinaryIO, used: list[str], request: Request
+) -> Iterator[Chunk]:
+    size = handle.seek(0, 2)
     features = (file.schema_arrow.metadata or {}).get(b"huggingface")
     names = file.schema_arrow.names
-    used = [name for name, is_used in zip(names, request.uses(names), strict=True) if is_used]
     file = _with_far_dates(file, handle, used)
     # The others stay as nulls, so that positions and messages are those of the whole file.
     fields = [_plain_field(f) if f.name in used else (f.name, pa.null()) for f in file.schema_arrow]

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from seqassets.sources.files.remote import server, stream
+from seqassets_tests.sources.files.places import Place
 from seqassets_tests.sources.files.servers import KEY, SECRET, Web, rclone, s3_server
 
 
@@ -56,3 +57,18 @@ class Bucket:
 def bucket(s3):
     folder, server = s3
     return Bucket(folder / f"bucket{len(list(folder.iterdir()))}", *server)
+
+
+@pytest.fixture
+def disk(lab):
+    return Place(lab, lab.write)
+
+
+@pytest.fixture(params=["disk", "s3", "hf"])
+def place(request, lab, disk, web):
+    if request.param == "s3":
+        bucket = request.getfixturevalue("bucket")
+        return Place(lab, bucket.put, f"{bucket.url}/", bucket.options)
+    options = {"endpoint": web.url, "token": False}
+    hub = Place(lab, web.files.__setitem__, "hf://datasets/a/b/", options)
+    return hub if request.param == "hf" else disk

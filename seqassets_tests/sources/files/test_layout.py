@@ -1,6 +1,5 @@
 """What folders and names say, on a disk and at URLs alike."""
 
-import json
 import shutil
 
 import pyarrow as pa
@@ -8,60 +7,9 @@ import pytest
 import yaml
 
 from seqassets import SeqassetsError
+from seqassets_tests.sources.files.places import Place
 from seqassets_tests.sources.formats.test_arrow import ipc
 from seqassets_tests.sources.formats.test_parquet import parquet
-
-
-def content(name, **columns):
-    if name.endswith(".parquet"):
-        return parquet(columns)
-    if name.endswith(".arrow"):
-        return ipc(pa.table(columns))
-    rows = pa.table(columns).to_pylist()
-    if name.endswith(".csv"):
-        return "\n".join(",".join(row) for row in [columns, *map(dict.values, rows)]).encode()
-    return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-
-class Place:
-    """A folder on a disk or a server, and the project that reads it."""
-
-    def __init__(self, lab, write, prefix="", options={}):  # noqa: B006
-        self.lab, self.write, self.prefix, self.options = lab, write, prefix, options
-
-    def put(self, *names):
-        """Each file's one row says which of them it is."""
-        for number, name in enumerate(names):
-            self.write(name, content(name, text=[f"row{number}"]))
-
-    def build(self, path, **settings):
-        source = {"path": self._spelled(path), "storage_options": self.options}
-        self.lab.said.clear()
-        self.lab.define(source | settings).build()
-        return self.lab.asset("raw").arrow(self.lab.version("raw").splits[0]).to_pydict()
-
-    def said(self, words):
-        return [line for line in self.lab.said if words in line]
-
-    def _spelled(self, path):
-        if isinstance(path, dict):
-            return {split: self._spelled(inner) for split, inner in path.items()}
-        return self.prefix + path if isinstance(path, str) else list(map(self._spelled, path))
-
-
-@pytest.fixture
-def disk(lab):
-    return Place(lab, lab.write)
-
-
-@pytest.fixture(params=["disk", "s3", "hf"])
-def place(request, lab, disk, web):
-    if request.param == "s3":
-        bucket = request.getfixturevalue("bucket")
-        return Place(lab, bucket.put, f"{bucket.url}/", bucket.options)
-    options = {"endpoint": web.url, "token": False}
-    hub = Place(lab, web.files.__setitem__, "hf://datasets/a/b/", options)
-    return hub if request.param == "hf" else disk
 
 
 def test_partition_folders_below_the_named_path_become_columns(place):
@@ -164,54 +112,3 @@ def test_folders_inside_an_archive_form_splits(lab, kind):
     assert lab.column("raw", "member", "test") == ["songs/test/b.mid"]
     lab.define({"path": {"train": archive}, "format": "midi"}).build()
     assert lab.version("raw").split_rows == {"train": 3}
-
-
-def add(path, **more):
-    return {"add": {"path": path, **more}}
-
-
-def commit(place, version, *actions):
-    lines = "".join(json.dumps(action) + "\n" for action in actions)
-    place.write(f"lake/t/_delta_log/{version:020}.json", lines.encode())
-
-
-def test_a_delta_table_gives_its_latest_version(place):
-    names = ["k=a%3A/0.parquet", "k=a%3A/1.parquet", "k=b/2.parquet", "k=b/never added.parquet"]
-    place.put(*(f"lake/t/{name}" for name in names), "lake/t/_change_data/0.parquet")
-    commit(place, 0, add("k=a%253A/0.parquet"), add(names[2]))
-    gone = [{"remove": {"path": path}} for path in ("k=a%253A/0.parquet", names[2])]
-    commit(place, 1, add("k=a%253A/1.parquet"), add(names[2]), *gone)
-    for path in ("lake", "lake/t", "lake/*/*/*.parquet", "lake/t/**/*.parquet"):
-        assert place.build(path) == {"text": ["row1", "row2"], "k": ["a:", "b"]}
-    assert place.build("lake/t/k=b/*.parquet") == {"text": ["row2"]}
-    assert place.build(f"lake/t/{names[0]}") == {"text": ["row0"]}
-    with pytest.raises(SeqassetsError, match="latest version does not have"):
-        place.build("lake/t/k=b/never*")
-
-
-def test_a_delta_log_is_read_from_its_newest_whole_checkpoint(disk):
-    disk.put(*(f"lake/t/{number}.parquet" for number in range(4)))
-    for version, part, name in [(10, 1, "0.parquet"), (10, 2, "1.parquet"), (11, 1, "3.parquet")]:
-        checkpoint = f"lake/t/_delta_log/{version:020}.checkpoint.{part:010}.{2:010}.parquet"
-        disk.write(checkpoint, parquet({"add": [{"path": name, "size": 1}, None]}))
-    commit(disk, 11, add("2.parquet"), {"remove": {"path": "0.parquet"}})
-    assert disk.build("lake/t")["text"] == ["row1", "row2"]
-
-
-@pytest.mark.parametrize(
-    ("version", "action", "cause"),
-    [
-        (0, add("0.parquet", deletionVector={"cardinality": 1}), "deletion vectors"),
-        (0, {"metaData": {"configuration": {"delta.columnMapping.mode": "id"}}}, "column mapping"),
-        (0, add("s3://other/0.parquet"), "files outside its folder"),
-        (0, add("0.parquet", partitionValues={"k": "a"}), "not key=value folders"),
-        (0, {"sidecar": {"path": "a"}}, "sidecar files"),
-        (0, "no action", r"0\.json is unreadable"),
-        (3, add("0.parquet"), "lacks version 0"),
-    ],
-)
-def test_a_delta_table_whose_rows_are_not_those_of_its_files(disk, version, action, cause):
-    disk.put("lake/t/0.parquet")
-    commit(disk, version, action)
-    with pytest.raises(SeqassetsError, match=f"Delta table t, .*{cause}.*Export its rows"):
-        disk.build("lake/t/*.parquet")

@@ -231,6 +231,7 @@ def test_padding_and_the_magic_in_a_value_are_no_join(tmp_path):
         assert read(tmp_path / "a.arrow", content).rows == rows.to_pylist()
 
 
-def test_the_file_format_compressed_whole_is_not_called_damaged(tmp_path):
-    with pytest.raises(SeqassetsError, match=r"compressed as a whole.*Unpack it"):
-        read(tmp_path / "a.feather.gz", gzip.compress(ipc(table(), pa.ipc.new_file)))
+def test_the_file_format_compressed_whole_is_read(lab):
+    lab.write("a.feather.gz", gzip.compress(ipc(pa.table({"n": [1, 2]}), pa.ipc.new_file)))
+    lab.define("a.feather.gz").build()
+    assert lab.column("raw", "n") == [1, 2]

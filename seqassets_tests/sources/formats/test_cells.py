@@ -86,6 +86,11 @@ def test_a_layer_or_gene_column_can_be_chosen(path):
         read(path, gene_column="ids")
 
 
+def test_a_file_compressed_whole_is_read(path):
+    packed = gzip.compress(write_h5ad(path, COUNTS, GENES).read_bytes())
+    assert read(path.with_name("a.h5ad.gz"), packed).table == read(path).table
+
+
 def test_an_antibody_is_not_a_gene(tmp_path):
     kinds = ["Gene Expression", "Antibody Capture", "Gene Expression"]
     result = read(write_cell_ranger(tmp_path / "a.h5", COUNTS, GENES, kinds))
@@ -97,7 +102,6 @@ def test_an_antibody_is_not_a_gene(tmp_path):
     ("damage", "message"),
     [
         (lambda data: data[:-300], "cut off or damaged"),
-        (gzip.compress, "compressed as a whole"),
         (lambda data: b"gene,cell\n", "not an HDF5 file"),
     ],
 )

@@ -34,12 +34,15 @@ def test_the_row_groups_count_and_not_the_footers_total(tmp_path, total):
     assert result["n"] == list(range(7))
 
 
-def test_a_file_of_no_bytes_gets_a_warning_and_one_of_no_rows_does_not(lab):
-    for name, content in {"1.pq": numbers(2), "2.pq": b"", "3.pq": numbers(0)}.items():
-        lab.write(f"d/{name}", content)
-    lab.define("d").build()
+@pytest.mark.parametrize("cut_off", ["d/2.pq", "d/2.pq.gz"])
+def test_a_file_of_no_bytes_is_cut_off_and_one_of_no_rows_is_not(lab, cut_off):
+    for name, content in {"d/1.pq": numbers(2), cut_off: b"", "d/3.pq": numbers(0)}.items():
+        lab.write(name, content)
+    with pytest.raises(SeqassetsError, match=f"{cut_off} has no bytes"):
+        lab.define("d").build()
+    (lab.folder / cut_off).unlink()
+    lab.build()
     assert lab.column("raw", "n") == [0, 1]
-    assert [line.split()[1] for line in lab.said if "has no bytes" in line] == ["d/2.pq"]
 
 
 @pytest.mark.parametrize("year", [1, 1676, 2263, 9999])
@@ -71,9 +74,8 @@ def test_list_views_become_lists(tmp_path):
 
 
 @pytest.mark.parametrize("format", [None, "parquet", "midi"])
-def test_a_file_compressed_whole_is_not_called_damaged(tmp_path, format):
-    with pytest.raises(SeqassetsError, match=r"a\.pq\.xz is compressed as a whole.*Unpack it"):
-        read(tmp_path / "a.pq.xz", lzma.compress(numbers(3)), format=format)
+def test_a_file_compressed_whole_is_read(tmp_path, format):
+    assert read(tmp_path / "a.pq.xz", lzma.compress(numbers(3)), format=format)["n"] == [0, 1, 2]
 
 
 @pytest.mark.parametrize("scan_bytes", [7, 1 << 20])

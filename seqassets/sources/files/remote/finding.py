@@ -14,11 +14,11 @@ from seqassets.sources.files.choosing import (
     refuse_saved_datasets,
     saved_datasets,
 )
-from seqassets.sources.files.delta_tables import current_files
 from seqassets.sources.files.layout import WILDCARD, fixed_part, names_below, without_bookkeeping
 from seqassets.sources.files.remote.files import RemoteFile, RemotePath
-from seqassets.sources.files.remote.server import Denied, Server
+from seqassets.sources.files.remote.server import Denied, Missing, Server
 from seqassets.sources.files.source_file import SourceFile, format_by_name
+from seqassets.sources.files.table_folders import Current, Folders, current_files
 from seqassets.sources.formats import FORMATS
 from seqassets.sources.settings import Entry, Source
 
@@ -58,11 +58,16 @@ def find_remote(
         raise SeqassetsError(f"{where} matches no file. Check it, and that you may list it.")
     refuse_saved_datasets((at(key) for key in inside if key in kept), where)
     taken, passed_over = choose(kept & direct.keys(), kept - direct.keys(), entry, where)
+    current: Current = dict.fromkeys(taken)
     if named not in direct:
-        files_in = partial(_files_in, at(named))
-        taken = current_files(taken, named, where, files_in, lambda key: at(key).read_bytes())
-    files = [RemoteFile.described(at(key), listed[key]) for key in taken]
-    return list(map(source_file, files)), [str(at(k)) for k in passed_over]
+        files_under = partial(_files_under, at(named))
+        around = Folders(named, _key(pattern), files_under, lambda key: at(key).read_bytes())
+        current = current_files(taken, around, where)
+    files = [
+        replace(source_file(RemoteFile.described(at(key), listed[key])), delta=delta)
+        for key, delta in current.items()
+    ]
+    return files, [str(at(key)) for key in passed_over]
 
 
 def _at(server: Server, key: Path) -> RemotePath:
@@ -73,16 +78,24 @@ def _key(path: RemotePath) -> Path:
     return Path(path.url.partition("://")[2])
 
 
-def _files_in(named: RemotePath, folders: Collection[Path]) -> set[Path]:
+def _files_under(named: RemotePath, folders: Collection[Path]) -> set[Path]:
     """One listing of the named folder answers for all the folders below it."""
-    below = {folder for folder in folders if folder.is_relative_to(_key(named))}
-    wanted = set(folders)
+    # A folder above the bucket or the repository would be another one's.
+    wanted = {folder for folder in folders if len(folder.parts) > _root_depth(named)}
+    below = {folder for folder in wanted if folder.is_relative_to(_key(named))}
     found: set[Path] = set()
     for top in (wanted - below) | {_key(named)} if len(below) > 1 else wanted:
         # The right to list may end at the named folder.
-        with suppress(Denied):
-            found.update(key for key in _within(_at(named.server, top)) if key.parent in wanted)
-    return found
+        with suppress(Denied, Missing):
+            listing = _listing(_at(named.server, top))
+            found.update(Path(key) for key in listing if not key.endswith("/"))
+    return {key for key in found if not wanted.isdisjoint(key.parents)}
+
+
+def _root_depth(path: RemotePath) -> int:
+    if path.server.scheme != "hf":
+        return 1
+    return 3 if _key(path).parts[0] in ("datasets", "spaces", "buckets") else 2
 
 
 def _web_file(path: RemotePath, entry: Entry, place: str) -> SourceFile:
@@ -119,8 +132,11 @@ def _matches(pattern: RemotePath) -> Listing:
 
 
 def _within(folder: RemotePath) -> Listing:
-    found = folder.server.request(str(folder), lambda s: s.find(folder.url, detail=True))
-    return {key: about for key, about in _visible(found, folder).items() if about["type"] == "file"}
+    return {k: v for k, v in _visible(_listing(folder), folder).items() if v["type"] == "file"}
+
+
+def _listing(folder: RemotePath) -> dict[str, dict[str, Any]]:
+    return folder.server.request(str(folder), lambda system: system.find(folder.url, detail=True))
 
 
 def _visible(found: dict[str, dict[str, Any]], named: RemotePath) -> Listing:

@@ -1,7 +1,5 @@
 """Single-cell count matrices in h5ad, loom and Cell Ranger's files and folders. A row is a cell."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -21,7 +19,7 @@ from seqassets.columns.cells import (
 from seqassets.columns.tokens import unflatten
 from seqassets.errors import SeqassetsError, import_extra
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, compressed_whole, open_file
+from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file, unpacked_copy
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.stamps import stamp
 from seqassets.sources.formats import HDF5_MAGIC, suffix_of
@@ -44,11 +42,8 @@ def read(request: Request) -> Iterator[Chunk]:
 def _open_layout(request: Request) -> Iterator[Layout]:
     file = request.file
     with open_file(file) as handle:
-        content = Decompressed(file, handle)
-        head = content.read(len(MATRIX_MARKET))
+        head = Decompressed(file, handle).read(len(MATRIX_MARKET))
         if head.startswith(HDF5_MAGIC):
-            if content.is_compressed:
-                raise compressed_whole(file)
             with _open_hdf5(file, handle) as root:
                 yield layout_of(root, request)
             return
@@ -102,19 +97,13 @@ def _require_filters(h5py: ModuleType, root: Any, file: SourceFile) -> None:
 @contextmanager
 def _on_disk(file: SourceFile, handle: BinaryIO) -> Iterator[str]:
     """h5py reads under a lock that a download's thread may need to free garbage, and both hang."""
-    if not file.remote:
+    handle.seek(0)
+    content = Decompressed(file, handle)
+    if file.remote or content.is_compressed:
+        with unpacked_copy(file, content) as copy:
+            yield copy.name
+    else:
         yield str(file.path)
-        return
-    with tempfile.NamedTemporaryFile(buffering=0) as copy:
-        handle.seek(0)
-        try:
-            shutil.copyfileobj(handle, copy)
-        except OSError as error:
-            raise SeqassetsError(
-                f"{file.name} is read from a copy in {tempfile.gettempdir()}, and copying it "
-                f"failed: {error.strerror}. Set TMPDIR to a folder with more room."
-            ) from error
-        yield copy.name
 
 
 def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
