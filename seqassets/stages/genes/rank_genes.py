@@ -10,9 +10,9 @@ from pydantic import PositiveInt, ValidationInfo, field_validator
 from seqassets.columns.cells import (
     COUNT_COLUMNS,
     FILTER_PASS,
-    GENE_COUNTS,
     GENE_LIST,
     GENE_POSITIONS,
+    SYMBOL_LIST,
 )
 from seqassets.columns.tokens import TokenInfo, flatten, unflatten, with_special_tokens
 from seqassets.stage_api import (
@@ -22,13 +22,13 @@ from seqassets.stage_api import (
     Pretrained,
     Rows,
     RunOnly,
-    SeqassetsError,
     Stage,
     StoredTokenizer,
     Task,
     load_gene_list,
     save_tokenizer,
 )
+from seqassets.stages.genes.counts import counts_of, require_cells, require_counts
 from seqassets.stages.genes.dictionaries import MODEL_VERSIONS, Dictionaries, ModelVersion
 from seqassets.stages.genes.ranking import Expressed, rank, shared_columns
 from seqassets.stages.genes.species import names_of_other_species
@@ -39,7 +39,7 @@ _MIN_MATCH_RATE = 0.1
 class RankGenes(Stage):
     """One cell, as Geneformer's tokens in `input_ids`: its genes by falling count / median."""
 
-    version = 1
+    version = 2
     value_checks = ("vocabulary",)
     batch_rows = 256
 
@@ -64,12 +64,7 @@ class RankGenes(Stage):
         return self._model.select(names)
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        if not set(COUNT_COLUMNS) <= set(schema.names):
-            raise SeqassetsError(
-                f"This stage needs cells, with the columns {', '.join(COUNT_COLUMNS)}, "
-                f"but its input has: {', '.join(schema.names)}. Give the source .h5ad or .loom "
-                "files, or Cell Ranger's .h5."
-            )
+        require_cells(schema)
 
     def prepare(self) -> None:
         folder = self.locate("dictionaries")
@@ -84,7 +79,7 @@ class RankGenes(Stage):
         for rows in part.batches(self.batch_rows):
             cells, lists = self._expressed(rows), rows[GENE_LIST].dictionary_encode()
             counts = np.abs(cells.counts)
-            # What is not a number is refused later, with its cell.
+            # Infinity is refused later, with its cell.
             counts[~np.isfinite(counts)] = 0
             sums = np.bincount(cells.columns, counts, len(cells.tokens))
             firsts, stop = np.unique(lists.indices.to_numpy(), return_index=True)[1], 0
@@ -96,41 +91,37 @@ class RankGenes(Stage):
                 tally["known"] += own[tokens >= 0].sum()
             start += rows.num_rows
         for key, tally in found.items():
-            tally["not_human"] = self._not_human(key)
+            names, (tokens, _) = load_gene_list(self, key), self._gene_list(key)
+            tally["not_human"] = names_of_other_species(names, tokens)[:3]
         return found
 
     def plan(self, input: Input) -> Sequence[Task]:
         """Judge each gene list by all of its cells, so that the cut into shards plays no part."""
         sums: dict[str, NDArray[np.float64]] = {}
         firsts: dict[str, tuple[Rows, int]] = {}
-        not_human: dict[str, list[str]] = {}
         for part in input.parts():
             for key, tally in input.summary(part).items():
                 sums[key] = sums.get(key, 0) + np.array([tally["known"], tally["all"]])
                 firsts.setdefault(key, (part, tally["row"]))
-                # Summaries from release 0.1.0 lack this.
-                if names := tally.get("not_human"):
-                    not_human[key] = names
         for key, (known, everything) in sums.items():
+            part, row = firsts[key]
+            params: dict[str, Any] = {}
             if known < _MIN_MATCH_RATE * everything:
+                params = {"unknown": key, "rate": known / everything}
+            elif self.check_species and (names := input.summary(part)[key]["not_human"]):
+                params = {"not_human": names}
+            if params:
                 # Only a task can name a row's file, so the one task of this plan is to refuse.
-                part, row = firsts[key]
-                refusal = Task([part], {"unknown": key, "row": row, "rate": known / everything})
+                refusal = Task([part], params | {"row": row})
                 return [*[Task()] * part.shards.start, refusal]
-        tasks = []
-        for task in super().plan(input):
-            params: dict[str, Any] = {"rate": _match_rate(input, task.inputs)}
-            if any(key in not_human for part in task.inputs for key in input.summary(part)):
-                # All such tasks name the first list, so that many files give one warning.
-                params["not_human"] = next(iter(not_human.items()))
-            tasks.append(Task(task.inputs, params))
-        return tasks
+        tasks = super().plan(input)
+        return [Task(task.inputs, {"rate": _match_rate(input, task.inputs)}) for task in tasks]
 
     def build(self, task: Task, out: Output) -> None:
         if key := task.params.get("unknown"):
             out.refuse(task.params["row"], self._unknown_genes(key, task.params["rate"]))
-        if not_human := task.params.get("not_human"):
-            out.warn(_other_species(*not_human))
+        if names := task.params.get("not_human"):
+            out.refuse(task.params["row"], _other_species(names))
         for batch in task.batches(self.batch_rows):
             if FILTER_PASS in batch.rows.schema.names:
                 passed = batch.rows[FILTER_PASS].cast(pa.bool_()).fill_null(True)
@@ -142,10 +133,12 @@ class RankGenes(Stage):
 
     def _encode(self, batch: Batch, out: Output) -> None:
         model, facts, cells = self._model, self._tokenizer, self._expressed(batch.rows)
-        self._require_counts(cells, batch, out)
+        fractional = self.fractional_counts
+        require_counts(cells.counts, cells.offsets, batch, out, may_be_fractional=fractional)
         room = (self.max_length or model.max_length) - len(model.around)
         genes, known = rank(cells, self._dictionaries.medians, room)
-        rows = batch.rows.drop_columns(list(COUNT_COLUMNS))
+        replaced = {SYMBOL_LIST, *COUNT_COLUMNS}.intersection(batch.rows.schema.names)
+        rows = batch.rows.drop_columns(list(replaced))
         batch = out.keep(batch._replace(rows=rows), known > 0, "empty")
         offsets = np.cumsum(np.append(0, np.minimum(known[known > 0], room)))
         ids, offsets = with_special_tokens(
@@ -166,7 +159,7 @@ class RankGenes(Stage):
         positions, offsets = flatten(rows[GENE_POSITIONS])
         columns = np.repeat(starts, np.diff(offsets))
         columns += positions
-        counts = rows[GENE_COUNTS].flatten().to_numpy()
+        counts = counts_of(rows)
         return Expressed(offsets, columns, counts, np.concatenate(tokens), np.concatenate(shared))
 
     def _gene_list(self, key: str) -> tuple[NDArray[np.int16], NDArray[np.bool_]]:
@@ -179,25 +172,9 @@ class RankGenes(Stage):
     def _gene_lists(self) -> dict[str, tuple[NDArray[np.int16], NDArray[np.bool_]]]:
         return {}
 
-    def _not_human(self, key: str) -> list[str]:
-        """A few of the list's names, if they show another species."""
-        if not self.check_species:
-            return []
-        return names_of_other_species(load_gene_list(self, key), self._gene_list(key)[0])[:3]
-
     @property
     def _model(self) -> ModelVersion:
         return MODEL_VERSIONS[self.model_version]
-
-    def _require_counts(self, cells: Expressed, batch: Batch, out: Output) -> None:
-        is_count = (cells.counts >= 0) & (cells.counts < np.inf)
-        if not self.fractional_counts:
-            is_count &= cells.counts == np.rint(cells.counts)
-        if is_count.all():
-            return
-        place = np.argmin(is_count)
-        origin = batch.origins[np.searchsorted(cells.offsets, place, "right") - 1]
-        out.refuse(origin, _not_a_count(cells.counts[place]))
 
     def _unknown_genes(self, key: str, rate: float) -> str:
         names = load_gene_list(self, key)
@@ -211,28 +188,13 @@ class RankGenes(Stage):
         )
 
 
-def _not_a_count(value: np.float32) -> str:
-    remedy = "layer: in the source to the raw counts, often raw or counts."
-    if np.isnan(value):
-        return (
-            "a value is missing (NaN), which is not a count. An outer join of dense matrices "
-            "leaves NaN for the genes that a sample lacks: give anndata.concat fill_value=0, or "
-            f"list the samples' own files in path:. If the matrix is logged or scaled, set {remedy}"
-        )
-    if 0 < value < np.inf:
-        remedy += " For estimated counts, set fractional_counts: true on this stage."
-    return (
-        f"{value!s} is not a count, so the matrix looks logged, normalised or scaled. Set {remedy}"
-    )
-
-
-def _other_species(key: str, names: Sequence[str]) -> str:
+def _other_species(names: Sequence[str]) -> str:
     examples = ", ".join(f'"{name[:40]}"' for name in names)
     return (
-        f"Some cells have genes that are named as in the mouse or another species, such as "
-        f"{examples} where the input's gene_list is {key}. Geneformer knows only human genes, and "
-        "a gene of the same name need not be the orthologue. Set gene_column: in the source to "
-        "the ids of human orthologues, or check_species: false on this stage to match by name."
+        f"this file's genes are named as in the mouse or another species, such as {examples}. "
+        "Geneformer knows only human genes, and a gene of the same name need not be the "
+        "orthologue. Set gene_column: in the source to the ids of human orthologues, or to match "
+        "by name all the same, set check_species: false on this stage."
     )
 
 

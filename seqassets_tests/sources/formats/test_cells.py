@@ -10,6 +10,7 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets.sources.formats.cells import matrices
+from seqassets.store.name_lists import name_list_key
 from seqassets_tests.sources.reading import read
 from seqassets_tests.stages.genes.handmade import (
     barcodes,
@@ -167,13 +168,17 @@ def test_a_damaged_chunk_of_a_known_filter_is_damage(path):
         [GENES[0], "nan", "NA"],
     ],
 )
-def test_genes_without_an_id_are_told_of_until_a_column_is_chosen(path, ids):
+def test_a_missing_id_gives_way_to_the_symbol_unless_a_column_is_chosen(path, ids):
     write_h5ad(path, COUNTS, ["A", "B", "C"], var={"ensembl_id": ids})
-    (warning,) = read(path).warnings
-    assert 'a.h5ad: "ensembl_id" is missing for 2 of 3 genes' in warning
-    assert "(the file has: _index), or set gene_column: ensembl_id" in warning
-    assert not read(path, gene_column="_index").warnings
-    assert not read(path, gene_column="ensembl_id").warnings
+    assert read(path)["gene_list"][0] == name_list_key([GENES[0], "B", "C"])
+    assert read(path, gene_column="ensembl_id")["gene_list"][0] == name_list_key([GENES[0], "", ""])
+
+
+@pytest.mark.parametrize("index", [["0", "1", "2"], ["Actb", "Lyz2", "Ccl9"]])
+def test_numbers_or_another_species_symbols_do_not_stand_for_human_ids(path, index):
+    write_h5ad(path, COUNTS, index, var={"ensembl_id": [GENES[0], "", ""]})
+    with pytest.raises(SeqassetsError, match=r"(?s)missing for 2 of 3.*gene_column: ensembl_id"):
+        read(path)
 
 
 def test_a_feature_without_a_type_stays_a_gene(path):

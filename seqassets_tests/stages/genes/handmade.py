@@ -63,6 +63,7 @@ def write_cell_ranger(path, counts, genes, kinds=None):
         root["matrix/shape"] = np.shape(counts)[::-1]
         root["matrix/barcodes"] = np.array(barcodes(len(counts)), "S")
         root["matrix/features/id"] = np.array(genes, "S")
+        root["matrix/features/name"] = np.array([f"G{n}" for n in range(len(genes))], "S")
         kinds = kinds or ["Gene Expression"] * len(genes)
         root["matrix/features/feature_type"] = np.array(kinds, "S")
     return path

@@ -29,15 +29,43 @@ def test_each_file_is_judged_by_its_own_genes_also_after_a_shuffle(lab):
     assert (lab.version("kept").rows, warnings(lab)) == (5, [])
 
 
-def test_no_mitochondrial_gene_and_no_counts_are_warned_of_until_settled(lab):
-    write_h5ad(lab.folder / "a.h5ad", [[0.5, 1.5]], ["ND1", "ACTB"])
-    lab.define("a.h5ad", qc={"use": "cell_qc"}).build()
-    no_genes, no_counts = warnings(lab)
-    assert '"ND1", "ACTB"' in no_genes and "mt_genes:" in no_genes and "layer:" in no_counts
-    for genes, percent in ([], 0), (["ND1"], 25):
-        lab.define("a.h5ad", qc={"use": "cell_qc", "mt_genes": genes, "fractional_counts": True})
-        lab.build()
-        assert (metrics(lab).tolist(), warnings(lab)) == ([[2, 2, percent]], [])
+@pytest.mark.parametrize(
+    ("gene", "symbol", "other"),
+    [
+        ("ENSRNOG00000000002", "Mt-co1", "Mt1"),
+        ("ENSSSCG00000000002", "CYTB", "COX4I1"),
+        ("FBgn0000002", "mt:CoI", "mtd"),
+        ("WBGene00000002", "nduo-1", "mtl-1"),
+        ("4535", "MT.ND1", "COX2"),
+    ],
+)
+def test_a_symbol_beside_the_id_shows_a_mitochondrial_gene(lab, gene, symbol, other):
+    ids, symbols = [f"{gene}1", gene], [other, symbol]
+    write_h5ad(lab.folder / "a.h5ad", [[3, 1]], symbols, var={"gene_ids": ids})
+    write_h5ad(lab.folder / "b.h5ad", [[1, 3]], ids, var={"feature_name": symbols})
+    lab.define({"path": "*.h5ad", "columns": ["barcode"]}, qc={"use": "cell_qc"}).build()
+    assert (lab.column("qc", "pct_counts_mt"), warnings(lab)) == ([25, 75], [])
+
+
+def test_ids_that_say_nothing_stop_the_build_until_the_genes_are_listed(lab):
+    ids = ["ENSRNOG00000000001", "ENSRNOG00000000002"]
+    write_h5ad(lab.folder / "a.h5ad", [[1, 3]], ids)
+    for settings in ({}, {"mt_genes": ["a typo"]}):
+        with pytest.raises(SeqassetsError, match=r"a\.h5ad.*do not show which.*mt_genes:"):
+            lab.define("a.h5ad", qc={"use": "cell_qc", **settings}).build()
+    for genes, percent in ([], 0), (ids[:1], 25):
+        lab.define("a.h5ad", qc={"use": "cell_qc", "mt_genes": genes}).build()
+        assert (metrics(lab).tolist(), warnings(lab)) == ([[2, 4, percent]], [])
+
+
+def test_logged_values_are_refused_and_missing_ones_are_not_counted(lab):
+    write_h5ad(
+        lab.folder / "a.h5ad", [[1, np.nan, 1], [0.5, 1.5, 0]], ["MT-ND1", "A", "B"], "dense"
+    )
+    with pytest.raises(SeqassetsError, match=r"a\.h5ad, line 2.*not a count.*layer:"):
+        lab.define("a.h5ad", qc={"use": "cell_qc"}).build()
+    lab.define("a.h5ad", qc={"use": "cell_qc", "fractional_counts": True}).build()
+    assert metrics(lab).tolist() == [[2, 2, 50], [2, 2, 25]]
 
 
 def test_rows_that_are_not_cells_are_refused():

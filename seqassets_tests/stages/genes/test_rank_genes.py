@@ -84,17 +84,25 @@ def test_a_lost_gene_list_is_read_again(lab, ranking):
     assert lab.build() == {"raw": [], "tokens": []}
 
 
-@pytest.mark.parametrize("value", [np.log1p(3), -1, np.nan, np.inf])
+@pytest.mark.parametrize("value", [np.log1p(3), -1, np.inf])
 def test_values_that_are_not_counts_are_refused(lab, ranking, value):
     write(lab, [[1, 1, 1, 1], [1, value, 0, 0]])
     with pytest.raises(SeqassetsError, match=r"a\.h5ad, line 2.*not a count.*logged.*layer:"):
         lab.define("a.h5ad", tokens=ranking()).build()
 
 
-def test_missing_values_are_put_down_to_a_join_and_spoil_no_match_rate(lab, ranking):
-    write(lab, [[90, 1], [np.nan, 1]], [gene(10), "unknown"], form="dense")
-    with pytest.raises(SeqassetsError, match=r"line 2.*missing \(NaN\).*outer join.*fill_value=0"):
-        lab.define("a.h5ad", tokens=ranking()).build()
+def test_a_dense_outer_join_gives_the_tokens_of_its_samples(lab, ranking):
+    counts = [[9, np.nan, 4, 0], [np.nan, 1, 0, 3], [np.nan] * 4]
+    write(lab, counts, form="dense")
+    lab.define("a.h5ad", tokens=ranking()).build()
+    assert lab.column("tokens", "input_ids") == [[12, 11], [15, 10]]
+    assert lab.version("tokens").set_aside == {"empty": 1}
+
+
+def test_a_symbol_stands_in_for_an_id_that_a_join_lost(lab, ranking):
+    write(lab, [[1, 9]], ["C12ORF", "C15orf"], var={"gene_ids": [gene(18), "nan"]})
+    lab.define("a.h5ad", tokens=ranking()).build()
+    assert lab.column("tokens", "input_ids") == [[15, 18]]
 
 
 @pytest.fixture
@@ -107,10 +115,6 @@ def with_symbols(lab, ranking):
     return ranking(dictionaries="words")
 
 
-def species_warnings(lab):
-    return [line for line in lab.said if "another species" in line]
-
-
 def test_a_missing_id_is_not_the_gene_that_is_spelled_like_it(lab, with_symbols):
     write(lab, [[9, 5, 5]], ["SOX2", "nan", "NA"])
     write(lab, [[9, 5, 5]], ["PAX6", "NaN", ""], "b.h5ad")
@@ -121,29 +125,24 @@ def test_a_missing_id_is_not_the_gene_that_is_spelled_like_it(lab, with_symbols)
 @pytest.mark.parametrize(
     ("genes", "shown"),
     [
-        (["Sox2", "Pax6", "Gm1992"], '"Sox2", "Pax6" where'),
-        (["sox2", "pax6", "si:dkey-1"], '"sox2", "pax6" where'),
-        (["SOX2", "PAX6", "ENSSSCG00000048769"], '"ENSSSCG00000048769" where'),
+        (["Sox2", "Pax6", "Gm1992"], '"Sox2", "Pax6"'),
+        (["sox2", "pax6", "si:dkey-1"], '"sox2", "pax6"'),
+        (["SOX2", "PAX6", "ENSSSCG00000048769"], '"ENSSSCG00000048769"'),
+        (["SOX2", "PAX6", "0610009B22RIK"], '"0610009B22RIK"'),
     ],
 )
 @pytest.mark.parametrize("shard_rows", [1, 100])
-def test_other_species_give_one_warning_until_it_is_settled(
+def test_other_species_stop_the_build_until_it_is_settled(
     lab, with_symbols, genes, shown, shard_rows
 ):
     write(lab, [[1]], ["GFAP"])
     write(lab, [[9, 1, 1]] * 2, genes, "b.h5ad")
-    write(lab, [[1]], ["Gfap"], "c.h5ad")
     source = {"path": "*.h5ad", "shard_rows": shard_rows}
-    lab.define(source, tokens=with_symbols).build(workers=1)
-    (warning,) = species_warnings(lab)
-    assert f"{shown} the input's gene_list is {lab.column('raw', 'gene_list')[1]}" in warning
-    assert "check_species: false" in warning
-    assert lab.column("tokens", "input_ids") == [[22], [20, 21], [20, 21], [22]]
-
-    lab.said.clear()
-    assert lab.define(source, tokens=with_symbols | {"check_species": False}).build(1)["tokens"]
-    assert not species_warnings(lab)
-    assert lab.column("tokens", "input_ids") == [[22], [20, 21], [20, 21], [22]]
+    message = rf"b\.h5ad.*another species, such as {shown}\..*check_species: false"
+    with pytest.raises(SeqassetsError, match=message):
+        lab.define(source, tokens=with_symbols).build(workers=1)
+    lab.define(source, tokens=with_symbols | {"check_species": False}).build(workers=1)
+    assert lab.column("tokens", "input_ids") == [[22], [20, 21], [20, 21]]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +155,7 @@ def test_other_species_give_one_warning_until_it_is_settled(
 def test_odd_names_in_a_human_file_are_not_another_species(lab, with_symbols, genes):
     write(lab, np.ones((1, len(genes))), genes)
     lab.define("a.h5ad", tokens=with_symbols).build()
-    assert not species_warnings(lab)
+    assert lab.version("tokens").rows == 1
 
 
 def test_estimated_counts_can_be_allowed(lab, ranking):

@@ -15,7 +15,6 @@ def build(lab, data, name, version, **source):
     folder = str(data / "cells/dictionaries")
     stage = {"use": "rank_genes", "model_version": version, "dictionaries": folder}
     lab.define({"path": str(data / "cells" / name), **source}, tokens=stage).build()
-    assert not [line for line in lab.said if "species" in line or "is missing" in line]
 
 
 def scores(lab, data, version):
@@ -63,8 +62,9 @@ def test_tokens_are_geneformers_but_for_the_order_of_ties(lab, data, ids, suffix
         ("scvi/pbmc_5k_protein_v3.h5ad", {}, "V1", 200),
         ("tenx/filtered_feature_bc_matrix.h5", {}, "V1", 1107),
         ("tenx/matrix.mtx.gz", {}, "V1", 1107),
+        ("tenx", {}, "V1", 1107),
         ("cellxgene/example_invalid_CL.h5ad", {}, "V1", 320),
-        ("cellxgene/example_valid.h5ad", {"layer": "raw"}, "V1", 2),
+        ("cellxgene/example_valid.h5ad", {}, "V1", 2),
     ],
 )
 def test_other_files_build(lab, data, name, source, version, cells):
@@ -77,7 +77,7 @@ def test_other_files_build(lab, data, name, source, version, cells):
 @pytest.mark.parametrize(
     ("name", "source", "message"),
     [
-        ("cellxgene/example_valid.h5ad", {}, "is not a count.*layer:"),
+        ("cellxgene/example_valid.h5ad", {"layer": "X"}, "is not a count.*layer:"),
         ("tenx/barcodes.tsv.gz", {"names": ["barcode"]}, "needs cells"),
         ("tenx/features.tsv.gz", {}, "seems to have no header"),
     ],

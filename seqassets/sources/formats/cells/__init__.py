@@ -15,6 +15,7 @@ from seqassets.columns.cells import (
     GENE_COUNTS,
     GENE_LIST,
     GENE_POSITIONS,
+    SYMBOL_LIST,
 )
 from seqassets.columns.tokens import unflatten
 from seqassets.errors import SeqassetsError, import_extra
@@ -108,9 +109,9 @@ def _on_disk(file: SourceFile, handle: BinaryIO) -> Iterator[str]:
 
 def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
     attributes, warnings = _clear_of_count_columns(layout.attributes), layout.warnings
-    ids, is_gene = layout.genes.ids, layout.genes.is_gene
-    key = name_list_key(ids)
-    name_lists, start = {key: ids}, 0
+    ids, symbols, is_gene, _ = layout.genes
+    key, symbols_key = name_list_key(ids), name_list_key(symbols)
+    name_lists, start = {key: ids, symbols_key: symbols}, 0
     for block in layout.matrix.blocks():
         stop = start + len(block.offsets) - 1
         columns = {name: read(start, stop) for name, read in attributes.items()}
@@ -119,6 +120,7 @@ def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
             columns[FILTER_PASS] = pc.is_in(spelled, _PASSING)
         if not is_gene.all():
             block = _only(block, is_gene[block.genes])
+        columns[SYMBOL_LIST] = pa.repeat(symbols_key, stop - start)
         columns[GENE_LIST] = pa.repeat(key, stop - start)
         columns[GENE_POSITIONS] = unflatten(block.genes, block.offsets)
         columns[GENE_COUNTS] = pa.ListArray.from_arrays(
@@ -137,7 +139,9 @@ def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:
 def _clear_of_count_columns(attributes: dict[str, Attribute]) -> dict[str, Attribute]:
     def free(name: str) -> str:
         renamed = name
-        while renamed in COUNT_COLUMNS or (renamed != name and renamed in attributes):
+        while renamed in (SYMBOL_LIST, *COUNT_COLUMNS) or (
+            renamed != name and renamed in attributes
+        ):
             renamed = f"obs_{renamed}"
         return renamed
 

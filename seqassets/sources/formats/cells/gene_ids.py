@@ -11,6 +11,10 @@ from seqassets.sources.formats.cells.tables import Table
 from seqassets.sources.request import Request
 
 _EXPRESSION = "Gene Expression"
+_SYMBOL_COLUMNS = (
+    *("feature_name", "gene_symbols", "gene_symbol", "gene_names", "gene_name"),
+    *("symbol", "name", "Gene", "var_names"),
+)
 # A missing value becomes one of these words when pandas or R turns its column into text.
 # They must not pass for names: Geneformer knows NaN and NA as aliases of SCN11A and XK.
 _MISSING = frozenset({"", "nan", "NaN", "NA", "<NA>", "None"})
@@ -19,15 +23,20 @@ _MISSING = frozenset({"", "nan", "NaN", "NA", "<NA>", "None"})
 class Genes(NamedTuple):
     ids: list[str]
     """A missing one is empty."""
+    symbols: list[str]
+    """The ids again, if the file has no other names."""
     is_gene: NDArray[np.bool_]
     """False for antibodies, guides and peaks. An antibody called CD4 must not pass for the gene."""
     warnings: list[str]
 
 
-def read_genes(var: Table, id_columns: Sequence[str], request: Request) -> Genes:
-    """The ids are in `gene_column:`, or else in the first of `id_columns` that the file has."""
+def read_genes(var: Table, usual: Sequence[str], request: Request) -> Genes:
+    """The ids are in `gene_column:`, or else in the first of `usual` that the file has.
+
+    The last of `usual` is the index, which often holds the symbols.
+    """
     file, chosen = request.file.name, request.file.settings.gene_column
-    id_columns = [chosen] if chosen else id_columns
+    id_columns = [chosen] if chosen else usual
     column = next((name for name in id_columns if name in var.columns), None)
     if column is None:
         raise SeqassetsError(
@@ -35,22 +44,37 @@ def read_genes(var: Table, id_columns: Sequence[str], request: Request) -> Genes
             f"Set gene_column: in {request.place}."
         )
     ids = _texts(var, column)
-    is_gene, warnings = _genes_among_features(var, len(ids), file)
-    # Another attribute does not fill the gaps: an id may be left out on purpose, as for a gene
-    # without a human orthologue.
-    if not chosen and (missing := np.count_nonzero(is_gene & _is_empty(ids))):
-        others = ", ".join(name for name in var.columns if name != column) or "no other"
-        warnings.append(
-            f'{file}: "{column}" is missing for {missing:,} of {is_gene.sum():,} genes, as after '
-            "an outer join of samples, and rank_genes leaves such genes out. In "
-            f"{request.place}, set gene_column: to an attribute that names them all (the file "
-            f"has: {others}), or set gene_column: {column} to accept this."
-        )
-    return Genes(ids, is_gene, warnings)
+    others = (name for name in (*_SYMBOL_COLUMNS, *usual[-1:]) if name in var.columns)
+    symbols = _texts(var, next(others, column))
+    is_gene, may_be_other, warnings = _genes_among_features(var, len(ids), file)
+    if not chosen and (missing := is_gene & _is_empty(ids)).any():
+        gaps = np.flatnonzero(missing)
+        if may_be_other[gaps].any() or not _stand_for_ids(symbols, ids, gaps):
+            raise SeqassetsError(
+                f'{file}: "{column}" is missing for {len(gaps):,} of {is_gene.sum():,} genes, and '
+                f"no symbols can stand in. In {request.place}, set gene_column: to an attribute "
+                f"that names them all (the file has: {', '.join(var.columns)}). To leave those "
+                f"genes without a name, set:\n  gene_column: {column}"
+            )
+        # An outer join of samples keeps every gene's symbol, but only the first sample's ids.
+        for gap in gaps:
+            ids[gap] = symbols[gap]
+    return Genes(ids, symbols, is_gene, warnings)
 
 
-def _genes_among_features(var: Table, count: int, file: str) -> tuple[NDArray[np.bool_], list[str]]:
-    is_gene, warnings = np.ones(count, np.bool_), []
+def _stand_for_ids(symbols: Sequence[str], ids: Sequence[str], gaps: NDArray[np.intp]) -> bool:
+    """Row numbers do not. Nor do a mouse's symbols beside the ids of human orthologues."""
+    if any(not symbols[gap] or symbols[gap].isdecimal() for gap in gaps):
+        return False
+    in_capitals = sum(symbol == symbol.upper() for symbol in symbols)
+    return 2 * in_capitals >= len(symbols) or not any(name.startswith("ENSG0") for name in ids)
+
+
+def _genes_among_features(
+    var: Table, count: int, file: str
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_], list[str]]:
+    """Which features count as genes, and which of those have no type in a file of several."""
+    is_gene, untyped, warnings = np.ones(count, np.bool_), np.zeros(count, np.bool_), []
     for name in sorted(var.columns.keys() & {"feature_type", "feature_types"}):
         kinds = _texts(var, name)
         # CELLxGENE uses the same name for biotypes, such as protein_coding.
@@ -63,7 +87,7 @@ def _genes_among_features(var: Table, count: int, file: str) -> tuple[NDArray[np
                 f"{file}: left out what is not a gene: {', '.join(sorted(others))}.{kept} "
                 "To silence this, save the file with its genes only."
             )
-    return is_gene, warnings
+    return is_gene, untyped, warnings
 
 
 def _texts(var: Table, name: str) -> list[str]:

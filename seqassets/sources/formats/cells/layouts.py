@@ -47,7 +47,7 @@ def _h5ad(root: Any, request: Request) -> Layout:
     layers = {name: path for name, path in (("X", "X"), ("raw", "raw/X")) if path in root}
     for name in root.get("layers", ()):
         layers[f"layers/{name}" if name in layers else name] = f"layers/{name}"
-    path = _layer(layers, "X", request)
+    path = _layer(layers, "raw" if _keeps_counts_in_raw(root) else "X", request)
     node = root[path]
     if not hasattr(node, "dtype"):
         encoding = text(node.attrs["encoding-type"])
@@ -61,6 +61,18 @@ def _h5ad(root: Any, request: Request) -> Layout:
     obs, barcodes = _data_frame(root["obs"], cells)
     var, ids = _data_frame(root["raw/var" if path == "raw/X" else "var"], genes)
     return _layout(matrix, obs, [barcodes], var, [*_ID_COLUMNS, ids], request)
+
+
+def _keeps_counts_in_raw(root: Any) -> bool:
+    """CELLxGENE's schema puts the counts in `raw` where `X` is normalised."""
+    if "assay_ontology_term_id" not in root["obs"] or "raw/X" not in root or "X" not in root:
+        return False
+    return _starts_with_counts(root["raw/X"]) and not _starts_with_counts(root["X"])
+
+
+def _starts_with_counts(matrix: Any) -> bool:
+    values = matrix[:8] if hasattr(matrix, "dtype") else matrix["data"][:100_000]
+    return bool(((values >= 0) & (values == np.rint(values))).all())
 
 
 def _data_frame(group: Any, length: int) -> tuple[Table, str]:
