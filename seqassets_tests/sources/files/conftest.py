@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from seqassets.sources.files.remote import server, stream
+from seqassets.sources.files.remote import reader, server
 from seqassets_tests.sources.files.places import Place
 from seqassets_tests.sources.files.servers import KEY, SECRET, Web, rclone, s3_server
 
@@ -16,8 +16,8 @@ def only_local_servers(monkeypatch):
         monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setattr(server, "FIRST_WAIT_SECONDS", 0)
-    monkeypatch.setattr(stream, "FIRST_BLOCK_BYTES", 1000)
-    monkeypatch.setattr(stream, "MAX_BLOCK_BYTES", 8000)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 4000)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
 
 
 @pytest.fixture

@@ -4,23 +4,19 @@ import io
 import os
 import random
 import sys
-import time
 import traceback
-from email.utils import formatdate
 
 import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import tenacity
 
 from seqassets import SeqassetsError
 from seqassets.engine.ingest import ingest, read_task
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.sources.files.finding import find_files
-from seqassets.sources.files.remote import server, stream
 from seqassets.sources.reading import read_file
 from seqassets.sources.secrets import public_url
 from seqassets.sources.settings import Source
@@ -93,10 +89,11 @@ def test_every_kind_of_file_from_any_web_server(lab, web, name, lacks):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_any_seeks_and_reads_give_the_files_bytes(web, ranges):
+def test_any_seeks_and_reads_give_the_files_bytes(tmp_path, web, ranges):
     draw, url = random.Random(0), f"{web.url}/a"
     web.ranges, web.files["a"] = ranges, (content := draw.randbytes(30_000))
-    with stream.RemoteStream(server.Server(url, {}, "source"), url, "a", len(content)) as file:
+    (found,) = find_files(Source(path=url), tmp_path, "source")
+    with found.remote.open() as file:
         for _ in range(100):
             start = file.seek(draw.choice([file.tell(), draw.randrange(31_000)]))
             size = draw.choice([0, 1, 999, 9000])
@@ -147,10 +144,13 @@ def test_a_new_signature_reads_nothing_and_another_query_is_another_file(lab, we
     assert lab.column("raw", "id") == ["0", "5"]
 
 
-def test_a_file_without_an_etag_gets_a_warning(lab, web):
-    web.tags, web.files["a.csv"] = False, numbered(1).encode()
-    lab.define(f"{web.url}/a.csv").build()
-    assert any("without an ETag" in line for line in lab.said)
+@pytest.mark.parametrize("ranges", [True, False])
+def test_without_an_etag_or_a_time_a_file_is_known_by_its_content(lab, web, reads, ranges):
+    web.ranges, web.tags = ranges, False
+    for first in (1, 1, 2):
+        web.files["a.csv"] = numbered(1, first).encode()
+        lab.define(f"{web.url}/a.csv").build()
+    assert (len(reads), lab.column("raw", "id")) == (2, ["2"])
 
 
 def test_the_hub(lab, web, reads):
@@ -194,12 +194,20 @@ def test_passing_faults_are_ridden_out(lab, web, name, ranges):
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.arrow", "a.h5ad"])
 def test_retries_are_bounded_and_the_file_is_not_blamed(lab, web, name):
-    web.files[name], web.faults = sample(name, lab.folder), [None] * 3 + [503] * 100
-    assert "after 5 tries (HTTP 503)" in failure(lab.define(f"{web.url}/{name}"))
+    web.files[name], web.faults = sample(name, lab.folder), [None] * 2 + [503] * 100
+    assert "(HTTP 503). Check the address" in failure(lab.define(f"{web.url}/{name}"))
     assert len(web.faults) == 95
 
 
-def test_what_is_missing_or_refused_is_named(lab, web, bucket):
+@pytest.mark.parametrize("lacks", [None, "ranges", "lengths"])
+def test_a_download_that_is_always_cut_off_is_an_error(lab, web, lacks):
+    web.ranges, web.lengths = lacks != "ranges", lacks != "lengths"
+    web.files["a.csv"], web.faults = sample("a.csv", None), ["cut"] * 100
+    assert f"Cannot read {web.url}/a.csv" in failure(lab.define(f"{web.url}/a.csv"))
+
+
+def test_what_is_missing_or_refused_is_named(lab, web, bucket, monkeypatch):
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     web.files = {"a.csv": b"<html>Log in</html>", "b.csv": numbered(1).encode(), "a.arr": b"x"}
     web.faults = [None, 403, None, 403]
     dead = f"http://127.0.0.1:{free_port()}"
@@ -209,10 +217,10 @@ def test_what_is_missing_or_refused_is_named(lab, web, bucket):
         (f"{web.url}/b.csv", "No access to"),
         (f"{web.url}/a.arr", "Download it and its .header file"),
         (f"{web.url}/*.csv", "cannot list files"),
-        (f"{dead}/a.csv", "after 5 tries"),
+        (f"{dead}/a.csv", "Check the address and the network"),
         (bucket.source("none.csv"), "none.csv is not on its server"),
         (bucket.source("*.csv"), "matches no file"),
-        (bucket.source("a.csv", endpoint_url=dead), "after 5 tries"),
+        (bucket.source("a.csv", endpoint_url=dead), "Check the address and the network"),
         (bucket.source("a.csv", secret="wrong"), "No access to"),
         (bucket.source("a.csv", key=None, secret=None), "Check AWS_ACCESS_KEY_ID"),
         (
@@ -353,39 +361,11 @@ def test_the_hubs_files_are_read_as_they_were_listed(tmp_path, web, revision):
     assert file.name == f"{url}/a.csv"
 
 
-@pytest.fixture
-def waits(monkeypatch):
-    """The seconds that retries would have slept."""
-    seconds = []
-    monkeypatch.setattr(tenacity.nap, "time", type("Clock", (), {"sleep": seconds.append}))
-    return seconds
-
-
-@pytest.mark.parametrize("status", [429, 503])
-@pytest.mark.parametrize("scheme", ["http", "s3", "hf"])
-def test_retry_after_is_waited_for_up_to_a_limit(lab, web, waits, caplog, scheme, status):
+@pytest.mark.parametrize("scheme", ["s3", "hf"])
+def test_a_busy_bucket_or_hub_is_asked_again(lab, web, monkeypatch, scheme):
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
     faults = web.api_faults if scheme == "hf" else web.faults
-    web.files["b/a.csv"], web.fault_headers = numbered(1).encode(), {"Retry-After": "301"}
-    faults += [status] * 3
-    message = failure(lab.define(on(web, scheme, "a.csv")))
-    assert "asks for a wait of 301 s, over the limit of 300 s" in message
-    assert (waits, len(faults)) == ([], 2)
-    web.fault_headers = {"Retry-After": "300"}
-    lab.build()
-    assert (waits, lab.column("raw", "id")) == ([300, 300], ["0"])
-    assert "Waiting 300 s for" in caplog.text
-
-
-def test_other_ways_to_ask_for_a_wait(lab, web, waits):
     web.files["b/a.csv"] = numbered(1).encode()
-    for scheme, faults, headers in [
-        ("http", web.faults, {"Retry-After": formatdate(time.time() + 200, usegmt=True)}),
-        ("http", web.faults, {"Retry-After": formatdate(0, usegmt=True)}),
-        ("http", web.faults, {"Retry-After": "soon"}),
-        ("hf", web.api_faults, {"RateLimit": '"api";r=0;t=42'}),
-    ]:
-        web.fault_headers = headers
-        faults.append(429)
-        lab.define(on(web, scheme, "a.csv")).build()
-    assert 0 < waits[0] <= 200
-    assert waits[1:] == [0, 0, 42]
+    faults.append(503)
+    lab.define(on(web, scheme, "a.csv")).build()
+    assert (faults, lab.column("raw", "id")) == ([], ["0"])

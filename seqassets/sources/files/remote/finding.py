@@ -112,13 +112,7 @@ def _web_file(path: RemotePath, entry: Entry, place: str) -> SourceFile:
 
 def _source_file(file: RemoteFile, split: str, entry: Entry) -> SourceFile:
     name = str(file.path)
-    change = "any change" if file.size is None else "a change that keeps its size"
-    unmarked = (
-        f"{name} comes without an ETag or a time, so {change} goes unnoticed. "
-        "Download it if it may change."
-    )
-    warnings = () if file.mark else (unmarked,)
-    found = SourceFile(Path(name), name, split, entry.settings, warnings, file)
+    found = SourceFile(Path(name), name, split, entry.settings, remote=file)
     if (format := format_by_name(found)) and (index := FORMATS[format].index_suffix):
         raise SeqassetsError(f"{name} cannot be read at a URL. Download it and its {index} file.")
     return found

@@ -31,11 +31,8 @@ class Hub:
     def find(self, url: str, detail: bool) -> dict[str, Details]:
         return self._as_named(self._system.find(self._pinned(url), detail=detail), url)
 
-    def open(self, url: str, **options: Any) -> Any:
-        return self._system.open(self._pinned(url), **options)
-
-    def cat_file(self, url: str) -> Any:
-        return self._system.cat_file(self._pinned(url))
+    def cat_file(self, url: str, **span: int) -> Any:
+        return self._system.cat_file(self._pinned(url), cache_type="none", **span)
 
     def _pinned(self, url: str) -> str:
         found: Any = self._system.resolve_path(url)

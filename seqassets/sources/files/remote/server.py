@@ -1,6 +1,5 @@
-"""A client for one entry's server. Every request is retried, and no failure shows a credential."""
+"""A client for one entry's server. Its failures name their remedy, and show no credential."""
 
-import logging
 import os
 import re
 from collections.abc import Callable
@@ -9,16 +8,12 @@ from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from seqassets.errors import SeqassetsError, UsageError, import_extra
-from seqassets.sources.files.remote.answers import causes, http_status, seconds_to_wait
 from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, scheme_of
 
 T = TypeVar("T")
 
 FIRST_WAIT_SECONDS = 0.5
 _TRIES = 5
-# The hub counts requests over five minutes.
-_LONGEST_WAIT_SECONDS = 300
-_QUIET_WAIT_SECONDS = 10
 _SILENCE_SECONDS = 60
 _BUSY_STATUSES = (408, 429)
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -41,10 +36,8 @@ class Denied(SeqassetsError):
     """The server does not grant this request."""
 
 
-class _MayPass(SeqassetsError):
+class RetryableError(SeqassetsError):
     """A failure that another try may not have."""
-
-    asked_wait: float = 0
 
 
 class Server:
@@ -72,24 +65,14 @@ class Server:
         return f"path: in {self._place}", f"{OPTIONS}: in {self._place}"
 
     def request(self, name: str, ask: Callable[[Any], T]) -> T:
-        """Call `ask` with the fsspec file system, again if it fails in a way that may pass."""
+        """Call `ask` with the fsspec file system."""
         import tenacity
 
-        backoff = tenacity.wait_exponential(FIRST_WAIT_SECONDS)
-
-        def wait(state: Any) -> float:
-            return max(backoff(state), float(state.outcome.exception().asked_wait))
-
-        def tell(state: tenacity.RetryCallState) -> None:
-            if state.upcoming_sleep >= _QUIET_WAIT_SECONDS:
-                waiting = f"Waiting {state.upcoming_sleep:.0f} s for {name}, as its server asks."
-                logging.getLogger(__name__).warning(waiting)
-
+        # The clients of S3 and Google retry by themselves. aiohttp and the hub's API calls do not.
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_MayPass),
-            wait=wait,
-            before_sleep=tell,
-            stop=tenacity.stop_after_attempt(_TRIES),
+            retry=tenacity.retry_if_exception_type(RetryableError),
+            wait=tenacity.wait_exponential(FIRST_WAIT_SECONDS),
+            stop=tenacity.stop_after_attempt(1 if self.scheme in ("s3", "gs") else _TRIES),
             reraise=True,
         )
         answer: T = retrying(self._try, name, ask)
@@ -113,9 +96,6 @@ class Server:
         options = dict(self._options)
         if self.scheme == "s3":
             import_extra("s3fs", "s3")
-            # Its own two layers of retries would multiply ours.
-            once = {"retries": {"total_max_attempts": 1}}
-            options["config_kwargs"] = once | options.get("config_kwargs", {})
         elif self.scheme == "gs":
             import_extra("gcsfs", "gcs")
         elif not self.has_folders:
@@ -131,9 +111,7 @@ class Server:
             options.setdefault("encoded", self._url.isascii() and " " not in self._url)
         # A shared instance would remember listings from one build to the next.
         system = fsspec.filesystem(self.scheme, skip_instance_cache=True, **options)
-        if self.scheme == "s3":
-            system.retries = 1
-        elif self.scheme == "hf":
+        if self.scheme == "hf":
             from seqassets.sources.files.remote.hub import Hub
 
             return Hub(system)
@@ -152,7 +130,9 @@ class Server:
         return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
 
     def _explained(self, name: str, error: Exception) -> SeqassetsError:
-        chain = list(causes(error))
+        chain: list[BaseException] = [error]
+        while reason := chain[-1].__cause__:
+            chain.append(reason)
         status = next(filter(None, map(http_status, chain)), None)
         root, (path, options) = chain[-1], self._settings
         failed = f"Cannot {self._verb} {name}"
@@ -168,17 +148,9 @@ class Server:
         is_refused = status is not None and status < 500 and status not in _BUSY_STATUSES
         if is_refused or isinstance(root, TypeError | ValueError | LookupError):
             return SeqassetsError(f"{failed} ({cause}). Check {path} and {options}.")
-        if (asked := max(map(seconds_to_wait, chain))) > _LONGEST_WAIT_SECONDS:
-            return SeqassetsError(
-                f"{failed} ({cause}): its server asks for a wait of {asked:,.0f} s, "
-                f"over the limit of {_LONGEST_WAIT_SECONDS} s. After that, {self._again}."
-            )
-        failure = _MayPass(
-            f"{failed} after {_TRIES} tries ({cause}). Check the address and the "
-            f"network, and {self._again}."
+        return RetryableError(
+            f"{failed} ({cause}). Check the address and the network, and {self._again}."
         )
-        failure.asked_wait = asked
-        return failure
 
     def _without_secrets(self, error: BaseException) -> str:
         text = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -192,6 +164,17 @@ class Server:
                 for spelling in (secret, unquote(secret), repr(secret)[1:-1]):
                     text = text.replace(spelling, HIDDEN)
         return text[:200].rstrip(".")
+
+
+def http_status(error: BaseException) -> int | None:
+    """From wherever aiohttp, gcsfs, the hub's client or botocore keeps it."""
+    response = getattr(error, "response", None)
+    found = [getattr(error, "status", None), getattr(response, "status_code", None)]
+    if type(error).__module__.startswith("gcsfs"):
+        found.append(getattr(error, "code", None))
+    if isinstance(response, dict):
+        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    return next((n for n in found if isinstance(n, int) and 400 <= n < 600), None)
 
 
 def _texts(value: Any) -> list[str]:
