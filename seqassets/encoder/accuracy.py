@@ -25,3 +25,9 @@ def worst_error(found: Vectors, expected: Vectors, population: Vectors) -> float
     spread = np.sqrt(population.var(axis=0, dtype=np.float64).sum())
     distance = np.linalg.norm(found.astype(np.float64) - expected, axis=1).max()
     return float(distance / spread) if spread else None
+
+
+def is_rounding(found: Vectors, expected: Vectors) -> bool:
+    """Whether the vectors are as close as two ways of computing in float32 ever are."""
+    distances = np.linalg.norm(found.astype(np.float64) - expected, axis=1)
+    return bool((distances <= 2e-5 * np.linalg.norm(expected, axis=1)).all())

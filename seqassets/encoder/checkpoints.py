@@ -5,8 +5,9 @@ the buffers of a model's own code unset. A comparison with the stock model canno
 that, since the stock model is loaded in the same way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from typing import Any
 
 import torch
@@ -24,6 +25,13 @@ _CONSTANTS = (
     *(".position_ids", ".token_type_ids", ".inv_freq"),
     *("attn.bias", "attention.bias", ".masked_bias", ".causal_mask"),
 )
+# The published checkpoints of these families have weights that their own code never ran.
+_LEFTOVERS = {
+    "deberta": ("*.position_embeddings.weight",),
+    "deberta-v2": ("*.position_embeddings.weight", "*_embeddings._weight"),
+    "electra": ("*embeddings_project.*",),
+    "esm": ("*.position_embeddings.weight",),
+}
 
 
 def lacking_weights(model: PreTrainedModel, used: nn.Module, report: Report) -> list[str]:
@@ -41,16 +49,23 @@ def lacking_weights(model: PreTrainedModel, used: nn.Module, report: Report) -> 
     ]
 
 
-def ignored_weights(model: PreTrainedModel, report: Report) -> list[str]:
-    """The checkpoint's weights that lie within the model, and not in a head, but are not used."""
+def unused_weights(
+    model: PreTrainedModel, report: Report, patterns: Sequence[str] = ()
+) -> list[str]:
+    """The checkpoint's weights that lie within the model, and not in a head, but are not used.
+
+    Those that match one of `patterns` are left out.
+    """
     prefix, parts = f"{model.base_model_prefix}.", dict(model.base_model.named_children())
-    return sorted(
-        key
-        for key in report["unexpected_keys"]
-        if (part := key.removeprefix(prefix).split(".")[0]) not in _NOT_RUN
-        and (part in parts or key.startswith(prefix))
-        and not key.endswith(_CONSTANTS)
-    )
+    patterns = (*patterns, *_LEFTOVERS.get(model.config.model_type, ()))
+    unused = []
+    for key in sorted(report["unexpected_keys"]):
+        part = key.removeprefix(prefix).split(".")[0]
+        is_within = part not in _NOT_RUN and (part in parts or key.startswith(prefix))
+        is_harmless = key.endswith(_CONSTANTS) or any(fnmatch(key, each) for each in patterns)
+        if is_within and not is_harmless:
+            unused.append(key)
+    return unused
 
 
 def refuse_other_positions(model: PreTrainedModel, name: str) -> None:
@@ -66,11 +81,14 @@ def refuse_other_positions(model: PreTrainedModel, name: str) -> None:
         )
 
 
+def unsaved_buffers(model: PreTrainedModel) -> list[str]:
+    saved = model.state_dict().keys()
+    return [key for key, _ in model.named_buffers(remove_duplicate=False) if key not in saved]
+
+
 def restore_buffers(model: PreTrainedModel, name: str) -> None:
     """Set the buffers that a checkpoint does not hold, as the constructor sets them."""
-    saved = model.state_dict().keys()
-    unsaved = [key for key, _ in model.named_buffers(remove_duplicate=False) if key not in saved]
-    if not unsaved:
+    if not (unsaved := unsaved_buffers(model)):
         return
     with _without_weights():
         fresh = type(model)(model.config)

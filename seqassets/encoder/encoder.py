@@ -1,9 +1,9 @@
 """Turn rows of token ids into vectors."""
 
 import copy
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from seqassets.encoder import classifiers, hardware, loading, native
+from seqassets.encoder import checkpoints, classifiers, hardware, loading, native
 from seqassets.encoder.architectures import Architecture, can_pack
 from seqassets.encoder.batches import Integers, TokenRows, plan_batches
 from seqassets.encoder.hardware import Precision
@@ -42,7 +42,10 @@ class Encoder:
     reference, unless a second copy is given. `layer` is an index into transformers'
     `hidden_states`. `precision` is a floor: the attribute of that name tells what is really used.
     `description` says where and how the model runs, and `notes` what the user should be warned of.
+    A GPU gets its memory back as soon as nothing refers to the encoder.
     """
+
+    _device = torch.device("cpu")
 
     def __init__(
         self,
@@ -58,6 +61,7 @@ class Encoder:
     ) -> None:
         _check_choice("precision", precision, get_args(Precision))
         self._name, self._normalize = name or type(model).__name__, normalize
+        self._pooling = pooling
         self._device, self.notes = hardware.choose_device(device)
         self.device: str = str(self._device)
         self.precision: Precision = hardware.choose_precision(precision, self._device)
@@ -80,29 +84,66 @@ class Encoder:
             and (head := classifiers.head_of(model))
         ):
             model, readout = model.base_model, readout._replace(head=head)
-        self._modes = readout.modes
-        self._head = copy.deepcopy(readout.head).to(self._device) if readout.head else None
+        self._modes, self._skip = readout.modes, readout.skip
         self._budget = hardware.token_budget(self._device)
         self._native: NativeForward | None = None
-        way = self._choose_forward(model)
+        way = None
+        # The error's traceback holds the weights that did fit, so it must be gone before they are.
+        with suppress(torch.OutOfMemoryError):
+            self._head = copy.deepcopy(readout.head).to(self._device) if readout.head else None
+            way = self._choose_forward(model)
+        if way is None:
+            self._release()
+            lower = ", set precision: bfloat16" if self.precision == precision == "float32" else ""
+            raise SeqassetsError(
+                f"{self.device} has too little memory for the weights of {self._name} in "
+                f"{self.precision}. Free it{lower}, or set device: cpu."
+            )
         self.description = (
             f"on {hardware.device_name(self._device)}, in {self.precision}, with {way}"
         )
 
+    def __del__(self) -> None:
+        self._release()
+
     @classmethod
     def load(
-        cls, folder: Path, *, name: str, trust_remote_code: bool = False, **options: Any
+        cls,
+        folder: Path,
+        *,
+        name: str,
+        trust_remote_code: bool = False,
+        ignore_weights: Sequence[str] = (),
+        **options: Any,
     ) -> Self:
         """Load a folder written by `save_pretrained`. `options` are those of the constructor."""
         hardware.choose_device(options.get("device"))  # Fail before the slow part.
-        arguments = folder, name, trust_remote_code, options.get("pooling") == "logits"
-        model, warnings = loading.load_model(*arguments)
+        is_classifier = options.get("pooling") == "logits"
+        arguments = folder, name, trust_remote_code, is_classifier, ignore_weights
+        model = loading.load_model(*arguments)
         # Whatever loading leaves to chance differs in a second copy, and so fails the comparison.
         is_small = model.num_parameters() <= _MOST_WEIGHTS_LOADED_TWICE
-        reference = loading.load_model(*arguments).model if is_small else None
-        encoder = cls(model, name=name, reference=reference, **options)
-        encoder.notes += warnings
-        return encoder
+        reference = loading.load_model(*arguments) if is_small else None
+        return cls(model, name=name, reference=reference, **options)
+
+    def in_float32(self) -> "Encoder":
+        """This encoder if it computes in float32, and otherwise a new one that does."""
+        if self.precision == "float32":
+            return self
+        return Encoder(
+            self.reference.model,
+            name=self._name,
+            pooling=self._pooling,
+            layer=self.reference.layer,
+            normalize=self._normalize,
+            device=self.device,
+        )
+
+    @property
+    def computes_buffers(self) -> bool:
+        """Whether the model comes with code of its own, and has buffers that are not saved."""
+        has_code = getattr(self.config, "auto_map", None)
+        return bool(has_code and checkpoints.unsaved_buffers(self.reference.model))
 
     def encode(
         self,
@@ -131,6 +172,11 @@ class Encoder:
     def expected(self, ids: Integers, offsets: Integers, types: Integers | None = None) -> Floats:
         """What `encode` should give for one or more rows, by the stock model in float32."""
         return self._finished(self.reference.vectors(TokenRows(ids, offsets, types)))
+
+    def _release(self) -> None:
+        for holder in ("_forward", "_head"):
+            vars(self).pop(holder, None)
+        hardware.release_memory(self._device)
 
     def _finished(self, vectors: Floats) -> Floats:
         if self._normalize:
@@ -180,7 +226,7 @@ class Encoder:
     def _on_every_core(self, tokens: TokenRows, rows: Integers) -> Results:
         def encode(batch: Integers) -> tuple[Integers, Floats]:
             assert self._native
-            return batch, self._native(tokens.take(batch), self._modes)
+            return batch, self._native(tokens.take(batch), self._modes, self._skip)
 
         pool = ThreadPoolExecutor(torch.get_num_threads())
         try:
@@ -194,8 +240,8 @@ class Encoder:
         last: tuple[Integers, Callable[[], Tensor]] | None = None
         for batch in self._planned(tokens, rows, mix=self._forward.mixes_lengths):
             with torch.inference_mode():
-                vectors = self._through_head(self._forward(tokens.take(batch), self._modes))
-                fetch = hardware.start_fetching(vectors)
+                pooled = self._forward(tokens.take(batch), self._modes, self._skip)
+                fetch = hardware.start_fetching(self._through_head(pooled))
             if last:
                 yield last[0], last[1]().numpy()
             last = batch, fetch

@@ -99,6 +99,12 @@ def token_budget(device: torch.device) -> int:
     return 32_768 if device.type == "cuda" else 2_048
 
 
+def release_memory(device: torch.device) -> None:
+    """torch keeps a card's freed memory for itself, where no other process can use it."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+
+
 def to_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
     tensor = torch.from_numpy(array)

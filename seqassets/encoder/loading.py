@@ -2,10 +2,11 @@
 
 import inspect
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import transformers
@@ -18,29 +19,26 @@ from seqassets.errors import SeqassetsError
 _NAME_A_MODEL = "Set model: to a hub name, or to a folder written by save_pretrained."
 
 
-class Loaded(NamedTuple):
-    model: PreTrainedModel
-    warnings: list[str]
-
-
 def load_encoder(folder: Path, name: str, trust_remote_code: bool) -> PreTrainedModel:
-    """The model in `folder`, without its head, pooler or decoder."""
-    return load_model(folder, name, trust_remote_code).model
+    """For reading a model's weights. It is not to be run, so the checkpoint may have others."""
+    return load_model(folder, name, trust_remote_code, ignore_weights=["*"])
 
 
 def load_model(
-    folder: Path, name: str, trust_remote_code: bool, classifier: bool = False
-) -> Loaded:
-    """The encoder in `folder`, or the whole classifier, with what to tell the user about it."""
+    folder: Path,
+    name: str,
+    trust_remote_code: bool,
+    classifier: bool = False,
+    ignore_weights: Sequence[str] = (),
+) -> PreTrainedModel:
+    """The model in `folder` without its head, pooler or decoder, or else the whole classifier."""
     settings = _read_config(folder, name)
     auto = "AutoModelForSequenceClassification" if classifier else "AutoModel"
     own_code = _has_own_code(settings, auto)
     if not own_code or _was_ported(settings, auto):
         model, report = _from_pretrained(folder, name, auto, own_code=False)
         # Code that only borrows transformers' names has weights that do not fit its class.
-        own_code &= bool(
-            _lacking(model, report, auto) or checkpoints.ignored_weights(model, report)
-        )
+        own_code &= bool(_lacking(model, report, auto) or checkpoints.unused_weights(model, report))
     if own_code:
         if not trust_remote_code:
             raise SeqassetsError(
@@ -59,14 +57,20 @@ def load_model(
             f"in another shape, such as {lacking[0]}. Its results would be random. {remedy}"
             f"{', of a model that was trained to classify' if classifier else ''}."
         )
-    warnings = []
-    if ignored := checkpoints.ignored_weights(model, report):
-        warnings.append(
-            f"The checkpoint of {name} has {len(ignored)} weights that {type(model).__name__} "
-            f"does not use, such as {ignored[0]}. Unless you meant to leave them out, the results "
-            "are not those of the model as it was trained. Check its config.json."
+    if unused := checkpoints.unused_weights(model, report, ignore_weights):
+        patterns = json.dumps([*ignore_weights, *_patterns_for(unused)])
+        raise SeqassetsError(
+            f"The checkpoint of {name} has {len(unused)} weights that {type(model).__name__} "
+            f"does not use, such as {unused[0]}, so its results would not be those of the model "
+            "as it was trained. Use the config.json that belongs to it. If you mean to leave them "
+            f"out, set this on the stage:\n  ignore_weights: {patterns}"
         )
-    return Loaded(model if classifier else encoder_of(model), warnings)
+    return model if classifier else encoder_of(model)
+
+
+def _patterns_for(weights: Sequence[str]) -> list[str]:
+    """Few patterns that cover these names: one for all layers, and for a weight and its bias."""
+    return sorted({re.sub(r"(?<=\.)(\d+(?=\.)|weight$|bias$)", "*", key) for key in weights})
 
 
 def encoder_of(model: PreTrainedModel) -> PreTrainedModel:
@@ -76,15 +80,17 @@ def encoder_of(model: PreTrainedModel) -> PreTrainedModel:
     return base.get_encoder() if has_decoder else base
 
 
+def first_position(model: PreTrainedModel) -> int:
+    """RoBERTa and its relatives number their positions from the pad id plus one."""
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    pad_id = getattr(table, "padding_idx", None)
+    return 0 if pad_id is None else int(pad_id) + 1
+
+
 def position_limit(model: PreTrainedModel) -> int | None:
     """The most tokens that a row may have, if the model has such a limit."""
     positions = getattr(model.config, "max_position_embeddings", None)
-    if positions is None or positions < 1:
-        return None
-    # RoBERTa and its relatives number their positions from the pad id plus one.
-    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
-    pad_id = getattr(table, "padding_idx", None)
-    return int(positions if pad_id is None else positions - pad_id - 1)
+    return None if positions is None or positions < 1 else int(positions) - first_position(model)
 
 
 def first_line(error: Exception) -> str:

@@ -67,13 +67,13 @@ class NativeForward:
             None if model.rotations is None else _array(model.rotations),
         )
 
-    def __call__(self, batch: TokenRows, modes: Sequence[Mode]) -> Floats:
+    def __call__(self, batch: TokenRows, modes: Sequence[Mode], skip: int = 0) -> Floats:
         """The pooled hidden states of each row."""
         hidden, runs = self._embed(batch), batch.runs()
         self._encode(*self._model, hidden, batch.lengths.tolist())
         pieces = np.split(hidden, np.cumsum([rows * length for rows, length in runs])[:-1])
         states = (piece.reshape(*run, -1) for piece, run in zip(pieces, runs, strict=True))
-        return np.concatenate([pool_run(run, modes) for run in states])
+        return np.concatenate([pool_run(run, modes, skip) for run in states])
 
 
 def _weights(stock: nn.Module, parts: Parts) -> tuple[object, ...]:

@@ -46,7 +46,7 @@ class PackedForward:
         linear = choose_linear(device, dtype)
         self._layers = [_Layer(stock, model, linear, device, dtype) for stock in model.layers]
 
-    def __call__(self, batch: TokenRows, modes: Sequence[Mode]) -> Tensor:
+    def __call__(self, batch: TokenRows, modes: Sequence[Mode], skip: int = 0) -> Tensor:
         """The pooled hidden states of each row. On a GPU the work is queued, and not awaited."""
         attention, rotations = self._attention(batch, self._device), None
         if self._rotations is not None:
@@ -62,7 +62,7 @@ class PackedForward:
         with without_cudnn(self._device):
             for layer in self._layers:
                 hidden = layer(hidden, attend)
-        return pool_packed(self._final_norm(hidden), batch, modes)
+        return pool_packed(self._final_norm(hidden), batch, modes, skip)
 
 
 class _Layer:

@@ -19,25 +19,35 @@ class Readout(NamedTuple):
 
     modes: tuple[Mode, ...]
     head: nn.Module | None = None
+    skip: int = 0
+    """How many tokens at a row's start, such as a prompt's, are left out. The last one never is."""
 
 
-def pool_run(hidden: NDArray[Any], modes: Sequence[Mode]) -> NDArray[Any]:
+def pool_run(hidden: NDArray[Any], modes: Sequence[Mode], skip: int = 0) -> NDArray[Any]:
     """[rows, length, width] to [rows, width for each mode]."""
+    length = hidden.shape[1]
+    first = min(skip, length - 1)
+    hidden = hidden[:, first:]
 
     def pooled(mode: Mode) -> Any:
         if mode in ("cls", "last"):
             return hidden[:, 0 if mode == "cls" else -1]
         if mode == "max":
             return hidden.max(1)
-        weights = _weights(mode, np.arange(hidden.shape[1]), np.array(hidden.shape[1]))
+        weights = _weights(mode, np.arange(first, length), np.array(first), np.array(length))
         return np.einsum("rlw,l->rw", hidden, weights)
 
     return np.concatenate([pooled(mode) for mode in modes], axis=1)
 
 
-def pool_packed(hidden: Tensor, batch: TokenRows, modes: Sequence[Mode]) -> Tensor:
+def pool_packed(hidden: Tensor, batch: TokenRows, modes: Sequence[Mode], skip: int = 0) -> Tensor:
     """[tokens, width] to [rows, width for each mode], with no wait for the device."""
-    offsets = to_device(batch.offsets, hidden.device)
+    firsts = np.minimum(skip, batch.lengths - 1)
+    offsets = to_device(batch.offsets - np.append(0, firsts.cumsum()), hidden.device)
+    kept: NDArray[Any] | slice = slice(None)
+    if skip:
+        kept = np.flatnonzero(batch.positions() >= batch.per_token(firsts))
+        hidden = hidden[to_device(kept, hidden.device)]
 
     def pooled(mode: Mode) -> Tensor:
         if mode in ("cls", "last"):
@@ -45,17 +55,18 @@ def pool_packed(hidden: Tensor, batch: TokenRows, modes: Sequence[Mode]) -> Tens
         # Unless it is told that they are sound, this operator reads the offsets back to check them.
         if mode in ("mean", "max"):
             return torch.segment_reduce(hidden, mode, offsets=offsets, unsafe=True)
-        weights = _weights(mode, batch.positions(), batch.per_token(batch.lengths))
-        weighted = hidden * to_device(weights[:, None], hidden.device)
+        weights = _weights(mode, batch.positions(), *map(batch.per_token, (firsts, batch.lengths)))
+        weighted = hidden * to_device(weights[kept, None], hidden.device)
         return torch.segment_reduce(weighted, "sum", offsets=offsets, unsafe=True)
 
     return torch.cat([pooled(mode) for mode in modes], dim=1)
 
 
-def _weights(mode: Mode, positions: NDArray[Any], lengths: NDArray[Any]) -> NDArray[np.float32]:
-    """Each token's share in the sum of its row."""
+def _weights(
+    mode: Mode, positions: NDArray[Any], first: NDArray[Any], stop: NDArray[Any]
+) -> NDArray[np.float32]:
+    """Each token's share in the sum over its row's positions from `first` up to `stop`."""
+    count = stop - first
     if mode == "weightedmean":
-        return np.asarray((positions + 1) / (lengths * (lengths + 1) / 2), np.float32)
-    return np.full(
-        len(positions), 1 / (lengths if mode == "mean" else np.sqrt(lengths)), np.float32
-    )
+        return np.asarray((positions + 1) / (count * (first + 1 + stop) / 2), np.float32)
+    return np.full(len(positions), 1 / (count if mode == "mean" else np.sqrt(count)), np.float32)

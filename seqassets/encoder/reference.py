@@ -14,6 +14,9 @@ from seqassets.encoder.pooling import Readout, pool_run
 from seqassets.encoder.stock import hidden_states
 from seqassets.errors import SeqassetsError, UsageError
 
+# These models compare the types of two tokens in attention, and so have no table of them.
+_UNDECLARED_TYPES = {"xlnet": 4, "funnel": 3}
+
 
 class Reference:
     """A whole model, run by its own code in float32 on the CPU, a row at a time.
@@ -23,10 +26,14 @@ class Reference:
     """
 
     def __init__(self, model: PreTrainedModel, name: str, layer: int, readout: Readout) -> None:
-        self._model, self._name, self._readout = model, name, readout
+        self.model, self._name, self._readout = model, name, readout
         self._products = stock_products(model.device, torch.float32)
+        self.first_position = loading.first_position(model.base_model)
         self.max_length = loading.position_limit(model.base_model)
-        self.token_types: int = getattr(model.config, "type_vocab_size", None) or 0
+        self.token_types: int = (
+            getattr(model.config, "type_vocab_size", _UNDECLARED_TYPES.get(model.config.model_type))
+            or 0
+        )
         self.layer = self._checked_layer(layer)
         try:
             with loading.quiet_transformers():
@@ -43,11 +50,11 @@ class Reference:
     @torch.inference_mode()
     def vectors(self, rows: TokenRows) -> NDArray[np.float32]:
         """There must be at least one row."""
-        modes, head = self._readout
+        modes, head, skip = self._readout
         singles = (rows.take(np.array([row])) for row in range(len(rows.lengths)))
-        states = (hidden_states(self._model, row, self.layer).numpy() for row in singles)
+        states = (hidden_states(self.model, row, self.layer).numpy() for row in singles)
         with self._products():
-            pooled: NDArray[Any] = np.concatenate([pool_run(row, modes) for row in states])
+            pooled: NDArray[Any] = np.concatenate([pool_run(row, modes, skip) for row in states])
         return pooled if head is None else head(torch.from_numpy(pooled)).numpy()
 
     def check_rows(self, rows: TokenRows) -> None:
@@ -81,7 +88,7 @@ class Reference:
     def _checked_layer(self, layer: int) -> int:
         if layer == -1:
             return layer
-        depth = getattr(self._model.config, "num_hidden_layers", 0)
+        depth = getattr(self.model.config, "num_hidden_layers", 0)
         if not -depth - 1 <= layer <= depth:
             raise UsageError(
                 f"The model {self._name} has {depth} layers, so there is no layer {layer}. Set "

@@ -1,6 +1,9 @@
-"""What a sentence-transformers repository does after its transformer, by its `modules.json`."""
+"""What a sentence-transformers repository does before and after its transformer."""
 
 import json
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +26,15 @@ _MODES: dict[str, tuple[Mode, str]] = {
     "lasttoken": ("last", "lasttoken"),
 }
 _POOLED = "sentence_embedding"
+# Settings of the transformer's module that hand options to transformers, in both spellings.
+_OPTIONS = (
+    *("model_args", "config_args", "tokenizer_args"),
+    *("model_kwargs", "config_kwargs", "processor_kwargs", "processing_kwargs"),
+)
+_HARMLESS_OPTIONS = {
+    *("trust_remote_code", "dtype", "torch_dtype", "attn_implementation", "add_pooling_layer"),
+    *("padding_side", "use_fast", "model_max_length"),
+}
 
 
 class _Module(NamedTuple):
@@ -42,30 +54,35 @@ class SentenceModules:
 
     def steps(self) -> list[str]:
         """The modes of pooling, and then the later modules, such as `["mean", "Normalize"]`."""
-        try:
+        with self._reading():
             pooling, *later = self._after_transformer()
-            return [*_modes(pooling), *(module.kind for module in later)]
-        except Exception as error:  # A damaged file fails in a way of its own.
-            raise self._unusable(error) from error
+            kinds = [module.kind for module in later if module.kind != "Dropout"]
+            return [*_modes(pooling), *kinds, *(["Truncate"] if self._width() else [])]
 
     def readout(self) -> Readout:
-        try:
+        with self._reading():
             pooling, *later = self._after_transformer()
             head = nn.Sequential(*map(_load, later))
-            if width := self._optional("config_sentence_transformers.json").get("truncate_dim"):
-                head.append(_Truncate(int(width)))
+            if width := self._width():
+                head.append(_Truncate(width))
             return Readout(_modes(pooling), head)
-        except Exception as error:  # So do damaged weights.
-            raise self._unusable(error) from error
+
+    def pools_prompt(self) -> bool:
+        """False where the prompt's tokens are attended to, but left out of the pooling."""
+        with self._reading():
+            pooling = self._after_transformer()[0]
+            return bool(_read(pooling.folder / "config.json").get("include_prompt", True))
 
     def max_length(self) -> int | None:
-        """The length at which sentence-transformers cuts a row, if the repository sets one."""
-        length = self._optional("sentence_bert_config.json").get("max_seq_length")
-        return length if isinstance(length, int) else None
+        """The length at which a row is cut, unless the repository leaves that to its tokenizer."""
+        settings = self._transformer()
+        options = settings.get("tokenizer_args") or settings.get("processor_kwargs") or {}
+        length: int | None = options.get("model_max_length") or settings.get("max_seq_length")
+        return length
 
     def lowers_case(self) -> bool:
         """Whether sentence-transformers lower-cases each text, whatever the tokenizer does."""
-        return bool(self._optional("sentence_bert_config.json").get("do_lower_case"))
+        return bool(self._transformer().get("do_lower_case"))
 
     def default_prompt(self) -> str | None:
         """The text that sentence-transformers puts before every row, if there is one."""
@@ -75,16 +92,24 @@ class SentenceModules:
         )
         return prompt
 
-    def _optional(self, name: str) -> dict[str, Any]:
-        path = self._folder / name
-        try:
-            return dict(_read(path)) if path.exists() else {}
-        except (ValueError, TypeError) as error:
-            raise self._unusable(error) from error
+    def _width(self) -> int:
+        return int(self._optional("config_sentence_transformers.json").get("truncate_dim") or 0)
+
+    def _transformer(self) -> dict[str, Any]:
+        """The first module's settings. Early releases named the file after the model's family."""
+        return self._optional("sentence_bert_config.json") or self._optional(
+            "sentence_*_config.json"
+        )
+
+    def _optional(self, pattern: str) -> dict[str, Any]:
+        path = min(self._folder.glob(pattern), default=None)
+        with self._reading():
+            return dict(_read(path)) if path else {}
 
     def _after_transformer(self) -> list[_Module]:
         if not self.exist:
             raise ValueError("it has no modules.json")
+        _check_transformer(self._transformer())
         modules: list[_Module] = []
         for entry in _read(self._folder / "modules.json"):
             library, *_, kind = entry["type"].split(".")
@@ -100,11 +125,29 @@ class SentenceModules:
             raise ValueError("its second module is not Pooling")
         return modules[1:]
 
-    def _unusable(self, error: Exception) -> SeqassetsError:
-        return SeqassetsError(
-            f"Cannot follow the sentence-transformers modules of {self._name}: {first_line(error)} "
-            "Set pooling: to mean, cls or last."
-        )
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except SeqassetsError:
+            raise
+        except Exception as error:  # Each damaged file fails in a way of its own.
+            raise SeqassetsError(
+                f"Cannot follow the sentence-transformers modules of {self._name}: "
+                f"{first_line(error)} For vectors that are not the model's own, set pooling: mean "
+                "(or cls, or last) on the stage."
+            ) from error
+
+
+def _check_transformer(settings: dict[str, Any]) -> None:
+    """Refuse a first module that does more than give a text's last hidden states."""
+    if (task := settings.get("transformer_task", "feature-extraction")) != "feature-extraction":
+        raise ValueError(f"its transformer's task is {task}")
+    if "message" in settings.get("modality_config", {}):
+        raise ValueError("it puts each text through a chat template")
+    for group in _OPTIONS:
+        if unknown := set(settings.get(group) or ()) - _HARMLESS_OPTIONS:
+            raise ValueError(f"it sets {min(unknown)} in its transformer's {group}")
 
 
 def _read(path: Path) -> Any:
@@ -122,19 +165,24 @@ def _modes(pooling: _Module) -> tuple[Mode, ...]:
 
 
 def _load(module: _Module) -> nn.Module:
-    if module.kind not in ("Normalize", "Dense"):
-        raise ValueError(f"only Dense and Normalize can come after Pooling, and not {module.kind}")
+    if module.kind not in ("Dense", "Dropout", "LayerNorm", "Normalize"):
+        raise ValueError(f"the module {module.kind} is not known here")
     config = module.folder / "config.json"
-    settings = _read(config) if module.kind == "Dense" or config.exists() else {}
+    has_weights = module.kind in ("Dense", "LayerNorm")
+    settings = _read(config) if has_weights or config.exists() else {}
     if {settings.get(f"module_{end}_name") or _POOLED for end in ("input", "output")} != {_POOLED}:
         raise ValueError(f"{module.folder.name} does not work on the pooled vector")
-    if module.kind == "Normalize":
-        return _Normalize()
-    dense, safe = _Dense(settings), module.folder / "model.safetensors"
-    pickled = module.folder / "pytorch_model.bin"
+    if not has_weights:
+        return _Normalize() if module.kind == "Normalize" else nn.Identity()
+    layer: nn.Module
+    if module.kind == "Dense":
+        layer = _Dense(settings)
+    else:
+        layer = nn.Sequential(OrderedDict(norm=nn.LayerNorm(settings["dimension"])))
+    safe, pickled = module.folder / "model.safetensors", module.folder / "pytorch_model.bin"
     weights = load_file(safe) if safe.exists() else torch.load(pickled, "cpu", weights_only=True)
-    dense.load_state_dict(weights)
-    return dense.eval()
+    layer.load_state_dict(weights)
+    return layer.eval()
 
 
 class _Normalize(nn.Module):

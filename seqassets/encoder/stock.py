@@ -69,13 +69,13 @@ class ExactLengthForward:
         if layer != -1:
             self._stop_early(probe)
 
-    def __call__(self, batch: TokenRows, modes: Sequence[Mode]) -> Tensor:
+    def __call__(self, batch: TokenRows, modes: Sequence[Mode], skip: int = 0) -> Tensor:
         """The pooled hidden states of each row."""
         states = self._states(batch).float()
         # Some models give fewer states than they were given tokens.
         rows, length, _ = states.shape
         given = TokenRows(np.arange(rows * length), np.arange(rows + 1) * length)
-        return pool_packed(states.flatten(0, 1), given, modes)
+        return pool_packed(states.flatten(0, 1), given, modes, skip)
 
     def _states(self, batch: TokenRows) -> Tensor:
         # Autocast leaves the residual stream in float32: that of a decoder holds outliers that 16

@@ -1,5 +1,7 @@
 """What can be tested of the CUDA path without a GPU. benchmarks/gpu.py does the rest."""
 
+import gc
+import weakref
 from functools import partial
 from itertools import pairwise
 from typing import get_args
@@ -18,6 +20,7 @@ from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.pooling import Mode
 from seqassets_tests.encoder.reference import assert_agrees, flatten, padded_vectors, random_rows
 from seqassets_tests.encoder.test_vectors import check
+from seqassets_tests.stages.embeddings.test_embed import embed_text
 from seqassets_tests.tiny_models import tiny_esm, tiny_model
 
 CUDA = torch.device("cuda", 0)
@@ -63,7 +66,7 @@ def test_a_batch_stays_on_the_device_and_is_never_awaited(make, attention, monke
     monkeypatch.setattr(packed, "fault_of", lambda *arguments: None)
     forward = packed.PackedForward(Architecture(make(), 2), torch.device("meta"), torch.bfloat16)
     with torch.inference_mode():
-        pooled = forward(TokenRows(*flatten(random_rows(5))).take(np.arange(5)), get_args(Mode))
+        pooled = forward(TokenRows(*flatten(random_rows(5))).take(np.arange(5)), get_args(Mode), 2)
     assert (pooled.is_meta, pooled.dtype, pooled.shape) == (True, torch.float32, (5, 6 * 32))
 
 
@@ -71,12 +74,12 @@ def short_of_memory(monkeypatch, tokens):
     monkeypatch.setattr(hardware, "token_budget", lambda device: 512)
     forward, calls = packed.PackedForward.__call__, []
 
-    def limited(self, batch, modes):
+    def limited(self, batch, *pooling):
         calls.append(len(batch.ids))
         # Not at once, so that some batches are done and one is in flight.
         if len(calls) > 2 and calls[-1] > tokens:
             raise torch.OutOfMemoryError
-        return forward(self, batch, modes)
+        return forward(self, batch, *pooling)
 
     monkeypatch.setattr(packed.PackedForward, "__call__", limited)
 
@@ -94,6 +97,44 @@ def test_a_row_that_never_fits_is_an_error(monkeypatch):
     short_of_memory(monkeypatch, 0)
     with pytest.raises(SeqassetsError, match="too little memory"):
         Encoder(tiny_model("bert")).encode(*flatten(random_rows(400)))
+
+
+def test_weights_that_do_not_fit_are_an_error_and_are_let_go(monkeypatch):
+    gc.collect()
+    start, layers, held = packed._Layer.__init__, [], []
+
+    def with_room_for_one(self, *arguments):
+        if layers:
+            raise torch.OutOfMemoryError
+        layers.append(weakref.ref(self))
+        start(self, *arguments)
+
+    monkeypatch.setattr(packed._Layer, "__init__", with_room_for_one)
+    monkeypatch.setattr(hardware, "release_memory", lambda device: held.append(layers[0]()))
+    with pytest.raises(SeqassetsError, match=r"memory for the weights .* precision: bfloat16"):
+        Encoder(tiny_model("bert"))
+    assert held[0] is None
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_a_build_gives_the_memory_back_as_its_stage_ends(lab, tiny_model, family, monkeypatch):
+    """The weights must be gone by then, with no help from the collector of cycles."""
+    choose, forwards, held = Encoder._choose_forward, [], []
+
+    def watched(self, model):
+        description = choose(self, model)
+        forwards.append(weakref.ref(self._forward))
+        return description
+
+    gc.collect()
+    monkeypatch.setattr(Encoder, "_choose_forward", watched)
+    monkeypatch.setattr(hardware, "release_memory", lambda device: held.append(forwards[0]()))
+    gc.disable()
+    try:
+        embed_text(lab, tiny_model(family), tiny_model(family))
+    finally:
+        gc.enable()
+    assert held == [None]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+import yaml
 from safetensors.torch import load_file, save_file
 
 from seqassets.encoder import Encoder
@@ -214,14 +215,35 @@ def test_positions_that_the_stock_class_does_not_compute_are_refused(folder, kin
         load(folder)
 
 
-def test_ignored_weights_are_named_unless_they_are_a_head_s_or_constants(folder):
+def test_unused_weights_are_refused_unless_they_are_a_head_s_or_constants(folder):
     harmless = ("roberta.embeddings.position_ids", "roberta.pooler.dense.bias", "qa_outputs.bias")
     add_weights(folder, {name: torch.zeros(32) for name in harmless})
-    assert load(folder).notes == []
-    add_weights(folder, {"roberta.encoder.layer.0.adapter.weight": torch.ones(2)})
-    (warning,) = load(folder).notes
-    assert "1 weights that RobertaModel does not use" in warning
-    assert "layer.0.adapter.weight" in warning
+    rows = flatten(random_rows(3))
+    plain = load(folder).encode(*rows)
+    adapters = [f"roberta.encoder.layer.{n}.adapter.weight" for n in range(2)]
+    add_weights(folder, {name: torch.ones(2) for name in adapters})
+    with pytest.raises(SeqassetsError, match=r"2 weights that RobertaModel does not use") as error:
+        load(folder)
+    settles_it = yaml.safe_load(str(error.value).splitlines()[-1])
+    assert settles_it == {"ignore_weights": ["roberta.encoder.layer.*.adapter.*"]}
+    assert_agrees(load(folder, **settles_it).encode(*rows), plain)
+    edit_config(folder, num_hidden_layers=1)
+    with pytest.raises(SeqassetsError, match=r"such as roberta\.encoder\.layer\.1\.attention"):
+        load(folder, **settles_it)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "leftover"),
+    [
+        ("electra", {"embedding_size": 32}, "electra.embeddings_project.weight"),
+        ("deberta-v2", {}, "deberta.embeddings.word_embeddings._weight"),
+    ],
+)
+def test_the_leftovers_of_published_checkpoints_are_accepted(family, settings, leftover, tmp_path):
+    model, rows = tiny_model(family, **settings), random_rows(3)
+    model.save_pretrained(tmp_path)
+    add_weights(tmp_path, {leftover: torch.ones(2)})
+    assert_agrees(load(tmp_path).encode(*flatten(rows)), padded_vectors(model, rows))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -5,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.stage_api import Output, SeqassetsError
-from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results
+from seqassets.stage_api import SeqassetsError
+from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results, Verdict
 
 # Of a probability, or as a share of a regression's value where that is above 1.
 _MOST_ERROR = 0.05
@@ -15,9 +16,19 @@ _MOST_ERROR = 0.05
 class Classify(ModelStage):
     """One row of the input, with the `label` that a model gives it and that label's `score`."""
 
-    version = 1
+    version = 2
 
     output: str = ""
+
+    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
+        super().check(schema, splits)
+        taken = [name for name in self._column_names() if name in schema.names]
+        if taken and "output" not in self.model_fields_set:
+            raise SeqassetsError(
+                f'The input has a column "{taken[0]}", which the model\'s guess would replace. To '
+                'replace it, set output: "". To keep both, set this on the stage:\n'
+                "  output: predicted_"
+            )
 
     def _encoder_options(self) -> dict[str, Any]:
         return {"pooling": "logits"}
@@ -38,7 +49,7 @@ class Classify(ModelStage):
         classes = pc.index_in(labels, self._labels).to_numpy()
         return np.stack([classes, scores.to_numpy()], axis=1, dtype=np.float32)
 
-    def _judge(self, found: Results, expected: Floats, window: Results, out: Output) -> None:
+    def _judge(self, found: Results, expected: Floats, window: Results, exact: bool) -> Verdict:
         """The score must be right, and the class must be the best or as good as tied with it."""
         scores = self._scores(expected)
         best = scores.max(axis=1)
@@ -47,12 +58,12 @@ class Classify(ModelStage):
         is_chosen = labels == labels[found[:, 0].astype(np.int64), None]
         chosen = np.where(is_chosen, scores, -np.inf).max(axis=1)
         errors = np.maximum(abs(found[:, 1] - best), best - chosen) / abs(best).clip(min=1)
-        if not (error := errors.max()) <= _MOST_ERROR:
-            raise self._inaccurate(
-                f"gave a score that is off by {error:.3f} from the plain float32 result, which is "
-                f"more than {_MOST_ERROR}"
-            )
-        out.measure("worst_score_error", error)
+        error = float(errors.max())
+        fault = (
+            f"gave a score that is off by {error:.3f} from the plain float32 result, which is "
+            f"more than {_MOST_ERROR}. Check the model's weights"
+        )
+        return Verdict({"worst_score_error": error}, None if error <= _MOST_ERROR else fault)
 
     def _scores(self, logits: Floats) -> Floats:
         """Each class's probability, or else the value of a regression."""

@@ -1,26 +1,27 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from seqassets.columns.tokens import TokenInfo
-from seqassets.columns.values import real_lengths
-from seqassets.stage_api import (
-    MIN_COSINE,
-    Output,
-    SeqassetsError,
-    StoredTokenizer,
-    find_tokenizer,
-    usual_files,
+from seqassets.stage_api import MIN_COSINE, Output, SeqassetsError, usual_files
+from seqassets.stages.embeddings.model_inputs import Tokens, tokens_of
+from seqassets.stages.embeddings.model_stage import (
+    SAMPLE_ROWS,
+    Floats,
+    ModelStage,
+    Results,
+    Select,
+    Verdict,
 )
-from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results
+from seqassets.stages.embeddings.sentence_inputs import SentenceInputs
 
 if TYPE_CHECKING:
     from seqassets.encoder.sentence_modules import SentenceModules
+    from seqassets.store.records import Manifest, Recipe
 
 # As a share of the spread. bfloat16 usually costs 0.02 to 0.05.
 _MOST_ERROR = 0.1
@@ -32,10 +33,11 @@ _MODULE_WEIGHTS = ("[0-9]*/model.safetensors", "[0-9]*/pytorch_model.bin")
 class Embed(ModelStage):
     """One row of the input, with one vector pooled from a model's hidden states."""
 
-    version = 1
+    version = 2
     value_checks = ("embeddings",)
 
-    pooling: Literal["mean", "cls", "last", "model"] = "mean"
+    pooling: Literal["mean", "cls", "last", "model"] | None = None
+    prompt: str | None = None
     layer: int = -1
     normalize: bool = False
     dtype: Literal["float32", "float16"] = "float32"
@@ -48,12 +50,54 @@ class Embed(ModelStage):
         return self
 
     def _model_files(self, names: Sequence[str]) -> Sequence[str]:
-        patterns = (*_MODULE_SETTINGS, *_MODULE_WEIGHTS) if self.pooling == "model" else ()
-        return [*usual_files("model", names), *_paths_like(names, patterns)]
+        is_own = (self.pooling or self._default_pooling("modules.json" in names)) == "model"
+        return _files(names, modules=is_own, tokenizer=is_own or bool(self.prompt))
+
+    def _default_pooling(self, has_modules: bool) -> str:
+        return "model" if has_modules and self.layer == -1 else "mean"
+
+    def _files_to_compare(self, recipe: "Recipe") -> list[Select]:
+        # The default of version 1 was the mean, for any model.
+        pooling = recipe.settings.get("pooling", "mean" if recipe.code == "1" else None)
+        pooling = pooling or self._default_pooling(self._modules.exist)
+        if pooling == "model" and self._pooling != "model":
+            return []
+        earlier = self._steps(pooling, recipe.settings.get("normalize", False))
+        if earlier != self._steps(self._pooling, self.normalize):
+            return []
+        return [partial(_files, modules=pooling == "model", tokenizer=t) for t in (False, True)]
+
+    def _steps(self, pooling: str, normalize: bool) -> list[str]:
+        """What makes a vector of the hidden states. Settings that give the same vectors agree."""
+        steps = self._modules.steps() if pooling == "model" else [pooling]
+        return [*steps, "Normalize"] if normalize and steps[-1] != "Normalize" else steps
+
+    def _was_accurate(self, manifest: "Manifest") -> bool:
+        """Version 1 published a shard that was over the bound, with a warning."""
+        is_off = any("of the spread between rows" in warning for warning in manifest.warnings)
+        return super()._was_accurate(manifest) and not (is_off and self.precision != "float32")
 
     def _encoder_options(self) -> dict[str, Any]:
-        pooling = self._modules.readout() if self.pooling == "model" else self.pooling
+        pooling: Any = self._pooling
+        if pooling == "model":
+            pooling = self._modules.readout()._replace(skip=self._unpooled_tokens)
         return {"pooling": pooling, "layer": self.layer, "normalize": self.normalize}
+
+    def _key_mark(self) -> int:
+        return self._unpooled_tokens << 40
+
+    def _model_input(self, rows: pa.RecordBatch, out: Output | None = None) -> Tokens:
+        tokens = tokens_of(rows)
+        if out and self._pooling == "model" and self._modules.lowers_case():
+            self._inputs.refuse_capitals(tokens, self._maker(rows))
+        if self._prompt:
+            tokens = self._inputs.with_prompt(tokens, self._prompt, once=self.prompt is None)
+        if self._limit and (too_long := np.count_nonzero(tokens.lengths > self._limit)):
+            tokens = self._inputs.cut(tokens, self._limit)
+            if out:
+                out.count("truncated", too_long)
+                out.note(f"{self.model} reads {self._limit:,} tokens of a longer row.")
+        return tokens
 
     def _column_names(self) -> list[str]:
         return [self.output]
@@ -74,50 +118,58 @@ class Embed(ModelStage):
         (vectors,) = columns
         return np.asarray(vectors.flatten().to_numpy().reshape(len(vectors), -1))
 
-    def _judge(self, found: Results, expected: Floats, window: Results, out: Output) -> None:
-        from seqassets.encoder.accuracy import worst_cosine, worst_error
+    def _judge(self, found: Results, expected: Floats, window: Results, exact: bool) -> Verdict:
+        from seqassets.encoder.accuracy import is_rounding, worst_cosine, worst_error
 
-        if not (cosine := worst_cosine(found, expected)) >= MIN_COSINE:
-            raise self._inaccurate(
+        measures = {"worst_cosine": (cosine := worst_cosine(found, expected))}
+        if not cosine >= MIN_COSINE:
+            return Verdict(
+                measures,
                 f"gave a vector whose cosine with the plain float32 result is {cosine:.5f}, "
-                f"below {MIN_COSINE}"
+                f"below {MIN_COSINE}. Check the model's weights",
             )
-        out.measure("worst_cosine", cosine)
         if (error := worst_error(found, expected, window)) is None:
-            return
-        out.measure("worst_error", error)
-        if error > _MOST_ERROR:
-            halved = [name for name in ("precision", "dtype") if getattr(self, name) != "float32"]
-            remedy = " and ".join(f"{name}: float32" for name in halved)
-            remedy = f"Set {remedy}" if halved else "The model hardly tells these rows apart"
-            out.warn(
-                f"Some vectors are off by more than {_MOST_ERROR} of the spread between rows, "
-                "which can change their nearest neighbours; see worst_error in `seqassets show`. "
-                f"{remedy}."
-            )
+            return Verdict(measures, None)
+        measures["worst_error"] = error
+        # Two or three rows that are nearly the same have no spread to speak of.
+        is_telling = not exact or len(window) >= SAMPLE_ROWS
+        if error <= _MOST_ERROR or not is_telling or is_rounding(found, expected):
+            return Verdict(measures, None)
+        remedy = "Set dtype: float32" if self.dtype == "float16" else "Check the model's weights"
+        return Verdict(
+            measures,
+            f"gave a vector that, stored as {self.dtype}, is off by {error:.2f} of the spread "
+            f"between rows. Over {_MOST_ERROR}, its nearest neighbours can change. {remedy}",
+        )
 
-    def _own_warnings(self, rows: pa.RecordBatch) -> Iterator[str]:
-        if "pooling" not in self.model_fields_set and self._other_pooling:
-            yield self._other_pooling
-        if self.pooling != "model":
-            return
-        tokenizer = find_tokenizer(self, TokenInfo.of(rows.schema.field("input_ids")).tokenizer)
-        limit = self._modules.max_length() or (tokenizer.max_length if tokenizer else None)
-        if limit and real_lengths(rows, "input_ids").to_numpy().max() > limit:
-            yield (
-                f"sentence-transformers cuts the rows of {self.model} at {limit} tokens, and some "
-                f"here are longer. For the same vectors, set max_length: {limit} on tokenize."
-            )
-        if self._modules.lowers_case() and tokenizer and _minds_case(tokenizer):
-            yield (
-                f"sentence-transformers lower-cases each text for {self.model}, and its tokenizer "
-                "does not. For the same vectors, do so in a derive stage before tokenize."
-            )
-        if prompt := self._modules.default_prompt():
-            yield (
-                f"sentence-transformers puts {prompt!r} before each text for {self.model}, and "
-                "embed does not. For the same vectors, the texts must start with it."
-            )
+    @cached_property
+    def _pooling(self) -> str:
+        return self.pooling or self._default_pooling(self._modules.exist)
+
+    @cached_property
+    def _prompt(self) -> str | None:
+        is_model_s = self.prompt is None and self._pooling == "model"
+        return self._modules.default_prompt() if is_model_s else self.prompt
+
+    @cached_property
+    def _unpooled_tokens(self) -> int:
+        if self._prompt and self._pooling == "model" and not self._modules.pools_prompt():
+            return self._inputs.prompt_length(self._prompt)
+        return 0
+
+    @cached_property
+    def _limit(self) -> int | None:
+        """The length at which the model's own library cuts a row."""
+        if self._pooling != "model":
+            return None
+        limit = self._modules.max_length() or getattr(self._own_tokenizer, "model_max_length", None)
+        limits = [each for each in (limit, self._encoder.max_length) if each and each < 2**31]
+        return min(limits, default=None)
+
+    @cached_property
+    def _inputs(self) -> SentenceInputs:
+        lowers_case = self._pooling == "model" and self._modules.lowers_case()
+        return SentenceInputs(self._own_tokenizer, self.model, lowers_case)
 
     @cached_property
     def _modules(self) -> "SentenceModules":
@@ -126,27 +178,13 @@ class Embed(ModelStage):
         patterns = ("config.json", *_MODULE_SETTINGS)
         return SentenceModules(self._folder(lambda names: _paths_like(names, patterns)), self.model)
 
-    @cached_property
-    def _other_pooling(self) -> str | None:
-        """A warning, if the repository's own modules would give other vectors than the default."""
-        try:
-            if not self._modules.exist:
-                return None
-            steps = self._modules.steps()
-        except SeqassetsError as error:
-            return f"The vectors are means, and may not be those that the model asks for. {error}"
-        if steps == ["mean"] or (steps == ["mean", "Normalize"] and self.normalize):
-            return None
-        return (
-            f"{self.model} is a sentence-transformers model, whose own vectors are made by: "
-            f"{', '.join(steps)}. These are plain means. Set pooling: model to get its own, or "
-            "pooling: mean to keep these."
-        )
 
-
-def _minds_case(tokenizer: StoredTokenizer) -> bool:
-    normalizer = tokenizer.backend().normalizer
-    return tokenizer.encodes and (normalizer is None or "A" in normalizer.normalize_str("A"))
+def _files(names: Sequence[str], *, modules: bool, tokenizer: bool) -> list[str]:
+    """The files of the transformer, and if asked for, of its later modules and its tokenizer."""
+    wanted = list(usual_files("model", names))
+    wanted += _paths_like(names, (*_MODULE_SETTINGS, *_MODULE_WEIGHTS)) if modules else []
+    wanted += usual_files("tokenizer", names) if tokenizer else []
+    return list(dict.fromkeys(wanted))
 
 
 def _paths_like(names: Sequence[str], patterns: Sequence[str]) -> list[str]:

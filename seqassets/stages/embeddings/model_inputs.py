@@ -1,11 +1,12 @@
 """What a model is given of a row: its real tokens, and their types."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.columns.ranges import joined_ranges
 from seqassets.columns.row_hashes import Hashes, row_hashes
 from seqassets.columns.tokens import flatten, offsets_of, real_tokens, unflatten
 from seqassets.stage_api import SeqassetsError
@@ -21,38 +22,67 @@ class Tokens(NamedTuple):
     types: NDArray[np.integer] | None
     """None where all tokens are of the first type."""
 
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
 
-def input_columns(rows: pa.RecordBatch) -> pa.RecordBatch:
-    names = ("input_ids", "attention_mask", TYPES)
-    return rows.select([name for name in names if name in rows.schema.names])
+    def take(self, rows: NDArray[np.int64]) -> "Tokens":
+        lengths = self.lengths[rows]
+        return self.select(joined_ranges(self.offsets[rows], lengths), lengths)
+
+    def select(self, tokens: NDArray[Any], lengths: NDArray[np.int64]) -> "Tokens":
+        """These tokens, given by their places or by a mask, as rows of these lengths."""
+        types = None if self.types is None else self.types[tokens]
+        return Tokens(self.ids[tokens], np.append(0, lengths.cumsum()), types)
 
 
 def tokens_of(rows: pa.RecordBatch) -> Tokens:
+    if not _has(rows, "input_ids"):
+        return Tokens(np.zeros(0, np.int64), np.zeros(rows.num_rows + 1, np.int64), None)
     ids, offsets = real_tokens(rows)
-    is_typed = TYPES in rows.schema.names and not pa.types.is_null(rows[TYPES].type)
-    if not is_typed or not flatten(rows[TYPES])[0].any():
-        return Tokens(ids, offsets, None)
-    if not np.array_equal(offsets_of(rows[TYPES]), offsets_of(rows["input_ids"])):
-        raise SeqassetsError(
-            f'A row has "{TYPES}" of another length than its "input_ids". If they are left over '
-            "from other ids, drop that column in an earlier stage."
-        )
-    types = real_tokens(rows, TYPES)[0]
-    if "attention_mask" in rows.schema.names:
-        types = types[np.flatnonzero(flatten(rows["attention_mask"])[0])]
-    return Tokens(ids, offsets, types)
+    is_typed = _has(rows, TYPES) and flatten(rows[TYPES])[0].any()
+    return Tokens(ids, offsets, _of_real_tokens(rows, TYPES) if is_typed else None)
 
 
-def keys_of(rows: pa.RecordBatch, runs_own_code: bool) -> Hashes:
+def keys_of(tokens: Tokens, mark: int) -> Hashes:
     """Equal for rows that the model cannot tell apart, whatever their padding or integer type.
 
-    They equal release 0.1.0's wherever its vectors can be copied. Those of a model's own code
-    cannot, since its buffers may have been unset.
+    Stores hold these keys, so they must never change. `mark` sets apart rows with the same tokens
+    whose results differ; it uses only the bits from 40 up.
     """
-    if pa.types.is_null(rows["input_ids"].type):
-        return np.zeros((rows.num_rows, 2), np.uint64)
-    ids, offsets, types = tokens_of(rows)
-    tokens = ids.astype(np.int64) + (runs_own_code << 62)
-    if types is not None:
-        tokens += types.astype(np.int64) << 32
-    return row_hashes(pa.record_batch({"ids": unflatten(tokens, offsets)}), ["ids"])
+    numbers = tokens.ids.astype(np.int64) + mark
+    if tokens.types is not None:
+        numbers += tokens.types.astype(np.int64) << 32
+    return row_hashes(pa.record_batch({"ids": unflatten(numbers, tokens.offsets)}), ["ids"])
+
+
+def refuse_packed_rows(rows: pa.RecordBatch, first_position: int) -> None:
+    """A row runs as one sequence from its start, so its `position_ids` must say just that."""
+    if not _has(rows, "position_ids") or not _has(rows, "input_ids"):
+        return
+    positions, tokens = _of_real_tokens(rows, "position_ids"), tokens_of(rows)
+    shifts = positions - (np.arange(len(positions)) - tokens.offsets[:-1].repeat(tokens.lengths))
+    if shifts.any() and (shifts != first_position).any():
+        raise SeqassetsError(
+            'A row\'s "position_ids" do not count up from its start, as where several documents '
+            "are packed together. The model would read them as one. Set input: to the stage "
+            "before pack. To take each row as one sequence, set this on an earlier stage:\n"
+            "  drop: [position_ids]"
+        )
+
+
+def _has(rows: pa.RecordBatch, column: str) -> bool:
+    return column in rows.schema.names and not pa.types.is_null(rows[column].type)
+
+
+def _of_real_tokens(rows: pa.RecordBatch, column: str) -> NDArray[np.integer]:
+    """A column that has a value for each id, without the values of padding."""
+    if not np.array_equal(offsets_of(rows[column]), offsets_of(rows["input_ids"])):
+        raise SeqassetsError(
+            f'A row has "{column}" of another length than its "input_ids". If they are left over '
+            "from other ids, drop that column in an earlier stage."
+        )
+    values = real_tokens(rows, column)[0]
+    if "attention_mask" in rows.schema.names:
+        values = values[np.flatnonzero(flatten(rows["attention_mask"])[0])]
+    return values

@@ -2,8 +2,9 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -19,49 +20,79 @@ from seqassets.columns.tokens import TokenInfo
 from seqassets.columns.values import real_lengths
 from seqassets.stage_api import (
     Batch,
-    Input,
     Output,
     Pretrained,
     RunOnly,
     SeqassetsError,
     Stage,
+    StoredTokenizer,
     Task,
     UsageError,
     find_tokenizer,
     suggest,
     usual_files,
 )
+from seqassets.stage_api.published import resource_identity
 from seqassets.stages.embeddings.model_inputs import (
     TYPES,
     Tokens,
-    input_columns,
     keys_of,
+    refuse_packed_rows,
     tokens_of,
 )
 from seqassets.stages.embeddings.repeats import RepeatedRows
-from seqassets.stages.embeddings.vocabularies import VocabularyCheck
+from seqassets.stages.embeddings.vocabularies import (
+    VocabularyCheck,
+    load_own_tokenizer,
+    refuse_other_size,
+)
 
 if TYPE_CHECKING:
     from seqassets.encoder import Encoder
+    from seqassets.store.records import Manifest, Recipe
+    from seqassets.store.shards.keyed_rows import KeyedRows
 
 Results = NDArray[np.floating]
 """For each row, the numbers that are stored of it."""
 Floats = NDArray[np.float32]
+Select = Callable[[Sequence[str]], Sequence[str]]
 
-_SAMPLE_ROWS = 4
+SAMPLE_ROWS = 4
 # The stock model takes seconds over a row of a few thousand tokens, so fewer of those are checked.
 _LONG_ROW, _SAMPLE_OF_LONG_ROWS = 512, 2
+# Release 0.1.0 left the buffers of a model's own code unset. Its keys lack this mark.
+_TRUSTED_CODE = 1 << 62
+# Published results are copied only if these are as they were. Pooling is compared by its effect.
+_DECISIVE_SETTINGS = ("subfolder", "precision", "trust_remote_code", "output", "layer", "dtype")
+
+
+class Verdict(NamedTuple):
+    """How far a sample is from the stock model's output."""
+
+    measures: dict[str, float]
+    fault: str | None
+    """If it is too far: what the model did, and the remedy should that happen in float32."""
 
 
 class _Window(NamedTuple):
     batch: Batch
     keys: Hashes
-    new: Numbers
-    """The rows that go through the model. `tokens` are theirs."""
     tokens: Tokens
-    copied: Numbers
-    """The rows that the last version has. `copies` are their results."""
+    """Of the rows that repeat no earlier row of the shard. The next two are of these as well."""
+    is_copied: NDArray[np.bool_]
     copies: Results | None
+    """The results that the published version has."""
+
+
+@dataclass
+class _Shard:
+    """What the checks have found out so far about the shard in the making."""
+
+    encoder: "Encoder"
+    """It gives way to one in float32 once a result is inaccurate."""
+    unchecked: set[str] = field(default_factory=lambda: {"new", "copied"})
+    takes_copies: bool = True
+    measures: dict[str, float] = field(default_factory=dict)
 
 
 class ModelStage(Stage):
@@ -76,6 +107,10 @@ class ModelStage(Stage):
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     device: RunOnly[str | None] = None
     trust_remote_code: bool = False
+    trust_tokenizer: bool = False
+    ignore_weights: list[str] = []
+
+    _published_rows: "KeyedRows | None" = None
 
     def _encoder_options(self) -> dict[str, Any]:
         """The arguments of `Encoder` that say what the model gives for a row."""
@@ -94,20 +129,30 @@ class ModelStage(Stage):
     def _from_columns(self, columns: list[pa.Array]) -> Results:
         raise NotImplementedError
 
-    def _judge(self, found: Results, expected: Floats, window: Results, out: Output) -> None:
-        """Record how far a sample of a window is from the stock model's output; fail if too far."""
+    def _judge(self, found: Results, expected: Floats, window: Results, exact: bool) -> Verdict:
+        """Compare a sample of a window with the stock model's output. `exact` means in float32."""
         raise NotImplementedError
 
-    def _own_warnings(self, rows: pa.RecordBatch) -> Iterator[str]:
-        yield from ()
+    def _model_input(self, rows: pa.RecordBatch, out: Output | None = None) -> Tokens:
+        """What the model is given for these rows. `out` is told how that differs from their ids."""
+        return tokens_of(rows)
 
-    def _warnings(self, rows: pa.RecordBatch) -> Iterator[str]:
-        """What to tell the user about the model, and about these rows."""
-        yield from [*self._encoder.notes, *self._vocabulary.warnings, *self._own_warnings(rows)]
-        if "position_ids" in rows.schema.names:
-            yield "The column position_ids is not used: each row is one sequence, from its start."
-        if not self._encoder.reference.token_types and tokens_of(rows).types is not None:
-            yield f"The column {TYPES} is not used, since {self.model} has no token types."
+    def _key_mark(self) -> int:
+        """See `keys_of`."""
+        return 0
+
+    def _model_files(self, names: Sequence[str]) -> Sequence[str]:
+        """The files that decide the output, of those in the model's own folder."""
+        return usual_files("model", names)
+
+    def _files_to_compare(self, recipe: "Recipe") -> list[Select]:
+        """Each way in which that recipe may have picked the model's files, if it pooled alike."""
+        return [self._model_files]
+
+    def _was_accurate(self, manifest: "Manifest") -> bool:
+        """Whether a published shard's results may be copied."""
+        ignored_types = any(f"{TYPES} is not used" in warning for warning in manifest.warnings)
+        return not (ignored_types and self._encoder.reference.token_types)
 
     @field_validator("subfolder")
     @classmethod
@@ -142,46 +187,47 @@ class ModelStage(Stage):
         self.locate("model")
         importlib.import_module("seqassets.encoder")
 
-    def needs_whole_input(self) -> bool:
-        return False
-
-    def plan(self, input: Input) -> Sequence[Task]:
-        # Release 0.1.0 ignored token types, and left the buffers of a model's own code unset. Only
-        # such shards get new fingerprints, since a new `version` would encode every vector again.
-        has_types = bool(input.parts()) and TYPES in input.schema.names
-        params = {"correction": 1} if has_types or self.trust_remote_code else {}
-        shards = map(input.shard, range(input.shard_count))
-        return [Task(parts, params if parts else {}) for parts in shards]
-
     def build(self, task: Task, out: Output) -> None:
         """A row goes through the model only if neither this shard nor the last version has it."""
-        batches = (rows for part in task.inputs for rows in part.batches(self.batch_rows))
-        keys = [keys_of(rows, self.trust_remote_code) for rows in batches]
+        keys = []
+        for rows in (rows for part in task.inputs for rows in part.batches(self.batch_rows)):
+            self._check_rows(rows, out)
+            mark = self._key_mark() + _TRUSTED_CODE * self.trust_remote_code
+            keys.append(keys_of(self._model_input(rows, out), mark))
         repeats, total = RepeatedRows(keys, out.temporary_file), sum(map(len, task.inputs))
+        shard = _Shard(self._encoder)
         out.count("encoded", 0)
-        has_checked_new = False
         # While the model works on one window, a second thread finishes the last and reads the next.
         with ThreadPoolExecutor(1) as other_thread:
             windows = self._windows(task, out, keys, repeats)
             upcoming, written = other_thread.submit(next, windows, None), None
             while window := upcoming.result():
                 upcoming = other_thread.submit(next, windows, None)
-                computed = self._encode(window, lambda done: task.report(done / total))
-                # Copies were checked when they were made, so they count only if nothing is new.
-                checks = not has_checked_new and (len(window.new) > 0 or not written)
-                has_checked_new |= len(window.new) > 0
+                results, encoded = self._checked_results(
+                    window, shard, other_thread, lambda done: task.report(done / total)
+                )
                 if written:
                     written.result()
-                written = other_thread.submit(self._finish, window, computed, repeats, checks, out)
-                # The check runs on the processor's cores, so only a GPU goes on meanwhile.
-                if checks and self._encoder.device == "cpu":
-                    written.result()
+                out.count("encoded", encoded)
+                if encoded:
+                    out.note(f"Encoded {shard.encoder.description}.")
+                written = other_thread.submit(self._write, window, results, repeats, out)
             if written:
                 written.result()
+        for name, value in shard.measures.items():
+            out.measure(name, value)
+        if shard.encoder is not self._encoder:
+            out.note(f"Where {self.precision} was not accurate enough, float32 took its place.")
+        for warning in (*self._encoder.notes, *shard.encoder.notes):
+            out.warn(warning)
 
     def _windows(
         self, task: Task, out: Output, keys: Sequence[Hashes], repeats: RepeatedRows
     ) -> Iterator[_Window]:
+        published = self._rows_to_copy(task)
+        # Release 0.1.0 keyed a row by its ids alone, which was right unless buffers were unset.
+        is_old = task.published and task.published.recipe.code == "1"
+        tries_plain_keys = is_old and not self._encoder.computes_buffers
         # Progress follows the model, and not the reading, which runs ahead of it.
         for whole, all_keys in zip(Task(task.inputs).batches(self.batch_rows), keys, strict=True):
             batch = out.keep_filled(whole, "input_ids")
@@ -191,87 +237,150 @@ class ModelStage(Stage):
                 continue
             own_keys = all_keys[batch.origins - whole.origins[0]]
             firsts = np.flatnonzero(repeats.is_first(batch.origins))
-            earlier = task.previous.find(own_keys[firsts])
-            new, copied, copies = firsts[earlier < 0], firsts[earlier >= 0], None
-            if len(copied):
-                found, names = earlier[earlier >= 0], self._column_names()
-                copies = self._from_columns([task.previous.take(found, name) for name in names])
-            tokens = tokens_of(input_columns(batch.rows).take(new))
-            yield _Window(batch, own_keys, new, tokens, copied, copies)
+            tokens = self._model_input(batch.rows).take(firsts)
+            if not self._encoder.reference.token_types:
+                tokens = tokens._replace(types=None)
+            found, copies = published.find(own_keys[firsts]), None
+            if tries_plain_keys and (found < 0).any():
+                found = np.maximum(found, published.find(keys_of(tokens, self._key_mark())))
+            if (is_copied := found >= 0).any():
+                names = self._column_names()
+                copies = self._from_columns([published.take(found[is_copied], n) for n in names])
+            yield _Window(batch, own_keys, tokens, is_copied, copies)
 
-    def _encode(self, window: _Window, report: Callable[[float], None]) -> Floats:
-        origins, rows = window.batch.origins, window.batch.rows
+    def _rows_to_copy(self, task: Task) -> "KeyedRows":
+        """The published rows whose results hold, though an older release may have made them."""
+        if self._published_rows is None:
+            self._published_rows = task.previous
+            if task.published and self._gave_the_same_results(task.published.recipe):
+                self._published_rows = task.published.keyed_rows(self._was_accurate)
+        return self._published_rows
+
+    def _gave_the_same_results(self, recipe: "Recipe") -> bool:
+        """Whether that recipe ran this model in this way. A row's key covers the model's input."""
+        if recipe.use != type(self).__name__.lower() or recipe.code not in ("1", "2"):
+            return False
+        for name, setting in type(self).model_fields.items():
+            earlier = recipe.settings.get(name, setting.default)
+            if name in _DECISIVE_SETTINGS and earlier != getattr(self, name):
+                return False
+        return any(
+            resource_identity(self, "model", partial(self._in_subfolder, select=select))
+            == recipe.resources["model"]
+            for select in self._files_to_compare(recipe)
+        )
+
+    def _checked_results(
+        self,
+        window: _Window,
+        shard: _Shard,
+        other_thread: Executor,
+        report: Callable[[float], None],
+    ) -> tuple[Results, int]:
+        """The results for `window.tokens`, and how many of them went through the model."""
+        is_copied = window.is_copied & shard.takes_copies
+        groups = {"new": np.flatnonzero(~is_copied), "copied": np.flatnonzero(is_copied)}
+        checks = []
+        for kind, rows in groups.items():
+            if len(rows) and kind in shard.unchecked:
+                sample = _sample(window.tokens.lengths, rows)
+                expect = partial(self._encoder.expected, *window.tokens.take(sample))
+                # The stock model runs on the processor's cores, so only a GPU can work meanwhile.
+                on_cpu = self._encoder.device == "cpu"
+                checks.append(
+                    (kind, sample, expect if on_cpu else other_thread.submit(expect).result)
+                )
+        new = self._encode(window, groups["new"], shard, report)
+        results, encoded = np.empty((len(is_copied), new.shape[1]), new.dtype), len(new)
+        results[groups["new"]] = new
+        if is_copied.any():
+            results[is_copied] = window.copies
+        for kind, sample, get_expected in checks:
+            rows, expected = groups[kind], get_expected()
+            exact = (shard.encoder.precision if kind == "new" else self.precision) == "float32"
+            verdict = self._judge(results[sample], expected, results, exact)
+            if verdict.fault and not (exact and kind == "new"):
+                shard.encoder = self._in_float32
+                if kind == "copied":
+                    shard.takes_copies, encoded = False, encoded + len(rows)
+                results[rows] = self._encode(window, rows, shard, report)
+                verdict = self._judge(results[sample], expected, results, True)
+            if verdict.fault:
+                raise SeqassetsError(f"In float32, {self.model} {verdict.fault}.")
+            for name, value in verdict.measures.items():
+                worse = min if name == "worst_cosine" else max
+                shard.measures[name] = worse(value, shard.measures.get(name, value))
+            # A few rows say little of the others, so the next window is checked as well.
+            if len(rows) >= SAMPLE_ROWS:
+                shard.unchecked.remove(kind)
+        report(window.batch.origins[-1] + 1)
+        return results, encoded
+
+    def _encode(
+        self, window: _Window, rows: Numbers, shard: _Shard, report: Callable[[float], None]
+    ) -> Results:
+        origins = window.batch.origins
         done = float(origins[0])
 
         def advance(count: int) -> None:
             nonlocal done
-            done += count * len(origins) / len(window.new)
+            done += count * len(origins) / len(rows)
             report(done)
 
-        self._check_tokenizer(rows)
-        ids, offsets, types = self._as_the_model_takes(window.tokens)
-        computed = self._encoder.encode(ids, offsets, on_progress=advance, types=types)
-        report(origins[-1] + 1)
-        return computed
+        ids, offsets, types = window.tokens.take(rows)
+        computed = shard.encoder.encode(ids, offsets, on_progress=advance, types=types)
+        if np.isfinite(computed).all():
+            return self._results(computed)
+        if shard.encoder.precision == "float32":
+            raise SeqassetsError(
+                f"In float32, {self.model} gave values that are not finite. Check its weights."
+            )
+        shard.encoder = self._in_float32
+        return self._encode(window, rows, shard, report)
 
-    def _finish(
-        self, window: _Window, computed: Floats, repeats: RepeatedRows, checks: bool, out: Output
-    ) -> None:
-        if not np.isfinite(computed).all():
-            raise self._inaccurate("gave values that are not finite")
-        batch, new = window.batch, self._results(computed)
-        results = np.empty((len(batch.origins), new.shape[1]), new.dtype)
-        results[window.new] = new
-        if window.copies is not None:
-            results[window.copied] = window.copies
+    def _write(self, window: _Window, firsts: Results, repeats: RepeatedRows, out: Output) -> None:
+        batch, names = window.batch, self._column_names()
         is_first = repeats.is_first(batch.origins)
-        repeats.remember(batch.origins[is_first], results[is_first])
+        repeats.remember(batch.origins[is_first], firsts)
+        results = firsts
         if not is_first.all():
-            results[~is_first] = repeats.recall(batch.origins[~is_first])
-        if checks:
-            rows = input_columns(batch.rows)
-            sample = _sample(rows, window.new if len(new) else np.arange(len(results)))
-            tokens = self._as_the_model_takes(tokens_of(rows.take(sample)))
-            self._judge(results[sample], self._encoder.expected(*tokens), results[is_first], out)
-        names = self._column_names()
+            results = np.empty((len(is_first), firsts.shape[1]), firsts.dtype)
+            results[is_first], results[~is_first] = firsts, repeats.recall(batch.origins[~is_first])
         out.add_columns(batch, pa.record_batch(self._to_columns(results), names=names))
         if not set(names) & set(self.drop):
             out.write_keys(batch.split, window.keys)
-        out.count("encoded", len(new))
-        if len(new):
-            out.note(f"Encoded {self._encoder.description}.")
-        for warning in self._warnings(batch.rows):
-            out.warn(warning)
 
-    def _check_tokenizer(self, rows: pa.RecordBatch) -> None:
-        name = TokenInfo.of(rows.schema.field("input_ids")).tokenizer
+    def _check_rows(self, rows: pa.RecordBatch, out: Output) -> None:
+        """Refuse ids that the model would misread, which no comparison of results could notice."""
+        reference, tokens = self._encoder.reference, tokens_of(rows)
+        refuse_packed_rows(rows, reference.first_position)
+        if tokens.types is not None and not reference.token_types:
+            out.note(f"{self.model} has no token types, so it reads input_ids alone.")
         # A hub repository's folder is named by its commit, and its own tokenizer needs no check.
-        is_own = name == f"{self.model}@{self._folder().name}"
-        if not is_own and (maker := find_tokenizer(self, name)):
-            self._vocabulary.check(maker, tokens_of(rows).ids)
+        maker = self._maker(rows)
+        if not maker or self.trust_tokenizer or maker.name == f"{self.model}@{self._folder().name}":
+            return
+        if self._vocabulary:
+            self._vocabulary.check(maker, tokens.ids)
+        else:
+            eos_id = getattr(self._encoder.config, "eos_token_id", None)
+            refuse_other_size(maker, self.model, self._encoder.vocab_size, eos_id)
 
-    def _as_the_model_takes(self, tokens: Tokens) -> Tokens:
-        return tokens if self._encoder.reference.token_types else tokens._replace(types=None)
+    def _maker(self, rows: pa.RecordBatch) -> StoredTokenizer | None:
+        """The tokenizer that made the ids. Ids from a file name none."""
+        name = TokenInfo.of(rows.schema.field("input_ids")).tokenizer
+        if name not in self._makers:
+            self._makers[name] = find_tokenizer(self, name)
+        return self._makers[name]
 
-    def _inaccurate(self, fault: str) -> SeqassetsError:
-        is_exact = self.precision == "float32"
-        remedy = "Check the model's weights" if is_exact else "Raise precision: to float32"
-        return SeqassetsError(f"In {self.precision}, {self.model} {fault}. {remedy}.")
-
-    def _model_files(self, names: Sequence[str]) -> Sequence[str]:
-        """The files that decide the output, of those in the model's own folder."""
-        return usual_files("model", names)
-
-    def _in_subfolder(
-        self, names: Sequence[str], select: Callable[[Sequence[str]], Sequence[str]]
-    ) -> list[str]:
+    def _in_subfolder(self, names: Sequence[str], select: Select) -> list[str]:
         prefix = f"{self.subfolder}/" if self.subfolder else ""
         within = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
         return [prefix + name for name in select(within)]
 
-    def _folder(self, select: Callable[[Sequence[str]], Sequence[str]] | None = None) -> Path:
+    def _folder(self, select: Select | None = None) -> Path:
         """The model's own folder. `select` picks files to have there only for a check."""
-        pick = (lambda names: self._in_subfolder(names, select)) if select else None
+        pick = partial(self._in_subfolder, select=select) if select else None
         return self.locate("model", pick) / (self.subfolder or "")
 
     @cached_property
@@ -284,22 +393,38 @@ class ModelStage(Stage):
             precision=self.precision,
             device=self.device,
             trust_remote_code=self.trust_remote_code,
+            ignore_weights=self.ignore_weights,
             **self._encoder_options(),
         )
 
     @cached_property
-    def _vocabulary(self) -> VocabularyCheck:
-        return VocabularyCheck(
-            self.model,
-            self._encoder.vocab_size,
-            lambda: self._folder(lambda names: usual_files("tokenizer", names)),
-            self.trust_remote_code,
-        )
+    def _in_float32(self) -> "Encoder":
+        return self._encoder.in_float32()
+
+    @cached_property
+    def _makers(self) -> dict[str | None, StoredTokenizer | None]:
+        return {}
+
+    @cached_property
+    def _own_tokenizer(self) -> Any:
+        locate = partial(self._folder, partial(usual_files, "tokenizer"))
+        return load_own_tokenizer(locate, self.model, self.trust_remote_code)
+
+    @cached_property
+    def _vocabulary(self) -> VocabularyCheck | None:
+        try:
+            tokenizer = self._own_tokenizer
+        except SeqassetsError as error:
+            raise SeqassetsError(
+                f"{error} So the ids cannot be compared with its own. If they are the model's, set "
+                "this on the stage:\n  trust_tokenizer: true"
+            ) from error
+        return None if tokenizer is None else VocabularyCheck(self.model, tokenizer)
 
 
-def _sample(rows: pa.RecordBatch, candidates: Numbers) -> Numbers:
+def _sample(lengths: Numbers, candidates: Numbers) -> Numbers:
     """A few of the candidates, from the shortest to the longest."""
-    lengths = real_lengths(rows, "input_ids").to_numpy()[candidates]
-    count = _SAMPLE_OF_LONG_ROWS if np.median(lengths) > _LONG_ROW else _SAMPLE_ROWS
+    lengths = lengths[candidates]
+    count = _SAMPLE_OF_LONG_ROWS if np.median(lengths) > _LONG_ROW else SAMPLE_ROWS
     places = np.linspace(0, len(lengths) - 1, count).astype(int)
     return np.unique(candidates[np.argsort(lengths, kind="stable")[places]])

@@ -1,8 +1,8 @@
-"""Noticing ids that were made by another tokenizer than the model's."""
+"""The model's own tokenizer, and refusing ids that another one made."""
 
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,20 +10,57 @@ from numpy.typing import NDArray
 from seqassets.stage_api import SeqassetsError, StoredTokenizer
 
 _VOCABULARY_FILES = ("tokenizer.json", "vocab*", "*.model", "*.tiktoken", "*.spm")
-# A model's table is often rounded up, to a multiple of 64 or 128.
-_SPARE_IDS = 128
+# A model's table is often rounded up: by at most so many ids, or if it is large, by this share.
+_SPARE_IDS, _SPARE_SHARE = 128, 0.02
+
+
+def load_own_tokenizer(locate: Callable[[], Path], model: str, trust_remote_code: bool) -> Any:
+    """transformers' tokenizer in the folder that `locate` gives, or None if there is none."""
+    from transformers import AutoTokenizer
+
+    from seqassets.encoder.loading import first_line, quiet_transformers
+
+    try:
+        folder = locate()
+        if not any(path for pattern in _VOCABULARY_FILES for path in folder.glob(pattern)):
+            return None
+        with quiet_transformers():
+            return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    except Exception as error:  # The hub and each kind of tokenizer raise their own.
+        raise SeqassetsError(
+            f"The tokenizer of {model} could not be read: {first_line(error)}"
+        ) from error
+
+
+def refuse_other_size(maker: StoredTokenizer, model: str, size: int, eos_id: Any) -> None:
+    """For a model without a tokenizer, whose table has `size` ids. `eos_id` is its config's."""
+    spare = size - maker.vocab_size
+    is_rounded = size % 8 == 0
+    # GPT-2's and RoBERTa's vocabularies differ in size by only 8, and also in their end tokens.
+    ends_differ = isinstance(eos_id, int) and maker.eos_id not in (None, eos_id)
+    if is_rounded:
+        fits = 0 <= spare <= max(_SPARE_IDS, _SPARE_SHARE * size)
+    else:
+        fits = spare == 0 or (0 < spare <= _SPARE_IDS and not ends_differ)
+    if fits:
+        return
+    remedy = f"Make the ids with the tokenizer that {model} was trained with"
+    if maker.name.startswith("geneformer-"):
+        remedy = "Use a checkpoint of the same version as model_version: in rank_genes"
+    raise SeqassetsError(
+        f"The ids were made by a tokenizer of {maker.vocab_size:,} tokens, and {model} has "
+        f"{size:,}. {remedy}. If they do belong together, set this on the stage:\n"
+        "  trust_tokenizer: true"
+    )
 
 
 class VocabularyCheck:
-    """Compares what ids stand for. `folder()` gives the folder of the model's tokenizer."""
+    """Compares what ids stand for with the vocabulary of the model's `tokenizer`."""
 
-    def __init__(
-        self, model: str, vocab_size: int, folder: Callable[[], Path], trust_remote_code: bool
-    ) -> None:
-        self._model, self._vocab_size = model, vocab_size
-        self._folder, self._trust_remote_code = folder, trust_remote_code
+    def __init__(self, model: str, tokenizer: Any) -> None:
+        self._model = model
+        self._tokens = {number: token for token, number in tokenizer.get_vocab().items()}
         self._clashes: dict[str, dict[int, tuple[str, str]]] = {}
-        self.warnings: list[str] = []
 
     def check(self, maker: StoredTokenizer, ids: NDArray[np.integer]) -> None:
         """Refuse the ids, which `maker` made, if any stands for another token in the model."""
@@ -40,45 +77,7 @@ class VocabularyCheck:
 
     def _compare(self, maker: StoredTokenizer) -> dict[int, tuple[str, str]]:
         """For each id that stands for two tokens, the maker's and the model's."""
-        if (own := self._tokens) is None:
-            self._compare_sizes(maker)
-            return {}
+        own = self._tokens
         # An id that only the maker has is a token that was added, as for fine-tuning.
         made = {number: token for token, number in maker.backend().get_vocab().items()}
         return {n: (token, own[n]) for n, token in made.items() if own.get(n, token) != token}
-
-    def _compare_sizes(self, maker: StoredTokenizer) -> None:
-        sizes = (
-            f"The ids were made by a tokenizer of {maker.vocab_size:,} tokens, and {self._model} "
-            f"has {self._vocab_size:,}."
-        )
-        if 0 <= self._vocab_size - maker.vocab_size <= _SPARE_IDS:
-            return
-        if maker.name.startswith("geneformer-"):
-            raise SeqassetsError(
-                f"{sizes} Use a checkpoint of the same version as model_version: in rank_genes."
-            )
-        self.warnings.append(f"{sizes} Check that it is the one that the model was trained with.")
-
-    @cached_property
-    def _tokens(self) -> dict[int, str] | None:
-        """The model's token for each id, if it has a tokenizer."""
-        from transformers import AutoTokenizer
-
-        from seqassets.encoder.loading import first_line, quiet_transformers
-
-        try:
-            folder = self._folder()
-            if not any(path for pattern in _VOCABULARY_FILES for path in folder.glob(pattern)):
-                return None
-            with quiet_transformers():
-                own = AutoTokenizer.from_pretrained(
-                    folder, trust_remote_code=self._trust_remote_code
-                )
-        except Exception as error:  # The hub and each kind of tokenizer raise their own.
-            self.warnings.append(
-                f"The tokenizer of {self._model} could not be read, so the ids were not compared "
-                f"with its own: {first_line(error)}"
-            )
-            return None
-        return {number: token for token, number in own.get_vocab().items()}

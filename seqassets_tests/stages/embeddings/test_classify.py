@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from seqassets import SeqassetsError
-from seqassets.encoder import Encoder
+from seqassets.encoder import Encoder, hardware
 from seqassets_tests import tiny_models
 from seqassets_tests.encoder.reference import random_rows
 
@@ -95,3 +95,25 @@ def test_a_wrong_class_fails_even_with_the_right_score(lab, monkeypatch):
     monkeypatch.setattr(Encoder, "encode", lambda *a, **o: np.roll(encode(*a, **o), 1, axis=1))
     with pytest.raises(SeqassetsError, match="gave a score that is off"):
         classify(lab, random_rows(8))
+
+
+def test_scores_that_bfloat16_gets_wrong_are_computed_in_float32(lab, monkeypatch):
+    monkeypatch.setattr(hardware, "choose_precision", lambda floor, device: floor)
+    model, rows = save_classifier(lab, id2label={0: "logp"}), random_rows(8)
+    # The value is a small difference between large numbers.
+    model.classifier.weight.data *= 1e4
+    model.classifier.bias.data -= logits(model, rows[:1])[0]
+    model.save_pretrained(lab.folder / "model")
+    found = classify(lab, rows[:1], precision="bfloat16")
+    np.testing.assert_allclose(found["score"], [0], atol=0.02)
+    assert "float32 took its place" in lab.version("classes").shards[0].manifest.notes[-1]
+
+
+def test_the_input_s_labels_are_not_replaced_unasked(lab):
+    save_classifier(lab)
+    lab.write_rows("a.jsonl", [{"input_ids": [5, 6], "label": "known"}])
+    stage = {"use": "classify", "model": "model"}
+    with pytest.raises(SeqassetsError, match="output: predicted_"):
+        lab.define("a.jsonl", classes=stage).build()
+    lab.define("a.jsonl", classes=stage | {"output": "predicted_"}).build()
+    assert lab.column("classes", "label") == ["known"]

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, XLNetConfig, XLNetModel
 
 from seqassets import SeqassetsError
 from seqassets.columns.tokens import flat_rows
-from seqassets.encoder import Encoder
+from seqassets.encoder import Encoder, hardware
 from seqassets.stages.embeddings.embed import Embed
 from seqassets_tests import tiny_models
 from seqassets_tests.faults.test_damage import flip
@@ -46,8 +46,14 @@ def test_real_models_agree_with_a_padded_forward_pass(lab, data, name):
     lab.define(
         "a.csv",
         tokens={"use": "tokenize", "column": "smiles", "tokenizer": name},
-        float32={"use": "embed", "model": name},
-        bfloat16={"use": "embed", "model": name, "precision": "bfloat16", "input": "tokens"},
+        float32={"use": "embed", "model": name, "pooling": "mean"},
+        bfloat16={
+            "use": "embed",
+            "model": name,
+            "pooling": "mean",
+            "precision": "bfloat16",
+            "input": "tokens",
+        },
     ).build()
     expected = padded_masked_mean(name, smiles)
     for stage, bound in (("float32", 0.99999), ("bfloat16", 0.999)):
@@ -93,10 +99,12 @@ def test_a_shard_is_streamed_in_windows_in_input_order(lab, tiny_model, monkeypa
     ("spoil", "message"),
     [(lambda v: v + 0.3 * np.roll(v, 1), "below 0.999"), (lambda v: v * np.nan, "not finite")],
 )
-def test_an_inaccurate_shard_fails(lab, tiny_model, monkeypatch, spoil, message):
+def test_a_shard_that_is_inaccurate_even_in_float32_fails(
+    lab, tiny_model, monkeypatch, spoil, message
+):
     encode = Encoder.encode
     monkeypatch.setattr(Encoder, "encode", lambda *a, **o: spoil(encode(*a, **o)))
-    with pytest.raises(SeqassetsError, match=f"{message}. Raise precision: to float32"):
+    with pytest.raises(SeqassetsError, match=f"In float32, .*{message}. Check"):
         embed_ids(lab, tiny_model("bert"), [{"input_ids": [5, 6]}], precision="bfloat16")
 
 
@@ -167,20 +175,63 @@ def said(lab, words):
     return [line for line in lab.said if words in line]
 
 
-def test_an_error_that_the_cosine_hides_is_recorded_and_warned_of(lab, tmp_path, monkeypatch):
+@pytest.fixture
+def sixteen_bits(monkeypatch):
+    """Computes in the precision that is asked for, even where the processor is slow at it."""
+    monkeypatch.setattr(hardware, "choose_precision", lambda floor, device: floor)
+
+
+def save_model_of_alike_vectors(folder, offset=300):
+    """Its vectors differ by less than bfloat16 can tell, though their cosines stay high."""
     model = tiny_models.tiny_model("bert")
-    model.encoder.layer[-1].output.LayerNorm.bias.data += 100
-    model.save_pretrained(tmp_path / "alike")
-    embed_ids(lab, str(tmp_path / "alike"), distinct_rows(range(20)))
-    assert lab.version("vectors").shards[0].manifest.measures["worst_error"] < 0.001
+    model.embeddings.LayerNorm.bias.data += offset * torch.randn(32, generator=torch.manual_seed(0))
+    model.save_pretrained(folder)
+    return model
+
+
+@torch.no_grad()
+def stock_means(model, rows):
+    return torch.cat([model(torch.tensor([row["input_ids"]]))[0].mean(1) for row in rows])
+
+
+@pytest.mark.usefixtures("sixteen_bits")
+def test_a_shard_that_bfloat16_cannot_tell_apart_is_done_in_float32(lab, tiny_model, monkeypatch):
+    monkeypatch.setattr(Embed, "batch_rows", 8)
+    rows = distinct_rows(range(20))
+    embed_ids(lab, tiny_model("bert"), rows, precision="bfloat16")
+    assert "in bfloat16" in lab.version("vectors").shards[0].manifest.notes[0]
+    model = save_model_of_alike_vectors(lab.folder / "alike")
+    found = embed_ids(lab, "alike", rows, precision="bfloat16")
+    np.testing.assert_allclose(found, stock_means(model, rows), atol=2e-5)
+    manifest = lab.version("vectors").shards[0].manifest
+    assert manifest.measures["worst_error"] < 0.01
+    assert manifest.counts == {"encoded": 20}
+    assert ["in float32" in note for note in manifest.notes] == [True, False]
     assert not said(lab, "Warning")
-    encode = Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda *a, **o: encode(*a, **o)[::-1])
-    embed_ids(lab, str(tmp_path / "alike"), distinct_rows(range(20)), precision="bfloat16")
-    measures = lab.version("vectors").shards[0].manifest.measures
-    assert measures["worst_cosine"] > 0.9999
-    assert measures["worst_error"] > 0.5
-    assert "Set precision: float32" in said(lab, "of the spread")[0]
+
+
+@pytest.mark.usefixtures("sixteen_bits")
+def test_values_that_overflow_float16_are_computed_in_float32(lab):
+    model, rows = tiny_models.tiny_model("bert"), distinct_rows(range(5))
+    model.encoder.layer[0].intermediate.dense.weight.data *= 1e5
+    model.save_pretrained(lab.folder / "large")
+    found = embed_ids(lab, "large", rows, precision="float16")
+    np.testing.assert_allclose(found, stock_means(model, rows), atol=1e-4)
+
+
+def test_vectors_that_float16_cannot_tell_apart_are_not_stored_in_it(lab):
+    save_model_of_alike_vectors(lab.folder / "alike", 3000)
+    with pytest.raises(SeqassetsError, match=r"of the spread .* Set dtype: float32"):
+        embed_ids(lab, "alike", distinct_rows(range(20)), dtype="float16")
+
+
+def test_packed_rows_are_refused_and_plain_positions_are_not(lab, tiny_model):
+    for positions in [0, 1, 2, 3], [2, 3, 4, 5]:
+        row = {"input_ids": [5, 6, 7, 8], "position_ids": positions}
+        embed_ids(lab, tiny_model("roberta"), [row])
+    assert not said(lab, "Warning")
+    with pytest.raises(SeqassetsError, match="several documents are packed"):
+        embed_ids(lab, tiny_model("roberta"), [row | {"position_ids": [0, 1, 0, 1]}])
 
 
 def test_the_build_says_where_and_how_the_model_ran(lab, tiny_model):
@@ -200,11 +251,21 @@ def test_token_types_count_and_tell_equal_ids_apart(lab, tiny_model):
     # A row without types has the key that it has always had, so its vector is copied.
     embed_ids(lab, tiny_model("bert"), [{"input_ids": [5, 6, 7]}])
     assert lab.version("vectors").counts == {"encoded": 0}
-    assert not said(lab, "token_type_ids")
+    assert not said(lab, "no token types")
     embed_ids(lab, tiny_model("gpt2"), rows)
-    assert said(lab, "token_type_ids is not used")
+    assert said(lab, "has no token types")
     with pytest.raises(SeqassetsError, match='"token_type_ids" of another length'):
         embed_ids(lab, tiny_model("bert"), [{"input_ids": [5, 6], "token_type_ids": [1]}])
+
+
+@torch.no_grad()
+def test_token_types_reach_a_model_that_has_no_table_of_them(lab):
+    config = XLNetConfig(vocab_size=16, d_model=32, n_layer=1, n_head=2, d_inner=32)
+    config.initializer_range = 0.5
+    (model := XLNetModel(config).eval()).save_pretrained(lab.folder / "xlnet")
+    row = {"input_ids": [5, 6, 7, 8], "token_type_ids": [0, 1, 1, 2]}
+    expected = model(**{name: torch.tensor([values]) for name, values in row.items()})[0].mean(1)
+    np.testing.assert_allclose(embed_ids(lab, "xlnet", [row]), expected, atol=1e-4)
 
 
 def test_a_subfolder_alone_counts(lab, tiny_model):
@@ -225,10 +286,10 @@ def test_a_subfolder_alone_counts(lab, tiny_model):
         embed_ids(lab, "models", rows, subfolder="../models/small")
 
 
-def embed_text(lab, tokenizer, model):
+def embed_text(lab, tokenizer, model, **settings):
     lab.write("a.txt", "CCO\nCN\n")
     tokens = {"use": "tokenize", "column": "text", "tokenizer": tokenizer}
-    lab.define("a.txt", tokens=tokens, vectors={"use": "embed", "model": model}).build()
+    lab.define("a.txt", tokens=tokens, vectors={"use": "embed", "model": model, **settings}).build()
 
 
 def test_ids_of_another_tokenizer_are_refused_if_they_mean_other_tokens(lab, tiny_model):
@@ -246,9 +307,21 @@ def test_ids_of_another_tokenizer_are_refused_if_they_mean_other_tokens(lab, tin
 
 
 def test_a_model_without_a_tokenizer_is_compared_by_its_size(lab, tiny_model):
-    tiny_models.tiny_model("bert", vocab_size=1000).save_pretrained(lab.folder / "bare")
-    embed_text(lab, tiny_model("bert"), "bare")
-    assert said(lab, "bare has 1,000")
+    def embed_with(vocab_size, eos_token_id=2, **settings):
+        model = tiny_models.tiny_model("bert", vocab_size=vocab_size, eos_token_id=eos_token_id)
+        model.save_pretrained(lab.folder / "bare")
+        embed_text(lab, tiny_model("bert"), "bare", **settings)
+
+    size = len(tiny_models.VOCABULARY)
+    for fitting in size, size + 2, 128:
+        embed_with(fitting)
+    for unfit in (1000,), (size - 1,), (size + 2, 7):
+        with pytest.raises(
+            SeqassetsError, match=f"bare has {unfit[0]:,}.*\n  trust_tokenizer: true"
+        ):
+            embed_with(*unfit)
+    embed_with(1000, trust_tokenizer=True)
+    assert not said(lab, "Warning")
 
 
 @pytest.mark.parametrize(("vocab_size", "is_refused"), [(20_275, False), (25_426, True)])
