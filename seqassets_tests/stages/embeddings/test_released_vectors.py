@@ -63,7 +63,7 @@ def test_settling_a_refusal_or_naming_the_old_default_encodes_nothing(lab):
     pipelines["p"]["stages"]["unscaled"]["pooling"] = "mean"
     assets = "pairs/adapted", "p/unscaled", "p/plain"
     lab.define_all(**pipelines).build_all(*assets)
-    pipelines["p"]["stages"]["plain"]["pooling"] = "mean"
+    pipelines["p"]["stages"]["plain"] |= {"pooling": "mean", "drop": ["text"]}
     assert lab.define_all(**pipelines).build_all(*assets) == {"p/plain": [0]}
     assert [lab.project._version(asset).counts["encoded"] for asset in assets] == [0, 0, 0]
 
