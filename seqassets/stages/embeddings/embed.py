@@ -21,7 +21,7 @@ from seqassets.stages.embeddings.sentence_inputs import SentenceInputs
 
 if TYPE_CHECKING:
     from seqassets.encoder.sentence_modules import SentenceModules
-    from seqassets.store.records import Manifest, Recipe
+    from seqassets.store.records import Recipe
 
 # As a share of the spread. bfloat16 usually costs 0.02 to 0.05.
 _MOST_ERROR = 0.1
@@ -71,11 +71,6 @@ class Embed(ModelStage):
         """What makes a vector of the hidden states. Settings that give the same vectors agree."""
         steps = self._modules.steps() if pooling == "model" else [pooling]
         return [*steps, "Normalize"] if normalize and steps[-1] != "Normalize" else steps
-
-    def _was_accurate(self, manifest: "Manifest") -> bool:
-        """Version 1 published a shard that was over the bound, with a warning."""
-        is_off = any("of the spread between rows" in warning for warning in manifest.warnings)
-        return super()._was_accurate(manifest) and not (is_off and self.precision != "float32")
 
     def _encoder_options(self) -> dict[str, Any]:
         pooling: Any = self._pooling

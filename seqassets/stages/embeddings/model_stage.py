@@ -29,10 +29,10 @@ from seqassets.stage_api import (
     Task,
     UsageError,
     find_tokenizer,
+    resource_identity,
     suggest,
     usual_files,
 )
-from seqassets.stage_api.published import resource_identity
 from seqassets.stages.embeddings.model_inputs import (
     TYPES,
     Tokens,
@@ -150,9 +150,11 @@ class ModelStage(Stage):
         return [self._model_files]
 
     def _was_accurate(self, manifest: "Manifest") -> bool:
-        """Whether a published shard's results may be copied."""
-        ignored_types = any(f"{TYPES} is not used" in warning for warning in manifest.warnings)
-        return not (ignored_types and self._encoder.reference.token_types)
+        """Version 1 published some wrong results with a warning. They must not be copied."""
+        warnings = " ".join(manifest.warnings)
+        was_rounded = "of the spread between rows" in warnings and self.precision != "float32"
+        lost_types = f"{TYPES} is not used" in warnings and self._encoder.reference.token_types
+        return not (was_rounded or lost_types)
 
     @field_validator("subfolder")
     @classmethod
