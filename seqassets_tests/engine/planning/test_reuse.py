@@ -71,7 +71,7 @@ def test_changing_pooling_rebuilds_only_embed_and_changing_it_back_nothing(built
     assert built.reasons() == {"embeddings": dict.fromkeys(range(4), "settings changed: pooling")}
     assert built.build() == {**NOTHING, "embeddings": [0, 1, 2, 3]}
     assert built.asset("embeddings").version != first
-    define(built, pooling="mean", device="cpu")
+    define(built, device="cpu")
     assert built.build() == NOTHING
     assert built.asset("embeddings").version == first
 
