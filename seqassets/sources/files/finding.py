@@ -19,6 +19,7 @@ from seqassets.sources.files.companions import with_companions
 from seqassets.sources.files.layout import (
     fixed_part,
     names_below,
+    refuse_partial_download,
     with_named_splits,
     with_partitions,
     without_bookkeeping,
@@ -39,6 +40,7 @@ def find_files(
     by_entry = list(_find_entries(source, _absolute(root), place, exclude))
     taken = {file.name for _, found, _ in by_entry for file in found}
     for entry, found, passed_over in by_entry:
+        refuse_partial_download([file.name for file in found], passed_over, entry.pattern, place)
         warnings = passed_over_warning([name for name in passed_over if name not in taken], place)
         # Keys say nothing about the rows, and must go no further than the client that needs them.
         settings = entry.settings.model_copy(update={OPTIONS: {}})

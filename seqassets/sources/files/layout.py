@@ -1,11 +1,14 @@
 """What the names of a source's folders and files say: partitions, splits and bookkeeping."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote
 
+from seqassets.errors import SeqassetsError
 from seqassets.sources.files.source_file import SourceFile, one_row_a_file, with_own_splits
 from seqassets.sources.files.split_names import (
     TRAIN,
@@ -30,6 +33,8 @@ _BOOKKEEPING = re.compile(
     r"|(v\d+|\d{5}-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text"
     r"|snap-\d+-.+\.avro|[0-9a-f-]{36}-m\d+\.avro"
 )
+_SHARD = re.compile(r"(?P<before>.*\D)(?P<number>\d{5})(?P<after>-of-(?P<count>\d{5}))(?P<end>.*)")
+_DOWNLOADING = (".part", ".partial", ".crdownload", ".incomplete")
 
 
 def fixed_part(pattern: Path) -> Path:
@@ -49,6 +54,33 @@ def without_bookkeeping(paths: Iterable[Path], named: Path, pattern: str) -> set
         for path in paths
         if set(filter(_BOOKKEEPING.fullmatch, names_below(path, named))).issubset(spelled)
     }
+
+
+def refuse_partial_download(
+    taken: Sequence[str], passed_over: Sequence[str], pattern: str, place: str
+) -> None:
+    """Both lists have an entry's names. A few shards of many are a sample, but most are not."""
+    for name in passed_over:
+        if name.endswith(_DOWNLOADING):
+            raise SeqassetsError(f"{name} is a download that has not ended. Finish or delete it.")
+    series = defaultdict(list)
+    for match in filter(None, map(_SHARD.fullmatch, taken)):
+        series[match["before"], int(match["count"])].append(match)
+    last_part = pattern.rpartition("/")[2]
+    for (before, count), shards in series.items():
+        # Brackets pick shards by their numbers.
+        if not count / 2 < len(shards) < count or "[" in last_part:
+            continue
+        numbers = {int(shard["number"]) for shard in shards}
+        first = int(count in numbers)
+        for number in sorted(set(range(first, first + count)) - numbers):
+            name = f"{before}{number:05}{shards[0]['after']}{shards[0]['end']}"
+            if not WILDCARD.search(last_part) or fnmatch(name.rpartition("/")[2], last_part):
+                raise SeqassetsError(
+                    f"{name} is missing, though {len(shards):,} of its {count:,} shards are there. "
+                    f"Download it. To read only those, give {place} a glob with brackets:\n"
+                    f'  path: "{before.rpartition("/")[0] or "."}/*[0-9]-of-*"'
+                )
 
 
 def with_partitions(files: Sequence[SourceFile]) -> list[SourceFile]:

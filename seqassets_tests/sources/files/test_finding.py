@@ -70,6 +70,17 @@ def test_no_format_is_passed_over_for_another(tmp_path, names):
         find(tmp_path, names, "d")
 
 
+def test_a_download_that_broke_off_is_not_taken_for_a_sample(tmp_path):
+    shards = [f"d/web-{number:05}-of-00004.csv" for number in range(4)]
+    assert len(find(tmp_path, shards[:2], "d")) == 2
+    for path in ("d", "d/*.csv"):
+        with pytest.raises(SeqassetsError, match=f"{shards[2]} is missing") as caught:
+            find(tmp_path, shards[3:], path)
+    assert len(find(tmp_path, [], str(caught.value).split('"')[1])) == 3
+    with pytest.raises(SeqassetsError, match=r"b\.csv\.part is a download that has not ended"):
+        find(tmp_path, ["e/a.csv", "e/b.csv.part"], "e")
+
+
 def test_a_glob_that_matches_nothing(tmp_path):
     with pytest.raises(SeqassetsError, match=r'"\*.tsv" in source.path matches no file'):
         find(tmp_path, ["a.csv"], "*.tsv")
