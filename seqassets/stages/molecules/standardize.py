@@ -1,35 +1,53 @@
 import re
+from collections.abc import Sequence
+from importlib.metadata import distributions
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from seqassets.columns.tokens import is_text
 from seqassets.stage_api import (
     Batch,
     DroppingStage,
+    Input,
     Output,
     Task,
     TextColumn,
     import_extra,
 )
 
+_BLOCK = "cx_block"
 _LOG_NOISE = re.compile(r"^\[[\d:]+\] (SMILES Parse Error: )?| (for input|while parsing): .*")
+# The field of a CXSMILES block which says that no stereocentre is absolute.
+_RELATIVE_FLAG = re.compile(r"[|,]r[|,]")
 
 
 class _Parent(NamedTuple):
     """A molecule's parent; or the text as it came, with the reason why it has none."""
 
     smiles: str | None
+    block: str | None = None
+    """What a SMILES cannot say of the parent, such as that it is a racemate, in CXSMILES."""
     inchikey: str | None = None
     problem: str | None = None
+
+    @property
+    def cxsmiles(self) -> str | None:
+        return f"{self.smiles} {self.block}" if self.block else self.smiles
 
 
 class Standardize(DroppingStage):
     """One molecule, as the SMILES and `inchikey` of its parent: no salt, solvent or isotope."""
 
-    version = 1
+    version = 2
     batch_rows = 1024
 
     column: TextColumn
+
+    def plan(self, input: Input) -> Sequence[Task]:
+        # RDKit's spelling can change between releases, and one asset must not mix two spellings.
+        release = {"rdkit": [package.version for package in distributions(name="rdkit")]}
+        return [Task(input.shard(number), release) for number in range(input.shard_count)]
 
     def prepare(self) -> None:
         import_extra("chembl_structure_pipeline", "molecules")
@@ -39,37 +57,46 @@ class Standardize(DroppingStage):
             may_drop = self.applies_to(batch.split)
             if may_drop:
                 batch = out.keep_filled(batch, self.column)
-            parents = [_parent_of(smiles) for smiles in batch.rows[self.column].to_pylist()]
+            texts = batch.rows[self.column].to_pylist()
+            blocks = (
+                batch.rows[_BLOCK].to_pylist() if self._has_blocks(batch) else [None] * len(texts)
+            )
+            parents = list(map(_parent_of, texts, blocks))
             if may_drop:
-                problems = [p.problem and f"{p.problem}: {p.smiles}" for p in parents]
+                problems = [p.problem and f"{p.problem}: {p.cxsmiles}" for p in parents]
                 batch = out.keep(batch, [not p for p in problems], "invalid_smiles", problems)
                 parents = [parent for parent in parents if not parent.problem]
             if parents:
                 self._write(batch, parents, out)
 
+    def _has_blocks(self, batch: Batch) -> bool:
+        """Whether the blocks have a column of their own, as in rows of SD and SMILES files."""
+        return _BLOCK in batch.rows.schema.names and is_text(batch.rows[_BLOCK].type)
+
     def _write(self, batch: Batch, parents: list[_Parent], out: Output) -> None:
-        schema = batch.rows.schema
-        field = schema.field(self.column)
-        smiles = pa.array([parent.smiles for parent in parents], field.type)
-        keys = pa.array([parent.inchikey for parent in parents], pa.string())
-        rows = batch.rows.set_column(schema.get_field_index(self.column), field, smiles)
-        out.add_columns(batch._replace(rows=rows), pa.record_batch({"inchikey": keys}))
-        out.count("without_inchikey", keys.null_count)
-        has_blocks = "cx_block" in schema.names and rows["cx_block"].null_count < len(rows)
-        if has_blocks and "cx_block" not in self.drop:
-            out.warn(
-                '"cx_block" numbers the atoms of each SMILES as it was before this stage, and '
-                "the parent leaves out what the block says. Set drop: [cx_block] on this stage."
-            )
+        replaced = {self.column: [parent.cxsmiles for parent in parents]}
+        if self._has_blocks(batch):
+            replaced[self.column] = [parent.smiles for parent in parents]
+            replaced[_BLOCK] = [parent.block for parent in parents]
+        rows = batch.rows
+        for name, values in replaced.items():
+            index, field = rows.schema.get_field_index(name), rows.schema.field(name)
+            rows = rows.set_column(index, field, pa.array(values, field.type))
+        # Where InChI cannot tell a molecule from others, its canonical spelling serves as its key.
+        keys = [None if p.problem else p.inchikey or p.cxsmiles for p in parents]
+        added = pa.record_batch({"inchikey": pa.array(keys, pa.string())})
+        out.add_columns(batch._replace(rows=rows), added)
+        out.count("without_inchikey", sum(not parent.inchikey for parent in parents))
 
 
-def _parent_of(text: str | None) -> _Parent:
+def _parent_of(text: str | None, block: str | None) -> _Parent:
     from rdkit import Chem, rdBase
 
-    smiles = (text or "").strip()
+    given = _Parent(text, block)
+    smiles = ((text and given.cxsmiles) or "").strip()
     # RDKit would stop at such a character, and take what came before it for the whole.
     if not (smiles and smiles.isascii() and smiles.isprintable()):
-        return _Parent(text, problem="a SMILES is one line of ASCII characters")
+        return given._replace(problem="a SMILES is one line of ASCII characters")
     options = Chem.SmilesParserParams()
     options.parseName = False
     with rdBase.BlockLogs():
@@ -77,12 +104,45 @@ def _parent_of(text: str | None) -> _Parent:
             molecule = Chem.MolFromSmiles(smiles, options)
         if molecule is None:
             reason = _LOG_NOISE.sub("", log.messages.partition("\n")[0])
-            return _Parent(text, problem=reason or "what follows the space is no CXSMILES block")
+            return given._replace(problem=reason or "what follows the space is no CXSMILES block")
         try:
-            parent = _chembl_parent(molecule)
-            return _Parent(Chem.MolToSmiles(parent), Chem.MolToInchiKey(parent) or None)
+            if "|" in smiles:
+                return _parent_with_block(molecule, bool(_RELATIVE_FLAG.search(smiles)))
+            return _plain(_chembl_parent(molecule))
         except (ValueError, RuntimeError) as error:
-            return _Parent(text, problem=" ".join(str(error).split()))
+            return given._replace(problem=" ".join(str(error).split()))
+
+
+def _plain(parent: Any) -> _Parent:
+    from rdkit import Chem
+
+    return _Parent(Chem.MolToSmiles(parent), inchikey=Chem.MolToInchiKey(parent) or None)
+
+
+def _parent_with_block(molecule: Any, is_relative: bool) -> _Parent:
+    """Keeps those parts of a block that tell one substance from another."""
+    from rdkit import Chem
+
+    # The pipeline would turn a polymer into its unit.
+    is_polymer = any(
+        group.GetProp("TYPE") not in ("DAT", "SUP")
+        for group in Chem.GetMolSubstanceGroups(molecule)
+    )
+    parent = Chem.RWMol(molecule if is_polymer else _chembl_parent(molecule))
+    # A centre outside every group is absolute too, so a group of absolute centres says nothing.
+    types = Chem.StereoGroupType
+    groups = [g for g in parent.GetStereoGroups() if g.GetGroupType() != types.STEREO_ABSOLUTE]
+    if is_relative and not molecule.GetStereoGroups():
+        centres = [atom.GetIdx() for atom in parent.GetAtoms() if atom.GetChiralTag()]
+        groups = [Chem.CreateStereoGroup(types.STEREO_AND, parent, centres)] if centres else []
+    parent.SetStereoGroups(groups)
+    kinds = Chem.CXSmilesFields
+    fields = kinds.CX_ENHANCEDSTEREO | kinds.CX_BOND_ATROPISOMER | kinds.CX_POLYMER
+    fields |= kinds.CX_LINKNODES
+    if any(atom.GetAtomicNum() == 0 for atom in parent.GetAtoms()):
+        fields |= kinds.CX_ATOM_LABELS
+    smiles, _, block = Chem.MolToCXSmiles(parent, Chem.SmilesWriteParams(), fields).partition(" ")
+    return _Parent(smiles, block) if block else _plain(parent)
 
 
 def _chembl_parent(molecule: Any) -> Any:

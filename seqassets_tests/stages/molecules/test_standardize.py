@@ -18,7 +18,7 @@ def test_salts_solvents_charges_and_isotopes_go_and_tautomers_stay():
     result = standardize([*spellings, "CC(O)=C", "CC(=O)C", "*C[O-]"])
     assert result.rows["smiles"].to_pylist() == [*[ASPIRIN] * 3, "C=C(C)O", "CC(C)=O", "*CO"]
     keys = result.rows["inchikey"].to_pylist()
-    assert (keys[:3], keys[5]) == (["BSYNRYMUTXBXSQ-UHFFFAOYSA-N"] * 3, None)
+    assert (keys[:3], keys[5]) == (["BSYNRYMUTXBXSQ-UHFFFAOYSA-N"] * 3, "*CO")
     assert result.counts == {"without_inchikey": 1}
 
 
@@ -51,10 +51,40 @@ def test_what_is_no_smiles_is_set_aside_with_the_reason(lab, capfd):
     assert not capfd.readouterr().err
 
 
-def test_a_block_that_numbers_the_old_atoms_gets_a_warning():
-    rows = [{"smiles": "OC(=O)[C@H](C)N", "cx_block": "|&1:3|"}]
-    assert "drop: [cx_block]" in run_stage("standardize", rows, column="smiles").warnings[0]
-    assert not run_stage("standardize", rows, column="smiles", drop=["cx_block"]).warnings
+# Each list has spellings of one substance, and all the substances differ.
+SUBSTANCES = [
+    ["C[C@H](N)C(=O)O", "OC(=O)[C@@H](N)C |a:3|", "Cl.C[C@H](N)C(=O)O |$;;;;acid;;$|"],
+    ["C[C@@H](N)C(=O)O"],
+    ["CC(N)C(=O)O"],
+    ["C[C@H](N)C(=O)O |&1:1|", "[Na+].C[C@@H](N)C(=O)[O-] |&2:2|", "C[C@@H](N)C(=O)O |r|"],
+    ["C[C@H](N)C(=O)O |o1:1|"],
+    ["C[C@H](F)[C@H](C)Cl |&1:1,3|", "C[C@@H](F)[C@@H](C)Cl |&1:1,3|"],
+    ["C[C@H](F)[C@@H](C)Cl |&1:1,3|"],
+    ["Cc1cccc(Cl)c1-c1c(C)cccc1F |wU:7.6|"],
+    ["Cc1cccc(Cl)c1-c1c(C)cccc1F |wD:7.6|"],
+    ["OCCO"],
+    ["OCCO |Sg:n:1,2,3:n:ht|"],
+    ["*c1ccccc1", "c1ccccc1*"],
+    ["*C1CCCCC1"],
+]
+
+
+@pytest.mark.parametrize("has_column", [False, True])
+def test_substances_that_only_a_block_tells_apart_stay_apart(has_column):
+    spellings = [smiles for group in SUBSTANCES for smiles in group]
+    rows = [{"smiles": smiles} for smiles in spellings]
+    if has_column:
+        pieces = (smiles.partition(" ") for smiles in spellings)
+        rows = [{"smiles": smiles, "cx_block": block or None} for smiles, _, block in pieces]
+    result = run_stage("standardize", rows, column="smiles")
+    parents = [tuple(row.values()) for row in result.rows.to_pylist()]
+    numbers = [number for number, group in enumerate(SUBSTANCES) for _ in group]
+    assert len(set(zip(numbers, parents, strict=True))) == len(SUBSTANCES)
+    assert len(set(result.rows["inchikey"].to_pylist())) == len(SUBSTANCES)
+    # The block numbers the atoms of the parent, and not those of the salt.
+    racemate = " ".join(parents[6][:-1])
+    assert racemate in ("C[C@H](N)C(=O)O |&1:1|", "C[C@@H](N)C(=O)O |&1:1|")
+    assert parents[0][-1] == "QNAYBMKLOCPYGJ-REOHCLBHSA-N" and not result.warnings
 
 
 @pytest.mark.parametrize(
@@ -70,6 +100,8 @@ def test_real_molecules_get_the_parents_of_the_chembl_pipeline(data, name, step)
     with rdBase.BlockLogs():
         readable = filter(None, map(Chem.MolFromSmiles, filter(None, molecules)))
         parents = [chembl.get_parent_mol(chembl.standardize_mol(m))[0] for m in readable]
-        expected = [(Chem.MolToSmiles(p), Chem.MolToInchiKey(p) or None) for p in parents]
+        expected = [
+            (Chem.MolToSmiles(p), Chem.MolToInchiKey(p) or Chem.MolToSmiles(p)) for p in parents
+        ]
     assert len(expected) > 60
     assert [tuple(row.values()) for row in standardize(molecules).rows.to_pylist()] == expected
