@@ -2,15 +2,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from seqassets.columns.kinds import WORD_COLUMNS, WORDS
-from seqassets.columns.tokens import unflatten, with_special_tokens
+from seqassets.columns.tokens import Flat, unflatten, with_special_tokens
 from seqassets.stage_api import (
     Output,
     Stage,
     Task,
     Upstream,
     find_tokenizer,
+    is_held_out,
     save_tokenizer,
 )
 from seqassets.stages.words.vocabulary import Vocabulary
@@ -19,7 +21,7 @@ from seqassets.stages.words.vocabulary import Vocabulary
 class EncodeWords(Stage):
     """One row of the input, with START, its words and END in `input_ids`, and any `src_ids`."""
 
-    version = 1
+    version = 2
     value_checks = ("vocabulary",)
 
     vocab: Upstream
@@ -40,11 +42,21 @@ class EncodeWords(Stage):
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches():
             batch = out.keep_filled(batch, "words")
-            out.add_columns(batch, self._encoded(batch.rows, out))
+            words = self._vocabulary.encode(batch.rows["words"])
+            is_known = self._has_known_word(words)
+            # A held-out split stays whole, because its references and scores count on each row.
+            if not is_held_out(batch.split) and not is_known.all():
+                batch = out.keep(batch, is_known, "unknown_words", batch.rows["words"])
+                words = self._vocabulary.encode(batch.rows["words"])
+            out.add_columns(batch, self._encoded(batch.rows, words, out))
 
-    def _encoded(self, rows: pa.RecordBatch, out: Output) -> pa.RecordBatch:
+    def _has_known_word(self, words: Flat) -> NDArray[np.bool_]:
+        """For each row, none of which may be empty."""
+        ids, offsets = words
+        return np.logical_or.reduceat(ids != self._vocabulary.unknown, offsets[:-1])
+
+    def _encoded(self, rows: pa.RecordBatch, words: Flat, out: Output) -> pa.RecordBatch:
         vocabulary = self._vocabulary
-        words = vocabulary.encode(rows["words"])
         ids = {"input_ids": with_special_tokens(words, [vocabulary.start], [vocabulary.end])}
         if "src_words" in rows.schema.names:
             ids["src_ids"] = vocabulary.encode(rows["src_words"])

@@ -28,7 +28,7 @@ _NEEDED = {"random": "dim", "file": "path", "glove": "path", "model": "model"}
 class TokenTable(Stage):
     """The file `random_emb.torch`, and its twin in safetensors: a vector for each token."""
 
-    version = 1
+    version = 2
     partitioned = False
     holds_rows = False
 
@@ -110,6 +110,12 @@ class TokenTable(Stage):
 
     def _glove(self, out: Output) -> Matrix:
         width, vectors = read_glove(self.locate("path"), str(self.path), self._words)
+        if not vectors:
+            raise SeqassetsError(
+                f"{self.path} has none of the vocabulary's words, so every vector would be random. "
+                "Case counts: for a file in small letters, set lower: true on split_words.",
+                setting="path",
+            )
         table = self._normal(width)
         known = [number for number, word in enumerate(self._words) if word in vectors]
         for number in known:
@@ -127,7 +133,24 @@ class TokenTable(Stage):
                 f"{self.model} has {len(table):,} tokens, and the tokenizer {len(self._words):,}."
             )
             raise SeqassetsError(cause, setting="tokenizer")
+        if self.tokenizer:
+            self._require_the_models_tokens()
         return table[: len(self._words) or None]
+
+    def _require_the_models_tokens(self) -> None:
+        """An id of another tokenizer would get the vector of some other token."""
+        from tokenizers import Tokenizer
+
+        name = "tokenizer.json"
+        path = self.locate("model", lambda names: [name] * (name in names)) / name
+        own = Tokenizer.from_file(str(path)).get_vocab() if path.exists() else {}
+        for token, number in sorted(own.items(), key=lambda item: item[1]):
+            if number < len(self._words) and self._words[number] not in (token, ""):
+                raise SeqassetsError(
+                    f"The id {number} is {self._words[number]!r} in {self.tokenizer}, and "
+                    f"{token!r} in {self.model}. Set tokenizer: {self.model}.",
+                    setting="tokenizer",
+                )
 
     def _narrowed(self, table: Matrix) -> Matrix:
         if self.projection:

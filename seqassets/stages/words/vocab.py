@@ -17,7 +17,7 @@ _TALLY = pa.schema([("word", pa.large_string()), ("count", pa.int64())])
 class Vocab(Stage):
     """The file `vocab.json`: the training split's common words, in the order first seen."""
 
-    version = 1
+    version = 2
     partitioned = False
     holds_rows = False
 
@@ -54,6 +54,12 @@ class Vocab(Stage):
         for first in range(0, len(parts), _OPEN_SUMMARIES):
             tally = _added_up([tally, *map(input.summary, parts[first : first + _OPEN_SUMMARIES])])
         common = tally.filter(pc.greater_equal(tally["count"], self.min_count)).select(["word"])
+        if set(common["word"][: len(RESERVED) + 1].to_pylist()) <= set(RESERVED):
+            raise SeqassetsError(
+                f"No word of train comes {self.min_count} times, so every word would become UNK. "
+                "Set min_count: 1.",
+                setting="min_count",
+            )
         return [Task([input.split("train")], {"common": common, "distinct": tally.num_rows})]
 
     def build(self, task: Task, out: Output) -> None:
@@ -67,8 +73,6 @@ class Vocab(Stage):
                 out.warn(
                     f"These words of the text are reserved, and become UNK: {', '.join(clashing)}."
                 )
-            if not common:
-                out.warn(f"No word comes {self.min_count} times, so all are UNK. Lower min_count:.")
         out.count("size", len(vocabulary.words))
         vocabulary.write(out.file(FILE_NAME))
 

@@ -81,6 +81,7 @@ def test_glove_words_may_hold_spaces(lab):
         ("a 1 nan\n", 'line 1 has "nan" in place of a number'),
         ("a\t1\t2\n", "line 1 has no spaces"),
         ("\n", "holds no vectors"),
+        ("A 1 2\nB 3 4\n", "has none of the vocabulary's words"),
     ],
 )
 def test_a_broken_glove_file_is_refused(lab, content, message):
@@ -111,6 +112,20 @@ def test_a_models_embeddings_are_projected_and_then_scaled(lab, tiny_model):
     with pytest.raises(SeqassetsError, match=rf"weight \[2, 3\].*takes {width} numbers"):
         table(lab, **settings, projection="down")
     assert len(table(lab, tokenizer=folder, dim=2)) == len(AutoTokenizer.from_pretrained(folder))
+
+
+def test_a_models_embeddings_are_not_given_to_the_ids_of_another_tokenizer(lab, tiny_model):
+    folder = tiny_model("gpt2")
+    own = AutoTokenizer.from_pretrained(folder)
+    assert len(table(lab, init="model", model=folder, tokenizer=folder)) == len(own)
+    own.save_pretrained(lab.folder / "other")
+    path = lab.folder / "other/tokenizer.json"
+    definition = json.loads(path.read_text())
+    ids, (first, second) = definition["model"]["vocab"], own.convert_ids_to_tokens([20, 21])
+    ids[first], ids[second] = 21, 20
+    path.write_text(json.dumps(definition))
+    with pytest.raises(SeqassetsError, match=r"The id 20 is .* Set tokenizer: "):
+        table(lab, init="model", model=folder, tokenizer="other")
 
 
 @pytest.mark.parametrize(

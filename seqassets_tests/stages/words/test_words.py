@@ -148,3 +148,13 @@ def test_sentences_are_the_same_in_small_batches(lab, monkeypatch):
     lab.define("a.txt", words=stage).build()
     assert lab.column("words", "words") == [[word, "."] for word in "abcd"]
     assert lab.column("words", "text") == ["a . b . c ."] * 3 + ["d ."]
+
+
+def test_a_row_of_only_unknown_words_is_set_aside_and_a_vocabulary_of_none_is_refused(lab):
+    lab.write("a.txt", "a b\nx y\nc a\nz\n")
+    lab.define("a.txt", words=WORDS, vocab=VOCAB | {"min_count": 2}, tokens=TOKENS).build()
+    assert lab.column("tokens", "input_ids") == [[0, 4, 2, 1], [0, 2, 4, 1]]
+    rejects = lab.project.sql("select line, reason from rejects order by line").to_pydict()
+    assert rejects == {"line": [2, 4], "reason": ["unknown_words"] * 2}
+    with pytest.raises(SeqassetsError, match=r"No word of train comes 3 times.*min_count: 1"):
+        lab.define("a.txt", words=WORDS, vocab=VOCAB | {"min_count": 3}).build()
