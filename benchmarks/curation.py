@@ -30,6 +30,10 @@ MB = 10**6
 CORES = os.cpu_count() or 1
 SHARD_ROWS = 10_000
 PAGE_WORDS = 350
+INSTRUCTION = (
+    "You will be shown a passage from a novel. Work out who is speaking and in what mood, think "
+    "it through step by step, and put your answer on the last line. "
+)
 
 
 def write_pages(folder: Path, megabytes: float) -> tuple[Path, float]:
@@ -118,6 +122,24 @@ def compare_copies(folder: Path, count: int) -> None:
     harness.report(f"near_dedupe of {len(texts):,} rows of {len(page)} words", header, rows)
 
 
+def compare_instructions(folder: Path, rows: int = 30_000, items: int = 3_000) -> None:
+    """An instruction that every row and item starts with must not cost rows times items."""
+    texts = pa.concat_arrays([*corpus.english(400 * (rows + items), words=30)])[: rows + items]
+    stage = {"use": "decontaminate", "column": "text", "other": "bench/raw"}
+    table = []
+    for name, start in (("without an instruction", ""), ("with one", INSTRUCTION)):
+        prompts = pa.table({"text": [start + text for text in texts.to_pylist()]})
+        pq.write_table(prompts[:items], folder / "items.parquet")
+        pq.write_table(prompts[items:], folder / "rows.parquet")
+        clean = build(
+            bench={"source": {"path": str(folder / "items.parquet")}},
+            p={"source": {"path": str(folder / "rows.parquet")}, "stages": {"clean": stage}},
+        ).asset("p/clean")
+        table.append([name, f"{clean['rows']:,}", f"{clean['seconds']:.2f}"])
+    title = f"decontaminate of {len(texts) - items:,} rows by {items:,} items"
+    harness.report(title, ["", "Kept", "Stage s"], table)
+
+
 def build_web_recipe(pages: Path, megabytes: float) -> harness.Measured:
     """The stages of `seqassets init web`, with GSM8K's test questions as the benchmark."""
     starter = files("seqassets.starters").joinpath("web.yaml").read_text()
@@ -152,6 +174,7 @@ def main() -> None:
         compare_stages(pages, write_pages(folder / "peer", options.peer_megabytes))
         compare_signatures(*write_pages(folder / "signed", options.megabytes / 5))
         compare_copies(folder, options.copies)
+        compare_instructions(folder)
         whole, tenth = build_web_recipe(*pages), None
         if options.large:
             shutil.rmtree(pages[0])

@@ -41,15 +41,28 @@ class NearDuplicateFinder:
         some of their comparisons.
         """
 
+    def keep(self, count: int, /) -> None:
+        """Keep the next rows whatever they are like, so that later rows are compared with them."""
+
+    def join(self, count: int, /) -> int:
+        """In place of `judge`, join the next rows to the clusters of all rows that are like them.
+        Gives how many of them had only some of their comparisons.
+        """
+
+    def cluster_firsts(self, start: int, stop: int, /) -> NDArray[np.int64]:
+        """For each of these joined rows, the number of the first row of its cluster."""
+
 class BenchmarkIndex:
     def __init__(self, items: Column, ngram: int, /) -> None: ...
     @property
-    def short_items(self) -> int: ...
+    def is_empty(self) -> bool:
+        """Whether no item has a word."""
+
     def overlaps(self, rows: Column, /) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """For each row, the item that it covers the most of, or -1, and that share."""
 
 def judge_quality(
-    rows: Column, rule_sets: Sequence[tuple[str, dict[str, Any]]], /
+    rows: Column, rule_sets: Sequence[tuple[str, dict[str, Any]]], is_unspaced: bool, /
 ) -> tuple[list[str], NDArray[np.int32], NDArray[np.uint8], NDArray[np.int64]]:
     """The names of the rules that were broken; for each row, the number of its own, or -1; and
     as bytes and offsets, each row's edited text, or else the figure that broke the rule.

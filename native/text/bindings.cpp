@@ -82,6 +82,24 @@ py::tuple judge(NearDuplicateFinder& finder, std::size_t count) {
   return py::make_tuple(to_array(rows), to_array(kept_rows), to_array(similarities), partial);
 }
 
+void keep(NearDuplicateFinder& finder, std::size_t count) {
+  py::gil_scoped_release unlocked;
+  while (count--) finder.keep_next();
+}
+
+std::size_t join(NearDuplicateFinder& finder, std::size_t count) {
+  py::gil_scoped_release unlocked;
+  std::size_t partial = 0;
+  while (count--) partial += !finder.join_next();
+  return partial;
+}
+
+Array<std::int64_t> cluster_firsts(NearDuplicateFinder& finder, std::size_t row, std::size_t stop) {
+  std::vector<std::int64_t> firsts;
+  for (; row < stop; ++row) firsts.push_back(finder.first_of_cluster(row));
+  return to_array(firsts);
+}
+
 void bind_near_duplicates(py::module_& module) {
   module.attr("MIN_HASHES") = kMinHashes;
   module.def("sign", [](const PythonColumn& rows, std::size_t ngram, std::size_t band_size) {
@@ -103,7 +121,10 @@ void bind_near_duplicates(py::module_& module) {
       .def(py::init(make), py::arg("rows"), py::arg("sketches"), py::arg("links").noconvert(),
            py::arg("ngram"), py::arg("threshold"), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
            py::keep_alive<1, 4>())
-      .def("judge", judge);
+      .def("judge", judge)
+      .def("keep", keep)
+      .def("join", join)
+      .def("cluster_firsts", cluster_firsts);
 }
 
 void bind_contamination(py::module_& module) {
@@ -111,7 +132,7 @@ void bind_contamination(py::module_& module) {
       .def(py::init([](const PythonColumn& items, std::size_t ngram) {
         return without_gil([&] { return BenchmarkIndex(items, ngram); });
       }))
-      .def_property_readonly("short_items", &BenchmarkIndex::short_items)
+      .def_property_readonly("is_empty", &BenchmarkIndex::is_empty)
       .def("overlaps", [](const BenchmarkIndex& index, const PythonColumn& rows) {
         std::vector<std::int64_t> items;
         std::vector<double> coverages;
@@ -174,11 +195,12 @@ RuleSet read_rules(const std::string& name, const py::dict& settings) {
 }
 
 py::tuple judge_quality(const PythonColumn& rows,
-                        const std::vector<std::pair<std::string, py::dict>>& named_settings) {
+                        const std::vector<std::pair<std::string, py::dict>>& named_settings,
+                        bool is_unspaced) {
   std::vector<RuleSet> rule_sets;
   for (const auto& [name, settings] : named_settings)
     rule_sets.push_back(read_rules(name, settings));
-  const Judged judged = without_gil([&] { return judge_rows(rule_sets, rows); });
+  const Judged judged = without_gil([&] { return judge_rows(rule_sets, rows, is_unspaced); });
   return py::make_tuple(judged.rule_names, to_array(judged.broken_rules), to_array(judged.texts),
                         to_array(judged.text_offsets));
 }

@@ -3,6 +3,7 @@
 
 #include "lines.h"
 #include "quality.h"
+#include "unicode.h"
 
 namespace seqassets::text {
 namespace {
@@ -42,7 +43,11 @@ bool has_longer_word(std::string_view line, double limit) {
   return false;
 }
 
-bool has_words(std::string_view line, double least) {
+bool has_words(std::string_view line, double least, bool is_unspaced, Tokens& tokens) {
+  if (is_unspaced) {
+    split_tokens(line, true, tokens);
+    return static_cast<double>(std::ranges::count(tokens, false, &Token::is_only_marks)) >= least;
+  }
   std::size_t at = 0;
   for (double count = 0; count < least; ++count) {
     if (next_unspaced(line, at).empty()) return false;
@@ -52,7 +57,8 @@ bool has_words(std::string_view line, double least) {
 
 bool ends_like_a_sentence(std::string_view line) {
   constexpr std::string_view kEnds = ".?!\"'";
-  return !line.empty() && kEnds.find(line.back()) != kEnds.npos && !line.ends_with("...");
+  if (line.empty() || line.ends_with("...")) return false;
+  return kEnds.find(line.back()) != kEnds.npos || is(last_code(line), kSentenceEnd);
 }
 
 bool is_about_policy(std::string_view lowered) {
@@ -80,7 +86,7 @@ Verdict C4::judge(Page& page) const {
   for (std::string_view line : split_lines(page.text())) {
     line = strip(line);
     if (max_word_length && has_longer_word(line, *max_word_length)) continue;
-    if (min_line_words && !has_words(line, *min_line_words)) continue;
+    if (min_line_words && !has_words(line, *min_line_words, page.is_unspaced(), tokens)) continue;
     if (citations) {
       remove_citations(line, uncited);
       line = uncited;
@@ -94,7 +100,7 @@ Verdict C4::judge(Page& page) const {
       return BrokenRule{"curly_bracket", std::string(line)};
     if (policy && is_about_policy(lowered)) continue;
     if (sentences < min_sentences.value_or(0)) {
-      split_tokens(line, tokens);
+      split_tokens(line, page.is_unspaced(), tokens);
       sentences += static_cast<double>(count_sentences(tokens));
     }
     kept.append(line).push_back('\n');

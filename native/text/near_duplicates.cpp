@@ -11,6 +11,10 @@ namespace {
 // followed, and how many of the rows that sketches cannot rule out are compared exactly.
 constexpr std::size_t kMostLinks = 256;
 constexpr std::size_t kMostVerified = 8;
+// A pair that is missed between two clusters can leak across a split, so that search goes further:
+// it has several rounds of links, and each may verify more rows that turn out to be unlike.
+constexpr std::size_t kClusterRounds = 8;
+constexpr std::size_t kMostUnlike = 32;
 
 constexpr std::size_t kCacheBytes = 32 << 20;
 constexpr std::size_t kBytesPerCacheEntry = 80;
@@ -49,22 +53,67 @@ NearDuplicateFinder::NearDuplicateFinder(const Column& rows, const Column& sketc
 }
 
 Match NearDuplicateFinder::judge_next() {
-  const std::size_t row = is_kept_.size();
-  if (row == rows_.size()) throw std::out_of_range("every row has been judged");
-  skip_dropped_rows(row);
-  const bool is_whole = propose(row);
-  Match match;
-  if (!proposed_.empty()) {
-    rank_by_sketch(row);
-    if (!candidates_.empty()) match = verify(row);
-    match.is_partial = !match.kept_row && (!is_whole || candidates_.size() > kMostVerified);
+  const std::size_t row = start_row();
+  start_chains(row, 1);
+  propose();
+  rank_by_sketch(row, kMostVerified);
+  for (std::size_t n = 0; n < std::min(candidates_.size(), kMostVerified); ++n) {
+    const double similarity = exact_similarity(row, candidates_[n].row);
+    if (similarity < threshold_) continue;
+    is_kept_[row] = false;
+    return {candidates_[n].row, similarity};
   }
-  is_kept_.push_back(!match.kept_row);
-  return match;
+  return {std::nullopt, 0, !chains_.empty() || candidates_.size() > kMostVerified};
 }
 
-// Afterwards the row's links lead only to kept rows, so a million copies form no long chain.
-void NearDuplicateFinder::skip_dropped_rows(std::size_t row) {
+void NearDuplicateFinder::keep_next() { start_row(); }
+
+bool NearDuplicateFinder::join_next() {
+  const std::size_t row = start_row();
+  parents_.push_back(static_cast<std::uint32_t>(row));
+  const auto is_joined = [&](std::size_t other) {
+    return first_of_cluster(other) == first_of_cluster(row);
+  };
+  bool is_whole = true;
+  start_chains(row, kClusterRounds);
+  for (std::size_t round = 0; round < kClusterRounds && !chains_.empty(); ++round) {
+    propose();
+    std::erase_if(proposed_, is_joined);
+    rank_by_sketch(row, proposed_.size());
+    proposed_.clear();
+    std::size_t unlike = 0;
+    for (const Candidate& candidate : candidates_) {
+      if (is_joined(candidate.row)) continue;
+      const double similarity = exact_similarity(row, candidate.row);
+      if (similarity >= threshold_) {
+        const std::uint32_t own = first_of_cluster(row), other = first_of_cluster(candidate.row);
+        parents_[std::max(own, other)] = std::min(own, other);
+      } else if (++unlike == kMostUnlike) {
+        is_whole = false;
+        break;
+      }
+      // Whatever is like a copy is like its original, so later rows need not look at the copy.
+      if (similarity == 1) {
+        is_kept_[row] = false;
+        return true;
+      }
+    }
+  }
+  return is_whole && chains_.empty();
+}
+
+std::uint32_t NearDuplicateFinder::first_of_cluster(std::size_t row) {
+  while (parents_.at(row) != row) row = parents_[row] = parents_[parents_[row]];
+  return parents_[row];
+}
+
+// Gives the number of the next row, which counts as kept. Afterwards its links lead only to kept
+// rows, so a million copies form no long chain.
+std::size_t NearDuplicateFinder::start_row() {
+  const std::size_t row = is_kept_.size();
+  if (row == rows_.size()) throw std::out_of_range("every row has been judged");
+  is_kept_.push_back(true);
+  own_count_.reset();
   const auto length = [&](std::uint32_t linked) { return sketch(linked - 1).shingle_count(); };
   for (std::size_t band = 0; band < band_count_; ++band) {
     Link& own = link(band, row);
@@ -78,58 +127,61 @@ void NearDuplicateFinder::skip_dropped_rows(std::size_t row) {
       own.shortest = is_shorter ? own.previous : earlier.shortest;
     }
   }
+  return row;
 }
 
-// Lists the kept rows that share a band with this one. False if there were too many to list.
-bool NearDuplicateFinder::propose(std::size_t row) {
+// A chain runs back through the kept rows that share one band with this row.
+void NearDuplicateFinder::start_chains(std::size_t row, std::size_t rounds) {
   proposed_.clear();
   chains_.clear();
   for (std::size_t band = 0; band < band_count_; ++band) {
     if (const auto previous = link(band, row).previous) chains_.emplace_back(band, previous);
   }
-  if (chains_.empty()) return true;
-  seen_rows_.reset(kMostLinks + 2 * band_count_);
-  const auto add = [&](std::uint32_t linked) {
-    if (seen_rows_.insert(mix(linked))) proposed_.push_back(linked - 1);
-  };
-  for (const auto& [band, linked] : chains_) add(link(band, row).shortest);
+  if (chains_.empty()) return;
+  seen_rows_.reset(rounds * (kMostLinks + band_count_) + band_count_);
+  for (const auto& [band, linked] : chains_) {
+    const std::uint32_t shortest = link(band, row).shortest;
+    if (seen_rows_.insert(mix(shortest))) proposed_.push_back(shortest - 1);
+  }
+}
+
+// Follows the chains for one round, and adds the rows that are new to `proposed_`.
+void NearDuplicateFinder::propose() {
   // The bands take turns, so a crowded one cannot hide what a rare one proposes.
   for (std::size_t followed = 0; !chains_.empty() && followed < kMostLinks;) {
     for (auto& [band, linked] : chains_) {
-      add(linked);
+      if (seen_rows_.insert(mix(linked))) proposed_.push_back(linked - 1);
       linked = link(band, linked - 1).previous;
     }
     followed += chains_.size();
     std::erase_if(chains_, [](const auto& chain) { return chain.second == 0; });
   }
-  return chains_.empty();
 }
 
-void NearDuplicateFinder::rank_by_sketch(std::size_t row) {
+// Lists the proposed rows that may be like this one. The `most` likeliest come first, in order.
+void NearDuplicateFinder::rank_by_sketch(std::size_t row, std::size_t most) {
   candidates_.clear();
+  if (proposed_.empty()) return;
   const Sketch own = sketch(row);
   for (const std::size_t other : proposed_) {
     if (const auto guess = own.similarity(sketch(other), threshold_)) {
       candidates_.push_back({*guess, other});
     }
   }
-  const auto count = static_cast<std::ptrdiff_t>(std::min(candidates_.size(), kMostVerified));
+  const auto count = static_cast<std::ptrdiff_t>(std::min(candidates_.size(), most));
   std::ranges::partial_sort(candidates_, candidates_.begin() + count, {},
                             [](const Candidate& c) { return std::pair(-c.similarity, c.row); });
 }
 
-Match NearDuplicateFinder::verify(std::size_t row) {
-  read_distinct_shingles(row, own_set_);
-  const std::size_t own_count = shingles_.size();
-  for (std::size_t n = 0; n < std::min(candidates_.size(), kMostVerified); ++n) {
-    const Hashes& others = kept_shingles(candidates_[n].row);
-    std::size_t shared = 0;
-    for (const Hash shingle : others) shared += own_set_.contains(shingle);
-    const double similarity =
-        static_cast<double>(shared) / static_cast<double>(own_count + others.size() - shared);
-    if (similarity >= threshold_) return {candidates_[n].row, similarity};
+double NearDuplicateFinder::exact_similarity(std::size_t row, std::size_t kept_row) {
+  if (!own_count_) {
+    read_distinct_shingles(row, own_set_);
+    own_count_ = shingles_.size();
   }
-  return {};
+  const Hashes& others = kept_shingles(kept_row);
+  std::size_t shared = 0;
+  for (const Hash shingle : others) shared += own_set_.contains(shingle);
+  return static_cast<double>(shared) / static_cast<double>(*own_count_ + others.size() - shared);
 }
 
 // Puts them both in `set` and in `shingles_`.

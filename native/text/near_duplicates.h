@@ -1,4 +1,4 @@
-// Going through rows in order, and finding for each an earlier, kept row that is nearly the same.
+// Going through rows in order, and finding for each the earlier rows that are nearly the same.
 #pragma once
 
 #include <unordered_map>
@@ -34,7 +34,16 @@ class NearDuplicateFinder {
   NearDuplicateFinder(const Column& rows, const Column& sketches, std::span<Link> links,
                       std::size_t ngram, double threshold);
 
+  // Drops the next row if a kept row is like it.
   Match judge_next();
+  // Keeps the next row whatever it is like, so that later rows are compared with it.
+  void keep_next();
+
+  // In place of those two, joins the next row's cluster with that of every row that is like it.
+  // False if it was not compared with every row that its bands proposed.
+  bool join_next();
+  // The first row of a joined row's cluster, so far.
+  std::uint32_t first_of_cluster(std::size_t row);
 
  private:
   struct Candidate {
@@ -45,10 +54,11 @@ class NearDuplicateFinder {
   Link& link(std::size_t band, std::size_t row) { return links_[band * rows_.size() + row]; }
   Sketch sketch(std::size_t row) const { return Sketch(sketches_[row].bytes); }
 
-  void skip_dropped_rows(std::size_t row);
-  bool propose(std::size_t row);
-  void rank_by_sketch(std::size_t row);
-  Match verify(std::size_t row);
+  std::size_t start_row();
+  void start_chains(std::size_t row, std::size_t rounds);
+  void propose();
+  void rank_by_sketch(std::size_t row, std::size_t most);
+  double exact_similarity(std::size_t row, std::size_t kept_row);
   void read_distinct_shingles(std::size_t row, HashSet& set);
   const Hashes& kept_shingles(std::size_t row);
 
@@ -58,6 +68,8 @@ class NearDuplicateFinder {
   std::size_t ngram_, band_count_;
   double threshold_;
   std::vector<bool> is_kept_;
+  // For each joined row, an earlier row of its cluster, or itself if it is the first.
+  std::vector<std::uint32_t> parents_;
 
   std::unordered_map<std::size_t, Hashes> cache_;
   std::size_t cached_bytes_ = 0;
@@ -68,6 +80,7 @@ class NearDuplicateFinder {
   std::vector<Candidate> candidates_;
   HashSet seen_rows_, own_set_, other_set_;
   Hashes shingles_;
+  std::optional<std::size_t> own_count_;  // Of the distinct shingles, once `own_set_` has them.
 };
 
 }  // namespace seqassets::text

@@ -36,7 +36,7 @@ void Page::replace(std::string edited) {
 }
 
 const Tokens& Page::tokens() {
-  if (!has_tokens_) split_tokens(text_, tokens_);
+  if (!has_tokens_) split_tokens(text_, is_unspaced_, tokens_);
   has_tokens_ = true;
   return tokens_;
 }

@@ -10,14 +10,18 @@ namespace seqassets::text {
 // One row's text, split into tokens only if a rule asks. It serves row after row.
 class Page {
  public:
+  explicit Page(bool is_unspaced) : is_unspaced_(is_unspaced) {}
+
   // Windows line ends become \n, or else each blank line would count as a repeated one.
   void open(std::string_view text);
   void replace(std::string edited);
 
   std::string_view text() const { return text_; }
+  bool is_unspaced() const { return is_unspaced_; }
   const Tokens& tokens();
 
  private:
+  bool is_unspaced_;
   std::string_view text_;
   std::string edited_;
   Tokens tokens_;

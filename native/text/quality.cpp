@@ -14,13 +14,13 @@ Verdict judge_page(const std::vector<RuleSet>& rule_sets, Page& page) {
 
 }  // namespace
 
-Judged judge_rows(const std::vector<RuleSet>& rule_sets, const Column& rows) {
+Judged judge_rows(const std::vector<RuleSet>& rule_sets, const Column& rows, bool is_unspaced) {
   Judged judged;
   std::vector<std::string>& names = judged.rule_names;
   std::size_t size = 0;
   for (std::size_t row = 0; row < rows.size(); ++row) size += rows[row].bytes.size();
   judged.texts.reserve(size);
-  Page page;
+  Page page(is_unspaced);
   for (std::size_t row = 0; row < rows.size(); ++row) {
     page.open(rows[row].bytes);
     if (const Verdict verdict = judge_page(rule_sets, page)) {

@@ -55,6 +55,7 @@ struct Judged {
   std::vector<std::int64_t> text_offsets{0};
 };
 
-Judged judge_rows(const std::vector<RuleSet>& rule_sets, const Column& rows);
+// `is_unspaced` says that the rows are in a script that is written without spaces.
+Judged judge_rows(const std::vector<RuleSet>& rule_sets, const Column& rows, bool is_unspaced);
 
 }  // namespace seqassets::text

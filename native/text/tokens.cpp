@@ -24,7 +24,8 @@ bool is_small(char32_t code) { return is(code, kLetter) && !is(code, kCapital); 
 
 bool is_edge_mark(char32_t code) {
   if (is(code, kLetter | kDigit)) return false;
-  return is_in(code, kMarks) || is_in(code, kQuotes) || is_in(code, kDashes) || is(code, kIcon);
+  if (code >= 0x80 && is(code, kIcon | kSentenceEnd)) return true;
+  return is_in(code, kMarks) || is_in(code, kQuotes) || is_in(code, kDashes);
 }
 
 // Whether a word keeps its full stop.
@@ -83,8 +84,8 @@ std::size_t suffix_length(Codes word) {
     // An initial keeps its full stop, as in J. or U.S.
     const char32_t before = word[word.size() - 2];
     if (is(before, kCapital)) return word.size() > 2 && is(word[word.size() - 3], kCapital);
-    return is(before, kLetter | kDigit) || is_in(before, kMarks) || is_in(before, kQuotes) ||
-           is_in(before, U"%-+|");
+    return is(before, kLetter | kDigit | kMark) || is_in(before, kMarks) ||
+           is_in(before, kQuotes) || is_in(before, U"%-+|");
   }
   if (is_edge_mark(word.back())) return 1;
   return std::max(contraction_length(word), unit_length(word));
@@ -203,13 +204,34 @@ bool read_plain_word(std::string_view text, std::size_t& at, Tokens& tokens) {
   }
 }
 
+// Takes the first token off a piece of unspaced text: two Chinese or Japanese letters, four of
+// another such script, a punctuation mark outside ASCII, or all that comes before one of those.
+std::string_view take_unspaced_token(std::string_view& piece) {
+  constexpr char32_t kFirstOfEastAsia = 0x3000;
+  const auto cuts = [](char32_t own) { return own >= 0x80 && is(own, kUnspaced | kPunctuation); };
+  std::size_t stop = 0;
+  const char32_t first = read_code(piece, stop);
+  int letters_left = !is(first, kUnspaced) ? 0 : first >= kFirstOfEastAsia ? 1 : 3;
+  for (std::size_t next = stop; stop < piece.size(); stop = next) {
+    const char32_t code = read_code(piece, next);
+    if (is(code, kMark)) continue;
+    if (cuts(first) ? !is(code, kUnspaced) || letters_left-- == 0 : cuts(code)) break;
+  }
+  const std::string_view token = piece.substr(0, stop);
+  piece.remove_prefix(stop);
+  return token;
+}
+
 }  // namespace
 
-void split_tokens(std::string_view text, Tokens& tokens) {
+void split_tokens(std::string_view text, bool is_unspaced, Tokens& tokens) {
   tokens.clear();
   PieceSplitter splitter(tokens);
   for (std::size_t at = 0; at < text.size();) {
-    if (!read_plain_word(text, at, tokens)) splitter.split(next_unspaced(text, at));
+    if (read_plain_word(text, at, tokens)) continue;
+    std::string_view piece = next_unspaced(text, at);
+    if (!is_unspaced) splitter.split(piece);
+    while (is_unspaced && !piece.empty()) splitter.split(take_unspaced_token(piece));
   }
 }
 

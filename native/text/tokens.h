@@ -21,8 +21,9 @@ struct Token {
 
 using Tokens = std::vector<Token>;
 
-// Replaces `tokens`. They point into the text.
-void split_tokens(std::string_view text, Tokens& tokens);
+// Replaces `tokens`. They point into the text. With `is_unspaced`, Chinese, Thai and the like are
+// cut into pieces of the length of a usual word.
+void split_tokens(std::string_view text, bool is_unspaced, Tokens& tokens);
 
 // A sentence starts at the first word after a full stop, question mark or the like.
 std::size_t count_sentences(const Tokens& tokens);

@@ -1,17 +1,18 @@
 #include "unicode.h"
 
+#include <charconv>
 #include <span>
 
 #include "unicode_tables.h"
 
 namespace seqassets::text {
 
-const std::vector<std::uint32_t> kCharacters = [] {
+const Characters kCharacters = [] {
   using namespace tables;
-  std::vector<std::uint32_t> found(std::end(kLetters)[-1].last + 1);
+  Characters found{std::vector<Character>(std::end(kLetters)[-1].last + 1), {}};
   const auto mark = [&](std::span<const Range> ranges, Kind kind) {
     for (const auto [first, last] : ranges) {
-      for (char32_t code = first; code <= last; ++code) found.at(code) |= kind;
+      for (char32_t code = first; code <= last; ++code) found.by_code.at(code).kinds |= kind;
     }
   };
   mark(kLetters, kLetter);
@@ -23,13 +24,28 @@ const std::vector<std::uint32_t> kCharacters = [] {
   mark(kIcons, kIcon);
   mark(kCurrencies, kCurrency);
   mark(kSentenceEnds, kSentenceEnd);
-  for (const auto [first, last, step, shift] : kLowerings) {
-    for (char32_t code = first; code <= last; code += step) {
-      found.at(code) |= (code + static_cast<char32_t>(shift)) << kKindBits;
-    }
+  mark(kCombiningMarks, kMark);
+  mark(kSymbols, kSymbol);
+  for (const auto [first, last, order] : kMarkOrders) {
+    for (char32_t code = first; code <= last; ++code) found.by_code.at(code).detail = order;
   }
-  // Greek has one capital sigma and two small ones, which must therefore count as the same.
-  found[U'ς'] |= U'σ' << kKindBits;
+  // A number before a colon is the code of the next folding, and a comma ends a folding.
+  std::size_t code = 0, start = 0;
+  for (const char* next = kFoldings; *next; ++next) {
+    std::uint32_t number = 0;
+    next = std::from_chars(next, std::end(kFoldings), number, 16).ptr;
+    if (*next == ':') {
+      code = number;
+      continue;
+    }
+    if (number) found.foldings += number;
+    if (*next != ',') continue;
+    Character& folds = found.by_code.at(code++);
+    folds.kinds |= kFolds;
+    folds.detail = static_cast<std::uint16_t>(start);
+    found.foldings += U'\0';
+    start = found.foldings.size();
+  }
   return found;
 }();
 

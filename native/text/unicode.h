@@ -8,7 +8,7 @@
 
 namespace seqassets::text {
 
-enum Kind : std::uint32_t {
+enum Kind : std::uint16_t {
   kLetter = 1 << 0,
   kDigit = 1 << 1,
   kCapital = 1 << 2,
@@ -18,20 +18,29 @@ enum Kind : std::uint32_t {
   kIcon = 1 << 6,
   kCurrency = 1 << 7,
   kSentenceEnd = 1 << 8,
+  kMark = 1 << 9,     // An accent, a vowel sign or the like, which belongs to what is before it.
+  kSymbol = 1 << 10,  // An operator, currency sign or emoji outside ASCII.
+  kFolds = 1 << 11,   // Outside ASCII, and compared as other characters, or as none.
 };
 
-// By code point: its kinds in the low bits, and above them its small letter, or 0 if it has none.
-extern const std::vector<std::uint32_t> kCharacters;
-constexpr int kKindBits = 11;
+struct Character {
+  std::uint16_t kinds = 0;
+  // With kFolds, where its replacement starts in `foldings`. Otherwise its combining class.
+  std::uint16_t detail = 0;
+};
 
-inline bool is(char32_t code, std::uint32_t kinds) {
-  return code < kCharacters.size() && (kCharacters[code] & kinds);
+struct Characters {
+  std::vector<Character> by_code;
+  std::u32string foldings;  // A zero ends each.
+};
+
+extern const Characters kCharacters;
+
+inline Character character(char32_t code) {
+  return code < kCharacters.by_code.size() ? kCharacters.by_code[code] : Character{};
 }
 
-inline char32_t to_lower(char32_t code) {
-  const char32_t small = code < kCharacters.size() ? kCharacters[code] >> kKindBits : 0;
-  return small ? small : code;
-}
+inline bool is(char32_t code, std::uint32_t kinds) { return character(code).kinds & kinds; }
 
 inline bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
 

@@ -1,6 +1,8 @@
 """A text, shortened to show where it agrees with another and where it does not."""
 
 import re
+import unicodedata
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,7 +10,8 @@ from seqassets.wording import counted
 
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so each character is a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+# A hyphen inside a word is no operator.
+_OPERATOR = r"[+*/=<>^%&|~]|(?<![^\W\d])-|-(?![^\W\d])"
 _KEPT_AT_EACH_END = {"plain": 10, "marked": 40}
 _CHARACTERS = 1200
 
@@ -22,8 +25,8 @@ class Piece(NamedTuple):
 def compared(text: str, other: str, ngram: int, *, marks_shared: bool) -> list[Piece]:
     """Marks the words that lie in an n-gram of both texts, or else the words that do not."""
     text = " ".join(text.split())
-    words = list(_WORD.finditer(text))
-    theirs = set(_ngrams(_WORD.findall(other), ngram))
+    words = list(_word_pattern().finditer(text))
+    theirs = set(_ngrams(_word_pattern().findall(other), ngram))
     is_shared = [False] * len(words)
     for start, gram in enumerate(_ngrams([word[0] for word in words], ngram)):
         if gram in theirs:
@@ -37,9 +40,19 @@ def compared(text: str, other: str, ngram: int, *, marks_shared: bool) -> list[P
     return _shortened([*pieces, Piece("plain", text[done:])])
 
 
+@cache
+def _word_pattern() -> re.Pattern[str]:
+    """Nearly the words that the stages compare. `re` has no class for marks or for symbols."""
+    kinds = [(chr(code), unicodedata.category(chr(code))) for code in range(0x80, 0x20000)]
+    marks = "".join(character for character, kind in kinds if kind.startswith("M"))
+    symbols = "".join(character for character, kind in kinds if kind in ("Sm", "Sc", "So"))
+    single = rf"(?:(?=\w)[{_UNSPACED}]|[{symbols}]|{_OPERATOR})[{marks}]*"
+    return re.compile(rf"{single}|(?:[^\W_{_UNSPACED}][{marks}]*)+")
+
+
 def _ngrams(words: list[str], size: int) -> list[tuple[str, ...]]:
     """A text shorter than `size` is one n-gram."""
-    lower = [word.lower() for word in words]
+    lower = [unicodedata.normalize("NFKD", word).casefold() for word in words]
     return [tuple(lower[start : start + size]) for start in range(max(len(lower) - size + 1, 1))]
 
 

@@ -19,7 +19,7 @@ def write_project(lab, extra="Shared by Hana"):
         p={
             "source": {"path": {"train": "a.jsonl", "valid": "b.jsonl"}, "shard_rows": 2},
             "stages": {
-                "distinct": {"use": "near_dedupe", "column": "text"},
+                "distinct": {"use": "near_dedupe", "column": "text", "prefer": ["train"]},
                 "clean": {"use": "decontaminate", "column": "text", **items},
             },
         },
@@ -72,3 +72,9 @@ def test_text_without_spaces_is_marked_by_character_and_long_text_is_cut():
     assert marked(compared("今日は雨が降る。", "今日は雪が降る。", 2, marks_shared=False)) == ["雨"]
     pieces = compared("x" * 5000, "y", 5, marks_shared=False)
     assert pieces == [("marked", "x" * 1200), ("gap", "more")]
+
+
+def test_marks_and_operators_are_marked_and_decomposed_letters_are_not():
+    assert marked(compared("12 + 4 is", "12 - 4 is", 1, marks_shared=False)) == ["+"]
+    assert marked(compared("वह दिन था", "वह दान था", 1, marks_shared=False)) == ["दिन"]
+    assert marked(compared("un cafe\u0301 noir", "un CAFÉ noir", 2, marks_shared=False)) == []

@@ -27,7 +27,12 @@ inline std::string made_up_text(std::size_t most_pieces) {
                                           "Seventh",    "eighthly",   "SixteenLettersXy",
                                           "É",          "ς",          "İ",
                                           "日",         "𠀀",         "cookie policy",
-                                          "JavaScript", "lorem ipsum"};
+                                          "JavaScript", "lorem ipsum", "^",
+                                          ")",          "!",          "=",
+                                          "≠",          "\u0301",     "\u0323",
+                                          "\u1100",     "\u1161",     "\u11a8",
+                                          "\u00ad",     "ﬁ",          "Ａ",
+                                          "ก",          "。",         "×"};
   std::string text;
   for (std::size_t left = fuzz::between(0, most_pieces); left > 0; --left) {
     if (fuzz::one_in(25)) {

@@ -1,7 +1,9 @@
 // Runs all of the module on made-up rows, and compares its fast paths with plain loops.
+#include <cctype>
 #include <set>
 
 #include "contamination.h"
+#include "folding.h"
 #include "kernels.h"
 #include "lines.h"
 #include "made_up_text.h"
@@ -15,27 +17,27 @@ namespace {
 
 using fuzz::between, fuzz::one_in, fuzz::require;
 
-void check_words(const Row& row) {
+void check_words(std::string_view text) {
+  std::string folded, word;
+  append_folded(text, folded);
   Hashes expected, found;
-  std::string word;
-  const auto end_word = [&] {
+  for (std::size_t at = 0; at <= folded.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(folded[at]);
+    if (byte >= 0x80 || std::isalnum(byte)) {
+      word += static_cast<char>(std::tolower(byte));
+      continue;
+    }
     if (!word.empty()) expected.push_back(hash_word(word));
     word.clear();
-  };
-  for (std::size_t at = 0; at < row.bytes.size();) {
-    const char32_t code = read_code(row.bytes, at);
-    if (!is(code, kLetter | kDigit) || is(code, kUnspaced)) end_word();
-    if (is(code, kLetter | kDigit)) append_code(to_lower(code), word);
-    if (is(code, kUnspaced)) end_word();
+    if (byte && is_operator(folded, at)) expected.push_back(hash_word(folded.substr(at, 1)));
   }
-  end_word();
-  hash_words(row, found);
-  require(found == expected, "words are the same by eight bytes as by one character");
+  hash_text_words(text, found);
+  require(found == expected, "words are the same by blocks as by single bytes");
 }
 
 void check_tokens(std::string_view text) {
   Tokens tokens;
-  split_tokens(text, tokens);
+  split_tokens(text, one_in(2), tokens);
   std::string joined, expected;
   for (const Token& token : tokens) {
     require(token.characters > 0 && token.hash == hash_text(token.text),
@@ -85,6 +87,27 @@ double jaccard(const Row& first, const Row& second, std::size_t ngram) {
   return ratio(own.size() + other.size() - either.size(), either.size());
 }
 
+void check_clusters(NearDuplicateFinder& finder, const Column& rows, const Hashes& bands,
+                    std::size_t ngram, double threshold) {
+  std::vector<std::size_t> firsts;
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    require(finder.join_next(), "a few rows are all compared");
+    firsts.push_back(row);
+    for (std::size_t other = 0; other < row; ++other) {
+      bool shares_band = false;
+      for (std::size_t at = 0; at < bands.size(); at += rows.size()) {
+        shares_band |= bands[at + row] == bands[at + other];
+      }
+      if (!shares_band || jaccard(rows[row], rows[other], ngram) < threshold) continue;
+      const std::size_t own = firsts[row], theirs = firsts[other];
+      std::ranges::replace(firsts, std::max(own, theirs), std::min(own, theirs));
+    }
+  }
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    require(finder.first_of_cluster(row) == firsts[row], "clusters are the connected components");
+  }
+}
+
 void check_near_duplicates(const Column& rows) {
   const std::size_t ngram = between(1, 4), count = rows.size();
   const double threshold = ratio(between(1, 10), 10);
@@ -97,8 +120,14 @@ void check_near_duplicates(const Column& rows) {
     link_band(std::span(signatures.bands).subspan(at, count), std::span(links).subspan(at, count));
   }
   NearDuplicateFinder finder(rows, sketches, links, ngram, threshold);
+  if (one_in(3)) return check_clusters(finder, rows, signatures.bands, ngram, threshold);
   std::set<std::size_t> kept;
   for (std::size_t row = 0; row < count; ++row) {
+    if (one_in(8)) {
+      finder.keep_next();
+      kept.insert(row);
+      continue;
+    }
     const Match match = finder.judge_next();
     for (const std::size_t earlier : kept) {
       const double exact = jaccard(rows[row], rows[earlier], ngram);
@@ -115,13 +144,12 @@ void check_near_duplicates(const Column& rows) {
 }
 
 void check_contamination(const Column& rows) {
-  const BenchmarkIndex index(rows, between(1, 4));
-  std::size_t unmatched = 0;
-  for (const auto [item, coverage] : index.overlaps(rows)) {
-    require(coverage == (item < 0 ? 0 : 1), "an item covers itself");
-    unmatched += item < 0;
+  const std::vector<Overlap> found = BenchmarkIndex(rows, between(1, 6)).overlaps(rows);
+  Hashes words;
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    hash_words(rows[row], words);
+    require(found[row].coverage == (words.empty() ? 0 : 1), "an item with a word is found");
   }
-  require(unmatched == index.short_items(), "only short items are not found");
 }
 
 void check_quality(const Column& rows) {
@@ -146,7 +174,7 @@ void check_quality(const Column& rows) {
       FineWeb{limit(), limit(), limit(), limit(), between(0, 30)}};
   std::vector<RuleSet> chosen;
   for (std::size_t n = 0; n < 4; ++n) chosen.push_back(all[between(0, 3)]);
-  const Judged judged = judge_rows(chosen, rows);
+  const Judged judged = judge_rows(chosen, rows, one_in(2));
   for (std::size_t row = 0; row < rows.size(); ++row) {
     const auto size = judged.text_offsets[row + 1] - judged.text_offsets[row];
     require(judged.broken_rules[row] >= 0 || (size > 0 && size <= std::ssize(rows[row].bytes)),
@@ -179,9 +207,10 @@ void seqassets::fuzz::run_case() {
     const std::string row = (one_in(4) ? "" : common) + made_up_text(one_in(2) ? 3 : 40);
     texts.add_row(row);
     ids.add_row(row, integers);
-    check_words(texts[texts.size() - 1]);
+    check_words(texts[texts.size() - 1].bytes);
     check_tokens(texts[texts.size() - 1].bytes);
   }
+  if (one_in(4)) texts.add_row(std::string(between(0, 40), 'C') + made_up_text(2));
   check_kernels();
   check_near_duplicates(one_in(4) ? ids : texts);
   check_contamination(one_in(4) ? ids : texts);

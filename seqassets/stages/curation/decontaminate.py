@@ -6,7 +6,7 @@ from pydantic import Field
 
 from seqassets import _text
 from seqassets.columns.ranges import Numbers
-from seqassets.stage_api import Batch, DroppingStage, Other, Output, Task
+from seqassets.stage_api import Batch, DroppingStage, Other, Output, SeqassetsError, Task
 from seqassets.stages.curation.native_columns import TextOrIds, native_column
 from seqassets.stages.curation.notes import notes, two_decimals
 
@@ -14,7 +14,7 @@ from seqassets.stages.curation.notes import notes, two_decimals
 class Decontaminate(DroppingStage):
     """One row of the input that does not hold much of any item of the other asset."""
 
-    version = 1
+    version = 2
 
     column: TextOrIds
     other: Other
@@ -22,7 +22,8 @@ class Decontaminate(DroppingStage):
     other_splits: list[str] | None = Field(None, min_length=1)
     ngram: int = Field(8, ge=1, le=1000)
     coverage: float = Field(0.5, ge=0, lt=1)
-    """A row goes if the n-grams that it shares with an item cover more of the item than this."""
+    """A row goes if the n-grams that it shares with an item cover more of the item than this.
+    Words that many items share, such as an instruction, do not count."""
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         super().check(schema, splits)
@@ -30,12 +31,6 @@ class Decontaminate(DroppingStage):
         self.other.check_splits(self.other_splits or [], "other_splits")
 
     def build(self, task: Task, out: Output) -> None:
-        if short := self._index.short_items:
-            out.warn(
-                f"{short:,} of the {len(self._item_numbers):,} items of {self.other.asset} have "
-                f'fewer than {self.ngram} words in "{self._item_column}", so no row is set aside '
-                "for them. Lower ngram:, or use an exclude stage to drop exact copies."
-            )
         for batch in task.batches():
             out.write(*(self._clean_rows(batch, out) if self.applies_to(batch.split) else batch))
 
@@ -50,7 +45,14 @@ class Decontaminate(DroppingStage):
     @cached_property
     def _index(self) -> _text.BenchmarkIndex:
         items = native_column(self.other.take(self._item_numbers), self._item_column)
-        return _text.BenchmarkIndex(items, self.ngram)
+        index = _text.BenchmarkIndex(items, self.ngram)
+        if index.is_empty:
+            raise SeqassetsError(
+                f'No item of {self.other.asset} has a word in "{self._item_column}", so no row '
+                "could match. Name the column that holds the questions.",
+                setting="other_column",
+            )
+        return index
 
     def _clean_rows(self, batch: Batch, out: Output) -> Batch:
         items, shares = self._index.overlaps(native_column([batch.rows], self.column))

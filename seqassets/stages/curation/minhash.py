@@ -3,7 +3,7 @@
 The native side is `native/text/signatures.h` and `near_duplicates.h`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import IO, Any
 
@@ -12,7 +12,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets import _text
-from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import is_padded
 from seqassets.stage_api import Rows
 from seqassets.stages.curation.native_columns import (
@@ -23,35 +22,33 @@ from seqassets.stages.curation.native_columns import (
     text_chunk,
 )
 
-# The share of pairs just at the threshold that must be proposed. More similar pairs fare better.
-_RECALL = 0.99
-
 
 @cache
-def band_size(threshold: float) -> int:
-    """How many MinHashes make a band: as many as can, since long bands propose fewer pairs."""
+def band_size(threshold: float, recall: float = 0.99) -> int:
+    """How many MinHashes make a band: as many as can, since long bands propose fewer pairs.
+
+    `recall` is the share of the pairs just at the threshold that must be proposed.
+    """
     sizes = range(1, _text.MIN_HASHES + 1)
-    return max(n for n in sizes if 1 - (1 - threshold**n) ** (_text.MIN_HASHES // n) >= _RECALL)
+    return max(n for n in sizes if 1 - (1 - threshold**n) ** (_text.MIN_HASHES // n) >= recall)
 
 
-def signatures(rows: pa.RecordBatch, column: str, ngram: int, threshold: float) -> pa.RecordBatch:
-    """Each row's `sketch`, and its bands as `band0`, `band1` and so on."""
-    bands, sketches, offsets = _text.sign(
-        native_column([rows], column), ngram, band_size(threshold)
-    )
+def signatures(rows: pa.RecordBatch, column: str, ngram: int, size: int) -> pa.RecordBatch:
+    """Each row's `sketch`, and its bands of `size` hashes as `band0`, `band1` and so on."""
+    bands, sketches, offsets = _text.sign(native_column([rows], column), ngram, size)
     columns = {f"band{n}": band for n, band in enumerate(bands.reshape(-1, len(rows)))}
     return pa.record_batch({"sketch": from_bytes(pa.large_binary(), sketches, offsets), **columns})
 
 
-def find_near_duplicates(
+def open_finder(
     parts: Sequence[Rows],
     column: str,
     signed: pa.Table,
     ngram: int,
     threshold: float,
     spill: IO[bytes],
-) -> Iterator[tuple[Numbers, Numbers, NDArray[np.float64], int]]:
-    """What `NearDuplicateFinder.judge` gives for each part. Kept rows count through all parts.
+) -> _text.NearDuplicateFinder:
+    """A finder that goes through the rows of `parts`, end to end. `spill` must stay open for it.
 
     The rows and their signatures stay mapped, and only one band at a time is in memory.
     """
@@ -61,9 +58,7 @@ def find_near_duplicates(
     links = _mapped(spill).view(np.uint64)
     sketches = _text.Column([text_chunk(chunk) for chunk in signed["sketch"].chunks])
     rows = _text.Column(_mapped_chunks(parts, column, spill))
-    finder = _text.NearDuplicateFinder(rows, sketches, links, ngram, threshold)
-    for part in parts:
-        yield finder.judge(len(part))
+    return _text.NearDuplicateFinder(rows, sketches, links, ngram, threshold)
 
 
 def _mapped_chunks(parts: Sequence[Rows], column: str, spill: IO[bytes]) -> list[Chunk]:

@@ -6,6 +6,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
+from seqassets import _text
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.stage_api import (
     Batch,
@@ -14,21 +15,29 @@ from seqassets.stage_api import (
     Output,
     Rows,
     Task,
+    is_held_out,
     require_splits,
+    split_precedence,
     temporary_file,
 )
-from seqassets.stages.curation.minhash import find_near_duplicates, signatures
+from seqassets.stages.curation.minhash import band_size, open_finder, signatures
 from seqassets.stages.curation.native_columns import TextOrIds
 from seqassets.stages.curation.notes import notes, two_decimals
 
 # A task's other params are named by splits, and no split's name has a space.
 _PARTLY_COMPARED = "partly compared"
+# The share of the pairs just at the threshold that bands must propose. A pair that `mark` misses
+# can end up on two sides of a split, so it takes the slower search.
+_RECALL = {"drop": 0.99, "mark": 0.999}
+
+# For each part: its near-duplicates, and how many of its rows had only some of their comparisons.
+_Findings = Iterator[tuple[pa.Table, int]]
 
 
 class NearDedupe(DroppingStage):
     """One row of the input that is not nearly the same as an earlier row that was kept."""
 
-    version = 1
+    version = 2
 
     column: TextOrIds
     threshold: float = Field(0.8, ge=0.1, le=1)
@@ -36,26 +45,26 @@ class NearDedupe(DroppingStage):
     ngram: int = Field(5, ge=1, le=1000)
     """The words in a shingle."""
     action: Literal["drop", "mark"] = "drop"
-    """`mark` keeps every row, and adds a `cluster` that near-duplicates share."""
+    """`mark` keeps every row, and adds a `cluster` that a whole chain of near-duplicates shares."""
     prefer: list[str] | None = None
-    """The splits whose copy wins, the first most. The others follow in their own order."""
+    """The splits whose copy wins, the first most. Held-out splits follow, and then training."""
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         super().check(schema, splits)
         require_splits("prefer", self.prefer or [], splits)
 
     def summarize(self, part: Rows) -> pa.Table | None:
-        if not self.applies_to(part.split):
+        if not self._is_compared(part.split):
             return None
         return pa.Table.from_batches(map(self._summary, part.batches()))
 
     def plan(self, input: Input) -> Sequence[Task]:
-        """Each task is told, by split, its near-duplicates and the kept row that each is like."""
-        in_order = dict.fromkeys([*(self.prefer or []), *input.splits])
-        splits = [split for split in in_order if split in input.splits and self.applies_to(split)]
+        """Each task is told, by split, its near-duplicates and what each is like."""
+        ranked = split_precedence(input.splits, self.prefer)
+        splits = [split for split in ranked if split in input.splits and self._is_compared(split)]
         parts = [part for split in splits for part in input.parts(split)]
         params: list[dict[str, Any]] = [{} for _ in range(input.shard_count)]
-        for part, (found, partial) in zip(parts, self._matches(input, splits, parts), strict=True):
+        for part, (found, partial) in zip(parts, self._search(input, splits, parts), strict=True):
             own = params[part.shards[0]]
             if len(found):
                 own[part.split] = found
@@ -78,39 +87,50 @@ class NearDedupe(DroppingStage):
             else:
                 out.write(*batch)
 
+    def _is_compared(self, split: str) -> bool:
+        """A held-out split that may lose no rows is still compared, so that its copies go."""
+        return self.applies_to(split) or is_held_out(split) or split in (self.prefer or [])
+
     def _summary(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        summary = signatures(rows, self.column, self.ngram, self.threshold)
+        size = band_size(self.threshold, _RECALL[self.action])
+        summary = signatures(rows, self.column, self.ngram, size)
         if self.action == "mark":
             return summary.append_column("cluster", pa.array(self._own_clusters(rows)))
         return summary
 
     def _own_clusters(self, rows: pa.RecordBatch) -> NDArray[np.int64]:
-        """A cluster is named by its kept row's value, so other rows can come and go."""
+        """A cluster is named by its first row's value, so other rows can come and go."""
         return (row_hashes(rows, [self.column])[:, 0] >> 1).astype(np.int64)
 
-    def _matches(
-        self, input: Input, splits: list[str], parts: list[Rows]
-    ) -> Iterator[tuple[pa.Table, int]]:
-        """For each part, its near-duplicates, and how many of its rows were compared in part."""
+    def _search(self, input: Input, splits: list[str], parts: list[Rows]) -> _Findings:
         if not parts:
             return
         summaries = pa.concat_tables(map(input.summary, parts))
-        starts = np.cumsum([0, *(len(input.split(split)) for split in splits)])
-        clusters = summaries["cluster"].to_numpy() if self.action == "mark" else None
         with temporary_file(self) as spill:
-            for rows, kept_rows, similarities, partial in find_near_duplicates(
-                parts, self.column, summaries, self.ngram, self.threshold, spill
-            ):
-                if clusters is not None:
-                    found = {"cluster": clusters[kept_rows]}
-                else:
-                    kept_splits = np.searchsorted(starts, kept_rows, "right") - 1
-                    found = {
-                        "kept_split": pa.array(splits).take(kept_splits),
-                        "kept_row": kept_rows - starts[kept_splits],
-                        "similarity": similarities,
-                    }
-                yield pa.table({"row": rows, **found}), partial
+            finder = open_finder(parts, self.column, summaries, self.ngram, self.threshold, spill)
+            if self.action == "mark":
+                yield from _joined_rows(finder, parts, summaries["cluster"].to_numpy())
+            else:
+                yield from self._dropped_rows(finder, input, splits, parts)
+
+    def _dropped_rows(
+        self, finder: _text.NearDuplicateFinder, input: Input, splits: list[str], parts: list[Rows]
+    ) -> _Findings:
+        starts = np.cumsum([0, *(len(input.split(split)) for split in splits)])
+        for part in parts:
+            if not self.applies_to(part.split):
+                finder.keep(len(part))
+                yield pa.table({}), 0
+                continue
+            rows, kept_rows, similarities, partial = finder.judge(len(part))
+            kept_splits = np.searchsorted(starts, kept_rows, "right") - 1
+            found = {
+                "row": rows,
+                "kept_split": pa.array(splits).take(kept_splits),
+                "kept_row": kept_rows - starts[kept_splits],
+                "similarity": similarities,
+            }
+            yield pa.table(found), partial
 
     def _mark(self, batch: Batch, found: pa.RecordBatch | None, out: Output) -> None:
         clusters = self._own_clusters(batch.rows)
@@ -122,7 +142,6 @@ class NearDedupe(DroppingStage):
     def _drop(self, batch: Batch, found: pa.RecordBatch | None, out: Output) -> Batch:
         if found is None:
             return batch
-        self._warn_of_smaller_held_out_split(batch.split, found, out)
         rows, kept_rows = found["row"].to_numpy(), found["kept_row"].cast(pa.string())
         words = [two_decimals(found["similarity"]), " similar to ", found["kept_split"], " row "]
         values = notes([*words, kept_rows], batch.rows[self.column].take(rows))
@@ -131,17 +150,19 @@ class NearDedupe(DroppingStage):
         kept[rows] = False
         return Batch(batch.split, batch.rows.filter(kept), batch.origins[kept])
 
-    def _warn_of_smaller_held_out_split(
-        self, split: str, found: pa.RecordBatch, out: Output
-    ) -> None:
-        if split == "train" or self.prefer is not None:
-            return
-        for winner in sorted(set(found["kept_split"].unique().to_pylist()) - {split}):
-            out.warn(
-                f"Rows of {split} were removed because {winner} has rows like them, so scores on "
-                f"it cannot be compared with others'. Set prefer: [{split}] to remove them from "
-                f"{winner} instead, or prefer: [{winner}] to confirm this."
-            )
+
+def _joined_rows(
+    finder: _text.NearDuplicateFinder, parts: list[Rows], own_clusters: NDArray[np.int64]
+) -> _Findings:
+    """The rows that are not the first of their cluster."""
+    # A later row can join two clusters, so none is known until all rows have been seen.
+    partials = [finder.join(len(part)) for part in parts]
+    start = 0
+    for part, partial in zip(parts, partials, strict=True):
+        firsts = finder.cluster_firsts(start, start + len(part))
+        rows = np.flatnonzero(firsts != np.arange(start, start + len(part)))
+        yield pa.table({"row": rows, "cluster": own_clusters[firsts[rows]]}), partial
+        start += len(part)
 
 
 def _within(found: pa.Table | None, first_row: int, count: int) -> pa.RecordBatch | None:

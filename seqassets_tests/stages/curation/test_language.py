@@ -1,3 +1,6 @@
+# ruff: noqa: RUF001
+import unicodedata
+
 import pytest
 
 from seqassets import SeqassetsError
@@ -40,3 +43,37 @@ def test_a_code_that_the_model_lacks_is_refused_and_a_bare_no_is_norwegian():
         detect([ENGLISH], keep=["de", "eng"])
     norwegian = "Elva steg i løpet av natten, og om morgenen sto de nederste jordene under vann."
     assert detect([ENGLISH, norwegian], keep=[False]).rows["text"].to_pylist() == [norwegian]
+
+
+SENTENCES = {
+    "bg": "Реката придойде през нощта и на сутринта ниските ниви бяха под вода, пише Sofia News.",
+    "el": "Το ποτάμι ανέβηκε τη νύχτα και το πρωί τα χωράφια ήταν κάτω από το νερό.",
+    "vi": "Nước sông dâng lên trong đêm, và đến sáng những cánh đồng thấp đã bị ngập.",
+    "ko": "밤사이 강물이 불어나 아침에는 낮은 들판이 물에 잠겼다.",
+    "tr": "İki gün içinde nehir yükseldi ve bütün tarlalar sular içinde kaldı.",
+    "de": GERMAN,
+}
+
+
+def test_case_and_decomposed_letters_change_no_language():
+    forms = [str, str.upper, str.title, lambda text: unicodedata.normalize("NFD", text)]
+    rows = detect([form(text) for text in SENTENCES.values() for form in forms]).rows
+    assert rows["language"].to_pylist() == [code for code in SENTENCES for _ in forms]
+    assert min(rows["language_score"].to_pylist()) > 0.65
+
+
+def test_rare_forms_of_letters_get_the_score_of_the_plain_ones():
+    wide = "".join(chr(ord(c) + 0xFEE0) if c.isalpha() else c for c in ENGLISH)
+    pairs = [
+        (wide, ENGLISH),
+        ("ذَهَبَ الوَلَدُ إِلَى المَدْرَسَةِ", "ذهب الولد إلى المدرسة"),
+        ("ﺍﻟﺴﻼﻡ ﻋﻠﻴﻜﻢ", "السلام عليكم"),
+        (GERMAN.replace("er ", "\u00ader "), GERMAN),
+    ]
+    rare, usual = (detect(texts).rows.drop_columns("text") for texts in zip(*pairs, strict=True))
+    assert rare.equals(usual)
+
+
+def test_text_without_a_letter_has_no_language():
+    assert detect(["12 34 | 5.6", "?!"]).rows["language"].to_pylist() == [None, None]
+    assert detect(["12 34", ENGLISH], keep=["en"]).rows["text"].to_pylist() == [ENGLISH]

@@ -3,9 +3,11 @@ import json
 import random
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.sparse.csgraph import connected_components
 
 from seqassets.errors import SeqassetsError
 from seqassets.stages.curation import minhash, near_dedupe
@@ -116,21 +118,20 @@ def test_ids_are_words_and_padding_is_not(lab, is_padded):
 
 
 @pytest.mark.parametrize(
-    ("settings", "train", "valid", "warns"),
+    ("settings", "train", "valid"),
     [
-        ({}, [0, 1], [1], True),
-        ({"prefer": ["train"]}, [0, 1], [1], False),
-        ({"prefer": ["valid"]}, [0], [0, 1], False),
-        ({"only_splits": ["train"]}, [0, 1], [0, 1, 2], False),
+        ({}, [0], [0, 1]),
+        ({"prefer": ["train"]}, [0, 1], [1]),
+        ({"only_splits": ["train"]}, [0], [0, 1, 2]),
+        ({"only_splits": ["valid"]}, [0, 1, 2], [0, 1]),
     ],
 )
-def test_earlier_splits_win_unless_told_otherwise(lab, settings, train, valid, warns):
+def test_held_out_rows_win_unless_told_otherwise(lab, settings, train, valid):
     write(lab, "train.jsonl", [page(0), page(1), edited(page(0), 0, 1)])
     write(lab, "valid.jsonl", [edited(page(1), 0, 1), page(2), edited(page(2), 0, 1)])
     source = {"path": {"train": "train.jsonl", "valid": "valid.jsonl"}, "shard_rows": 2}
     lab.define(source, once={**STAGE, **settings}).build()
     assert [lab.column("once", "id", split) for split in ("train", "valid")] == [train, valid]
-    assert any("Set prefer: [valid]" in line for line in lab.said) == warns
 
 
 def test_marked_clusters_keep_near_duplicates_in_one_split(lab):
@@ -146,6 +147,25 @@ def test_marked_clusters_keep_near_duplicates_in_one_split(lab):
         {n % 20 for n in lab.column("parts", "id", s) if n < 60} for s in ("train", "valid")
     )
     assert train and valid and not train & valid
+
+
+def test_clusters_are_the_connected_components_for_any_order_and_shards(lab):
+    chance = random.Random(0)
+    # Neighbours in a chain are alike, and rows that are two steps apart are not.
+    rows = [page(n, 400)[start : start + 104] for n in range(12) for start in range(0, 80, 8)]
+    rows = chance.sample(rows, 90) + rows[:5] * 20
+    chance.shuffle(rows)
+    write(lab, "a.jsonl", [" ".join(row) for row in rows])
+    sets = [plain.shingles(row) for row in rows]
+    alike = [[plain.jaccard(a, b) >= 0.8 for a in sets] for b in sets]
+    count, expected = connected_components(np.array(alike))
+    results = []
+    for shard_rows in (1000, 17):
+        source = {"path": "a.jsonl", "shard_rows": shard_rows}
+        lab.define(source, marked={**STAGE, "action": "mark"}).build(workers=1)
+        results.append(lab.column("marked", "cluster"))
+    assert results[0] == results[1]
+    assert 12 < count == len(set(results[0])) == len(set(zip(expected, results[0], strict=True)))
 
 
 def test_an_appended_file_hashes_and_builds_only_its_own_rows(lab, monkeypatch):
@@ -169,7 +189,9 @@ def test_bands_propose_nearly_every_pair_that_is_just_at_the_threshold(threshold
     shared, pairs = round(100 * threshold), 3000
     own = (100 + shared) // 2
     rows = [[*range(n, n + own)] for k in range(pairs) for n in (100 * k, 100 * k + 100 - own)]
-    signed = minhash.signatures(pa.record_batch({"ids": rows}), "ids", 1, threshold)
+    signed = minhash.signatures(
+        pa.record_batch({"ids": rows}), "ids", 1, minhash.band_size(threshold)
+    )
     bands = signed.drop_columns("sketch").to_tensor().to_numpy()
     assert (bands[::2] == bands[1::2]).any(axis=1).mean() > 0.987
     assert minhash.band_size(0.8) == 6

@@ -156,3 +156,46 @@ def test_other_splits_are_left_as_they_are(lab):
 def test_settings_that_cannot_be_meant_are_refused(lab, settings, message):
     with pytest.raises(SeqassetsError, match=message):
         judged(lab, [GOOD], **settings)
+
+
+def prose(letters, word_length, space, stop, count=12):
+    """Made-up sentences in a script, one a line."""
+    chance = random.Random(0)
+    syllables = letters.split()
+    word = lambda: "".join(chance.choices(syllables, k=word_length))  # noqa: E731
+    return "\n".join(space.join(word() for _ in range(12)) + stop for _ in range(count))
+
+
+FOREIGN = {
+    "fi": prose("ka lo mi su te va", 6, " ", "."),
+    "ko": prose("가 나 다 라 마 바 사 아 자 차", 2, " ", "."),
+    "ta": prose("கா கி மு லை வோ டு", 3, " ", "."),
+    "am": prose("ቀ ለ መ ረ ሰ በ ተ", 4, " ", "።"),
+    "zh": prose(" ".join(map(chr, range(0x4E00, 0x4F00))), 2, "", "。"),
+    "th": prose("ก่ ขี ค ง จุ ด ต น บ ม ย ร ล ว ส", 4, "", ""),
+}
+
+
+def test_prose_in_other_languages_is_kept_whole_and_their_junk_is_not(lab):
+    rows = [("en", GOOD), *FOREIGN.items(), ("eng_Latn", FOREIGN["ko"]), (None, FOREIGN["fi"])]
+    rows += [(code, text.partition("\n")[0]) for code, text in FOREIGN.items()]
+    rows += [("zh", FOREIGN["zh"][:24] * 30), ("en", GOOD)]
+    lab.write_rows("a.jsonl", [{"text": text, "language": code} for code, text in rows])
+    lab.define("a.jsonl", good=STAGE).build(workers=1)
+    found = verdicts(lab)
+    assert [*found[:7], found[-1]] == [("kept", text) for _, text in [*rows[:7], rows[-1]]]
+    assert [why for why, _ in found[7:9]] == [
+        "gopher_below_avg_threshold",
+        "gopher_above_avg_threshold",
+    ]
+    assert all(why != "kept" for why, _ in found[9:-1])
+
+
+def test_pages_that_are_not_english_stop_the_build_until_their_language_is_named(lab):
+    texts = [FOREIGN["fi"], FOREIGN["zh"], GOOD]
+    with pytest.raises(SeqassetsError, match=r"2 of the first 3 pages .* language: de"):
+        judged(lab, texts)
+    assert [why == "kept" for why, _ in judged(lab, texts, language="en")] == [False, False, True]
+    assert judged(lab, texts, language="fi") == [("kept", text) for text in texts]
+    own_words = judged(lab, texts, language="fi", gopher={"stop_words": ["of", "the"]})
+    assert [why for why, _ in own_words] == ["gopher_enough_stop_words"] * 2 + ["kept"]
