@@ -77,10 +77,13 @@ class RowRejector:
 
 def check_for_input(rows: pa.RecordBatch, fields: Fields, out: Output) -> None:
     """For rows with no `input`. One under another name would be left out of every prompt."""
-    if fields.is_withheld("input"):
+    # Rows with no instruction either get the error about that.
+    if fields.is_withheld("input") or not fields.has(rows, "instruction"):
         return
     remedy = "or say that there is none with fields: {input: null}."
-    unused = fields.unused_columns(rows, ["instruction", "output", *CONTEXT_FIELDS])
+    unused = fields.unused_columns(
+        rows, ["instruction", "output", "chosen", "rejected", *CONTEXT_FIELDS]
+    )
     for name in unused:
         if name.strip().casefold() in _OTHER_NAMES_OF_INPUT:
             raise SeqassetsError(
