@@ -252,7 +252,7 @@ class Build:
 
         def log(error: str | None = None) -> None:
             result = replace(self.result(asset), built=frozenset(state.built) - built_before)
-            covered = range(len(result.manifests)) if shards is None else shards
+            covered = shards or range(len(result.manifests))
             result.run_record(covered, self.run_id, started, error).save(store)
 
         try:

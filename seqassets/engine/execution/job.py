@@ -9,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from seqassets.engine.checks.leakage import cache_row_hashes
+from seqassets.engine.checks.shared_rows import cache_row_hashes
 from seqassets.engine.error_context import error_context
 from seqassets.engine.execution.file_watch import FileWatch
 from seqassets.engine.execution.gpus import claim_gpu
