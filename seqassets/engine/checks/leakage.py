@@ -164,6 +164,7 @@ class LeakageCheck:
     def _count_different(self, source: Version, here: Numbers, there: Numbers) -> int:
         """How many of these pairs of a source's rows differ in every column of their text."""
         schema = source.row_schema
+        assert schema is not None
         columns = self._content_of(source) or guessed_columns(schema)
         differences = []
         for name in (name for name in columns if is_text(schema.field(name).type)):

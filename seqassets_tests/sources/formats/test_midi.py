@@ -207,6 +207,8 @@ def test_a_damaged_jagged_record_and_unlisted_bytes_are_reported(lab):
     lab.write("corpus/a.arr.header", jagged_header(places))
     lab.define("corpus", pieces=PARSE).build()
     assert list(map(len, lab.column("pieces", "notes"))) == [4]
-    assert [reject[:3] for reject in rejects(lab)] == [("corpus/a.arr", 2, "malformed")]
-    assert any("8 bytes of corpus/a.arr are not listed" in said for said in lab.said)
+    assert [reject[:3] for reject in rejects(lab)] == [
+        ("corpus/a.arr", line, "malformed") for line in (2, 3)
+    ]
+    assert "8 bytes are not listed in the header" in rejects(lab)[1][3]
     assert not any("Passed over" in said for said in lab.said)
