@@ -19,7 +19,6 @@ from seqassets.engine.checks.finding import Finding, skipped
 from seqassets.engine.checks.shared_rows import (
     Leak,
     all_columns,
-    cache_row_hashes,
     column_hashes,
     content_columns,
     find_leaks,
@@ -35,8 +34,6 @@ from seqassets.stage_api.setting_types import names_in, setting_notes
 from seqassets.store.hashing import digest
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
-
-__all__ = ["LeakageCheck", "cache_row_hashes", "default_leakage_action"]
 
 # A source's own splits usually share a few rows that differ only in case or spacing, and a
 # tokenizer makes those equal. Above this share of a split, a stage has erased real differences.
