@@ -1,16 +1,17 @@
 """For a stage that copies results of its own that other settings or older code made."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from seqassets.stage_api.resources import LocalResource, Select
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import Manifest, Version
+from seqassets.store.records import Manifest, Recipe, Shard, Version
 from seqassets.store.shards.keyed_rows import KeyedRows
 
 if TYPE_CHECKING:
     from seqassets.stage_api.stage import Stage
+    from seqassets.stage_api.task import Task
 
 
 class Published:
@@ -21,6 +22,21 @@ class Published:
 
     def __init__(self, store: Store, version: Version) -> None:
         self._store, self._version, self.recipe = store, version, version.recipe
+
+    @staticmethod
+    def of_task(
+        stage: "Stage", task: "Task", params: Mapping[str, Any], **recipe: Any
+    ) -> "Published | None":
+        """The shard that another recipe made of this task's rows, though no version may have it.
+
+        `params` are those that the task had then.
+        """
+        store, earlier = stage._context.store, Recipe(**recipe)
+        contents = [[rows.split, rows.content] for rows in task.inputs]
+        if not (manifest := store.manifest(digest([earlier.identity, contents, dict(params)]))):
+            return None
+        facts: dict[str, Any] = {"recipe": earlier, "shards": [Shard(manifest=manifest)]}
+        return Published(store, Version.model_construct(asset="", id=manifest.fingerprint, **facts))
 
     def keyed_rows(self, is_sound: Callable[[Manifest], bool]) -> KeyedRows:
         """Like `task.previous`, of the shards whose manifests `is_sound` accepts."""

@@ -5,7 +5,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from transformers import AutoModel, AutoModelForSequenceClassification, BertConfig, BertModel
+from transformers import (
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    BertConfig,
+    BertModel,
+)
 
 TEXTS = [
     "The tide turns at noon.",
@@ -85,8 +91,10 @@ def test_geneformer_s_shapes(lab, data, version, layers, width, heads, inner, to
 @pytest.mark.parametrize("name", SENTENCE_MODELS)
 def test_the_model_s_pooling_equals_sentence_transformers(lab, name):
     peer = pytest.importorskip("sentence_transformers").SentenceTransformer(name, device="cpu")
-    build(lab, name, TEXTS, vectors={"use": "embed", "pooling": "model"})
-    np.testing.assert_allclose(lab.column("vectors", "embedding"), peer.encode(TEXTS), atol=1e-5)
+    texts = [*TEXTS, TEXTS[1] * 4]
+    build(lab, name, texts, vectors={"use": "embed"})
+    np.testing.assert_allclose(lab.column("vectors", "embedding"), peer.encode(texts), atol=1e-5)
+    assert lab.version("vectors").counts["truncated"] == 1
 
 
 def test_dense_layers_as_sentence_transformers_saves_them(lab):
@@ -119,3 +127,15 @@ def test_real_classifiers(lab, name):
     scores, classes = (logits.softmax(1) if logits.shape[1] > 1 else logits).max(1)
     assert lab.column("classes", "label") == [model.config.id2label[n] for n in classes.tolist()]
     np.testing.assert_allclose(lab.column("classes", "score"), scores, atol=1e-4)
+
+
+@torch.no_grad()
+def test_a_real_reranker_scores_pairs(lab):
+    name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "When does the tide turn?"
+    lab.write_rows("a.jsonl", [{"query": query, "passage": text} for text in TEXTS])
+    pairs = {"use": "tokenize", "column": ["query", "passage"], "tokenizer": name}
+    lab.define("a.jsonl", pairs=pairs, scored={"use": "classify", "model": name}).build()
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    batch = tokenizer([query] * len(TEXTS), TEXTS, padding=True, return_tensors="pt")
+    expected = AutoModelForSequenceClassification.from_pretrained(name)(**batch).logits[:, 0]
+    np.testing.assert_allclose(lab.column("scored", "score"), expected, atol=1e-4)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -21,7 +21,6 @@ from seqassets.stages.embeddings.sentence_inputs import SentenceInputs
 
 if TYPE_CHECKING:
     from seqassets.encoder.sentence_modules import SentenceModules
-    from seqassets.store.records import Recipe
 
 # As a share of the spread. bfloat16 usually costs 0.02 to 0.05.
 _MOST_ERROR = 0.1
@@ -56,13 +55,13 @@ class Embed(ModelStage):
     def _default_pooling(self, has_modules: bool) -> str:
         return "model" if has_modules and self.layer == -1 else "mean"
 
-    def _files_to_compare(self, recipe: "Recipe") -> list[Select]:
+    def _files_to_compare(self, code: str, settings: Mapping[str, Any]) -> list[Select]:
         # The default of version 1 was the mean, for any model.
-        pooling = recipe.settings.get("pooling", "mean" if recipe.code == "1" else None)
+        pooling = settings.get("pooling", "mean" if code == "1" else None)
         pooling = pooling or self._default_pooling(self._modules.exist)
         if pooling == "model" and self._pooling != "model":
             return []
-        earlier = self._steps(pooling, recipe.settings.get("normalize", False))
+        earlier = self._steps(pooling, settings.get("normalize", False))
         if earlier != self._steps(self._pooling, self.normalize):
             return []
         return [partial(_files, modules=pooling == "model", tokenizer=t) for t in (False, True)]

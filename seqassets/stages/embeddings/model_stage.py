@@ -1,10 +1,11 @@
 """What `embed` and `classify` share: loading a model, and giving it each distinct row once."""
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -22,6 +23,7 @@ from seqassets.stage_api import (
     Batch,
     Output,
     Pretrained,
+    Published,
     RunOnly,
     SeqassetsError,
     Stage,
@@ -110,7 +112,7 @@ class ModelStage(Stage):
     trust_tokenizer: bool = False
     ignore_weights: list[str] = []
 
-    _published_rows: "KeyedRows | None" = None
+    _published_rows: tuple["KeyedRows", str | None] | None = None
 
     def _encoder_options(self) -> dict[str, Any]:
         """The arguments of `Encoder` that say what the model gives for a row."""
@@ -145,8 +147,8 @@ class ModelStage(Stage):
         """The files that decide the output, of those in the model's own folder."""
         return usual_files("model", names)
 
-    def _files_to_compare(self, recipe: "Recipe") -> list[Select]:
-        """Each way in which that recipe may have picked the model's files, if it pooled alike."""
+    def _files_to_compare(self, code: str, settings: Mapping[str, Any]) -> list[Select]:
+        """Each way in which such a recipe may have picked the model's files, if it pooled alike."""
         return [self._model_files]
 
     def _was_accurate(self, manifest: "Manifest") -> bool:
@@ -226,10 +228,9 @@ class ModelStage(Stage):
     def _windows(
         self, task: Task, out: Output, keys: Sequence[Hashes], repeats: RepeatedRows
     ) -> Iterator[_Window]:
-        published = self._rows_to_copy(task)
+        published, code = self._rows_to_copy(task)
         # Release 0.1.0 keyed a row by its ids alone, which was right unless buffers were unset.
-        is_old = task.published and task.published.recipe.code == "1"
-        tries_plain_keys = is_old and not self._encoder.computes_buffers
+        tries_plain_keys = code == "1" and not self._encoder.computes_buffers
         # Progress follows the model, and not the reading, which runs ahead of it.
         for whole, all_keys in zip(Task(task.inputs).batches(self.batch_rows), keys, strict=True):
             batch = out.keep_filled(whole, "input_ids")
@@ -250,27 +251,51 @@ class ModelStage(Stage):
                 copies = self._from_columns([published.take(found[is_copied], n) for n in names])
             yield _Window(batch, own_keys, tokens, is_copied, copies)
 
-    def _rows_to_copy(self, task: Task) -> "KeyedRows":
-        """The published rows whose results hold, though an older release may have made them."""
+    def _rows_to_copy(self, task: Task) -> tuple["KeyedRows", str | None]:
+        """The stored rows whose results hold, and the version of the stage that made them."""
+        # A build that did not finish left shards that no version has.
+        for recipe, params in product(self._version_1_recipes, ({"correction": 1}, {})):
+            if shard := Published.of_task(self, task, params, **recipe):
+                return shard.keyed_rows(self._was_accurate), "1"
         if self._published_rows is None:
-            self._published_rows = task.previous
-            if task.published and self._gave_the_same_results(task.published.recipe):
-                self._published_rows = task.published.keyed_rows(self._was_accurate)
+            self._published_rows = task.previous, None
+            if (current := task.published) and self._gave_the_same_results(current.recipe):
+                self._published_rows = current.keyed_rows(self._was_accurate), current.recipe.code
         return self._published_rows
+
+    @cached_property
+    def _version_1_recipes(self) -> list[dict[str, Any]]:
+        """The recipes under which version 1 of the stage gave the results that are wanted."""
+        names = {*_DECISIVE_SETTINGS, "normalize", "drop"}
+        others = self.model_dump(mode="json", exclude_defaults=True, include=names)
+        recipes = []
+        for pooling in None, "cls", "last", "model":
+            settings = dict(sorted((others | ({"pooling": pooling} if pooling else {})).items()))
+            recipes += [
+                {"use": self._use, "code": "1", "settings": settings, "resources": {"model": model}}
+                for model in self._model_identities("1", settings)
+            ]
+        return recipes
 
     def _gave_the_same_results(self, recipe: "Recipe") -> bool:
         """Whether that recipe ran this model in this way. A row's key covers the model's input."""
-        if recipe.use != type(self).__name__.lower() or recipe.code not in ("1", "2"):
+        if recipe.use != self._use or recipe.code not in ("1", "2"):
             return False
         for name, setting in type(self).model_fields.items():
             earlier = recipe.settings.get(name, setting.default)
             if name in _DECISIVE_SETTINGS and earlier != getattr(self, name):
                 return False
-        return any(
+        return recipe.resources["model"] in self._model_identities(recipe.code, recipe.settings)
+
+    def _model_identities(self, code: str, settings: Mapping[str, Any]) -> set[str]:
+        return {
             resource_identity(self, "model", partial(self._in_subfolder, select=select))
-            == recipe.resources["model"]
-            for select in self._files_to_compare(recipe)
-        )
+            for select in self._files_to_compare(code, settings)
+        }
+
+    @property
+    def _use(self) -> str:
+        return type(self).__name__.lower()
 
     def _checked_results(
         self,

@@ -25,15 +25,23 @@ def results(lab, asset):
     return np.array([row.get("embedding", row.get("score")) for row in lab.rows(asset)])
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-def test_only_wrong_results_are_computed_again(lab, release, monkeypatch):
+@pytest.mark.parametrize(
+    ("release", "is_published"), [("0.1.0", True), ("0.2.0", True), ("0.2.0", False)]
+)
+def test_only_wrong_results_are_computed_again(lab, release, is_published, monkeypatch):
     pipelines = unpack(lab, release)
     stages = [*pipelines["p"]["stages"]][1:]
     wrong = {f"p/{name}": WRONG.get(name, 0) for name in stages}
     wrong["pairs/typed"] = 2 if release == "0.1.0" else 0
     before = {asset: results(lab, asset) for asset in wrong}
-    # No shard is what it was, so only the rows' keys can lead to the old results.
-    pipelines["p"]["source"]["shard_rows"] = 5
+    if is_published:
+        # No shard is what it was, so only the rows' keys can lead to the old results.
+        pipelines["p"]["source"]["shard_rows"] = 5
+    else:
+        # As after a build that was interrupted, there are shards and no versions.
+        shutil.rmtree(lab.store / ".seqassets/assets")
+        # It would find the right vectors in the shard of the stage `own`.
+        del pipelines["p"]["stages"]["unscaled"], wrong["p/unscaled"]
     del pipelines["pairs"]["stages"]["adapted"]
     encode, encoded = Encoder.encode, []
 
