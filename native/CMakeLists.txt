@@ -23,7 +23,6 @@ if(SKBUILD)
 endif()
 
 add_subdirectory(encoder)
-add_subdirectory(json)
 add_subdirectory(midi)
 add_subdirectory(rows)
 add_subdirectory(text)

@@ -28,7 +28,7 @@ LAYERS = [
     "store",
     "columns",
     "starters",
-    "encoder midi _json _rows _text",
+    "encoder midi _rows _text",
     "imports paths settings wording",
     "errors",
 ]

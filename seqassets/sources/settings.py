@@ -55,7 +55,7 @@ class ReadSettings(Settings):
 
     format: str | None = None
     encoding: str | None = None
-    # None reads as the default does, and warns where the file may mean something else.
+    # With None, the file itself decides. If it cannot, the build stops and asks for the setting.
     cr_ends_line: bool | None = None
     delimiter: str | None = None
     quotes: bool | None = None
@@ -66,7 +66,7 @@ class ReadSettings(Settings):
     header_line: int | None = Field(None, ge=1)
     names: list[str] | None = Field(None, min_length=1)
     all_rows: bool = False
-    records: str | None = Field(None, min_length=1)
+    records: str | bool | None = None
     unit: Literal["line", "paragraph", "file"] = "line"
     layer: str | None = None
     gene_column: str | None = None
@@ -109,6 +109,13 @@ class ReadSettings(Settings):
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
             raise ValueError("give one ASCII character other than a quote or line end, or tab")
         return delimiter
+
+    @field_validator("records")
+    @classmethod
+    def _key_or_false(cls, key: str | bool | None) -> str | bool | None:
+        if key in (True, ""):
+            raise ValueError("give the key that holds the records, or false if an object is a row")
+        return key
 
     @field_validator("names")
     @classmethod
@@ -180,11 +187,13 @@ class Source(ReadSettings):
     @property
     def may_have_several_splits(self) -> bool:
         entries = self.entries()
-        # A folder or a glob with no suffix may be a saved dataset with splits of its own.
-        return len({entry.split for entry in entries}) > 1 or any(
-            entry.settings.split_column or not format_by_suffix(Path(entry.pattern))
-            for entry in entries
-        )
+        if len({entry.split for entry in entries}) > 1:
+            return True
+        # Several files may be named for splits, and a folder may be a saved dataset that has some.
+        pattern = entries[0].pattern
+        is_one_file = format_by_suffix(Path(pattern)) and not re.search(r"[*?[]", pattern)
+        by_files = not self.names_splits and (len(entries) > 1 or not is_one_file)
+        return by_files or any(entry.settings.split_column for entry in entries)
 
     def entries(self) -> list[Entry]:
         """Every file, folder and glob in order, each with its split and its full settings."""

@@ -19,7 +19,6 @@ RUNS = {
     "jagged": 2000,
     "corpus": 2000,
     "rows": 500,
-    "json": 20000,
     "text": 200,
     "avx2": 60,
     "avx512": 60,
@@ -90,7 +89,7 @@ def test_mutated_input_does_no_harm(native, target, songs, tmp_path):
     assert output_of(done) == f"Done {RUNS[target]} runs\n"
 
 
-@pytest.mark.parametrize("target", ["rows", "json", "text", "avx2", "avx512"])
+@pytest.mark.parametrize("target", ["rows", "text", "avx2", "avx512"])
 def test_odd_shapes_stay_in_bounds_and_match_the_reference(native, target):
     assert output_of(fuzz(native, target)) == f"Done {RUNS[target]} runs\n"
 

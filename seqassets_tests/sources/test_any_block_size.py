@@ -26,8 +26,8 @@ def folder(tmp_path_factory):
     # Small files would otherwise be read whole with their first bytes.
     with (
         mock.patch.multiple(decoding, _HEAD_BYTES=4, _SAMPLE_BYTES=4),
-        mock.patch("seqassets.sources.formats.csv.sample._SAMPLE_BYTES", 8),
-        mock.patch("seqassets.sources.formats.csv.sample.HEADER_WITHIN", 1),
+        mock.patch("seqassets.sources.formats.csv.layout._SAMPLE_BYTES", 8),
+        mock.patch("seqassets.sources.formats.csv.layout._HEADER_WITHIN", 1),
         mock.patch("seqassets.sources.formats.json.reader._SAMPLE_BYTES", 8),
         mock.patch("seqassets.sources.formats.smi._SAMPLE_BYTES", 1),
         mock.patch.multiple(json_lines, _FIRST_LINES=1, _FEW_LINES=2),
@@ -51,7 +51,8 @@ def test_csv_gives_back_what_was_written(folder, records, quoting, line_end, siz
         csv.writer(out, quoting=quoting, lineterminator="\n").writerow(cells)
         if any(cells := [cell.strip() for cell in cells]):
             rows.update({line: cells}) if len(cells) == 2 else bad.append(line)
-    result = read(folder / "a.csv", out.getvalue().replace("\n", line_end), block_bytes=size)
+    content = out.getvalue().replace("\n", line_end)
+    result = read(folder / "a.csv", content, block_bytes=size, trim=True)
     assert dict(zip(result.lines, ([*r.values()] for r in result.rows), strict=True)) == rows
     assert [record.line for record in result.skipped] == bad
 
@@ -64,9 +65,9 @@ def test_csv_gives_back_what_was_written(folder, records, quoting, line_end, siz
 )
 def test_csv_paths_agree_on_any_text(folder, parts, header, size):
     content = f"{header}\n" + header.upper().join(["", *["\n"] * 45]) + "".join(parts)
-    quick = read(folder / "a.csv", content, block_bytes=size, header_line=1)
+    quick = read(folder / "a.csv", content, block_bytes=size, header_line=1, quotes=True)
     with mock.patch.object(csv_reader, "_parse_tidy", return_value=None):
-        assert quick == read(folder / "a.csv", header_line=1)
+        assert quick == read(folder / "a.csv", header_line=1, quotes=True)
 
 
 @seeded
@@ -78,13 +79,13 @@ def test_csv_paths_agree_on_any_text(folder, parts, header, size):
     st.sampled_from([{}, {"trim": False}, {"escape": "backslash"}, {"cr_ends_line": False}]),
     sizes,
 )
-def test_csv_paths_give_the_same_warnings_with_any_setting(folder, parts, given, size):
+def test_csv_paths_give_the_same_with_any_setting(folder, parts, given, size):
+    given = {"quotes": True, "escape": "quote"} | given
     content = "x,y\n" + "p,q\n" * 45 + "".join(parts)
     quick = read(folder / "a.csv", content, block_bytes=size, header_line=1, **given)
     with mock.patch.object(csv_reader, "_parse_tidy", return_value=None):
         exact = read(folder / "a.csv", header_line=1, **given)
-    assert (quick.table, quick.lines, quick.skipped) == (exact.table, exact.lines, exact.skipped)
-    assert sorted(quick.warnings) == sorted(exact.warnings)
+    assert quick == exact
 
 
 @seeded
@@ -106,6 +107,7 @@ def test_text(folder, text, line_end, size):
 @seeded
 @given(st.text("CN#é \t\n\n\u00a0\x1c", max_size=60), sizes)
 def test_smi(folder, text, size):
+    text = f"C\n{text}"
     words = {n: re.split(r"\s+", x.strip(), maxsplit=1) for n, x in enumerate(text.split("\n"), 1)}
     rows = {n: [*w, None][:2] for n, w in words.items() if w[0] and not w[0].startswith("#")}
     result = read(folder / "a.smi", text, block_bytes=size)
@@ -133,6 +135,8 @@ def merged(column):
     if kinds == {list}:
         items = iter(merged([item for value in column for item in value or ()]))
         return [value and [next(items) for _ in value] for value in column]
+    if len(kinds) > 1 and kinds & {dict, list}:
+        return [None if v is None else json.dumps(v, ensure_ascii=False) for v in column]
     if len(kinds) <= 1 or kinds == {int, float}:
         return column
     return [
@@ -180,15 +184,16 @@ SPELLINGS = [
 
 
 @pytest.mark.parametrize("key", ["t", "i", "r", "b", "l", r"\u0074", "new"])
-def test_the_native_parser_agrees_with_python_on_any_spelling(folder, key):
+def test_arrows_parser_agrees_with_python_on_any_spelling(folder, key):
     def outcome():
         try:
             return repr(vars(result := read(folder / "a.jsonl", content)) | {"table": result.rows})
         except SeqassetsError as error:
             return str(error)
 
-    for spelling in SPELLINGS:
-        content = f'{SOUND}\n{{"{key}" :\t{spelling} }}\n'
+    odd_lines = ["{}", '{"i": 1} {"i": 2}\n{"l": [{"t": "a"}\n,{"t": "b"}]}', '{"i": 1}\0', "null"]
+    for line in [*(f'{{"{key}" :\t{spelling} }}' for spelling in SPELLINGS), *odd_lines]:
+        content = f"{SOUND}\n{line}\n"
         quick = outcome()
-        with mock.patch.object(json_lines, "parse_typed", return_value=None):
+        with mock.patch.object(json_lines, "parse_objects", return_value=None):
             assert quick == outcome(), content

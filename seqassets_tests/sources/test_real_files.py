@@ -8,11 +8,6 @@ import pytest
 from seqassets.errors import SeqassetsError
 from seqassets_tests.sources.reading import read
 
-SPACE_IN_QUOTES = {
-    "derived/zinc_quoted_newline.csv": (2, "smiles"),
-    "moleculenet/delaney-processed.csv": (32, "Compound ID"),
-}
-
 
 def open_text(path):
     return (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8")
@@ -45,12 +40,12 @@ def test_delimited_files_agree_with_the_csv_module(data, name, count, first_line
                 expected[line] = [cell.strip() for cell in cells]
             line = reader.line_num + 1
     result = read(path, need=["smiles"], names=names, block_bytes=50_000)
-    if name in SPACE_IN_QUOTES:
-        (warning,) = result.warnings
-        line, column = SPACE_IN_QUOTES[name]
-        assert f"line {line} has space" in warning and f'"{column}"' in warning
-        warned, result = result, read(path, need=["smiles"], trim=True)
-        assert warned.table == result.table
+    if "delaney" in name:
+        # Names with a comma are quoted, and some of those of several words end in a space.
+        as_written = read(path, trim=False)["Compound ID"]
+        meant = [n if {" ", ","} <= set(n.strip()) else n.strip() for n in as_written]
+        assert result["Compound ID"] == meant
+        result = read(path, need=["smiles"], trim=True)
     assert (len(result.lines), result.skipped, result.warnings) == (count, [], [])
     assert result.lines == list(expected)
     assert [list(row.values()) for row in result.rows] == list(expected.values())
@@ -78,11 +73,10 @@ def test_smiles_files(data, name, count):
     assert [line.split() for line in found] == expected
 
 
-@pytest.mark.parametrize("need", [[], ["smiles"]])
 @pytest.mark.parametrize("name", ["wehi_mols.csv", "fewSmi.csv"])
-def test_a_file_without_a_header_points_to_names(data, name, need):
-    with pytest.raises(SeqassetsError, match="List the columns with names:"):
-        read(data / "molecules/rdkit" / name, need=need)
+def test_a_file_without_a_header_points_to_names(data, name):
+    with pytest.raises(SeqassetsError, match="list the columns with names:"):
+        read(data / "molecules/rdkit" / name, need=["smiles"])
 
 
 def test_parquet(data):

@@ -90,14 +90,14 @@ def test_a_header_under_the_titles_of_merged_cells(path):
     assert "took line 2 for the header" in result.warnings[0]
 
 
-def test_a_first_line_of_plain_words_is_never_taken_for_a_header_in_silence(path):
-    with pytest.raises(SeqassetsError, match=r"seems to have no header.*names:"):
-        read(path, "a fine film,good\ndull,bad\nloved it,good\n")
-    assert (
-        "took line 1 for the header (cat, Katze)" in read(path, "cat,Katze\ndog,Hund").warnings[0]
-    )
-    assert read(path, names=["en", "de"])["en"] == ["cat", "dog"]
-    assert read(path, need=["cat"]).warnings == read(path, header_line=1).warnings == []
+def test_a_first_line_that_is_like_the_rows(path):
+    (warning,) = read(path, "tea,1.5\nrye,2.5\nrum,3.5\n").warnings
+    assert "took line 1 for the header (tea, 1.5)" in warning and "names:" in warning
+    for content in "CCO,ID-1\nCCN,ID-2\nC,ID-30\n", "fine,good\ndull,bad\nfun,good\nwow,good\n":
+        with pytest.raises(SeqassetsError, match=r"seems to have no header.*names:"):
+            read(path, content)
+    assert read(path, names=["text", "mood"])["mood"] == ["good", "bad", "good", "good"]
+    assert read(path, need=["good"]).warnings == read(path, header_line=1).warnings == []
     assert read(path, HEADER + BODY).warnings == []
 
 
@@ -132,7 +132,8 @@ def test_a_refusal_names_its_cause(tmp_path, name, content, message):
 
 def test_a_title_in_a_smiles_file(tmp_path):
     assert read(tmp_path / "a.smi", "My molecules\nSMILES Name\nCCO a\n")["smiles"] == ["CCO"]
-    assert "start it with #" in read(tmp_path / "a.smi", "My molecules\nCCO a\n").warnings[0]
+    result = read(tmp_path / "a.smi", "My molecules\nCCO a\n")
+    assert (result["smiles"], [record.line for record in result.skipped]) == (["CCO"], [1])
     assert read(tmp_path / "a.smi", "```\nCCO a\n```\n")["smiles"] == ["CCO"]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.engine.ingest.malformed_limit import EXAMPLES
 from seqassets.engine.ingest.shard_cutter import ShardCutter
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
@@ -23,7 +24,6 @@ from seqassets.store.versions import lines_file
 
 LINES_DRAFT = "lines.parquet"
 _MAX_SPLITS = 32
-_EXAMPLES = 3
 
 
 class FileResult(Record):
@@ -73,6 +73,8 @@ class FilePass:
                 self._check_schema(number, chunk, chunks)
                 if file.settings.split_column:
                     skipped += self._route(chunk, number, file.settings.split_column)
+                elif chunk.split:
+                    self._cutter.add(chunk.split, chunk.rows, number, chunk.lines)
                 else:
                     taken = self._cutter.add(file.split, chunk.rows, number, chunk.lines)
                     if self._cutter.is_full(file.split):
@@ -127,7 +129,7 @@ class FilePass:
         self._set_aside.update(record.reason for record in skipped)
         malformed = [record for record in skipped if record.malformed]
         self._malformed += len(malformed)
-        for record in malformed[: _EXAMPLES - len(self._examples)]:
+        for record in malformed[: EXAMPLES - len(self._examples)]:
             self._examples.append(f"{self._files[number].name}, line {record.line}: {record.value}")
         if skipped and self._cutter.lines:
             self._cutter.lines.add(

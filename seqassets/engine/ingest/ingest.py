@@ -16,6 +16,7 @@ from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.engine.ingest.file_warnings import FileWarnings
 from seqassets.engine.ingest.grouping import Group, advise_grouping, group_files
+from seqassets.engine.ingest.malformed_limit import MalformedLimit
 from seqassets.engine.ingest.parallel import read_all
 from seqassets.engine.ingest.read_task import ReadTask
 from seqassets.engine.ingest.source_checks import (
@@ -34,10 +35,11 @@ from seqassets.sources.files.source_file import (
     may_be_read_in_place,
 )
 from seqassets.sources.files.stamps import stamp
+from seqassets.sources.shaping.class_labels import class_names
 from seqassets.sources.shaping.schemas import widen
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
-from seqassets.store.layout import MANIFEST, dump_record, read_record
+from seqassets.store.layout import MANIFEST, dump_record, read_cached_record
 from seqassets.store.name_lists import name_list_file
 from seqassets.store.records import (
     Recipe,
@@ -78,6 +80,7 @@ class Ingest:
         self._named = graph.named_columns(node.asset)
         # Where files' columns are merged, no one file need have any of them.
         self._required = {} if node.source.merge_columns else graph.required_columns(node.asset)
+        self._limit = MalformedLimit(node.source.max_bad_rows, node.place, self.files)
         self._may_write = True
         self._bytes_to_read = math.inf
         self._has_read = False
@@ -155,7 +158,13 @@ class Ingest:
         if schema:
             fitting = (None, encode_schema(schema))
             unfit = [n for n, result in enumerate(results) if result.arrow_schema not in fitting]
-            again = self._cached_or_read([self._task(groups[n], before, schema) for n in unfit])
+            tasks = [self._task(groups[n], before, schema) for n in unfit]
+            for place, number in enumerate(unfit):
+                own = class_names(decode_schema(str(results[number].arrow_schema)))
+                if any(names != class_names(schema).get(key) for key, names in own.items()):
+                    # Its class numbers change, so its rows cannot be used as they lie.
+                    tasks[place] = replace(tasks[place], path_in_place=None)
+            again = self._cached_or_read(tasks)
             for number, result in zip(unfit, again, strict=True):
                 results[number] = result
         return results
@@ -174,11 +183,12 @@ class Ingest:
             shards_before=before,
             path_in_place=self._path_in_place(group[0]) if len(group) == 1 else None,
             may_write=self._may_write,
+            limit=self._limit,
         )
 
     def _cached_or_read(self, tasks: Sequence[ReadTask]) -> list[FileResult]:
         paths = list(map(self._cache_file, tasks))
-        known = enumerate(read_record(FileResult, path) for path in paths)
+        known = enumerate(read_cached_record(FileResult, path) for path in paths)
         results = {n: result for n, result in known if result and self._is_still_valid(result)}
         if due := {n: task for n, task in enumerate(tasks) if n not in results}:
             self._allow_reading(list(due.values()))

@@ -1,12 +1,12 @@
 """Spreading the reading of a source over workers: by files, and by ranges of a large file.
 
 A worker may not see the files, or may lack their credentials. So whatever fails there is read
-again in this process, which also gives the error that one core would.
+again in this process, which also gives the error that one core would. A worker also gives up on
+many malformed records, since only this process can tell whether the source has too many.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.engine.ingest.read_task import ReadTask
 from seqassets.engine.progress import Update
 from seqassets.errors import SeqassetsError
-from seqassets.imports import keep_pyarrow_from_pandas
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.reading import file_ranges
@@ -46,7 +45,7 @@ def read_all(
         return
     assert shared
     try:
-        yield from _read_on_workers(tasks, workers, not shared.compute.scheduler, update)
+        yield from _read_on_workers(tasks, workers, update)
     except BaseException:
         shared.close()
         raise
@@ -70,7 +69,7 @@ def _has_ranges(task: ReadTask) -> bool:
 
 
 def _read_on_workers(
-    tasks: Sequence[ReadTask], workers: Workers, is_local_pool: bool, update: Update
+    tasks: Sequence[ReadTask], workers: Workers, update: Update
 ) -> Iterator[FileResult]:
     """Small files go to the workers whole. A large one is cut here, from ranges that they read."""
     sizes = np.array([task.size for task in tasks], np.float64)
@@ -78,28 +77,34 @@ def _read_on_workers(
     too_large = _OVER_FAIR_SHARE * sizes.sum() / min(max(count, 2), _MOST_SPEED_UP_BY_RANGES)
     with tasks[0].store.scratch() as folder, ProgressFile(folder).followed(sizes, update):
         started = {
-            number: workers.start(_read_files, task, ProgressFile(folder), number, is_local_pool)
+            number: workers.start(_read_files, task.for_worker(), ProgressFile(folder), number)
             for number, task in enumerate(tasks)
             if not (task.size > too_large and _has_ranges(task))
         }
-        read_ranges = partial(_read_ranges, workers, 2 * count, is_local_pool)
+        read_ranges = partial(_read_ranges, workers, 2 * count)
         for number, task in enumerate(tasks):
             with ProgressFile(folder).of_task(number) as report:
                 if number in started and (found := started.pop(number)()):
                     result, created = found
                     task.created.update(created)
+                    _note_malformed(task, result)
                 else:
                     result = task.run(report, read_ranges)
                 report(1)
             yield result
 
 
+def _note_malformed(task: ReadTask, result: FileResult) -> None:
+    # The limit counts by file, and the result of a group does not say which file was bad.
+    if len(task.files) == 1:
+        records = sum([*result.reading.rows.values(), *result.reading.set_aside.values()])
+        task.limit.note(task.files[0].name, result.malformed, records, result.examples)
+
+
 def _read_files(
-    task: ReadTask, progress: ProgressFile, number: int, is_local_pool: bool
+    task: ReadTask, progress: ProgressFile, number: int
 ) -> tuple[FileResult, set[str]] | None:
     """Run a whole task in a worker. None means that the build must run it instead."""
-    if is_local_pool:
-        keep_pyarrow_from_pandas()
     # Opening the progress file also shows that this is the store that the build sees.
     with suppress(SeqassetsError, OSError), progress.of_task(number) as report:
         task.check_unchanged()
@@ -108,11 +113,11 @@ def _read_files(
 
 
 def _read_ranges(
-    workers: Workers, ahead: int, is_local_pool: bool, task: ReadTask, parts: Iterable[FileRange]
+    workers: Workers, ahead: int, task: ReadTask, parts: Iterable[FileRange]
 ) -> Iterator[Iterable[Chunk]]:
     def start(part: FileRange) -> Callable[[], Iterable[Chunk]]:
         path = folder / str(part.start)
-        result = workers.start(_read_range, replace(task, created=set()), part, path, is_local_pool)
+        result = workers.start(_read_range, task.for_worker(), part, path)
 
         def chunks() -> Iterable[Chunk]:
             saved = result()
@@ -124,13 +129,9 @@ def _read_ranges(
         yield from in_order(map(start, parts), ahead)
 
 
-def _read_range(
-    task: ReadTask, part: FileRange, path: Path, is_local_pool: bool
-) -> list[SavedChunk] | None:
+def _read_range(task: ReadTask, part: FileRange, path: Path) -> list[SavedChunk] | None:
     """Read one range in a worker, into `path`. None means that the build must read it instead."""
-    if is_local_pool:
-        keep_pyarrow_from_pandas()
     with suppress(SeqassetsError, NotDivisible, OSError):
         task.check_unchanged()
-        return save_chunks(task.read_range(part), path)
+        return save_chunks(task.limit.watch(task.files[0].name, task.read_range(part)), path)
     return None

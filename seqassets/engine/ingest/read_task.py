@@ -1,6 +1,5 @@
 """Reading one group of files into raw shards, in whichever process is given the task."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from seqassets.engine.ingest.file_pass import LINES_DRAFT, FilePass, FileResult, SchemaWidened
 from seqassets.engine.ingest.grouping import Group
+from seqassets.engine.ingest.malformed_limit import MalformedLimit
 from seqassets.engine.ingest.shard_cutter import ShardCutter
 from seqassets.engine.progress import Update
 from seqassets.errors import SeqassetsError
@@ -52,6 +52,7 @@ class ReadTask:
     shards_before: Counter[str]
     path_in_place: str | None
     may_write: bool
+    limit: MalformedLimit
     created: set[str] = field(default_factory=set)
     """`run` adds to it the fingerprints of the shards that were new to the store."""
 
@@ -72,6 +73,9 @@ class ReadTask:
         result = result or self._read(report, None)
         self.check_unchanged(ask_again=True)
         return result
+
+    def for_worker(self) -> "ReadTask":
+        return replace(self, limit=self.limit.for_worker(), created=set())
 
     def read_range(self, part: FileRange) -> Iterator[Chunk]:
         return read_file(self.files[0], schema=self.schema, range=part, **self.options)
@@ -96,7 +100,8 @@ class ReadTask:
         def read(file: SourceFile) -> Iterator[Chunk]:
             nonlocal done
             whole = partial(read_file, file, schema=self.schema, **self.options)
-            for chunk in self._joined(read_ranges) if read_ranges else whole():
+            chunks = self._joined(read_ranges) if read_ranges else whole()
+            for chunk in self.limit.watch(file.name, chunks):
                 yield chunk
                 report((done + chunk.position) / total)
             done += next(sizes)
@@ -115,19 +120,13 @@ class ReadTask:
             return FilePass(self.files, cutter).run(read, self.options["named"])
 
     def _joined(self, read_ranges: RangeReader) -> Iterator[Chunk]:
-        """The chunks of all ranges. Each range warns anew, so only the first of a kind stays."""
-        earlier: set[str] = set()
+        """The chunks of all ranges."""
         for chunks in read_ranges(self, file_ranges(self.files[0])):
-            kinds: set[str] = set()
             try:
-                for chunk in chunks:
-                    new = [each for each in chunk.warnings if _kind(each) not in earlier]
-                    kinds.update(map(_kind, new))
-                    yield replace(chunk, warnings=new)
+                yield from chunks
             except SeqassetsError as error:
                 # A range may lack what the file has, such as a column. A whole pass will tell.
                 raise NotDivisible from error
-            earlier |= kinds
 
     def _in_place_locator(self) -> Callable[[int, pa.Schema], InPlace] | None:
         path = self.path_in_place
@@ -142,8 +141,3 @@ class ReadTask:
             columns=columns,
             arrow_schema=encode_schema(found),
         )
-
-
-def _kind(warning: str) -> str:
-    """The warning without the place and value that differ from one range to the next."""
-    return re.sub(r'(line|array of) [\d,]+|quoted cell ".*"', "", warning)

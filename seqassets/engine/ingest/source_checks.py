@@ -1,14 +1,18 @@
 """Checks on a source as a whole, once each of its files has been read."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import pyarrow as pa
 
 from seqassets.columns.numbering import numbering_clash
 from seqassets.engine.ingest.file_pass import FileResult
+from seqassets.engine.ingest.malformed_limit import EXAMPLES, too_many_malformed
 from seqassets.errors import SeqassetsError
 from seqassets.sources.request import match_key
 from seqassets.sources.settings import Source
+from seqassets.sources.shaping.class_labels import with_class_names
+from seqassets.sources.shaping.schemas import widen
 from seqassets.store.records import add_up, decode_schema
 from seqassets.wording import counted, tally
 
@@ -25,14 +29,11 @@ def check_malformed(results: Sequence[FileResult], max_share: float, place: str)
     records = sum(
         sum([*reading.rows.values(), *reading.set_aside.values()]) for reading in readings
     )
-    examples = [example for result in results for example in result.examples][:3]
-    listed = "".join(f"\n  {example}" for example in examples)
+    examples = [example for result in results for example in result.examples][:EXAMPLES]
     if malformed > _ALWAYS_TOLERATED and malformed > max_share * records:
-        raise SeqassetsError(
-            f"{malformed:,} of the {records:,} records of {place} are malformed, so this is "
-            f"probably the wrong format. The first:{listed}\n"
-            f"Check format: and delimiter:, or raise max_bad_rows: above {max_share:g}."
-        )
+        found = f"{malformed:,} of the {records:,} records"
+        raise too_many_malformed(found, examples, max_share, place)
+    listed = "".join(f"\n  {example}" for example in examples)
     return f"{place}: set aside {counted(malformed, 'malformed record')}, starting with:{listed}"
 
 
@@ -76,12 +77,13 @@ def check_named_columns_exist(schema: pa.Schema, source: Source, place: str) -> 
 
 
 def check_numbers_agree(results: Sequence[FileResult], source: Source, place: str) -> None:
-    """Refuse files in which the same class number or token id means different things."""
+    """Refuse files in which class numbers or token ids differ in meaning, and cannot be matched."""
     selections = (entry.settings.columns for entry in source.entries())
     renamed = [old for new in selections if isinstance(new, dict) for old in new.values()]
-    if clash := numbering_clash(
-        _schemas(results), [old for old in renamed if isinstance(old, str)]
-    ):
+    found = _schemas(results)
+    wide = reduce(widen, (schema for _, schema in found))
+    found = [(file, with_class_names(schema, wide)) for file, schema in found]
+    if clash := numbering_clash(found, [old for old in renamed if isinstance(old, str)]):
         raise SeqassetsError(
             f"{clash} Save them with the same numbering, or leave the column out with columns: "
             f"in {place}."

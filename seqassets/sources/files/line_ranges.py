@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from seqassets.sources import ranges
-from seqassets.sources.files.decoding import count_line_ends, first_lone_cr
+from seqassets.sources.files.line_ends import count_line_ends, has_lone_cr
 from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.ranges import FileRange, NotDivisible
@@ -28,7 +28,10 @@ def line_ranges(
     if file.remote or codecs.lookup(file.settings.encoding or "utf-8").name != "utf-8":
         raise NotDivisible
     with open_file(file) as handle:
-        if Decompressed(file, handle).is_compressed:
+        # UTF-16 and UTF-32 start with one of these.
+        is_wide = handle.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"\0\0")
+        handle.seek(0)
+        if is_wide or Decompressed(file, handle).is_compressed:
             raise NotDivisible
         size, start, line = handle.seek(0, 2), handle.seek(0), 1
         while start < size:
@@ -71,7 +74,7 @@ def _read(handle: BinaryIO, size: int) -> bytes:
     data = handle.read(size)
     if data.endswith(b"\r"):
         data += handle.read(1)
-    # Such a CR may end a line too, and the reader warns of a file that has both kinds.
-    if first_lone_cr(data) is not None:
+    # Only a pass over the whole file can tell whether such a CR ends a line.
+    if has_lone_cr(data):
         raise NotDivisible
     return data

@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.decoding import count_line_ends, decode, decode_from, line_offsets
+from seqassets.sources.files.decoding import Read, decode
+from seqassets.sources.files.line_ends import count_line_ends, line_offsets, with_line_feeds
 from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.formats import suffix_of
@@ -23,12 +24,14 @@ from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.read_ahead import read_ahead
 
 BLOCK_BYTES = 4 << 20
+# A malformed line costs a Python object, however short it is.
+_BLOCK_LINES = 200_000
 _LEADING_MARKS = re.compile(rb"^(\xef\xbb\xbf)+", re.MULTILINE)
 _WEB_PAGE = re.compile(
-    rb"(?>\s|<\?xml.*?>|<!--.*?-->)*+<(!doctype\s+html|html[\s>]|head[\s>])",
+    rb"(?>\s|<\?xml.*?>|<!--.*?-->)*+<(!doctype\s+html|html[\s>]|head[\s>]|Error>\s*<Code>)",
     re.IGNORECASE | re.DOTALL,
 )
-_WEB_PAGE_WITHIN = 512
+_WEB_PAGE_WITHIN = 4096
 _PEEK_BYTES = 1 << 16
 
 
@@ -76,17 +79,20 @@ class TextStream:
     With a `range`, the blocks are that range's, and `peek` still shows the start of the file.
     """
 
-    def __init__(self, file: SourceFile, handle: BinaryIO, range: FileRange | None = None) -> None:
+    def __init__(
+        self, file: SourceFile, handle: BinaryIO, range: FileRange | None, *, is_table: bool
+    ) -> None:
         self.file, self.range = file, range
         self.warnings: list[str] = []
-        self._handle = handle
+        self._handle, self._is_table = handle, is_table
         content = Decompressed(file, handle)
         size = min(BLOCK_BYTES, _PEEK_BYTES) if range else BLOCK_BYTES
-        self._pieces = decode(file, content.read, size, self.warnings.append)
+        self._pieces = self._decoded(content.read, size, file.settings.encoding, 1)
         self._is_compressed = content.is_compressed
         self._unread = b""
         self._line = 1
         """The number of the first unread line."""
+        self._lines_pushed_back = 0
         self._ended = False
 
     def peek(self, size: int) -> Block:
@@ -95,7 +101,7 @@ class TextStream:
         return Block(self._unread[:size], 1, len(self._unread) <= size)
 
     def is_web_page(self) -> bool:
-        """Whether the file opens as HTML does. Ask before taking any block."""
+        """Whether the file opens as HTML does, or as a bucket's refusal. Ask before any block."""
         self._fill(1)
         return bool(_WEB_PAGE.match(self._unread, 0, _WEB_PAGE_WITHIN))
 
@@ -111,15 +117,21 @@ class TextStream:
             if whole_lines and self._ended and data and not data.endswith(b"\n"):
                 data += b"\n"
             cut = data.rfind(b"\n") + 1 if whole_lines else len(data)
-            self._unread = data[cut:]
             is_last = self._ended and (not self.range or self.range.is_last)
             block = Block(data[:cut], self._line, is_last)
+            most_lines = max(_BLOCK_LINES, 2 * self._lines_pushed_back)
+            if has_more := whole_lines and len(block.offsets) > most_lines + 1:
+                cut = int(block.offsets[most_lines])
+                block = Block(data[:cut], self._line, last=False)
+            self._unread, self._lines_pushed_back = data[cut:], 0
             block = block.without_leading_marks() if whole_lines else block
             if whole_lines and cut > self.file.settings.max_record_bytes:
                 numbers = block.line + np.arange(len(block.offsets))
                 self.check_sizes(np.diff(block.offsets) - 1, numbers)
             self._line += len(block.offsets) - 1
             yield block
+            if has_more:
+                continue
             if self._ended and self._unread and not block.last:
                 raise NotDivisible
             if self._ended:
@@ -132,7 +144,8 @@ class TextStream:
     def push_back(self, tail: bytes) -> None:
         """Put a block's unfinished last record at the start of the next block."""
         self._unread = tail + self._unread
-        self._line -= count_line_ends(tail)
+        self._lines_pushed_back = count_line_ends(tail)
+        self._line -= self._lines_pushed_back
 
     def chunk(
         self, rows: pa.RecordBatch, lines: ArrayLike, skipped: Sequence[Skipped] = ()
@@ -162,9 +175,11 @@ class TextStream:
         self._handle.seek(range.start)
         self._unread, self._line, self._ended = b"", range.line, False
         # Only a pass over the whole file can choose another encoding.
-        self._pieces = decode_from(
-            self.file, read, BLOCK_BYTES, self.warnings.append, "utf-8", b"", range.line
-        )
+        self._pieces = self._decoded(read, BLOCK_BYTES, "utf-8", range.line)
+
+    def _decoded(self, read: Read, size: int, encoding: str | None, line: int) -> Iterator[bytes]:
+        pieces = decode(self.file.name, read, size, encoding, self.warnings.append)
+        return with_line_feeds(pieces, self.file, line, is_table=self._is_table)
 
     def _fill(self, size: int) -> None:
         parts, held = [self._unread], len(self._unread)
@@ -179,21 +194,25 @@ class TextStream:
 
 @contextmanager
 def open_text(
-    file: SourceFile, range: FileRange | None = None, *, takes_html: bool = False
+    file: SourceFile,
+    range: FileRange | None = None,
+    *,
+    takes_html: bool = False,
+    is_table: bool = False,
 ) -> Iterator[TextStream]:
     """Open a file of any text format.
 
-    A failed download often leaves a web page under the data's name. That is an error, or only a
-    warning for a reader that `takes_html`, unless the settings or the suffix show that it is meant.
+    A failed download often leaves a web page under the data's name. That is an error, unless the
+    reader `takes_html` and the settings or the suffix show that it is meant.
     """
     with open_file(file) as handle:
-        stream = TextStream(file, handle, range)
-        if stream.is_web_page():
-            message = f"{file.name} is a web page. Download the raw file instead"
-            if not takes_html:
-                raise SeqassetsError(f"{message}.")
-            if not file.settings.format and suffix_of(file.path) not in (".html", ".htm"):
-                stream.warnings.append(f"{message}, or set format: text if its HTML is the data.")
+        stream = TextStream(file, handle, range, is_table=is_table)
+        is_meant = file.settings.format or suffix_of(file.path) in (".html", ".htm", ".xhtml")
+        if stream.is_web_page() and not (takes_html and is_meant):
+            other = ", or set format: text if its HTML is the data" if takes_html else ""
+            raise SeqassetsError(
+                f"{file.name} is a web page. Download the raw file instead{other}."
+            )
         yield stream
 
 

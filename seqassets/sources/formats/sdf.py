@@ -34,19 +34,23 @@ class _BadRecord(Exception):
 def read(request: Request) -> Iterator[Chunk]:
     chem = import_extra("rdkit.Chem", "molecules")
     names = dict.fromkeys(("smiles", "id"))
+    previous: Row = {}
     with open_text(request.file) as stream:
         for block in stream.blocks():
             rows: list[Row] = []
             lines: list[int] = []
             skipped: list[Skipped] = []
-            for line, record in _records(stream, block):
+            for line, record, is_ended in _records(stream, block):
                 try:
-                    rows.append(_row(chem, record, line))
+                    row = _row(chem, record, line)
+                    if not is_ended and _is_cut_off(record, row, previous):
+                        raise _BadRecord("the file ends without $$$$, so its tags may be cut off")
                 except _BadRecord as cause:
                     skipped.append(malformed(line, str(cause), _title(record) or "it has no title"))
                     continue
+                rows.append(previous := row)
                 lines.append(line)
-                names.update(dict.fromkeys(rows[-1]))
+                names.update(dict.fromkeys(row))
                 if len(names) > _MAX_TAGS:
                     raise SeqassetsError(
                         f"{request.file.name} has over {_MAX_TAGS:,} different tags by line "
@@ -56,24 +60,25 @@ def read(request: Request) -> Iterator[Chunk]:
             yield stream.chunk(pa.RecordBatch.from_pylist(rows, schema), lines, skipped)
 
 
-def _records(stream: TextStream, block: Block) -> Iterator[tuple[int, str]]:
-    """Each whole record of the block, with its first line."""
+def _records(stream: TextStream, block: Block) -> Iterator[tuple[int, str, bool]]:
+    """Each record of the block, with its first line and whether a line `$$$$` ends it."""
     *records, tail = _RECORD_END.split(block.data)
     if not block.last:
         stream.push_back(tail)
-    line = block.line
-    for record in [*records, tail] if block.last else records:
+    line, ended = block.line, len(records)
+    for number, record in enumerate([*records, tail] if block.last else records):
         stream.check_sizes([len(record)], [line])
         if (text := record.decode()).strip():
             extra = _EXTRA_BLANK_LINES.match(text[:2000])
             blank = extra[0] if extra else ""
-            yield line + blank.count("\n"), text[len(blank) :]
+            yield line + blank.count("\n"), text[len(blank) :], number < ended
         line += record.count(b"\n") + 1
-    if block.last and _TAG.search(tail.decode()):
-        stream.warnings.append(
-            f"{stream.file.name} does not end with $$$$, so it may be cut off in the tags of its "
-            "last record. Copy it again, or if it is whole, add that line."
-        )
+
+
+def _is_cut_off(record: str, row: Row, previous: Row) -> bool:
+    """Whether a last record stops within a tag, or lacks some that the one before it has."""
+    stops_in_tag = bool(_TAG.search(record)) and not record.endswith("\n\n")
+    return stops_in_tag or bool(previous.keys() - row.keys() - set(_OWN_COLUMNS))
 
 
 def _row(chem: ModuleType, record: str, line: int) -> Row:

@@ -9,16 +9,18 @@ import pyarrow.compute as pc
 
 from seqassets.columns.tokens import is_list
 from seqassets.errors import SeqassetsError
-from seqassets.imports import import_pandas_if_needed
+from seqassets.sources.shaping.class_labels import class_names, renumbered, with_class_names
 
 
 def widen(a: pa.Schema, b: pa.Schema) -> pa.Schema:
     """A schema that holds the rows of both: all their columns, in first-seen order."""
-    return pa.schema(widen_type(pa.struct(a), pa.struct(b)), a.metadata or b.metadata)
+    wide = pa.schema(widen_type(pa.struct(a), pa.struct(b)), a.metadata or b.metadata)
+    # The first file's numbering of classes stays, unless a later file has more of them.
+    return with_class_names(wide, with_class_names(b, wide))
 
 
 def widen_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
-    """A type that holds the values of both. Where there is none, text."""
+    """A type that holds the values of both. Where there is none, text, or JSON if one is nested."""
     if a == b or pa.types.is_null(b):
         return a
     if pa.types.is_null(a):
@@ -29,15 +31,13 @@ def widen_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         fields = {field.name: field for field in a}
         for field in b:
             first = fields.get(field.name, field)
-            kind = widen_type(first.type, field.type)
-            is_mix = kind == pa.string() and any(pa.types.is_nested(f.type) for f in (first, field))
-            if is_mix and field.name == "content" and "role" in a.names:
-                # A message holds text or a list of parts, and a chat template tells them apart.
-                kind = pa.json_()
-            fields[field.name] = first.with_type(kind)
+            fields[field.name] = first.with_type(widen_type(first.type, field.type))
         return pa.struct(fields.values())
     if is_list(a) and is_list(b):
         return pa.list_(widen_type(a.value_type, b.value_type))
+    if pa.types.is_nested(a) or pa.types.is_nested(b):
+        # As text, a list's brackets and quotes would pass for words.
+        return pa.json_()
     if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in (a, b)):
         common = pa.from_numpy_dtype(np.promote_types(a.to_pandas_dtype(), b.to_pandas_dtype()))
         # No integer type holds both uint64 and a signed one.
@@ -62,6 +62,10 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema, name: str = "A file") -> p
             f'{name} has a column "{min(extra)}" that was not there before. '
             "If it changed while it was read, build again."
         )
+    old, new = class_names(batch.schema), class_names(schema)
+    for column in old.keys() & new.keys():
+        if old[column] != new[column] and set(old[column]) <= set(new[column]):
+            columns[column] = renumbered(columns[column], old[column], new[column])
     arrays = []
     for field in schema:
         try:
@@ -78,33 +82,12 @@ def inexact(file_name: str, column: str, cause: str) -> SeqassetsError:
     )
 
 
-def spelled_as_json(where: str, path: str, column: str, place: str) -> str:
-    """The warning for lists or objects that a mix of kinds turns into text."""
-    return (
-        f'{where}: "{path}" holds a list or an object here, and another kind of value elsewhere, '
-        "so all became text, with JSON's brackets and quotes. Give it one kind of value, or set "
-        f'types: {{{column}: string}} in {place} if all of "{column}" is meant as text.'
-    )
-
-
-def nested_as_text(kind: pa.DataType, wider: pa.DataType, path: str) -> str | None:
-    """The first place, such as `turns[].content`, whose lists or structs `wider` has as text."""
-    if pa.types.is_struct(kind) and pa.types.is_struct(wider):
-        shared = (field for field in kind if wider.get_field_index(field.name) >= 0)
-        found = (nested_as_text(f.type, wider[f.name].type, f"{path}.{f.name}") for f in shared)
-        return next(filter(None, found), None)
-    if is_list(kind) and is_list(wider):
-        return nested_as_text(kind.value_type, wider.value_type, f"{path}[]")
-    return path if pa.types.is_nested(kind) and wider == pa.string() else None
-
-
 def _convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.type == kind:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if kind == pa.json_():
-        import_pandas_if_needed(array.type)
         return pa.array(map(as_json, array.to_pylist()), pa.string()).cast(kind)
     if kind == pa.string():
         if pa.types.is_floating(array.type):
@@ -129,7 +112,6 @@ def as_text(array: pa.Array) -> pa.StringArray:
     """Text as it is, and any other value as JSON spells it."""
     if not pa.types.is_nested(array.type):
         return array.cast(pa.string())
-    import_pandas_if_needed(array.type)
     return pa.array([as_json_text(value) for value in array.to_pylist()], pa.string())
 
 

@@ -6,16 +6,26 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.cells import COUNT_COLUMNS, FILTER_PASS
+from seqassets.columns.cells import COUNT_COLUMNS, FILTER_PASS, SYMBOL_LIST
+from seqassets.columns.tokens import is_list
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.request import Request
+from seqassets.sources.request import Request, match_key
 from seqassets.sources.shaping.casting import cast_cells
 from seqassets.sources.shaping.explode import explode
-from seqassets.sources.shaping.schemas import as_text, nested_as_text, spelled_as_json
+from seqassets.sources.shaping.schemas import as_text
 
 # Where any record may bring a new column, this many rows without a needed one settle it.
 _ROWS_TO_FIND_COLUMN = 100_000
+
+
+def needs_one_kind(request: Request, name: str) -> bool:
+    """Whether a stage or a setting works on the file's column, so that it cannot be a mix."""
+    settings = request.file.settings
+    parts = [part for parts in settings.concat.values() for part in parts if isinstance(part, str)]
+    used = [*request.named, *request.required, *parts, *filter(None, [settings.explode])]
+    is_used = not request.match_keys(name).isdisjoint(map(match_key, used))
+    return is_used and not request.declared_types(name)
 
 
 class Shaper:
@@ -26,7 +36,6 @@ class Shaper:
         self._settings = request.file.settings
         self._open_columns = open_columns
         self._warnings: list[str] = []
-        self._mixed: set[str] = set()
 
     def shape(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         names: list[str] = []
@@ -46,11 +55,11 @@ class Shaper:
             columns = self._select(names, chunk.rows)
             rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
             for shaped in map(self._cast, self._explode(replace(chunk, rows=rows))):
+                self._check_kinds(shaped.rows)
                 yield replace(
                     shaped,
                     rows=_with_field_metadata(shaped.rows, chunk.rows.schema),
                     skipped=sorted(shaped.skipped, key=lambda record: record.line),
-                    warnings=(*shaped.warnings, *self._mix_warnings(shaped.rows)),
                 )
         if count:
             self._check(names)
@@ -62,17 +71,21 @@ class Shaper:
                 # A failed read shows no warnings, and one may say where the column went.
                 raise SeqassetsError("\n".join([str(error), *self._warnings[:3]]))
 
-    def _mix_warnings(self, rows: pa.RecordBatch) -> Iterator[str]:
-        """Warn once of each column whose lists or structs become text to match other files."""
+    def _check_kinds(self, rows: pa.RecordBatch) -> None:
+        """Refuse a column that a stage needs, if other files have another kind of value in it."""
         request = self._request
         for field in request.schema or ():
-            if field.name in self._mixed or rows.schema.get_field_index(field.name) < 0:
+            is_mixed = field.type == pa.json_() and field.name in rows.schema.names
+            # Only a format with a schema can have meant the column to be JSON.
+            if is_mixed and rows[field.name].type == field.type and not self._open_columns:
                 continue
-            column = rows.column(field.name)
-            path = nested_as_text(column.type, field.type, field.name)
-            if path and column.null_count < len(column):
-                self._mixed.add(field.name)
-                yield spelled_as_json(request.file.name, path, field.name, request.place)
+            if is_mixed and needs_one_kind(request, field.name):
+                raise SeqassetsError(
+                    f'"{field.name}" mixes lists or objects with other values, in '
+                    f"{request.file.name} or across the files, and a stage cannot take both. "
+                    f"Give it one kind of value, or set types: {{{field.name}: string}} in "
+                    f"{request.place} to have them as text, with JSON's brackets and quotes."
+                )
 
     def _select(self, names: list[str], rows: pa.RecordBatch) -> dict[str, pa.Array]:
         request, settings = self._request, self._settings
@@ -107,7 +120,8 @@ class Shaper:
                 kept[name] = columns[name]
         # `columns:` narrows a cell's attributes. Without these it would be another cell.
         if columns.keys() >= set(COUNT_COLUMNS):
-            kept |= {n: columns[n] for n in (FILTER_PASS, *COUNT_COLUMNS) if n in columns}
+            always = (FILTER_PASS, SYMBOL_LIST, *COUNT_COLUMNS)
+            kept |= {name: columns[name] for name in always if name in columns}
         for name, place in request.required.items():
             if name not in kept:
                 raise SeqassetsError(
@@ -142,9 +156,20 @@ def _with_field_metadata(rows: pa.RecordBatch, original: pa.Schema) -> pa.Record
     return pa.record_batch(rows.columns, pa.schema(fields, rows.schema.metadata))
 
 
+def _as_words(values: pa.Array) -> pa.StringArray:
+    """A list of strings gives its items, and not its brackets and quotes."""
+    if is_list(values.type) and values.type.value_type in (pa.string(), pa.null()):
+        lists = values.cast(pa.list_(pa.string()))
+        lists = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
+        return pc.if_else(
+            pc.greater(pc.list_value_length(values), 0), pc.binary_join(lists, " "), None
+        )
+    return as_text(values)
+
+
 def _join(parts: list[pa.Array]) -> pa.StringArray:
     """Join with spaces, leaving out nulls."""
-    joined = as_text(parts[0])
-    for part in map(as_text, parts[1:]):
+    joined, *others = map(_as_words, parts)
+    for part in others:
         joined = pc.coalesce(pc.binary_join_element_wise(joined, part, " "), joined, part)
     return joined

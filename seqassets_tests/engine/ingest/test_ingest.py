@@ -164,26 +164,38 @@ def test_a_file_that_changes_while_it_is_read_is_not_published(lab, monkeypatch)
     [
         (["O", "PER", "LOC"], {}, False),
         (["O", "PER"], {}, False),
-        (["O", "LOC", "PER"], {}, True),
-        (["O", "PER", "LOC", "ORG"], {}, True),
+        (["O", "LOC", "PER"], {}, False),
+        (["ORG", "O", "LOC", "PER"], {}, False),
+        (["LOC", "O"], {"group_files": True}, False),
+        (["O", "CITY"], {}, True),
         (["O", "LOC", "PER"], {"columns": {"labels": "tags"}}, True),
-        (["O", "LOC", "PER"], {"columns": ["word"]}, False),
     ],
 )
-def test_files_must_number_their_classes_alike(lab, second, settings, is_refused):
+def test_each_row_keeps_the_name_of_its_class(lab, second, settings, is_refused):
     import datasets
 
-    for name, classes in (("1.parquet", ["O", "PER", "LOC"]), ("2.parquet", second)):
-        tags = datasets.List(datasets.ClassLabel(names=classes))
-        features = datasets.Features({"word": datasets.Value("string"), "tags": tags})
-        rows = datasets.Dataset.from_dict({"word": [name], "tags": [[1]]}, features)
-        rows.to_parquet(lab.folder / name)
-    lab.define({"path": "*.parquet", **settings})
-    if is_refused:
-        with pytest.raises(SeqassetsError, match=r'"tags" stand for \[O, PER, LOC\] in 1.* in 2\.'):
-            lab.build()
-    else:
-        assert lab.build() == {"raw": [0, 1]}
+    for name, classes in (("1", ["O", "PER", "LOC"]), ("2", second)):
+        label = datasets.ClassLabel(names=classes)
+        features = datasets.Features({"first": label, "tags": datasets.List(label)})
+        rows = datasets.Dataset.from_dict({"first": [1, -1], "tags": [[1, 0], None]}, features)
+        rows.to_parquet(lab.folder / f"{name}.parquet")
+        rows.save_to_disk(lab.folder / f"saved{name}")
+    for path in "*.parquet", "saved*":
+        lab.define({"path": path, **settings})
+        if is_refused:
+            with pytest.raises(SeqassetsError, match=r"stand for \[O, PER, LOC\] in .*1.* in .*2"):
+                lab.build()
+            continue
+        lab.build()
+        rows = lab.asset("raw").dataset()
+        names = rows.features["first"].int2str
+        assert [names(rows[n]["first"]) for n in (0, 2)] == ["PER", second[1]]
+        assert [names(rows[n]["tags"]) for n in (0, 2)] == [["PER", "O"], second[1::-1]]
+        assert rows[3] == {"first": -1, "tags": None}
+    assert (
+        not is_refused
+        or lab.define({"path": path, "constants": {"k": 1}, "columns": ["k"]}).build()
+    )
 
 
 def test_files_must_hold_ids_of_one_tokenizer(lab):

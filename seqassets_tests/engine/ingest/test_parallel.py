@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from contextlib import contextmanager
 from itertools import count
 from unittest import mock
@@ -167,6 +168,27 @@ def test_files_are_read_by_workers_and_the_first_bad_one_is_named(ingest):
     assert passes == []
     bad = {"2.csv": "<html>", "4.csv": b"\0"}
     assert "2.csv is a web page" in assert_as_one_pass(ingest, files | bad, 1 << 30)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(("name", "bad"), [("a.csv", "1,2,3\n"), ("a.jsonl", "{oops\n")])
+def test_a_file_of_malformed_lines_is_refused_early(ingest, name, bad, workers):
+    start = as_csv([]) + "p,q\n" * 200 if name == "a.csv" else ""
+    _, message = ingest({name: start + bad * 1_000_000}, 2_000_000, workers, max_bad_rows=0.02)
+    read, lines = re.match(r"At least ([\d,]+) of the ([\d,]+) lines", message).groups()
+    assert int(read.replace(",", "")) <= 200_000 and int(lines.replace(",", "")) >= 1_000_000
+    assert f"{name}, line" in message and "max_bad_rows: above 0.02" in message
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("in_one_file", [True, False])
+def test_a_bad_start_is_judged_by_the_whole_source(ingest, in_one_file, workers):
+    bad, good = "C,1\n" * 25_000, "C\n" * 25_000
+    files = {"a.smi": bad + good} if in_one_file else {"a.smi": bad, "b.smi": good}
+    assert ingest(files, 60_000, workers, max_bad_rows=0.5, shard_rows=50_000)[0]
+    assert (
+        "are malformed" in ingest(files, 60_000, workers, max_bad_rows=0.49, shard_rows=50_000)[1]
+    )
 
 
 def test_a_cluster_reads_files_and_ranges(ingest, tmp_path):

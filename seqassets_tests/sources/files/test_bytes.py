@@ -46,9 +46,8 @@ def test_encodings(tmp_path, encoding, block_bytes):
 
 def test_a_file_that_mixes_encodings_is_never_read_in_silence(tmp_path):
     path, stray = tmp_path / "a.txt", b"caf\xe9\n"
-    result = read(path, "é è ü\n".encode() + stray)
-    assert result["text"][1] == "café"
-    assert "is not UTF-8, and was read as Windows-1252" in result.warnings[0]
+    with pytest.raises(SeqassetsError, match=r"line 2 is not UTF-8 or Windows-1252"):
+        read(path, "é è ü\n".encode() + stray)
     with pytest.raises(SeqassetsError, match=r"line 2 is not utf-8.*correct the line"):
         read(path, encoding="utf-8")
     with pytest.raises(SeqassetsError, match=r"line 50001 is not UTF-8.*correct the line"):
@@ -62,6 +61,43 @@ def test_a_file_that_mixes_encodings_is_never_read_in_silence(tmp_path):
 def test_utf8_is_taken_for_nothing_else_however_odd_its_text(tmp_path_factory, text):
     result = read(tmp_path_factory.getbasetemp() / "odd.txt", text)
     assert (result["text"], result.warnings) == ([text], [])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Нижний Новгород"),
+        ("koi8_r", "Сегодня тепло"),
+        ("cp1253", "Καλή όρεξη φίλοι"),
+        ("cp1250", "Dzień dobry państwu oto książka"),
+        ("cp1256", "صباح الخير"),
+        ("gbk", "我们去公园散步"),
+        ("euc_kr", "좋은 아침입니다"),
+    ],
+)
+def test_other_code_pages_are_refused_even_in_a_few_cells(tmp_path, encoding, text):
+    rows = "".join(f"{n},{text if n % 50 == 7 else 'plain words'},3.5\n" for n in range(500))
+    with pytest.raises(SeqassetsError, match=r"line 9 is not .* Set encoding:"):
+        read(tmp_path / "a.csv", f"n,k,x\n{rows}".encode(encoding))
+    assert read(tmp_path / "a.csv", encoding=encoding)["k"][7] == text
+
+
+@pytest.mark.parametrize(
+    "text", ["25 °C", "£20", "Où es-tu allé cet été ?", "São João", "¿Qué año?", "“so” — no…"]
+)
+def test_western_text_is_read_however_late_it_comes(tmp_path, text):
+    content = ("plain\n" * 30_000 + text).encode("cp1252")
+    assert read(tmp_path / "a.txt", content, block_bytes=50_000)["text"][-1] == text
+
+
+def test_a_byte_order_mark_overrides_the_setting(tmp_path):
+    assert read(tmp_path / "a.txt", "é".encode("utf-8-sig"), encoding="cp1252")["text"] == ["é"]
+
+
+def test_records_of_more_lines_than_a_block_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_LINES", 3)
+    result = read(tmp_path / "a.txt", "a\n\n" + "b\n" * 20 + "\nc\n\nd", unit="paragraph")
+    assert (result["text"], result.lines) == (["a", "\n".join("b" * 20), "c", "d"], [1, 3, 24, 26])
 
 
 def test_encoding_settles_the_rest(tmp_path):

@@ -60,14 +60,11 @@ def test_names(path):
         read(path, "C,1,2\nN,3,4\n", names=names)
 
 
-def test_names_over_another_header_get_a_warning(path):
-    assert "set header_line: 1" in read(path, "mol,n\nC,1\n", names=["smiles", "id"]).warnings[0]
-
-
-def test_header_line_settles_a_header_of_numbers(path):
-    with pytest.raises(SeqassetsError, match="header_line: 1"):
-        read(path, "town,2020\nRye,4\n")
-    assert read(path, header_line=1).rows == [{"town": "Rye", "2020": "4"}]
+def test_another_header_under_names_is_set_aside(path):
+    result = read(path, "mol,n\nC,1\n", names=["smiles", "id"])
+    assert (result["smiles"], result.skipped[0].reason) == (["C"], "row of column names")
+    assert read(path, names=["smiles", "id"], all_rows=True)["smiles"] == ["mol", "C"]
+    assert read(path, "N,NA\nC,1\n", names=["smiles", "id"])["smiles"] == ["N", "C"]
 
 
 def test_unnamed_and_repeated_columns_are_kept(path):
@@ -121,6 +118,7 @@ def test_a_missing_column(path):
         read(path, "Smiles_Canonical,id\nCCO,1\n", need=["smiles"])
     assert str(error.value) == (
         'a.csv has no column "smiles". It has: Smiles_Canonical, id. Set column: in stages.first.'
+        " If line 1 is a row, list the columns with names: in source."
     )
 
 

@@ -32,7 +32,7 @@ def test_lines_and_arrays_are_told_apart(path, content, lines):
 @pytest.mark.parametrize("form", ['["{}", "x"]', '["{}", 1]', '"{}"'])
 def test_strings_and_first_items_are_text(path, form):
     texts = [f"story {number}" for number in range(100)]
-    assert read(path, "\n".join(map(form.format, texts))).table.to_pydict() == {"text": texts}
+    assert read(path, "\n".join(map(form.format, texts)))["text"] == texts
 
 
 def test_jsonl_forces_lines(path):
@@ -108,7 +108,7 @@ def test_deep_nesting_is_refused(path, depth, form):
 
 
 def test_nesting_at_the_limit_and_brackets_in_text_are_read(path):
-    assert read(path, '{"a":' * 63 + '"[[[["' + "}" * 63).lines == [1]
+    assert read(path, '{"a":' * 63 + '"[[[["' + "}" * 63, records=False).lines == [1]
 
 
 def test_keys_that_are_data_are_refused_with_a_remedy(path):
@@ -126,19 +126,14 @@ def as_lines(records):
 
 
 @block_sizes
-def test_items_after_the_first_are_reported_until_they_are_named(path, size):
+def test_items_after_the_first_are_kept(path, size):
     records = [["sun"]] * 200 + [["moon", "lune"], ["star", "étoile"]] * 100
     result = read(path, as_lines(records), block_bytes=size)
-    (warning,) = result.warnings
-    assert warning.startswith("a.json, line 201 is an array of 2 items") and "names:" in warning
     assert result["text"] == [record[0] for record in records]
+    assert result["column_2"] == [None] * 200 + ["lune", "étoile"] * 100
     named = read(path, names=["en", "fr"], block_bytes=size)
     assert (named["en"], named.warnings) == (result["text"], [])
     assert named["fr"] == [None] * 200 + ["lune", "étoile"] * 100
-
-
-def test_arrays_of_one_item_lose_nothing(path):
-    assert read(path, as_lines([["Once upon a time."]] * 200)).warnings == []
 
 
 @pytest.mark.parametrize("write", [as_lines, json.dumps])
@@ -159,38 +154,49 @@ def test_one_line_of_named_items_is_one_row(tmp_path):
 
 @block_sizes
 @pytest.mark.parametrize("indent", [None, 1])
-def test_a_wrapping_object_is_reported_until_its_records_are_named(path, indent, size):
+def test_a_wrapping_object_gives_its_records(path, indent, size):
     wrapper = {"ids": [1, 2], "about": {"items": [0]}, "items": ROWS * 50, "version": 12345}
     result = read(path, json.dumps(wrapper, indent=indent), block_bytes=size)
-    (warning,) = result.warnings
-    assert result.rows == [wrapper] and "gave one row" in warning and "records: items" in warning
+    assert (result.rows, result.lines[:2]) == (ROWS * 50, [12, 16] if indent else [1, 2])
     # The file is larger than a record may be, so it is streamed.
-    result = read(path, records="items", block_bytes=size, max_record_bytes=200)
-    assert (result.rows, result.warnings) == (ROWS * 50, [])
-    assert result.lines[:2] == ([12, 16] if indent else [1, 2])
-    assert read(path, columns=["items"]).warnings == read(path, explode="items").warnings == []
-    with pytest.raises(SeqassetsError, match=r'(?s)no column "day".*records: items'):
-        read(path, need=["day"])
+    assert read(path, records="items", block_bytes=size, max_record_bytes=200) == result
+    assert read(path, records=False).rows == read(path, need=["version"]).rows == [wrapper]
+    assert read(path, explode="items")["items"] == ROWS * 50
     with pytest.raises(SeqassetsError, match=r"limit of 200 bytes.*set records: in source"):
         read(path, block_bytes=size, max_record_bytes=200)
 
 
-def test_records_keyed_by_id_are_reported(path):
-    (warning,) = read(path, json.dumps({"q1": ROWS[0], "q2": ROWS[1]})).warnings
-    assert "gave one row" in warning and "records:" not in warning
+@pytest.mark.parametrize(
+    ("wrapper", "remedy"),
+    [
+        ({"q1": ROWS[0], "q2": ROWS[1]}, "on a line of its own"),
+        ({"train": ROWS * 2, "test": ROWS}, "Set records: train in source"),
+        ({"title": "Days", "entries": ROWS}, "Set records: entries in source"),
+    ],
+)
+def test_an_object_that_may_be_one_row_or_many_is_refused(path, wrapper, remedy):
+    with pytest.raises(SeqassetsError, match=f"a.json is one object.*{remedy}.*records: false"):
+        read(path, json.dumps(wrapper))
+    assert read(path, records=False).rows == [wrapper]
+
+
+def test_the_needed_columns_show_which_key_holds_the_records(path):
+    wrapper = {"authors": [{"name": "Ann"}], "entries": ROWS}
+    assert read(path, json.dumps(wrapper), need=["day"]).rows == ROWS
 
 
 @pytest.mark.parametrize(
     ("name", "content"),
     [
         ("a.json", '{"text": "A note of some length.", "tags": ["a", "b"]}'),
+        ("a.json", json.dumps({"messages": [{"role": "user", "content": "Hi"}] * 2})),
         ("a.json", json.dumps([{"turns": ROWS}])),
         ("a.json", as_lines([{"turns": ROWS}] * 2)),
         ("a.jsonl", as_lines([{"turns": ROWS}])),
     ],
 )
-def test_an_object_that_is_a_record_is_not_reported(tmp_path, name, content):
-    assert read(tmp_path / name, content).warnings == []
+def test_an_object_that_is_a_record_is_a_row(tmp_path, name, content):
+    assert len(read(tmp_path / name, content).rows) == len(content.splitlines())
 
 
 def test_each_page_gives_its_records(path):
@@ -218,30 +224,30 @@ def test_records_that_are_not_there_are_an_error(path, content, message):
 
 @block_sizes
 @pytest.mark.parametrize("indent", [None, 2])
-def test_records_encoded_twice_are_reported(path, indent, size):
-    texts = ['{"not JSON', "{{cite}}"] * 100 + [json.dumps(ROWS[0], indent=indent)] * 100
-    result = read(path, as_lines(texts), block_bytes=size)
-    (warning,) = result.warnings
-    assert warning.startswith("a.json, line 201 is a string that holds JSON")
-    settled = read(path, types={"text": "string"}, block_bytes=size)
-    assert (result["text"], settled["text"], settled.warnings) == (texts, texts, [])
+def test_records_encoded_twice_are_decoded(path, indent, size):
+    texts = [json.dumps(row, indent=indent) for row in ROWS * 100]
+    assert read(path, as_lines(texts), block_bytes=size).rows == ROWS * 100
+    assert read(path, types={"text": "string"}, block_bytes=size)["text"] == texts
+    assert read(path, json.dumps(json.dumps(ROWS, indent=indent))).rows == ROWS
+    assert read(path, as_lines(["{{cite}}", *texts]))["text"] == ["{{cite}}", *texts]
+    assert read(path, as_lines(['{"a": 1}'] * 2), need=["text"])["text"] == ['{"a": 1}'] * 2
 
 
 @block_sizes
-@pytest.mark.parametrize(
-    ("values", "line", "place"),
-    [
-        (["red"] * 200 + [{"r": 1}] * 200, 201, "v"),
-        ([None] + [["red"]] * 200 + ["red"], 2, "v"),
-        ([[{"say": "hi"}]] * 200 + [[{"say": ["hi"]}]], 201, "v[].say"),
-    ],
-)
-def test_lists_and_objects_that_become_text_are_reported(path, values, line, place, size):
-    (warning,) = read(path, as_lines({"n": 1, "v": v} for v in values), block_bytes=size).warnings
-    assert warning.startswith(f'a.json, line {line}: "{place}" holds a list or an object')
-    assert "types: {v: string}" in warning
-    for settled in {"types": {"v": "string"}}, {"columns": ["n"]}, {"columns": [1]}:
-        assert read(path, block_bytes=size, **settled).warnings == []
+@pytest.mark.parametrize(("usual", "odd"), [("red", ["red"]), ("red", {"r": 1}), (["red"], "red")])
+def test_a_mix_of_text_and_lists(path, usual, odd, size):
+    values = [usual] * 3 + [odd, None] + [usual] * 200 + [odd]
+    kept = read(path, as_lines({"v": value} for value in values), block_bytes=size)
+    assert kept.table["v"].type == pa.json_()
+    assert [text and json.loads(text) for text in kept["v"]] == values
+    for use in {"need": ["V"]}, {"concat": {"text": ["v"]}}:
+        result = read(path, block_bytes=size, **use)
+        assert result.table[0].to_pylist() == [value for value in values if value != odd]
+        assert [(s.line, s.value[:10]) for s in result.skipped] == [
+            (n, '"v" holds ') for n in (4, 206)
+        ]
+    assert result["text"][:4] == ["red", "red", "red", None]
+    assert len(read(path, need=["v"], types={"v": "string"}, block_bytes=size).rows) == 206
 
 
 @block_sizes

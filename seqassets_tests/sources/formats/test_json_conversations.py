@@ -29,6 +29,13 @@ def test_each_value_keeps_its_keys_order_and_types(tmp_path, block_bytes, step):
     assert not result.warnings
 
 
+def test_plain_chats_among_those_with_tools(tmp_path):
+    plain = {"tools": [], "messages": [{"role": "a", "content": "b", "tool_calls": None}]}
+    rows = [chat({"a": 1}, "a"), *[plain] * 700, chat("{}", "a")]
+    result = read(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
+    assert datasets.Dataset(result.table).to_list() == rows
+
+
 def test_other_tools_and_arguments_are_ordinary(tmp_path):
     row = {"tools": [{"name": "hammer", "grams": 600}], "arguments": {"a": 1}}
     assert read(tmp_path / "a.jsonl", json.dumps(row)).rows == [row]

@@ -84,9 +84,12 @@ def test_a_bad_record_is_set_aside_and_the_next_is_read(tmp_path, capfd, record,
     assert not capfd.readouterr().err
 
 
-def test_a_file_that_stops_in_a_tag_gets_a_warning(tmp_path):
-    assert "may be cut off" in read(tmp_path / "a.sdf", ETHANOL[:-10]).warnings[0]
-    assert not read(tmp_path / "a.mol", drawing("C")).warnings
+def test_a_last_record_that_may_be_cut_off_is_set_aside(tmp_path):
+    for cut in ETHANOL[:-10], ETHANOL[: ETHANOL.rindex("\n>") + 1]:
+        result = read(tmp_path / "a.sdf", ETHANOL + cut)
+        assert result.lines == [1] and "may be cut off" in result.skipped[0].value
+    assert len(read(tmp_path / "a.sdf", ETHANOL + ETHANOL.removesuffix("$$$$\n")).rows) == 2
+    assert read(tmp_path / "a.mol", drawing("C"))["smiles"] == ["C"]
 
 
 def test_mol_files_share_a_shard(lab):

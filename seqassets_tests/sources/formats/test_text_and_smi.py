@@ -30,7 +30,21 @@ def test_smi(tmp_path):
     assert [record.line for record in result.skipped] == [7, 8]
 
 
-def test_smi_with_many_columns_points_to_csv(tmp_path):
-    result = read(tmp_path / "a.smi", "smiles\tid\tmw\nC\ta\t16\n")
-    assert "Set format: csv" in result.warnings[0]
-    assert read(tmp_path / "a.smi", format="csv").rows == [{"smiles": "C", "id": "a", "mw": "16"}]
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        (
+            "smiles\tName\tmw\nC\tmarsh gas\t16\nN\t\t17\nO\n",
+            [["marsh gas", "16"], [None, "17"], [None, None]],
+        ),
+        ("SMILES mw ID\nC 16 a\nN 17 b\n", [["a", "16"], ["b", "17"]]),
+    ],
+)
+def test_smi_with_many_columns(tmp_path, content, rows):
+    result = read(tmp_path / "a.smi", content)
+    assert [[row["id"], row["mw"]] for row in result.rows] == rows
+
+
+def test_smi_whose_header_has_a_name_of_two_words(tmp_path):
+    result = read(tmp_path / "a.smi", "SMILES Common name\nC methane\nN ammonia\nO heavy water\n")
+    assert result["id"] == ["methane", "ammonia", "heavy water"]

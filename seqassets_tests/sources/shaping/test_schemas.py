@@ -15,7 +15,7 @@ from seqassets_tests.sources.reading import read
         (pa.array([-1]), pa.array([2**63], pa.uint64()), ["-1", str(2**63)]),
         (pa.array([float("nan"), 0.5]), pa.array(["NaN"]), [None, "0.5", "NaN"]),
         (pa.array([True]), pa.array([2]), ["true", "2"]),
-        (pa.array([{"k": "é"}]), pa.array(["x"]), ['{"k": "é"}', "x"]),
+        (pa.array([{"k": "é"}]), pa.array(["x"]), ['{"k": "é"}', '"x"']),
         (
             pa.array([[{"j": 0}], [{"j": 1}], None])[1:],
             pa.array([[{"k": 2}, None]]),
@@ -66,12 +66,17 @@ def test_parquet_gives_plain_types(tmp_path):
 
 
 @pytest.mark.parametrize("lists", ["1.parquet", "1.jsonl"])
-def test_lists_that_another_file_turns_into_text_are_reported(lab, lists):
+def test_lists_in_one_file_and_text_in_another(lab, lists):
     lab.write("1.jsonl", '{"tag": ["a", "b"]}')
     pq.write_table(pa.table({"tag": [["a", "b"]]}), lab.folder / "1.parquet")
     lab.write("2.jsonl", '{"tag": "c"}')
-    for types, count in ({}, 1), ({"tag": "string"}, 0):
-        lab.said.clear()
-        lab.define({"path": [lists, "2.jsonl"], "types": types}).build()
-        assert lab.column("raw", "tag") == ['["a", "b"]', "c"]
-        assert sum(lists in said and '"tag" holds a list' in said for said in lab.said) == count
+    source, words = (
+        {"path": [lists, "2.jsonl"]},
+        {"use": "filter", "column": "tag", "min_length": 1},
+    )
+    lab.define(source).build()
+    assert list(lab.asset("raw").dataset()["tag"]) == [["a", "b"], "c"]
+    with pytest.raises(SeqassetsError, match=r'"tag" mixes lists.*types: \{tag: string\}'):
+        lab.define(source, kept=words).build()
+    lab.define(source | {"types": {"tag": "string"}}, kept=words).build()
+    assert lab.column("kept", "tag") == ['["a", "b"]', "c"]

@@ -1,7 +1,7 @@
 """Delimited text. Arrow reads tidy blocks; the rest go record by record, to the same rows."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
@@ -12,21 +12,36 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.decoding import LF
+from seqassets.sources.files.line_ends import LF
 from seqassets.sources.files.line_ranges import line_ranges
 from seqassets.sources.files.text_stream import Block, TextStream, malformed, mask, open_text
 from seqassets.sources.formats.csv.layout import Layout, find_layout
-from seqassets.sources.formats.csv.quote_warnings import Parsed, QuoteWarnings
 from seqassets.sources.formats.csv.records import check_width, split_records
 from seqassets.sources.formats.csv.units_and_totals import without_units_and_totals
-from seqassets.sources.ranges import FileRange
+from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.request import Request
 
 _QUOTE = ord('"')
 
 
+@dataclass(frozen=True)
+class Parsed:
+    """A block's records."""
+
+    columns: list[pa.StringArray]
+    """Not trimmed."""
+    lines: NDArray[np.int64]
+    skipped: list[Skipped]
+    quoted: Callable[[], NDArray[np.bool_]] | None
+    """Works out, by row and column, whether a cell is quoted. None if no cell is."""
+    rest: bytes
+    """The start of a record that the next block finishes."""
+    has_odd_quotes: bool
+    """Whether a quote may be a stray one, or may join lines that are rows."""
+
+
 def read(request: Request) -> Iterator[Chunk]:
-    with open_text(request.file, request.range) as stream:
+    with open_text(request.file, request.range, is_table=True) as stream:
         layout = find_layout(stream, request)
         if layout is None:
             return
@@ -36,7 +51,7 @@ def read(request: Request) -> Iterator[Chunk]:
         chunks = _chunks(stream, layout, request)
         keeps_all = request.file.settings.all_rows
         yield from (
-            chunks if keeps_all else without_units_and_totals(chunks, layout.units_line, request)
+            chunks if keeps_all else without_units_and_totals(chunks, layout.heading, request)
         )
 
 
@@ -45,19 +60,44 @@ def ranges(request: Request) -> Iterator[FileRange]:
 
 
 def _chunks(stream: TextStream, layout: Layout, request: Request) -> Iterator[Chunk]:
-    quote_warnings = QuoteWarnings(request, layout)
+    quoting, trim = layout.quoting, request.file.settings.trim
     for block in stream.blocks():
         block = _from_line(block, layout.first_line)
         if layout.header is not None and block.line == layout.first_line:
             block = _below_header(stream, block, layout)
-        parsed = _parse_tidy(stream, block, layout) or _parse_exactly(stream, block, layout)
-        trimmed = pa.record_batch(list(map(pc.utf8_trim_whitespace, parsed.columns)), layout.names)
-        kept, repeats = _find_rows(trimmed, parsed.lines, layout)
-        stream.warnings.extend(quote_warnings.find(block, parsed, trimmed, kept))
-        keeps_space = request.file.settings.trim is False
-        rows = pa.record_batch(parsed.columns, layout.names) if keeps_space else trimmed
+        parsed = _parse(stream, block, layout)
+        if parsed.has_odd_quotes and quoting.learn(
+            block.data.decode(), block.line, last=block.last
+        ):
+            if request.range:
+                # The other ranges would not know.
+                raise NotDivisible
+            parsed = _parse(stream, block, layout)
+        if parsed.quoted:
+            quoting.note_quoted_rows(block.data)
+        if parsed.rest:
+            stream.push_back(parsed.rest)
+        columns = list(map(pc.utf8_trim_whitespace, parsed.columns))
+        kept, repeats = _find_rows(pa.record_batch(columns, layout.names), parsed.lines, layout)
+        if not trim:
+            columns = parsed.columns if trim is False else _with_quoted_space(parsed, columns)
+        rows = pa.record_batch(columns, layout.names)
         rows = rows if kept.all() else rows.filter(kept)
         yield stream.chunk(rows, parsed.lines[kept], parsed.skipped + repeats)
+
+
+def _with_quoted_space(parsed: Parsed, trimmed: list[pa.StringArray]) -> list[pa.StringArray]:
+    """Space inside quotes may be meant, as in code, unless the cell is one word."""
+    changed = [n for n, column in enumerate(trimmed) if not column.equals(parsed.columns[n])]
+    if not (changed and parsed.quoted):
+        return trimmed
+    quoted, columns = parsed.quoted(), list(trimmed)
+    for index in changed:
+        is_word = mask(pc.match_substring_regex(trimmed[index], r"^[^\s\pZ]+$"))
+        columns[index] = pc.if_else(
+            quoted[:, index] & ~is_word, parsed.columns[index], trimmed[index]
+        )
+    return columns
 
 
 def _from_line(block: Block, line: int) -> Block:
@@ -68,7 +108,7 @@ def _from_line(block: Block, line: int) -> Block:
 
 
 def _below_header(stream: TextStream, block: Block, layout: Layout) -> Block:
-    text, settings = block.data.decode(), stream.file.settings
+    text, settings = block.data.decode(), layout.quoting.settings
     records = split_records(text, block.line, layout.delimiter, settings, last=block.last)
     if header := next(records, None):
         return _from_line(block, block.line + text.count("\n", 0, header.end))
@@ -76,9 +116,13 @@ def _below_header(stream: TextStream, block: Block, layout: Layout) -> Block:
     return replace(block, data=b"")
 
 
+def _parse(stream: TextStream, block: Block, layout: Layout) -> Parsed:
+    return _parse_tidy(stream, block, layout) or _parse_exactly(stream, block, layout)
+
+
 def _parse_tidy(stream: TextStream, block: Block, layout: Layout) -> Parsed | None:
     """None unless every quote wraps a whole cell and every record has the usual cells."""
-    settings = stream.file.settings
+    settings = layout.quoting.settings
     # Arrow would end a line at a CR, and would drop the backslashes that escape nothing.
     has_escapes = settings.escape == "backslash" and b"\\" in block.data
     if not block.data or b"\r" in block.data or has_escapes:
@@ -117,9 +161,9 @@ def _parse_tidy(stream: TextStream, block: Block, layout: Layout) -> Parsed | No
     if table.num_rows != np.count_nonzero(sizes):
         return None
     stream.check_sizes(sizes, lines)
-    stream.push_back(block.data[end:])
     quoted = None if quotes is None else partial(_quoted_cells, block.data, end, quotes, layout)
-    return Parsed(cells[:count], lines[sizes > 0], [], bounds, quoted)
+    joins_lines = settings.quotes is None and len(bounds) < len(block.offsets)
+    return Parsed(cells[:count], lines[sizes > 0], [], quoted, block.data[end:], joins_lines)
 
 
 def _paired_quotes(data: bytes, delimiter: str | None) -> NDArray[np.intp] | None:
@@ -145,19 +189,18 @@ def _quoted_cells(
 
 
 def _parse_exactly(stream: TextStream, block: Block, layout: Layout) -> Parsed:
-    text, settings, count = block.data.decode(), stream.file.settings, len(layout.names)
-    rows, lines, quoted, skipped, starts = [], [], [], [], []
-    end, backslash_line = 0, 0
+    text, settings, count = block.data.decode(), layout.quoting.settings, len(layout.names)
+    rows, lines, quoted, skipped, end = [], [], [], [], 0
     may_be_too_large = len(block.data) > settings.max_record_bytes
     for record in split_records(text, block.line, layout.delimiter, settings, last=block.last):
         line, start, end, cells, *_ = record
-        starts.append(line - block.line)
         check_width(record, stream.file.name)
         if may_be_too_large:
             stream.check_sizes([len(text[start:end].encode()) - 1], [line])
-        if record.has_backslash_quote:
-            backslash_line = backslash_line or line
-        if len(cells) == count or (count < len(cells) <= layout.width and _spare(cells, count)):
+        if record.has_backslash_quote and settings.escape is None:
+            cause = "a backslash before a quote, but the file does not escape quotes so"
+            skipped.append(malformed(line, cause, text[start:end]))
+        elif len(cells) == count or (count < len(cells) <= layout.width and _spare(cells, count)):
             rows.append(cells)
             lines.append(line)
             quoted.append(record.quoted)
@@ -166,15 +209,14 @@ def _parse_exactly(stream: TextStream, block: Block, layout: Layout) -> Parsed:
             if (last_line := line + text.count("\n", start, end - 1)) > line:
                 cause += f" by line {last_line}"
             skipped.append(malformed(line, cause, text[start:end]))
-    stream.push_back(text[end:].encode())
     table = pa.array(rows, pa.list_(pa.string()))
     return Parsed(
         [pc.list_element(table, index) for index in range(count)],
         np.array(lines, np.int64),
         skipped,
-        np.array([*starts, text.count("\n", 0, end)]),
         partial(_flags, quoted, layout.width) if any(quoted) else None,
-        backslash_line,
+        text[end:].encode(),
+        has_odd_quotes='"' in text,
     )
 
 

@@ -19,12 +19,32 @@ class Record(NamedTuple):
     """Not trimmed. Empty where a quote is never closed."""
     quoted: Sequence[int] = ()
     """The indices of the cells that quotes wrap."""
+    has_stray_quote: bool = False
+    """Whether one of its quotes wraps no whole cell."""
     has_backslash_quote: bool = False
-    """Whether its quotes do not add up, and one in a quoted cell has a backslash before it."""
+    """Whether it has a stray quote, and one in a quoted cell has a backslash before it."""
 
     @property
     def blank(self) -> bool:
         return bool(self.cells) and not any(map(str.strip, self.cells))
+
+    @property
+    def filled(self) -> int:
+        """The number of cells, less the empty ones at the end."""
+        count = len(self.cells)
+        while count and not self.cells[count - 1]:
+            count -= 1
+        return count
+
+    @property
+    def starts_with_hash(self) -> bool:
+        """It does not if a quote comes first."""
+        return bool(self.cells) and 0 not in self.quoted[:1] and self.cells[0].startswith("#")
+
+
+def shape(cell: str) -> str:
+    """The cell with 0 for each run of digits, so that numbers, or serial ids, are all alike."""
+    return re.sub(r"\d+", "0", cell)
 
 
 def split_records(
@@ -79,7 +99,9 @@ def split_records(
                 cells.append(match[1])
                 has_stray_quote |= '"' in match[1]
                 end, ended_by = match.end(), match[2]
-        yield Record(line, start, end, cells, quoted, has_backslash and has_stray_quote)
+        yield Record(
+            line, start, end, cells, quoted, has_stray_quote, has_backslash and has_stray_quote
+        )
         line, start = line + text.count("\n", start, end), end
 
 

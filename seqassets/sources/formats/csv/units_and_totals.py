@@ -1,4 +1,4 @@
-"""Rows that a spreadsheet has for its readers: units under the header, and totals at the end."""
+"""Rows that a spreadsheet has for its readers: names or units at the top, totals at the end."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,19 @@ from seqassets.sources.shaping.casting import MISSING
 _FIGURE = re.compile(r"[-+(\u2212]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[)%]?")
 _RULE = re.compile(r":?[-=]{3,}:?")
 _NO_UNIT = re.compile(r"|-|\(\D*\)")
+_NO_NUMBER = {*MISSING, "nan", "inf", "-inf"}
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+
+
+def is_above_numbers(record: Record, below: Sequence[Record]) -> bool:
+    """Whether the record has no number, and a word of it stands over a column of them."""
+    if any(map(_FIGURE.fullmatch, record.cells)):
+        return False
+    columns = zip(*(row.cells for row in below if len(row.cells) == len(record.cells)), strict=True)
+    return any(
+        cell.lower() not in {*_NO_NUMBER, "-", "?"} and all(map(_FIGURE.fullmatch, column))
+        for cell, column in zip(record.cells, columns, strict=False)
+    )
 
 
 def is_units(record: Record, below: Sequence[Record]) -> bool:
@@ -31,17 +43,17 @@ def is_units(record: Record, below: Sequence[Record]) -> bool:
             over_numbers.append(cell.lower())
         elif not _NO_UNIT.fullmatch(cell):
             return False
-    return not {*MISSING, "nan", "inf", "-inf"}.issuperset(over_numbers)
+    return not _NO_NUMBER.issuperset(over_numbers)
 
 
 def without_units_and_totals(
-    chunks: Iterable[Chunk], units_line: int | None, request: Request
+    chunks: Iterable[Chunk], heading: dict[int, str], request: Request
 ) -> Iterator[Chunk]:
     """A row that reads like a total waits, since it is one only if no other follows."""
     waiting: Chunk | None = None
     for chunk in chunks:
-        if len(chunk.lines) and chunk.lines[0] == units_line:
-            yield _set_aside(_rows(chunk, slice(1)), "units", request)
+        if len(chunk.lines) and (kind := heading.get(chunk.lines[0])):
+            yield _set_aside(_rows(chunk, slice(1)), kind, request)
             chunk = replace(chunk, rows=chunk.rows[1:], lines=chunk.lines[1:])
         if len(chunk.lines):
             if waiting:

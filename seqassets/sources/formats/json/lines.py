@@ -1,4 +1,4 @@
-"""JSON Lines. Native code reads blocks that fit the types so far; the rest go line by line."""
+"""JSON Lines. Arrow reads blocks that fit the types so far; the rest go line by line."""
 
 import re
 from collections.abc import Iterator
@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.json
 from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.text_stream import Block, TextStream
-from seqassets.sources.formats.json.ambiguities import ENCODED_TWICE
 from seqassets.sources.formats.json.limits import check_containers, is_surely_dense, too_deep
-from seqassets.sources.formats.json.rows import RowBuilder
-from seqassets.sources.formats.json.typed_lines import parse_typed
-from seqassets.sources.formats.json.values import DECODER
+from seqassets.sources.formats.json.rows import RowBuilder, item_names
+from seqassets.sources.formats.json.values import DECODER, with_json_as
+from seqassets.sources.shaping.schemas import conform
 
 _FIRST_LINES = 64
 _FEW_LINES = 512
@@ -29,7 +29,7 @@ def read_lines(stream: TextStream, builder: RowBuilder) -> Iterator[Chunk]:
             check_containers(
                 stream.file, _text(lines[index : index + 1]).to_pybytes(), numbers[index]
             )
-        # The first lines show the native parser what types to expect.
+        # The first lines show Arrow what types to expect.
         first = 0 if builder.types else _FIRST_LINES
         if first:
             yield from _parse_exactly(stream, builder, lines[:first], numbers[:first])
@@ -79,29 +79,64 @@ def _parse_exactly(
 def _parse_tidy(
     lines: pa.StringArray, builder: RowBuilder, names: list[str] | None
 ) -> pa.RecordBatch | None:
-    """The rows, unless a line needs a new type, a warning or a closer look at its size."""
-    types, ambiguities, text = builder.types, builder.ambiguities, _text(lines)
+    """The rows, unless a line needs a new type or a closer look."""
+    types, text = builder.types, _text(lines)
     if text[0] == ord("{"):
-        kind = pa.struct(types)
-        objects = parse_typed(text, kind) if is_surely_dense(text, len(lines), kind) else None
-        return None if objects is None else pa.RecordBatch.from_struct_array(objects)
-    if types == {"text": pa.string()} and _all_match(lines, '^"'):
-        if (
-            ambiguities.watches_strings
-            and pc.match_substring_regex(lines, ENCODED_TWICE).true_count
-        ):
+        # Arrow would read on across a line end, and would make a row of an empty object.
+        are_objects = _all_match(lines, r'^\{\s*"') and _all_match(lines, r"\}\s*$")
+        is_safe = are_objects and is_surely_dense(text, len(lines), pa.struct(types))
+        return parse_objects(text, len(lines), types) if is_safe else None
+    is_string = text[0] == ord('"')
+    columns = ["text"] if is_string else item_names(names, len(types))
+    if builder.is_encoded_twice or types != dict.fromkeys(columns, pa.string()):
+        return None
+    if not _all_match(lines, '^"' if is_string else r'^\[\s*"'):
+        return None
+    # Arrow reads only objects.
+    wrapped = _text(pc.binary_join_element_wise('{"text":', lines, "}", ""))
+    kind = pa.string() if is_string else pa.list_(pa.string())
+    if (rows := parse_objects(wrapped, len(lines), {"text": kind})) is None or is_string:
+        return rows
+    if pc.equal(pc.list_value_length(rows["text"]), len(columns)).false_count:
+        return None
+    return pa.record_batch([pc.list_element(rows["text"], n) for n in range(len(columns))], columns)
+
+
+def parse_objects(
+    text: pa.Buffer, count: int, types: dict[str, pa.DataType]
+) -> pa.RecordBatch | None:
+    """The `count` objects of the text, or None if Python's parser might read them otherwise."""
+    # A value of the JSON type is left to Python, as one under the null type is.
+    schema = pa.schema(with_json_as(pa.null(), pa.struct(types)))
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
+        )
+        # Some releases make bad UTF-8 of half a surrogate pair, or bad lists of nulls.
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != count:
+        return None
+    (rows,) = table.combine_chunks().to_batches()
+    for floats in _floats(rows.to_struct_array()):
+        # Either of these may have been written as an integer, which a float would change.
+        is_minus_zero = np.signbit(floats[floats == 0]).any() and re.search(rb"-0[^.]", text)
+        if is_minus_zero or (np.abs(floats) >= 2**53).any():
             return None
-        texts = parse_typed(text, pa.string())
-        return None if texts is None else pa.record_batch({"text": texts})
-    columns = names or ["text"]
-    if types != dict.fromkeys(columns, pa.string()) or not _all_match(lines, r'^\[\s*"'):
-        return None
-    if (arrays := parse_typed(text, pa.list_(pa.string()))) is None:
-        return None
-    is_all_read = not pc.equal(pc.list_value_length(arrays), len(columns)).false_count
-    if not is_all_read and (names or ambiguities.watches_arrays):
-        return None
-    return pa.record_batch({name: pc.list_element(arrays, i) for i, name in enumerate(columns)})
+    return conform(rows, pa.schema(types))
+
+
+def _floats(values: pa.Array) -> Iterator[NDArray[np.float64]]:
+    if pa.types.is_struct(values.type):
+        for member in values.flatten():
+            yield from _floats(member)
+    elif pa.types.is_list(values.type):
+        yield from _floats(values.flatten())
+    elif pa.types.is_floating(values.type):
+        yield values.to_numpy(zero_copy_only=False)
 
 
 def _all_match(lines: pa.StringArray, pattern: str) -> bool:

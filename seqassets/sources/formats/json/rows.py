@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,18 +14,18 @@ from seqassets.columns.cells import COUNT_COLUMNS, FILTER_PASS
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.files.text_stream import TextStream, malformed
 from seqassets.sources.formats.json import limits
-from seqassets.sources.formats.json.ambiguities import Ambiguities
 from seqassets.sources.formats.json.values import (
     NAN,
     as_array,
     by_key,
-    has_mix,
+    cells_in_lists,
     infer_type,
     is_json_type,
-    walk,
+    parsed,
 )
 from seqassets.sources.request import Request, match_key
 from seqassets.sources.shaping.schemas import inexact, widen_type
+from seqassets.sources.shaping.shaper import needs_one_kind
 
 
 class _Row(NamedTuple):
@@ -33,13 +34,19 @@ class _Row(NamedTuple):
     size: int
 
 
+def item_names(names: list[str] | None, count: int) -> list[str]:
+    """The columns for the items of a record that is an array."""
+    return names or ["text", *(f"column_{position}" for position in range(2, count + 1))]
+
+
 class RowBuilder:
     """Takes parsed records with `add`, and gives them back as chunks with `flush`."""
 
     def __init__(self, request: Request, stream: TextStream) -> None:
         self._request, self._stream, self._file = request, stream, request.file
         self.types: dict[str, pa.DataType] = {}
-        self.ambiguities = Ambiguities(request, stream.warnings)
+        self.is_encoded_twice = False
+        """Whether the first record is a string that holds records, so that others may be too."""
         self.only_object: dict[str, Any] | None = None
         """The file's first record, for as long as it is an object and no other has come."""
         self._is_first = True
@@ -48,9 +55,15 @@ class RowBuilder:
         self._used = pa.struct([])
         self._rows: list[_Row] = []
         self._skipped: list[Skipped] = []
+        self._is_nested: dict[str, bool] = {}
+        """For each key that must have one kind of value, whether that is lists or objects."""
 
     def add(self, line: int, value: Any, record: str) -> None:
         """Take a record's value; `record` is its text."""
+        if isinstance(value, str) and (inner := self._records_within(value)):
+            for each in inner:
+                self.add(line, each, json.dumps(each))
+            return
         limits.check_depth(self._file, line, value, record)
         self.only_object = value if self._is_first and isinstance(value, dict) else None
         self._is_first = False
@@ -61,25 +74,24 @@ class RowBuilder:
         elif cause := self._fault(value, record):
             self.refuse(line, cause, record)
         else:
-            self._rows.append(_Row(line, self._members(line, value, record), len(record)))
+            self._rows.append(_Row(line, self._members(value), len(record)))
 
     def refuse(self, line: int, cause: str, record: str) -> None:
+        self.only_object, self._is_first = None, False
         self._skipped.append(malformed(line, cause, record))
 
     def flush(self) -> Iterator[Chunk]:
-        rows, skipped = self._rows, self._skipped
+        self._set_aside_other_kinds()
+        rows, skipped = self._rows, sorted(self._skipped, key=lambda record: record.line)
         self._rows, self._skipped = [], []
         columns = by_key(row.members for row in rows)
         self._widen(columns)
-        cells_in_lists, mixed = self._survey(columns)
-        self._cells.add(len(rows), sum(row.size for row in rows), cells_in_lists, self._used)
-        for key in mixed:
-            values = ((row.line, row.members.get(key)) for row in rows)
-            self.ambiguities.check_column(key, self.types[key], values)
-        yield from self._chunks(rows, skipped, cells_in_lists)
+        cells = self._cells_in_lists(columns)
+        self._cells.add(len(rows), sum(row.size for row in rows), cells, self._used)
+        yield from self._chunks(rows, skipped, cells)
 
     def tidy_chunk(self, rows: pa.RecordBatch, lines: ArrayLike, size: int) -> Chunk:
-        """A chunk of rows that native code parsed from `size` bytes, under `types`."""
+        """A chunk of rows that Arrow parsed from `size` bytes, under `types`."""
         self.only_object, self._empty_run = None, 0
         self._cells.add(len(rows), size, 0, self._used)
         return self._stream.chunk(rows, lines)
@@ -96,25 +108,63 @@ class RowBuilder:
             return "half of a surrogate pair"
         return None
 
-    def _members(self, line: int, value: Any, record: str) -> dict[str, Any]:
+    def _records_within(self, text: str) -> list[dict[str, Any]]:
+        """The objects that a string holds, in a file that was encoded twice."""
+        may_be = self.is_encoded_twice or self._is_first
+        if not may_be or self._request.declared_types("text"):
+            return []
+        inner = parsed(text)
+        records = inner if isinstance(inner, list) else [inner]
+        if not records or not all(isinstance(record, dict) for record in records):
+            return []
+        # Strings of JSON are text to a project that asks for text, unless they hold some.
+        lacks_text = "text" in self._request.needed and "text" not in map(match_key, records[0])
+        if self._is_first and lacks_text:
+            return []
+        self.is_encoded_twice = True
+        return records
+
+    def _members(self, value: Any) -> dict[str, Any]:
         if isinstance(value, dict):
             return value
         if isinstance(value, str):
-            self.ambiguities.check_string(line, value, record)
             return {"text": value}
-        if names := self._file.settings.names:
-            return dict.fromkeys(names) | dict(zip(names, value, strict=False))
-        self.ambiguities.check_array(line, value)
-        return {"text": value[0]}
+        limits.check_keys(self._file, len(value), None)
+        names = item_names(self._file.settings.names, len(value))
+        return dict.fromkeys(names) | dict(zip(names, value, strict=False))
+
+    def _set_aside_other_kinds(self) -> None:
+        """A stage cannot take both text and lists, so the commoner in the first records stays."""
+        for key in dict.fromkeys(key for row in self._rows for key in row.members):
+            if not needs_one_kind(self._request, key):
+                continue
+            values = [row.members.get(key) for row in self._rows]
+            kinds = [None if v is None or v is NAN else type(v) in (list, dict) for v in values]
+            counts = Counter(kind for kind in kinds if kind is not None)
+            if not counts:
+                continue
+            is_nested = self._is_nested.setdefault(key, counts[True] > counts[False])
+            if counts[not is_nested]:
+                usual = ("a single value", "a list or an object")
+                cause = f'"{key}" holds {usual[not is_nested]}, and elsewhere {usual[is_nested]}'
+                rows, self._rows = self._rows, []
+                for row, kind, value in zip(rows, kinds, values, strict=True):
+                    if kind is (not is_nested):
+                        self.refuse(row.line, cause, json.dumps(value, ensure_ascii=False))
+                    else:
+                        self._rows.append(row)
 
     def _widen(self, columns: dict[str, list[Any]]) -> None:
         limits.check_keys(self._file, len(self.types.keys() | columns.keys()), None)
         for key, values in columns.items():
             known = self.types[key] if key in self.types else self._final_type(key)
-            if known != pa.string():
+            if known != pa.json_() and "string" not in self._request.declared_types(key):
                 check_keys = partial(limits.check_keys, self._file, column=key)
                 known = widen_type(known, infer_type(values, check_keys, key))
                 check_keys(limits.count_keys(known))
+            if known == pa.json_() and self._request.declared_types(key):
+                # The cast to the declared type sets aside the values that do not fit.
+                known = pa.string()
             self.types[key] = known
         uses = self._request.uses(list(self.types))
         self._used = pa.struct(
@@ -140,22 +190,11 @@ class RowBuilder:
             return pa.null()
         return pa.list_(kind) if match_key(settings.explode or "") in names - {""} else kind
 
-    def _survey(self, columns: dict[str, list[Any]]) -> tuple[int, list[str]]:
-        """The cells that the items of lists will take, and the keys whose kinds are mixed."""
-        cells, mixed = 0, []
-        for field in self._used:
-            for values, kind, _ in walk(columns.get(field.name, []), field.type, field.name):
-                if pa.types.is_list(kind):
-                    items = sum(len(value) for value in values if type(value) is list)
-                    cells += items * limits.width(kind.value_type)
-                elif has_mix(values, kind):
-                    mixed.append(field.name)
-        return cells, mixed
+    def _cells_in_lists(self, columns: dict[str, list[Any]]) -> int:
+        return sum(cells_in_lists(columns.get(field.name, []), field.type) for field in self._used)
 
-    def _chunks(
-        self, rows: list[_Row], skipped: list[Skipped], cells_in_lists: int
-    ) -> Iterator[Chunk]:
-        cells = len(rows) * limits.width(self._used) + cells_in_lists
+    def _chunks(self, rows: list[_Row], skipped: list[Skipped], in_lists: int) -> Iterator[Chunk]:
+        cells = len(rows) * limits.width(self._used) + in_lists
         if len(rows) == 1:
             self._cells.check_record(rows[0].line, cells, self._used)
         if len(rows) <= 1 or cells <= limits.CELLS_PER_CHUNK:
@@ -167,8 +206,8 @@ class RowBuilder:
         half = len(rows) // 2
         before = sum(record.line < rows[half].line for record in skipped)
         for part, between in (rows[:half], skipped[:before]), (rows[half:], skipped[before:]):
-            cells_in_lists, _ = self._survey(by_key(row.members for row in part))
-            yield from self._chunks(part, between, cells_in_lists)
+            in_lists = self._cells_in_lists(by_key(row.members for row in part))
+            yield from self._chunks(part, between, in_lists)
 
     def _column(self, rows: list[_Row], field: pa.Field) -> pa.Array:
         key, kind = field.name, field.type

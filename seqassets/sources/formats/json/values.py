@@ -3,11 +3,12 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyarrow as pa
 
+from seqassets.sources.formats.json.limits import width
 from seqassets.sources.shaping.schemas import as_json, as_json_text, widen_type
 
 
@@ -34,7 +35,7 @@ _KEYS_OF_A_TOOL = {"function", "parameters", "input_schema"}
 def parsed(text: str | bytes) -> Any:
     """The value that the text holds, or None if it is not JSON."""
     try:
-        return json.loads(text)
+        return DECODER.decode(text if isinstance(text, str) else text.decode())
     except (ValueError, RecursionError):
         return None
 
@@ -59,9 +60,6 @@ def infer_type(values: list[Any], check_keys: Callable[[int], None], path: str) 
             members = by_key(same)
             check_keys(len(members))
             types = {key: infer_type(v, check_keys, f"{path}.{key}") for key, v in members.items()}
-            if "role" in types and has_mix(members.get("content", []), types.get("content")):
-                # A message holds text or a list of parts, and a chat template tells them apart.
-                types["content"] = pa.json_()
             found = pa.struct(types)
         elif kind is list:
             found = pa.list_(infer_type(_items(same), check_keys, f"{path}[]"))
@@ -73,41 +71,36 @@ def infer_type(values: list[Any], check_keys: Callable[[int], None], path: str) 
     return result
 
 
-def has_mix(values: list[Any], kind: pa.DataType) -> bool:
-    """Whether lists or objects are among values that become text."""
-    return kind == pa.string() and not {list, dict}.isdisjoint(map(type, values))
-
-
 def is_json_type(kind: pa.DataType) -> bool:
     if pa.types.is_list(kind) or pa.types.is_struct(kind):
         return all(is_json_type(kind.field(index).type) for index in range(kind.num_fields))
     return bool(kind in (pa.int64(), pa.json_(), *_SCALARS.values()))
 
 
-def walk(
-    values: list[Any], kind: pa.DataType, path: str
-) -> Iterator[tuple[list[Any], pa.DataType, str]]:
-    """A column's values, and then those at each place inside them, such as `turns[].role`."""
-    yield values, kind, path
+def cells_in_lists(values: list[Any], kind: pa.DataType) -> int:
+    """The cells that the items of lists will take, at any depth of these values."""
     if pa.types.is_list(kind):
-        yield from walk(_items(values), kind.value_type, f"{path}[]")
-    elif pa.types.is_struct(kind):
-        for key, members in by_key(v for v in values if type(v) is dict).items():
-            yield from walk(members, kind.field(key).type, f"{path}.{key}")
+        items = _items(values)
+        return len(items) * width(kind.value_type) + cells_in_lists(items, kind.value_type)
+    if pa.types.is_struct(kind):
+        members = by_key(value for value in values if type(value) is dict)
+        return sum(cells_in_lists(inner, kind.field(key).type) for key, inner in members.items())
+    return 0
 
 
 def as_array(values: list[Any], kind: pa.DataType) -> pa.Array:
     """The values under a type that holds them all. Objects are changed in place."""
-    return pa.array(_fitted(values, kind), _with_json_as_text(kind)).cast(kind)
+    # Arrow makes no nested JSON value from a Python one, but it casts text to it.
+    return pa.array(_fitted(values, kind), with_json_as(pa.string(), kind)).cast(kind)
 
 
-def _with_json_as_text(kind: pa.DataType) -> pa.DataType:
-    """Arrow makes no nested JSON value from a Python one, but it casts text to it."""
+def with_json_as(other: pa.DataType, kind: pa.DataType) -> pa.DataType:
+    """The type with `other` in each place where it has Arrow's JSON type."""
     if pa.types.is_list(kind):
-        return pa.list_(_with_json_as_text(kind.value_type))
+        return pa.list_(with_json_as(other, kind.value_type))
     if pa.types.is_struct(kind):
-        return pa.struct({field.name: _with_json_as_text(field.type) for field in kind})
-    return pa.string() if kind == pa.json_() else kind
+        return pa.struct({field.name: with_json_as(other, field.type) for field in kind})
+    return other if kind == pa.json_() else kind
 
 
 def _fitted(values: list[Any], kind: pa.DataType) -> list[Any]:
