@@ -13,6 +13,7 @@ from seqassets.midi.encoder import Encoder
 from seqassets.midi.sampler import Batch, Sampler
 from seqassets.midi.settings import SamplingSettings
 from seqassets.store.hashing import digest
+from seqassets.store.shards.row_checker import RowChecker
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset
@@ -68,7 +69,8 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker maps the files for itself.
-        return {name: value for name, value in super().__getstate__().items() if name != "_sampler"}
+        state = super().__getstate__()
+        return {name: state[name] for name in state.keys() - {"_sampler", "_checker"}}
 
     def _step_count(self, epoch: int) -> int:
         return self._settings.batches_per_epoch
@@ -92,11 +94,19 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
         rank, ranks = self._ranks()
         count = self._settings.rows_per_batch
         first = (step * ranks + rank) * count
-        return self._sampler.draw(epoch, np.arange(first, first + count), threads=self._threads)
+        batch = self._sampler.draw(epoch, np.arange(first, first + count), threads=self._threads)
+        # The sampler is safe on damaged pieces, so it is enough to check those that it drew.
+        if not self._checker.is_finished:
+            self._checker.check(np.asarray(batch.windows().values.field("piece"), np.int64))
+        return batch
+
+    @cached_property
+    def _checker(self) -> RowChecker:
+        return RowChecker(self._snapshot.files_of(self._split))
 
     @cached_property
     def _sampler(self) -> Sampler:
-        table, asset = self._snapshot.table(self._split), self._snapshot.asset
+        table, asset = self._snapshot.table(self._split, checked=False), self._snapshot.asset
         return Sampler(table, self._settings, split=self._split, place=asset)
 
 

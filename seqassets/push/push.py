@@ -81,7 +81,8 @@ class Push:
         written = [*names, *self._staged.values(), *self._cards]
         if not scheme_of(address):
             touched = (JOURNAL, DRAFT, *written, *self._unneeded)
-            refuse_overwriting(graph, store, [expand_home(address) / name for name in touched])
+            paths = [expand_home(address) / name for name in touched]
+            refuse_overwriting(graph, store, paths, also_new=True)
         there.refuse_to_overwrite(written)
         self._sizes = dict(there.sizes)
         self._sent: list[str] = []

@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.midi import MidiBatches
+from seqassets.midi.synthetic import synthetic_song
 from seqassets.store import integrity
 from seqassets.store.layout import MANIFEST, dump_record
 from seqassets.store.shards import writer
@@ -116,6 +118,15 @@ def test_no_reader_gets_a_damaged_value_or_offset(words):
     ):
         with pytest.raises(SeqassetsError, match=DAMAGED):
             read()
+
+
+def test_no_midi_window_is_drawn_from_a_damaged_piece(lab):
+    lab.write("a.mid", synthetic_song(0))
+    lab.define("a.mid", pieces={"use": "parse_midi"}).build()
+    pitches = lab.asset("pieces").arrow()["notes"].chunk(0).values.field("pitch").to_numpy()
+    rot(rows_file(lab, "pieces", 0), pitches.tobytes(), (pitches[:1] ^ 1).tobytes())
+    with pytest.raises(SeqassetsError, match=DAMAGED):
+        next(iter(MidiBatches(lab.asset("pieces"), batch_size=1, min_tracks=1)))
 
 
 def test_no_trace_follows_a_damaged_ledger(words):

@@ -6,7 +6,8 @@ from seqassets.stage_api import Input
 from seqassets.stage_api.context import Context, bind
 from seqassets.stages.rows.dedupe import Dedupe
 from seqassets.stages.rows.shuffle import Shuffle
-from seqassets.store.shards.arrow_files import map_arrow, write_arrow
+from seqassets.store.cache import write_cached_table
+from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.shards.rows import AssetFiles
 from seqassets.store.versions import Versions
 
@@ -36,8 +37,9 @@ def test_an_asset_of_100_000_shards_opens_answers_loads_and_feeds_stages(lab):
     input = Input(AssetFiles.of_version(store, version), lambda part: summary(part), None)
     for part in input.parts()[:REAL]:
         table = dedupe.summarize(part)
-        with store.scratch() as folder:
-            write_arrow(lab.folder / str(part.shards[0]), table.schema, table.to_batches(), folder)
+        write_cached_table(
+            store, lab.folder / str(part.shards[0]), table.schema, table.to_batches()
+        )
 
     def summary(part):
         return map_arrow(lab.folder / str(part.shards[0] % REAL))

@@ -196,6 +196,10 @@ def test_a_source_is_never_replaced_and_another_asset_only_when_asked(lab, out):
     lab.define(out / "train.jsonl", files=FILES | {"columns": ["id"]}).build()
     with pytest.raises(UsageError, match=r"train\.jsonl: it is a source of p/raw"):
         lab.project.push("p/files", out)
+    lab.write_rows("data/a.jsonl", [{"id": 1}])
+    lab.define("data").build()
+    with pytest.raises(UsageError, match="lies in a folder that is a source of p/raw"):
+        lab.project.push("p/raw", lab.folder)
     assert listing(out) == before
     build(lab)
     lab.run("push", "p/kept", out, "--replace")

@@ -6,13 +6,19 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.tokens import TokenInfo, flatten, is_list, real_tokens
+from seqassets.columns.tokens import (
+    LOSS_MASKS,
+    MADE_BY_PACK,
+    TokenInfo,
+    flatten,
+    is_list,
+    real_tokens,
+)
 from seqassets.stage_api import Batch, Output, Rows
 
 _MAGIC = b"MMIDIDX\0\0"
 _FORMAT_VERSION = 1
 _TYPE_CODES = {"<u2": 8, "<i4": 4}
-_LABEL_COLUMNS = ("labels", "completion_mask", "assistant_masks", "loss_mask")
 
 
 def write_megatron(
@@ -24,7 +30,7 @@ def write_megatron(
     with out.file(f"{rows.split}.bin").open("wb") as file:
         for _, batch, origins in batches:
             ids, offsets = real_tokens(batch)
-            for column in () if drops_labels else _LABEL_COLUMNS:
+            for column in () if drops_labels else ("labels", *LOSS_MASKS):
                 if (row := _first_row_that_hides_ids(batch, column)) is not None:
                     out.refuse(
                         origins[row],
@@ -57,8 +63,8 @@ def _first_row_that_hides_ids(batch: pa.RecordBatch, column: str) -> int | None:
     """The first row in which labels or a mask ask for anything but learning from every id."""
     if column not in batch.schema.names or not is_list((field := batch.schema.field(column)).type):
         return None
-    # These only leave out the padding and each document's first id.
-    if (field.metadata or {}).get(b"made_by") == b"pack":
+    # The labels that `pack` gives plain text leave out only padding and documents' first ids.
+    if field.metadata == MADE_BY_PACK:
         return None
     (ids, offsets), (values, own_offsets) = flatten(batch["input_ids"]), flatten(batch[column])
     if not np.array_equal(offsets, own_offsets):

@@ -1,11 +1,9 @@
-"""Mapping and writing Arrow files."""
+"""Opening and mapping Arrow files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
-
-from seqassets.store.durable import move_file
 
 _FILE_MAGIC = b"ARROW1"
 
@@ -27,14 +25,3 @@ def map_arrow(path: Path) -> pa.Table:
     with pa.memory_map(str(path)) as source:
         schema, batches = open_batches(source)
         return pa.Table.from_batches(batches, schema)
-
-
-def write_arrow(
-    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scratch: Path
-) -> None:
-    """Write a stream in the folder `scratch`, and move it into place once it is whole."""
-    draft = scratch / path.name
-    with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_stream(file, schema) as stream:
-        for batch in batches:
-            stream.write_batch(batch)
-    move_file(draft, path)

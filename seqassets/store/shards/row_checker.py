@@ -32,6 +32,11 @@ class RowChecker:
     def flag_count(files: Sequence[PartFile]) -> int:
         return sum(map(_block_count, files))
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether every row has been checked."""
+        return not self._is_unfinished.any()
+
     def check(self, rows: Numbers) -> None:
         """Raise `DamagedFile` unless these rows, counted through the files, are as written."""
         numbers = np.searchsorted(self._first_rows, rows, "right") - 1
