@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from seqassets.store.versions import Versions
 if TYPE_CHECKING:
     import duckdb
 
+    from seqassets.engine.build import Build
     from seqassets.report.page import Report
 
 PROJECT_FILE = "seqassets.yaml"
@@ -66,6 +68,20 @@ def _as_written(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_as_written, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _build_in_dagster(build: "Build", assets: Sequence[str]) -> list[str]:
+    from seqassets.defs.run_ranges import runs_to_start
+
+    runs = runs_to_start(build, assets)
+    # With nothing due, Dagster is not imported and its instance is not touched.
+    if not (first := next(runs, None)):
+        return []
+    from seqassets.defs.dagster_runs import execute_runs
+    from seqassets.defs.instance import open_instance
+
+    with open_instance(build.graph.store) as instance:
+        return execute_runs(instance, build, chain([first], runs))
 
 
 class Project:
@@ -116,9 +132,7 @@ class Project:
             reporter.working("Building"),
         ):
             if in_dagster:
-                from seqassets.defs.dagster_runs import build_through_runs
-
-                run_ids = build_through_runs(build, build.select(*selection, update=update))
+                run_ids = _build_in_dagster(build, build.select(*selection, update=update))
             results = build.run(*selection, update=update)
         assets = {name: result.as_json() for name, result in results.items()}
         return {"assets": assets, "runs": run_ids}

@@ -3,8 +3,8 @@
 import signal
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 
 import dagster as dg
 
@@ -15,78 +15,37 @@ from seqassets.defs.instance import (
     LOCATION_NAME,
     claim_tags,
     close_dead_runs,
-    open_instance,
 )
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, sync_keys, tags_for_shards
-from seqassets.defs.run_ranges import Run, plan_runs
+from seqassets.defs.run_ranges import Run
 from seqassets.engine.background import in_background
 from seqassets.engine.build import Build
-from seqassets.engine.planning.due_shards import due_shards
 from seqassets.engine.progress import Reporter
-from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import Pipeline
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
 
 
-def build_through_runs(
-    build: Build, assets: Sequence[str], parent: dg.OpExecutionContext | None = None
+def execute_runs(
+    instance: dg.DagsterInstance,
+    build: Build,
+    runs: Iterable[Run],
+    parent: dg.DagsterRun | None = None,
 ) -> list[str]:
-    """Have Dagster runs build the due shards of these assets, and give the ids of the runs.
+    """Carry out each of `runs_to_start`, and give their ids. `parent` is the run that asks, if any.
 
-    `parent` is the op that starts them, if one does. Call `Build.run` afterwards: it does whatever
-    is left, and raises the errors.
+    Call `Build.run` afterwards: it does whatever is left, and raises the errors.
     """
-    run_ids: list[str] = []
-    instance = parent.instance if parent else None
-    with ExitStack() as stack:
-        for pipeline, own in build.graph.by_pipeline(assets):
-            for run in _runs_to_start(build, pipeline, own):
-                # It is opened this late so that a build with nothing due writes nothing.
-                instance = instance or stack.enter_context(open_instance(build.graph.store))
-                # Run monitoring fails any run for which Docker or Kubernetes has no container.
-                if not has_default_launcher(instance):
-                    return run_ids
-                run_ids.append(build.run_id)
-                _execute(instance, build, pipeline, run, parent.run if parent else None)
-            # A renamed source, say, gives new versions of the same shards. That needs no run.
-            for asset in own:
-                build.try_step(asset)
+    # Run monitoring fails any run for which a Docker or Kubernetes launcher has no container.
+    if not has_default_launcher(instance):
+        return []
+    run_ids = []
+    for run in runs:
+        run_ids.append(build.run_id)
+        _execute(instance, build, run, parent)
     return run_ids
-
-
-def _runs_to_start(build: Build, pipeline: Pipeline, assets: list[str]) -> Iterator[Run]:
-    """Each run is to be carried out before the next is asked for."""
-    graph, first = build.graph, build.states[pipeline.first_asset]
-    just_read = {}
-    if pipeline.first_asset in assets:
-        # This reads the source, or sums up the first stage's input, to learn the number of shards.
-        build.try_step(pipeline.first_asset, ())
-        # Shards that were just read are part of the first run, so that it records them.
-        if numbers := set(filter(first.may_build, first.built)):
-            just_read = {pipeline.first_asset: numbers}
-    due, previous = just_read | _due(build, assets), None
-    # A stage that needs its whole input may have to wait for a second round.
-    while due and due != previous:
-        states = [build.states[asset] for asset in assets]
-        only_due = any(state.allowed is not None for state in states)
-        any_failed = any(state.failed for state in states)
-        for run in plan_runs(graph, due, only_due=only_due, one_asset_each=any_failed):
-            if all(map(build.may_go_on, run.assets)):
-                yield run
-        due, previous = _due(build, assets), due
-
-
-def _due(build: Build, assets: list[str]) -> dict[str, set[int]]:
-    assets = list(filter(build.may_go_on, assets))
-    # If an asset cannot be planned, its step meets the same error, and keeps it.
-    with suppress(SeqassetsError):
-        for asset in assets:
-            build.leave_out_exhausted(asset)
-        return due_shards(build.planner, assets, lambda a, n: build.states[a].may_build(n))
-    return {}
 
 
 def create_run(
@@ -115,12 +74,9 @@ def job_of(build: Build, pipeline: Pipeline) -> dg.JobDefinition:
 
 
 def _execute(
-    instance: dg.DagsterInstance,
-    build: Build,
-    pipeline: Pipeline,
-    run: Run,
-    parent: dg.DagsterRun | None,
+    instance: dg.DagsterInstance, build: Build, run: Run, parent: dg.DagsterRun | None
 ) -> None:
+    pipeline = build.graph.pipeline_of(run.assets[0])
     close_dead_runs(instance)
     if run.shards:
         sync_keys(instance, pipeline, len(build.planner.plan(pipeline.first_asset).shards))

@@ -1,9 +1,17 @@
-"""Dividing the due shards into runs. As in Dagster, a run has one range for all its assets."""
+"""Dividing the due shards into Dagster runs, each with one range of shards for all its assets.
 
-from collections.abc import Collection, Mapping
+This imports no Dagster, so that a build with nothing due need not.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from seqassets.engine.build import Build
+from seqassets.engine.planning.due_shards import due_shards
+from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.nodes import Pipeline
 from seqassets.wording import consecutive_ranges
 
 # Recording about this many shards takes as long as starting one more run.
@@ -20,7 +28,47 @@ class Run(NamedTuple):
     assets: list[str]
 
 
-def plan_runs(
+def runs_to_start(build: Build, assets: Sequence[str]) -> Iterator[Run]:
+    """Runs that build the due shards of these assets. Carry out each before asking for the next."""
+    for pipeline, own in build.graph.by_pipeline(assets):
+        yield from _runs_of_pipeline(build, pipeline, own)
+        # A renamed source, say, gives new versions of the same shards. That needs no run.
+        for asset in own:
+            build.try_step(asset)
+
+
+def _runs_of_pipeline(build: Build, pipeline: Pipeline, assets: list[str]) -> Iterator[Run]:
+    graph, first = build.graph, build.states[pipeline.first_asset]
+    just_read = {}
+    if pipeline.first_asset in assets:
+        # This reads the source, or sums up the first stage's input, to learn the number of shards.
+        build.try_step(pipeline.first_asset, ())
+        # Shards that were just read are part of the first run, so that it records them.
+        if numbers := set(filter(first.may_build, first.built)):
+            just_read = {pipeline.first_asset: numbers}
+    due, previous = just_read | _due(build, assets), None
+    # A stage that needs its whole input may have to wait for a second round.
+    while due and due != previous:
+        states = [build.states[asset] for asset in assets]
+        only_due = any(state.allowed is not None for state in states)
+        any_failed = any(state.failed for state in states)
+        for run in _ranged_runs(graph, due, only_due=only_due, one_asset_each=any_failed):
+            if all(map(build.may_go_on, run.assets)):
+                yield run
+        due, previous = _due(build, assets), due
+
+
+def _due(build: Build, assets: list[str]) -> dict[str, set[int]]:
+    assets = list(filter(build.may_go_on, assets))
+    # If an asset cannot be planned, its step meets the same error, and keeps it.
+    with suppress(SeqassetsError):
+        for asset in assets:
+            build.leave_out_exhausted(asset)
+        return due_shards(build.planner, assets, lambda a, n: build.states[a].may_build(n))
+    return {}
+
+
+def _ranged_runs(
     graph: AssetGraph, due: Mapping[str, set[int]], *, only_due: bool, one_asset_each: bool
 ) -> list[Run]:
     """Runs that cover the due shards of these assets, which are in the order of the graph.

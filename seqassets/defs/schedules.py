@@ -6,9 +6,10 @@ itself, because it times out, and reading a changed source can take hours.
 
 import dagster as dg
 
-from seqassets.defs.dagster_runs import build_through_runs
+from seqassets.defs.dagster_runs import execute_runs
 from seqassets.defs.instance import claim_run, close_dead_runs
 from seqassets.defs.partitions import backfill_name, runs_in_flight, sync_keys
+from seqassets.defs.run_ranges import runs_to_start
 from seqassets.engine.build import Build, is_being_built
 from seqassets.engine.progress import Reporter
 from seqassets.engine.reports.schedule import reason_to_skip
@@ -112,6 +113,6 @@ def _backfill_job(graph: AssetGraph, pipeline: Pipeline) -> dg.JobDefinition:
 def _backfill(context: dg.OpExecutionContext, graph: AssetGraph, name: str) -> None:
     pipeline, reporter = graph.pipelines[name], Reporter(context.log.info, context.log.warning)
     with Build(graph, reporter, schedule=pipeline.schedule or Schedule(on_change=True)) as build:
-        build_through_runs(build, build.select(name), parent=context)
+        execute_runs(context.instance, build, runs_to_start(build, build.select(name)), context.run)
         results = build.run(name)
     sync_keys(context.instance, pipeline, len(results[pipeline.first_asset].manifests))
