@@ -12,7 +12,8 @@ from seqassets.sources.settings import Entry, Source
 
 # Lower-case source.txt is as likely to be half of a translation corpus.
 _READMES = re.compile(
-    r"((?i:readme|licen[cs]e|copying|changelog)|SOURCES?|NOTICE|CITATION|AUTHORS)(\.(?i:txt|md|rst))?"
+    r"((?i:readme|licen[cs]e|copying|copyright|changelog)|SOURCES?|NOTICE|CITATION|AUTHORS)"
+    r"(\.(?i:txt|md|rst))?"
 )
 # What `map`, `filter` and `shuffle` of `datasets` leave beside the data.
 _CACHES = re.compile(r"cache-.+\.arrow")

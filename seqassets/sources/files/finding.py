@@ -147,7 +147,8 @@ def _expand(
         hint = " Write / between folders, not \\." if "\\" in entry.pattern else ""
         raise SeqassetsError(f"{where} matches no file. Looked for {literal}.{hint}")
     taken, passed_over = choose(direct, inside, entry, where)
-    return current_files(taken, Folders(named, literal, _files_under), where), passed_over
+    around = Folders(named, literal, _files_under, Path.read_bytes)
+    return current_files(taken, around, where), passed_over
 
 
 def _files_under(folders: Collection[Path]) -> list[Path]:

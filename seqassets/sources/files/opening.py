@@ -1,6 +1,5 @@
 """The one place where source files are opened and decompressed."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,7 +71,8 @@ def unpacked_copy(file: SourceFile, content: Decompressed) -> Iterator[BinaryIO]
     """The content in a temporary file, for a format that is read from its end or in pieces."""
     with tempfile.NamedTemporaryFile() as copy:
         try:
-            shutil.copyfileobj(content, copy, 1 << 20)
+            while block := content.read(1 << 20):
+                copy.write(block)
             copy.seek(0)
         except OSError as error:
             raise SeqassetsError(

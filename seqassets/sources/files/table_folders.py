@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _DELTA_LOG, _HUDI_LOG, _ICEBERG_LOG = "_delta_log", ".hoodie", "metadata"
+_BARE_FORMAT = re.compile(rb'("format":\s*\{\s*"provider":\s*"parquet")\s*\}')
 _HUDI_FILE = re.compile(r"(?P<group>.+)_\d+-\d+-\d+_(?P<instant>\d{14,17})\.parquet")
 _HUDI_ACTION = re.compile(r"(?P<instant>\d{14,17})(_\d+)?\.(?P<kind>[\w.]+)")
 _ICEBERG_VERSION = re.compile(r"v?(\d+)(-[0-9a-f-]+)?(\.gz)?\.metadata\.json(\.gz)?")
@@ -40,11 +41,7 @@ class Folders:
     pattern: Path
     files_under: Callable[[Collection[Path]], Iterable[Path]]
     """Lists those of some folders that exist, at any depth and with hidden files."""
-    fetch: Callable[[Path], bytes] | None = None
-    """For a server, this gives a file's bytes."""
-
-    def read(self, path: Path) -> bytes:
-        return self.fetch(path) if self.fetch else path.read_bytes()
+    read: Callable[[Path], bytes]
 
 
 def current_files(paths: Sequence[Path], folders: Folders, where: str) -> Current:
@@ -103,7 +100,7 @@ def _delta(root: Path, files: list[Path], log: list[Path], folders: Folders) -> 
 
     deltalake = import_extra("deltalake", "delta")
     try:
-        with _delta_log_on_disk(root, log, folders) as folder:
+        with _copy_of_log(root, log, folders) as folder:
             table = deltalake.DeltaTable(folder)
             added, schema = pa.table(table.get_add_actions()), table.schema().to_json()
             # This scan also refuses a table that needs a feature which deltalake lacks.
@@ -130,14 +127,11 @@ def _delta(root: Path, files: list[Path], log: list[Path], folders: Folders) -> 
 
 
 @contextmanager
-def _delta_log_on_disk(root: Path, log: list[Path], folders: Folders) -> Iterator[Path]:
-    """deltalake has clients of its own, which lack the hub and the source's `storage_options`."""
-    if not folders.fetch:
-        yield root.resolve()
-        return
+def _copy_of_log(root: Path, log: list[Path], folders: Folders) -> Iterator[Path]:
+    """deltalake's own clients lack the hub and `storage_options`, so it reads a local copy."""
     # Nothing before the last checkpoint is needed.
     pointer = root / _DELTA_LOG / "_last_checkpoint"
-    first = json.loads(folders.fetch(pointer))["version"] if pointer in log else 0
+    first = json.loads(folders.read(pointer))["version"] if pointer in log else 0
     needed = [
         file for file in log if not file.name[:20].isdecimal() or int(file.name[:20]) >= first
     ]
@@ -147,7 +141,11 @@ def _delta_log_on_disk(root: Path, log: list[Path], folders: Folders) -> Iterato
             if ".." not in file.parts:
                 copy = scratch / file.relative_to(root)
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(folders.fetch(file))
+                content = folders.read(file)
+                # Some writers leave out the format's empty options, which deltalake insists on.
+                if file.suffix == ".json":
+                    content = _BARE_FORMAT.sub(rb'\1,"options":{}}', content)
+                copy.write_bytes(content)
         yield Path(scratch).resolve()
 
 

@@ -50,7 +50,7 @@ OUTS = [
 @pytest.mark.parametrize(
     ("names", "settings", "taken"),
     [
-        (["d/a.sdf", "d/b.mol", "d/notes.md"], {}, ["d/a.sdf", "d/b.mol"]),
+        (["d/a.sdf", "d/b.mol", "d/notes.md", "d/COPYRIGHT.txt"], {}, ["d/a.sdf", "d/b.mol"]),
         (["d/a.csv", "d/b.sdf"], {"format": "sdf"}, ["d/b.sdf"]),
         (["d/a.h5", *cell_ranger("d/")], {}, ["d/a.h5"]),
         (OUTS, {}, ["d/filtered_feature_bc_matrix.h5"]),

@@ -42,7 +42,7 @@ def actions(table, kind):
 
 
 def commit(table, *actions):
-    version = deltalake.DeltaTable(table).version() + 1
+    version = len(list(table.glob("_delta_log/*.json")))
     (table / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
 
 
@@ -109,6 +109,10 @@ def test_rows_that_a_deletion_vector_lists_are_gone(place, table):
 def test_a_delta_table_that_is_incomplete_or_too_new_is_refused(disk, monkeypatch):
     table = disk.lab.folder / "t"
     deltalake.write_deltalake(table, ROWS, partition_by=["site"])
+    first = table / f"_delta_log/{0:020}.json"
+    before, _, after = first.read_text().partition(',"options":{}')
+    assert after
+    first.write_text(before + after)
     (lost,) = table.glob("site=c/*")
     lost.unlink()
     for path in ("t", "t/*", "t/*/*.parquet"):

@@ -130,7 +130,7 @@ def _within(folder: RemotePath) -> Listing:
 
 
 def _listing(folder: RemotePath) -> dict[str, dict[str, Any]]:
-    return folder.server.request(str(folder), lambda system: system.find(folder.url, detail=True))
+    return dict(folder.server.request(str(folder), lambda s: s.find(folder.url, detail=True)))
 
 
 def _visible(found: dict[str, dict[str, Any]], named: RemotePath) -> Listing:
