@@ -76,7 +76,9 @@ def test_a_released_store_opens_whole_and_rebuilds_only_corrected_stages(release
     built = {asset for asset, result in results.items() if result["built"]}
     changed = {a for a in expected if upgraded[a]["content"] != expected[a]["content"]}
     after_a_change = {a for a, node in graph.nodes.items() if changed & set(node.inputs)}
-    assert corrected <= built <= corrected | after_a_change
+    # Every source is read again, which gives new shards only where a reader's rows changed.
+    read_anew = changed & {source.asset for source in graph.sources(graph.nodes)}
+    assert corrected <= built <= corrected | after_a_change | read_anew
     assert changed <= built
     assert "molecules/vectors" not in changed
     assert not results["molecules/vectors"]["counts"].get("encoded")

@@ -89,7 +89,12 @@ def test_counts_checks_histograms_and_examples(lab, look):
     lab.define(
         {"path": "a.csv", "shard_rows": 30},
         kept={"use": "filter", "column": "text", "min_length": 2, "max_length": 7},
-        parts={"use": "split", "method": "order", "splits": {"train": 50, "test": 10}},
+        parts={
+            "use": "split",
+            "method": "order",
+            "splits": {"train": 50, "test": 10},
+            "checks": {"leakage": "warn"},
+        },
     ).build()
     find = look()
     assert texts(find("p/").locator(".funnel tr"))[1] == "kept from raw 60 rows 40 set aside"

@@ -42,3 +42,12 @@ def test_warnings_outlast_the_build_that_gave_them(lab):
     lab.write("a.csv", numbered(30))
     lab.build()
     assert status_of(lab.graph)["p/raw"]["warnings"] == []
+
+
+def test_a_check_that_looked_at_nothing_shows_as_skipped(lab):
+    lab.write("a.csv", numbered(3))
+    lab.define("a.csv", files={"use": "export", "format": "jsonl"}).build()
+    lab.project.push("p/files", lab.folder / "shared")
+    assert "| accounting | skipped |" in (lab.folder / "shared/README.md").read_text()
+    page = lab.project.report().html
+    assert ">skipped</span>" in page and ">passed</span>" not in page
