@@ -3,7 +3,12 @@ from seqassets_tests.report.test_page import HOSTILE, texts
 
 
 def test_a_row_stands_beside_its_match_and_stays_text(lab, page, look):
-    write_project(lab, HOSTILE).build_all()
+    # Each operator of this text is a word, which makes the copy less like the page.
+    project = write_project(lab, HOSTILE).file.read_text()
+    lab.file.write_text(
+        project.replace("use: near_dedupe", "threshold: 0.6\n        use: near_dedupe")
+    )
+    lab.build_all()
     find = look()
     assert page.locator("img, script, [onerror], [src]").count() == 0
     _, row, kept = find("p/distinct").locator(".pairs td").all()
