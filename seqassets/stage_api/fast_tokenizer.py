@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from seqassets.columns.tokens import Flat, flat_rows
-from seqassets.stage_api.lost_characters import steps_of
+from seqassets.stage_api.lost_characters import ids_unless_refused, steps_of
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
@@ -71,7 +71,10 @@ class FastTokenizer:
         return self._with_tokenizers(texts)
 
     def _with_tokenizers(self, texts: list[str]) -> Flat:
-        encodings = self._reference.encode_batch_fast(texts, add_special_tokens=False)
+        try:
+            encodings = self._reference.encode_batch_fast(texts, add_special_tokens=False)
+        except Exception:  # `tokenizers` has no class of error.
+            return flat_rows([ids_unless_refused(self._reference, text) or [] for text in texts])
         return flat_rows([encoding.ids for encoding in encodings])
 
     def _with_fastokens(self, texts: list[str]) -> Flat | None:

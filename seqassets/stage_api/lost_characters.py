@@ -53,7 +53,10 @@ class LostText:
 
     def lost_characters(self, texts: Sequence[str], rows: Flat) -> Flags:
         """Which texts have a character that no id stands for, not even the unknown one."""
-        lost = np.zeros(len(texts), np.bool_)
+        lost, sizes = np.zeros(len(texts), np.bool_), np.diff(rows[1])
+        if self._stored.encodes and self._unknown_id is None and not self._drops_unknown:
+            for row in np.flatnonzero(sizes == 0):
+                lost[row] = ids_unless_refused(self._with_marker, texts[row]) is None
         if not (self._drops_unknown or self._drops_unmatched):
             return lost
         suspects = [row for row, text in enumerate(texts) if self._suspect.search(text)]
@@ -64,7 +67,6 @@ class LostText:
             self._suspect = re.compile(f"[^{kept}]") if kept else self._suspect
             suspects = [row for row in suspects if self._suspect.search(texts[row])]
         # A character may be lost by itself, and kept within a token such as "[MASK]" or "Cl".
-        sizes = np.diff(rows[1])
         lost[suspects] = [self._loses(texts[row], int(sizes[row])) for row in suspects]
         return lost
 
@@ -80,6 +82,8 @@ class LostText:
         return found
 
     def _loses(self, text: str, id_count: int) -> bool:
+        if not self._drops_unknown and ids_unless_refused(self._with_marker, text) is None:
+            return True
         encoding = self._with_marker.encode(text, add_special_tokens=False)
         # One more token is looked at, since a loss right at the cut could have changed the last id.
         kept = self._kept(len(encoding), id_count + 1)
@@ -126,6 +130,16 @@ class LostText:
             definition["model"]["unk_token"] = _MARKER
         unset = dict.fromkeys(("truncation", "padding", "post_processor"))
         return Tokenizer.from_str(json.dumps(definition | unset))
+
+
+def ids_unless_refused(tokenizer: Any, text: str) -> list[int] | None:
+    """None where a `tokenizers.Tokenizer` needs an unknown token for the text, and has none."""
+    try:
+        return list(tokenizer.encode(text, add_special_tokens=False).ids)
+    except Exception as error:
+        if "unk" not in str(error).lower():
+            raise
+        return None
 
 
 def steps_of(part: dict[str, Any] | None) -> list[dict[str, Any]]:

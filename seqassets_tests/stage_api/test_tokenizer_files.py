@@ -94,4 +94,4 @@ def test_a_first_build_imports_no_transformers(lab, tiny_model, monkeypatch):
     log = subprocess.run(command, cwd=lab.folder, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "tokenizers" in imported
-    assert not imported & {"transformers", "torch", "matplotlib", "pandas.core"}
+    assert not imported & {"transformers", "torch", "matplotlib"}

@@ -66,6 +66,23 @@ def test_each_row_that_loses_a_character_is_set_aside(lab, splitter, whole, loss
     assert lab.version("ids").counts["tokens"] == sum(lab.column("ids", "length"))
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        models.WordLevel({"A": 0, "C": 1}),
+        models.WordPiece({"A": 0, "C": 1}),
+        models.Unigram([("A", -1.0), ("C", -1.0)]),
+    ],
+    ids=["WordLevel", "WordPiece", "Unigram"],
+)
+def test_a_text_that_the_tokenizer_refuses_is_set_aside(lab, model):
+    backend = Tokenizer(model)
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(lab.folder / "bases")
+    assert kept(lab, ["C A", "A G"], tokenizer="bases") == {"C A": [1, 0]}
+    assert lab.version("ids").set_aside == {"lost_characters": 1}
+
+
 def test_only_the_text_before_a_cut_can_be_lost_and_prompts_lose_none(lab):
     save_bases(lab)
     texts = ["ACGTACGTU", "AUCGTACGT", "CAT"]
