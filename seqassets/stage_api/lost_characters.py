@@ -55,7 +55,7 @@ class LostText:
         """Which texts have a character that no id stands for, not even the unknown one."""
         lost, sizes = np.zeros(len(texts), np.bool_), np.diff(rows[1])
         if self._stored.encodes and self._unknown_id is None and not self._drops_unknown:
-            for row in np.flatnonzero(sizes == 0):
+            for row in np.flatnonzero(sizes == 0).tolist():
                 lost[row] = ids_unless_refused(self._with_marker, texts[row]) is None
         if not (self._drops_unknown or self._drops_unmatched):
             return lost
