@@ -25,7 +25,7 @@ import torch
 import seqassets
 from seqassets.midi import MidiBatches
 from seqassets.midi.parse import parse_midi_files
-from seqassets.store.durable import uncache
+from seqassets.store.durable import drop_from_page_cache
 from seqassets.store.hashing import checksum
 from seqassets.wording import size
 
@@ -127,7 +127,7 @@ def main() -> None:
             tenth=tenth,
         )
         rows = [["seqassets build, on all cores", f"{build.seconds:.1f}", size(build.heap)]]
-        for where, prepare in (("disk", uncache), ("page cache", checksum)):
+        for where, prepare in (("disk", drop_from_page_cache), ("page cache", checksum)):
             for_each_file(project, prepare)
             opening = harness.run([sys.executable, __file__, "--open", str(project)])
             seconds, heap = json.loads(opening.output)

@@ -25,7 +25,7 @@ import seqassets
 from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.store.durable import sync, uncache
+from seqassets.store.durable import drop_from_page_cache, sync
 from seqassets.wording import size
 
 SEED = 42
@@ -106,7 +106,7 @@ def compare(folder: Path, rows: int, repeats: int) -> None:
     source_size = write_corpus(corpus, rows)
     write_corpus(small, rows // 10)
     sync(corpus / "dataset.arrow")
-    uncache(corpus / "dataset.arrow")
+    drop_from_page_cache(corpus / "dataset.arrow")
     written = (cold := with_seqassets(corpus, work, rows)).written
     ours, peers, copies = [], [], []
     for _ in range(repeats):

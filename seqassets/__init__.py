@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset
-    from seqassets.defs.component import ProjectComponent
+    from seqassets.defs.component import ProjectComponent, ProjectResource
     from seqassets.defs.definitions import definitions
-    from seqassets.defs.resource import ProjectResource
     from seqassets.errors import SeqassetsError, UsageError
     from seqassets.project import Project, define, open
     from seqassets.stage_api.output import Output
@@ -54,9 +53,8 @@ __all__ = [
 # Each name is imported on first use, so `import seqassets` costs nothing.
 _HOMES = {
     "asset": ["Asset"],
-    "defs.component": ["ProjectComponent"],
+    "defs.component": ["ProjectComponent", "ProjectResource"],
     "defs.definitions": ["definitions"],
-    "defs.resource": ["ProjectResource"],
     "errors": ["SeqassetsError", "UsageError"],
     "project": ["Project", "define", "open"],
     "stage_api.per_row": ["SetAside", "per_row"],

@@ -12,6 +12,7 @@ from seqassets import stage_api
 from seqassets.cli import app
 from seqassets.graph.json_schema import project_schema
 from seqassets.sources.formats import FORMATS
+from seqassets.stage_api import columns
 from seqassets.stage_api.hooks import StageHooks
 from seqassets.stages import BUILT_IN
 from seqassets_tests.lab import numbered
@@ -129,7 +130,9 @@ def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
 
 def test_every_link_leads_to_a_page_and_a_heading():
     for page in PAGES:
-        for name, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        # A SMILES in backticks can look like a link.
+        without_code = re.sub(r"`[^`\n]*`", "", prose(page))
+        for name, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", without_code):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name} links to {name}"
             assert not heading or heading in anchors(target), f"{page.name}: {name}#{heading}"
@@ -155,7 +158,7 @@ def test_the_stage_interface_is_documented_in_full():
     members = [
         name for owner in owners for name in vars(owner) if not name.startswith(("_", "model_"))
     ]
-    names = {*stage_api.__all__, *members} - {"Input", "Output", "Batch"}
+    names = {*stage_api.__all__, *columns.__all__, *members} - {"Input", "Output", "Batch"}
     assert not [name for name in names if not re.search(rf"\b{name}\b", pages)]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import seqassets
 from seqassets import stage_api
+from seqassets.stage_api import columns
 from seqassets.stages import BUILT_IN
 
 PACKAGE = Path(seqassets.__file__).parent
@@ -29,7 +30,7 @@ LAYERS = [
     "columns",
     "starters",
     "encoder midi _rows _text",
-    "imports paths settings wording",
+    "paths settings wording",
     "errors",
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
@@ -39,6 +40,7 @@ EXCEPTIONS = {
     # The name `seqassets.midi.MidiBatches` is released.
     ("midi/__init__.py", "loaders"),
 }
+PUBLIC = {*stage_api.__all__, *(f"columns.{name}" for name in columns.__all__)}
 NOT_FOR_READERS = {"graph", "stages", "stage_api", "sources"}
 FIELD_CODE = {"embeddings": "encoder", "words": "encoder", "midi": "midi", "curation": "_text"}
 
@@ -63,9 +65,9 @@ def is_allowed(file, name):
         return not is_too_heavy and (library != "dagster" or own[0] == "defs")
     other = inner[0] if inner else "__init__"
     if own[0] == "stages":
-        is_public = other == "stage_api" and len(inner) == 2 and inner[1] in stage_api.__all__
+        is_public = other == "stage_api" and ".".join(inner[1:]) in PUBLIC
         is_own = inner[:2] == ["stages", own[1]] or other == FIELD_CODE.get(own[1])
-        return is_public or is_own or other == "columns"
+        return is_public or is_own
     if own[0] in ("catalog", "loaders") and other in NOT_FOR_READERS:
         return False
     return other == own[0] or LEVELS[other] > LEVELS[own[0]] or (file, other) in EXCEPTIONS
@@ -106,6 +108,7 @@ def test_imports_point_down_and_stages_keep_to_the_public_interface():
         ("stages/rows/filter.py", "from seqassets.store.sql import connect"),
         ("stages/rows/filter.py", "from seqassets.stage_api.context import bind"),
         ("stages/rows/filter.py", "from seqassets.stages.tokens.pack import Pack"),
+        ("stages/rows/filter.py", "from seqassets.columns.tokens import flatten"),
         ("stages/rows/filter.py", "from seqassets.midi import Piece"),
         ("stages/rows/filter.py", "out._folder"),
         ("stages/rows/filter.py", "self._context.store"),
@@ -120,3 +123,23 @@ def test_every_package_and_module_outside_the_stages_says_what_it_is_for():
     files = {file: code for file, code in sources().items() if Path(file).stem not in BUILT_IN}
     bare = [file for file, code in files.items() if not ast.get_docstring(ast.parse(code))]
     assert bare == ["__main__.py"]
+
+
+def test_no_two_folders_of_the_engine_import_each_other():
+    edges = {
+        (file.split("/")[1], name.split(".")[2])
+        for file, code in sources().items()
+        for name in imports(code)
+        if file.startswith("engine/") and name.startswith("seqassets.engine.")
+    }
+    assert ("execution", "planning") in edges
+    assert not [(a, b) for a, b in edges if a != b and (b, a) in edges]
+
+
+def test_the_engine_cannot_tell_a_built_in_stage_from_a_user_s():
+    asking = [file for file, code in sources().items() if "BUILT_IN" in code]
+    assert sorted(asking) == [
+        "graph/json_schema.py",
+        "graph/stage_classes.py",
+        "stages/__init__.py",
+    ]

@@ -14,7 +14,7 @@ from seqassets.errors import without_secrets
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
-from seqassets.store.runs import RunRecord
+from seqassets.store.run_log import RunRecord
 from seqassets.store.sql import LazyTable
 from seqassets.store.versions import VERSION, Versions
 

@@ -19,9 +19,8 @@ from seqassets.defs.instance import (
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, sync_keys, tags_for_shards
 from seqassets.defs.run_ranges import Run
-from seqassets.engine.background import in_background
 from seqassets.engine.build import Build
-from seqassets.engine.progress import Reporter
+from seqassets.engine.progress import Reporter, in_background
 from seqassets.graph.nodes import Pipeline
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -16,8 +16,8 @@ import psutil
 import yaml
 
 from seqassets.defs import location
-from seqassets.defs.broken_project import Outline
 from seqassets.defs.instance import LOCATION_NAME, dagster_home, open_instance
+from seqassets.defs.location import Outline
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import job_name
 from seqassets.engine.build import Build

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 
-from seqassets.engine.background import in_background
 from seqassets.wording import duration, printable, size
 
 Update = Callable[[float], None]
@@ -155,3 +154,16 @@ def _bar(work: _Work) -> str:
         line = f"{work.title} {'━' * filled:·<{_BAR_WIDTH}} {work.pace()}"
     # Turn line wrapping off, because only the last row of a wrapped line could be erased.
     return f"\x1b[?7l{printable(line)}\x1b[?7h\r"
+
+
+@contextmanager
+def in_background(watch: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Run `watch` on a thread. Its event is set when the block ends, and it is then waited for."""
+    finished = threading.Event()
+    thread = threading.Thread(target=watch, args=(finished,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()

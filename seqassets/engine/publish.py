@@ -35,7 +35,7 @@ def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -
             raise SeqassetsError(f"{asset} fails the {check.name} check{state}. {check.message}")
     if versions.is_published(version):
         versions.discard_draft()
-        versions.fill_gaps()
+        versions.relink_repaired_files()
     elif versions.publish(version, candidate.is_still_wanted):
         index_version(store, version)
     else:

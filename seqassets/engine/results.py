@@ -7,7 +7,7 @@ from typing import Any
 
 from seqassets.engine.checks.checker import CheckResult
 from seqassets.store.records import Manifest, Version, add_up
-from seqassets.store.runs import RunRecord
+from seqassets.store.run_log import RunRecord
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Recipe, Shard, Version
 from seqassets.store.shards.keyed_rows import KeyedRows
+from seqassets.store.shards.rows import fingerprint_of
 
 if TYPE_CHECKING:
     from seqassets.stage_api.stage import Stage
@@ -32,8 +33,7 @@ class Published:
         `params` are those that the task had then.
         """
         store, earlier = stage._context.store, Recipe(**recipe)
-        contents = [[rows.split, rows.content] for rows in task.inputs]
-        if not (manifest := store.manifest(digest([earlier.identity, contents, dict(params)]))):
+        if not (manifest := store.manifest(fingerprint_of(earlier.identity, task.inputs, params))):
             return None
         facts: dict[str, Any] = {"recipe": earlier, "shards": [Shard(manifest=manifest)]}
         return Published(store, Version.model_construct(asset="", id=manifest.fingerprint, **facts))

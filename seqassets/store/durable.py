@@ -21,7 +21,7 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def syncing(paths: Iterable[Path]) -> Iterator[None]:
+def syncing_in_background(paths: Iterable[Path]) -> Iterator[None]:
     """Sync files while the block runs, and wait for that at its end."""
     with ThreadPoolExecutor(1) as thread:
         syncs = [thread.submit(sync, path) for path in paths]
@@ -37,7 +37,7 @@ def start_flushing(path: Path, start: int, stop: int) -> None:
     _advise_unneeded(path, start, stop - start)
 
 
-def uncache(path: Path) -> None:
+def drop_from_page_cache(path: Path) -> None:
     """Drop a synced file from the page cache. A later reader gets it from the disk."""
     _advise_unneeded(path, 0, 0)
 

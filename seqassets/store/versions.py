@@ -136,7 +136,7 @@ class Versions:
                 "folder, as some copying tools leave it. Move it away and build again."
             )
         self._write_folder(version)
-        self.fill_gaps()
+        self.relink_repaired_files()
         with FileLock(self.folder / "publish.lock"):
             if not is_still_wanted():
                 return False
@@ -151,11 +151,11 @@ class Versions:
         return True
 
     def remove_damaged(self, version: str, damaged: Path) -> None:
-        """Remove a file from a version's public folder, for `fill_gaps` to put back."""
+        """Remove a file from a version's public folder, for `relink_repaired_files` to put back."""
         write_file(self.folder / version / _GAPS, "")
         damaged.unlink(missing_ok=True)
 
-    def fill_gaps(self) -> None:
+    def relink_repaired_files(self) -> None:
         """Put back the links that a repair removed, in each version whose shards are rebuilt."""
         for gaps in self.folder.glob(f"*/{_GAPS}"):
             version, data = self.require(gaps.parent.name), gaps.parent / DATA

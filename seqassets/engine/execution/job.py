@@ -28,7 +28,7 @@ from seqassets.stage_api.output import Output
 from seqassets.stage_api.published import Published
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Task
-from seqassets.store.durable import syncing, uncache
+from seqassets.store.durable import drop_from_page_cache, syncing_in_background
 from seqassets.store.layout import process_name
 from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
 from seqassets.store.shards.in_place import SourceWatch
@@ -214,12 +214,12 @@ def _publish(
     if leaves_cache and job.checks_leakage:
         files = [PartFile(part, draft / part.file_name) for part in parts]
         # Syncing waits for the disk and hashing needs the processor, so they overlap.
-        with syncing(file.path for file in files):
+        with syncing_in_background(file.path for file in files):
             for file in files:
                 cache_row_hashes(store, file)
     manifest = publish_shard(store, draft, fingerprint, parts=parts, **facts)
     if leaves_cache:
         # Free these pages for the next shard, so that it evicts none of the input.
         for file in part_files(store, Shard(manifest=manifest)):
-            uncache(file.path)
+            drop_from_page_cache(file.path)
     return manifest

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.engine.background import in_background
-from seqassets.engine.progress import Update
+from seqassets.engine.progress import Update, in_background
 from seqassets.errors import SeqassetsError
 
 

@@ -12,9 +12,8 @@ from seqassets.stage_api.context import bind
 from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.setting_types import Role, settings_in_role
 from seqassets.stage_api.task import Input, Task
-from seqassets.store.hashing import digest
 from seqassets.store.records import Span, Version
-from seqassets.store.shards.rows import AssetFiles, part_files, watch_sources
+from seqassets.store.shards.rows import AssetFiles, fingerprint_of, part_files, watch_sources
 from seqassets.store.upkeep.leases import Lease, version_entry
 from seqassets.store.versions import Versions
 
@@ -183,9 +182,8 @@ class Planner:
 def _planned(recipe: str, task: Task, lookups: list[Span]) -> PlannedShard:
     """Give a task its fingerprint. The content of the lookups is already part of `recipe`."""
     inputs = [rows for rows in task.inputs if len(rows)]
-    contents = [[rows.split, rows.content] for rows in inputs]
     return PlannedShard(
-        fingerprint=digest([recipe, contents, dict(task.params)]),
+        fingerprint=fingerprint_of(recipe, inputs, task.params),
         inputs=[rows._span for rows in inputs] + (lookups if inputs or task.params else []),
         params=task.params,
         input_rows=sum(len(rows) for rows in inputs),

@@ -5,8 +5,8 @@ import pyarrow as pa
 from pydantic import Field
 
 from seqassets import _text
-from seqassets.columns.ranges import Numbers
 from seqassets.stage_api import Batch, DroppingStage, Other, Output, SeqassetsError, Task
+from seqassets.stage_api.columns import Numbers
 from seqassets.stages.curation.native_columns import TextOrIds, native_column
 from seqassets.stages.curation.notes import notes, two_decimals
 

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, field_validator
 
-from seqassets.columns.values import previews
 from seqassets.stage_api import (
     Batch,
     DroppingStage,
@@ -18,6 +17,7 @@ from seqassets.stage_api import (
     import_extra,
     suggest,
 )
+from seqassets.stage_api.columns import previews
 
 _FOUND = pa.schema({"language": pa.string(), "language_score": pa.float64()})
 _EXCERPTS = 4

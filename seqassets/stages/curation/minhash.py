@@ -12,8 +12,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets import _text
-from seqassets.columns.tokens import is_padded
 from seqassets.stage_api import Rows
+from seqassets.stage_api.columns import is_padded
 from seqassets.stages.curation.native_columns import (
     Chunk,
     chunk_of,

@@ -8,9 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets import _text
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import holds_ids, is_text, real_tokens
 from seqassets.stage_api import Column, Holds
+from seqassets.stage_api.columns import Numbers, holds_ids, is_text, real_tokens
 
 TEXT_OR_IDS = Holds("text or lists of ids", lambda kind: is_text(kind) or holds_ids(kind))
 TextOrIds = Annotated[Column, TEXT_OR_IDS]

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from seqassets import _text
-from seqassets.columns.row_hashes import row_hashes
 from seqassets.stage_api import (
     Batch,
     DroppingStage,
@@ -20,6 +19,7 @@ from seqassets.stage_api import (
     split_precedence,
     temporary_file,
 )
+from seqassets.stage_api.columns import row_hashes
 from seqassets.stages.curation.minhash import band_size, open_finder, signatures
 from seqassets.stages.curation.native_columns import TextOrIds
 from seqassets.stages.curation.notes import notes, two_decimals

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.values import previews
+from seqassets.stage_api.columns import previews
 
 
 def two_decimals(shares: Any) -> pa.Array:

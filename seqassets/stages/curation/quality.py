@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
 from seqassets import _text
-from seqassets.columns.tokens import is_text
 from seqassets.stage_api import (
     Batch,
     DroppingStage,
@@ -19,6 +18,7 @@ from seqassets.stage_api import (
     Task,
     TextColumn,
 )
+from seqassets.stage_api.columns import is_text
 from seqassets.stages.curation.native_columns import from_bytes, native_column
 from seqassets.stages.curation.quality_languages import ENGLISH, WRITINGS, Writing, writings_of
 from seqassets.stages.curation.quality_rules import C4, FineWeb, Gopher, GopherRepetition

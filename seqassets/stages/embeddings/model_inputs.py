@@ -6,10 +6,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import joined_ranges
-from seqassets.columns.row_hashes import Hashes, row_hashes
-from seqassets.columns.tokens import flatten, offsets_of, real_tokens, unflatten
 from seqassets.stage_api import SeqassetsError
+from seqassets.stage_api.columns import (
+    Hashes,
+    flatten,
+    joined_ranges,
+    offsets_of,
+    real_tokens,
+    row_hashes,
+    unflatten,
+)
 
 TYPES = "token_type_ids"
 

@@ -14,11 +14,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import field_validator
 
-from seqassets.columns.kinds import TOKEN_IDS
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.row_hashes import Hashes
-from seqassets.columns.tokens import TokenInfo
-from seqassets.columns.values import real_lengths
 from seqassets.stage_api import (
     Batch,
     Output,
@@ -35,6 +30,7 @@ from seqassets.stage_api import (
     suggest,
     usual_files,
 )
+from seqassets.stage_api.columns import TOKEN_IDS, Hashes, Numbers, TokenInfo, real_lengths
 from seqassets.stages.embeddings.model_inputs import (
     TYPES,
     Tokens,

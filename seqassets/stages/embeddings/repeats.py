@@ -6,8 +6,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.row_hashes import Hashes
+from seqassets.stage_api.columns import Hashes, Numbers
 
 
 class RepeatedRows:

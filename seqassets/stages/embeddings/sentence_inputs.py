@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers, joined_ranges
-from seqassets.columns.tokens import flat_rows
 from seqassets.stage_api import SeqassetsError, StoredTokenizer
+from seqassets.stage_api.columns import Numbers, flat_rows, joined_ranges
 from seqassets.stages.embeddings.model_inputs import Tokens
 
 # So many of a row's tokens are encoded again behind the prompt. If fewer than the second number

@@ -9,8 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from seqassets.columns.cells import GENE_LIST, GENE_POSITIONS, SYMBOL_LIST
-from seqassets.columns.tokens import TokenInfo, is_list, is_text
+from seqassets.stage_api.columns import (
+    GENE_LIST,
+    GENE_POSITIONS,
+    SYMBOL_LIST,
+    TokenInfo,
+    is_list,
+    is_text,
+)
 
 EXACT_FOLDER = "exact"
 """Holds a Parquet copy of the rows, where `load_dataset` would misread the text files."""

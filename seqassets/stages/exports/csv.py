@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import is_text
 from seqassets.stage_api import Batch, Output, SeqassetsError
+from seqassets.stage_api.columns import is_text
 from seqassets.stages.exports.jsonl import as_json, floats_as_text
 
 _FORMULA = r"^\s*[-=+@]|^[\t\r]"

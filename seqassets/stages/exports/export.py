@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from seqassets.columns.kinds import INTEGER_LISTS, WORD_COLUMNS, WORDS
 from seqassets.stage_api import (
     Batch,
     Holds,
@@ -21,6 +20,7 @@ from seqassets.stage_api import (
     Task,
     load_gene_list,
 )
+from seqassets.stage_api.columns import INTEGER_LISTS, WORD_COLUMNS, WORDS
 from seqassets.stages.exports.card import (
     EXACT_FOLDER,
     GENE_LISTS_FOLDER,

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import is_list, is_text
 from seqassets.stage_api import Batch, Output
+from seqassets.stage_api.columns import is_list, is_text
 
 # The backslash comes first, since the others' spellings have one.
 _ESCAPED = '\\"\n'

@@ -4,9 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from seqassets.columns.kinds import TEXT_OR_LISTS
-from seqassets.columns.values import real_lengths
 from seqassets.stage_api import Column, Input, Output, Stage, Task
+from seqassets.stage_api.columns import TEXT_OR_LISTS, real_lengths
 
 
 class Lengths(Stage):

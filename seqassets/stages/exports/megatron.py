@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.tokens import (
+from seqassets.stage_api import Batch, Output, Rows
+from seqassets.stage_api.columns import (
     LOSS_MASKS,
     MADE_BY_PACK,
     TokenInfo,
@@ -14,7 +15,6 @@ from seqassets.columns.tokens import (
     is_list,
     real_tokens,
 )
-from seqassets.stage_api import Batch, Output, Rows
 
 _MAGIC = b"MMIDIDX\0\0"
 _FORMAT_VERSION = 1

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import PAIR_MASKS, TokenInfo, flatten, is_list
 from seqassets.stage_api import Batch, Output, Rows
+from seqassets.stage_api.columns import PAIR_MASKS, TokenInfo, flatten, is_list
 
 _PADDED_IDS_AT_ONCE = 1 << 22
 

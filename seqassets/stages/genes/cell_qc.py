@@ -5,9 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from seqassets.columns.cells import GENE_LIST, GENE_POSITIONS, SYMBOL_LIST
-from seqassets.columns.tokens import flatten
 from seqassets.stage_api import Output, Stage, Task, load_gene_list
+from seqassets.stage_api.columns import GENE_LIST, GENE_POSITIONS, SYMBOL_LIST, flatten
 from seqassets.stages.genes.counts import counts_of, require_cells, require_counts
 from seqassets.stages.genes.mitochondrial import are_opaque, find_mitochondrial
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.cells import COUNT_COLUMNS, GENE_COUNTS
 from seqassets.stage_api import Batch, Output, SeqassetsError
+from seqassets.stage_api.columns import COUNT_COLUMNS, GENE_COUNTS
 
 
 def require_cells(schema: pa.Schema) -> None:

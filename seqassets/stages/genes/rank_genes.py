@@ -7,14 +7,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import PositiveInt, ValidationInfo, field_validator
 
-from seqassets.columns.cells import (
-    COUNT_COLUMNS,
-    FILTER_PASS,
-    GENE_LIST,
-    GENE_POSITIONS,
-    SYMBOL_LIST,
-)
-from seqassets.columns.tokens import TokenInfo, flatten, unflatten, with_special_tokens
 from seqassets.stage_api import (
     Batch,
     Input,
@@ -27,6 +19,17 @@ from seqassets.stage_api import (
     Task,
     load_gene_list,
     save_tokenizer,
+)
+from seqassets.stage_api.columns import (
+    COUNT_COLUMNS,
+    FILTER_PASS,
+    GENE_LIST,
+    GENE_POSITIONS,
+    SYMBOL_LIST,
+    TokenInfo,
+    flatten,
+    unflatten,
+    with_special_tokens,
 )
 from seqassets.stages.genes.counts import counts_of, require_cells, require_counts
 from seqassets.stages.genes.dictionaries import MODEL_VERSIONS, Dictionaries, ModelVersion

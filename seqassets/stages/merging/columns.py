@@ -6,10 +6,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.kinds import FROM_ASSET
-from seqassets.columns.numbering import features_of, numbering_clash, with_features
-from seqassets.columns.tokens import TokenInfo, holds_ids, offsets_of, unflatten
 from seqassets.stage_api import SeqassetsError, common_type, convert
+from seqassets.stage_api.columns import (
+    FROM_ASSET,
+    TokenInfo,
+    features_of,
+    holds_ids,
+    numbering_clash,
+    offsets_of,
+    unflatten,
+    with_features,
+)
 
 
 def merged_schema(schemas: Mapping[str, pa.Schema], *, same_numbering: bool) -> pa.Schema:

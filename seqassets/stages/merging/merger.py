@@ -7,10 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.kinds import FROM_ASSET
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.row_hashes import row_hashes
 from seqassets.stage_api import Batch, Input, Output, Rows, Stage, Task, is_held_out
+from seqassets.stage_api.columns import FROM_ASSET, Numbers, row_hashes
 from seqassets.stages.merging.columns import merged_column, merged_rows, merged_schema
 
 

@@ -6,12 +6,16 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from seqassets.columns.batches import BATCH_ROWS, rows_per_batch
-from seqassets.columns.gather import Gatherer
-from seqassets.columns.kinds import TOKEN_IDS
-from seqassets.columns.ranges import Numbers, grouped
-from seqassets.columns.values import real_lengths
 from seqassets.stage_api import Input, InputAsset, Output, Rows, SeqassetsError, Task, digest
+from seqassets.stage_api.columns import (
+    BATCH_ROWS,
+    TOKEN_IDS,
+    Gatherer,
+    Numbers,
+    grouped,
+    real_lengths,
+    rows_per_batch,
+)
 from seqassets.stages.merging.columns import merged_rows
 from seqassets.stages.merging.merger import Merger, MergingStage, output_schema, write_part
 from seqassets.stages.merging.shares import (

@@ -7,7 +7,7 @@ from math import lcm
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
+from seqassets.stage_api.columns import Numbers
 
 
 def whole_weights(weights: Sequence[float]) -> list[int]:

@@ -5,8 +5,6 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PrivateAttr, StrictInt
 
-from seqassets.columns.batches import BATCH_BYTES
-from seqassets.columns.tokens import TokenInfo, unflatten
 from seqassets.midi.columns import missing_piece_column
 from seqassets.midi.encoder import TOKENIZER_PREFIX, Encoder
 from seqassets.midi.sampler import Batch, Sampler
@@ -22,6 +20,7 @@ from seqassets.stage_api import (
     Task,
     require_splits,
 )
+from seqassets.stage_api.columns import BATCH_BYTES, TokenInfo, unflatten
 
 _Count = Annotated[StrictInt, Field(ge=1)]
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from seqassets.columns.tokens import is_text
 from seqassets.stage_api import (
     Batch,
     DroppingStage,
@@ -15,6 +14,7 @@ from seqassets.stage_api import (
     TextColumn,
     import_extra,
 )
+from seqassets.stage_api.columns import is_text
 
 _BLOCK = "cx_block"
 _LOG_NOISE = re.compile(r"^\[[\d:]+\] (SMILES Parse Error: )?| (for input|while parsing): .*")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqassets.columns.ranges import Numbers
+from seqassets.stage_api.columns import Numbers
 from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.conversations import Conversation, has_parts, is_answer, text_of
 from seqassets.stages.prompts.encoder import PromptEncoder

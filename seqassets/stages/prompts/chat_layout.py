@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers, joined_ranges
-from seqassets.columns.tokens import IGNORED_LABEL, flatten, unflatten
 from seqassets.stage_api import Batch
+from seqassets.stage_api.columns import IGNORED_LABEL, Numbers, flatten, joined_ranges, unflatten
 from seqassets.stages.prompts.answer_finder import AnswerFinder
 from seqassets.stages.prompts.chat_fitting import ChatFitter
 from seqassets.stages.prompts.conversations import Conversation, Message, is_answer, text_of

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from seqassets.columns.tokens import is_list, is_text
 from seqassets.stage_api import SeqassetsError
+from seqassets.stage_api.columns import is_list, is_text
 from seqassets.stages.prompts.conversations import Conversation, Message, has_parts, says_something
 from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
 from seqassets.stages.prompts.rejecting import UnfitRow

@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers, joined_ranges
-from seqassets.columns.tokens import flatten, offsets_of, unflatten
 from seqassets.stage_api import PretrainedTokenizer
+from seqassets.stage_api.columns import Numbers, flatten, joined_ranges, offsets_of, unflatten
 from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts
 
 # It follows each character of a spelling that must stay plain text. No value can hold it, since

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import is_list
-from seqassets.columns.values import is_empty
 from seqassets.stage_api import SeqassetsError, suggest
+from seqassets.stage_api.columns import is_empty, is_list
 
 PATH = re.compile(r"[^\W\d]\w*(?:\.\w+|\[-?\d+\])*")
 _STEP = re.compile(r"\[(-?\d+)\]|([^.\[]+)")

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, flatten
+from seqassets.stage_api.columns import IGNORED_LABEL, Numbers, flatten
 from seqassets.stages.prompts.encoder import Fault, PromptEncoder
 from seqassets.stages.prompts.ragged import Piece, joined, lengths_of
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten

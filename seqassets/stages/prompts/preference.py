@@ -6,14 +6,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import field_validator, model_validator
 
-from seqassets.columns.tokens import (
+from seqassets.stage_api import Batch, Output, SeqassetsError, Task
+from seqassets.stage_api.columns import (
     PAIR_MASKS,
     flatten,
     unflatten,
     with_special_tokens,
     without_special_tokens,
 )
-from seqassets.stage_api import Batch, Output, SeqassetsError, Task
 from seqassets.stages.prompts.conversation_reader import (
     ConversationReader,
     as_turns,

@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import field_validator, model_validator
 
-from seqassets.columns.tokens import cut_field
 from seqassets.stage_api import Batch, OnlyFor, Output, SeqassetsError, Task
+from seqassets.stage_api.columns import cut_field
 from seqassets.stages.prompts.chat_rows import read_chats
 from seqassets.stages.prompts.encoder import unescaped
 from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers, joined_ranges
-from seqassets.columns.tokens import flatten, unflatten
+from seqassets.stage_api.columns import Numbers, flatten, joined_ranges, unflatten
 
 Piece = tuple[pa.Array | Sequence[int] | NDArray[np.int32], Numbers | int]
 """A list for each row, or ids that all rows share; and how many of them each row takes."""

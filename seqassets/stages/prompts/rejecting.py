@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.values import has_length, is_empty
 from seqassets.stage_api import Batch, Output, SeqassetsError
+from seqassets.stage_api.columns import has_length, is_empty
 from seqassets.stages.prompts.encoder import Fault, unescaped
 from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
 

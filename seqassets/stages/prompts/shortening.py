@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.ranges import Numbers
+from seqassets.stage_api.columns import Numbers
 from seqassets.stages.prompts.encoder import PromptEncoder
 from seqassets.stages.prompts.ragged import lengths_of, replaced
 from seqassets.stages.prompts.text_templates import Examples

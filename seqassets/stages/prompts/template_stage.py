@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from seqassets.columns.tokens import TokenInfo
 from seqassets.stage_api import (
     File,
     Output,
@@ -16,6 +15,7 @@ from seqassets.stage_api import (
     Stage,
     suggest,
 )
+from seqassets.stage_api.columns import TokenInfo
 from seqassets.stages.prompts.encoder import PromptEncoder
 from seqassets.stages.prompts.text_templates import BRACES
 

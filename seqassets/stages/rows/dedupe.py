@@ -8,9 +8,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.row_hashes import row_hashes
-from seqassets.columns.values import is_empty, previews
 from seqassets.stage_api import (
     Batch,
     Column,
@@ -24,6 +21,7 @@ from seqassets.stage_api import (
     split_precedence,
     temporary_file,
 )
+from seqassets.stage_api.columns import Numbers, is_empty, previews, row_hashes
 from seqassets.stages.rows.repeats import first_copies
 
 

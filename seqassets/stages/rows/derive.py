@@ -6,9 +6,8 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import AfterValidator, Field
 
-from seqassets.columns.numbering import features_of, with_features
-from seqassets.columns.tokens import TokenInfo, holds_ids, is_list
 from seqassets.stage_api import Output, Stage, Task, UsageError, check_sql, evaluate_sql
+from seqassets.stage_api.columns import TokenInfo, features_of, holds_ids, is_list, with_features
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
 
 Expression = Annotated[str, AfterValidator(partial(check_sql, repeatable=True))]

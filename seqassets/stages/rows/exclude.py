@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from seqassets.columns.values import previews
 from seqassets.stage_api import Batch, Column, DroppingStage, Other, Output, Task
+from seqassets.stage_api.columns import previews
 
 
 class Exclude(DroppingStage):

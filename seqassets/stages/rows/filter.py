@@ -5,8 +5,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from seqassets.columns.kinds import TEXT_OR_LISTS
-from seqassets.columns.values import real_lengths
 from seqassets.stage_api import (
     Batch,
     Column,
@@ -17,6 +15,7 @@ from seqassets.stage_api import (
     check_sql,
     evaluate_sql,
 )
+from seqassets.stage_api.columns import TEXT_OR_LISTS, real_lengths
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
 
 

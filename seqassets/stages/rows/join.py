@@ -6,9 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from seqassets.columns.numbering import features_of, with_features
-from seqassets.columns.values import previews
 from seqassets.stage_api import Batch, Column, Other, Output, SeqassetsError, Stage, Task, suggest
+from seqassets.stage_api.columns import features_of, previews, with_features
 
 
 class Join(Stage):

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
 from seqassets.stage_api import Rows
+from seqassets.stage_api.columns import Numbers
 
 # How many hashes are compared in memory at once.
 _BUCKET_ROWS = 500_000

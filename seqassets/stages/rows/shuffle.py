@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
-from seqassets.columns.ranges import Numbers
 from seqassets.stage_api import Input, Output, Rows, Task
+from seqassets.stage_api.columns import Numbers
 from seqassets.stages.rows.split_sizes import SplittingStage, within
 
 Draw = tuple[Rows, dict[str, Numbers]]

@@ -9,9 +9,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from seqassets.columns.row_hashes import row_hashes
-from seqassets.columns.tokens import is_text
-from seqassets.columns.values import is_empty
 from seqassets.stage_api import (
     SPLIT_NAME,
     Batch,
@@ -23,6 +20,7 @@ from seqassets.stage_api import (
     Task,
     import_extra,
 )
+from seqassets.stage_api.columns import is_empty, is_text, row_hashes
 from seqassets.stages.rows.balancing import balance
 from seqassets.stages.rows.split_groups import Grouping, scaffolds
 from seqassets.stages.rows.split_sizes import REST, Splits, SplittingStage, share_of, within

@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 from pydantic import NonNegativeInt, PositiveInt, StrictBool, model_validator
 
-from seqassets.columns.kinds import INTEGER_LISTS
-from seqassets.columns.tokens import LOSS_MASKS, TokenInfo, holds_ids
 from seqassets.stage_api import (
     Batch,
     Holds,
@@ -20,6 +18,7 @@ from seqassets.stage_api import (
     Task,
     find_tokenizer,
 )
+from seqassets.stage_api.columns import INTEGER_LISTS, LOSS_MASKS, TokenInfo, holds_ids
 from seqassets.stages.tokens.packing.best_fit import sizes_to_fit, write_best_fit
 from seqassets.stages.tokens.packing.blocks import (
     id_count,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
 from seqassets.stage_api import Stage, load_auto_tokenizer
+from seqassets.stage_api.columns import Numbers
 
 
 @dataclass(frozen=True)

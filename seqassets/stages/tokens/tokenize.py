@@ -6,8 +6,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from seqassets.columns.ranges import Numbers, joined_ranges
-from seqassets.columns.tokens import Flat, unflatten, with_special_tokens, without_special_tokens
 from seqassets.stage_api import (
     Batch,
     Output,
@@ -18,6 +16,14 @@ from seqassets.stage_api import (
     Stage,
     Task,
     TextColumn,
+)
+from seqassets.stage_api.columns import (
+    Flat,
+    Numbers,
+    joined_ranges,
+    unflatten,
+    with_special_tokens,
+    without_special_tokens,
 )
 from seqassets.stages.tokens.long_texts import LongTexts
 from seqassets.stages.tokens.text_pairs import PairLayout

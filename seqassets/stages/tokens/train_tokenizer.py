@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import PositiveInt, field_validator
 
-from seqassets.columns.values import is_empty
 from seqassets.stage_api import Input, Output, SeqassetsError, Stage, Task, TextColumn
+from seqassets.stage_api.columns import is_empty
 from seqassets.stages.tokens.training import PATTERNS, special_roles, train
 
 

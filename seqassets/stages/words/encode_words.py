@@ -4,8 +4,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.kinds import WORD_COLUMNS, WORDS
-from seqassets.columns.tokens import Flat, unflatten, with_special_tokens
 from seqassets.stage_api import (
     Output,
     Stage,
@@ -15,6 +13,7 @@ from seqassets.stage_api import (
     is_held_out,
     save_tokenizer,
 )
+from seqassets.stage_api.columns import WORD_COLUMNS, WORDS, Flat, unflatten, with_special_tokens
 from seqassets.stages.words.vocabulary import Vocabulary
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
 from seqassets.stage_api import SeqassetsError, read_lines
+from seqassets.stage_api.columns import Numbers
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 # word2vec and fastText put the number of words and the width first.

@@ -5,8 +5,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.batches import BATCH_BYTES, row_bytes
-from seqassets.columns.ranges import grouped
 from seqassets.stage_api import (
     Batch,
     Holds,
@@ -16,6 +14,7 @@ from seqassets.stage_api import (
     TextColumn,
     require_splits,
 )
+from seqassets.stage_api.columns import BATCH_BYTES, grouped, row_bytes
 from seqassets.stages.words import splitters
 
 _MAX_COPIED_BYTES = 1 << 30

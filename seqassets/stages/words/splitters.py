@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.ranges import Numbers
 from seqassets.stage_api import import_extra
+from seqassets.stage_api.columns import Numbers
 
 # spaCy keeps every word that it has seen, so it is started afresh at this many.
 _MOST_WORDS = 300_000

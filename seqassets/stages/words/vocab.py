@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import PositiveInt, model_validator
 
-from seqassets.columns.kinds import WORD_COLUMNS, WORDS
 from seqassets.stage_api import File, Input, Output, Rows, SeqassetsError, Stage, Task
+from seqassets.stage_api.columns import WORD_COLUMNS, WORDS
 from seqassets.stages.words.vocabulary import FILE_NAME, RESERVED, Vocabulary
 
 _OPEN_SUMMARIES = 1024

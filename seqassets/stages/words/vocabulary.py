@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.columns.tokens import Flat, TokenInfo, offsets_of
 from seqassets.stage_api import SeqassetsError, Stage, StoredTokenizer, digest
+from seqassets.stage_api.columns import Flat, TokenInfo, offsets_of
 
 FILE_NAME = "vocab.json"
 RESERVED = ("START", "END", "UNK", "PAD")

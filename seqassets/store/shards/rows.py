@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -237,6 +237,11 @@ class Rows:
         if not len(numbers):
             return iter(())
         return _MappedRows.of(self).gatherer.take(np.asarray(numbers, np.int64))
+
+
+def fingerprint_of(recipe: str, inputs: Sequence[Rows], params: Mapping[str, Any]) -> str:
+    """The name of the shard that a recipe, given by its identity, makes of these rows."""
+    return digest([recipe, [[rows.split, rows.content] for rows in inputs], dict(params)])
 
 
 @dataclass(frozen=True)

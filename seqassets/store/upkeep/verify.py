@@ -231,7 +231,7 @@ def repair(store: Store, found: list[Damage]) -> None:
     for kind in ("parts", "versions"):
         store.discard(store.cache(kind))
     for versions in Versions.of_all_assets(store):
-        versions.fill_gaps()
+        versions.relink_repaired_files()
 
 
 def _holds_its_rows(file: PartFile) -> bool:

@@ -115,7 +115,7 @@ def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monke
     monkeypatch.setattr("seqassets.engine.execution.job._WORTH_UNCACHING_BYTES", 0)
     hashes, kept = lab.store / ".seqassets/cache/parts", []
     monkeypatch.setattr(
-        "seqassets.engine.execution.job.uncache",
+        "seqassets.engine.execution.job.drop_from_page_cache",
         lambda path: kept.append((hashes / path.stem).exists()),
     )
     lab.write("a.csv", "id,text\n" + "1,same\n" * 5)

@@ -137,7 +137,7 @@ def test_lengths_are_those_of_real_tokens_and_every_split_has_a_file(lab):
 def test_small_shards_leave_the_page_cache_if_the_input_is_large(lab, monkeypatch, rows, uncached):
     paths = []
     monkeypatch.setattr("seqassets.engine.execution.job._WORTH_UNCACHING_BYTES", 10_000)
-    monkeypatch.setattr("seqassets.engine.execution.job.uncache", paths.append)
+    monkeypatch.setattr("seqassets.engine.execution.job.drop_from_page_cache", paths.append)
     lab.write("a.csv", numbered(rows))
     lab.define({"path": "a.csv", "shard_rows": 100}, mixed={"use": "shuffle", "seed": 0}).build()
     assert len(paths) == uncached

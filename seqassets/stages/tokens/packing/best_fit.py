@@ -8,9 +8,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers, grouped, joined_ranges
-from seqassets.columns.tokens import IGNORED_LABEL, LOSS_MASKS, MADE_BY_PACK, TokenInfo, unflatten
 from seqassets.stage_api import Batch, Output, Rows
+from seqassets.stage_api.columns import (
+    IGNORED_LABEL,
+    LOSS_MASKS,
+    MADE_BY_PACK,
+    Numbers,
+    TokenInfo,
+    grouped,
+    joined_ranges,
+    unflatten,
+)
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
 from seqassets.stages.tokens.packing.labels import is_learned, keep_fitting
 from seqassets.stages.tokens.packing.padding import FILLERS

@@ -7,9 +7,8 @@ from itertools import accumulate, groupby
 import numpy as np
 import pyarrow as pa
 
-from seqassets.columns.ranges import joined_ranges
-from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, real_tokens
 from seqassets.stage_api import Input, Output, Rows, SeqassetsError, StoredTokenizer, Task
+from seqassets.stage_api.columns import IGNORED_LABEL, TokenInfo, joined_ranges, real_tokens
 from seqassets.stages.tokens.packing.documents import Documents, Separator, fixed_rows, token_counts
 
 

@@ -7,10 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, real_tokens
-from seqassets.columns.values import real_lengths
 from seqassets.stage_api import SeqassetsError
+from seqassets.stage_api.columns import IGNORED_LABEL, Numbers, TokenInfo, real_lengths, real_tokens
 
 Ids = NDArray[np.int32]
 

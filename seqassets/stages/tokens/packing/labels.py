@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, LOSS_MASKS, holds_ids, is_list
 from seqassets.stage_api import Batch, Output
+from seqassets.stage_api.columns import IGNORED_LABEL, LOSS_MASKS, Numbers, holds_ids, is_list
 from seqassets.stages.tokens.packing.documents import Documents, token_counts
 
 # Packing makes these anew, or they mean nothing across documents.

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import joined_ranges
-from seqassets.columns.tokens import IGNORED_LABEL
+from seqassets.stage_api.columns import IGNORED_LABEL, joined_ranges
 from seqassets.stages.tokens.packing.documents import Documents
 
 FILLERS = {

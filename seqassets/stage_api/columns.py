@@ -1,0 +1,101 @@
+"""What columns of tokens, words and cells mean, and functions that work on whole Arrow columns.
+
+The store and the loaders share this code, so it lives in `seqassets.columns`. Stages import it from
+here, where the names keep working in later releases.
+
+>>> ids, offsets = real_tokens(batch.rows)
+>>> lengths = np.diff(offsets)
+"""
+
+from seqassets.columns.batches import BATCH_BYTES, BATCH_ROWS, row_bytes, rows_per_batch
+from seqassets.columns.cells import (
+    COUNT_COLUMNS,
+    FILTER_PASS,
+    GENE_COUNTS,
+    GENE_LIST,
+    GENE_POSITIONS,
+    SYMBOL_LIST,
+)
+from seqassets.columns.gather import Gatherer
+from seqassets.columns.kinds import (
+    FROM_ASSET,
+    INTEGER_LISTS,
+    TEXT_OR_LISTS,
+    TOKEN_IDS,
+    WORD_COLUMNS,
+    WORDS,
+)
+from seqassets.columns.numbering import features_of, numbering_clash, with_features
+from seqassets.columns.ranges import Numbers, grouped, joined_ranges
+from seqassets.columns.row_hashes import Hashes, row_hashes
+from seqassets.columns.tokens import (
+    IGNORED_LABEL,
+    LOSS_MASKS,
+    MADE_BY_PACK,
+    PAIR_MASKS,
+    Flat,
+    TokenInfo,
+    cut_field,
+    flat_rows,
+    flatten,
+    holds_ids,
+    is_list,
+    is_padded,
+    is_text,
+    offsets_of,
+    real_tokens,
+    unflatten,
+    with_special_tokens,
+    without_special_tokens,
+)
+from seqassets.columns.values import has_length, is_empty, previews, real_lengths
+
+__all__ = [
+    "BATCH_BYTES",
+    "BATCH_ROWS",
+    "COUNT_COLUMNS",
+    "FILTER_PASS",
+    "FROM_ASSET",
+    "GENE_COUNTS",
+    "GENE_LIST",
+    "GENE_POSITIONS",
+    "IGNORED_LABEL",
+    "INTEGER_LISTS",
+    "LOSS_MASKS",
+    "MADE_BY_PACK",
+    "PAIR_MASKS",
+    "SYMBOL_LIST",
+    "TEXT_OR_LISTS",
+    "TOKEN_IDS",
+    "WORDS",
+    "WORD_COLUMNS",
+    "Flat",
+    "Gatherer",
+    "Hashes",
+    "Numbers",
+    "TokenInfo",
+    "cut_field",
+    "features_of",
+    "flat_rows",
+    "flatten",
+    "grouped",
+    "has_length",
+    "holds_ids",
+    "is_empty",
+    "is_list",
+    "is_padded",
+    "is_text",
+    "joined_ranges",
+    "numbering_clash",
+    "offsets_of",
+    "previews",
+    "real_lengths",
+    "real_tokens",
+    "row_bytes",
+    "row_hashes",
+    "rows_per_batch",
+    "unflatten",
+    "with_features",
+    "with_special_tokens",
+    "without_special_tokens",
+]
