@@ -129,7 +129,7 @@ def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
-    for page in PAGES:
+    for page in [*PAGES, CLONE / "CHANGELOG.md"]:
         # A SMILES in backticks can look like a link.
         without_code = re.sub(r"`[^`\n]*`", "", prose(page))
         for name, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", without_code):

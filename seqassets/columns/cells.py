@@ -11,6 +11,6 @@ GENE_COUNTS = "gene_counts"
 COUNT_COLUMNS = (GENE_LIST, GENE_POSITIONS, GENE_COUNTS)
 
 SYMBOL_LIST = "symbol_list"
-"""The key of the list of the same genes' symbols. Where a file has none, it is `gene_list` again."""
+"""The key of the list of the same genes' symbols. Where a file has none, it is `gene_list`."""
 FILTER_PASS = "filter_pass"
 """Whether the cell passed quality control. Null or absent where its file does not say."""
