@@ -220,7 +220,7 @@ def _later_stages(graph: AssetGraph, asset: str) -> Iterator[StageNode]:
 
 def _is_cleaned_later(graph: AssetGraph, asset: str) -> bool:
     """Whether all its rows go on to a stage that may drop the leak. Its check then decides."""
-    readers = [node for node in _readers(graph, asset) if node.stage.holds_rows]
+    readers = _readers(graph, asset)
     return bool(readers) and all(
         isinstance(node.stage, DroppingStage) or _is_cleaned_later(graph, node.asset)
         for node in readers

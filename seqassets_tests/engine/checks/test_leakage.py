@@ -74,6 +74,14 @@ def test_a_filter_that_leaves_the_leak_blocks_in_the_split_s_place(lab):
         lab.define("a.jsonl", halves=HALVES, kept={"use": "filter", "column": "text"}).build()
 
 
+def test_an_export_does_not_get_a_leak_that_another_branch_removes(lab):
+    texts(lab, "a.jsonl", "abca")
+    unique, files = {"use": "dedupe", "column": "text"}, {"use": "export", "format": "jsonl"}
+    lab.define("a.jsonl", halves=HALVES, unique=unique, files=files | {"input": "halves"})
+    with pytest.raises(SeqassetsError, match="p/halves fails the leakage check"):
+        lab.build()
+
+
 def test_rows_that_a_stage_makes_equal_after_the_split_block(lab):
     texts(lab, "a.jsonl", "abcA")
     with pytest.raises(SeqassetsError, match="p/lower fails the leakage check"):
