@@ -1,6 +1,6 @@
 """The built-in stages, in a folder for each field. `rows/filter.py` is a short one to start with.
 
-A stage imports only `stage_api`, `columns` and its own field's code, so any can be copied into a
+A stage imports only `stage_api`, `stage_api.columns` and its own field's code, so any can be copied into a
 project and changed. `use: split_words` is the class `SplitWords` in `<field>/split_words.py`.
 """
 
