@@ -1,7 +1,7 @@
 """The built-in stages, in a folder for each field. `rows/filter.py` is a short one to start with.
 
-A stage imports only `stage_api`, `stage_api.columns` and its own field's code, so any can be copied into a
-project and changed. `use: split_words` is the class `SplitWords` in `<field>/split_words.py`.
+A stage imports only `stage_api` and its own field's code, so any can be copied into a project
+and changed. `use: split_words` is the class `SplitWords` in `<field>/split_words.py`.
 """
 
 BUILT_IN = {
