@@ -25,8 +25,13 @@ def remember_secret(text: str) -> None:
         _secrets.update([text, quote(encoded), quote_plus(encoded), repr(text)[1:-1]])
 
 
+def known_secrets() -> list[str]:
+    """The longest comes first, since it may hold a shorter one."""
+    return sorted(_secrets, key=len, reverse=True)
+
+
 def without_secrets(text: str) -> str:
-    for secret in sorted(_secrets, key=len, reverse=True):
+    for secret in known_secrets():
         text = text.replace(secret, HIDDEN)
     return text
 

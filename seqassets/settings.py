@@ -20,6 +20,9 @@ RUN_ONLY_MARK = "\0run only"
 ENGINE_SETTINGS = ("input", "checks", "revision", "device")
 """The `RunOnly` settings that the engine itself reads, and may name in a message."""
 
+_CREDENTIALS_IN_URL = re.compile(
+    r"(?i)://[^/:@]*:([^/]+)@|[?&][\w-]*(?:key|token|secret|password|sig|signature)=([^&#]+)"
+)
 _NO_BOOLEAN = "true or false does not fit here; if you meant text, quote it"
 _NOT_BOOLEAN_TYPES = {int, float, str, type(None), ...}
 
@@ -84,3 +87,6 @@ def remember_secrets_in(value: Any, *, is_secret: bool = False) -> None:
         remember_secret(value)
         # Of `Bearer KEY`, a service's error may repeat only the key.
         remember_secret(re.sub(r"(?i)^(bearer|basic|token) ", "", value))
+        # Of a URL, a client's error may repeat only the login, or only the path and the query.
+        for password, argument in _CREDENTIALS_IN_URL.findall(value):
+            remember_secret(password or argument)

@@ -9,7 +9,9 @@ import duckdb
 
 from seqassets.errors import UsageError
 
-_PATH = re.compile(r"""'((?:[^']|'')*)'|"((?:[^"]|"")*)"|(?![eE]')(\w[\w.]*)""")
+# SQL joins quoted texts that stand on consecutive lines, so the first of those is not the path.
+_PATH = re.compile(r"""'((?:[^']|'')*+)'(?!(?:\s|--.*\n)*')|"((?:[^"]|"")*)"|(?![eE]')(\w[\w.]*)""")
+_FILE_URL = re.compile(r"^file:(//localhost|//)?(?=/)")
 _PARAMETER = re.compile(r"\?|\$\w+")
 
 
@@ -30,7 +32,8 @@ def written_paths(query: str, parameters: Any = None) -> Iterator[str]:
         if word == wanted:
             rest = data[stop:].decode()
             # EXPORT DATABASE may name a database first, as in `memory TO 'folder'`.
-            yield _target(re.sub(r"(?i)^\w+\s+to\b\s*", "", rest), parameters, unnamed)
+            target = _target(re.sub(r"(?i)^\w+\s+to\b\s*", "", rest), parameters, unnamed)
+            yield _FILE_URL.sub("", target)
             wanted = None
         elif word == b";" or wanted == b"database":
             wanted = None

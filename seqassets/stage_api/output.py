@@ -12,8 +12,16 @@ import pyarrow.compute as pc
 
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import Hashes
+from seqassets.columns.tokens import is_text
 from seqassets.columns.values import is_empty, previews
-from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.errors import (
+    HIDDEN,
+    SeqassetsError,
+    UsageError,
+    known_secrets,
+    suggest,
+    without_secrets,
+)
 from seqassets.stage_api.task import Batch
 from seqassets.store.lineage.ledger import LEDGER, ORIGINS, LedgerWriter
 from seqassets.store.records import OWN_FILES, SPLIT_NAME
@@ -106,8 +114,9 @@ class Output:
         >>> out.set_aside(batch.origins[is_salt], "salt")
         """
         if len(origins):
-            origins = self._checked(origins)
-            shown = None if values is None else previews(values)
+            # A stage may pass on a service's error, which can repeat the key that it was given.
+            origins, reason = self._checked(origins), without_secrets(reason)
+            shown = None if values is None else previews(_without_secrets(values))
             self._ledger.add(len(origins), origin=origins, reason=reason, value=shown)
             self._set_aside.append(origins)
             self._reasons[reason] += len(origins)
@@ -157,7 +166,7 @@ class Output:
 
     def count(self, name: str, amount: Any = 1) -> None:
         """Add to one of the stage's counters, which are summed over shards."""
-        self._counts[name] += int(amount)
+        self._counts[without_secrets(name)] += int(amount)
 
     def measure(self, name: str, value: float) -> None:
         """Record a figure about this shard in its manifest."""
@@ -223,6 +232,13 @@ class Output:
             "warnings": list(self._warnings),
             "notes": list(self._notes),
         }
+
+
+def _without_secrets(values: Any) -> pa.Array:
+    column = values if isinstance(values, pa.Array) else pa.array(values)
+    for secret in known_secrets() if is_text(column.type) else ():
+        column = pc.replace_substring(column, secret.encode(errors="replace"), HIDDEN)
+    return column
 
 
 def _links(origins: Any) -> tuple[Numbers, Numbers]:

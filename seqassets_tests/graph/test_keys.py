@@ -101,6 +101,33 @@ def test_the_stage_gets_its_keys_and_nothing_else_does(asking):
     assert b"hushhush" not in stored(asking)
 
 
+PASSING_ON = """
+import seqassets
+
+
+class Ask(seqassets.Stage):
+    address: seqassets.RunOnly[str]
+
+    def build(self, task, out):
+        login, path = self.address.removeprefix("https://").split("@service.invalid")
+        for split, rows, origins in task.batches():
+            out.count(f"refused for {login}")
+            out.set_aside(origins[:1], f"401 at {path}", ["." * 190 + self.address])
+            out.write(split, rows[1:], origins[1:])
+"""
+
+
+def test_a_services_error_may_be_passed_on_as_the_reason_to_set_a_row_aside(lab):
+    lab.write("a.csv", "text\nfirst\nsecond\n")
+    lab.write("passing_on.py", PASSING_ON)
+    address = "https://me:hushhush-login@service.invalid/v1?format=parquet&api_key=hushhush-query"
+    lab.define("a.csv", asked={"use": "passing_on:Ask", "address": address}).build()
+    assert lab.project.sql("select reason, value from rejects").to_pylist() == [
+        {"reason": "401 at /v1?format=parquet&api_key=***", "value": "." * 190 + "***"}
+    ]
+    assert b"hushhush" not in stored(lab)
+
+
 def test_only_a_key_that_is_not_run_only_rebuilds(asking, monkeypatch):
     asking.build()
     monkeypatch.setenv("DOOR", "another-door")

@@ -100,6 +100,7 @@ def test_the_commands_refuse_too(lab):
         ("select 'é to'; COPY (select 1 to_x from t) TO /* c */ 'a''b.csv'", None, ["a'b.csv"]),
         ('copy t (a, b) to x.csv; explain analyze copy t to "y z"', None, ["x.csv", "y z"]),
         ("copy (select ?) to ?", [1, "a"], ["a"]),
+        ("copy t to 'file:///a'; copy t to 'file://localhost/b'", None, ["/a", "/b"]),
         ("copy t to $out", {"out": "a"}, ["a"]),
         ("export database 'a'; export database memory to 'b'", None, ["a", "b"]),
         ("copy t from 'a'; select copy, 'copy t to b' from t", None, []),
@@ -109,6 +110,7 @@ def test_what_a_query_writes_is_found(query, parameters, paths):
     assert list(written_paths(query, parameters)) == paths
 
 
-def test_a_path_that_a_query_computes_is_refused():
+@pytest.mark.parametrize("path", ["('seqassets' || '.yaml')", "'seqassets'\n'.yaml'"])
+def test_a_path_that_a_query_computes_is_refused(path):
     with pytest.raises(UsageError, match="as plain text"):
-        list(written_paths("copy t to ('seqassets' || '.yaml')"))
+        list(written_paths(f"copy t to {path}"))
