@@ -13,6 +13,10 @@ std::size_t many_of(std::size_t items) {
   return items == 2 ? 2 : std::clamp<std::size_t>((items + 19) / 20, 3, 11);
 }
 
+// A text may hold a run of few words by chance. From `kTellingWords` on, that is unlikely.
+constexpr std::size_t kOpeningWords = 3;
+constexpr std::size_t kTellingWords = 5;
+
 // The hash of any run of some words in a few steps. It is the one that `join_ngrams` gives.
 class RunHashes {
  public:
@@ -39,11 +43,16 @@ Hash hash_run(std::span<const Hash> words) {
 
 }  // namespace
 
-BenchmarkIndex::BenchmarkIndex(const Column& items, std::size_t ngram) : ngram_(ngram) {
+BenchmarkIndex::BenchmarkIndex(const Column& items, std::size_t ngram)
+    : ngram_(ngram), opening_(std::min(ngram, kOpeningWords)) {
   const Hashes words = read_items(items);
   remove_shared_ngrams();
   index_few_own_words(words);
   index_ngrams();
+  for (std::size_t item = 0; !whole_items_.empty() && item + 1 < words_before_.size(); ++item) {
+    const auto own = std::span(words).first(words_before_[item + 1]).subspan(words_before_[item]);
+    for (const auto& [key, length] : whole_items_in(own)) ++whole_items_.at(key).holders;
+  }
 }
 
 // Lists the n-grams of the items, and gives their words end to end. A copy of an item gets none.
@@ -97,9 +106,9 @@ void BenchmarkIndex::index_few_own_words(const Hashes& words) {
     const std::size_t first = words_before_[item], last = words_before_[item + 1];
     const std::size_t own = own_words(first, last);
     if (first == last || own >= ngram_) continue;
-    if (own == 0) {
+    if (own == 0 || (own == last - first && own >= opening_)) {
       whole_items_.insert({hash_run(words_of(item)), {item}});
-      whole_lengths_[hash_run(words_of(item).first(ngram_))].insert(last - first);
+      whole_lengths_[hash_run(words_of(item).first(opening_))].insert(last - first);
       continue;
     }
     for (std::size_t start = first; !own_words(first, start); ++start) {
@@ -109,14 +118,11 @@ void BenchmarkIndex::index_few_own_words(const Hashes& words) {
       }
     }
   }
-  for (std::size_t item = 0; !whole_items_.empty() && item + 1 < words_before_.size(); ++item) {
-    for (const auto& [key, length] : whole_items_in(words_of(item))) ++whole_items_.at(key).holders;
-  }
 }
 
 void BenchmarkIndex::index_ngrams() {
   filter_.resize(std::bit_ceil(16 * (entries_.size() + whole_lengths_.size())));
-  for (const auto& [ngram, lengths] : whole_lengths_) filter_[filter_bit(ngram)] = true;
+  for (const auto& [opening, lengths] : whole_lengths_) filter_[filter_bit(opening)] = true;
   const std::size_t bucket_count = std::bit_ceil(entries_.size() / 4 + 2);
   bucket_shift_ = 64 - std::countr_zero(bucket_count);
   buckets_.resize(bucket_count + 1);
@@ -136,32 +142,42 @@ std::vector<Overlap> BenchmarkIndex::overlaps(const Column& rows) const {
     hash_words(rows[row], words);
     if (words.size() < ngram_) {
       const auto same = short_rows_.find(hash_run(words));
-      found.push_back(same == short_rows_.end() ? Overlap{} : Overlap{same->second, 1});
+      const Overlap part = same == short_rows_.end() ? Overlap{} : Overlap{same->second, 1};
+      found.push_back(or_whole_item(part, words));
       continue;
     }
     join_ngrams(ngrams = words, ngram_);
     std::erase_if(ngrams, [&](Hash ngram) { return !filter_[filter_bit(ngram)]; });
     seen.reset(ngrams.size());
     places.clear();
-    bool may_hold_whole_item = false;
     for (const Hash ngram : ngrams) {
       if (!seen.insert(ngram)) continue;
-      may_hold_whole_item |= whole_lengths_.contains(ngram);
       const std::size_t bucket = ngram >> bucket_shift_;
       for (std::size_t n = buckets_[bucket]; n < buckets_[bucket + 1]; ++n) {
         if (entries_[n].ngram == ngram) places.emplace_back(entries_[n].item, entries_[n].word);
       }
     }
     std::ranges::sort(places);
-    Overlap& best = found.emplace_back(best_covered(places));
-    if (!may_hold_whole_item) continue;
-    for (const auto& [key, length] : whole_items_in(words)) {
-      const auto [item, holders] = whole_items_.at(key);
-      const bool is_match = holders < many_ || length == words.size();
-      if (is_match && (best.coverage < 1 || item < best.item)) best = {item, 1};
-    }
+    found.push_back(or_whole_item(best_covered(places), words));
   }
   return found;
+}
+
+// The better of `best` and the first of `whole_items_` that a row matches.
+Overlap BenchmarkIndex::or_whole_item(Overlap best, std::span<const Hash> words) const {
+  if (whole_items_.empty()) return best;
+  for (const auto& [key, length] : whole_items_in(words)) {
+    const auto [item, holders] = whole_items_.at(key);
+    const bool is_match =
+        length == words.size() || (holders < many_ && is_telling(length, words.size()));
+    if (is_match && (best.coverage < 1 || item < best.item)) best = {item, 1};
+  }
+  return best;
+}
+
+// Whether holding an item is no chance: it has enough words, or makes up half of the row.
+bool BenchmarkIndex::is_telling(std::size_t item_words, std::size_t row_words) const {
+  return item_words >= std::min(ngram_, kTellingWords) || 2 * item_words >= row_words;
 }
 
 Overlap BenchmarkIndex::best_covered(std::span<const Place> sorted) const {
@@ -188,8 +204,10 @@ std::set<std::pair<Hash, std::size_t>> BenchmarkIndex::whole_items_in(
     std::span<const Hash> words) const {
   std::set<std::pair<Hash, std::size_t>> found;
   const RunHashes runs(words);
-  for (std::size_t start = 0; start + ngram_ <= words.size(); ++start) {
-    const auto lengths = whole_lengths_.find(runs.of(start, ngram_));
+  for (std::size_t start = 0; start + opening_ <= words.size(); ++start) {
+    const Hash opening = runs.of(start, opening_);
+    if (!filter_[filter_bit(opening)]) continue;
+    const auto lengths = whole_lengths_.find(opening);
     if (lengths == whole_lengths_.end()) continue;
     for (const std::size_t length : lengths->second) {
       if (start + length > words.size()) break;

@@ -82,9 +82,11 @@ def coverages(row, items, length):
 
     def share(item):
         own = set(range(len(item))) - places(item, lambda ngram: holders[ngram] >= many)
-        if not own:
+        if not own or 3 <= len(item) < length:
             is_instruction = sum(item in ngrams(other, len(item)) for other in distinct) >= many
-            return tuple(row) == item or (not is_instruction and item in ngrams(row, len(item)))
+            is_telling = len(item) >= min(length, 5) or 2 * len(item) >= len(row)
+            is_held = is_telling and not is_instruction and item in ngrams(row, len(item))
+            return tuple(row) == item or is_held
         if len(row) < length:
             starts = [n for n, run in enumerate(ngrams(item, len(row))) if run == tuple(row)]
             return any(own <= set(range(start, start + len(row))) for start in starts)

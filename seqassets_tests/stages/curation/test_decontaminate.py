@@ -54,7 +54,7 @@ def check_against_plain_python(rows, items, length, row_kind, item_kind):
 @given(
     st.lists(texts, min_size=1, max_size=4),
     st.lists(texts, min_size=1, max_size=4),
-    st.integers(1, 4),
+    st.integers(1, 7),
 )
 def test_overlaps_of_text_equal_those_of_plain_python(rows, items, length):
     rows += [rows[0] + items[-1][1:], items[0][:4] + rows[0] + items[0][4:]]
@@ -63,7 +63,7 @@ def test_overlaps_of_text_equal_those_of_plain_python(rows, items, length):
 
 
 @given(
-    st.lists(ids, min_size=1, max_size=4), st.lists(ids, min_size=1, max_size=6), st.integers(1, 4)
+    st.lists(ids, min_size=1, max_size=4), st.lists(ids, min_size=1, max_size=6), st.integers(1, 7)
 )
 def test_overlaps_of_ids_equal_those_of_plain_python_whatever_their_width(rows, items, length):
     rows += [*items, rows[0] + items[0], items[-1][1:3]]
@@ -107,7 +107,7 @@ def test_pages_that_quote_a_real_benchmark_are_set_aside_and_name_its_item(lab, 
     assert lab.column("clean", "text", "valid") == rows
 
 
-def test_just_the_coverage_is_not_enough_and_a_short_item_matches_only_an_equal_row(lab):
+def test_just_the_coverage_is_not_enough_and_an_item_of_two_words_matches_only_an_equal_row(lab):
     lab.write("bench.txt", "a b c d e f\nx y\n")
     rows = ["a b c", "a b c d", "X, y?", "x", "x y z", None]
     lab.write_rows("train.jsonl", [{"text": text} for text in rows])
@@ -120,6 +120,20 @@ def found(rows, items, length=8, limit=0.5):
     index = _text.BenchmarkIndex(column(items, pa.string()), length)
     pairs = zip(*index.overlaps(column(rows, pa.string())), strict=True)
     return [item if share > limit else None for item, share in pairs]
+
+
+def test_a_short_item_matches_within_a_row_unless_chance_could_put_it_there():
+    items = ["What is the capital of Peru?", "Who wrote Emma?", "Why not?"]
+    rows = {
+        "Today's quiz. Q: What is the capital of Peru? A: Lima, on the coast.": 0,
+        "What is the capital of Peru? Lima": 0,
+        "What is the capital of Chile? Santiago": None,
+        "Who wrote Emma? Jane Austen": 1,
+        "It was her aunt who wrote Emma a long letter.": None,
+        "Why not now?": None,
+        "why not": 2,
+    }
+    assert found(list(rows), items) == list(rows.values())
 
 
 TASK = "Translate the next sentence into French, keep its tone, and write nothing else at all: "
