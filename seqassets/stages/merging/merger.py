@@ -1,14 +1,26 @@
 """What `concat` and `mix` share: one set of columns, and each held-out row only once."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import Field
 
-from seqassets.stage_api import Batch, Input, Output, Rows, Stage, Task, is_held_out
-from seqassets.stage_api.columns import FROM_ASSET, Numbers, row_hashes
+from seqassets.stage_api import (
+    Batch,
+    Input,
+    Output,
+    Rows,
+    SeqassetsError,
+    Stage,
+    Task,
+    is_held_out,
+    suggest,
+)
+from seqassets.stage_api.columns import FROM_ASSET, Hashes, Numbers, row_hashes
 from seqassets.stages.merging.columns import merged_column, merged_rows, merged_schema
 
 
@@ -17,6 +29,8 @@ class MergingStage(Stage):
 
     same_numbering: bool = False
     """True says that ids or classes of unstated meaning are numbered as the other inputs' are."""
+    repeats_by: list[str] | None = Field(None, min_length=1)
+    """The columns in which a held-out row must equal an earlier input's to be left out."""
 
 
 class Merger:
@@ -26,6 +40,11 @@ class Merger:
         schemas = {input.asset: input.schema for input in inputs}
         self._schema = merged_schema(schemas, same_numbering=stage.same_numbering)
         self._replaced = [asset for asset, own in schemas.items() if FROM_ASSET in own.names]
+        self._repeats_by = stage.repeats_by
+        for name in self._repeats_by or []:
+            if name not in (names := self._schema.names[:-1]):
+                problem = f'The inputs have no column "{name}" to compare. {suggest(name, names)}'
+                raise SeqassetsError(problem, setting="repeats_by")
         self._repeats: dict[Rows, Numbers] = {}
         for split in filter(is_held_out, {split for input in inputs for split in input.splits}):
             having = [input for input in inputs if len(input.split(split))]
@@ -47,13 +66,14 @@ class Merger:
         A row that one input has twice is that input's own affair, and comes twice.
         """
         fields = self._compared_fields(inputs)
+        if not self._repeats_by:
+            _refuse_relabelled_rows(inputs, split, fields)
         earlier = np.empty(0, "V24")
         for input in inputs:
-            parts = input.parts(split)
-            batches = (rows for part in parts for rows in part.batches())
-            keys = _numbered(np.concatenate([_hashes(b, input.asset, fields) for b in batches]))
+            keys = _numbered(_hashes(input, split, fields))
             is_repeat = np.isin(keys, earlier)
             earlier = np.concatenate([earlier, keys[~is_repeat]])
+            parts = input.parts(split)
             by_part = np.split(is_repeat, np.cumsum([len(part) for part in parts])[:-1])
             yield from zip(parts, map(np.flatnonzero, by_part), strict=True)
 
@@ -61,7 +81,7 @@ class Merger:
         """If the other inputs only add columns to those of one, the added ones do not count."""
         names = [set(input.schema.names) - {FROM_ASSET} for input in inputs]
         shared = set.intersection(*names)
-        compared = shared if shared in names else set.union(*names)
+        compared = self._repeats_by or (shared if shared in names else set.union(*names))
         return [field for field in self._schema if field.name in compared]
 
 
@@ -87,12 +107,57 @@ def write_part(task: Task, number: int, out: Output) -> None:
     task.report((number + 1) / len(task.inputs))
 
 
-def _hashes(rows: pa.RecordBatch, asset: str, fields: Sequence[pa.Field]) -> NDArray[np.uint64]:
-    merged = pa.record_batch([merged_column(rows, asset, f) for f in fields], pa.schema(fields))
-    return row_hashes(merged, merged.schema.names)
+def _refuse_relabelled_rows(inputs: Sequence[Input], split: str, fields: list[pa.Field]) -> None:
+    """Stop if two inputs have the same held-out rows, but for numbers or a tag of each input.
+
+    A weight leaves a row the same example, and the label of another task makes it a new one.
+    Only the user knows which it is.
+    """
+    content = [field for field in fields if _is_content(field, inputs, split)]
+    if not content or content == fields:
+        return
+    earlier_content = earlier_whole = np.empty(0, np.uint64)
+    for input in inputs:
+        own, whole = (_hashes(input, split, each)[:, 0] for each in (content, fields))
+        is_relabelled = np.isin(own, earlier_content) & ~np.isin(whole, earlier_whole)
+        # Distinct values are counted, since rows that share only a category are not the same.
+        if (count := len(np.unique(own[is_relabelled]))) * 2 > len(own):
+            same, every = (json.dumps([field.name for field in each]) for each in (content, fields))
+            raise SeqassetsError(
+                f'{count:,} of the {len(own):,} rows of "{split}" in {input.asset} equal a row of '
+                f"an earlier input in {same}, but not in the other columns. To give each of them "
+                f"once, set repeats_by: {same}. If they are different examples, set repeats_by: "
+                f"{every}."
+            )
+        earlier_content = np.concatenate([earlier_content, own])
+        earlier_whole = np.concatenate([earlier_whole, whole])
 
 
-def _numbered(hashes: NDArray[np.uint64]) -> NDArray[np.void]:
+def _is_content(field: pa.Field, inputs: Sequence[Input], split: str) -> bool:
+    """Whether a column holds text, bytes or lists that vary among the rows of some input."""
+    if pa.types.is_primitive(field.type):
+        return False
+    for input in inputs:
+        first = None
+        for hashes in _batch_hashes(input, split, [field]):
+            first = hashes[0] if first is None else first
+            if (hashes != first).any():
+                return True
+    return False
+
+
+def _hashes(input: Input, split: str, fields: Sequence[pa.Field]) -> Hashes:
+    return np.concatenate(list(_batch_hashes(input, split, fields)))
+
+
+def _batch_hashes(input: Input, split: str, fields: Sequence[pa.Field]) -> Iterator[Hashes]:
+    schema = pa.schema(fields)
+    for rows in (rows for part in input.parts(split) for rows in part.batches()):
+        merged = pa.record_batch([merged_column(rows, input.asset, f) for f in fields], schema)
+        yield row_hashes(merged, schema.names)
+
+
+def _numbered(hashes: Hashes) -> NDArray[np.void]:
     """Each row's hash and how often that hash came before, as one value."""
     order = np.lexsort(hashes.T)
     places = np.arange(len(order))

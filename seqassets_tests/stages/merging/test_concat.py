@@ -153,6 +153,28 @@ def test_held_out_rows_that_several_inputs_have_come_once(lab, use, shard_rows):
     assert lab.version("all").set_aside == {"duplicate": 3}
 
 
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [({"tag": "'low'"}, {"tag": "'high'"}), ({"weight": "n + 1"}, {"size": "length(text)"})],
+)
+def test_held_out_rows_that_differ_only_in_tags_or_numbers_need_a_decision(lab, low, high):
+    lab.write_rows("train.jsonl", [{"text": f"learn {n}", "n": n} for n in range(4)])
+    lab.write_rows("test.jsonl", [{"text": text, "n": 0} for text in "xyz"])
+    stages = {
+        "low": {"use": "derive", "columns": low},
+        "high": {"use": "derive", "input": "raw", "columns": high},
+    }
+    both = {"use": "concat", "inputs": ["low", "high"]}
+    with pytest.raises(SeqassetsError, match='3 of the 3 rows of "test" in p/high') as refusal:
+        lab.define("*.jsonl", **stages, all=both).build()
+    once, twice = map(yaml.safe_load, re.findall(r"repeats_by: \[.*?\]", str(refusal.value)))
+    for remedy, texts in ((once, "xyz"), (twice, "xyzxyz")):
+        lab.define("*.jsonl", **stages, all=both | remedy).build()
+        assert lab.column("all", "text", "test") == list(texts)
+    with pytest.raises(SeqassetsError, match='no column "from_asset" to compare'):
+        lab.define("*.jsonl", **stages, all=both | {"repeats_by": ["from_asset"]}).build()
+
+
 def test_an_input_that_is_named_twice_is_refused(lab):
     stages = {"all": {"use": "concat", "inputs": ["raw", "raw"]}}
     with pytest.raises(SeqassetsError, match="an input is named twice"):
