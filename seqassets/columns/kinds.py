@@ -1,6 +1,6 @@
 """The kinds of column that a stage can ask for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -40,3 +40,12 @@ WORD_COLUMNS = ("words", "src_words")
 
 FROM_ASSET = "from_asset"
 """The column in which `concat` and `mix` name each row's input."""
+
+CX_BLOCK = "cx_block"
+"""The column for what a SMILES cannot say of a molecule, such as that it is a racemate."""
+
+
+def with_cx_block(columns: Sequence[str], schema: pa.Schema) -> list[str]:
+    """These columns, and `cx_block` if it completes one of them. Equal SMILES may differ in it."""
+    completes = CX_BLOCK in schema.names and "smiles" in map(str.casefold, columns)
+    return list(dict.fromkeys([*columns, CX_BLOCK] if completes else columns))

@@ -18,12 +18,14 @@ from seqassets.columns.cells import (
 )
 from seqassets.columns.gather import Gatherer
 from seqassets.columns.kinds import (
+    CX_BLOCK,
     FROM_ASSET,
     INTEGER_LISTS,
     TEXT_OR_LISTS,
     TOKEN_IDS,
     WORD_COLUMNS,
     WORDS,
+    with_cx_block,
 )
 from seqassets.columns.numbering import features_of, numbering_clash, with_features
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges
@@ -54,6 +56,7 @@ __all__ = [
     "BATCH_BYTES",
     "BATCH_ROWS",
     "COUNT_COLUMNS",
+    "CX_BLOCK",
     "FILTER_PASS",
     "FROM_ASSET",
     "GENE_COUNTS",
@@ -95,6 +98,7 @@ __all__ = [
     "row_hashes",
     "rows_per_batch",
     "unflatten",
+    "with_cx_block",
     "with_features",
     "with_special_tokens",
     "without_special_tokens",

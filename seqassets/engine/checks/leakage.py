@@ -10,20 +10,20 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
+import yaml
 
 from seqassets.columns.kinds import TEXT, Holds
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.splits import is_held_out
 from seqassets.columns.tokens import is_text
+from seqassets.engine.checks.content_columns import guessed_columns, known_columns
 from seqassets.engine.checks.finding import Finding, skipped
 from seqassets.engine.checks.shared_rows import (
     Leak,
-    all_columns,
     column_hashes,
-    content_columns,
     find_leaks,
     group_hashes,
-    guessed_columns,
+    split_files,
 )
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
@@ -38,6 +38,8 @@ from seqassets.store.records import Version
 # A source's own splits usually share a few rows that differ only in case or spacing, and a
 # tokenizer makes those equal. Above this share of a split, a stage has erased real differences.
 _NEAR_COPY_SHARE = 0.01
+# Columns tell the rows of a split apart if they have this many distinct values for each row.
+_DISTINCT_SHARE = 0.75
 _TEXT_FILE = re.compile(r"\.txt(\.\w+)?$", re.IGNORECASE)
 _UNTRACED = -1
 
@@ -72,11 +74,13 @@ class LeakageCheck:
 
     @property
     def cache_name(self) -> str:
-        """The finding depends on later stages too, which the version's id does not cover."""
-        return f"leakage-{digest([self._content_of(self._version), self._is_joined])[:16]}"
+        """The finding depends on other stages too, which the version's id does not cover."""
+        return f"leakage-{digest([self._text_columns, self._is_joined])[:16]}"
 
     def run(self) -> Finding:
-        columns, leaks = self._row_leaks()
+        columns = self._content_of(self._version)
+        hashes_of = partial(column_hashes, self._store, self._version, columns)
+        leaks = find_leaks(self._version, hashes_of)
         compared = f"the column{'s' * (len(columns) > 1)} {', '.join(map(json.dumps, columns))}"
         found = [(leak, False) for leak in leaks]
         if isinstance(self._node, StageNode) and overrides(type(self._node.stage), "groups"):
@@ -104,24 +108,32 @@ class LeakageCheck:
             )
         return Finding(passed=False, message=message, came_with_data=not made)
 
-    def _row_leaks(self) -> tuple[list[str], list[Leak]]:
-        """The columns that were compared, and the leaks in them."""
-        version, schema = self._version, self._version.row_schema
-        known = self._content_of(version)
-        columns = known or guessed_columns(schema)
-        leaks = list(find_leaks(version, partial(column_hashes, self._store, version, columns)))
-        if leaks and not known and columns != all_columns(schema):
-            hashes = [column_hashes(self._store, version, columns, s) for s in version.splits]
-            # Columns with so few values hold categories, and rows that share one are no copies.
-            if len(np.unique(np.concatenate(hashes))) * 2 < version.rows:
-                columns = all_columns(schema)
-                hashes_of = partial(column_hashes, self._store, version, columns)
-                leaks = list(find_leaks(version, hashes_of))
-        return columns, leaks
-
     def _content_of(self, version: Version) -> list[str]:
-        later = _later_stages(self._graph, version.asset)
-        return content_columns(version.row_schema, {c for n in later for c in _text_columns(n)})
+        """The columns to compare in this version, or in a source of it."""
+        largest = max(version.splits, key=version.split_rows.__getitem__)
+
+        def tell_rows_apart(columns: list[str]) -> bool:
+            hashes = np.sort(column_hashes(self._store, version, columns, largest))
+            hashes = hashes[hashes.searchsorted(0, "right") :]
+            return bool(np.count_nonzero(np.diff(hashes)) + 1 >= _DISTINCT_SHARE * len(hashes))
+
+        schema, files = version.row_schema, split_files(self._store, version, largest)
+        tokenized, read = self._text_columns
+        known = known_columns(schema, tokenized)
+        return known or guessed_columns(schema, files, read, tell_rows_apart)
+
+    @cached_property
+    def _text_columns(self) -> tuple[list[str], list[str]]:
+        """What the stages before and after read as text: to make ids of it, and for other ends."""
+        graph, asset = self._graph, self._version.asset
+        tokenized: set[str] = set()
+        read: set[str] = set()
+        for node in [*graph.stages(graph.with_ancestors(asset)), *_later_stages(graph, asset)]:
+            for setting, holds in setting_notes(node.stage, Holds):
+                if holds == TEXT:
+                    names = names_in(getattr(node.stage, setting))
+                    (tokenized if _leads_to_ids(graph, node) else read).update(names)
+        return sorted(tokenized), sorted(read)
 
     @cached_property
     def _is_joined(self) -> bool:
@@ -162,7 +174,7 @@ class LeakageCheck:
         """How many of these pairs of a source's rows differ in every column of their text."""
         schema = source.row_schema
         assert schema is not None
-        columns = self._content_of(source) or guessed_columns(schema)
+        columns = self._content_of(source)
         differences = []
         for name in (name for name in columns if is_text(schema.field(name).type)):
             by_split = [column_hashes(self._store, source, [name], s) for s in source.splits]
@@ -218,6 +230,13 @@ def _later_stages(graph: AssetGraph, asset: str) -> Iterator[StageNode]:
             yield node
 
 
+def _leads_to_ids(graph: AssetGraph, node: StageNode) -> bool:
+    """Whether it makes token ids of its text, or words for a later stage to make them of."""
+    stages = [each.stage for each in [node, *_readers(graph, node.asset)]]
+    makes_ids = any("vocabulary" in stage.value_checks for stage in stages)
+    return makes_ids and not isinstance(node.stage, DroppingStage)
+
+
 def _is_cleaned_later(graph: AssetGraph, asset: str) -> bool:
     """Whether all its rows go on to a stage that may drop the leak. Its check then decides."""
     readers = _readers(graph, asset)
@@ -227,11 +246,10 @@ def _is_cleaned_later(graph: AssetGraph, asset: str) -> bool:
     )
 
 
-def _text_columns(node: StageNode) -> list[str]:
-    settings = {name for name, holds in setting_notes(node.stage, Holds) if holds == TEXT}
-    return [column for name in settings for column in names_in(getattr(node.stage, name))]
-
-
 def _as_yaml(columns: list[str]) -> str:
-    names = [name if name.isidentifier() else json.dumps(name) for name in columns]
+    # YAML would read a bare `no` or `null` as something other than a name.
+    names = [
+        name if name.isidentifier() and yaml.safe_load(name) == name else json.dumps(name)
+        for name in columns
+    ]
     return names[0] if len(names) == 1 else f"[{', '.join(names)}]"

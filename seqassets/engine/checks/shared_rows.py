@@ -1,7 +1,6 @@
 """Finding the held-out rows that another split has too, from a 64-bit hash of each row."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -11,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from seqassets.columns.kinds import FROM_ASSET
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.columns.splits import is_held_out, split_precedence
-from seqassets.columns.tokens import PAIR_MASKS, holds_ids
 from seqassets.columns.values import is_empty
+from seqassets.engine.checks.content_columns import guessed_columns, known_columns
 from seqassets.stage_api.stage import Stage
 from seqassets.store.cache import read_cached_table, write_cached_table
 from seqassets.store.hashing import digest
@@ -27,14 +25,6 @@ from seqassets.store.shards.rows import PartFile, part_files
 Hashes = NDArray[np.uint64]
 """One for each row. It is 0 for a row with nothing in the compared columns."""
 
-_ID_COLUMNS = ("input_ids", "src_ids", *PAIR_MASKS)
-_CONTENT_NAMES = {
-    *("text", "content", "document", "sentence", "messages", "conversations"),
-    *("smiles", "sequence", "music"),
-}
-_IDENTIFIER_OR_LABEL = re.compile(
-    r"(^|[\W_])(id|idx|index|uu?id|guid|url|barcode|label|split)$|^(__index_level_\d+__|)$", re.I
-)
 # Hashing a smaller part again is quicker than keeping its hashes, if it is in the page cache.
 _WORTH_KEEPING_BYTES = 4 << 20
 
@@ -47,31 +37,6 @@ class Leak:
     rows: Numbers
     other: str
     other_rows: Numbers
-
-
-def content_columns(schema: pa.Schema, read_as_text: Collection[str] = ()) -> list[str]:
-    """The columns that a model will see, or none if nothing says which they are.
-
-    These are the token ids; or else the columns that later stages `read_as_text`; or else those
-    with a usual name for content.
-    """
-    return (
-        [field.name for field in schema if field.name in _ID_COLUMNS and holds_ids(field.type)]
-        or [name for name in schema.names if name in read_as_text]
-        or [name for name in schema.names if name == "notes_hash"]
-        or [name for name in schema.names if name.casefold() in _CONTENT_NAMES]
-    )
-
-
-def all_columns(schema: pa.Schema) -> list[str]:
-    """A row is the same row whichever input of a `concat` or `mix` it came from."""
-    return [name for name in schema.names if name != FROM_ASSET] or schema.names
-
-
-def guessed_columns(schema: pa.Schema) -> list[str]:
-    """All columns but those that are named like a row's identifier or label."""
-    names = all_columns(schema)
-    return [name for name in names if not _IDENTIFIER_OR_LABEL.search(name)] or names
 
 
 def find_leaks(version: Version, hashes_of: Callable[[str], Hashes]) -> Iterator[Leak]:
@@ -92,7 +57,7 @@ def find_leaks(version: Version, hashes_of: Callable[[str], Hashes]) -> Iterator
 
 def column_hashes(store: Store, version: Version, columns: Sequence[str], split: str) -> Hashes:
     """The hash of these columns for each row of a split."""
-    return _joined([_hashes(store, file, columns) for file in _files(store, version, split)])
+    return _joined([_hashes(store, file, columns) for file in split_files(store, version, split)])
 
 
 def group_hashes(store: Store, version: Version, stage: Stage, split: str) -> Hashes:
@@ -106,16 +71,16 @@ def group_hashes(store: Store, version: Version, stage: Stage, split: str) -> Ha
 
     # What makes a group depends on the stage's settings.
     name = f"groups-{version.recipe.identity}"
-    return _joined([_cached(store, f, name, of_batch) for f in _files(store, version, split)])
+    return _joined([_cached(store, f, name, of_batch) for f in split_files(store, version, split)])
 
 
 def cache_row_hashes(store: Store, file: PartFile) -> None:
     """Keep the hashes that the check will most likely need of a part, so it need not read it."""
     schema = file.schema()
-    _hashes(store, file, content_columns(schema) or guessed_columns(schema), keep=True)
+    _hashes(store, file, known_columns(schema) or guessed_columns(schema, [file]), keep=True)
 
 
-def _files(store: Store, version: Version, split: str) -> Iterator[PartFile]:
+def split_files(store: Store, version: Version, split: str) -> Iterator[PartFile]:
     for shard in version.shards:
         yield from (file for file in part_files(store, shard) if file.part.split == split)
 

@@ -14,9 +14,8 @@ from seqassets.stage_api import (
     TextColumn,
     import_extra,
 )
-from seqassets.stage_api.columns import is_text
+from seqassets.stage_api.columns import CX_BLOCK, is_text
 
-_BLOCK = "cx_block"
 _LOG_NOISE = re.compile(r"^\[[\d:]+\] (SMILES Parse Error: )?| (for input|while parsing): .*")
 # The field of a CXSMILES block which says that no stereocentre is absolute.
 _RELATIVE_FLAG = re.compile(r"[|,]r[|,]")
@@ -59,7 +58,7 @@ class Standardize(DroppingStage):
                 batch = out.keep_filled(batch, self.column)
             texts = batch.rows[self.column].to_pylist()
             blocks = (
-                batch.rows[_BLOCK].to_pylist() if self._has_blocks(batch) else [None] * len(texts)
+                batch.rows[CX_BLOCK].to_pylist() if self._has_blocks(batch) else [None] * len(texts)
             )
             parents = list(map(_parent_of, texts, blocks))
             if may_drop:
@@ -71,13 +70,13 @@ class Standardize(DroppingStage):
 
     def _has_blocks(self, batch: Batch) -> bool:
         """Whether the blocks have a column of their own, as in rows of SD and SMILES files."""
-        return _BLOCK in batch.rows.schema.names and is_text(batch.rows[_BLOCK].type)
+        return CX_BLOCK in batch.rows.schema.names and is_text(batch.rows[CX_BLOCK].type)
 
     def _write(self, batch: Batch, parents: list[_Parent], out: Output) -> None:
         replaced = {self.column: [parent.cxsmiles for parent in parents]}
         if self._has_blocks(batch):
             replaced[self.column] = [parent.smiles for parent in parents]
-            replaced[_BLOCK] = [parent.block for parent in parents]
+            replaced[CX_BLOCK] = [parent.block for parent in parents]
         rows = batch.rows
         for name, values in replaced.items():
             index, field = rows.schema.get_field_index(name), rows.schema.field(name)

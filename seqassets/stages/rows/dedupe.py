@@ -21,7 +21,7 @@ from seqassets.stage_api import (
     split_precedence,
     temporary_file,
 )
-from seqassets.stage_api.columns import Numbers, is_empty, previews, row_hashes
+from seqassets.stage_api.columns import Numbers, is_empty, previews, row_hashes, with_cx_block
 from seqassets.stages.rows.repeats import first_copies
 
 
@@ -50,7 +50,8 @@ class Dedupe(DroppingStage):
         if not self._is_compared(part.split):
             return None
         batches = list(part.batches())
-        hashes = np.concatenate([row_hashes(batch, self._columns) for batch in batches])
+        columns = with_cx_block(self._columns, batches[0].schema)
+        hashes = np.concatenate([row_hashes(batch, columns) for batch in batches])
         rows = np.flatnonzero(np.concatenate([self._is_filled(batch) for batch in batches]))
         rows = rows[np.argsort(hashes[rows, 0])]
         return pa.table({"high": hashes[rows, 0], "low": hashes[rows, 1], "row": rows})

@@ -155,6 +155,59 @@ def test_shared_categories_and_blanks_are_no_leak(lab, rows):
     assert leakage(lab, "halves").outcome == "passed"
 
 
+def review(n):
+    return f"The film was about as good as number {n}."
+
+
+@pytest.mark.parametrize(
+    ("row", "compared"),
+    [
+        (lambda n: {"qid": f"q{n}", "ask": f"why {n % 20}?", "on": f"2020-{n}"}, "ask"),
+        (lambda n: {"reviewId": f"{n}x", "body": review(n % 20), "stars": n}, "body"),
+        (lambda n: {"Unnamed: 0": str(n), "no": review(n % 20), "by": "x" * n}, '"no"'),
+        (lambda n: {"key": n, "body": review(n % 5), "by": "x" * n}, "body"),
+        (lambda n: {"id": n, "link": f"https://example.org/{n % 20}"}, "link"),
+        (lambda n: {"key": n, "vector": [n % 20, 0.5]}, "vector"),
+        (lambda n: {"id": n, **dict.fromkeys("abcd", n % 20)}, "[a, b, c, d]"),
+    ],
+)
+def test_identifiers_and_metadata_of_any_name_hide_no_leak(lab, row, compared):
+    lab.write_rows("a.jsonl", map(row, range(40)))
+    with pytest.raises(SeqassetsError, match="20 of the 20 rows of test") as refusal:
+        lab.define("a.jsonl", halves=HALVES).build()
+    assert f"unique: {{use: dedupe, column: {compared}}}" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda n: {"smiles": "C" * (n % 5 + 1), "protein": "MKV" * (n // 5 + 1)},
+        lambda n: {"document": review(n % 5), "question": f"Why {n}?"},
+        lambda n: {"text": "Answer briefly.", "instruction": review(n)},
+        lambda n: {"sequence": n % 20, "utterance": f"Hello {n}"},
+        lambda n: {"user_id": n % 7, "item_id": n, "rating": n % 20},
+    ],
+)
+def test_rows_that_share_one_part_of_a_pair_or_a_number_are_no_leak(lab, row):
+    lab.write_rows("a.jsonl", map(row, range(40)))
+    lab.define("a.jsonl", halves=HALVES).build()
+    assert leakage(lab, "halves").outcome == "passed"
+
+
+def test_a_stage_that_cleans_a_shared_passage_does_not_make_it_the_whole_row(lab):
+    lab.write_rows("a.jsonl", [{"passage": review(n % 5), "ask": f"Why {n}?"} for n in range(40)])
+    lab.define("a.jsonl", halves=HALVES, known={"use": "language", "column": "passage"}).build()
+    assert leakage(lab, "halves").outcome == leakage(lab, "known").outcome == "passed"
+
+
+def test_a_racemate_is_no_copy_of_its_enantiomer(lab):
+    lab.write("a.smi", "C[C@H](N)O |&1:1| both\nCC ethane\nC[C@H](N)O one\nC[C@H](N)O again\n")
+    lab.define("a.smi", halves=HALVES, unique={"use": "dedupe", "column": "smiles"}).build()
+    assert leakage(lab, "halves").outcome == "passed"
+    assert lab.column("unique", "id") == ["both", "ethane"]
+    assert lab.column("unique", "id", "test") == ["one"]
+
+
 def test_two_training_splits_are_not_compared(lab):
     texts(lab, "a.jsonl", "ab")
     lab.define({"path": {"train": "a.jsonl", "unsupervised": "a.jsonl"}}).build()
