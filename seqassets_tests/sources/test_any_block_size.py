@@ -26,8 +26,8 @@ def folder(tmp_path_factory):
     # Small files would otherwise be read whole with their first bytes.
     with (
         mock.patch.multiple(decoding, _HEAD_BYTES=4, _SAMPLE_BYTES=4),
-        mock.patch("seqassets.sources.formats.csv.layout._SAMPLE_BYTES", 8),
-        mock.patch("seqassets.sources.formats.csv.layout._HEADER_WITHIN", 1),
+        mock.patch("seqassets.sources.formats.csv.sample._SAMPLE_BYTES", 8),
+        mock.patch("seqassets.sources.formats.csv.sample._HEADER_WITHIN", 1),
         mock.patch("seqassets.sources.formats.json.reader._SAMPLE_BYTES", 8),
         mock.patch("seqassets.sources.formats.smi._SAMPLE_BYTES", 1),
         mock.patch.multiple(json_lines, _FIRST_LINES=1, _FEW_LINES=2),

@@ -77,6 +77,8 @@ def test_smiles_files(data, name, count):
 def test_a_file_without_a_header_points_to_names(data, name):
     with pytest.raises(SeqassetsError, match="list the columns with names:"):
         read(data / "molecules/rdkit" / name, need=["smiles"])
+    with pytest.raises(SeqassetsError, match="seems to have no header"):
+        read(data / "molecules/rdkit" / name)
 
 
 def test_parquet(data):

@@ -90,10 +90,35 @@ def test_a_header_under_the_titles_of_merged_cells(path):
     assert "took line 2 for the header" in result.warnings[0]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "land,2020\nPeru,33\nChad,17\n",
+        "land,2019,2020\nPeru,32,33\nChad,16,17\n",
+        "0,1\n7,3\n4,9\n",
+        "leaf,400.5,401.1,401.6,402.2,402.9\na,0.3,0.1,0.4,0.1,0.5\nb,0.9,0.2,0.6,0.5,0.3\n",
+        "rank,25,75\n1,12,40\n2,9,31\n",
+        "Time,Describe your day.\n9:15,It was long.\n9:40,I slept.\n",
+        "SOC,CO2\n0.5,410\n0.7,415\n",
+    ],
+)
+def test_numbers_and_sentences_that_name_columns(path, content):
+    result = read(path, content)
+    assert result.table.column_names == content.partition("\n")[0].split(",")
+    assert result.lines == [2, 3]
+
+
 def test_a_first_line_that_is_like_the_rows(path):
-    (warning,) = read(path, "tea,1.5\nrye,2.5\nrum,3.5\n").warnings
-    assert "took line 1 for the header (tea, 1.5)" in warning and "names:" in warning
-    for content in "CCO,ID-1\nCCN,ID-2\nC,ID-30\n", "fine,good\ndull,bad\nfun,good\nwow,good\n":
+    for content in [
+        "tea,1.5\nrye,2.5\nrum,3.5\n",
+        "5,2,3\n4,5,6\n9,1,1\n",
+        "Alien,1979\nHeat,1995\nUp,2009\n",
+        "CCO,ethanol\nc1ccccc1,benzene\nCC(=O)O,acetic acid\n",
+        "AAACGGTTACGATCGA-1\nTTGACCGTAGGCATCA-1\nGGCATCATTGACCGTA-1\n",
+        "Good morning.\tGuten Morgen.\nWho is there?\tWer ist da?\nCome in!\tHerein!\n",
+        "CCO,ID-1\nCCN,ID-2\nC,ID-30\n",
+        "fine,good\ndull,bad\nfun,good\nwow,good\n",
+    ]:
         with pytest.raises(SeqassetsError, match=r"seems to have no header.*names:"):
             read(path, content)
     assert read(path, names=["text", "mood"])["mood"] == ["good", "bad", "good", "good"]

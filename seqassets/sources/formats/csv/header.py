@@ -1,0 +1,159 @@
+"""Which line of a delimited file is its header. Where the file does not show, the build stops."""
+
+import re
+
+from seqassets.errors import SeqassetsError
+from seqassets.sources.files.text_stream import TextStream
+from seqassets.sources.formats.csv.records import Record, shape
+from seqassets.sources.formats.csv.sample import Sample, commonest
+from seqassets.sources.formats.csv.units_and_totals import is_above_numbers
+from seqassets.sources.request import Request, match_key
+
+_ROWS_COMPARED = 20
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?|NA")
+_DECIMAL = re.compile(r"-?\d+([.,]\d+)?")
+_YEAR = re.compile(r"(18|19|20)\d\d")
+# Kinds of value that differ in every row, so that `shape` does not show them to be alike.
+_KINDS = re.compile(
+    r"(?P<sequence>[A-Z]{16,}[-\d]*)"
+    r"|(?P<molecule>(?=[A-Za-z[].{2})(Cl|Br|[CNOSPFIcnos]|\[[^]]+\]|[-=#()/\\.%\d])+)"
+)
+_SENTENCE = re.compile(r"\S+\s.*[.!?]|.+[\u3002\uff01\uff1f]", re.DOTALL)
+
+
+def first_record(sample: Sample, request: Request) -> Record:
+    """Where a file with `names:` starts: at a header that repeats them, or below any comments."""
+    settings = request.file.settings
+    count = len(settings.names or ())
+    if sample.named and 1 < count == sample.matches(sample.named):
+        return sample.named
+    for record in sample.records:
+        fits = len(record.cells) == count
+        # A row may start with "#1" or "#tag".
+        if record.line not in sample.comments or (fits and re.match(r"#+[^#\s]", record.cells[0])):
+            return record
+        if fits and settings.comments is None and not sample.is_prose(record, sample.body[0]):
+            raise SeqassetsError(
+                f"{request.file.name}, line {record.line} starts with #, but has the cells of a "
+                f"row. Set comments: false in {request.place} if it is a row, or comments: true."
+            )
+    return Record(sample.records[-1].line + 1, 0, 0, [])
+
+
+def find_header(sample: Sample, request: Request) -> Record:
+    """The first line that has the named columns, or else the first of full width."""
+    usual = commonest(record.filled for record in sample.body)
+    least = usual - bool(request.file.settings.row_names)
+    rows = [record for record in sample.body if record.filled >= least]
+    full, named = rows[0], sample.named
+    if named and sample.matches(named) > sample.matches(full):
+        # Further down, a match is more likely a value that happens to spell a column's name.
+        passed = sum(record.line < named.line for record in rows)
+        is_needed = set(map(match_key, request.needed)) & set(map(match_key, named.cells))
+        if not passed or (is_needed and passed <= 3):
+            return named
+    if sample.matches(full):
+        return full
+    # Merged cells that name groups of columns leave gaps.
+    if "" in full.cells[1:usual] and rows[1:] and is_above_numbers(rows[1], rows[2:]):
+        return rows[1]
+    # The line above may be a header too: one that lacks a cell, or is written as a comment.
+    above = [record for record in sample.records if record.line < full.line and record.filled > 1]
+    if not above or sample.is_prose(above[-1], full):
+        return full
+    other, below = above[-1], sample.below(full)
+    if other.line in sample.comments and len(other.cells) != sample.width:
+        return full
+    if _cells_like_those_below(full, below):
+        return other
+    if other.line < full.line - 1 or is_above_numbers(full, below):
+        return full
+    if len(other.quoted) == len(other.cells) == usual - 1:
+        return other
+    raise SeqassetsError(
+        f"The header of {request.file.name} may be line {other.line} or line {full.line}. "
+        f"Set header_line: {other.line} or header_line: {full.line} in {request.place}."
+    )
+
+
+def with_row_names(sample: Sample, request: Request, header: Record) -> Record:
+    """The header, with a cell for the first column if it has none, as when R writes row names."""
+    count, row_names = len(header.cells), request.file.settings.row_names
+    below = sample.below(header)
+    longer = [record.cells for record in below if len(record.cells) == count + 1]
+    if row_names is False or not count or 2 * len(longer) <= len(below):
+        return header
+    if row_names is None:
+        # Empty last cells are more likely a delimiter at the end of each line.
+        if 2 * sum(bool(cells[-1]) for cells in longer) <= len(longer):
+            return header
+        # A writer of row names gives every row one.
+        if any(len(record.cells) == count for record in below):
+            return header
+        # R quotes its names. Otherwise the rows must be numbered, or be those of a matrix.
+        labels = [cells[0] for cells in longer]
+        is_quoted = len(header.quoted) == count and all(0 in r.quoted for r in below)
+        is_numbered = labels == [str(number) for number in range(1, len(labels) + 1)]
+        is_matrix = not sample.matches(header._replace(cells=header.cells[:1])) and all(
+            _NUMBER.fullmatch(cell) for cells in longer for cell in cells[1:]
+        )
+        if len(set(labels)) < len(labels) or not (is_quoted or is_numbered or is_matrix):
+            raise SeqassetsError(
+                f"{request.file.name}, line {header.line} has one cell fewer than the rows. Set "
+                f"row_names: true in {request.place} if their first cells are row names, as R "
+                f"writes them. Otherwise list every column with names: and set header_line: "
+                f"{header.line}."
+            )
+    return header._replace(cells=["", *header.cells])
+
+
+def check_unnamed_header(
+    stream: TextStream, request: Request, names: list[str], header: Record, below: list[Record]
+) -> None:
+    """Point to `names:` where nothing in the project file shows that the file has a header."""
+    hint = f"If line {header.line} is a row, list the columns with names: in {request.place}"
+    for name, setting in request.lacking(names).items():
+        raise SeqassetsError(f"{request.missing(name, names, setting)} {hint}.")
+    if not (alike := _cells_like_those_below(header, below)):
+        return
+    # Numbers can name columns. No column is named by one of its own labels, ids or sentences.
+    words = header._replace(cells=["" if _NUMBER.fullmatch(c) else c for c in header.cells])
+    may_be_names = all(map(_NUMBER.fullmatch, alike)) and (
+        is_above_numbers(words, below) or _is_series(header, below[:_ROWS_COMPARED])
+    )
+    remedy = f"{hint}; header_line: {header.line} confirms it."
+    if len(below) > 1 and not may_be_names:
+        raise SeqassetsError(f"{request.file.name} seems to have no header. {remedy}")
+    taken = f"took line {header.line} for the header ({', '.join(names)[:80]})"
+    stream.warnings.append(f"{request.file.name}: {taken}. {remedy}")
+
+
+def _cells_like_those_below(record: Record, below: list[Record]) -> list[str]:
+    """The cells whose kind is that of a quarter of their column."""
+    rows = [other.cells for other in below[:_ROWS_COMPARED] if other.cells != record.cells]
+    alike = []
+    for index, cell in enumerate(record.cells):
+        kinds = [_kind(row[index], index) for row in rows if index < len(row)]
+        if cell and 4 * kinds.count(_kind(cell, index)) >= max(len(rows), 1):
+            alike.append(cell)
+    return alike
+
+
+def _kind(cell: str, column: int) -> str:
+    if match := _KINDS.fullmatch(cell):
+        return f"<{match.lastgroup}>"
+    # A survey's header has sentences too, but it starts with a time or an id.
+    return "<sentence>" if column == 0 and _SENTENCE.fullmatch(cell) else shape(cell)
+
+
+def _is_series(header: Record, below: list[Record]) -> bool:
+    """Whether its numbers stand side by side in order, as doses do, or are a year over others."""
+    places = [n for n, cell in enumerate(header.cells) if _DECIMAL.fullmatch(cell)]
+    if len(places) < 2:
+        column = [row.cells[n] for n in places for row in (header, *below) if row.cells[n:]]
+        years = list(map(_YEAR.fullmatch, column))
+        return any(years[:1]) and not all(years)
+    numbers = [float(header.cells[n].replace(",", ".")) for n in places]
+    rising = sorted(set(numbers))
+    is_ordered = numbers == rising or (len(numbers) > 4 and numbers == rising[::-1])
+    return is_ordered and places[-1] - places[0] < len(places)
