@@ -18,16 +18,19 @@ from seqassets.sources.formats import COMPRESSION_SUFFIXES, FORMATS
 TRAIN = "train"
 # By each word, the split that it names. The order is that of the splits in a version.
 _SPLITS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("train", "training", "trn"), TRAIN),
     **{word: word for word in ("validation", "valid", "val", "dev", "devtest", "eval")},
     "validate": "validation",
+    # CoNLL calls its held-out files testa and testb.
+    **dict.fromkeys(("devel", "testa"), "dev"),
     "evaluation": "eval",
     "holdout": "holdout",
     "heldout": "heldout",
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "testb", "newstest", "tst"), "test"),
 }
 _SPLIT_WORD = re.compile(f"({'|'.join(_SPLITS)})(?:set|data|split)?")
-_QUICK_LOOK = re.compile("|".join(_SPLITS))
+_HELD_OUT = re.compile(r"\b(hold|held) out\b")
+_QUICK_LOOK = re.compile("|".join([*_SPLITS, "hold", "held"]))
 _FILLERS = frozenset(("of", "part", "shard", "chunk", "set", "split", "data", "dataset", "v"))
 _SUFFIXES = {*COMPRESSION_SUFFIXES, *(end for kind in FORMATS.values() for end in kind.suffixes)}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
@@ -179,5 +182,5 @@ def _words(name: str) -> tuple[str, ...]:
     """The words of a name, without its suffixes, numbers, hashes and words such as `part`."""
     while (suffix := PurePosixPath(name).suffix).lower() in _SUFFIXES:
         name = name.removesuffix(suffix)
-    words = (word.lower() for word in _WORD.findall(_HASH.sub("", name)))
-    return tuple(word for word in words if word not in _FILLERS)
+    spaced = " ".join(_WORD.findall(_HASH.sub("", name))).lower()
+    return tuple(word for word in _HELD_OUT.sub(r"\1out", spaced).split() if word not in _FILLERS)

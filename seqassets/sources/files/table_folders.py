@@ -53,6 +53,7 @@ def current_files(paths: Sequence[Path], folders: Folders, where: str) -> Curren
         own = [path for path in parquet if path.is_relative_to(root)]
         try:
             current = read_log(root, own, log_files, folders)
+            _refuse_missing(current.keys() - own, root, folders.pattern)
         except _Unreadable as cause:
             raise SeqassetsError(
                 f"{where} reaches the {kind} table {root.name}, which cannot be read: {cause}. "
@@ -69,6 +70,16 @@ def current_files(paths: Sequence[Path], folders: Folders, where: str) -> Curren
             "To read one all the same, name it."
         )
     return kept
+
+
+def _refuse_missing(not_found: set[Path], root: Path, pattern: Path) -> None:
+    """A current file that was not found is missing, unless the pattern leaves it out."""
+    from fsspec.utils import glob_translate
+
+    glob = re.compile(glob_translate(str(pattern)))
+    for path in sorted(not_found):
+        if any(own == pattern or glob.match(str(own)) for own in (path, *path.parents)):
+            raise _Unreadable(f"its file {path.relative_to(root)} is missing")
 
 
 def _logs(files: Sequence[Path], folders: Folders) -> dict[Path, list[Path]]:
@@ -96,7 +107,6 @@ def _logs(files: Sequence[Path], folders: Folders) -> dict[Path, list[Path]]:
 
 def _delta(root: Path, files: list[Path], log: list[Path], folders: Folders) -> Current:
     import pyarrow as pa
-    from fsspec.utils import glob_translate
 
     deltalake = import_extra("deltalake", "delta")
     try:
@@ -119,10 +129,6 @@ def _delta(root: Path, files: list[Path], log: list[Path], folders: Folders) -> 
         current[root / name] = DeltaFile(schema, partition, deleted.pop(name, b""))
     if deleted:
         raise _Unreadable(f"it has a deletion vector for the unknown file {min(deleted)}")
-    glob = re.compile(glob_translate(str(folders.pattern)))
-    for path in sorted(current.keys() - files):
-        if any(own == folders.pattern or glob.match(str(own)) for own in (path, *path.parents)):
-            raise _Unreadable(f"its file {path.relative_to(root)} is missing")
     return current
 
 
@@ -178,12 +184,26 @@ def _hudi(root: Path, files: list[Path], log: list[Path], folders: Folders) -> C
     # Commits older than the timeline were complete, and have been archived.
     start, _ = min(actions)
     newest: dict[tuple[Path, str], tuple[str, Path]] = {}
-    for path in files:
+    # Without the names that commits list, an older file would stand in for a missing one.
+    commits = (file for file in log if file.parent in timeline and file.suffix == ".commit")
+    listed = [root / name for file in commits for name in _written_by(folders.read(file))]
+    for path in (*files, *listed):
         match = _HUDI_FILE.fullmatch(path.name)
         if match and (match["instant"] in complete or match["instant"] < start):
             group, version = (path.parent, match["group"]), (match["instant"], path)
             newest[group] = max(version, newest.get(group, version))
     return dict.fromkeys(path for _, path in newest.values())
+
+
+def _written_by(commit: bytes) -> list[str]:
+    """The files of a Hudi commit, if it is written in JSON and not in Avro."""
+    if not commit.startswith(b"{"):
+        return []
+    try:
+        partitions = json.loads(commit).get("partitionToWriteStats", {}).values()
+    except ValueError as error:
+        raise _Unreadable("one of its commits is damaged") from error
+    return [written["path"] for own in partitions for written in own if written.get("path")]
 
 
 def _iceberg(root: Path, files: list[Path], log: list[Path], folders: Folders) -> Current:

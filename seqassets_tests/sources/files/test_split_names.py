@@ -16,6 +16,10 @@ from seqassets.sources.files.split_names import UnclearSplits, splits_by_name
         ("trainset.csv devset.csv testset_w_refs.csv", "train dev test"),
         ("wiki.train.tokens wiki.valid.tokens", "train valid"),
         ("news.train news.test", "train test"),
+        ("train.csv hold_out.csv HeldOut.csv", "train holdout heldout"),
+        ("train.tsv devel.tsv tst2013.tsv", "train dev test"),
+        ("trn.txt newstest2014.txt", "train test"),
+        ("eng.train eng.testa eng.testb", "train dev test"),
         ("KDDTrain+.txt KDDTest+.txt", "train test"),
         (
             "c4-train.00000-of-01024.json c4-validation.00000-of-00008.json",

@@ -142,6 +142,18 @@ def test_a_hudi_table_gives_the_newest_complete_file_of_each_group(place):
             place.build("t")
 
 
+def test_an_older_hudi_file_never_stands_in_for_a_missing_one(place):
+    first, second = "20250101120000000", "20250102120000000"
+    place.put(f"t/eu/a-0_1-2-3_{first}.parquet", f"t/us/b-0_1-2-3_{first}.parquet")
+    written = {"eu": [{"path": f"eu/a-0_1-2-3_{second}.parquet"}]}
+    place.write(f"t/.hoodie/{first}.commit", b"{}")
+    commit = json.dumps({"partitionToWriteStats": written})
+    place.write(f"t/.hoodie/{second}.commit", commit.encode())
+    with pytest.raises(SeqassetsError, match=f"its file eu/a-0_1-2-3_{second}.parquet is missing"):
+        place.build("t")
+    assert place.build("t/us/*.parquet")["text"] == ["row1"]
+
+
 def test_an_iceberg_table_is_read_only_if_all_of_its_files_are_current(place):
     def describe(version, files, deletions=0, schemas=1):
         summary = {"total-data-files": str(files), "total-delete-files": str(deletions)}
