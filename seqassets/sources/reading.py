@@ -73,7 +73,7 @@ def columns_in_place(
     place: str,
     merges_columns: bool,
 ) -> list[int] | None:
-    """The indices of the columns that `read_file` gives, if it gives them just as they lie."""
+    """The indices of the columns that `read_file` gives, if they can be read in place."""
     from seqassets.sources.formats import arrow
 
     return arrow.columns_in_place(Request(file, named, required, schema, place, merges_columns))

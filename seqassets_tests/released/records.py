@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from seqassets.engine.ingest.ingest import _READERS
+from seqassets.engine.ingest.ingest import READER_VERSION
 from seqassets.graph.code_hashes import code_version
 from seqassets.graph.stage_classes import find_stage
 from seqassets.sources.settings import ReadSettings
@@ -28,7 +28,7 @@ def defaults_of(kind):
 def stage_defaults():
     stages = {use: find_stage(use, RECORD.parent) for use in BUILT_IN}
     return {
-        "source": {"version": _READERS, "defaults": defaults_of(ReadSettings)},
+        "source": {"version": READER_VERSION, "defaults": defaults_of(ReadSettings)},
         **{
             use: {"version": code_version(kind), "defaults": defaults_of(kind)}
             for use, kind in stages.items()

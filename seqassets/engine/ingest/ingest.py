@@ -50,7 +50,7 @@ from seqassets.store.records import (
 from seqassets.store.versions import lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
-_READERS = "3"
+READER_VERSION = "3"
 
 
 class SourceChanged(Exception):
@@ -162,7 +162,7 @@ class Ingest:
             for place, number in enumerate(unfit):
                 own = class_names(decode_schema(str(results[number].arrow_schema)))
                 if any(names != class_names(schema).get(key) for key, names in own.items()):
-                    # Its class numbers change, so its rows cannot be used as they lie.
+                    # Its class numbers change, so its rows cannot be read in place.
                     tasks[place] = replace(tasks[place], path_in_place=None)
             again = self._cached_or_read(tasks)
             for number, result in zip(unfit, again, strict=True):
@@ -225,7 +225,7 @@ class Ingest:
     def _cache_file(self, task: ReadTask) -> Path:
         first, limit = task.files[0], task.max_shards
         key = [
-            _READERS,
+            READER_VERSION,
             [each.model_dump() for each in task.stamps],
             first.settings.model_dump(mode="json", exclude_defaults=True),
             [first.split, task.shard_rows, limit and [limit, task.shards_before]],
@@ -284,7 +284,7 @@ class Ingest:
             asset=self._node.asset,
             id=digest(facts)[:16],
             created=datetime.now(UTC),
-            recipe=Recipe(use="source", code=_READERS),
+            recipe=Recipe(use="source", code=READER_VERSION),
             settings=self._node.settings,
             input=None,
             input_versions={},

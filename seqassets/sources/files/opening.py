@@ -19,7 +19,7 @@ class BadCompression(SeqassetsError):
 
 @contextmanager
 def open_file(file: SourceFile) -> Iterator[BinaryIO]:
-    """The file's bytes as they lie on its disk or server."""
+    """The file's bytes from its disk or server, not decompressed."""
     try:
         with file.remote.open() if file.remote else file.path.open("rb") as handle:
             if handle.read(64).startswith(b"version https://git-lfs"):

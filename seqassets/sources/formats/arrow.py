@@ -41,7 +41,7 @@ def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def columns_in_place(request: Request) -> list[int] | None:
-    """The file's columns that its rows consist of, if they can be used just as they lie."""
+    """The file's columns that its rows consist of, if they can be read in place, uncopied."""
     settings = request.file.settings
     is_reshaped = settings.types or settings.concat or settings.explode or settings.split_column
     if is_reshaped or settings.constants:
