@@ -38,7 +38,7 @@ def _data_files(folder: P) -> list[P]:
     if _read(state).get("_indices_data_files"):
         raise SeqassetsError(
             f"{folder} was saved with an index that reorders or selects its rows. Save it again "
-            "after flatten_indices(), or name its .arrow file to take every row as it lies."
+            "after flatten_indices(), or name its .arrow file to take every row that it stores."
         )
     return [folder / entry["filename"] for entry in _entry(state, "_data_files")]
 

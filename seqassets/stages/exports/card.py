@@ -110,15 +110,21 @@ def write_card(
     patterns: Mapping[str, str],
     misread: Sequence[str],
     nullable: Sequence[str],
+    content: str,
     has_gene_lists: bool,
 ) -> None:
-    """It gives no row counts, so that a change to one split leaves the others' shards alone.
+    """`patterns` finds each split's files, and `nullable` has the columns that have a null.
 
-    `patterns` finds each split's files, and `nullable` has the columns that have a null.
+    `content` is a hash of the rows. `load_dataset` finds a folder in its cache by the card's header
+    and never looks at the files, so without the hash it would give an earlier export's rows.
     """
     names = loadable_split_names(patterns)
     files = [{"split": names[split], "path": pattern} for split, pattern in patterns.items()]
-    config: dict[str, Any] = {"config_name": "default", "data_files": files}
+    config: dict[str, Any] = {
+        "config_name": "default",
+        "description": f"Rows {content}",
+        "data_files": files,
+    }
     header: dict[str, Any] = {"configs": [config]}
     if format != "parquet" and not misread:
         header["dataset_info"] = {"features": _features(schema)}

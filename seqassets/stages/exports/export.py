@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 from pydantic import Field
 
 from seqassets.stage_api import (
@@ -52,6 +53,7 @@ class Export(Stage):
         Field(None, min_length=1)
     )
     escape_formulas: Annotated[bool | None, OnlyFor("format", "csv")] = None
+    strict_json: Annotated[bool, OnlyFor("format", "jsonl")] = False
 
     def needed_columns(self) -> list[str]:
         return list(dict.fromkeys(_READS.get(self.format) or self.columns or []))
@@ -124,10 +126,17 @@ class Export(Stage):
                 patterns[split] = f"{EXACT_FOLDER}/{split}.parquet"
                 params[parts[0].shards.start].setdefault("parquet", {})[split] = patterns[split]
         if self.format in _WITH_A_CARD:
-            first = next(own for own, rows in zip(params, inputs, strict=True) if rows)
+            # Any change to the rows changes the card, so it goes with the last shard: seldom train.
+            last = [own for own, rows in zip(params, inputs, strict=True) if rows][-1]
+            made_of = [[part.content for part in input.parts()], self.columns, self.escape_formulas]
             nullable = [name for name, own in traits.items() if "null" in own]
-            first["card"] = {"patterns": patterns, "misread": misread, "nullable": nullable}
-            first["gene_lists"] = sorted(gene_lists)
+            last["card"] = {
+                "patterns": patterns,
+                "misread": misread,
+                "nullable": nullable,
+                "content": xxhash.xxh3_64_hexdigest(json.dumps(made_of).encode()),
+            }
+            last["gene_lists"] = sorted(gene_lists)
         return [Task(*task) for task in zip(inputs, params, strict=True)]
 
     def build(self, task: Task, out: Output) -> None:
@@ -162,7 +171,8 @@ class Export(Stage):
         schema = self._chosen(rows.table.schema)
         match self.format:
             case "jsonl":
-                write_jsonl(batches(), schema, out.file(f"{rows.split}.jsonl"), out)
+                path = out.file(f"{rows.split}.jsonl")
+                write_jsonl(batches(), schema, path, self.strict_json, out)
             case "csv":
                 path = out.file(f"{rows.split}.csv")
                 write_csv(batches(), schema, path, self.escape_formulas, out)

@@ -26,36 +26,41 @@ def has_text_form(kind: pa.DataType) -> bool:
     return bool(is_scalar or is_text(kind) or kind == pa.json_())
 
 
-def write_jsonl(batches: Iterable[Batch], schema: pa.Schema, path: Path, out: Output) -> None:
+def write_jsonl(
+    batches: Iterable[Batch], schema: pa.Schema, path: Path, strict: bool, out: Output
+) -> None:
     with path.open("wb") as file:
         for batch in batches:
-            columns = {name: as_json(batch.rows[name], name, out) for name in schema.names}
+            columns = {name: as_json(batch.rows[name], name, out, strict) for name in schema.names}
             lines = _joined(_objects(columns, len(batch.rows)), "\n")
             file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def as_json(values: pa.Array, column: str, out: Output) -> pa.Array:
-    """Each value as JSON spells it. A null stays null."""
+def as_json(values: pa.Array, column: str, out: Output, strict: bool = False) -> pa.Array:
+    """Each value as JSON spells it. A null stays null; if `strict`, NaN and infinity become one."""
     kind = values.type
     if pa.types.is_dictionary(kind):
-        return as_json(values.dictionary_decode(), column, out)
+        return as_json(values.dictionary_decode(), column, out, strict)
     if kind == pa.json_():
         return pc.replace_substring_regex(values.storage, r"[\r\n]", " ")
     if pa.types.is_struct(kind):
         members = zip(kind.names, values.flatten(), strict=True)
-        spelled = {key: as_json(member, column, out) for key, member in members}
+        spelled = {key: as_json(member, column, out, strict) for key, member in members}
         return pc.if_else(values.is_valid(), _objects(spelled, len(values)), None)
     if is_list(kind):
         offsets = np.append(0, pc.list_value_length(values).fill_null(0).to_numpy().cumsum())
-        items = as_json(values.flatten(), column, out).fill_null("null")
+        items = as_json(values.flatten(), column, out, strict).fill_null("null")
         lists = pa.ListArray.from_arrays(offsets, items, mask=values.is_null())
         return _joined("[", pc.binary_join(lists, ", "), "]")
     if pa.types.is_floating(kind):
         text = floats_as_text(values)
-        if pc.is_finite(values.cast(pa.float64())).false_count:
+        is_finite = pc.is_finite(values.cast(pa.float64()))
+        if strict:
+            return pc.if_else(is_finite, text, None)
+        if is_finite.false_count:
             out.warn(
                 f'"{column}" has NaN or infinity, written as Python\'s json does. A strict JSON '
-                "parser refuses those; filter such rows out if one must read the file."
+                "parser refuses those; in format: jsonl, strict_json: true writes them as null."
             )
             text = pc.replace_substring(pc.replace_substring(text, "nan", "NaN"), "inf", "Infinity")
         return text

@@ -77,6 +77,28 @@ def test_jsonl(lab):
     assert list(datasets.load_dataset(str(folder))["train"]["text"]) == ["a\nb", None, "é"]
 
 
+@pytest.mark.parametrize("format", ["parquet", "jsonl", "csv"])
+def test_load_dataset_never_gives_an_earlier_export_from_its_cache(lab, tmp_path, format):
+    cache = str(tmp_path / "cache")
+    for words in ["old", "rows"], ["new", "rows"]:
+        export(lab, pa.table({"word": words}), format=format)
+        lab.project.push("p/files", tmp_path / "shared")
+        for folder in lab.store / "p/files", tmp_path / "shared":
+            loaded = datasets.load_dataset(str(folder), cache_dir=cache)
+            assert list(loaded["train"]["word"]) == words
+
+
+def test_strict_json_has_null_for_nan_and_infinity(lab):
+    table = pa.table({"x": [float("inf"), 0.5, None], "all": [[1, float("nan")], [], None]})
+    folder = export(lab, table, format="jsonl", strict_json=True)
+    assert (folder / "train.jsonl").read_text().splitlines() == [
+        '{"x": null, "all": [1.0, null]}',
+        '{"x": 0.5, "all": []}',
+        '{"x": null, "all": null}',
+    ]
+    assert list(datasets.load_dataset(str(folder))["train"]["x"]) == [float("inf"), 0.5, None]
+
+
 @pytest.mark.parametrize("escape", [True, False])
 def test_csv_cells_stay_text_in_a_spreadsheet(lab, escape):
     texts = FORMULAS + PLAIN
