@@ -128,9 +128,13 @@ class Build:
                 self.step(asset, shards)
 
     def may_go_on(self, asset: str) -> bool:
-        """Failed shards hold up no others. Any other error stops a build that someone watches."""
-        watched = self.graph.with_ancestors(asset) if self._schedule else self.graph.nodes
-        errors = (error for other in watched for error in self.states[other].errors)
+        """Whether the errors so far let this asset be built.
+
+        Failed shards stop nothing. Any other error stops the whole build, or under a schedule only
+        the assets that come after the one that failed.
+        """
+        blocking_assets = self.graph.with_ancestors(asset) if self._schedule else self.graph.nodes
+        errors = (error for other in blocking_assets for error in self.states[other].errors)
         return all(isinstance(error, ShardsFailed) for error in errors)
 
     def select(self, *selection: str, update: bool = False) -> list[str]:
@@ -196,7 +200,7 @@ class Build:
         state = self.states[node.asset]
         self.leave_out_exhausted(node.asset)
         plan = self.planner.plan(node.asset)
-        if not (plan.unsummarized or self._among(node.asset, plan.ready, shards)):
+        if not (plan.unsummarized or self._buildable_shards(node.asset, plan.ready, shards)):
             return
         self._announce_earlier_failures()
         job = Job.of(node, self.planner, self._compute, counts_attempts=bool(self._schedule))
@@ -208,19 +212,23 @@ class Build:
                 if plan.unsummarized:
                     run.summarize(plan.unsummarized)
                     plan = self.planner.replan(node.asset)
-                run.build(plan, self._among(node.asset, plan.ready, shards), state.built)
+                run.build(plan, self._buildable_shards(node.asset, plan.ready, shards), state.built)
             state.seconds -= run.start_up
         self.planner.assemble_if_complete(plan)
 
-    def _among(self, asset: str, numbers: list[int], shards: Container[int] | None) -> list[int]:
+    def _buildable_shards(
+        self, asset: str, numbers: list[int], shards: Container[int] | None
+    ) -> list[int]:
         """Those of the shard `numbers` that a step over `shards` is meant to build."""
         allowed = filter(self.states[asset].may_build, numbers)
         return [number for number in allowed if shards is None or number in shards]
 
     def _announce_earlier_failures(self) -> None:
         """Errors are raised at the end, which may be hours away."""
+        if self._schedule:
+            return
         for state in self.states.values():
-            for error in [] if self._schedule else state.errors:
+            for error in state.errors:
                 self.reporter.warn(f"{error}\nThe other shards go on.")
 
     def _raise_errors(self) -> None:
@@ -276,7 +284,9 @@ class Build:
         state.errors.append(error)
         with suppress(Exception):
             # Trying these again straight away would only give the same error.
-            state.failed.update(self._among(asset, self.planner.plan(asset).ready, shards))
+            state.failed.update(
+                self._buildable_shards(asset, self.planner.plan(asset).ready, shards)
+            )
         failure = Failure(
             run_id=self.run_id, error=str(error), shards=sorted(state.failed), checks=state.checks
         )

@@ -1,7 +1,7 @@
 """Cached files. Each ends with the checksum of all before it. A damaged one counts as absent."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -57,12 +57,3 @@ def write_cached_table(
     ):
         for batch in batches:
             stream.write_batch(batch)
-
-
-def cached_table(store: Store, path: Path, make: Callable[[], pa.Table]) -> pa.Table:
-    """The table at `path`. One that is missing or damaged is made again, and kept if it can be."""
-    if (table := read_cached_table(store, path)) is None:
-        table = make()
-        with suppress(OSError):  # A store may be read-only, or full.
-            write_cached_table(store, path, table.schema, table.to_batches())
-    return table

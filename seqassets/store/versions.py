@@ -181,10 +181,10 @@ class Versions:
         final = self.folder / version.id
         if self.is_complete(version.id):
             return
-        with self.store.scratch() as draft:
+        with self.store.scratch() as scratch:
             if not version.is_in_place:
-                write_public_folder(self.store, version, draft / DATA, final / DATA)
-            (draft / VERSION).write_text(dump_record(version), encoding="utf-8")
+                write_public_folder(self.store, version, scratch / DATA, final / DATA)
+            (scratch / VERSION).write_text(dump_record(version), encoding="utf-8")
             if final.exists() and not self.is_complete(version.id):
                 self.store.discard(final)
-            publish_folder(draft, final)
+            publish_folder(scratch, final)

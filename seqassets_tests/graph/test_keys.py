@@ -101,6 +101,18 @@ def test_the_stage_gets_its_keys_and_nothing_else_does(asking):
     assert b"hushhush" not in stored(asking)
 
 
+def test_workers_leave_no_key_in_the_store_even_while_they_work(asking):
+    look = """
+        files = Path(__file__).parent.glob("store/.seqassets/scratch/*/*.pickle")
+        (job,) = [file.read_bytes() for file in files]
+        assert b"hushhush" not in job
+        if self.fails:"""
+    stages = STAGES.replace("\n        if self.fails:", look)
+    asking.write("asking.py", f"from pathlib import Path{stages}")
+    assert asking.build(workers=2)["asked"] == [0, 1]
+    assert b"hushhush" not in stored(asking)
+
+
 PASSING_ON = """
 import seqassets
 

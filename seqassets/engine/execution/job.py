@@ -3,7 +3,7 @@
 import pickle
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -20,7 +20,7 @@ from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
-from seqassets.errors import SeqassetsError
+from seqassets.errors import SeqassetsError, known_secrets, remember_secret
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
 from seqassets.stage_api.context import Context, bind
@@ -30,7 +30,7 @@ from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Task
 from seqassets.store.durable import drop_from_page_cache, syncing_in_background
 from seqassets.store.layout import process_name
-from seqassets.store.records import Manifest, Part, Recipe, Shard, Span
+from seqassets.store.records import Manifest, Part, Shard, Span
 from seqassets.store.shards.in_place import SourceWatch
 from seqassets.store.shards.keyed_rows import KeyedRows
 from seqassets.store.shards.rows import AssetFiles, PartFile, Rows, part_files, watch_sources
@@ -42,6 +42,18 @@ _WORTH_UNCACHING_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
+class SavedJob:
+    """Each task carries this: where its job is, and the part of the job that may hold keys.
+
+    That part is never written down, since a build that is killed leaves its folder in the store.
+    """
+
+    folder: Path
+    settings: Mapping[str, Any] = field(compare=False, repr=False)
+    secrets: list[str] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class Job:
     """All that a worker needs to know of a stage. It is pickled once, into the run's folder."""
 
@@ -49,7 +61,7 @@ class Job:
     place: str
     stage: ShippedStage
     settings: Mapping[str, Any]
-    recipe: Recipe
+    summaries: Summaries
     context: Context
     inputs: dict[str, AssetFiles]
     """The assets whose rows the stage takes."""
@@ -75,7 +87,7 @@ class Job:
             place=node.place,
             stage=ShippedStage.of(node, planner.graph.folder),
             settings=node.settings,
-            recipe=plan.recipe,
+            summaries=Summaries(planner.store, plan.recipe),
             context=plan.context,
             inputs=inputs,
             source_lines=SourceLines(planner, node.asset),
@@ -110,21 +122,24 @@ class Job:
     def input_size(self) -> int:
         return sum(part.size for part in self.input_parts())
 
-    def save(self, folder: Path) -> None:
-        (folder / _JOB).write_bytes(pickle.dumps(self))
+    def save(self, folder: Path) -> SavedJob:
+        (folder / _JOB).write_bytes(pickle.dumps(replace(self, settings={})))
+        return SavedJob(folder, self.settings, known_secrets())
 
 
 @lru_cache(maxsize=1)
-def load_job(folder: Path) -> tuple[Job, Stage]:
+def load_job(saved: SavedJob) -> tuple[Job, Stage]:
     """The job and its prepared stage. They are kept, so a model is loaded once."""
     # A worker must let go of the last stage's model before it loads this one's.
     unload_job()
+    for secret in saved.secrets:
+        remember_secret(secret)
     try:
-        job: Job = pickle.loads((folder / _JOB).read_bytes())
+        job: Job = pickle.loads((saved.folder / _JOB).read_bytes())
     except FileNotFoundError as error:
         raise SeqassetsError(
-            f"The worker {process_name()} cannot see {folder}. Mount the project and its store "
-            "on every worker, under the same path."
+            f"The worker {process_name()} cannot see {saved.folder}. Mount the project and its "
+            "store on every worker, under the same path."
         ) from error
     # Any stage's imports may start CUDA, and a cluster's workers go on to other stages.
     needs_gpu = job.device == "cuda" or (job.device == "cpu" and job.is_on_cluster)
@@ -132,7 +147,7 @@ def load_job(folder: Path) -> tuple[Job, Stage]:
         claim_gpu()
     with error_context(job.asset, job.place):
         job.file_watch.check()
-        stage = bind(job.stage.load().model_validate(job.settings), job.context)
+        stage = bind(job.stage.load().model_validate(saved.settings), job.context)
         stage.prepare()
     return job, stage
 
@@ -142,26 +157,26 @@ def unload_job() -> None:
     load_job.cache_clear()
 
 
-def summarize_part(folder: Path, span: Span) -> tuple[float, None]:
+def summarize_part(saved: SavedJob, span: Span) -> tuple[float, None]:
     """Summarize one part in a worker, and give the time at which the real work began."""
-    job, stage = load_job(folder)
+    job, stage = load_job(saved)
     started, part = time.time(), job.rows(span)
     with error_context(f"{job.asset}, shard {span.first}", job.place):
         with job.source_watch.unchanged(file.path for file in part._files):
             summary = stage.summarize(part)
         job.file_watch.check()
-        Summaries(job.context.store, job.recipe).save(part, summary)
+        job.summaries.save(part, summary)
     return started, None
 
 
 def build_shard(
-    folder: Path, number: int, shard: PlannedShard
+    saved: SavedJob, number: int, shard: PlannedShard
 ) -> tuple[float, Manifest | SeqassetsError]:
     """Build one shard in a worker. Gives the time at which the real work began, and the result.
 
     A failure is returned, not raised, so that the other shards can go on.
     """
-    job, _ = load_job(folder)
+    job, _ = load_job(saved)
     started, attempts = time.time(), Attempts(job.context.store)
     assert shard.fingerprint
     if manifest := job.context.store.manifest(shard.fingerprint):
@@ -169,7 +184,7 @@ def build_shard(
     if job.counts_attempts:
         attempts.begin(shard.fingerprint)
     try:
-        manifest = _build(folder, number, shard)
+        manifest = _build(saved, number, shard)
     except SeqassetsError as error:
         if job.counts_attempts:
             attempts.fail(shard.fingerprint, str(error))
@@ -178,8 +193,8 @@ def build_shard(
     return started, manifest
 
 
-def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
-    job, stage = load_job(folder)
+def _build(saved: SavedJob, number: int, shard: PlannedShard) -> Manifest:
+    job, stage = load_job(saved)
     started, store = time.time(), job.context.store
     assert shard.fingerprint
     task = Task([job.rows(span) for span in shard.inputs if not span.is_lookup], shard.params)
@@ -190,11 +205,11 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
         error_context(
             f"{job.asset}, shard {number}" if stage.partitioned else job.asset, job.place
         ),
-        store.scratch() as draft,
-        ProgressFile(folder).of_task(number) as report,
+        store.scratch() as scratch,
+        ProgressFile(saved.folder).of_task(number) as report,
     ):
         task.previous, task.published, task._on_progress = job.previous, job.published, report
-        out = Output(draft, shard.input_rows, starts[-1] - starts[0], stage.drop)
+        out = Output(scratch, shard.input_rows, starts[-1] - starts[0], stage.drop)
         if task.inputs or task.params:
             read = (file.path for rows in (*task.inputs, *others) for file in rows._files)
             with job.source_lines.in_errors(shard), job.source_watch.unchanged(read):
@@ -203,21 +218,21 @@ def _build(folder: Path, number: int, shard: PlannedShard) -> Manifest:
         facts = out._finish(stage.holds_rows)
         report(1)
         seconds = time.time() - started
-        return _publish(job, stage, draft, shard.fingerprint, seconds=seconds, **facts)
+        return _publish(job, stage, scratch, shard.fingerprint, seconds=seconds, **facts)
 
 
 def _publish(
-    job: Job, stage: Stage, draft: Path, fingerprint: str, parts: list[Part], **facts: Any
+    job: Job, stage: Stage, scratch: Path, fingerprint: str, parts: list[Part], **facts: Any
 ) -> Manifest:
     store = job.context.store
     leaves_cache = stage.reads_at_random and job.input_size >= _WORTH_UNCACHING_BYTES
     if leaves_cache and job.checks_leakage:
-        files = [PartFile(part, draft / part.file_name) for part in parts]
+        files = [PartFile(part, scratch / part.file_name) for part in parts]
         # Syncing waits for the disk and hashing needs the processor, so they overlap.
         with syncing_in_background(file.path for file in files):
             for file in files:
                 cache_row_hashes(store, file)
-    manifest = publish_shard(store, draft, fingerprint, parts=parts, **facts)
+    manifest = publish_shard(store, scratch, fingerprint, parts=parts, **facts)
     if leaves_cache:
         # Free these pages for the next shard, so that it evicts none of the input.
         for file in part_files(store, Shard(manifest=manifest)):

@@ -55,9 +55,9 @@ class StageRun:
                 gpus = [] if job.is_on_cluster else visible_gpus()
                 cleanup.enter_context(reserved_gpus(gpus, store, self._reporter))
                 self.start_up += time.time() - asked
-            self._folder = cleanup.enter_context(store.scratch())
+            folder = cleanup.enter_context(store.scratch())
             cleanup.callback(unload_job)
-            job.save(self._folder)
+            self._saved = job.save(folder)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -99,7 +99,7 @@ class StageRun:
         with (
             self._reporter.progress(self._job.asset, total, "rows") as update,
             # This shows progress within shards too, since embedding one can take many minutes.
-            ProgressFile(self._folder).followed(weights, update),
+            ProgressFile(self._saved.folder).followed(weights, update),
         ):
             for count, (index, outcome) in enumerate(self._outcomes(calls, total), 1):
                 if isinstance(outcome, Manifest):
@@ -139,7 +139,7 @@ class StageRun:
     def _prepare(self) -> None:
         """Prepare the stage here before any worker does, to get one download and one error."""
         started = time.time()
-        load_job(self._folder)
+        load_job(self._saved)
         self.start_up += time.time() - started
 
     def _run(
@@ -147,7 +147,7 @@ class StageRun:
     ) -> Iterator[tuple[int, T]]:
         self._prepare()
         self._workers = self._workers or self._choose_workers(len(calls), rows)
-        calls = [(self._folder, *call) for call in calls]
+        calls = [(self._saved, *call) for call in calls]
         asked, starts = time.time(), []
         # Workers die if a file that they have mapped is cut short. The watch then names that file.
         with self._job.source_watch.unchanged():
@@ -173,7 +173,7 @@ class StageRun:
     def _choose_workers(self, tasks: int, rows: int) -> Workers:
         if self._shared.compute.scheduler:
             return self._take(tasks)
-        _, stage = load_job(self._folder)
+        _, stage = load_job(self._saved)
         asked = self._shared.compute.workers
         if self._job.device != "cpu" and (gpus := len(visible_gpus())):
             return self._take(min(asked or gpus, gpus if self._job.device == "cuda" else 1, tasks))
@@ -186,7 +186,7 @@ class StageRun:
 
     def _take(self, count: int) -> Workers:
         """The build's workers, or new ones for a stage that may load a model or set up a GPU."""
-        _, stage = load_job(self._folder)
+        _, stage = load_job(self._saved)
         if count <= 1 and not self._shared.compute.scheduler:
             return ThisProcess()
         if self._job.device != "cpu" or stage.multithreaded:
