@@ -36,6 +36,10 @@ class DagsterAssetState:
         metadata = self._latest.asset_materialization.metadata
         return PUBLISHED_VERSION in metadata and metadata[PUBLISHED_VERSION].value == version
 
+    def awaits_check(self, name: str) -> bool:
+        """Whether the check has no result, or none since a run that planned it."""
+        return not latest_check_event(self._instance, dg.AssetCheckKey(self._key, name))
+
     def has_check(self, result: CheckResult) -> bool:
         found = latest_check_event(self._instance, dg.AssetCheckKey(self._key, result.name))
         if not found or found[1].description != result.message:

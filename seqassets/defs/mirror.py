@@ -54,8 +54,10 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
     failures = {asset: found for asset in idle if (found := _failure_of(graph, asset))}
     for asset, failure in failures.items():
         _show_failure(instance, graph, asset, failure)
+    reasons = stale_reasons(graph, idle)
+    sound = {asset for asset in idle if not reasons[asset] and asset not in failures}
     deadline = time.monotonic() + _SECONDS_AT_ONCE
-    for event in _Backlog(instance, graph).events(idle):
+    for event in _Backlog(instance, graph, sound).events(idle):
         instance.report_runless_asset_event(event)
         if time.monotonic() > deadline:
             break
@@ -64,7 +66,7 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
         if any(check.blocking and not check.passed for check in failure.checks):
             for check in failure.checks:
                 _show_check(instance, asset, check)
-    for asset, reason in stale_reasons(graph, idle).items():
+    for asset, reason in reasons.items():
         _show_check(instance, asset, up_to_date_check(reason))
 
 
@@ -122,8 +124,9 @@ def _shard_count(graph: AssetGraph, pipeline: Pipeline) -> int:
 class _Backlog:
     """Finds what the store has and Dagster's event log lacks."""
 
-    def __init__(self, instance: dg.DagsterInstance, graph: AssetGraph) -> None:
-        self._instance, self._graph = instance, graph
+    def __init__(self, instance: dg.DagsterInstance, graph: AssetGraph, sound: set[str]) -> None:
+        """`sound` are the assets that are up to date, and have no failure."""
+        self._instance, self._graph, self._sound = instance, graph, sound
         self._store, self._planner = graph.store, Planner(graph)
 
     def events(self, assets: list[str]) -> Iterator[Event]:
@@ -158,7 +161,10 @@ class _Backlog:
             )
 
         yield from (made(number, {}) for number in (wrong[1:] if version else wrong))
-        if version and right and (wrong or not shown.has_overview_of(version.id)):
+        # An asset with no partitions has no red one to show that a run failed, as under a setting
+        # that was then put back. That run left its checks without results.
+        is_reset = asset in self._sound and not is_partitioned and shown.awaits_check("accounting")
+        if version and right and (wrong or is_reset or not shown.has_overview_of(version.id)):
             about, declared = overview(self._store, version), checks_of(self._graph, asset)
             for result in Checker(self._graph, version).run():
                 if result.name in declared:

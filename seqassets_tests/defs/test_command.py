@@ -63,6 +63,24 @@ def test_a_failure_that_was_put_right_is_never_shown(lab, instance):
     assert not instance.get_runs()
 
 
+def test_putting_a_setting_back_restores_the_checks_of_an_asset_with_no_partitions(lab, instance):
+    good, letters = {"use": "filter", "where": "true"}, {"use": "my_stages:Letters"}
+    lab.define("a.csv", kept=good, letters=letters).build()
+    mirror(instance, lab.graph)
+    with pytest.raises(SeqassetsError, match="nothing"):
+        lab.define("a.csv", kept=good | {"where": "nothing"}, letters=letters).build()
+    mirror(instance, lab.graph)
+    assert not latest_check_event(
+        instance, dg.AssetCheckKey(dg.AssetKey(["p", "letters"]), "accounting")
+    )
+
+    lab.define("a.csv", kept=good, letters=letters).build()
+    for _ in range(2):
+        mirror(instance, lab.graph)
+    assert latest_checks(instance, "letters") == {"accounting": True}
+    assert len(instance.fetch_materializations(dg.AssetKey(["p", "letters"]), 9).records) == 2
+
+
 def test_a_check_that_blocked_the_command_is_shown(lab, instance):
     lab.define({"path": "a.csv", "shard_rows": 5}, gate={"use": "my_stages:Careless"})
     with pytest.raises(SeqassetsError, match="fails the accounting check"):
