@@ -78,12 +78,13 @@ def describe_exception(error: BaseException) -> str:
         )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return f"{os.strerror(error.errno)}. Free some space and build again; finished shards stay."
-    if isinstance(error, OSError) and error.errno == errno.EROFS:
-        return f"{error.filename}: {error.strerror}. Put that right and run again."
     frames = [
         f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_absolute()
     ]
     own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    is_refused = isinstance(error, PermissionError) and error.filename and not own
+    if isinstance(error, OSError) and (error.errno == errno.EROFS or is_refused):
+        return f"{error.filename}: {error.strerror}. Put that right and run again."
     frame = (own or frames)[-1]
     return (
         f"{type(error).__name__}: {error} (in {frame.name}, {Path(frame.filename).name}, line "

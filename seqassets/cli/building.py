@@ -39,7 +39,7 @@ def plan(
     from seqassets.engine.reports.plan import plan_report
 
     graph = open_project(file)._require_graph()
-    with stray_output_diverted():
+    with stray_output_diverted(), killed_if_stuck_after_ctrl_c():
         assets = plan_report(graph, selection or [], reporter(), sample)
     if json:
         print_json({"assets": assets})

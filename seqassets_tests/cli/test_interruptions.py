@@ -75,13 +75,13 @@ class Stuck(seqassets.Stage):
 """
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_ctrl_c_ends_a_stage_that_never_returns_to_python(lab, workers):
+@pytest.mark.parametrize("command", ["build --workers 1", "build --workers 2", "plan --sample 4"])
+def test_ctrl_c_ends_a_stage_that_never_returns_to_python(lab, command):
     lab.write("stuck.py", STUCK)
     lab.write("a.csv", numbered(4))
     lab.define({"path": "a.csv", "shard_rows": 2}, stuck={"use": "stuck:Stuck"})
     interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    build = lab.start("build", "--workers", workers, preexec_fn=interruptible)
+    build = lab.start(*command.split(), preexec_fn=interruptible)
     try:
         wait_until((lab.folder / "stuck").exists)
         family = psutil.Process(build.pid).children(recursive=True)
@@ -90,4 +90,5 @@ def test_ctrl_c_ends_a_stage_that_never_returns_to_python(lab, workers):
         wait_until(lambda: all(has_ended(process.pid) for process in family))
     finally:
         build.kill()
-    assert lab.asset("raw").arrow().num_rows == 4
+    if command.startswith("build"):
+        assert lab.asset("raw").arrow().num_rows == 4
