@@ -10,7 +10,14 @@ import torch
 
 from seqassets.columns.gather import NativeColumn, gatherer_for
 from seqassets.columns.ranges import Numbers
-from seqassets.columns.tokens import IGNORED_LABEL, LOSS_MASKS, PAIR_MASKS, TokenInfo, is_list
+from seqassets.columns.tokens import (
+    IGNORED_LABEL,
+    LOSS_MASKS,
+    MADE_BY_PACK,
+    PAIR_MASKS,
+    TokenInfo,
+    is_list,
+)
 from seqassets.errors import SeqassetsError, UsageError, suggest
 
 _MASKS = {"input_ids": "attention_mask", **PAIR_MASKS}
@@ -92,7 +99,10 @@ def chosen_columns(schema: pa.Schema, asset: str, columns: Sequence[str] | None)
     if columns is None:
         lists = [field.name for field in schema if is_list(field.type) and _numpy_kind(field.type)]
         # No model takes seq_lengths, and `Collator` adds the mask where the rows need one.
-        unwanted = ("seq_lengths", "attention_mask") if _may_be_packed(schema, lists) else ()
+        unwanted = ["seq_lengths", "attention_mask"]
+        if not _may_be_packed(schema, lists):
+            # The labels that `pack` gave padded rows suit only a decoder: see `labels="causal"`.
+            unwanted = [field.name for field in schema if field.metadata == MADE_BY_PACK]
         columns = [name for name in lists if name not in unwanted]
     chosen = [columns] if isinstance(columns, str) else list(columns)
     if not chosen:

@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import NonNegativeInt, PositiveInt, StrictBool, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from seqassets.stage_api import (
     Batch,
@@ -18,11 +18,19 @@ from seqassets.stage_api import (
     Task,
     find_tokenizer,
 )
-from seqassets.stage_api.columns import INTEGER_LISTS, LOSS_MASKS, TokenInfo, holds_ids
+from seqassets.stage_api.columns import (
+    INTEGER_LISTS,
+    LOSS_MASKS,
+    MADE_BY_PACK,
+    TokenInfo,
+    holds_ids,
+)
 from seqassets.stages.tokens.packing.best_fit import sizes_to_fit, write_best_fit
 from seqassets.stages.tokens.packing.blocks import (
+    common_marks,
     id_count,
     plan_blocks,
+    refuse_unparted,
     usual_separator,
     write_blocks,
 )
@@ -31,6 +39,8 @@ from seqassets.stages.tokens.packing.labels import (
     have_prompts,
     holds_flags,
     keep_fitting,
+    labels_of,
+    marking_own_labels,
     other_token_columns,
 )
 from seqassets.stages.tokens.packing.padding import FILLERS, padded, sources_of
@@ -48,7 +58,7 @@ class Pack(Stage):
     mode: Literal["block", "pad", "best_fit"] | None = None
     """By default `best_fit` for rows with labels or a loss mask, and otherwise `block`."""
     pad_id: NonNegativeInt | None = None
-    separator: StrictBool | NonNegativeInt = True
+    separator: bool | NonNegativeInt | None = None
     """The id between the documents of a block: by default the tokenizer's end token."""
     keep_end: Annotated[bool, OnlyFor("mode", "pad")] = False
     source_length: Annotated[PositiveInt | None, OnlyFor("mode", "pad")] = None
@@ -63,7 +73,7 @@ class Pack(Stage):
 
     @model_validator(mode="after")
     def _settings_have_effect(self) -> Self:
-        if self.separator is not True and self.mode not in (None, "block"):
+        if not self._wants_usual_separator and self.mode not in (None, "block"):
             raise ValueError("separator: applies only to mode: block. Remove it")
         if self.too_long == "split" and self.mode == "pad":
             raise ValueError("too_long: split applies only to mode: best_fit. Remove it")
@@ -95,7 +105,7 @@ class Pack(Stage):
         if self._mode(schema) == "block":
             self._separator(schema)
 
-    def summarize(self, part: Rows) -> dict[str, int]:
+    def summarize(self, part: Rows) -> dict[str, Any]:
         schema = part.table.schema
         if self._mode(schema) == "block":
             along, separator = self._along(schema), self._separator(schema)
@@ -105,7 +115,9 @@ class Pack(Stage):
                     "their prompts. mode: best_fit keeps each whole.",
                     setting="mode",
                 )
-            return {"ids": sum(id_count(rows, separator) for rows in part.batches())}
+            summary = {"ids": sum(id_count(rows, separator) for rows in part.batches())}
+            is_unknown = self._wants_usual_separator and separator is None
+            return {**summary, "marks": common_marks(part)} if is_unknown else summary
         if self.mode == "pad" and "src_ids" in schema.names:
             sizes = (token_counts(sources_of(rows)).max() for rows in part.batches())
             return {"longest_source": int(max(sizes))}
@@ -113,6 +125,7 @@ class Pack(Stage):
 
     def plan(self, input: Input) -> Sequence[Task]:
         if (mode := self.mode or self._mode(input.schema)) == "block":
+            refuse_unparted(input)
             return plan_blocks(input, self.length)
         if mode == "best_fit":
             return super().plan(input)
@@ -143,7 +156,10 @@ class Pack(Stage):
                 self._pad(batch, out, tokens, along, task.params.get("source_length"))
 
     def _mode(self, schema: pa.Schema) -> str:
-        is_labelled = any(name in ("labels", *LOSS_MASKS) for name in self._along(schema))
+        is_labelled = any(
+            name in ("labels", *LOSS_MASKS) and schema.field(name).metadata != MADE_BY_PACK
+            for name in self._along(schema)
+        )
         return self.mode or ("best_fit" if is_labelled else "block")
 
     def _along(self, schema: pa.Schema) -> list[str]:
@@ -165,11 +181,16 @@ class Pack(Stage):
                     "token_columns: [] to go without."
                 )
 
+    @property
+    def _wants_usual_separator(self) -> bool:
+        return self.separator is None or self.separator is True
+
     def _separator(self, schema: pa.Schema) -> Separator | None:
-        """Ids from a tokenizer that the store lacks are taken to have their separators."""
-        if not isinstance(self.separator, bool):
+        """None if no separator is wanted, or if the store lacks the tokenizer of the ids."""
+        if self.separator is not None and not isinstance(self.separator, bool):
             return Separator(self.separator)
-        tokenizer = self.separator and find_tokenizer(self, self._tokens(schema).tokenizer)
+        name = self._tokens(schema).tokenizer
+        tokenizer = self._wants_usual_separator and find_tokenizer(self, name)
         return usual_separator(tokenizer) if tokenizer else None
 
     def _tokens(self, schema: pa.Schema, column: str = "input_ids") -> TokenInfo:
@@ -189,6 +210,17 @@ class Pack(Stage):
             )
         return int(min(self.length, max(1, *sizes)))
 
+    def _needs_labels(self, schema: pa.Schema, tokens: TokenInfo) -> bool:
+        """Whether padded rows may train a decoder. Without labels, TRL learns their padding."""
+        if {"labels", *LOSS_MASKS} & set(self._along(schema)):
+            return True
+        # These rows have a target of their own, whose place `labels` would take in a trainer.
+        if {"label", "src_ids"} & set(schema.names):
+            return False
+        # An encoder's tokenizer, such as BERT's or T5's, closes each row and has no start token.
+        tokenizer = find_tokenizer(self, tokens.tokenizer)
+        return not (tokenizer and tokenizer.suffix and "bos_token" not in tokenizer.named_tokens)
+
     def _pad(
         self,
         batch: Batch,
@@ -200,6 +232,8 @@ class Pack(Stage):
         assert tokens.pad_id is not None
         documents = Documents.of(batch.rows, batch.origins, along)
         grids = padded(documents, self.length, tokens.pad_id, keep_end=self.keep_end)
+        if self._needs_labels(batch.rows.schema, tokens):
+            grids["labels"] = labels_of(grids, grids["attention_mask"] != 0)
         sizes, described = np.diff(documents.offsets), {"input_ids": tokens}
         out.count("truncated", np.count_nonzero(sizes > self.length))
         if source_length:
@@ -209,7 +243,7 @@ class Pack(Stage):
             grids["src_ids"], grids["src_mask"] = padded(sources, source_length, pad_id).values()
             described["src_ids"] = replace(own, pad_id=pad_id)
             out.count("truncated_sources", np.sum(np.diff(sources.offsets) > source_length))
-        added = fixed_rows(grids, described)
+        added = marking_own_labels(fixed_rows(grids, described), batch.rows.schema)
         if "length" in batch.rows.schema.names:
             added = added.append_column("length", np.minimum(sizes, self.length).astype(np.int32))
         out.write_with(batch, added)

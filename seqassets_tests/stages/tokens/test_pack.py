@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from seqassets import SeqassetsError, UsageError
 from seqassets.columns import batches
 from seqassets.stages.tokens.packing import best_fit as fitting
+from seqassets_tests.stages.prompts.building import auto
 from seqassets_tests.tiny_models import VOCABULARY, tiny_tokenizer
+
+BERT = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def documents(sizes):
@@ -32,7 +35,7 @@ def test_blocks_are_the_running_text_for_any_shards(lab, shard_rows, monkeypatch
     monkeypatch.setattr(batches, "BATCH_BYTES", 100)
     rows = documents([3, 0, 1, 1, 1, 2, 40, 8, 0, 0, 7, 1, 5, 5, 2, 2, 5, 1, 0, 1])
     text = list(chain(*rows))
-    blocks = pack(lab, rows, shard_rows, length=8)
+    blocks = pack(lab, rows, shard_rows, length=8, separator=False)
     assert blocks == {"input_ids": [text[start : start + 8] for start in range(0, 80, 8)]}
     assert lab.version("packed").counts == {"dropped_ids": 5}
     assert lab.version("packed").set_aside == {"empty": 4, "remainder": 2}
@@ -62,7 +65,8 @@ def test_one_separator_stands_between_the_texts_of_a_block(lab, tiny_model):
     assert blocks_of(lab, wrapping, tokenizing={"special_tokens": False}) == parted
     assert blocks_of(lab, wrapping) == "<s>CO</s><s>N</s><s>CCS</s><s>O</s><s>NN"
     assert blocks_of(lab, bare, separator=False) == "CONCCS</s>ON"
-    assert blocks_of(lab, bare, separator=0) == "CO<s>N<s>CCS</s><s>O<s>"
+    assert blocks_of(lab, bare, separator=1) == "CO<pad>N<pad>CCS</s><pad>O<pad>NN<pad>"
+    assert blocks_of(lab, bare, separator=0) == "CO<s>N<s>CCS</s><s>O<s>NN<s>"
 
 
 def test_a_tokenizer_with_no_end_token_needs_a_separator_chosen(lab):
@@ -73,8 +77,39 @@ def test_a_tokenizer_with_no_end_token_needs_a_separator_chosen(lab):
         blocks_of(lab, "letters")
 
 
+def test_bert_s_texts_are_parted_without_their_special_tokens_too(lab):
+    lab.write_rows("a.jsonl", [{"text": "one two"}, {"text": "three"}])
+    tokens = {"use": "tokenize", "column": "text", "tokenizer": BERT, "special_tokens": False}
+    lab.define("a.jsonl", tokens=tokens, packed={"use": "pack", "length": 5}).build()
+    assert auto(BERT).batch_decode(lab.column("packed", "input_ids")) == [
+        "one two [SEP] three [SEP]"
+    ]
+
+
+@pytest.mark.parametrize("shard_rows", [1, 9])
+def test_ids_from_a_file_show_their_separator_or_have_one_chosen(lab, shard_rows):
+    for rows in [[5, 1], [], [6, 7, 8, 1]], [[1, 5], [1, 6, 7, 8]], [[4, 5, 6], [7, 8, 9]]:
+        assert pack(lab, rows, shard_rows, length=6) == {"input_ids": [list(chain(*rows))]}
+    rows = [[5], [6, 7, 8]]
+    with pytest.raises(SeqassetsError, match=r"run together.*separator: false"):
+        pack(lab, rows, shard_rows, length=6)
+    assert pack(lab, rows, shard_rows, length=6, separator=1)["input_ids"] == [[5, 1, 6, 7, 8, 1]]
+
+
+def test_padding_is_unlabelled_in_rows_that_had_no_labels(lab):
+    padding = {"mode": "pad", "length": 4, "pad_id": 1}
+    masked = {"input_ids": [5, 6, 1], "completion_mask": [0, 1, 1]}
+    assert pack(lab, [masked], **padding)["labels"] == [[-100, 6, 1, -100]]
+    assert "labels" not in pack(lab, [{"input_ids": [5], "label": 0}], **padding)
+    assert pack(lab, [[5, 6, 1]], **padding)["labels"] == [[5, 6, 1, -100]]
+    [plain], [causal] = (
+        lab.asset("packed").loader(batch_size=1, labels=n) for n in (None, "causal")
+    )
+    assert "labels" not in plain and causal["labels"].tolist() == [[5, 6, 1, -100]]
+
+
 def test_an_append_rebuilds_only_the_last_blocks(lab):
-    pack(lab, documents([5] * 8), 2, length=4)
+    pack(lab, documents([5] * 8), 2, length=4, separator=False)
     lab.write("a.jsonl", "\n".join(json.dumps({"input_ids": ids}) for ids in documents([5] * 10)))
     assert lab.build()["packed"] == [3, 4]
 

@@ -43,8 +43,7 @@ def test_every_row_has_something_to_learn_from(lab, column, settings, set_aside,
     for row in rows:
         learned = [value > 0 for value in row[column]]
         assert learned == [n % 100 >= 50 for n in row["input_ids"]] and any(learned)
-        if "position_ids" in row:
-            assert row["labels"] == [n if n % 100 >= 50 else -100 for n in row["input_ids"]]
+        assert row["labels"] == [n if n % 100 >= 50 else -100 for n in row["input_ids"]]
 
 
 @pytest.mark.parametrize("column", ["labels", "loss_mask"])
@@ -55,9 +54,10 @@ def test_blocks_of_samples_are_refused(lab, column):
 
 @pytest.mark.parametrize("mode", ["block", "pad", "best_fit"])
 def test_another_column_for_each_id_is_named_until_it_is_settled(lab, mode):
+    settings = {"mode": mode, "separator": mode != "block"}
     with pytest.raises(SeqassetsError, match=r"token_columns: \[mine\]"):
-        pack(lab, "mine", mode=mode)
-    assert pack(lab, "mine", mode=mode, token_columns=[])[1] == []
-    rows, warnings = pack(lab, "mine", mode=mode, token_columns=["mine"])
+        pack(lab, "mine", **settings)
+    assert pack(lab, "mine", token_columns=[], **settings)[1] == []
+    rows, warnings = pack(lab, "mine", token_columns=["mine"], **settings)
     assert not warnings
     assert all(row["mine"] == [n % 100 >= 50 for n in row["input_ids"]] for row in rows)

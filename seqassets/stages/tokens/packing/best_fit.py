@@ -10,9 +10,6 @@ from numpy.typing import NDArray
 
 from seqassets.stage_api import Batch, Output, Rows
 from seqassets.stage_api.columns import (
-    IGNORED_LABEL,
-    LOSS_MASKS,
-    MADE_BY_PACK,
     Numbers,
     TokenInfo,
     grouped,
@@ -20,7 +17,7 @@ from seqassets.stage_api.columns import (
     unflatten,
 )
 from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
-from seqassets.stages.tokens.packing.labels import is_learned, keep_fitting
+from seqassets.stages.tokens.packing.labels import keep_fitting, labels_of, marking_own_labels
 from seqassets.stages.tokens.packing.padding import FILLERS
 
 _IDS_AT_ONCE = 1 << 20
@@ -72,11 +69,7 @@ def write_best_fit(
         some, bounds = pieces.at(slice(bounds[0], bounds[-1])), bounds - bounds[0]
         grids = _filled(rows, some, bounds, length, tokens, along)
         origins = pa.LargeListArray.from_arrays(bounds, first_origin + some.source)
-        packed = fixed_rows(grids, {"input_ids": tokens})
-        if not {"labels", *LOSS_MASKS} & set(along):
-            index = packed.schema.get_field_index("labels")
-            field = packed.field(index).with_metadata(MADE_BY_PACK)
-            packed = packed.set_column(index, field, packed.column(index))
+        packed = marking_own_labels(fixed_rows(grids, {"input_ids": tokens}), rows.table.schema)
         if with_lengths:
             packed = packed.append_column("seq_lengths", _seq_lengths(some.size, bounds, length))
         out.write(rows.split, packed, origins)
@@ -162,6 +155,5 @@ def _filled(
         done += len(batch)
     # Rows always get labels, since a trainer that makes its own would learn the padding. A
     # document's first id has none: it would be predicted from another document's last.
-    learned = is_learned(grids) & (grids["position_ids"] > 0)
-    grids["labels"] = np.where(learned, grids.get("labels", grids["input_ids"]), IGNORED_LABEL)
+    grids["labels"] = labels_of(grids, grids["position_ids"] > 0)
     return grids

@@ -12,15 +12,13 @@ from seqassets.stage_api.columns import IGNORED_LABEL, TokenInfo, joined_ranges,
 from seqassets.stages.tokens.packing.documents import Documents, Separator, fixed_rows, token_counts
 
 
-def usual_separator(tokenizer: StoredTokenizer) -> Separator | None:
-    """The end token, or else another that parts texts. None if `tokenize` was told to add none."""
+def usual_separator(tokenizer: StoredTokenizer) -> Separator:
+    """The end token, or else another that parts texts, such as BERT's [SEP]."""
+    starts, ends = tuple(tokenizer.prefix[:1]), tuple(tokenizer.suffix[-1:])
     if tokenizer.eos_id is not None:
-        return Separator(
-            tokenizer.eos_id, tuple(tokenizer.prefix[:1]), tuple(tokenizer.suffix[-1:])
-        )
-    if tokenizer.prefix or tokenizer.suffix:
-        # As with BERT: the rows have [CLS] and [SEP], unless special_tokens: false left them out.
-        return None
+        return Separator(tokenizer.eos_id, starts, ends)
+    if own := ends or starts:
+        return Separator(own[0], starts, ends)
     if spelling := tokenizer.named_tokens.get("sep_token", tokenizer.named_tokens.get("bos_token")):
         return Separator(tokenizer.backend().token_to_id(spelling))
     raise SeqassetsError(
@@ -28,6 +26,34 @@ def usual_separator(tokenizer: StoredTokenizer) -> Separator | None:
         "as in separator: 0, or let them run together with separator: false.",
         setting="separator",
     )
+
+
+def common_marks(part: Rows) -> list[str]:
+    """What all rows of a part have in common, of their first id, their last id and their length."""
+    marks: list[set[str]] = []
+    for ids, offsets in map(real_tokens, part.batches()):
+        sizes = np.diff(offsets)
+        if (filled := sizes > 0).any():
+            first, last = ids[offsets[:-1][filled]], ids[offsets[1:][filled] - 1]
+            found = {"first": first, "last": last, "length": sizes[filled]}
+            marks.append({f"{name} {v[0]}" for name, v in found.items() if (v == v[0]).all()})
+    return sorted(set.intersection(*marks)) if marks else []
+
+
+def refuse_unparted(input: Input) -> None:
+    """Stop where no separator is known for the ids, and the rows do not show that they have one.
+
+    Rows that all start or end with one id have theirs, and rows of one length are blocks already.
+    """
+    summaries = (input.summary(part) for part in input.parts())
+    marks = [set(each["marks"]) for each in summaries if each["ids"] and "marks" in each]
+    if marks and not set.intersection(*marks):
+        raise SeqassetsError(
+            "The ids name no tokenizer, and the rows neither start nor end with one id, so their "
+            "texts would run together in a block. Give the id of the end token, as in "
+            "separator: 0, or set separator: false to add none.",
+            setting="separator",
+        )
 
 
 def id_count(rows: pa.RecordBatch, separator: Separator | None) -> int:

@@ -7,7 +7,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.stage_api import Batch, Output
-from seqassets.stage_api.columns import IGNORED_LABEL, LOSS_MASKS, Numbers, holds_ids, is_list
+from seqassets.stage_api.columns import (
+    IGNORED_LABEL,
+    LOSS_MASKS,
+    MADE_BY_PACK,
+    Numbers,
+    holds_ids,
+    is_list,
+)
 from seqassets.stages.tokens.packing.documents import Documents, token_counts
 
 # Packing makes these anew, or they mean nothing across documents.
@@ -58,6 +65,23 @@ def is_learned(columns: Mapping[str, NDArray[np.integer]]) -> NDArray[np.bool_]:
         if name == "labels" or name in LOSS_MASKS:
             learned &= values != (IGNORED_LABEL if name == "labels" else 0)
     return learned
+
+
+def labels_of(
+    grids: Mapping[str, NDArray[np.integer]], wanted: NDArray[np.bool_]
+) -> NDArray[np.integer]:
+    """The labels, or else the ids, where they are `wanted` and no loss mask leaves them out."""
+    labels = grids.get("labels", grids["input_ids"])
+    return np.where(is_learned(grids) & wanted, labels, IGNORED_LABEL)
+
+
+def marking_own_labels(packed: pa.RecordBatch, given: pa.Schema) -> pa.RecordBatch:
+    """Mark `labels` as copies of the ids, unless the `given` rows had labels or a loss mask."""
+    index = packed.schema.get_field_index("labels")
+    sources = (f for f in given if f.name in ("labels", *LOSS_MASKS) and holds_flags(f.type))
+    if index < 0 or any(field.metadata != MADE_BY_PACK for field in sources):
+        return packed
+    return packed.set_column(index, packed.field(index).with_metadata(MADE_BY_PACK), packed[index])
 
 
 def keep_fitting(
