@@ -6,6 +6,7 @@ text. Quick tests over a whole batch pick the suspects, and only those are encod
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -57,7 +58,7 @@ class LostText:
         if self._stored.encodes and self._unknown_id is None and not self._drops_unknown:
             for row in np.flatnonzero(sizes == 0).tolist():
                 lost[row] = ids_unless_refused(self._with_marker, texts[row]) is None
-        if not (self._drops_unknown or self._drops_unmatched):
+        if not (self._drops_unknown or self._drops_unmatched or self._python_tokenizer):
             return lost
         suspects = [row for row, text in enumerate(texts) if self._suspect.search(text)]
         if new := set().union(*(texts[row] for row in suspects)) - self._is_kept.keys():
@@ -82,6 +83,8 @@ class LostText:
         return found
 
     def _loses(self, text: str, id_count: int) -> bool:
+        if self._python_tokenizer:
+            return _python_loses(self._python_tokenizer, text)
         if not self._drops_unknown and ids_unless_refused(self._with_marker, text) is None:
             return True
         encoding = self._with_marker.encode(text, add_special_tokens=False)
@@ -150,6 +153,17 @@ def steps_of(part: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [step for item in inner for step in steps_of(item)]
 
 
+def _python_loses(tokenizer: Any, text: str) -> bool:
+    """Whether the tokens lack a letter, digit or sign for which the tokenizer gives nothing."""
+    tokens = tokenizer.tokenize(text)
+    if tokenizer.unk_token in tokens:
+        return False  # It may stand for what is missing, and `unknown_tokens` judges that.
+    missing = Counter(text) - Counter("".join(tokens))
+    # Spaces, accents, control characters and U+FFFD are what a tokenizer cleans away on purpose.
+    visible = (c for c in missing if unicodedata.category(c)[0] in "LNPS" and c != "\ufffd")
+    return not all(map(tokenizer.tokenize, visible))
+
+
 def _is_too_much(unknown: str, text: str, max_share: float | None) -> bool:
     if max_share is not None:
         return len(unknown) > max_share * len(text)
@@ -157,6 +171,5 @@ def _is_too_much(unknown: str, text: str, max_share: float | None) -> bool:
     # one. It has no spaces and, unlike Chinese or Thai, is mostly ASCII.
     is_sequence = not _SPACE.search(text.strip()) and len(text.encode()) < 1.5 * len(text)
     allowed = 0 if is_sequence else _MAX_UNKNOWN_IN_PROSE * len(text)
-    return len(_EMOJI.sub("", unknown)) > allowed or len(unknown) > _MAX_UNKNOWN_WITH_EMOJI * len(
-        text
-    )
+    is_mostly_unknown = len(unknown) > _MAX_UNKNOWN_WITH_EMOJI * len(text)
+    return is_mostly_unknown or len(_EMOJI.sub("", unknown)) > allowed

@@ -39,11 +39,15 @@ class PretrainedTokenizer:
         self.facts = stored
         self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
         self._fast = FastTokenizer(stored, store) if stored.encodes else None
+        # The definition of a tokenizer in Python has a normalizer only if it is to lower-case.
+        self._lowers_case = not (stored.encodes or self._auto.is_fast) and bool(
+            stored.backend().normalizer
+        )
         self._lost = LostText(stored, None if stored.encodes else self._auto)
 
     def encode(self, texts: Sequence[str] | pa.Array) -> Flat:
         """Whole texts, without the special tokens that go around them."""
-        if not (strings := _strings(texts)):
+        if not (strings := self._strings(texts)):
             return flat_rows([])
         if self._fast:
             return self._fast.encode(strings)
@@ -60,7 +64,7 @@ class PretrainedTokenizer:
             for reason, is_lost in tokenizer.losses(texts, tokenizer.encode(texts)).items():
                 out.count(reason, is_lost.sum())
         """
-        strings = _strings(texts)
+        strings = self._strings(texts)
         return {
             "lost_characters": self._lost.lost_characters(strings, rows),
             "unknown_tokens": self._lost.unknown_tokens(strings, rows, max_unknown),
@@ -70,6 +74,10 @@ class PretrainedTokenizer:
     def warnings(self) -> list[str]:
         """What the user should be told about the encoding so far, through `out.warn`."""
         return [self._fast.warning] if self._fast and self._fast.warning else []
+
+    def _strings(self, texts: Sequence[str] | pa.Array) -> list[str]:
+        strings = texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else texts
+        return list(map(str.lower, strings) if self._lowers_case else strings)
 
     def _convert(self, stage: Stage, name: str) -> StoredTokenizer:
         """It can take seconds, so the result is kept for all of the user's stores."""
@@ -106,10 +114,6 @@ def load_auto_tokenizer(stage: Stage) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise SeqassetsError(f"{named} holds no tokenizer's vocabulary.", setting="tokenizer")
     return tokenizer
-
-
-def _strings(texts: Sequence[str] | pa.Array) -> list[str]:
-    return texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else list(texts)
 
 
 def _with_lower_casing(stored: StoredTokenizer, folder: Path) -> str:

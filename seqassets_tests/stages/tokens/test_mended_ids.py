@@ -1,6 +1,7 @@
 """Where the tokenizer's own ids would not stand for the text."""
 
 import json
+import re
 
 import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
@@ -111,6 +112,18 @@ def test_unknown_tokens_of_other_kinds_of_tokenizer(lab):
     EsmTokenizer.from_pretrained(lab.folder / "esm").save_pretrained(lab.folder / "esm")
     proteins = ["MKVL", "MK<unk>L", "mkvl", "MKVL" * 30 + "J"]
     assert list(kept(lab, proteins, tokenizer="esm")) == proteins[:2]
+    lab.write("esm/vocab.txt", "\n".join(["<cls>", "<pad>", "<eos>", "<unk>", "<mask>", *"mkvl"]))
+    lab.write("esm/sentence_bert_config.json", '{"do_lower_case": true}')
+    assert kept(lab, ["MKvl"], tokenizer="esm") == {"MKvl": [0, 5, 6, 7, 8, 2]}
+
+
+def test_a_tokenizer_in_python_loses_no_character_either(lab, monkeypatch):
+    lab.write("esm/vocab.txt", "\n".join(["<cls>", "<pad>", "<eos>", "<unk>", "<mask>", "C", "O"]))
+    EsmTokenizer.from_pretrained(lab.folder / "esm").save_pretrained(lab.folder / "esm")
+    # Many tokenizers for molecules keep only what their pattern finds.
+    monkeypatch.setattr(EsmTokenizer, "_tokenize", lambda self, text: re.findall("[CO]", text))
+    assert list(kept(lab, ["CCO", "CCCl", "C O", "C~C"], tokenizer="esm")) == ["CCO", "C O"]
+    assert lab.version("ids").set_aside == {"lost_characters": 2}
 
 
 def test_a_sentence_model_that_asks_for_small_letters_gets_them(lab):
