@@ -77,7 +77,7 @@ def main() -> None:
         variants = {
             "template: mlperf": {"template": "mlperf"},
             "truncation: input": {},
-            "truncation: input, labels": {"labels": True},
+            "truncation: input, labels": {"truncation": "input", "labels": True},
         }
         for number, (title, settings) in enumerate(variants.items()):
             _, whole = built(folder / str(number), source, **settings)

@@ -21,8 +21,10 @@ pipelines:
         template: alpaca
         # If your columns have other names: fields: {input: context, output: response}
         labels: true
-        # A longer row loses the end of its input, and keeps "### Response:" and its answer.
         max_length: 128
+        # A longer row loses the end of its input, and keeps "### Response:" and its answer.
+        # Without this line it is set aside, which suits an input that is the question itself.
+        truncation: input
         # The build warns if a larger share of the rows is cut (0.05 by default).
         checks: {max_truncated: 0.15}
       packed:

@@ -9,7 +9,8 @@ from seqassets.stage_api import Batch, SeqassetsError, suggest
 from seqassets.stages.prompts.conversation_reader import ConversationReader
 from seqassets.stages.prompts.conversations import Conversation, is_answer, says_something
 from seqassets.stages.prompts.fields import Fields
-from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow, check_for_input
+from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow
+from seqassets.stages.prompts.unused_columns import check_for_input
 
 
 class ChatRows(NamedTuple):

@@ -23,10 +23,11 @@ from seqassets.stages.prompts.encoder import Fault
 from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
 from seqassets.stages.prompts.pairs import ChatPair, TextPair, chat_pair, text_pair
 from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts, sliced
-from seqassets.stages.prompts.rejecting import RowRejector, refuse_context_columns
+from seqassets.stages.prompts.rejecting import RowRejector
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
 from seqassets.stages.prompts.template_stage import TemplateStage, checked_template
 from seqassets.stages.prompts.text_templates import BRACES, TextTemplate
+from seqassets.stages.prompts.unused_columns import refuse_context_columns
 
 if TYPE_CHECKING:
     from seqassets.stages.prompts.chat_fitting import ChatFitter
@@ -92,7 +93,7 @@ class Preference(TemplateStage):
             if prompts is not None or self._is_chat(batch, fields):
                 from seqassets.stages.prompts.unused_fields import UnusedFields
 
-                self._fitter = self._fitter or self._load_chat_template()
+                self._fitter = self._fitter or self._load_chat_template(has_answers=True)
                 unused = unused or UnusedFields(self._fitter.template, out.warn)
                 encoded = self._from_chats(batch, columns, self._fitter, reader, unused, rejector)
             else:
@@ -140,7 +141,7 @@ class Preference(TemplateStage):
             for name in _ANSWERS
         ]
         cuts = np.full(len(prompts), NOT_CUT)
-        if self.truncation in (None, "input") and prompts:
+        if self.truncation == "input" and prompts:
             longer = np.maximum(*(lengths_of(encoder.encode(texts)) for texts in answers))
             # One id is for the end token.
             room = self._limit() - len(facts.prefix + facts.suffix) - longer - 1

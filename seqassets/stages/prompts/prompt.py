@@ -66,7 +66,7 @@ class Prompt(TemplateStage):
         is_mlperf = self.template == "mlperf"
         self._load_tokenizer(escapes=not is_mlperf)
         if self.template == "chat":
-            self._fitter = self._load_chat_template()
+            self._fitter = self._load_chat_template(has_answers=self.labels)
             return
         facts = self._tokenizer.facts
         end = self._end_id() if self.labels else None
@@ -76,13 +76,14 @@ class Prompt(TemplateStage):
             raise SeqassetsError(cause, setting="max_length")
         # A special token that the template spells at its start or end is not added again.
         [spelled] = self._encoder.encode([BRACES.sub("a", self.template)]).to_pylist()
+        truncation = (self.truncation or "tail") if is_mlperf else self._truncation(self.labels)
         self._layout = Layout(
             self._encoder,
             prefix=[] if set(spelled[:1]) & set(facts.prefix) else facts.prefix,
             suffix=[] if set(spelled[-1:]) & set(facts.suffix) else facts.suffix,
             eos_id=end,
             max_length=limit,
-            truncation=self.truncation or ("tail" if is_mlperf else "input"),
+            truncation=truncation or "input",
             cuts_answers=self.truncation == "tail",
         )
 

@@ -7,14 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from seqassets.stage_api import Batch, Output, SeqassetsError
-from seqassets.stage_api.columns import has_length, is_empty
+from seqassets.stage_api import Batch, Output
+from seqassets.stage_api.columns import is_empty
 from seqassets.stages.prompts.encoder import Fault, unescaped
-from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
+from seqassets.stages.prompts.fields import Fields
 
 T = TypeVar("T")
-
-_OTHER_NAMES_OF_INPUT = {"inputs", "context", "passage", "document", "article", "question"}
 
 
 class UnfitRow(Exception):
@@ -73,39 +71,3 @@ class RowRejector:
             batch = self.keep(batch, ~is_bad[wanted], reason, problem)
             wanted &= ~is_bad
         return batch, added if wanted.all() else added.filter(wanted)
-
-
-def check_for_input(rows: pa.RecordBatch, fields: Fields, out: Output) -> None:
-    """For rows with no `input`. One under another name would be left out of every prompt."""
-    # Rows with no instruction either get the error about that.
-    if fields.is_withheld("input") or not fields.has(rows, "instruction"):
-        return
-    remedy = "or say that there is none with fields: {input: null}."
-    unused = fields.unused_columns(
-        rows, ["instruction", "output", "chosen", "rejected", *CONTEXT_FIELDS]
-    )
-    for name in unused:
-        if name.strip().casefold() in _OTHER_NAMES_OF_INPUT:
-            raise SeqassetsError(
-                f'The template has no place for the column "{name}", which looks like a part of '
-                f"the question. Set fields: {{input: {name}}}, {remedy}"
-            )
-    if any(has_length(rows[name].type) or pa.types.is_struct(rows[name].type) for name in unused):
-        out.warn(
-            'There is no column "input", so no prompt has one. Name it with '
-            f"fields: {{input: COLUMN}}, {remedy}"
-        )
-
-
-def refuse_context_columns(
-    rows: pa.RecordBatch, fields: Fields, used: Sequence[str], cause: str
-) -> None:
-    """Stop at a system message or tools that a template of plain text would leave out."""
-    for name in fields.unused_columns(rows, used):
-        if (field := name.strip().casefold()) in ("system", "tools") and not fields.is_withheld(
-            field
-        ):
-            raise SeqassetsError(
-                f'{cause} has no place for the column "{name}". Set template: chat to use it, or '
-                f"fields: {{{field}: null}} to go without."
-            )

@@ -56,6 +56,10 @@ class TemplateStage(Stage):
         self._info = replace(tokenizer.info, pad_id=pad_id)
         self._encoder = PromptEncoder(tokenizer, escapes)
 
+    def _truncation(self, has_answers: bool) -> str | None:
+        """A model must not be taught the answer to half a question, so such a row stays whole."""
+        return self.truncation or ("set_aside" if has_answers else None)
+
     def _limit(self) -> int:
         """The most ids that a row may have."""
         return self.max_length or self._tokenizer.facts.max_length or _NO_LIMIT
@@ -66,7 +70,7 @@ class TemplateStage(Stage):
             raise SeqassetsError(cause, setting="tokenizer")
         return end
 
-    def _load_chat_template(self) -> "ChatFitter":
+    def _load_chat_template(self, *, has_answers: bool) -> "ChatFitter":
         """The chat template, with what makes its conversations fit."""
         from seqassets.stages.prompts.chat_fitting import ChatFitter
         from seqassets.stages.prompts.chat_template import ChatTemplate
@@ -81,7 +85,7 @@ class TemplateStage(Stage):
                 "file with chat_template:."
             )
         template = ChatTemplate(sources, facts.named_tokens)
-        return ChatFitter(template, self._encoder, self.truncation, self._limit())
+        return ChatFitter(template, self._encoder, self._truncation(has_answers), self._limit())
 
     def _chat_template_text(self) -> str:
         try:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from seqassets.stage_api import Batch, SeqassetsError
 from seqassets.stages.prompts.fields import PATH, Fields, NoSuchField
-from seqassets.stages.prompts.rejecting import RowRejector, check_for_input, refuse_context_columns
+from seqassets.stages.prompts.rejecting import RowRejector
+from seqassets.stages.prompts.unused_columns import check_for_input, refuse_context_columns
 
 # Stanford Alpaca's format, byte for byte. MLPerf's GPT-J benchmark uses the first form.
 WITH_INPUT = (

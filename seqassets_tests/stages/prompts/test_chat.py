@@ -53,7 +53,9 @@ def test_the_three_fields_make_one_turn(lab):
     for row, content in zip(rows, ["Say it.\n\nHi", "Say it."], strict=True):
         assert row["input_ids"][: row["prompt_length"]] == asked(talk(content))
         assert (labelled(row), row["target"]) == (["Yes.<|im_end|>"], "Yes.")
-    [row] = built(lab, [task("word " * 50) | {"system": "Be brief."}], labels=True, max_length=40)
+    long = task("word " * 50) | {"system": "Be brief."}
+    assert [row["input"] for row in built(lab, [long, task()], labels=True, max_length=60)] == [""]
+    [row] = built(lab, [long], labels=True, max_length=40, truncation="input")
     assert row["length"] == 40 and "Be brief." in row["prompt"] and "it.\n\nword" in row["prompt"]
 
 

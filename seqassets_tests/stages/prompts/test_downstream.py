@@ -21,7 +21,7 @@ def test_labels_survive_best_fit_and_the_loader(lab, data):
     stage = {"use": "prompt", "tokenizer": GPT2, "fields": NESTED, "labels": True}
     lab.define(
         {"path": str(data / SEED_TASKS), "shard_rows": 100},
-        prompts={**stage, "max_length": 256},
+        prompts={**stage, "max_length": 256, "truncation": "input"},
         packed={"use": "pack", "mode": "best_fit", "length": 512},
     ).build()
     columns = (lab.column("prompts", name) for name in ("input_ids", "labels"))
@@ -53,7 +53,8 @@ def shown(lab, capsys):
 @pytest.mark.parametrize(("name", "end"), [(GPT2, "<|endoftext|>"), (T5, "</s>")])
 def test_show_marks_labels_and_the_cut_however_long_the_row(lab, capsys, name, end):
     rows = [task("word " * 2000 + "end", "So it is."), task("short")]
-    define(lab, rows, tokenizer=name, template="Q: {input} A:", labels=True, max_length=900)
+    cutting = {"max_length": 900, "truncation": "input"}
+    define(lab, rows, tokenizer=name, template="Q: {input} A:", labels=True, **cutting)
     out = shown(lab, capsys)
     long, short = re.findall("decoded +(.*)", out)
     assert re.search(f"characters.* word ?✂ A:.*⟦ ?So it is.{re.escape(end)}⟧$", long)

@@ -55,7 +55,8 @@ def test_a_text_template(lab):
     assert pairs(lab, [row], **settings) == [
         [auto(GPT2).encode(alpaca("Say it.", row["input"])), *answers]
     ]
-    [[prompt, *found]] = pairs(lab, [row], max_length=60, **settings)
+    assert len(pairs(lab, [row, row | {"input": "word"}], max_length=60, **settings)) == 1
+    [[prompt, *found]] = pairs(lab, [row], max_length=60, truncation="input", **settings)
     assert (len(prompt), found) == (57, answers)
     assert auto(GPT2).decode(prompt).endswith("### Response:")
 

@@ -41,6 +41,31 @@ def test_an_input_under_another_name_is_not_lost_in_silence(lab):
     assert warnings()
 
 
+@pytest.mark.parametrize(
+    ("others", "place"),
+    [
+        ([{"review": f"The soup was cold on day {n}."} for n in range(2)], "review"),
+        ([{"the smiles": smiles} for smiles in ("CCO", "CCN")], '"the smiles"'),
+        ([{"instances": [task("Hi")]}], '"instances[0].input"'),
+    ],
+)
+def test_a_column_that_reads_as_the_input_stops_the_build(lab, others, place):
+    rows = [{"instruction": "Judge it.", **other} for other in others]
+    with pytest.raises(SeqassetsError) as raised:
+        prompts(lab, rows)
+    assert f"fields: {{input: {place}}}" in str(raised.value)
+    assert "### Input:" in prompts(lab, rows, fields={"input": place.strip('"')})[0]["prompt"]
+
+
+def test_answers_sources_and_filled_prompts_are_not_taken_for_the_input(lab):
+    long = [f"A text that is long enough, number {n}." for n in range(4)]
+    rows = [
+        {"instruction": "Do.", "response": t, "doc_id": t, "text": f"Do. {t}", "source": long[0]}
+        for t in long
+    ]
+    assert [row["prompt"] for row in prompts(lab, rows)] == [alpaca("Do.")] * 4
+
+
 def test_fields_are_filled_once_and_other_braces_stay(lab):
     template = '{"q": {q}} {} {0} {{input}} {q} \\boxed{x} {my n} {tags[-1]} } {'
     row = {"q": "{input} {0} %s \\1", "input": "{q}", "my n": 7, "tags": ["a", "b"]}
@@ -120,7 +145,7 @@ def test_an_input_that_does_not_suit_the_settings_gets_an_error_that_names_them(
     lab, settings, message
 ):
     with pytest.raises(SeqassetsError, match=message):
-        prompts(lab, [{"instruction": "a", "instances": [task()]}], **settings)
+        prompts(lab, [{"instruction": "a", "input": "", "instances": [task()]}], **settings)
 
 
 def test_a_tokenizer_written_in_python_is_refused(lab, tmp_path):

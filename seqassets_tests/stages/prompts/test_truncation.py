@@ -47,7 +47,9 @@ def test_every_kept_prompt_fits_ends_with_the_marker_and_is_the_tokenizer_s_own(
     @given(st.lists(tasks, min_size=10, max_size=20), st.integers(55, 120), st.booleans())
     def check(rows, limit, labels):
         rows = [{**row, "n": n} for n, row in enumerate([*rows, task("word " * 200)])]
-        found = prompts(lab, rows, tokenizer=name, max_length=limit, labels=labels)
+        found = prompts(
+            lab, rows, tokenizer=name, max_length=limit, labels=labels, truncation="input"
+        )
         kept = {row["n"]: row for row in found}
         for source in rows:
             instruction, input = source["instruction"], source["input"] or None
@@ -129,6 +131,14 @@ def test_an_input_is_never_cut_to_nothing_and_can_be_kept_whole(lab):
     assert len(prompts(lab, [task(), task("☃" * 9)], max_length=limit)) == 1
     rows = [task("word"), task("word " * 50)]
     [row] = prompts(lab, rows, max_length=70, truncation="set_aside")
+    assert row["prompt"] == alpaca("Say it.", "word")
+    assert lab.version("prompts").set_aside == {"too_long": 1}
+
+
+def test_an_answer_is_not_taught_after_half_of_its_input(lab):
+    rows = [task("word"), task("word " * 50)]
+    assert len(prompts(lab, rows, max_length=70)) == 2
+    [row] = prompts(lab, rows, max_length=70, labels=True)
     assert row["prompt"] == alpaca("Say it.", "word")
     assert lab.version("prompts").set_aside == {"too_long": 1}
 
