@@ -1,13 +1,13 @@
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.stage_api import SeqassetsError
-from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results, Verdict
+from seqassets.stages.embeddings.checked_results import Floats, Results, Verdict
+from seqassets.stages.embeddings.model_stage import ModelStage
 
 # Of a probability, or as a share of a regression's value where that is above 1.
 _MOST_ERROR = 0.05
@@ -20,21 +20,13 @@ class Classify(ModelStage):
 
     output: str = ""
 
-    def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        super().check(schema, splits)
-        taken = [name for name in self._column_names() if name in schema.names]
-        if taken and "output" not in self.model_fields_set:
-            raise SeqassetsError(
-                f'The input has a column "{taken[0]}", which the model\'s guess would replace. To '
-                'replace it, set output: "". To keep both, set this on the stage:\n'
-                "  output: predicted_"
-            )
+    _other_output: ClassVar[str] = "predicted_"
 
     def _encoder_options(self) -> dict[str, Any]:
         return {"pooling": "logits"}
 
-    def _column_names(self) -> list[str]:
-        return [f"{self.output}label", f"{self.output}score"]
+    def _column_names(self, output: str) -> list[str]:
+        return [f"{output}label", f"{output}score"]
 
     def _results(self, computed: Floats) -> Results:
         """Each row's class, by its number, and its score."""

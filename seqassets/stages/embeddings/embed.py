@@ -1,22 +1,17 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
 from seqassets.stage_api import MIN_COSINE, Output, SeqassetsError, usual_files
+from seqassets.stages.embeddings.checked_results import SAMPLE_ROWS, Floats, Results, Verdict
+from seqassets.stages.embeddings.loaded_model import Select
 from seqassets.stages.embeddings.model_inputs import Tokens, tokens_of
-from seqassets.stages.embeddings.model_stage import (
-    SAMPLE_ROWS,
-    Floats,
-    ModelStage,
-    Results,
-    Select,
-    Verdict,
-)
+from seqassets.stages.embeddings.model_stage import ModelStage
 from seqassets.stages.embeddings.sentence_inputs import SentenceInputs
 
 if TYPE_CHECKING:
@@ -41,6 +36,8 @@ class Embed(ModelStage):
     normalize: bool = False
     dtype: Literal["float32", "float16"] = "float32"
     output: str = Field("embedding", min_length=1)
+
+    _other_output: ClassVar[str] = "new_embedding"
 
     @model_validator(mode="after")
     def _modules_take_the_last_layer(self) -> Self:
@@ -85,7 +82,10 @@ class Embed(ModelStage):
         if out and self._pooling == "model" and self._modules.lowers_case():
             self._inputs.refuse_capitals(tokens, self._maker(rows))
         if self._prompt:
-            tokens = self._inputs.with_prompt(tokens, self._prompt, once=self.prompt is None)
+            # A text that starts with "query: " has its prompt already. One that starts with a
+            # prompt of one plain word may do so by chance, and so gets it like any other.
+            once = self.prompt is None and not self._prompt.strip().isalnum()
+            tokens = self._inputs.with_prompt(tokens, self._prompt, once=once)
         if self._limit and (too_long := np.count_nonzero(tokens.lengths > self._limit)):
             tokens = self._inputs.cut(tokens, self._limit)
             if out:
@@ -93,8 +93,8 @@ class Embed(ModelStage):
                 out.note(f"{self.model} reads {self._limit:,} tokens of a longer row.")
         return tokens
 
-    def _column_names(self) -> list[str]:
-        return [self.output]
+    def _column_names(self, output: str) -> list[str]:
+        return [output]
 
     def _results(self, computed: Floats) -> Results:
         with np.errstate(over="ignore"):

@@ -169,6 +169,9 @@ def test_a_prompt_is_not_doubled_and_can_be_chosen(lab, repository):
     for prompt in "", "wait ":
         expected = model.encode(TEXTS, prompt=prompt)
         np.testing.assert_allclose(embed_texts(lab, prompt=prompt), expected, atol=1e-5)
+    set_prompt(lab, "wait ")
+    texts = ["wait for me", "waiting"]
+    np.testing.assert_allclose(embed_texts(lab, texts), peer(lab).encode(texts), atol=1e-5)
 
 
 def test_capitals_from_another_tokenizer_are_refused_if_the_model_lowers_them(

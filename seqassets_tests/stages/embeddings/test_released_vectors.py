@@ -76,6 +76,20 @@ def test_settling_a_refusal_or_naming_the_old_default_encodes_nothing(lab):
     assert [lab.project._version(asset).counts["encoded"] for asset in assets] == [0, 0, 0]
 
 
+def test_results_move_to_another_column_and_replace_none_unasked(lab):
+    pipelines = unpack(lab, "0.2.0")
+    stages, vectors = pipelines["p"]["stages"], results(lab, "p/plain").tolist()
+    stages["plain"]["output"], stages["classes"]["output"] = "vector", "predicted_"
+    lab.define_all(**pipelines).build_all("p/plain", "p/classes")
+    assert [lab.version(name).counts["encoded"] for name in ("plain", "classes")] == [0, 0]
+    assert lab.column("plain", "vector") == vectors
+    stages["again"] = {"use": "embed", "model": "plain", "input": "uncut"}
+    with pytest.raises(SeqassetsError, match="output: new_embedding"):
+        lab.define_all(**pipelines).build_all("p/again")
+    stages["again"]["output"] = "embedding"
+    assert lab.define_all(**pipelines).build_all("p/again") == {"p/again": [0]}
+
+
 def test_nothing_is_copied_from_another_model(lab):
     unpack(lab, "0.2.0")
     shutil.copy(lab.folder / "alike/model.safetensors", lab.folder / "unit")
