@@ -10,7 +10,7 @@ from seqassets.stages.prompts.conversation_reader import ConversationReader
 from seqassets.stages.prompts.conversations import Conversation, is_answer, says_something
 from seqassets.stages.prompts.fields import Fields
 from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow
-from seqassets.stages.prompts.unused_columns import check_for_input
+from seqassets.stages.prompts.unused_columns import check_for_input, refuse_question_parts
 
 
 class ChatRows(NamedTuple):
@@ -81,6 +81,7 @@ def _from_fields(
         )
     if not fields.has(batch.rows, "input"):
         check_for_input(batch.rows, fields, rejector.out)
+    refuse_question_parts(batch.rows, fields, ["instruction", "input"])
     batch = rejector.keep_filled(batch, fields, ["instruction", *["output"] * labels])
     rows = batch.rows
     texts = (

@@ -27,7 +27,11 @@ from seqassets.stages.prompts.rejecting import RowRejector
 from seqassets.stages.prompts.shortening import NOT_CUT, shorten
 from seqassets.stages.prompts.template_stage import TemplateStage, checked_template
 from seqassets.stages.prompts.text_templates import BRACES, TextTemplate
-from seqassets.stages.prompts.unused_columns import refuse_context_columns
+from seqassets.stages.prompts.unused_columns import (
+    check_for_prompt,
+    refuse_context_columns,
+    refuse_question_parts,
+)
 
 if TYPE_CHECKING:
     from seqassets.stages.prompts.chat_fitting import ChatFitter
@@ -88,6 +92,10 @@ class Preference(TemplateStage):
                 continue
             has_prompts = fields.has(batch.rows, "prompt") or fields.is_withheld("prompt")
             prompts = None if has_prompts else reader.turns(batch.rows)
+            if prompts is None:
+                if not has_prompts:
+                    check_for_prompt(batch.rows, fields)
+                refuse_question_parts(batch.rows, fields, ["prompt", *_ANSWERS])
             columns = [prompts or reader.values(batch.rows, "prompt")]
             columns += [reader.values(batch.rows, name) for name in _ANSWERS]
             if prompts is not None or self._is_chat(batch, fields):

@@ -18,6 +18,7 @@ from seqassets.stage_api import (
 from seqassets.stage_api.columns import TokenInfo
 from seqassets.stages.prompts.encoder import PromptEncoder
 from seqassets.stages.prompts.text_templates import BRACES
+from seqassets.stages.prompts.unused_columns import QUESTION_PARTS
 
 if TYPE_CHECKING:
     from seqassets.stages.prompts.chat_fitting import ChatFitter
@@ -97,7 +98,8 @@ class TemplateStage(Stage):
     def _check_fields(self, used: list[str]) -> None:
         """For a validator: each key of `fields` is one of `used`, and names a column or null."""
         for name, place in self.fields.items():
-            if name not in used and not (name in ("system", "tools") and place is None):
+            is_left_out = place is None and name in ("system", "tools", *QUESTION_PARTS)
+            if name not in used and not is_left_out:
                 raise ValueError(f'fields: the template has no "{name}". {suggest(name, used)}')
             if place is not None and not place.strip(" .["):
                 raise ValueError(f'fields: name a column for "{name}"')

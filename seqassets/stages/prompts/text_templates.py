@@ -9,7 +9,11 @@ import pyarrow as pa
 from seqassets.stage_api import Batch, SeqassetsError
 from seqassets.stages.prompts.fields import PATH, Fields, NoSuchField
 from seqassets.stages.prompts.rejecting import RowRejector
-from seqassets.stages.prompts.unused_columns import check_for_input, refuse_context_columns
+from seqassets.stages.prompts.unused_columns import (
+    check_for_input,
+    refuse_context_columns,
+    refuse_question_parts,
+)
 
 # Stanford Alpaca's format, byte for byte. MLPerf's GPT-J benchmark uses the first form.
 WITH_INPUT = (
@@ -54,6 +58,8 @@ class TextTemplate:
             forms = (WITH_INPUT, WITHOUT_INPUT if self.template == "alpaca" else WITH_INPUT)
             if not has_input:
                 check_for_input(batch.rows, fields, rejector.out)
+            if self.template == "alpaca":
+                refuse_question_parts(batch.rows, fields, named)
         else:
             named = self._own_fields(batch.rows)
             has_input, forms = "input" in named, (self.template, self.template)

@@ -2,13 +2,18 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqassets.stage_api import Output, SeqassetsError
-from seqassets.stage_api.columns import has_length, is_list, is_text
+from seqassets.stage_api.columns import has_length, is_empty, is_list, is_text
 from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
+
+QUESTION_PARTS = ("history", "context", "input")
+"""Columns that go with a question. The prompt must hold them, or `fields` must leave them out."""
 
 _NAMES_OF_INPUT = {"input", "inputs", "context", "passage", "document", "article", "question"}
 # The last word in the name of a column that holds an answer, or that says where a row is from.
@@ -65,6 +70,55 @@ def _reads_as_input(name: str, column: pa.Array, instructions: list[str]) -> boo
         return False
     is_long = 2 * sum(len(text) >= _LONG_TEXT for text in texts) > len(texts)
     return is_long or len(texts) >= max(2, 2 * len({asked for _, asked in own}))
+
+
+def refuse_question_parts(rows: pa.RecordBatch, fields: Fields, used: Sequence[str]) -> None:
+    """Stop at earlier turns or a passage that none of the fields `used` holds as well."""
+    names = [name for name in QUESTION_PARTS if name not in used and not fields.is_withheld(name)]
+    # `input: null` says that `context` is no part of the question either.
+    if "input" in used and fields.is_withheld("input"):
+        names = [name for name in names if name not in _NAMES_OF_INPUT]
+    if name := _unshown_column(rows, fields, used, names):
+        raise SeqassetsError(
+            f'The prompt would leave out the column "{name}", which looks like a part of the '
+            "question. Join it to the question in a derive stage, or set "
+            f"fields: {{{name.strip().casefold()}: null}} to go without."
+        )
+
+
+def check_for_prompt(rows: pa.RecordBatch, fields: Fields) -> None:
+    """For pairs with no `prompt`, where the start that both answers share would stand in for it."""
+    names = ("question", "instruction", "query", "problem", "input")
+    if name := _unshown_column(rows, fields, ["chosen", "rejected"], names):
+        raise SeqassetsError(
+            f'There is no column "prompt", and the answers do not hold the column "{name}". Set '
+            f"fields: {{prompt: {name}}}, or fields: {{prompt: null}} if each answer starts "
+            "with its prompt."
+        )
+
+
+def _unshown_column(
+    rows: pa.RecordBatch, fields: Fields, used: Sequence[str], names: Sequence[str]
+) -> str | None:
+    """An unused column of one of these names, whose texts the fields `used` mostly lack."""
+    for name in fields.unused_columns(rows, used):
+        if name.strip().casefold() in names:
+            sample = rows.filter(pc.invert(is_empty(rows[name]))).slice(0, _SAMPLE_ROWS)
+            columns = (fields.values(sample, n).to_pylist() for n in used if fields.has(sample, n))
+            shown = ("\n".join(_texts_in(row)) for row in zip(*columns, strict=True))
+            pairs = zip(sample[name].to_pylist(), shown, strict=False)
+            lacking = sum(any(t not in whole for t in _texts_in(own)) for own, whole in pairs)
+            if 2 * lacking > len(sample):
+                return name
+    return None
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value.strip()
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def refuse_context_columns(

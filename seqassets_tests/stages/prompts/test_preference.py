@@ -48,6 +48,18 @@ def test_every_layout_of_one_pair_gives_the_same_ids(lab):
         assert not warnings(lab)
 
 
+def test_a_question_in_another_column_is_not_left_out_unasked(lab):
+    row = {"question": "Why?", "chosen": " It is so", "rejected": " It is not"}
+    with pytest.raises(SeqassetsError, match=r"fields: \{prompt: question\}"):
+        pairs(lab, [row], tokenizer=GPT2)
+    named = {"tokenizer": GPT2, "fields": {"prompt": "question"}}
+    assert pairs(lab, [row], **named)[0][0] == auto(GPT2).encode("Why?")
+    with pytest.raises(SeqassetsError, match=r"fields: \{input: null\}"):
+        pairs(lab, [row | {"input": "A tale"}], **named)
+    whole = row | {name: "Why?" + row[name] for name in ("chosen", "rejected")}
+    assert pairs(lab, [whole], tokenizer=GPT2)[0][0] == auto(GPT2).encode("Why? It is")
+
+
 def test_a_text_template(lab):
     row = {"instruction": "Say it.", "input": "word " * 99, "chosen": " Yes", "rejected": " No no"}
     settings = {"tokenizer": GPT2, "template": "alpaca"}

@@ -57,6 +57,15 @@ def test_a_column_that_reads_as_the_input_stops_the_build(lab, others, place):
     assert "### Input:" in prompts(lab, rows, fields={"input": place.strip('"')})[0]["prompt"]
 
 
+@pytest.mark.parametrize(("name", "value"), [("history", [["Hi", "Hello"]]), ("context", "A tale")])
+def test_a_part_of_the_question_beside_the_input_is_not_left_out_unasked(lab, name, value):
+    rows = [task("Hi") | {name: value}]
+    with pytest.raises(SeqassetsError, match=f"fields: {{{name}: null}}"):
+        prompts(lab, rows)
+    assert prompts(lab, rows, fields={name: None})[0]["prompt"] == alpaca("Say it.", "Hi")
+    assert prompts(lab, [task("Hi, Hello: A tale") | {name: value}])
+
+
 def test_answers_sources_and_filled_prompts_are_not_taken_for_the_input(lab):
     long = [f"A text that is long enough, number {n}." for n in range(4)]
     rows = [
