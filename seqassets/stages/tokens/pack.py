@@ -24,6 +24,7 @@ from seqassets.stage_api.columns import (
     MADE_BY_PACK,
     TokenInfo,
     holds_ids,
+    is_list,
 )
 from seqassets.stages.tokens.packing.best_fit import sizes_to_fit, write_best_fit
 from seqassets.stages.tokens.packing.blocks import (
@@ -93,8 +94,8 @@ class Pack(Stage):
         return self.mode in (None, "block")
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
-        along = ["src_ids", *FILLERS] if self.mode == "pad" else ["labels"]
-        INTEGER_LISTS.check(schema, "input_ids", *along)
+        sources = ["src_ids"] if self.mode == "pad" else []
+        INTEGER_LISTS.check(schema, "input_ids", *sources, *self._usual_columns(schema))
         Holds("lists of integers", holds_flags).check(schema, *(self.token_columns or []))
         tokens = self._tokens(schema)
         if self.mode == "pad" and tokens.pad_id is None:
@@ -165,9 +166,16 @@ class Pack(Stage):
     def _along(self, schema: pa.Schema) -> list[str]:
         """The columns that are cut and joined just as the ids are."""
         masks = [f.name for f in schema if f.name in LOSS_MASKS and holds_flags(f.type)]
-        usual = FILLERS if self.mode == "pad" else ["labels"]
-        present = [name for name in usual if name in schema.names]
-        return list(dict.fromkeys([*present, *masks, *(self.token_columns or [])]))
+        named = self.token_columns or []
+        return list(dict.fromkeys([*self._usual_columns(schema), *masks, *named]))
+
+    def _usual_columns(self, schema: pa.Schema) -> list[str]:
+        if self.mode != "pad":
+            return ["labels"] if "labels" in schema.names else []
+        # With one value a row, `labels` is the row's class, which padding leaves as it is.
+        return [
+            name for name in FILLERS if name in schema.names and is_list(schema.field(name).type)
+        ]
 
     def _refuse_other_columns(self, part: Rows, along: list[str]) -> None:
         """Such a column may be a loss mask by another name, or may have nothing to do with ids."""
@@ -215,7 +223,7 @@ class Pack(Stage):
         if {"labels", *LOSS_MASKS} & set(self._along(schema)):
             return True
         # These rows have a target of their own, whose place `labels` would take in a trainer.
-        if {"label", "src_ids"} & set(schema.names):
+        if {"label", "labels", "src_ids"} & set(schema.names):
             return False
         # An encoder's tokenizer, such as BERT's or T5's, closes each row and has no start token.
         tokenizer = find_tokenizer(self, tokens.tokenizer)

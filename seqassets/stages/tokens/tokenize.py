@@ -18,9 +18,13 @@ from seqassets.stage_api import (
     TextColumn,
 )
 from seqassets.stage_api.columns import (
+    LOSS_MASKS,
     Flat,
     Numbers,
+    holds_ids,
+    is_list,
     joined_ranges,
+    offsets_of,
     unflatten,
     with_special_tokens,
     without_special_tokens,
@@ -87,11 +91,30 @@ class Tokenize(Stage):
     def build(self, task: Task, out: Output) -> None:
         columns = [self.column] if isinstance(self.column, str) else self.column
         for batch in task.batches(self.batch_rows):
+            self._refuse_stale_columns(batch.rows)
             batch = out.keep_filled(batch, *columns)
             if batch.rows.num_rows:
                 self._add_ids(batch, columns, out)
         for warning in self._tokenizer.warnings:
             out.warn(warning)
+
+    def _refuse_stale_columns(self, rows: pa.RecordBatch) -> None:
+        """Labels or positions of the ids that are replaced would be taken for the new ones'."""
+        if "input_ids" not in rows.schema.names or not holds_ids(rows["input_ids"].type):
+            return
+        stale = [
+            name
+            for name in ("labels", "position_ids", "special_tokens_mask", *LOSS_MASKS)
+            if name in rows.schema.names
+            and name not in self.drop
+            and is_list(rows[name].type)
+            and np.array_equal(offsets_of(rows[name]), offsets_of(rows["input_ids"]))
+        ]
+        if stale:
+            raise SeqassetsError(
+                f'The input has "input_ids" already, and {", ".join(stale)} would not fit the new '
+                f"ones. Set this on the stage:\n  drop: [{', '.join([*self.drop, *stale])}]"
+            )
 
     def _add_ids(self, batch: Batch, columns: list[str], out: Output) -> None:
         tokenizer, facts = self._tokenizer, self._tokenizer.facts

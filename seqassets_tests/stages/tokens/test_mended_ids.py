@@ -7,6 +7,8 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import EsmTokenizer, PreTrainedTokenizerFast
 
+from seqassets import SeqassetsError
+from seqassets.testing import run_stage
 from seqassets_tests.stages.prompts.building import ROBERTA, T5, auto
 
 BERT = "sentence-transformers/all-MiniLM-L6-v2"
@@ -41,6 +43,14 @@ def test_a_special_token_that_a_template_or_a_pair_spells_is_not_added_again(lab
     lab.define("b.jsonl", pairs={"use": "preference", "tokenizer": ROBERTA}).build()
     [row] = lab.rows("p/pairs")
     assert row["prompt_ids"] + row["chosen_ids"] == auto(ROBERTA).encode("Q: One Yes")
+
+
+def test_the_labels_of_ids_that_are_replaced_do_not_stay():
+    rows = [{"text": "One", "input_ids": [7, 8], "labels": [-100, 8]}]
+    with pytest.raises(SeqassetsError, match=r"drop: \[labels\]"):
+        run_stage("tokenize", rows, column="text", tokenizer=ROBERTA)
+    found = run_stage("tokenize", rows, column="text", tokenizer=ROBERTA, drop=["labels"]).rows
+    assert found.column_names == ["text", "input_ids", "length"]
 
 
 def save_bases(lab, splitter=None):

@@ -101,6 +101,7 @@ def test_padding_is_unlabelled_in_rows_that_had_no_labels(lab):
     masked = {"input_ids": [5, 6, 1], "completion_mask": [0, 1, 1]}
     assert pack(lab, [masked], **padding)["labels"] == [[-100, 6, 1, -100]]
     assert "labels" not in pack(lab, [{"input_ids": [5], "label": 0}], **padding)
+    assert pack(lab, [{"input_ids": [5], "labels": 2}], **padding)["labels"] == [2]
     assert pack(lab, [[5, 6, 1]], **padding)["labels"] == [[5, 6, 1, -100]]
     [plain], [causal] = (
         lab.asset("packed").loader(batch_size=1, labels=n) for n in (None, "causal")
