@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
-from typing import Any, Self, get_args, get_origin
+from typing import Annotated, Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 
@@ -43,7 +43,10 @@ class Settings(BaseModel):
         # pydantic would quietly take `min_length: yes` or `sizes: [true]` for 1.
         if isinstance(value, bool) and info.field_name:
             kind = cls.model_fields[info.field_name].annotation
-            if not {bool, Any} & {kind, *get_args(kind)}:
+            choices = [kind, *get_args(kind)]
+            # `StrictBool` is `bool` inside `Annotated`.
+            choices += [get_args(each)[0] for each in choices if get_origin(each) is Annotated]
+            if bool not in choices and Any not in choices:
                 raise ValueError(_NO_BOOLEAN)
         elif isinstance(value, list | dict) and info.field_name:
             items = value.values() if isinstance(value, dict) else value

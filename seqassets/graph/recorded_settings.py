@@ -3,7 +3,7 @@
 from typing import Any
 
 from seqassets.graph.code_hashes import computed_defaults
-from seqassets.settings import RUN_ONLY_MARK
+from seqassets.settings import RUN_ONLY_MARK, leaf_types
 from seqassets.sources.secrets import redacted
 from seqassets.stage_api.setting_types import (
     OnlyFor,
@@ -23,8 +23,8 @@ def fingerprint_settings(stage: Stage) -> dict[str, Any]:
     that is computed stays in, since it can change while the stage's code does not.
     """
     files = set(settings_in_role(stage, Role.FILE, Role.PRETRAINED, Role.UPSTREAM))
-    computed = _as_json(stage, files, include=computed_defaults(type(stage)))
-    settings = computed | _as_json(stage, files, exclude_defaults=True)
+    kept = computed_defaults(type(stage)) | _mistaken_for_defaults(stage)
+    settings = _as_json(stage, files, include=kept) | _as_json(stage, files, exclude_defaults=True)
     return dict(sorted(_without_marked(_comparable(stage, settings)).items()))
 
 
@@ -38,6 +38,17 @@ def full_settings(stage: Stage, use: str) -> dict[str, Any]:
 def safe_to_show(settings: dict[str, Any], use: str) -> dict[str, Any]:
     """Only a user's stage can have a credential among its ordinary settings."""
     return without_credentials(redacted(settings)) if ":" in use else settings
+
+
+def _mistaken_for_defaults(stage: Stage) -> set[str]:
+    """pydantic compares with `==`, by which the number 1 is a default of True, and 0 of False."""
+    return {
+        name
+        for name, field in type(stage).model_fields.items()
+        if {type(getattr(stage, name)), type(field.default)} == {int, bool}
+        and bool in leaf_types(field.annotation)
+        and int in leaf_types(field.annotation)
+    }
 
 
 def _as_json(stage: Stage, left_out: set[str], **options: Any) -> dict[str, Any]:
