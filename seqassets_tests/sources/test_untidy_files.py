@@ -95,6 +95,8 @@ def test_a_header_under_the_titles_of_merged_cells(path):
     [
         "land,2020\nPeru,33\nChad,17\n",
         "land,2019,2020\nPeru,32,33\nChad,16,17\n",
+        "word,count\nthe,5\nword,3\n",
+        "drug,100,50,25\na,1,2,3\nb,3,2,5\n",
         "0,1\n7,3\n4,9\n",
         "leaf,400.5,401.1,401.6,402.2,402.9\na,0.3,0.1,0.4,0.1,0.5\nb,0.9,0.2,0.6,0.5,0.3\n",
         "rank,25,75\n1,12,40\n2,9,31\n",
@@ -116,6 +118,7 @@ def test_a_first_line_that_is_like_the_rows(path):
         "CCO,ethanol\nc1ccccc1,benzene\nCC(=O)O,acetic acid\n",
         "AAACGGTTACGATCGA-1\nTTGACCGTAGGCATCA-1\nGGCATCATTGACCGTA-1\n",
         "Good morning.\tGuten Morgen.\nWho is there?\tWer ist da?\nCome in!\tHerein!\n",
+        "".join(f"{'ab' * n},{'xyz' * (n % 30 + 1)}\n" for n in range(1, 90)),
         "CCO,ID-1\nCCN,ID-2\nC,ID-30\n",
         "fine,good\ndull,bad\nfun,good\nwow,good\n",
     ]:

@@ -118,24 +118,26 @@ def check_unnamed_header(
         return
     # Numbers can name columns. No column is named by one of its own labels, ids or sentences.
     words = header._replace(cells=["" if _NUMBER.fullmatch(c) else c for c in header.cells])
-    may_be_names = all(map(_NUMBER.fullmatch, alike)) and (
+    plainly_alike = [cell for cell, is_plain in alike.items() if is_plain]
+    may_be_names = all(map(_NUMBER.fullmatch, plainly_alike)) and (
         is_above_numbers(words, below) or _is_series(header, below[:_ROWS_COMPARED])
     )
     remedy = f"{hint}; header_line: {header.line} confirms it."
-    if len(below) > 1 and not may_be_names:
+    if plainly_alike and not may_be_names:
         raise SeqassetsError(f"{request.file.name} seems to have no header. {remedy}")
     taken = f"took line {header.line} for the header ({', '.join(names)[:80]})"
     stream.warnings.append(f"{request.file.name}: {taken}. {remedy}")
 
 
-def _cells_like_those_below(record: Record, below: list[Record]) -> list[str]:
-    """The cells whose kind is that of a quarter of their column."""
-    rows = [other.cells for other in below[:_ROWS_COMPARED] if other.cells != record.cells]
-    alike = []
+def _cells_like_those_below(record: Record, below: list[Record]) -> dict[str, bool]:
+    """The cells that are of a kind with any in their column, and whether that is past chance."""
+    rows = [other.cells for other in below if other.cells != record.cells]
+    alike = {}
     for index, cell in enumerate(record.cells):
-        kinds = [_kind(row[index], index) for row in rows if index < len(row)]
-        if cell and 4 * kinds.count(_kind(cell, index)) >= max(len(rows), 1):
-            alike.append(cell)
+        column = [row[index] for row in rows if index < len(row)]
+        kinds = [_kind(under, index) for under in column[:_ROWS_COMPARED]]
+        if cell and (times := kinds.count(_kind(cell, index)) or column.count(cell)):
+            alike[cell] = 4 * times >= max(8, len(kinds)) or column.count(cell) > 1
     return alike
 
 
@@ -155,5 +157,5 @@ def _is_series(header: Record, below: list[Record]) -> bool:
         return any(years[:1]) and not all(years)
     numbers = [float(header.cells[n].replace(",", ".")) for n in places]
     rising = sorted(set(numbers))
-    is_ordered = numbers == rising or (len(numbers) > 4 and numbers == rising[::-1])
+    is_ordered = numbers == rising or (len(numbers) > 2 and numbers == rising[::-1])
     return is_ordered and places[-1] - places[0] < len(places)
