@@ -114,7 +114,6 @@ class LeakageCheck:
 
         def tell_rows_apart(columns: list[str]) -> bool:
             hashes = np.sort(column_hashes(self._store, version, columns, largest))
-            hashes = hashes[hashes.searchsorted(0, "right") :]
             return bool(np.count_nonzero(np.diff(hashes)) + 1 >= _DISTINCT_SHARE * len(hashes))
 
         schema, files = version.row_schema, split_files(self._store, version, largest)

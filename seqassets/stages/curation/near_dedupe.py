@@ -137,7 +137,12 @@ class NearDedupe(DroppingStage):
         if found is not None:
             clusters[found["row"].to_numpy()] = found["cluster"].to_numpy()
             out.count("near_duplicates", len(found))
-        out.add_columns(batch, pa.record_batch({"cluster": clusters}))
+        added = {"cluster": clusters}
+        # The input's own clusters, such as families of proteins, mean something else.
+        if "cluster" in batch.rows.schema.names:
+            added["input_cluster"] = batch.rows["cluster"]
+            batch = batch._replace(rows=batch.rows.drop_columns("cluster"))
+        out.add_columns(batch, pa.record_batch(added))
 
     def _drop(self, batch: Batch, found: pa.RecordBatch | None, out: Output) -> Batch:
         if found is None:

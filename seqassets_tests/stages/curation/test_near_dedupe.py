@@ -149,6 +149,13 @@ def test_marked_clusters_keep_near_duplicates_in_one_split(lab):
     assert train and valid and not train & valid
 
 
+def test_marking_keeps_the_clusters_that_the_input_has(lab):
+    lab.write_rows("a.jsonl", [{"text": "the same", "cluster": name} for name in "xy"])
+    lab.define("a.jsonl", marked={"use": "near_dedupe", "column": "text", "action": "mark"}).build()
+    assert lab.column("marked", "input_cluster") == ["x", "y"]
+    assert len(set(lab.column("marked", "cluster"))) == 1
+
+
 def test_clusters_are_the_connected_components_for_any_order_and_shards(lab):
     chance = random.Random(0)
     # Neighbours in a chain are alike, and rows that are two steps apart are not.
