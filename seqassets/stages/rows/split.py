@@ -205,7 +205,15 @@ class Split(SplittingStage):
         if self.method == "order":
             return _below(ends, np.arange(len(keys)))
         targets = self._targets(total)
-        return balance(keys, [*targets, Fraction(max(0, total - sum(targets)))], held)
+        chosen = balance(keys, [*targets, Fraction(max(0, total - sum(targets)))], held)
+        filled = np.bincount(chosen, minlength=len(held))[: len(held)] + held
+        if empty := [split for split, rows in zip(self.splits, filled, strict=True) if not rows]:
+            groups = f'"{source}" has too few groups of rows to give one to {", ".join(empty)}.'
+            remedy = "Ask for fewer splits, or make the groups smaller."
+            if self.group_by == "cluster":
+                remedy += " near_dedupe joins whole chains of similar rows: raise its threshold."
+            raise SeqassetsError(f"{groups} {remedy}", setting="splits")
+        return chosen
 
 
 def _below(limits: Sequence[int], keys: NDArray[Any]) -> NDArray[np.intp]:

@@ -149,6 +149,17 @@ def test_marked_clusters_keep_near_duplicates_in_one_split(lab):
     assert train and valid and not train & valid
 
 
+def test_a_chain_that_swallows_every_row_cannot_be_split_until_the_threshold_rises(lab):
+    lab.write_rows("a.jsonl", [{"bits": list(range(n, n + 9))} for n in range(4)])
+    marked = {"use": "near_dedupe", "column": "bits", "ngram": 1, "action": "mark"}
+    halves = {"use": "split", "method": "balanced", "group_by": "cluster"}
+    halves |= {"splits": {"train": 0.5, "test": 0.5}}
+    with pytest.raises(SeqassetsError, match=r"too few groups .* to test\..*raise its threshold"):
+        lab.define("a.jsonl", marked=marked, halves=halves).build()
+    lab.define("a.jsonl", marked=marked | {"threshold": 0.9}, halves=halves).build()
+    assert lab.version("halves").split_rows == {"train": 2, "test": 2}
+
+
 def test_marking_keeps_the_clusters_that_the_input_has(lab):
     lab.write_rows("a.jsonl", [{"text": "the same", "cluster": name} for name in "xy"])
     lab.define("a.jsonl", marked={"use": "near_dedupe", "column": "text", "action": "mark"}).build()
