@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 
 from seqassets.columns.kinds import FROM_ASSET, with_cx_block
 from seqassets.columns.tokens import PAIR_MASKS, holds_ids, is_text
-from seqassets.columns.values import in_plain_layout
 from seqassets.store.shards.rows import PartFile
 
 _ID_COLUMNS = ("input_ids", "src_ids", *PAIR_MASKS)
@@ -58,10 +57,11 @@ def guessed_columns(
     if usual and tell_rows_apart(usual):
         return usual
     sample = pa.Table.from_batches(list(_first_rows(files)), schema)
-    values = {name: in_plain_layout(sample[name].combine_chunks()) for name in features}
+    values = {name: sample[name].cast(_value_type(schema, name)) for name in features}
     others = [name for name in features if _may_be_content(schema, name)]
     others = [name for name in others if not _mostly_match(values[name], _NUMBER_OR_TIME)]
     keys = [name for name in others if _mostly_match(values[name], _KEY)]
+    # A key, such as an image's URL, is the content only of a row that has nothing else.
     if usual or keys != others:
         others = [name for name in others if name not in keys]
     long = [name for name in every if name in usual or (name in others and _are_long(values[name]))]
@@ -84,26 +84,29 @@ def _first_rows(files: Iterable[PartFile]) -> Iterator[pa.RecordBatch]:
             return
 
 
+def _value_type(schema: pa.Schema, name: str) -> pa.DataType:
+    kind = schema.field(name).type
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
 def _may_be_content(schema: pa.Schema, name: str) -> bool:
     """Numbers, times and truth values only describe a row that has text, bytes or lists."""
-    kind = schema.field(name).type
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
+    kind = _value_type(schema, name)
+    return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind))
 
 
-def _mostly_match(values: pa.Array, pattern: str) -> bool:
+def _mostly_match(values: pa.ChunkedArray, pattern: str) -> bool:
     if not is_text(values.type):
         return False
-    matches = pc.match_substring_regex(values, pattern)
-    return bool(matches.true_count > 19 * matches.false_count)
+    return bool((pc.mean(pc.match_substring_regex(values, pattern)).as_py() or 0) > 0.95)
 
 
-def _are_row_names(values: pa.Array) -> bool:
+def _are_row_names(values: pa.ChunkedArray) -> bool:
     """Whether each row has a single word of its own."""
     return _mostly_match(values, r"^\S*$") and len(values.unique()) == len(values)
 
 
-def _are_long(values: pa.Array) -> bool:
+def _are_long(values: pa.ChunkedArray) -> bool:
     if not is_text(values.type):
         return True
     return bool((pc.mean(pc.binary_length(values)).as_py() or 0) >= _LONG_BYTES)

@@ -168,7 +168,7 @@ def review(n):
         (lambda n: {"key": n, "body": review(n % 5), "by": "x" * n}, "body"),
         (lambda n: {"id": n, "link": f"https://example.org/{n % 20}"}, "link"),
         (lambda n: {"key": n, "text": "", "body": review(n % 20)}, "[text, body]"),
-        (lambda n: {"key": n, "vector": [n % 20, 0.5]}, "vector"),
+        (lambda n: {"key": n, "note": None, "vector": [n % 20, 0.5]}, "vector"),
         (lambda n: {"id": n, **dict.fromkeys("abcd", n % 20)}, "[a, b, c, d]"),
     ],
 )
