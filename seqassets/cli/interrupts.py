@@ -34,6 +34,8 @@ def killed_if_stuck_after_ctrl_c() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
+    # A script's background jobs start with the signal ignored, and could not be stopped by it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(os.getpid())]
     # In a session of its own, the watchdog is not itself interrupted by the terminal.
     with subprocess.Popen(
