@@ -80,8 +80,8 @@ def test_ctrl_c_ends_a_stage_that_never_returns_to_python(lab, command):
     lab.write("stuck.py", STUCK)
     lab.write("a.csv", numbered(4))
     lab.define({"path": "a.csv", "shard_rows": 2}, stuck={"use": "stuck:Stuck"})
-    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    build = lab.start(*command.split(), preexec_fn=interruptible)
+    as_in_the_background = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    build = lab.start(*command.split(), preexec_fn=as_in_the_background)
     try:
         wait_until((lab.folder / "stuck").exists)
         family = psutil.Process(build.pid).children(recursive=True)
