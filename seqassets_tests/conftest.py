@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from seqassets import errors
+
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Test processes share the cores, and threads that spin while they wait would starve the others.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -30,6 +32,12 @@ def pytest_make_parametrize_id(val, argname):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["SEQASSETS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_secrets():
+    """A process hides every key that it has met, which would change the next test's errors."""
+    errors._secrets.clear()
 
 
 @pytest.fixture(scope="session")

@@ -149,14 +149,16 @@ def test_a_partition_that_failed_turns_green_only_once_it_is_built(lab, instance
 
 
 def test_the_overview_is_made_once_and_shows_data_as_plain_text(lab, instance):
-    lab.write("a.csv", "id,text\n1,![x](y) | z\n2,\n")
-    lab.define("a.csv", ids={"use": "my_stages:Ids"}, kept={"use": "filter", "column": "text"})
+    lab.write("a.csv", "id,text\n1,![x](y) | z\n2,\n3,w\n")
+    longer = {"use": "derive", "columns": {"input_ids": "range(id::int)"}, "drop": ["embedding"]}
+    kept = {"use": "filter", "column": "text"}
+    lab.define("a.csv", ids={"use": "my_stages:Ids"}, longer=longer, kept=kept)
     lab.build()
     for _ in range(2):
         mirror(instance, lab.graph)
     (record,) = instance.fetch_materializations(dg.AssetKey(["p", "kept"]), 9).records
     shown = {key: value.value for key, value in record.asset_materialization.metadata.items()}
-    assert (shown["dagster/row_count"], shown["set aside: empty"]) == (1, 1)
+    assert (shown["dagster/row_count"], shown["set aside: empty"]) == (2, 1)
     assert r"\!\[x\]\(y\) \| z" in shown["preview"]
     assert shown["lengths"].startswith("![lengths](data:image/svg+xml;base64,")
     assert latest_checks(instance, "ids") == {

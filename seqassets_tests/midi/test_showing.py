@@ -7,6 +7,7 @@ import pytest
 from seqassets import SeqassetsError
 from seqassets.columns.music import first_row_notes, first_row_piece
 from seqassets.midi import read_midi
+from seqassets.midi.synthetic import synthetic_song
 from seqassets_tests.midi.handmade import meter, midi_file, play, table_of, with_songs
 from seqassets_tests.test_docs import blocks
 
@@ -86,7 +87,9 @@ def test_the_starter_builds_and_its_rows_can_be_heard(lab):
     assert "has 62 rows" in lab.run("show", "midi/raw", "--row", 62, status=2).stderr
 
 
-def test_the_manuals_examples_work(lab, songs, monkeypatch):
+def test_the_manuals_examples_work(lab, monkeypatch):
+    # With fewer songs, a split of 5% gets none.
+    songs = [synthetic_song(seed) for seed in range(60)]
     project, _ = blocks("docs/midi.md", "yaml")
     lab.write("seqassets.yaml", project.replace("train: 1000, valid: 50", "train: 1"))
     lab.write("song.mid", songs[0])
