@@ -26,8 +26,13 @@ def remember_secret(text: str) -> None:
 
 
 def known_secrets() -> list[str]:
-    """The longest comes first, since it may hold a shorter one."""
+    """Each spelling of each secret. The longest comes first, since it may hold a shorter one."""
     return sorted(_secrets, key=len, reverse=True)
+
+
+def adopt_secrets(spellings: Iterable[str]) -> None:
+    """Take over another process's `known_secrets`, without spelling each of them anew."""
+    _secrets.update(spellings)
 
 
 def without_secrets(text: str) -> str:

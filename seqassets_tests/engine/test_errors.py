@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from seqassets.errors import SeqassetsError
+from seqassets.errors import SeqassetsError, known_secrets, remember_secret
 from seqassets_tests.lab import numbered
 
 
@@ -48,3 +48,11 @@ def test_a_file_system_without_links_is_refused_before_any_work(lab, monkeypatch
     with pytest.raises(SeqassetsError, match=r"without symbolic links.*Set store:"):
         lab.define("a.csv").build()
     assert not lab.graph.store.shard_folders()
+
+
+def test_a_key_gains_no_spellings_from_stage_to_stage(lab):
+    remember_secret("a key/with+signs")
+    before = known_secrets()
+    lab.write("a.csv", numbered(3))
+    lab.define("a.csv", kept={"use": "filter", "column": "text"}).build()
+    assert sorted(known_secrets()) == sorted(before)

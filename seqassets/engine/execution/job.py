@@ -20,7 +20,7 @@ from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
-from seqassets.errors import SeqassetsError, known_secrets, remember_secret
+from seqassets.errors import SeqassetsError, adopt_secrets, known_secrets
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
 from seqassets.stage_api.context import Context, bind
@@ -132,8 +132,7 @@ def load_job(saved: SavedJob) -> tuple[Job, Stage]:
     """The job and its prepared stage. They are kept, so a model is loaded once."""
     # A worker must let go of the last stage's model before it loads this one's.
     unload_job()
-    for secret in saved.secrets:
-        remember_secret(secret)
+    adopt_secrets(saved.secrets)
     try:
         job: Job = pickle.loads((saved.folder / _JOB).read_bytes())
     except FileNotFoundError as error:
