@@ -9,6 +9,7 @@ from seqassets.columns.numbering import numbering_clash
 from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.engine.ingest.malformed_limit import EXAMPLES, too_many_malformed
 from seqassets.errors import SeqassetsError
+from seqassets.sources.formats.json.rows import item_names
 from seqassets.sources.request import match_key
 from seqassets.sources.settings import Source
 from seqassets.sources.shaping.class_labels import with_class_names
@@ -56,13 +57,19 @@ def check_columns_agree(
                     f'{file} has the column "{name}", and {other_file} has "{other}". Merged, they '
                     f"would be two. Spell them alike, or rename one with columns: in {place}."
                 )
-        if not source.merge_columns and set(schema.names) != set(first.names):
+        if not source.merge_columns and _required_names(schema) != _required_names(first):
             raise SeqassetsError(
                 f"The columns of {file} ({', '.join(schema.names)}) disagree with those of "
                 f"{first_file} ({', '.join(first.names)}). Select the ones they share with "
                 f"columns: in {place}, give each file its own names:, or set merge_columns: true."
             )
     return [schema for _, schema in found]
+
+
+def _required_names(schema: pa.Schema) -> set[str]:
+    """JSON arrays may be longer in one file than in another, as they may within a file."""
+    is_of_arrays = schema.names == item_names(None, len(schema))
+    return set(schema.names[:1] if is_of_arrays else schema.names)
 
 
 def check_named_columns_exist(schema: pa.Schema, source: Source, place: str) -> None:

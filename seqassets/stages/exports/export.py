@@ -19,6 +19,7 @@ from seqassets.stage_api import (
     SeqassetsError,
     Stage,
     Task,
+    is_held_out,
     load_gene_list,
 )
 from seqassets.stage_api.columns import INTEGER_LISTS, WORD_COLUMNS, WORDS
@@ -126,9 +127,12 @@ class Export(Stage):
                 patterns[split] = f"{EXACT_FOLDER}/{split}.parquet"
                 params[parts[0].shards.start].setdefault("parquet", {})[split] = patterns[split]
         if self.format in _WITH_A_CARD:
-            # Any change to the rows changes the card, so it goes with the last shard: seldom train.
-            last = [own for own, rows in zip(params, inputs, strict=True) if rows][-1]
-            made_of = [[part.content for part in input.parts()], self.columns, self.escape_formulas]
+            # Any change to the rows rebuilds the card's shard, so a held-out one is preferred.
+            filled = [number for number, own in enumerate(inputs) if own]
+            held_out = [n for n in filled if all(is_held_out(rows.split) for rows in inputs[n])]
+            last = params[(held_out or filled)[-1]]
+            contents = [part.content for part in input.parts()]
+            made_of = [contents, self.columns, self.escape_formulas, self.strict_json]
             nullable = [name for name, own in traits.items() if "null" in own]
             last["card"] = {
                 "patterns": patterns,

@@ -96,6 +96,9 @@ def test_the_recipes_in_the_docs_build(lab, recipe):
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     row = {**task("a"), "instances": [task("b")], "messages": messages, "question": "Why?"}
     row |= {"history": messages[:1], "prompt": "Well?", "chosen": "Yes.", "rejected": "No."}
+    # A part of the question that the recipe does not use would rightly stop the build.
+    unused = ["history"] * ("history" not in recipe) + ["input"] * ("preference" in recipe)
+    row = {name: value for name, value in row.items() if name not in unused}
     write_sample(lab.write("data/empty", "").parent)
     [(name, pipeline)] = yaml.safe_load(recipe)["pipelines"].items()
     lab.write(pipeline["source"]["path"], json.dumps([{**row, "passage": "c", "answer": "d"}]))
