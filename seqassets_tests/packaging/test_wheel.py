@@ -43,7 +43,9 @@ def test_the_sdist_holds_the_sources_and_the_manual(dist):
     (sdist,) = dist.glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
-    wanted = source_files("seqassets", "native", "docs", "README.md", "pyproject.toml")
+    wanted = source_files(
+        "seqassets", "native", "docs", "README.md", "CHANGELOG.md", "pyproject.toml"
+    )
     assert names == wanted | {"PKG-INFO"}
 
 
