@@ -69,7 +69,7 @@ def command_seconds(repeats: int, *words: object) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shards", type=int, default=1000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=21)
     arguments = parser.parse_args()
     shards, repeats = arguments.shards, arguments.repeats
     # An installed package has its bytecode, as Dagster does here. A clone may have none.

@@ -50,7 +50,7 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     # Imports make a million lasting objects, and at its usual pace the collector spends seconds
     # searching them for cycles, while they load and again at exit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     try:
         app(prog_name="seqassets")

@@ -16,7 +16,7 @@ from seqassets.graph.operation import Compute
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 
-START_UP_SECONDS = 2.0
+START_UP_SECONDS = 0.5
 """What a build takes when next to nothing is due."""
 
 # A manifest's time leaves out planning, syncing and publishing its shard.
