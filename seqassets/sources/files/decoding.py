@@ -1,9 +1,13 @@
 """From a text file's bytes to UTF-8."""
 
+import codecs
 import io
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from seqassets.errors import SeqassetsError
@@ -47,35 +51,36 @@ def decode(
     text = io.TextIOWrapper(_Unread(raw, read), encoding, "surrogateescape", newline="")
     step = min(size, _CACHED_CHARACTERS)
     while True:
-        parts = []
+        parts: list[bytes] = []
         try:
-            for _ in range(size // step):
-                parts.append(text.read(step).encode())
+            for piece in islice(iter(partial(text.read, step), ""), size // step):
+                parts.append(piece.encode())
         except UnicodeEncodeError as error:
             # The caller counts the lines before the bad byte, to name its line.
             yield b"".join([*parts, error.object[: error.start].encode()])
             raise
-        if not parts[0]:
+        if not parts:
             return
         yield b"".join(parts)
 
 
 def _encoding_of(raw: bytes) -> str:
     """Windows-1252 where that is plausible and UTF-8 is not possible."""
-    from charset_normalizer import from_bytes
-
     start = max(len(raw) - len(raw.lstrip(bytes(range(0x80)))) - 8, 0)
     sample = raw[start : start + _SAMPLE_BYTES]
-    if len(sample) == _SAMPLE_BYTES:  # Its last character may lack some bytes.
-        sample = sample.rstrip(bytes(range(0x80, 0xC0)))[:-1]
-    matches = from_bytes(
+    with suppress(UnicodeDecodeError):
+        # A full sample may end in the middle of a character.
+        codecs.getincrementaldecoder("utf-8")().decode(sample, len(sample) < _SAMPLE_BYTES)
+        return "utf-8"
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(
         b" ".join(_BEYOND_ASCII.findall(sample)),
-        cp_isolation=["utf_8", "cp1252"],
+        cp_isolation=["cp1252"],
         threshold=math.inf,
         preemptive_behaviour=False,
-    )
-    chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}
-    return "cp1252" if list(chaos) == ["cp1252"] and chaos["cp1252"] < _MAX_CHAOS else "utf-8"
+    ).best()
+    return "cp1252" if match and match.chaos < _MAX_CHAOS else "utf-8"
 
 
 def _refuse_binary(name: str, head: bytes, encoding: str | None) -> None:
