@@ -51,7 +51,7 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
         sync_keys(instance, pipeline, _shard_count(graph, pipeline))
         if not runs_in_flight(instance, pipeline, backfills_too=True):
             idle += pipeline.assets
-    failures = {asset: found for asset in idle if (found := _failure_of(graph, asset))}
+    failures = {asset: found for asset in idle if (found := Failure.of(graph.store, asset))}
     for asset, failure in failures.items():
         _show_failure(instance, graph, asset, failure)
     reasons = stale_reasons(graph, idle)
@@ -63,18 +63,11 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
             break
     for asset, failure in failures.items():
         # If no check blocked it, results that all pass would make the version look published.
-        if any(check.blocking and not check.passed for check in failure.checks):
+        if any(check.blocks_publishing for check in failure.checks):
             for check in failure.checks:
                 _show_check(instance, asset, check)
     for asset, reason in reasons.items():
         _show_check(instance, asset, up_to_date_check(reason))
-
-
-def _failure_of(graph: AssetGraph, asset: str) -> Failure | None:
-    # A damaged record must not keep the rest from being shown.
-    with suppress(SeqassetsError):
-        return Failure.of(graph.store, asset)
-    return None
 
 
 def _show_failure(

@@ -183,7 +183,7 @@ def _failure_events(
     """Give each finished shard an event, so that it stays green, unless the version was refused."""
     asset, checks = result.asset, result.checks
     if result.version and not Versions(build.graph.store, asset).is_published(result.version):
-        is_blocked = any(check.blocking and not check.passed for check in checks)
+        is_blocked = any(check.blocks_publishing for check in checks)
         # Report no checks unless one blocked, or the version would look published.
         yield from _check_events(context, build, asset, checks if is_blocked else [])
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seqassets.engine.checks.checker import CheckResult
 from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, dump_record, read_record
+from seqassets.store.layout import Store, dump_record, read_cached_record
 from seqassets.store.records import Record
 
 _NO_ERROR = "its process was killed or cancelled"
@@ -25,7 +25,7 @@ class Failure(Record):
 
     @staticmethod
     def of(store: Store, asset: str) -> "Failure | None":
-        return read_record(Failure, _failure_file(store, asset))
+        return read_cached_record(Failure, _failure_file(store, asset))
 
     @staticmethod
     def forget(store: Store, asset: str) -> None:

@@ -30,7 +30,7 @@ def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -
     version = candidate.version
     asset, versions = version.asset, Versions(store, version.asset)
     for check in checks:
-        if check.blocking and not check.passed:
+        if check.blocks_publishing:
             state = "" if versions.is_published(version) else ", so it is not published"
             raise SeqassetsError(f"{asset} fails the {check.name} check{state}. {check.message}")
     if versions.is_published(version):

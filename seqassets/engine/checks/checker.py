@@ -43,6 +43,10 @@ class CheckResult:
     """True if the check had nothing to look at. `passed` is then true too, as nothing failed."""
 
     @property
+    def blocks_publishing(self) -> bool:
+        return self.blocking and not self.passed
+
+    @property
     def outcome(self) -> str:
         """The word to show for it: `passed`, `failed` or `skipped`."""
         return "skipped" if self.skipped else "passed" if self.passed else "failed"
