@@ -33,7 +33,7 @@ from seqassets.stage_api.setting_types import (
     TextColumn,
     Upstream,
 )
-from seqassets.stage_api.sql import check_sql, evaluate_sql
+from seqassets.stage_api.sql import check_sql, evaluate_sql, sql_columns
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Batch, Input, Task
 from seqassets.store.hashing import digest
@@ -87,6 +87,7 @@ __all__ = [
     "resource_identity",
     "save_tokenizer",
     "split_precedence",
+    "sql_columns",
     "suggest",
     "temporary_file",
     "usual_files",

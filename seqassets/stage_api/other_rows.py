@@ -1,7 +1,7 @@
 """The rows of an asset that a stage looks things up in."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -43,10 +43,6 @@ class OtherRows(Rows):
         )
         self._indexes: dict[str, SortedIndex] = {}
         self._gatherers: dict[tuple[str, ...], Gatherer] = {}
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        return self._files[0].schema()
 
     def check_keys(self, schema: pa.Schema, columns: Mapping[str, str], setting: str) -> None:
         """Refuse keys that could not match. `columns` maps those of `schema` to this asset's."""

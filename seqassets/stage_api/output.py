@@ -80,10 +80,12 @@ class Output:
         for batch in [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches():
             part.write(batch)
 
-    def write_with(self, batch: Batch, added: pa.RecordBatch) -> None:
+    def write_with(self, batch: Batch, added: pa.RecordBatch | None = None) -> None:
         """Append the rows of `batch` with the columns of `added`, which replace their namesakes."""
         rows = batch.rows
-        for field, column in zip(added.schema, added.columns, strict=True):
+        for field, column in (
+            zip(added.schema, added.columns, strict=True) if added is not None else ()
+        ):
             if (index := rows.schema.get_field_index(field.name)) < 0:
                 rows = rows.append_column(field, column)
             else:

@@ -88,16 +88,37 @@ def check_sql(expression: str, kind: str = "expression", *, repeatable: bool = F
     return expression
 
 
+def sql_columns(schema: pa.Schema, *expressions: str) -> list[str]:
+    """The columns that these expressions may read.
+
+    >>> batches = task.batches(columns=sql_columns(task.inputs[0].schema, "score > 3"))
+    """
+    nodes = [node for expression in expressions for node in _nodes(expression)]
+    if any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in nodes):
+        return list(schema.names)
+    # Any part of a dotted name may be a column, and so may the `text` of `text.lower()`.
+    names = [name for node in nodes for name in node.get("column_names", [])]
+    names += [node.get(key) for node in nodes for key in ("catalog", "schema")]
+    folded = {name.casefold() for name in names if isinstance(name, str)}
+    # DuckDB refuses a table with no column.
+    return [name for name in schema.names if name.casefold() in folded] or schema.names[:1]
+
+
+@cache
+def _nodes(expression: str) -> list[dict[str, Any]]:
+    nodes: list[dict[str, Any]] = []
+    # The hook sees every object, and puts None in its place.
+    json.loads(_syntax_tree(expression), object_hook=nodes.append)
+    return nodes
+
+
 @cache
 def _has_subquery(expression: str) -> bool:
     return '"class":"SUBQUERY"' in _syntax_tree(expression)
 
 
 def _changing_part(expression: str) -> str | None:
-    nodes: list[dict[str, Any]] = []
-    # The hook sees every object, and puts None in its place.
-    json.loads(_syntax_tree(expression), object_hook=nodes.append)
-    for node in nodes:
+    for node in _nodes(expression):
         # DuckDB parses `x = any(list)` as a subquery too, but that one reads no table.
         if node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION") or node.get("sample"):
             return "a subquery that reads a table or takes a sample"

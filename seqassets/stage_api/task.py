@@ -24,6 +24,12 @@ class Batch(NamedTuple):
     origins: Numbers
     """The number of each row, counted from 0 through the task's inputs, laid end to end."""
 
+    def filter(self, wanted: Any) -> "Batch":
+        """The rows where `wanted` is true. Unlike `out.keep`, it gives the others no fate."""
+        mask = pa.array(wanted, pa.bool_()).fill_null(False)
+        origins = self.origins[mask.to_numpy(zero_copy_only=False)]
+        return self._replace(rows=self.rows.filter(mask), origins=origins)
+
 
 def _ignore(share: float) -> None:
     pass
@@ -48,7 +54,9 @@ class Task:
         """The number of rows in all its inputs."""
         return sum(len(rows) for rows in self.inputs)
 
-    def batches(self, max_rows: int = BATCH_ROWS) -> Iterator[Batch]:
+    def batches(
+        self, max_rows: int = BATCH_ROWS, columns: Sequence[str] | None = None
+    ) -> Iterator[Batch]:
         """Every input row in order, with its split and its origin. Progress follows along.
 
         >>> count = sum(len(batch.rows) for batch in task.batches())

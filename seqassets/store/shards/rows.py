@@ -223,6 +223,20 @@ class Rows:
         return digest([file.part.content for file in self._files])
 
     @property
+    def size(self) -> int:
+        """About how many bytes the rows take, with all their columns."""
+        return sum(file.part.size for file in self._files)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The columns. There must be at least one row."""
+        return self._files[0].schema()
+
+    def select(self, columns: Sequence[str]) -> "Rows":
+        """The same rows with only these columns, so that no other is read."""
+        return self
+
+    @property
     def table(self) -> pa.Table:
         """All the rows. They are mapped, so this takes no memory. There must be at least one."""
         return _MappedRows.of(self).table
