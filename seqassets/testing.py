@@ -18,6 +18,7 @@ from seqassets.graph.stage_classes import resolve_use
 from seqassets.project import define
 from seqassets.stage_api.setting_types import Role, setting_notes
 from seqassets.stage_api.stage import Stage
+from seqassets.store.file_names import public_names
 from seqassets.store.layout import Store
 from seqassets.store.records import Version
 from seqassets.store.shards.rows import AssetFiles
@@ -105,8 +106,7 @@ def _read(store: Store, version: Version, warnings: list[str]) -> StageResult:
     }
     own = {
         name: (store.shard_folder(shard.manifest.fingerprint) / file.name).read_bytes()
-        for shard in version.shards
-        for name, file in shard.manifest.own_files.items()
+        for name, shard, file in public_names(version)
     }
     rows = pa.concat_tables([schema.empty_table(), *splits.values()])
     return StageResult(rows, splits, version.set_aside, version.counts, own, warnings)

@@ -9,6 +9,7 @@ from seqassets.catalog.passages import Passage, music_passages, passages
 from seqassets.catalog.scores import readable_cells
 from seqassets.columns.tokens import TokenInfo, holds_ids, is_list, is_text
 from seqassets.errors import UsageError
+from seqassets.store.file_names import public_names
 from seqassets.store.records import Version
 from seqassets.store.shards.row_checker import read_ranges
 from seqassets.store.snapshot import Snapshot
@@ -42,7 +43,7 @@ def describe(
         "unselected": version.unselected,
         "counts": version.counts,
         "measures": _measure_ranges(version),
-        "files": _own_files(version),
+        "files": {name: file.size for name, _, file in public_names(version)},
         "columns": [_column(field) for field in snapshot.schema or []],
         "split": None,
         "first_row": first,
@@ -154,8 +155,3 @@ def _measure_ranges(version: Version) -> dict[str, list[float]]:
         for name, value in shard.manifest.measures.items():
             found[name].append(value)
     return {name: [min(values), max(values)] for name, values in found.items()}
-
-
-def _own_files(version: Version) -> dict[str, int]:
-    manifests = (shard.manifest for shard in version.shards)
-    return {name: file.size for manifest in manifests for name, file in manifest.own_files.items()}

@@ -36,12 +36,14 @@ from seqassets.stage_api.setting_types import (
 from seqassets.stage_api.sql import check_sql, evaluate_sql, sql_columns
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Batch, Input, Task
+from seqassets.store.file_names import FILE_NUMBER, numbered_name
 from seqassets.store.hashing import digest
 from seqassets.store.records import SPLIT_NAME
 from seqassets.store.shards.rows import Rows
 from seqassets.store.tokenizers import StoredTokenizer
 
 __all__ = [
+    "FILE_NUMBER",
     "MIN_COSINE",
     "SPLIT_NAME",
     "Batch",
@@ -81,6 +83,7 @@ __all__ = [
     "list_files",
     "load_auto_tokenizer",
     "load_gene_list",
+    "numbered_name",
     "per_row",
     "read_lines",
     "require_splits",
