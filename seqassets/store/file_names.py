@@ -24,7 +24,7 @@ def numbered_name(number: int, count: int) -> str:
 
 
 def public_names(version: Version) -> Iterator[tuple[str, Shard, StoredFile]]:
-    """Each file that the version's stage wrote itself: its public name, its shard and its record."""
+    """Each file that a stage wrote itself: its public name, its shard and its record."""
     counts = Counter(name for shard in version.shards for name in shard.manifest.own_files)
     seen: Counter[str] = Counter()
     for shard in version.shards:
