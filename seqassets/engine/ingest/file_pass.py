@@ -41,6 +41,10 @@ class FileResult(Record):
     file_schemas: dict[str, str] = {}
     """Where the files of a group differ: by each schema, the first file that has it."""
 
+    @property
+    def records(self) -> int:
+        return sum([*self.reading.rows.values(), *self.reading.set_aside.values()])
+
 
 class SchemaWidened(Exception):
     """Later rows have another schema than the one that earlier rows were written with."""

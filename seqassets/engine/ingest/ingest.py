@@ -41,12 +41,7 @@ from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.layout import MANIFEST, dump_record, read_cached_record
 from seqassets.store.name_lists import name_list_file
-from seqassets.store.records import (
-    Recipe,
-    Version,
-    decode_schema,
-    encode_schema,
-)
+from seqassets.store.records import Recipe, Version, decode_schema, encode_schema
 from seqassets.store.versions import lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
@@ -155,18 +150,16 @@ class Ingest:
         self, groups: Sequence[Group], before: Counter[str], schema: pa.Schema | None
     ) -> list[FileResult]:
         results = self._cached_or_read([self._task(group, before, None) for group in groups])
-        if schema:
-            fitting = (None, encode_schema(schema))
-            unfit = [n for n, result in enumerate(results) if result.arrow_schema not in fitting]
-            tasks = [self._task(groups[n], before, schema) for n in unfit]
-            for place, number in enumerate(unfit):
-                own = class_names(decode_schema(str(results[number].arrow_schema)))
-                if any(names != class_names(schema).get(key) for key, names in own.items()):
-                    # Its class numbers change, so its rows cannot be read in place.
-                    tasks[place] = replace(tasks[place], path_in_place=None)
-            again = self._cached_or_read(tasks)
-            for number, result in zip(unfit, again, strict=True):
-                results[number] = result
+        fitting = (None, schema and encode_schema(schema))
+        unfit = [n for n, own in enumerate(results) if schema and own.arrow_schema not in fitting]
+        tasks = [self._task(groups[n], before, schema) for n in unfit]
+        for place, number in enumerate(unfit):
+            own = class_names(decode_schema(str(results[number].arrow_schema)))
+            if any(names != class_names(schema).get(key) for key, names in own.items()):
+                # Its class numbers change, so its rows cannot be read in place.
+                tasks[place] = replace(tasks[place], path_in_place=None)
+        for number, result in zip(unfit, self._cached_or_read(tasks), strict=True):
+            results[number] = result
         return results
 
     def _task(self, group: Group, before: Counter[str], schema: pa.Schema | None) -> ReadTask:

@@ -5,6 +5,7 @@ again in this process, which also gives the error that one core would. A worker 
 many malformed records, since only this process can tell whether the source has too many.
 """
 
+import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,6 @@ import numpy as np
 from seqassets.engine.execution.progress_file import ProgressFile
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.workers import ThisProcess, Workers, in_order
-from seqassets.engine.ingest.chunk_files import SavedChunk, load_chunks, save_chunks
 from seqassets.engine.ingest.file_pass import FileResult
 from seqassets.engine.ingest.read_task import ReadTask
 from seqassets.engine.progress import Update
@@ -97,8 +97,7 @@ def _read_on_workers(
 def _note_malformed(task: ReadTask, result: FileResult) -> None:
     # The limit counts by file, and the result of a group does not say which file was bad.
     if len(task.files) == 1:
-        records = sum([*result.reading.rows.values(), *result.reading.set_aside.values()])
-        task.limit.note(task.files[0].name, result.malformed, records, result.examples)
+        task.limit.note(task.files[0].name, result.malformed, result.records, result.examples)
 
 
 def _read_files(
@@ -120,8 +119,12 @@ def _read_ranges(
         result = workers.start(_read_range, task.for_worker(), part, path)
 
         def chunks() -> Iterable[Chunk]:
-            saved = result()
-            return task.read_range(part) if saved is None else load_chunks(saved, path)
+            if not result():
+                return task.read_range(part)
+            with path.open("rb") as file:
+                # Deleted this early, most of it is never written to the disk.
+                path.unlink()
+                return list(pickle.load(file))
 
         return chunks
 
@@ -129,9 +132,13 @@ def _read_ranges(
         yield from in_order(map(start, parts), ahead)
 
 
-def _read_range(task: ReadTask, part: FileRange, path: Path) -> list[SavedChunk] | None:
-    """Read one range in a worker, into `path`. None means that the build must read it instead."""
-    with suppress(SeqassetsError, NotDivisible, OSError):
+def _read_range(task: ReadTask, part: FileRange, path: Path) -> bool:
+    """Read one range in a worker. False means that the build must read it instead.
+
+    The chunks go through the file at `path`, which is several times as quick as a pipe.
+    """
+    with suppress(SeqassetsError, NotDivisible, OSError), path.open("wb") as file:
         task.check_unchanged()
-        return save_chunks(task.limit.watch(task.files[0].name, task.read_range(part)), path)
-    return None
+        pickle.dump(list(task.limit.watch(task.files[0].name, task.read_range(part))), file, 5)
+        return True
+    return False

@@ -88,13 +88,6 @@ class ReadTask:
                 )
 
     def _read(self, report: Update, read_ranges: RangeReader | None) -> FileResult:
-        try:
-            return self._one_pass(report, read_ranges)
-        except SchemaWidened as widened:
-            result = replace(self, schema=widened.schema)._one_pass(report, read_ranges)
-            return result.model_copy(update={"file_schemas": widened.file_schemas})
-
-    def _one_pass(self, report: Update, read_ranges: RangeReader | None) -> FileResult:
         sizes, total, done = (each.size for each in self.stamps), max(self.size, 1), 0
 
         def read(file: SourceFile) -> Iterator[Chunk]:
@@ -117,7 +110,11 @@ class ReadTask:
                 self._in_place_locator(),
                 created=self.created,
             )
-            return FilePass(self.files, cutter).run(read, self.options["named"])
+            try:
+                return FilePass(self.files, cutter).run(read, self.options["named"])
+            except SchemaWidened as widened:
+                wider, file_schemas = replace(self, schema=widened.schema), widened.file_schemas
+        return wider._read(report, read_ranges).model_copy(update={"file_schemas": file_schemas})
 
     def _joined(self, read_ranges: RangeReader) -> Iterator[Chunk]:
         """The chunks of all ranges."""
@@ -130,9 +127,8 @@ class ReadTask:
 
     def _in_place_locator(self) -> Callable[[int, pa.Schema], InPlace] | None:
         path = self.path_in_place
-        if not path or not (
-            columns := columns_in_place(self.files[0], schema=self.schema, **self.options)
-        ):
+        columns = path and columns_in_place(self.files[0], schema=self.schema, **self.options)
+        if not (path and columns):
             return None
         return lambda first_row, found: InPlace(
             file=self.stamps[0],

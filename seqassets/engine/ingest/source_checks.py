@@ -26,10 +26,7 @@ def check_malformed(results: Sequence[FileResult], max_share: float, place: str)
     malformed = sum(result.malformed for result in results)
     if not malformed:
         return None
-    readings = [result.reading for result in results]
-    records = sum(
-        sum([*reading.rows.values(), *reading.set_aside.values()]) for reading in readings
-    )
+    records = sum(result.records for result in results)
     examples = [example for result in results for example in result.examples][:EXAMPLES]
     if malformed > _ALWAYS_TOLERATED and malformed > max_share * records:
         found = f"{malformed:,} of the {records:,} records"
