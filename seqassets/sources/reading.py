@@ -2,9 +2,10 @@
 
 import importlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,23 +24,10 @@ from seqassets.sources.shaping.shaper import Shaper
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*["{\[])')
 
 
-def read_file(
-    file: SourceFile,
-    *,
-    named: Collection[str] = (),
-    required: Mapping[str, str] = {},
-    schema: pa.Schema | None = None,
-    place: str = "source",
-    merges_columns: bool = False,
-    range: FileRange | None = None,
-) -> Iterator[Chunk]:
-    """Stream the rows of a file, or of one of its `file_ranges`.
-
-    A column that matches one of `named` takes that spelling. `required` maps each column that must
-    exist to the place that asks for it. Chunks may differ in schema unless `schema` is given.
-    """
-    request = Request(file, named, required, schema, place, merges_columns, range)
-    format = _format(file, place)
+def read_file(file: SourceFile, **asked: Any) -> Iterator[Chunk]:
+    """Stream the rows of a file, or of one of its `file_ranges`. `asked` are `Request`'s fields."""
+    request = Request(file, **asked)
+    format, schema = _format(file, request.place), request.schema
     request, chunks = read_with_partition(_reader(format).read, request)
     warnings = file.warnings
     for chunk in Shaper(request, format.open_columns).shape(chunks):
@@ -53,7 +41,7 @@ def read_file(
 def file_ranges(file: SourceFile) -> Iterator[FileRange]:
     """The parts of a file that can be read apart. It may raise `NotDivisible` at any of them."""
     format = _format(file, "source")
-    request = Request(file, (), {}, None, "source")
+    request = Request(file)
     named = [old for _, old in request.selection] + [
         part for parts in file.settings.concat.values() for part in parts
     ]
@@ -62,21 +50,6 @@ def file_ranges(file: SourceFile) -> Iterator[FileRange]:
     if by_position or not hasattr(reader := _reader(format), "ranges"):
         raise NotDivisible
     yield from reader.ranges(request)
-
-
-def columns_in_place(
-    file: SourceFile,
-    *,
-    named: Collection[str],
-    required: Mapping[str, str],
-    schema: pa.Schema | None,
-    place: str,
-    merges_columns: bool,
-) -> list[int] | None:
-    """The indices of the columns that `read_file` gives, if they can be read in place."""
-    from seqassets.sources.formats import arrow
-
-    return arrow.columns_in_place(Request(file, named, required, schema, place, merges_columns))
 
 
 def _reader(format: Format) -> ModuleType:

@@ -31,10 +31,13 @@ class Request:
     """What a format's `read` is given: the file, and the columns that the project file asks for."""
 
     file: SourceFile
-    named: Collection[str]
-    required: Mapping[str, str]
-    schema: pa.Schema | None
-    place: str
+    named: Collection[str] = ()
+    """A column that matches one of these takes that spelling."""
+    required: Mapping[str, str] = field(default_factory=dict)
+    """Each column that must exist, with the place that asks for it."""
+    schema: pa.Schema | None = None
+    """Without it, a file's chunks may differ in schema."""
+    place: str = "source"
     merges_columns: bool = False
     """Whether the source's other files may have columns that this one lacks."""
     range: FileRange | None = None

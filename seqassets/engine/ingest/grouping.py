@@ -32,7 +32,7 @@ def group_files(
         else:
             has_room = len(groups[-1]) < (source.shard_rows or default_shard_rows(file))
             joins = has_room and one_row_a_file(last) and one_row_a_file(file)
-        if last and joins and last.settings == file.settings:
+        if last and joins and (last.settings, last.partition) == (file.settings, file.partition):
             groups[-1].append(file)
         else:
             groups.append([file])

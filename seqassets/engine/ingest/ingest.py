@@ -13,18 +13,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from seqassets.engine.execution.shared_workers import SharedWorkers
-from seqassets.engine.ingest.file_pass import FileResult
-from seqassets.engine.ingest.file_warnings import FileWarnings
 from seqassets.engine.ingest.grouping import Group, advise_grouping, group_files
 from seqassets.engine.ingest.malformed_limit import MalformedLimit
 from seqassets.engine.ingest.parallel import read_all
-from seqassets.engine.ingest.read_task import ReadTask
-from seqassets.engine.ingest.source_checks import (
-    check_columns_agree,
-    check_malformed,
-    check_named_columns_exist,
-    check_numbers_agree,
-)
+from seqassets.engine.ingest.read_task import FileResult, ReadTask
+from seqassets.engine.ingest.source_checks import FileWarnings, checked_schemas
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import SourceNode
@@ -90,13 +83,15 @@ class Ingest:
         self._advice = advise_grouping(groups, self.stamps, self._source, self._place)
         results = self._results(groups, None)
         self._warnings.sum_up()
-        warning = check_malformed(results, self._source.max_bad_rows, self._place)
+        warning = self._limit.judge(
+            sum(result.malformed for result in results),
+            sum(result.records for result in results),
+            [example for result in results for example in result.examples],
+        )
         if warning and self._has_read:
             self._reporter.warn(warning)
-        schemas = check_columns_agree(results, self._source, self._place)
-        check_numbers_agree(results, self._source, self._place)
+        schemas = checked_schemas(results, self._source, self._place)
         schema = reduce(widen, schemas)
-        check_named_columns_exist(schema, self._source, self._place)
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
             results = self._results(groups, schema)
             self._warnings.sum_up()

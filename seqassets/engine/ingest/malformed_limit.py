@@ -9,8 +9,11 @@ from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.files.text_stream import open_text
 from seqassets.sources.formats import FORMATS
 from seqassets.sources.formats.json.reader import has_record_per_line
+from seqassets.wording import counted
 
 EXAMPLES = 3
+# A tiny file with a few bad lines is over any share, and still probably of the right format.
+_ALWAYS_TOLERATED = 10
 # Fewer are quick to set aside, and the check at the end gives their exact share.
 _WORTH_COUNTING = 20_000
 
@@ -60,19 +63,25 @@ class MalformedLimit:
         # Lines are counted only as far as it takes to excuse the malformed records so far.
         while self._malformed > self._max_share * self._lines:
             if (count := next(self._line_counts, None)) is None:
-                found = f"At least {self._malformed:,} of the {self._lines:,} lines"
-                raise too_many_malformed(found, list(self._examples), self._max_share, self._place)
+                raise self._too_many(
+                    f"At least {self._malformed:,} of the {self._lines:,} lines", [*self._examples]
+                )
             self._lines += count
 
+    def judge(self, malformed: int, records: int, examples: Sequence[str]) -> str | None:
+        """With the whole source's counts: fail, or give a warning if any record is malformed."""
+        if malformed > _ALWAYS_TOLERATED and malformed > self._max_share * records:
+            raise self._too_many(f"{malformed:,} of the {records:,} records", examples)
+        said = f"{self._place}: set aside {counted(malformed, 'malformed record')}, starting with:"
+        return "\n  ".join([said, *examples[:EXAMPLES]]) if malformed else None
 
-def too_many_malformed(
-    found: str, examples: Sequence[str], max_share: float, place: str
-) -> SeqassetsError:
-    listed = "".join(f"\n  {example}" for example in examples[:EXAMPLES])
-    return SeqassetsError(
-        f"{found} of {place} are malformed, so this is probably the wrong format. The first:"
-        f"{listed}\nCheck format: and delimiter:, or raise max_bad_rows: above {max_share:g}."
-    )
+    def _too_many(self, found: str, examples: Sequence[str]) -> SeqassetsError:
+        listed = "".join(f"\n  {example}" for example in examples[:EXAMPLES])
+        return SeqassetsError(
+            f"{found} of {self._place} are malformed, so this is probably the wrong format. The "
+            f"first:{listed}\nCheck format: and delimiter:, or raise max_bad_rows: above "
+            f"{self._max_share:g}."
+        )
 
 
 def _line_counts(files: Sequence[SourceFile]) -> Iterator[float]:

@@ -16,8 +16,7 @@ import numpy as np
 from seqassets.engine.execution.progress_file import ProgressFile
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.workers import ThisProcess, Workers, in_order
-from seqassets.engine.ingest.file_pass import FileResult
-from seqassets.engine.ingest.read_task import ReadTask
+from seqassets.engine.ingest.read_task import FileResult, ReadTask
 from seqassets.engine.progress import Update
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk

@@ -1,13 +1,14 @@
-"""Checks on a source as a whole, once each of its files has been read."""
+"""Checks and warnings on a source as a whole, once each of its files has been read."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import pyarrow as pa
 
 from seqassets.columns.numbering import numbering_clash
-from seqassets.engine.ingest.file_pass import FileResult
-from seqassets.engine.ingest.malformed_limit import EXAMPLES, too_many_malformed
+from seqassets.engine.ingest.read_task import FileResult
 from seqassets.errors import SeqassetsError
 from seqassets.sources.formats.json.rows import item_names
 from seqassets.sources.request import match_key
@@ -15,35 +16,26 @@ from seqassets.sources.settings import Source
 from seqassets.sources.shaping.class_labels import with_class_names
 from seqassets.sources.shaping.schemas import widen
 from seqassets.store.records import add_up, decode_schema
-from seqassets.wording import counted, tally
+from seqassets.wording import tally
 
-# A tiny file with a few bad lines is over any share, and still probably of the right format.
-_ALWAYS_TOLERATED = 10
-
-
-def check_malformed(results: Sequence[FileResult], max_share: float, place: str) -> str | None:
-    """Fail if too many records are malformed; else give a warning about them, if there are any."""
-    malformed = sum(result.malformed for result in results)
-    if not malformed:
-        return None
-    records = sum(result.records for result in results)
-    examples = [example for result in results for example in result.examples][:EXAMPLES]
-    if malformed > _ALWAYS_TOLERATED and malformed > max_share * records:
-        found = f"{malformed:,} of the {records:,} records"
-        raise too_many_malformed(found, examples, max_share, place)
-    listed = "".join(f"\n  {example}" for example in examples)
-    return f"{place}: set aside {counted(malformed, 'malformed record')}, starting with:{listed}"
+_SHOWN_OF_A_KIND = 3
 
 
-def check_columns_agree(
-    results: Sequence[FileResult], source: Source, place: str
-) -> list[pa.Schema]:
+def checked_schemas(results: Sequence[FileResult], source: Source, place: str) -> list[pa.Schema]:
     """The schemas of the files that gave rows. There must be one, and their columns must fit."""
     if not (found := _schemas(results)):
         set_aside = add_up([result.reading.set_aside for result in results])
         why = f"Set aside: {tally(set_aside)}. " if set_aside else ""
         files = ", ".join(result.reading.files[0] for result in results[:3])
         raise SeqassetsError(f"There are no rows in {files}. {why}Check the files and {place}.")
+    _check_columns_agree(found, source, place)
+    wide = reduce(widen, (schema for _, schema in found))
+    _check_numbers_agree([(file, with_class_names(s, wide)) for file, s in found], source, place)
+    _check_named_columns_exist(wide, source, place)
+    return [schema for _, schema in found]
+
+
+def _check_columns_agree(found: list[tuple[str, pa.Schema]], source: Source, place: str) -> None:
     first_file, first = found[0]
     spellings: dict[str, tuple[str, str]] = {}
     for file, schema in found:
@@ -60,7 +52,6 @@ def check_columns_agree(
                 f"{first_file} ({', '.join(first.names)}). Select the ones they share with "
                 f"columns: in {place}, give each file its own names:, or set merge_columns: true."
             )
-    return [schema for _, schema in found]
 
 
 def _required_names(schema: pa.Schema) -> set[str]:
@@ -69,7 +60,7 @@ def _required_names(schema: pa.Schema) -> set[str]:
     return set(schema.names[:1] if is_of_arrays else schema.names)
 
 
-def check_named_columns_exist(schema: pa.Schema, source: Source, place: str) -> None:
+def _check_named_columns_exist(schema: pa.Schema, source: Source, place: str) -> None:
     """With `merge_columns` any file may lack a column that a setting names, but not all of them."""
     for settings in (entry.settings for entry in source.entries() if source.merge_columns):
         for key, named in (("columns", settings.columns or ()), ("types", settings.types)):
@@ -80,13 +71,10 @@ def check_named_columns_exist(schema: pa.Schema, source: Source, place: str) -> 
                     )
 
 
-def check_numbers_agree(results: Sequence[FileResult], source: Source, place: str) -> None:
+def _check_numbers_agree(found: list[tuple[str, pa.Schema]], source: Source, place: str) -> None:
     """Refuse files in which class numbers or token ids differ in meaning, and cannot be matched."""
     selections = (entry.settings.columns for entry in source.entries())
     renamed = [old for new in selections if isinstance(new, dict) for old in new.values()]
-    found = _schemas(results)
-    wide = reduce(widen, (schema for _, schema in found))
-    found = [(file, with_class_names(schema, wide)) for file, schema in found]
     if clash := numbering_clash(found, [old for old in renamed if isinstance(old, str)]):
         raise SeqassetsError(
             f"{clash} Save them with the same numbering, or leave the column out with columns: "
@@ -103,3 +91,31 @@ def _schemas(results: Sequence[FileResult]) -> list[tuple[str, pa.Schema]]:
             for schema, file in own.items():
                 files.setdefault(schema, file)
     return [(file, decode_schema(schema)) for schema, file in files.items()]
+
+
+class FileWarnings:
+    """Passes the readers' first few warnings of each kind on to `warn`, and counts the rest."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._by_kind: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def add(self, warnings: Iterable[str], files: list[str]) -> None:
+        for warning in warnings:
+            kind = warning
+            for name in files:
+                kind = kind.replace(name, "")
+            alike = self._by_kind[re.sub(r'\d[\d,]*|"[^"]*"|\(.*?\)', "", kind)]
+            if warning not in alike and len(alike) < _SHOWN_OF_A_KIND:
+                self._warn(warning)
+            alike[warning] = None
+
+    @property
+    def kinds(self) -> list[str]:
+        """The warnings without their files, numbers and values."""
+        return sorted(self._by_kind)
+
+    def sum_up(self) -> None:
+        for *earlier, last in self._by_kind.values():
+            if (more := len(earlier) + 1 - _SHOWN_OF_A_KIND) > 0:
+                self._warn(f"{more:,} more like those above, ending with: {last}")
