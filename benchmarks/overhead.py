@@ -12,7 +12,7 @@ import harness
 import seqassets
 from seqassets.defs.instance import open_instance
 from seqassets.defs.schedules import tick
-from seqassets.engine.reports.estimates import START_UP_SECONDS
+from seqassets.engine.reports.plan import START_UP_SECONDS
 from seqassets.graph.asset_graph import AssetGraph
 
 ROWS_A_SHARD = 10

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset
-    from seqassets.defs.component import ProjectComponent, ProjectResource
-    from seqassets.defs.definitions import definitions
+    from seqassets.defs.definitions import ProjectComponent, ProjectResource, definitions
     from seqassets.errors import SeqassetsError, UsageError
     from seqassets.project import Project, define, open
     from seqassets.stage_api.output import Output
@@ -53,8 +52,7 @@ __all__ = [
 # Each name is imported on first use, so `import seqassets` costs nothing.
 _HOMES = {
     "asset": ["Asset"],
-    "defs.component": ["ProjectComponent", "ProjectResource"],
-    "defs.definitions": ["definitions"],
+    "defs.definitions": ["ProjectComponent", "ProjectResource", "definitions"],
     "errors": ["SeqassetsError", "UsageError"],
     "project": ["Project", "define", "open"],
     "stage_api.per_row": ["SetAside", "per_row"],

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from seqassets.cli import building, inspecting, pushing, querying, starting, upkeep, versioning
+from seqassets.cli import building, inspecting, querying, starting, upkeep, versioning
 from seqassets.cli.output import with_progress
 from seqassets.errors import SeqassetsError
 from seqassets.wording import printable
@@ -35,7 +35,7 @@ _COMMANDS: dict[Callable[..., None], str | None] = {
     querying.trace: "Tracing",
     versioning.diff: "Comparing",
     versioning.pin: "Pinning",
-    pushing.push: None,
+    versioning.push: None,
     upkeep.verify: "Verifying",
     upkeep.gc: "Freeing",
 }

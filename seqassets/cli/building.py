@@ -35,8 +35,7 @@ def plan(
     json: Json = False,
 ) -> None:
     """Say which shards are due and why, with estimated time and disk. Builds nothing."""
-    from seqassets.engine.reports.estimates import START_UP_SECONDS
-    from seqassets.engine.reports.plan import plan_report
+    from seqassets.engine.reports.plan import START_UP_SECONDS, plan_report
 
     graph = open_project(file)._require_graph()
     with stray_output_diverted(), killed_if_stuck_after_ctrl_c():

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from seqassets.cli.output import reporter, stray_output_diverted
+
 if TYPE_CHECKING:
     from seqassets.project import Project
 
@@ -21,7 +23,6 @@ VersionId = Annotated[str | None, typer.Option(help="An older version. By defaul
 
 
 def open_project(file: Path) -> "Project":
-    from seqassets.cli.output import reporter, stray_output_diverted
     from seqassets.project import open
 
     # A user's stage may import a large library.

@@ -1,8 +1,7 @@
 """One Dagster asset for each stage, with its checks, and one job for each pipeline."""
 
 import warnings
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import nullcontext
 from typing import Any
 
 import dagster as dg
@@ -13,24 +12,23 @@ from seqassets.defs.partitions import job_name, partitions_of
 from seqassets.defs.steps import record_step
 from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import DESCRIPTIONS, checks_of
+from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
-
-OpenBuild = Callable[[dg.AssetExecutionContext], AbstractContextManager[Build]]
-"""Gives a step its build: a new one, or the one that started the run."""
 
 GPU_POOL = "gpu"
 
 
 def pipeline_definitions(
-    graph: AssetGraph, pipeline: Pipeline, open_build: OpenBuild
+    graph: AssetGraph, pipeline: Pipeline, build: Build | None = None
 ) -> dg.Definitions:
+    """Every step calls `build`, or else a new one, of the project as it is by then."""
     allow_checks_without_results()
     with warnings.catch_warnings():
         # Backfill policies are in beta, which is nothing that a user can act on.
         warnings.simplefilter("ignore", dg.BetaWarning)
-        assets = [_asset(graph, asset, open_build) for asset in pipeline.assets]
+        assets = [_asset(graph, asset, build) for asset in pipeline.assets]
     job = dg.define_asset_job(
         job_name(pipeline),
         selection=assets,
@@ -41,7 +39,7 @@ def pipeline_definitions(
     return dg.Definitions(assets=assets, jobs=[job])
 
 
-def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDefinition:
+def _asset(graph: AssetGraph, asset: str, build: Build | None) -> dg.AssetsDefinition:
     node, pipeline, key = graph.nodes[asset], graph.pipeline_of(asset), asset_key(asset)
     spec = dg.AssetSpec(
         key,
@@ -76,9 +74,10 @@ def _asset(graph: AssetGraph, asset: str, open_build: OpenBuild) -> dg.AssetsDef
         op_tags={"dagster/priority": -pipeline.assets.index(asset)},
     )
     def materialize(context: dg.AssetExecutionContext) -> Any:
+        reporter = Reporter(context.log.info, context.log.warning)
         try:
-            with open_build(context) as build:
-                yield from record_step(context, build, asset)
+            with nullcontext(build) if build else Build(graph.reload(), reporter) as opened:
+                yield from record_step(context, opened, asset)
         except SeqassetsError as error:
             # Dagster would store the stage's own exception too, which may hold a key.
             raise dg.Failure(str(error), allow_retries=False) from None

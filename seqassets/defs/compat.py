@@ -5,17 +5,11 @@ tests fails on a new Dagster, use the public way and delete the code here.
 """
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
-from dagster._core.execution.context.metadata_logging import (
-    AssetMetadataHandle,
-    OutputMetadataAccumulator,
-)
 from dagster._core.remote_origin import (
     RegisteredCodeLocationOrigin,
     RemoteJobOrigin,
@@ -105,17 +99,3 @@ def waits_for_pool(instance: dg.DagsterInstance, run_id: str, pool: str) -> bool
         return False
     steps = storage.get_concurrency_info(pool).pending_steps
     return any(step.run_id == run_id and not step.assigned_timestamp for step in steps)
-
-
-def add_partition_metadata(
-    context: dg.AssetExecutionContext, asset: dg.AssetKey, by_key: Mapping[str, Mapping[str, Any]]
-) -> None:
-    """`add_asset_metadata` for many partitions. Each call of that copies all added before it."""
-    step = context.get_step_execution_context()
-    added: dict[Any, Mapping[str, Any]] = {
-        AssetMetadataHandle(asset_key=asset, partition_key=key): metadata
-        for key, metadata in by_key.items()
-    }
-    step._metadata_accumulator = OutputMetadataAccumulator(
-        per_output_metadata={**step._metadata_accumulator.per_output_metadata, **added}
-    )

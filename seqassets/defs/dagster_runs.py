@@ -4,23 +4,19 @@ import signal
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import dagster as dg
 
 from seqassets.defs.assets import GPU_POOL, pipeline_definitions
 from seqassets.defs.compat import execute_here, has_default_launcher, job_origin, waits_for_pool
-from seqassets.defs.instance import (
-    BACKFILL_TAG,
-    LOCATION_NAME,
-    claim_tags,
-    close_dead_runs,
-)
+from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
 from seqassets.defs.metadata import asset_key
 from seqassets.defs.partitions import job_name, sync_keys, tags_for_shards
 from seqassets.defs.run_ranges import Run
 from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter, in_background
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -42,8 +38,22 @@ def execute_runs(
         return []
     run_ids = []
     for run in runs:
-        run_ids.append(build.run_id)
-        _execute(instance, build, run, parent)
+        pipeline, run_id = build.graph.pipeline_of(run.assets[0]), build.run_id
+        close_dead_runs(instance)
+        if run.shards:
+            sync_keys(instance, pipeline, len(build.planner.plan(pipeline.first_asset).shards))
+        job = job_of(build.graph, pipeline, build)
+        tags = claim_tags(run_id) | ({BACKFILL_TAG: parent.run_id} if parent else {})
+        try:
+            with _watched(instance, run_id, build.reporter):
+                execute_here(instance, job, create_run(instance, job, run, run_id, parent, tags))
+        except dg.DagsterExecutionInterruptedError as interruption:
+            raise KeyboardInterrupt from interruption
+        except dg.Failure:
+            if not any(build.states[asset].errors for asset in run.assets):
+                raise
+        run_ids.append(run_id)
+        build.run_id = str(uuid.uuid4())
     return run_ids
 
 
@@ -66,30 +76,8 @@ def create_run(
     )
 
 
-def job_of(build: Build, pipeline: Pipeline) -> dg.JobDefinition:
-    """The pipeline's job, with steps that all call this build."""
-    definitions = pipeline_definitions(build.graph, pipeline, lambda _: nullcontext(build))
-    return definitions.resolve_job_def(job_name(pipeline))
-
-
-def _execute(
-    instance: dg.DagsterInstance, build: Build, run: Run, parent: dg.DagsterRun | None
-) -> None:
-    pipeline = build.graph.pipeline_of(run.assets[0])
-    close_dead_runs(instance)
-    if run.shards:
-        sync_keys(instance, pipeline, len(build.planner.plan(pipeline.first_asset).shards))
-    job, run_id = job_of(build, pipeline), build.run_id
-    tags = claim_tags(run_id) | ({BACKFILL_TAG: parent.run_id} if parent else {})
-    try:
-        with _watched(instance, run_id, build.reporter):
-            execute_here(instance, job, create_run(instance, job, run, run_id, parent, tags))
-    except dg.DagsterExecutionInterruptedError as interruption:
-        raise KeyboardInterrupt from interruption
-    except dg.Failure:
-        if not any(build.states[asset].errors for asset in run.assets):
-            raise
-    build.run_id = str(uuid.uuid4())
+def job_of(graph: AssetGraph, pipeline: Pipeline, build: Build | None = None) -> dg.JobDefinition:
+    return pipeline_definitions(graph, pipeline, build).resolve_job_def(job_name(pipeline))
 
 
 @contextmanager

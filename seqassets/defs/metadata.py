@@ -11,6 +11,7 @@ import pyarrow as pa
 from seqassets.catalog.describe import describe, type_name
 from seqassets.catalog.matches import KINDS, Kind, Match, Side, matches_of
 from seqassets.columns.tokens import TokenInfo
+from seqassets.defs.partitions import key_of
 from seqassets.engine.checks.checker import CheckResult
 from seqassets.graph.nodes import Node, StageNode
 from seqassets.report.preview import picture_of
@@ -53,6 +54,11 @@ def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) 
         "fingerprint": manifest.fingerprint,
         **({"version": version.id} if version else {}),
     }
+
+
+def shard_event(asset: str, shard: int | None, metadata: dict[str, Any]) -> dg.AssetMaterialization:
+    partition = None if shard is None else key_of(shard)
+    return dg.AssetMaterialization(asset_key(asset), partition=partition, metadata=metadata)
 
 
 def overview(store: Store, version: Version) -> dict[str, Any]:

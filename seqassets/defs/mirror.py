@@ -8,25 +8,25 @@ from typing import Any
 
 import dagster as dg
 
-from seqassets.defs.asset_state import DagsterAssetState
+from seqassets.defs.compat import latest_check_event
 from seqassets.defs.dagster_runs import create_run, job_of
 from seqassets.defs.instance import close_dead_runs
 from seqassets.defs.metadata import (
+    PUBLISHED_VERSION,
     UP_TO_DATE,
     asset_key,
     check_fields,
     overview,
+    shard_event,
     shard_metadata,
     up_to_date_check,
 )
-from seqassets.defs.partitions import key_count, key_of, runs_in_flight, sync_keys
+from seqassets.defs.partitions import key_count, key_of, partitions_of, runs_in_flight, sync_keys
 from seqassets.defs.run_ranges import Run
-from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import Checker, CheckResult, checks_of
 from seqassets.engine.failures import Failure
 from seqassets.engine.planning.planner import Planner
-from seqassets.engine.progress import Reporter
-from seqassets.engine.reports.staleness import stale_reasons
+from seqassets.engine.reports.status import stale_reasons
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
@@ -37,6 +37,11 @@ Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 # A sensor's tick times out after a minute, so a long backlog is spread over several.
 _SECONDS_AT_ONCE = 20
+
+_PAGE = 1000
+
+_fingerprint_cache: dict[dg.AssetKey, tuple[float, dict[str | None, str]]] = {}
+"""By asset, the time of its latest event and the fingerprints then. It spares idle ticks work."""
 
 
 def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
@@ -87,8 +92,7 @@ def _show_failure(
         shards = shards[failure.shards[0] : failure.shards[-1] + 1] or shards
     if not any(graph.nodes[name].is_partitioned for name in assets):
         shards = range(0)
-    with Build(graph, Reporter()) as build:
-        run = create_run(instance, job_of(build, pipeline), Run(shards, assets), run_id)
+    run = create_run(instance, job_of(graph, pipeline), Run(shards, assets), run_id)
     instance.report_run_failed(run, failure.error)
 
 
@@ -102,7 +106,7 @@ def show_broken_project(
 
 
 def _show_check(instance: dg.DagsterInstance, asset: str, result: CheckResult) -> None:
-    if not DagsterAssetState(instance, asset).has_check(result):
+    if not _DagsterAssetState(instance, asset).has_check(result):
         instance.report_runless_asset_event(dg.AssetCheckEvaluation(**check_fields(asset, result)))
 
 
@@ -112,6 +116,59 @@ def _shard_count(graph: AssetGraph, pipeline: Pipeline) -> int:
         return len(draft.fingerprints)
     # A pipeline has at least one shard, and one key is enough to launch the run that finds more.
     return len(current.shards) if (current := versions.current()) else 1
+
+
+class _DagsterAssetState:
+    """One asset as the UI has it, for the sensor to compare with the store."""
+
+    def __init__(self, instance: dg.DagsterInstance, asset: str) -> None:
+        self._instance, self._key = instance, asset_key(asset)
+        self._latest = instance.get_latest_materialization_event(self._key)
+
+    def shards(self, pipeline: Pipeline) -> dict[int, str | None]:
+        """By shard, the fingerprint of a green partition, and None for a red one."""
+        keys = [key_of(number) for number in range(key_count(self._instance, pipeline))]
+        found = self._instance.get_status_by_partition(self._key, keys, partitions_of(pipeline))
+        states = {key: status.name for key, status in (found or {}).items() if status}
+        green = {key for key, state in states.items() if state == "MATERIALIZED"}
+        fingerprints = self._fingerprints(green)
+        return {int(key): fingerprints.get(key) if key in green else None for key in states}
+
+    def has_overview_of(self, version: str) -> bool:
+        if not self._latest or not self._latest.asset_materialization:
+            return False
+        metadata = self._latest.asset_materialization.metadata
+        return PUBLISHED_VERSION in metadata and metadata[PUBLISHED_VERSION].value == version
+
+    def awaits_check(self, name: str) -> bool:
+        """Whether the check has no result, or none since a run that planned it."""
+        return not latest_check_event(self._instance, dg.AssetCheckKey(self._key, name))
+
+    def has_check(self, result: CheckResult) -> bool:
+        found = latest_check_event(self._instance, dg.AssetCheckKey(self._key, result.name))
+        if not found or found[1].description != result.message:
+            return False
+        # Dagster's graph hides a result once another run has materialized the asset after it.
+        event, latest = found[0], self._latest
+        return not latest or event.run_id == latest.run_id or event.timestamp > latest.timestamp
+
+    def _fingerprints(self, keys: set[str]) -> dict[str | None, str]:
+        """Read events from the newest back, until each of these partitions has had one."""
+        if not self._latest:
+            return {}
+        when, found = _fingerprint_cache.get(self._key, (0, {}))
+        if when == self._latest.timestamp and keys <= found.keys():
+            return found
+        found, cursor, has_more = {}, None, True
+        while has_more and not keys <= found.keys():
+            records, cursor, has_more = self._instance.fetch_materializations(
+                self._key, _PAGE, cursor
+            )
+            for event in filter(None, (record.asset_materialization for record in records)):
+                shown = event.metadata.get("fingerprint")
+                found.setdefault(event.partition, str(shown.value) if shown else "")
+        _fingerprint_cache[self._key] = self._latest.timestamp, found
+        return found
 
 
 class _Backlog:
@@ -136,7 +193,7 @@ class _Backlog:
     def _unreported(
         self, asset: str, version: Version | None, has_current_inputs: bool
     ) -> Iterator[Event]:
-        shown = DagsterAssetState(self._instance, asset)
+        shown = _DagsterAssetState(self._instance, asset)
         is_partitioned = self._graph.nodes[asset].is_partitioned
         published = dict(enumerate(shard.manifest for shard in version.shards)) if version else {}
         right = published if has_current_inputs else {}
@@ -148,10 +205,7 @@ class _Backlog:
             manifest, other = right[number], published.get(number)
             is_published = other and other.fingerprint == manifest.fingerprint
             own = shard_metadata(manifest, version if is_published else None, built=False)
-            partition = key_of(number) if is_partitioned else None
-            return dg.AssetMaterialization(
-                asset_key(asset), partition=partition, metadata=more | own
-            )
+            return shard_event(asset, number if is_partitioned else None, more | own)
 
         yield from (made(number, {}) for number in (wrong[1:] if version else wrong))
         # An asset with no partitions has no red one to show that a run failed, as under a setting
@@ -165,7 +219,7 @@ class _Backlog:
             yield made(min(wrong or right), about)
 
     def _compare(
-        self, asset: str, shown: DagsterAssetState, published: dict[int, Manifest]
+        self, asset: str, shown: _DagsterAssetState, published: dict[int, Manifest]
     ) -> tuple[dict[int, Manifest], list[int]]:
         """What each partition should show, and those that do not.
 

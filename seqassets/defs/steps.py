@@ -1,19 +1,20 @@
 """A Dagster step: it has a build do one asset's range of shards, and records the result."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
-from seqassets.defs.compat import add_partition_metadata, assets_of_run
+from seqassets.defs.compat import assets_of_run
 from seqassets.defs.instance import claim_run
 from seqassets.defs.metadata import (
     UP_TO_DATE,
     asset_key,
     check_fields,
     overview,
+    shard_event,
     shard_metadata,
     up_to_date_check,
 )
@@ -21,11 +22,10 @@ from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
 from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.execution.stage_run import ShardsFailed
-from seqassets.engine.reports.staleness import stale_reason, stale_reasons
+from seqassets.engine.reports.status import stale_reason, stale_reasons
 from seqassets.engine.results import AssetResult
 from seqassets.errors import SeqassetsError, without_secrets
-from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline, SourceNode, StageNode
+from seqassets.graph.nodes import SourceNode
 from seqassets.store.versions import Versions
 from seqassets.wording import spans
 
@@ -33,218 +33,195 @@ Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.Asset
 
 # Set on a run whose range reached the last key, when its first step found more shards than keys.
 _TO_THE_END = "seqassets/includes_new_shards"
+# `add_asset_metadata` reads all of a pipeline's keys at each call. With more keys than this, it is
+# quicker to give each shard a second event.
+_MOST_KEYS_FOR_METADATA = 2000
 
 
 def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> Events:
     # Under any other executor, a run outlives the process of each step.
     if context.job_def.executor_def.name == dg.in_process_executor.name:
         claim_run(context.instance, context.run)
-    if not context.selected_asset_keys:
-        reads_rows = any(key.name != UP_TO_DATE for key in context.selected_asset_check_keys)
-        checks = _check_published(build.graph, asset) if reads_rows else []
-        yield from _check_events(context, build, asset, checks)
-        return
-    build.run_id = context.run.run_id
-    shards = _shards_to_build(context, build, asset)
-    try:
-        with build.reporter.copying_to(context.log.info, context.log.warning):
-            _take_up_inputs(build, asset)
-            build.step(asset, shards)
-            is_done = _is_done(build, asset, shards)
-    except BaseException as error:  # Cancelling a run raises no ordinary exception.
-        with suppress(Exception):
-            yield from _failure_events(context, build, build.result(asset), shards)
-        if isinstance(error, ShardsFailed):
-            context.log.error(str(error))
-            yield from _go_on_without_failed_shards(context, build, asset, shards)
-        raise
-    result, is_partitioned = build.result(asset), build.graph.nodes[asset].is_partitioned
-    if is_done and is_partitioned:
-        _add_new_keys(context, build.graph.pipeline_of(asset), result, shards)
-        yield from _range_events(context, result, shards)
-    elif is_done:
-        metadata = _with_overview(context, build, result, 0)
-        yield dg.MaterializeResult(asset_key=asset_key(asset), metadata=metadata)
-    # Dagster warns of a "data version mismatch" at any check that follows the overview's event.
-    yield from _check_events(context, build, asset, result.checks)
-    if is_done and is_partitioned:
-        finished = [number for number in result.finished if number in shards]
-        yield from _overview_event(context, build, result, finished)
+    step = _Step(context, build, asset)
+    return step.materialize() if context.selected_asset_keys else step.check_published()
 
 
-def _take_up_inputs(build: Build, asset: str) -> None:
-    """Give the asset's ancestors a step, since the run may not have selected them."""
-    graph = build.graph
-    *ancestors, _ = graph.with_ancestors(asset)
-    # A run covers one pipeline, so it must build all that it needs of the others.
-    elsewhere = graph.with_ancestors(*graph.inputs_from_elsewhere([asset]))
-    build.pin([*ancestors, asset])
-    for other in ancestors:
-        if other in elsewhere:
-            build.step(other)
-        elif not isinstance(graph.nodes[other], SourceNode):
-            # This builds no shard. It publishes an input that is complete, or refuses it.
-            build.step(other, ())
-        # A later step of a run keeps to the rows that its first step read.
-        elif not build.planner.start_from_published(other):
-            build.step(other)
+class _Step:
+    def __init__(self, context: dg.AssetExecutionContext, build: Build, asset: str) -> None:
+        self._context, self._instance, self._build = context, context.instance, build
+        self._graph, self._asset = build.graph, asset
+        self._pipeline = build.graph.pipeline_of(asset)
+        self._is_partitioned = build.graph.nodes[asset].is_partitioned
+        self._versions = Versions(build.graph.store, asset)
 
+    def materialize(self) -> Events:
+        context, build, asset = self._context, self._build, self._asset
+        build.run_id = context.run.run_id
+        shards = self._shards_to_build()
+        try:
+            with build.reporter.copying_to(context.log.info, context.log.warning):
+                self._build_shards(shards)
+                is_done = self._is_done(shards)
+        except BaseException as error:  # Cancelling a run raises no ordinary exception.
+            with suppress(Exception):
+                yield from self._failure_events(shards)
+            if isinstance(error, ShardsFailed):
+                context.log.error(str(error))
+                yield from self._go_on_without_failed_shards(shards)
+            raise
+        result = build.result(asset)
+        if not is_done:
+            yield from self._check_events(result.checks)
+        elif self._is_partitioned:
+            yield from self._range_events(result, shards)
+        else:
+            metadata = self._overview() | _metadata(result, 0)
+            yield dg.MaterializeResult(asset_key=asset_key(asset), metadata=metadata)
+            yield from self._check_events(result.checks)
 
-def _is_done(build: Build, asset: str, shards: range) -> bool:
-    """False if the step was skipped, because it waits for the rest of an input that it needs whole.
+    def check_published(self) -> Events:
+        """For a run that has selected only checks."""
+        checks = []
+        if any(key.name != UP_TO_DATE for key in self._context.selected_asset_check_keys):
+            if not (version := self._versions.current()):
+                raise SeqassetsError(
+                    f"{self._asset} has not been built, so there is nothing to check."
+                )
+            checks = Checker(self._graph, version).run()
+        return self._check_events(checks)
 
-    Asking for a shard before the input shard of its number exists is an error.
-    """
-    missing = {number for number in build.planner.plan(asset).due if number in shards}
-    if not missing:
-        return True
-    node = build.graph.stage_node(asset)
-    waiting = {other: build.planner.plan(other).due for other in node.inputs}
-    if node.row_input not in node.whole_inputs and missing.intersection(waiting[node.row_input]):
-        raise SeqassetsError(
-            f"{asset} needs shards {spans(missing)} of {node.row_input}, which are not "
-            f"built. Materialize those first, or launch the job {node.pipeline}."
-        )
-    needs = "; ".join(f"shards {spans(due)} of {name}" for name, due in waiting.items() if due)
-    build.reporter.warn(f"{asset} was skipped. It needs {needs}.")
-    return False
+    def _shards_to_build(self) -> range:
+        """A range that reaches the last key also takes the shards that the source has gained."""
+        if not self._is_partitioned:
+            return range(1)
+        selected = list(map(shard_of, self._context.partition_keys))
+        stop, is_first = max(selected) + 1, self._asset == self._pipeline.first_asset
+        run = self._instance.get_run_by_id(self._context.run.run_id)
+        if (is_first and stop == self._key_count()) or (run and _TO_THE_END in run.tags):
+            stop = sys.maxsize
+        return range(min(selected), stop)
 
+    def _build_shards(self, shards: range) -> None:
+        """The asset's ancestors get a step first, since the run may not have selected them."""
+        build, graph, asset = self._build, self._graph, self._asset
+        *ancestors, _ = graph.with_ancestors(asset)
+        # A run covers one pipeline, so it must build all that it needs of the others.
+        elsewhere = graph.with_ancestors(*graph.inputs_from_elsewhere([asset]))
+        build.pin([*ancestors, asset])
+        for other in ancestors:
+            if other in elsewhere:
+                build.step(other)
+            elif not isinstance(graph.nodes[other], SourceNode):
+                # This builds no shard. It publishes an input that is complete, or refuses it.
+                build.step(other, ())
+            # A later step of a run keeps to the rows that its first step read.
+            elif not build.planner.start_from_published(other):
+                build.step(other)
+        build.step(asset, shards if self._is_partitioned else None)
 
-def _go_on_without_failed_shards(
-    context: dg.AssetExecutionContext, build: Build, failed: str, shards: range
-) -> Events:
-    """Dagster drops every step after one that fails, so this step builds their good shards."""
-    graph, planned = build.graph, assets_of_run(context)
-    later = [a for a in graph.descendants(failed) if asset_key(a) in planned]
-    for asset in graph.with_ancestors(*later):
-        node = graph.nodes[asset]
-        if asset_key(asset) in planned and node.pipeline == graph.nodes[failed].pipeline:
-            with suppress(SeqassetsError):
-                if isinstance(node, StageNode) and build.may_go_on(asset):
-                    _take_up_inputs(build, asset)
-                    build.step(asset, shards if node.is_partitioned else None)
-            if asset in later and node.is_partitioned:
+    def _is_done(self, shards: range) -> bool:
+        """False if the step was skipped, because it waits for the rest of an input.
+
+        Asking for a shard before the input shard of its number exists is an error.
+        """
+        asset, plan = self._asset, self._build.planner.plan
+        missing = {number for number in plan(asset).due if number in shards}
+        if not missing:
+            return True
+        node = self._graph.stage_node(asset)
+        waiting = {other: plan(other).due for other in node.inputs}
+        if node.row_input not in node.whole_inputs and missing & set(waiting[node.row_input]):
+            raise SeqassetsError(
+                f"{asset} needs shards {spans(missing)} of {node.row_input}, which are not "
+                f"built. Materialize those first, or launch the job {node.pipeline}."
+            )
+        needs = "; ".join(f"shards {spans(due)} of {name}" for name, due in waiting.items() if due)
+        self._build.reporter.warn(f"{asset} was skipped. It needs {needs}.")
+        return False
+
+    def _go_on_without_failed_shards(self, shards: range) -> Events:
+        """Dagster drops every step after one that fails, so this step builds their good shards."""
+        graph, planned = self._graph, assets_of_run(self._context)
+        later = [asset for asset in graph.descendants(self._asset) if asset_key(asset) in planned]
+        needed = [asset for asset in graph.with_ancestors(*later) if asset_key(asset) in planned]
+        for node in graph.stages(asset for asset in needed if asset in self._pipeline.assets):
+            step = _Step(self._context, self._build, node.asset)
+            if self._build.may_go_on(node.asset):
                 with suppress(SeqassetsError):
-                    yield from _finished_events(context, build, build.result(asset), shards)
+                    step._build_shards(shards)
+            if node.asset in later and node.is_partitioned:
+                with suppress(SeqassetsError):
+                    yield from step._shard_events(shards)
 
+    def _range_events(self, result: AssetResult, shards: range) -> Events:
+        context, key = self._context, asset_key(self._asset)
+        if self._asset == self._pipeline.first_asset:
+            if self._key_count() < len(result.manifests) <= shards.stop:
+                self._instance.add_run_tags(context.run.run_id, {_TO_THE_END: "true"})
+            sync_keys(self._instance, self._pipeline, len(result.manifests))
+        recorded: set[int] = set()
+        if self._key_count() <= _MOST_KEYS_FOR_METADATA:
+            # A source that shrank leaves keys past its last shard until the run is over.
+            recorded = result.finished.keys() & set(map(shard_of, context.partition_keys))
+        for number in recorded:
+            context.add_asset_metadata(_metadata(result, number), key, key_of(number))
+        yield dg.MaterializeResult(asset_key=key)
+        # Dagster warns of a "data version mismatch" at any check that follows a shard's own event.
+        yield from self._check_events(result.checks)
+        yield from self._shard_events(shards, recorded)
 
-def _check_published(graph: AssetGraph, asset: str) -> list[CheckResult]:
-    if not (version := Versions(graph.store, asset).current()):
-        raise SeqassetsError(f"{asset} has not been built, so there is nothing to check.")
-    return Checker(graph, version).run()
+    def _failure_events(self, shards: range) -> Events:
+        """Give each finished shard an event, to keep it green, unless the version was refused."""
+        result = self._build.result(self._asset)
+        checks = result.checks
+        if result.version and not self._versions.is_published(result.version):
+            # Report no checks unless one blocked, or the version would look published.
+            checks = checks if any(check.blocks_publishing for check in checks) else []
+        elif self._is_partitioned:
+            yield from self._shard_events(shards)
+        yield from self._check_events(checks)
 
+    def _shard_events(self, shards: range, recorded: Container[int] = ()) -> Events:
+        """An event for each finished shard that is not `recorded`, and one for the overview."""
+        result, keys = self._build.result(self._asset), self._key_count()
+        finished = [number for number in result.finished if number in shards and number < keys]
+        for number in finished[1:]:
+            if number not in recorded:
+                yield shard_event(self._asset, number, _metadata(result, number))
+        # The overview must come last, since the asset's page shows only the latest event.
+        for number in finished[:1]:
+            yield shard_event(self._asset, number, self._overview() | _metadata(result, number))
 
-def _why_stale(build: Build, asset: str) -> str | None:
-    sources = build.graph.sources(build.graph.with_ancestors(asset))
-    # The build's own plans will do if it has read the sources itself.
-    if all(build.states[source.asset].is_published for source in sources):
-        return stale_reason(build.planner, asset)
-    return stale_reasons(build.graph, [asset])[asset]
+    def _check_events(self, checks: list[CheckResult]) -> Events:
+        wanted = {key.name for key in self._context.selected_asset_check_keys}
+        if UP_TO_DATE in wanted:
+            checks = [*checks, up_to_date_check(self._why_stale())]
+        for check in checks:
+            if check.name in wanted:
+                yield dg.AssetCheckResult(**check_fields(self._asset, check))
 
+    def _why_stale(self) -> str | None:
+        sources = self._graph.sources(self._graph.with_ancestors(self._asset))
+        # The build's own plans will do if it has read the sources itself.
+        if all(self._build.states[source.asset].is_published for source in sources):
+            return stale_reason(self._build.planner, self._asset)
+        return stale_reasons(self._graph, [self._asset])[self._asset]
 
-def _shards_to_build(context: dg.AssetExecutionContext, build: Build, asset: str) -> range:
-    """A range that reaches the last key also takes the shards that the source has gained."""
-    if not build.graph.nodes[asset].is_partitioned:
-        return range(1)
-    selected = list(map(shard_of, context.partition_keys))
-    pipeline, first, stop = build.graph.pipeline_of(asset), min(selected), max(selected) + 1
-    run = context.instance.get_run_by_id(context.run.run_id)
-    reaches_last_key = asset == pipeline.first_asset and stop == key_count(
-        context.instance, pipeline
-    )
-    return range(
-        first, sys.maxsize if reaches_last_key or (run and _TO_THE_END in run.tags) else stop
-    )
+    def _overview(self) -> dict[str, Any]:
+        """It is of the published version, which after part of a range is an older one."""
+        try:
+            published = self._versions.current()
+            return overview(self._graph.store, published) if published else {}
+        except Exception as error:  # A failed preview must not fail a published asset.
+            message = f"There is no preview of {self._asset}: {error!r}"
+            self._context.log.warning(without_secrets(message))
+            return {}
 
-
-def _add_new_keys(
-    context: dg.AssetExecutionContext, pipeline: Pipeline, result: AssetResult, shards: range
-) -> None:
-    if result.asset == pipeline.first_asset:
-        count, keys = len(result.manifests), key_count(context.instance, pipeline)
-        if keys < count <= shards.stop:
-            context.instance.add_run_tags(context.run.run_id, {_TO_THE_END: "true"})
-        sync_keys(context.instance, pipeline, count)
-
-
-def _range_events(context: dg.AssetExecutionContext, result: AssetResult, shards: range) -> Events:
-    # A source that shrank leaves keys past its last shard until the run is over.
-    key, finished = asset_key(result.asset), result.finished.keys()
-    selected = set(map(shard_of, context.partition_keys))
-    figures = {key_of(number): _metadata(result, number) for number in finished & selected}
-    add_partition_metadata(context, key, figures)
-    yield from _shard_events(result, sorted(n for n in finished - selected if n in shards))
-    yield dg.MaterializeResult(asset_key=key)
-
-
-def _failure_events(
-    context: dg.AssetExecutionContext, build: Build, result: AssetResult, shards: range
-) -> Events:
-    """Give each finished shard an event, so that it stays green, unless the version was refused."""
-    asset, checks = result.asset, result.checks
-    if result.version and not Versions(build.graph.store, asset).is_published(result.version):
-        is_blocked = any(check.blocks_publishing for check in checks)
-        # Report no checks unless one blocked, or the version would look published.
-        yield from _check_events(context, build, asset, checks if is_blocked else [])
-        return
-    if build.graph.nodes[asset].is_partitioned:
-        yield from _finished_events(context, build, result, shards)
-    yield from _check_events(context, build, asset, checks)
-
-
-def _finished_events(
-    context: dg.AssetExecutionContext, build: Build, result: AssetResult, shards: range
-) -> Events:
-    keys = key_count(context.instance, build.graph.pipeline_of(result.asset))
-    finished = [number for number in result.finished if number in shards and number < keys]
-    yield from _shard_events(result, finished[1:])
-    yield from _overview_event(context, build, result, finished)
-
-
-def _shard_events(result: AssetResult, numbers: list[int]) -> Events:
-    key = asset_key(result.asset)
-    for number in numbers:
-        yield dg.AssetMaterialization(
-            key, partition=key_of(number), metadata=_metadata(result, number)
-        )
-
-
-def _overview_event(
-    context: dg.AssetExecutionContext, build: Build, result: AssetResult, finished: list[int]
-) -> Events:
-    """The event with the asset's overview. It must come last: the page shows only the latest."""
-    for number in finished[:1]:
-        metadata = _with_overview(context, build, result, number)
-        yield dg.AssetMaterialization(
-            asset_key(result.asset), partition=key_of(number), metadata=metadata
-        )
-
-
-def _check_events(
-    context: dg.AssetExecutionContext, build: Build, asset: str, checks: list[CheckResult]
-) -> Events:
-    wanted = {key.name for key in context.selected_asset_check_keys}
-    if UP_TO_DATE in wanted:
-        checks = [*checks, up_to_date_check(_why_stale(build, asset))]
-    for check in checks:
-        if check.name in wanted:
-            yield dg.AssetCheckResult(**check_fields(asset, check))
+    def _key_count(self) -> int:
+        return key_count(self._instance, self._pipeline)
 
 
 def _metadata(result: AssetResult, number: int) -> dict[str, Any]:
     manifest = result.manifests[number]
     assert manifest
     return shard_metadata(manifest, result.version, built=number in result.built)
-
-
-def _with_overview(
-    context: dg.AssetExecutionContext, build: Build, result: AssetResult, number: int
-) -> dict[str, Any]:
-    """The overview is of the published version, which after part of a range is an older one."""
-    metadata, store = _metadata(result, number), build.graph.store
-    try:
-        published = Versions(store, result.asset).current()
-        return overview(store, published) | metadata if published else metadata
-    except Exception as error:  # A failed preview must not fail a published asset.
-        context.log.warning(without_secrets(f"There is no preview of {result.asset}: {error!r}"))
-        return metadata

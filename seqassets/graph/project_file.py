@@ -1,7 +1,7 @@
 """Reading a project's definition into typed settings and the nodes of its graph."""
 
 import os
-from graphlib import CycleError, TopologicalSorter
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,6 @@ from pydantic import Field
 
 from seqassets.errors import remember_secret, suggest
 from seqassets.graph.document import Document, Place
-from seqassets.graph.names import RAW, pipeline_name_problem, stage_name_problem
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
 from seqassets.graph.stage_classes import resolve_use
@@ -20,6 +19,23 @@ from seqassets.sources.settings import Source
 from seqassets.stage_api.setting_types import Role, asset_references, names_in, settings_in_role
 from seqassets.stage_api.stage import Stage
 from seqassets.store.layout import Store
+
+RAW = "raw"
+
+_CATALOG = "assets lineage origins rejects runs shards sources versions"
+_DUCKDB_SCHEMAS = "information_schema main memory pg_catalog system temp"
+# The words that cannot stand before a dot. After one, as a stage's name does, any word can.
+_DUCKDB_KEYWORDS = """
+    all analyse analyze and anti any array as asc asof asymmetric at authorization binary both
+    by case cast check collate collation column concurrently constraint create cross default
+    deferrable desc describe distinct do else end except false fetch for foreign freeze from
+    full glob group having ilike in initially inner intersect into is isnull join lambda lateral
+    leading left like limit natural not notnull null offset on only or order outer overlaps
+    pivot pivot_longer pivot_wider placing positional primary qualify references returning right
+    select semi show similar some summarize symmetric table tablesample then to trailing true
+    union unique unpack unpivot using variadic verbose when where window with
+"""
+_RESERVED = frozenset(f"{_CATALOG} {_DUCKDB_SCHEMAS} {_DUCKDB_KEYWORDS}".split())
 
 
 class PipelineSettings(Settings):
@@ -56,7 +72,7 @@ class ProjectReader:
 
     def _pipeline(self, name: str) -> Pipeline:
         place = ("pipelines", name)
-        if problem := pipeline_name_problem(name):
+        if problem := name_problem(name, of_pipeline=True):
             raise self._document.error(place, problem)
         settings = self._document.validate(PipelineSettings, self.settings.pipelines[name], place)
         own: list[Node] = []
@@ -75,7 +91,7 @@ class ProjectReader:
 
     def _stage(self, place: Place, content: Any, earlier: list[Node]) -> StageNode:
         error, (_, pipeline, _, name) = self._document.error, place
-        if problem := stage_name_problem(str(name)):
+        if problem := name_problem(str(name), of_pipeline=False):
             raise error(place, problem)
         use = content.get("use") if isinstance(content, dict) else None
         if not (isinstance(use, str) or callable(use)):
@@ -172,26 +188,33 @@ class ProjectReader:
 
     def _in_build_order(self) -> list[str]:
         """As written, except that each asset comes after those that it needs."""
-        try:
-            TopologicalSorter({a: node.dependencies for a, node in self.nodes.items()}).prepare()
-        except CycleError as cycle:
-            path = cycle.args[1][::-1]
-            problem = f"these assets need each other: {' -> '.join(path)}. Take one link out."
-            raise self._document.error(
-                tuple(self.nodes[path[0]].place.split(".")), problem
-            ) from None
         ordered: dict[str, None] = {}
 
-        def add(asset: str) -> None:
+        def add(asset: str, waiting: list[str]) -> None:
+            if asset in waiting:
+                cycle = " -> ".join([*waiting[waiting.index(asset) :], asset])
+                problem = f"these assets need each other: {cycle}. Take one link out."
+                raise self._document.error(tuple(self.nodes[asset].place.split(".")), problem)
             for needed in self.nodes[asset].dependencies:
                 if needed not in ordered:
-                    add(needed)
+                    add(needed, [*waiting, asset])
             ordered[asset] = None
 
         for asset in self.nodes:
-            add(asset)
+            add(asset, [])
         return list(ordered)
 
 
 def _holds_rows(node: Node) -> bool:
     return not isinstance(node, StageNode) or node.stage.holds_rows
+
+
+def name_problem(name: str, *, of_pipeline: bool) -> str | None:
+    """Both kinds of name become names in SQL."""
+    if of_pipeline and name in _RESERVED:
+        return f'"{name}" has a meaning in SQL queries. Choose another, such as "{name}_data".'
+    if not of_pipeline and name == RAW:
+        return f'"{RAW}" names the rows of the source. Choose another name.'
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        return "a name starts with a lower-case letter, and goes on with those, digits and _."
+    return None

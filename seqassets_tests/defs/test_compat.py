@@ -3,7 +3,6 @@
 import inspect
 import logging
 from pathlib import Path
-from unittest import mock
 
 import dagster as dg
 import pytest
@@ -63,25 +62,6 @@ def test_a_run_in_process_names_no_code_location(plain):
     compat.execute_here(plain, empty, run)
     run = plain.get_run_by_id(run.run_id)
     assert (run.is_success, run.remote_job_origin.location_name) == (True, "here")
-
-
-def test_dagster_asks_for_the_keys_again_for_each_partition_s_metadata(plain):
-    counts, storage, rows = [], plain.event_log_storage, dg.AssetKey("rows")
-
-    def add_metadata(context):
-        with mock.patch.object(
-            storage, "get_dynamic_partitions", wraps=storage.get_dynamic_partitions
-        ) as asked:
-            for key in KEYS:
-                context.add_asset_metadata({"public": key}, partition_key=key)
-            counts.append(asked.call_count)
-            compat.add_partition_metadata(context, rows, {key: {"own": key} for key in KEYS})
-            counts.append(asked.call_count)
-
-    run_over_keys(plain, add_metadata)
-    assert counts[1] == counts[0] >= len(KEYS)
-    events = [r.asset_materialization for r in plain.fetch_materializations(rows, 9).records]
-    assert sorted((e.partition, e.metadata["own"].value) for e in events) == [(k, k) for k in KEYS]
 
 
 def test_deleting_a_run_leaves_its_database(plain):

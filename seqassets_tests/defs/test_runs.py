@@ -48,10 +48,15 @@ def test_the_graph(lab, instance):
     assert [job.name for job in definitions.jobs] == ["p"]
 
 
-def test_a_build_is_one_run_with_metadata_for_each_shard(lab, instance):
+@pytest.mark.parametrize("most_keys", [3, 2])
+def test_a_build_is_one_run_with_metadata_for_each_shard(lab, instance, monkeypatch, most_keys):
+    monkeypatch.setattr("seqassets.defs.steps._MOST_KEYS_FOR_METADATA", most_keys)
     (run_id,) = lab.project.build()["runs"]
     assert instance.get_run_by_id(run_id).job_name == "p"
     events = [r.asset_materialization for r in instance.fetch_materializations(GATE, 9).records]
+    if most_keys < len(KEYS):
+        # Each shard then has a second event, and the UI shows the newer.
+        events = events[: len(KEYS)]
     shards = zip(KEYS, lab.version("gate").shards, strict=True)
     assert {
         event.partition: (event.metadata["shard rows"].value, event.metadata["fingerprint"].value)

@@ -6,7 +6,7 @@ import pytest
 
 import seqassets
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.names import pipeline_name_problem
+from seqassets.graph.project_file import name_problem
 
 GOOD = """\
 pipelines:
@@ -108,7 +108,7 @@ def test_a_selection_takes_what_it_depends_on(lab):
 
 def test_every_name_that_is_allowed_works_in_sql():
     for (word,) in duckdb.sql("select keyword_name from duckdb_keywords()").fetchall():
-        pipeline = "p" if pipeline_name_problem(word) else word
+        pipeline = "p" if name_problem(word, of_pipeline=True) else word
         assert duckdb.extract_statements(f"select * from {pipeline}.{word}")
 
 

@@ -1,25 +1,42 @@
-"""Each asset's published version, and whether it is up to date. No data is read."""
+"""Whether each published version is what a build would give now, and else why not.
 
+`status_of` reads no data. `stale_reasons` reads small changes too, to name the shards that they
+touch, and is still cheap enough to ask every few seconds.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from seqassets.engine.ingest.ingest import Ingest
+from seqassets.engine.ingest.ingest import Ingest, SourceChanged
 from seqassets.engine.planning.due_shards import failed_shards
 from seqassets.engine.planning.planner import Planner
+from seqassets.engine.planning.reasons import due_reasons
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import SourceNode
+from seqassets.store.records import Version
 from seqassets.store.versions import Versions
-from seqassets.wording import counted
+from seqassets.wording import abridged, counted, spans
+
+# Changed files up to this size are read, to tell which shards they touch. Larger ones are named.
+_READ_BYTES = 2_000_000
+_LISTED_REASONS = 3
 
 
 def status_of(graph: AssetGraph) -> dict[str, dict[str, Any]]:
     planner, report = Planner(graph), {}
     problems: dict[str, str] = {}
     for source in graph.sources(graph.nodes):
-        if problem := _start_from_cache(planner, source):
-            problems |= dict.fromkeys([source.asset, *graph.descendants(source.asset)], problem)
+        try:
+            if version := Ingest(graph, source, Reporter()).cached_version():
+                planner.start_from(version)
+                continue
+            problem = "source changed"
+        except SeqassetsError:
+            problem = "source unreadable"
+        problems |= dict.fromkeys([source.asset, *graph.descendants(source.asset)], problem)
     for asset in graph.nodes:
         current = Versions(graph.store, asset).current()
         is_new = current is None and not Versions(graph.store, asset).draft()
@@ -37,18 +54,6 @@ def status_of(graph: AssetGraph) -> dict[str, dict[str, Any]]:
     return report
 
 
-def _start_from_cache(planner: Planner, source: SourceNode) -> str | None:
-    """Give the planner the source's version, or say why that would take reading it."""
-    try:
-        version = Ingest(planner.graph, source, Reporter()).cached_version()
-    except SeqassetsError:
-        return "source unreadable"
-    if version is None:
-        return "source changed"
-    planner.start_from(version)
-    return None
-
-
 def _state(planner: Planner, asset: str) -> str:
     with suppress(SeqassetsError):
         plan = planner.plan(asset)
@@ -59,3 +64,44 @@ def _state(planner: Planner, asset: str) -> str:
         is_current = plan.version and Versions(planner.store, asset).is_published(plan.version)
         return "up to date" if is_current else "not published"
     return "cannot be planned"
+
+
+def stale_reasons(graph: AssetGraph, assets: Sequence[str]) -> dict[str, str | None]:
+    """For each asset, why it is not up to date, or None if it is."""
+    planner, silent = Planner(graph), Reporter(lambda _: None)
+    raw: dict[str, Version] = {}
+    unknown: dict[str, str] = {}
+    for source in graph.sources(graph.with_ancestors(*assets)):
+        try:
+            raw[source.asset] = Ingest(graph, source, silent).dry_run(_READ_BYTES)
+            planner.start_from(raw[source.asset])
+            continue
+        except SourceChanged as changed:
+            problem = f"{changed} is new or changed, or its settings are, and has yet to be read."
+        except SeqassetsError as error:
+            problem = str(error)
+        unknown |= dict.fromkeys([source.asset, *graph.descendants(source.asset)], problem)
+    return {a: unknown.get(a) or stale_reason(planner, a, raw.get(a)) for a in assets}
+
+
+def stale_reason(planner: Planner, asset: str, raw: Version | None = None) -> str | None:
+    """The same for one asset, given a planner that has its sources as they are now."""
+    try:
+        plan, reasons = planner.plan(asset), due_reasons(planner, asset, raw)
+    except SeqassetsError as error:
+        return str(error)
+    if reasons:
+        return f"Due: {len(reasons):,} of {counted(len(plan.shards), 'shard')}. {_listed(reasons)}"
+    if plan.version and Versions(planner.store, asset).is_published(plan.version):
+        return None
+    return "No shard is due, but the version that they now make up is not published."
+
+
+def _listed(reasons: dict[int, str]) -> str:
+    shards = defaultdict(list)
+    for number, reason in reasons.items():
+        shards[reason].append(number)
+    listed = [f"Shard {abridged(spans(own), 60)}: {reason}." for reason, own in shards.items()]
+    if listed[_LISTED_REASONS:]:
+        listed[_LISTED_REASONS:] = ["`seqassets plan` lists the rest."]
+    return " ".join(listed)

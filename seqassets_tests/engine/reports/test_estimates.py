@@ -1,7 +1,7 @@
 import pytest
 
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
-from seqassets.engine.reports.estimates import Cost, estimate
+from seqassets.engine.reports.plan import Cost, estimate
 from seqassets_tests.lab import numbered
 
 
