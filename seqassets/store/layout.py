@@ -25,7 +25,7 @@ from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest
 
-FORMAT = 1
+FORMAT = 2
 PRIVATE = ".seqassets"
 MANIFEST = "manifest.json"
 REPAIR = "Run seqassets verify --repair, and build again."
@@ -78,11 +78,17 @@ class Store:
                 ) from error
         write_file(self._format_file, json.dumps({"format": FORMAT}))
 
-    def check_format(self) -> None:
+    def raise_format(self) -> None:
+        """Call it before a shard is stored. A release that could not read it then refuses."""
+        if self.check_format() < FORMAT:
+            write_file(self._format_file, json.dumps({"format": FORMAT}))
+
+    def check_format(self) -> int:
+        """The store's format. It refuses one that is too new."""
         try:
             found = int(json.loads(self._format_file.read_bytes())["format"])
         except (FileNotFoundError, NotADirectoryError):
-            return
+            return FORMAT
         except (ValueError, KeyError, TypeError) as error:
             raise SeqassetsError(
                 f"{self._format_file} is damaged. If no newer release has written to this store, "
@@ -93,6 +99,7 @@ class Store:
                 f"The store {self.root} has format {found}, and this release reads formats up to "
                 f"{FORMAT}. Upgrade seqassets."
             )
+        return found
 
     def shard_folder(self, fingerprint: str) -> Path:
         return self.private / f"shards/{fingerprint[:2]}/{fingerprint}"
