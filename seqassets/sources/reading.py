@@ -15,7 +15,6 @@ from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.opening import MATRIX_MARKET, Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.formats import FORMATS, Format
-from seqassets.sources.partition_columns import read_with_partition
 from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.schemas import conform
@@ -28,9 +27,8 @@ def read_file(file: SourceFile, **asked: Any) -> Iterator[Chunk]:
     """Stream the rows of a file, or of one of its `file_ranges`. `asked` are `Request`'s fields."""
     request = Request(file, **asked)
     format, schema = _format(file, request.place), request.schema
-    request, chunks = read_with_partition(_reader(format).read, request)
     warnings = file.warnings
-    for chunk in Shaper(request, format.open_columns).shape(chunks):
+    for chunk in Shaper(request, format.open_columns).shape(_reader(format).read(request)):
         rows = chunk.rows if schema is None else conform(chunk.rows, schema, file.name)
         yield replace(chunk, rows=rows, warnings=(*warnings, *chunk.warnings))
         warnings = ()

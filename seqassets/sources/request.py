@@ -58,6 +58,12 @@ class Request:
     @cached_property
     def needed(self) -> dict[str, str]:
         """The columns that the file itself must have, each with the setting that asks for it."""
+        given = set(map(match_key, self.file.partition))
+        return {name: why for name, why in self.asked.items() if match_key(name) not in given}
+
+    @cached_property
+    def asked(self) -> dict[str, str]:
+        """As `needed`, but with the columns that the file's `key=value` folders give."""
         settings = self.file.settings
         made = {*settings.concat, *settings.constants, *(new for new, _ in self.selection)}
         asked = {name: f"column: in {place}" for name, place in self.required.items()}
@@ -84,7 +90,7 @@ class Request:
 
     @cached_property
     def spellings(self) -> list[str]:
-        return list(dict.fromkeys([*self.needed, *sorted(self.named)]))
+        return list(dict.fromkeys([*self.asked, *sorted(self.named)]))
 
     def respell(self, names: Sequence[str]) -> list[str]:
         """The file's column names, spelled as the project file spells them."""
@@ -110,7 +116,7 @@ class Request:
         if not self.selection or len(set(names)) < len(names):
             return [True] * len(names)
         parts = [part for parts in self.file.settings.concat.values() for part in parts]
-        asked = {*self.needed, *parts, *(column for _, column in self.selection)}
+        asked = {*self.asked, *parts, *(column for _, column in self.selection)}
         numbered = enumerate(self.respell(names), 1)
         return [position in asked or name in asked for position, name in numbered]
 

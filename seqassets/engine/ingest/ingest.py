@@ -28,8 +28,7 @@ from seqassets.sources.files.source_file import (
     may_be_read_in_place,
 )
 from seqassets.sources.files.stamps import stamp
-from seqassets.sources.shaping.class_labels import class_names
-from seqassets.sources.shaping.schemas import widen
+from seqassets.sources.shaping.schemas import class_names, widen
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest, schema_digest
 from seqassets.store.layout import MANIFEST, dump_record, read_cached_record

@@ -13,8 +13,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.formats.json.rows import item_names
 from seqassets.sources.request import match_key
 from seqassets.sources.settings import Source
-from seqassets.sources.shaping.class_labels import with_class_names
-from seqassets.sources.shaping.schemas import widen
+from seqassets.sources.shaping.schemas import widen, with_class_names
 from seqassets.store.records import add_up, decode_schema
 from seqassets.wording import tally
 

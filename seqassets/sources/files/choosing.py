@@ -1,14 +1,15 @@
 """Which of the files that a pattern reaches are data, and in what order, wherever they lie."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.companions import cell_ranger_copies, lists_beside_matrices
-from seqassets.sources.files.saved_datasets import P, saved_files
 from seqassets.sources.formats import FORMATS, format_by_suffix, suffix_of
-from seqassets.sources.settings import Entry, Source
+from seqassets.sources.settings import Entry
 
 # Lower-case source.txt is as likely to be half of a translation corpus.
 _READMES = re.compile(
@@ -17,6 +18,19 @@ _READMES = re.compile(
 )
 # What `map`, `filter` and `shuffle` of `datasets` leave beside the data.
 _CACHES = re.compile(r"cache-.+\.arrow")
+WILDCARD = re.compile(r"[*?[]")
+PARTITION = re.compile(r"([^=]+)=(.*)")
+# Spark passes over every name that starts with _, but people give such names to data too.
+_BOOKKEEPING = re.compile(
+    r"_(temporary|delta_log|change_data|spark_metadata|impala_insert_staging"
+    r"|SUCCESS|(common_)?metadata|(started|committed)_(vacuum)?\d+)"
+    r"|deletion_vector_.+\.bin"
+    # Iceberg's versions and manifests.
+    r"|(v\d+|\d{5}-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?|version-hint\.text"
+    r"|snap-\d+-.+\.avro|[0-9a-f-]{36}-m\d+\.avro"
+)
+_SHARD = re.compile(r"(?P<before>.*\D)(?P<number>\d{5})(?P<after>-of-(?P<count>\d{5}))(?P<end>.*)")
+_DOWNLOADING = (".part", ".partial", ".crdownload", ".incomplete")
 
 
 def choose(
@@ -38,33 +52,6 @@ def choose(
     indexes = {f"{path}{end}" for path in taken for end in ends}
     left = (path for path in (direct | inside) - taken if str(path) not in indexes)
     return sorted(taken, key=natural_order), sorted(left, key=natural_order)
-
-
-def saved_datasets(
-    folders: Sequence[P], entry: Entry, source: Source, place: str
-) -> list[tuple[str | None, P]]:
-    """The splits and files of these `save_to_disk` folders, if they are such."""
-    if entry.settings.format not in (None, "arrow"):
-        return []
-    found = [file for folder in folders for file in saved_files(folder) or []]
-    if source.names_splits and any(split for split, _ in found):
-        raise SeqassetsError(
-            f'"{entry.pattern}" in {place}.path has splits of its own. Give it as the whole path, '
-            f"or name one of its splits, as in {entry.pattern}/{found[0][0]}."
-        )
-    if found and (other := next((f for f in folders if saved_files(f) is None), None)):
-        raise SeqassetsError(
-            f'"{entry.pattern}" in {place}.path matches saved datasets, and also {other.name}. '
-            "Narrow it, or list a pattern for each."
-        )
-    return found
-
-
-def refuse_saved_datasets(inside: Iterable[P], where: str) -> None:
-    """Taken as loose files, a saved dataset would lose its splits and gain its caches."""
-    for folder in (path.parent for path in inside if path.name == "state.json"):
-        if saved_files(folder) is not None:
-            raise SeqassetsError(f"{where} holds the saved dataset {folder}. Name that itself.")
 
 
 def _data_files(paths: set[Path], entry: Entry, where: str) -> set[Path]:
@@ -118,3 +105,49 @@ def natural_order(path: Path) -> tuple[list[list[str | int]], str]:
         return [int(run) if index % 2 else run for index, run in enumerate(runs)]
 
     return [key(part) for part in path.parts], str(path)
+
+
+def fixed_part(pattern: Path) -> Path:
+    """A glob's folders before its first wildcard."""
+    return next(path for path in (pattern, *pattern.parents) if not WILDCARD.search(str(path)))
+
+
+def names_below(path: Path, named: Path) -> tuple[str, ...]:
+    return path.parts[len(named.parts) :]
+
+
+def without_bookkeeping(paths: Iterable[Path], named: Path, pattern: str) -> set[Path]:
+    """Less the drafts, logs and markers of Spark and its kin, unless the pattern spells them."""
+    spelled = pattern.split("/")
+    return {
+        path
+        for path in paths
+        if set(filter(_BOOKKEEPING.fullmatch, names_below(path, named))).issubset(spelled)
+    }
+
+
+def refuse_partial_download(
+    taken: Sequence[str], passed_over: Sequence[str], pattern: str, place: str
+) -> None:
+    """Both lists have an entry's names. A few shards of many are a sample, but most are not."""
+    for name in passed_over:
+        if name.endswith(_DOWNLOADING):
+            raise SeqassetsError(f"{name} is a download that has not ended. Finish or delete it.")
+    series = defaultdict(list)
+    for match in filter(None, map(_SHARD.fullmatch, taken)):
+        series[match["before"], int(match["count"])].append(match)
+    last_part = pattern.rpartition("/")[2]
+    for (before, count), shards in series.items():
+        # Brackets pick shards by their numbers.
+        if not count / 2 < len(shards) < count or "[" in last_part:
+            continue
+        numbers = {int(shard["number"]) for shard in shards}
+        first = int(count in numbers)
+        for number in sorted(set(range(first, first + count)) - numbers):
+            name = f"{before}{number:05}{shards[0]['after']}{shards[0]['end']}"
+            if not WILDCARD.search(last_part) or fnmatch(name.rpartition("/")[2], last_part):
+                raise SeqassetsError(
+                    f"{name} is missing, though {len(shards):,} of its {count:,} shards are there. "
+                    f"Download it. To read only those, give {place} a glob with brackets:\n"
+                    f'  path: "{before.rpartition("/")[0] or "."}/*[0-9]-of-*"'
+                )

@@ -1,31 +1,37 @@
-"""From a text file's bytes to UTF-8."""
+"""From a text file's bytes to UTF-8 in which every line ends with a line feed."""
 
 import codecs
-import io
-import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from seqassets.errors import SeqassetsError
+from seqassets.sources.files.source_file import SourceFile
 
 _HEAD_BYTES = 512
 _SAMPLE_BYTES = 1 << 16
-# Text of this length stays in the processor's cache while it is decoded and encoded again.
-_CACHED_CHARACTERS = 1 << 14
 # The library is shown only these parts, since in a table the ASCII would drown them.
 _BEYOND_ASCII = re.compile(rb"(?:.{0,8}[\x80-\xff]+)+.{0,8}")
-# By its measure, such parts of western text stay under this, and those of other scripts do not.
+# Such parts of western text stay under this measure of its, and those of other scripts do not.
 _MAX_CHAOS = 1.0
+_CUT_CHARACTER = re.compile(rb"([\xc0-\xff]|[\xe0-\xff][\x80-\xbf]|[\xf0-\xff][\x80-\xbf]{2})?\Z")
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel or Word file. Save it as CSV or text",
 }
 
 Read = Callable[[int], bytes]
+LF, _CR = b"\n\r"
+# A mask of this size stays in the processor's cache.
+_CACHED_BYTES = 1 << 18
+# A carriage return alone is a stray one in a file that has this many line feeds for each.
+_FEEDS_PER_STRAY = 4
 
 
 def decode(
@@ -48,39 +54,52 @@ def decode(
         raw += read(_SAMPLE_BYTES)
         if (encoding := _encoding_of(raw)) == "cp1252":
             warn(f"{name} is not UTF-8, and was read as Windows-1252. Set encoding: to confirm it.")
-    text = io.TextIOWrapper(_Unread(raw, read), encoding, "surrogateescape", newline="")
-    step = min(size, _CACHED_CHARACTERS)
-    while True:
-        parts: list[bytes] = []
+    pieces = chain([raw], iter(partial(read, size), b""))
+    try:
+        if codecs.lookup(encoding).name == "utf-8":
+            yield from _checked_utf8(pieces)
+        else:
+            yield from map(str.encode, codecs.iterdecode(pieces, encoding))
+    except UnicodeDecodeError as error:
+        # The caller counts the lines before the bad byte, to name its line.
+        yield error.object[: error.start].decode(encoding, "ignore").encode()
+        raise
+
+
+def _checked_utf8(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Whole characters. To decode them and encode them again would take longer than parsing."""
+    held = b""
+    for piece in pieces:
+        data = held + piece
+        held = _CUT_CHARACTER.findall(data[-3:])[0]
+        data = data.removesuffix(held)
         try:
-            for piece in islice(iter(partial(text.read, step), ""), size // step):
-                parts.append(piece.encode())
-        except UnicodeEncodeError as error:
-            # The caller counts the lines before the bad byte, to name its line.
-            yield b"".join([*parts, error.object[: error.start].encode()])
-            raise
-        if not parts:
-            return
-        yield b"".join(parts)
+            as_strings(data, np.array([0, len(data)], np.int32)).validate(full=True)
+        except pa.ArrowInvalid:
+            # Python's error says where the bad byte is.
+            data.decode()
+        yield data
+    held.decode()
+
+
+def as_strings(data: bytes, offsets: NDArray[np.int32]) -> pa.StringArray:
+    """The parts of the text between these offsets, neither copied nor checked."""
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
 def _encoding_of(raw: bytes) -> str:
-    """Windows-1252 where that is plausible and UTF-8 is not possible."""
+    """Windows-1252 where UTF-8 is not possible and charset-normalizer finds that plausible."""
     start = max(len(raw) - len(raw.lstrip(bytes(range(0x80)))) - 8, 0)
     sample = raw[start : start + _SAMPLE_BYTES]
     with suppress(UnicodeDecodeError):
         # A full sample may end in the middle of a character.
-        codecs.getincrementaldecoder("utf-8")().decode(sample, len(sample) < _SAMPLE_BYTES)
+        codecs.utf_8_decode(sample, "strict", len(sample) < _SAMPLE_BYTES)
         return "utf-8"
     from charset_normalizer import from_bytes
 
-    match = from_bytes(
-        b" ".join(_BEYOND_ASCII.findall(sample)),
-        cp_isolation=["cp1252"],
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    ).best()
-    return "cp1252" if match and match.chaos < _MAX_CHAOS else "utf-8"
+    parts = b" ".join(_BEYOND_ASCII.findall(sample))
+    found = from_bytes(parts, threshold=_MAX_CHAOS, cp_isolation=["cp1252"])
+    return "cp1252" if found else "utf-8"
 
 
 def _refuse_binary(name: str, head: bytes, encoding: str | None) -> None:
@@ -94,12 +113,75 @@ def _refuse_binary(name: str, head: bytes, encoding: str | None) -> None:
         )
 
 
-class _Unread(io.BytesIO):
-    """The bytes that were read ahead, and then the rest of the file."""
+def with_line_feeds(
+    pieces: Iterable[bytes], file: SourceFile, line: int, *, is_table: bool
+) -> Iterator[bytes]:
+    """The pieces of UTF-8 that start on this line, with LF for each line end."""
+    cr_ends_line, held, strays = file.settings.cr_ends_line, None, 0
+    try:
+        for piece in pieces:
+            data = piece.removeprefix(codecs.BOM_UTF8) if held is None else held + piece
+            # A CR at the end may be part of a CRLF, and a Ctrl-Z may be DOS's end of file.
+            held = data[-3:][len(data[-3:].rstrip(b"\r\x1a")) :]
+            data = data.removesuffix(held)
+            if not has_lone_cr(data):
+                # Deleting one byte is much quicker than replacing two.
+                data = data.replace(b"\r", b"") if b"\r" in data else data
+            else:
+                # Python's csv module writes two CRs and an LF on Windows, unless told otherwise.
+                data = re.sub(rb"\r\r?\n", b"\n", data)
+                strays += data.count(b"\r")
+                if cr_ends_line is None and _cr_ends_lines(file, data, line, strays, is_table):
+                    cr_ends_line = True
+                data = data.replace(b"\r", b"\n") if cr_ends_line else data
+            yield data
+            line += count_line_ends(data)
+    except UnicodeError as error:
+        raise SeqassetsError(
+            f"{file.name}, line {line} is not {file.settings.encoding or 'UTF-8 or Windows-1252'}. "
+            "Set encoding: to the file's encoding, such as cp1251 or shift_jis, or correct the "
+            "line if the file mixes two."
+        ) from error
+    yield (held or b"").removesuffix(b"\x1a").replace(b"\r", b"\n")
 
-    def __init__(self, ahead: bytes, read: Read) -> None:
-        super().__init__(ahead)
-        self._read = read
 
-    def read1(self, size: Any = -1) -> bytes:
-        return super().read1(size) or self._read(size)
+def _cr_ends_lines(file: SourceFile, data: bytes, line: int, count: int, is_table: bool) -> bool:
+    """Judge the `count` lone CRs of a file, up to the end of this piece that starts on `line`."""
+    feeds = line - 1 + count_line_ends(data)
+    if not count or (feeds and (count == 1 or feeds >= _FEEDS_PER_STRAY * count)):
+        return False
+    first = line + data.count(b"\n", 0, data.find(b"\r"))
+    # A table's cells may hold either character, so the end of its header decides.
+    if is_table or (first == 1 and feeds <= 1):
+        return first == 1
+    raise SeqassetsError(
+        f"{file.name} has two kinds of line end: line feeds, and a carriage return alone, as on "
+        f"line {first}. Set cr_ends_line: true if both end a line, or cr_ends_line: false to keep "
+        "carriage returns as text."
+    )
+
+
+def has_lone_cr(data: bytes) -> bool:
+    if b"\r" not in data:
+        return False
+    codes = np.frombuffer(data, np.uint8)
+    is_lone = codes == _CR
+    is_lone[:-1] &= codes[1:] != LF
+    return bool(is_lone.any())
+
+
+def count_line_ends(data: bytes) -> int:
+    # This is several times as quick as bytes.count.
+    return sum(int(np.count_nonzero(is_end)) for _, is_end in _line_ends(data))
+
+
+def line_offsets(data: bytes) -> NDArray[np.int32]:
+    """Where each line starts, and then where the last whole one ends."""
+    ends = (np.flatnonzero(is_end) + start + 1 for start, is_end in _line_ends(data))
+    return np.concatenate([[0], *ends], dtype=np.int32)
+
+
+def _line_ends(data: bytes) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+    codes = np.frombuffer(data, np.uint8)
+    for start in range(0, len(codes), _CACHED_BYTES):
+        yield start, codes[start : start + _CACHED_BYTES] == LF

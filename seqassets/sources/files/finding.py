@@ -2,34 +2,41 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from seqassets.errors import SeqassetsError
 from seqassets.paths import expand_home
 from seqassets.sources.files.choosing import (
+    PARTITION,
     choose,
-    natural_order,
-    passed_over_warning,
-    refuse_saved_datasets,
-    saved_datasets,
-)
-from seqassets.sources.files.companions import with_companions
-from seqassets.sources.files.layout import (
     fixed_part,
     names_below,
+    natural_order,
+    passed_over_warning,
     refuse_partial_download,
-    with_named_splits,
-    with_partitions,
     without_bookkeeping,
 )
+from seqassets.sources.files.companions import with_companions
 from seqassets.sources.files.remote.finding import find_remote
 from seqassets.sources.files.remote.server import Server
-from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.files.saved_datasets import refuse_saved_datasets, saved_datasets
+from seqassets.sources.files.source_file import SourceFile, one_row_a_file, with_own_splits
+from seqassets.sources.files.split_names import (
+    TRAIN,
+    UnclearSplits,
+    split_order,
+    splits_by_name,
+    unclear_files,
+)
 from seqassets.sources.files.table_folders import Current, Folders, current_files
-from seqassets.sources.secrets import OPTIONS, scheme_of
+from seqassets.sources.formats import MIDI_SUFFIXES, suffix_of
+from seqassets.sources.secrets import OPTIONS, redacted, scheme_of
 from seqassets.sources.settings import Entry, Source
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def find_files(
@@ -50,7 +57,7 @@ def find_files(
             key = (file.name if file.remote else file.path, file.split, spelled)
             files.setdefault(key, replace(file, warnings=(*warnings, *file.warnings)))
             warnings = ()
-    return with_partitions(with_named_splits(list(files.values()), source, place))
+    return _with_partitions(_with_named_splits(list(files.values()), source, place))
 
 
 def _find_entries(
@@ -82,12 +89,16 @@ def _find_local(
 ) -> tuple[list[SourceFile], list[str]]:
     pattern = expand_home(entry.pattern)
     base = None if pattern.is_absolute() else root
+    literal = _absolute(root / pattern)
+    named = literal if literal.exists() else _absolute(root / fixed_part(pattern))
+    names = glob.glob(str(pattern), root_dir=root)  # noqa: PTH207
+    folders = sorted((_absolute(root / name) for name in names), key=natural_order)
     passed_over: list[Path] = []
     paths: Current = {}
-    if not (taken := _saved_dataset(entry, pattern, root, source, place)):
-        paths, passed_over = _expand(entry, pattern, root, exclude and exclude.resolve(), place)
+    if not (taken := saved_datasets(folders or [literal], entry, source, place)):
+        around = Folders(named, literal, _files_under, Path.read_bytes)
+        paths, passed_over = _expand(entry, root, around, exclude and exclude.resolve(), place)
         taken = [(None, path) for path in paths]
-    named = _named_path(pattern, root)
     files = [
         SourceFile(
             path,
@@ -103,28 +114,11 @@ def _find_local(
     return files, [_name(path, base) for path in passed_over]
 
 
-def _named_path(pattern: Path, root: Path) -> Path:
-    """The file or folder that a pattern spells out."""
-    return _absolute(root / (pattern if (root / pattern).exists() else fixed_part(pattern)))
-
-
-def _saved_dataset(
-    entry: Entry, pattern: Path, root: Path, source: Source, place: str
-) -> list[tuple[str | None, Path]]:
-    """The splits and files of the `save_to_disk` folders that an entry names, if it names such."""
-    names = glob.glob(str(pattern), root_dir=root)  # noqa: PTH207
-    folders = sorted(
-        (_absolute(root / name) for name in names or [str(pattern)]), key=natural_order
-    )
-    return saved_datasets(folders, entry, source, place)
-
-
 def _expand(
-    entry: Entry, pattern: Path, root: Path, store: Path | None, place: str
+    entry: Entry, root: Path, around: Folders, store: Path | None, place: str
 ) -> tuple[Current, list[Path]]:
     """The files that an entry takes, and those that it passes over."""
-    where = f'"{entry.pattern}" in {place}.path'
-    literal = _absolute(root / pattern)
+    where, literal = f'"{entry.pattern}" in {place}.path', around.pattern
     if _within(literal, store):
         raise SeqassetsError(f"{where} is inside the store. Keep source files outside it.")
     if literal.is_dir():
@@ -132,22 +126,19 @@ def _expand(
     elif literal.exists():
         return {literal: None}, []
     else:
-        names = glob.glob(str(pattern), root_dir=root, recursive=True)  # noqa: PTH207
+        names = glob.glob(str(expand_home(entry.pattern)), root_dir=root, recursive=True)  # noqa: PTH207
         matches = [_absolute(root / name) for name in names]
     direct = {path for path in matches if not path.is_dir() and not _within(path, store)}
     seen: set[Path] = set()
     folders = sorted(path for path in matches if path.is_dir())
     inside = {path for folder in folders for path in _walk(folder, store, seen)} - direct
-    named = _named_path(pattern, root)
-    direct, inside = (
-        without_bookkeeping(paths, named, entry.pattern) for paths in (direct, inside)
-    )
+    direct = without_bookkeeping(direct, around.named, entry.pattern)
+    inside = without_bookkeeping(inside, around.named, entry.pattern)
     refuse_saved_datasets(sorted(inside), where)
     if not direct and not inside:
         hint = " Write / between folders, not \\." if "\\" in entry.pattern else ""
         raise SeqassetsError(f"{where} matches no file. Looked for {literal}.{hint}")
     taken, passed_over = choose(direct, inside, entry, where)
-    around = Folders(named, literal, _files_under, Path.read_bytes)
     return current_files(taken, around, where), passed_over
 
 
@@ -180,3 +171,56 @@ def _absolute(path: Path) -> Path:
 
 def _name(path: Path, root: Path | None) -> str:
     return Path(os.path.relpath(path, root) if root else path).as_posix()
+
+
+def _with_partitions(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """The files, each with a value for every key that a `key=value` folder of any of them has."""
+    found = [_partition(file) for file in files]
+    if not (nulls := dict.fromkeys(key for partition in found for key in partition)):
+        return list(files)
+    result = []
+    for file, own in zip(files, found, strict=True):
+        # A column under `constants:` wins over a folder's.
+        partition = {k: v for k, v in (nulls | own).items() if k not in file.settings.constants}
+        result.append(replace(file, partition=partition))
+    return result
+
+
+def _partition(file: SourceFile) -> dict[str, str | None]:
+    matches = filter(None, map(PARTITION.fullmatch, file.found_as[:-1]))
+    found = {unquote(m[1]): None if m[2] == _NULL_PARTITION else unquote(m[2]) for m in matches}
+    if not file.delta:
+        return found
+    # The log has the table's own names, and the partitions that have no folder. As for any
+    # source, a folder that the path spells out gives no column.
+    folders = (unquote(m[1]) for m in map(PARTITION.fullmatch, file.path.parts) if m)
+    spelled = set(folders) - found.keys()
+    logged = file.delta.partition
+    own = {key: found.get(key, value) for key, value in logged.items() if key not in spelled}
+    return {key: value for key, value in found.items() if not key.startswith("col-")} | own
+
+
+def _with_named_splits(files: Sequence[SourceFile], source: Source, place: str) -> list[SourceFile]:
+    """The files in the splits that their names give, unless the project file names the splits."""
+    if source.names_splits:
+        return list(files)
+    files = list(map(with_own_splits, files))
+    free = [file for file in files if not file.is_saved_split and not file.settings.split_column]
+    try:
+        splits = splits_by_name(
+            [file.name for file in free], are_titles=all(map(one_row_a_file, free))
+        )
+    except UnclearSplits as unclear:
+        raise unclear_files(unclear, redacted(source.path), place) from None
+    if splits:
+        files = [replace(file, split=splits.get(file.name, file.split)) for file in files]
+        files.sort(key=lambda file: split_order(file.split))
+    return [
+        replace(file, members_name_splits=True) if _is_train_archive(file) else file
+        for file in files
+    ]
+
+
+def _is_train_archive(file: SourceFile) -> bool:
+    is_midi = file.settings.format == "midi" and not file.settings.split_column
+    return is_midi and file.split == TRAIN and suffix_of(file.path) not in MIDI_SUFFIXES

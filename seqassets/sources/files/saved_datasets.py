@@ -1,15 +1,44 @@
 """Folders that Hugging Face's `save_to_disk` wrote, in any of its releases."""
 
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.remote.files import RemotePath
+from seqassets.sources.settings import Entry, Source
 
 P = TypeVar("P", Path, RemotePath)
 _STATE = "state.json"
 _SPLITS = "dataset_dict.json"
+
+
+def saved_datasets(
+    folders: Sequence[P], entry: Entry, source: Source, place: str
+) -> list[tuple[str | None, P]]:
+    """The splits and files of these `save_to_disk` folders, if they are such."""
+    if entry.settings.format not in (None, "arrow"):
+        return []
+    found = [file for folder in folders for file in saved_files(folder) or []]
+    if source.names_splits and any(split for split, _ in found):
+        raise SeqassetsError(
+            f'"{entry.pattern}" in {place}.path has splits of its own. Give it as the whole path, '
+            f"or name one of its splits, as in {entry.pattern}/{found[0][0]}."
+        )
+    if found and (other := next((f for f in folders if saved_files(f) is None), None)):
+        raise SeqassetsError(
+            f'"{entry.pattern}" in {place}.path matches saved datasets, and also {other.name}. '
+            "Narrow it, or list a pattern for each."
+        )
+    return found
+
+
+def refuse_saved_datasets(inside: Iterable[P], where: str) -> None:
+    """Taken as loose files, a saved dataset would lose its splits and gain its caches."""
+    for folder in (path.parent for path in inside if path.name == "state.json"):
+        if saved_files(folder) is not None:
+            raise SeqassetsError(f"{where} holds the saved dataset {folder}. Name that itself.")
 
 
 def saved_files(folder: P) -> list[tuple[str | None, P]] | None:

@@ -36,7 +36,7 @@ class SourceFile:
     found_as: tuple[str, ...] = ()
     """Its folders and its name, below the path that the project file spells out."""
     partition: Mapping[str, str | None] = field(default_factory=dict)
-    """The columns that `key=value` folders give it. Each has a stand-in among `constants`."""
+    """The columns that `key=value` folders give it."""
     companions: Mapping[str, "SourceFile"] = field(default_factory=dict)
     """By their roles, the files beside it that are read with it, and count in its stamp."""
     delta: DeltaFile | None = None

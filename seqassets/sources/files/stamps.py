@@ -11,7 +11,8 @@ def stamp(file: SourceFile, *, ask_again: bool = False) -> SourceStamp:
     """A server is not asked about a file that it has listed, unless `ask_again`."""
     own = _own_stamp(file, ask_again)
     # These change a file's rows as its bytes do, so they count in its stamp.
-    facts = [file.members_name_splits, file.delta and repr(file.delta)]
+    facts: list[object] = [file.members_name_splits, file.delta and repr(file.delta)]
+    facts += file.partition.items()
     if not file.companions and not any(facts):
         return own
     stamps = [own, *(_own_stamp(other, ask_again) for other in file.companions.values())]

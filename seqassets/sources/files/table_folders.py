@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from seqassets.errors import SeqassetsError, import_extra
-from seqassets.sources.files.layout import PARTITION, names_below
+from seqassets.sources.files.choosing import PARTITION, names_below
 from seqassets.sources.files.source_file import DeltaFile
 from seqassets.sources.formats import format_by_suffix
 

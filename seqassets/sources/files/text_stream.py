@@ -15,13 +15,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.decoding import Read, decode
-from seqassets.sources.files.line_ends import count_line_ends, line_offsets, with_line_feeds
-from seqassets.sources.files.opening import Decompressed, open_file
+from seqassets.sources.files.decoding import (
+    Read,
+    as_strings,
+    count_line_ends,
+    decode,
+    line_offsets,
+    with_line_feeds,
+)
+from seqassets.sources.files.opening import Decompressed, open_file, read_ahead
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.formats import suffix_of
 from seqassets.sources.ranges import FileRange, NotDivisible
-from seqassets.sources.read_ahead import read_ahead
 
 BLOCK_BYTES = 4 << 20
 # A malformed line costs a Python object, however short it is.
@@ -60,17 +65,13 @@ class Block:
 
     def lines(self) -> pa.StringArray:
         """The lines with their line ends, not copied."""
-        return self.spans(self.offsets)
+        return as_strings(self.data, self.offsets)
 
     def filled_lines(self) -> tuple[pa.StringArray, NDArray[np.int64]]:
         """The lines that are not blank, and their numbers."""
         lines = self.lines()
         kept = np.flatnonzero(~mask(pc.utf8_is_space(lines)))
         return lines if len(kept) == len(lines) else lines.take(kept), self.line + kept
-
-    def spans(self, offsets: NDArray[np.int32]) -> pa.StringArray:
-        buffers = pa.py_buffer(offsets), pa.py_buffer(self.data)
-        return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
 
 
 class TextStream:

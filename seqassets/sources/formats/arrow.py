@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqassets.columns.batches import BATCH_ROWS, cut_batch, rows_per_batch
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.opening import Decompressed, KeptOpen, open_file, unpacked_copy
+from seqassets.sources.files.opening import Decompressed, open_file, unpacked_copy
 from seqassets.sources.files.saved_datasets import saved_features
 from seqassets.sources.formats.joined_files import ARROW_MAGIC, check_arrow_file, check_arrow_stream
 from seqassets.sources.formats.views import has_views, without_views
@@ -44,7 +44,7 @@ def columns_in_place(request: Request) -> list[int] | None:
     """The file's columns that its rows consist of, if they can be read in place, uncopied."""
     settings = request.file.settings
     is_reshaped = settings.types or settings.concat or settings.explode or settings.split_column
-    if is_reshaped or settings.constants:
+    if is_reshaped or settings.constants or request.file.partition:
         return None
     with _opened(request) as (source, schema, batches):
         if not isinstance(source, pa.MemoryMappedFile) or not _lies_in_file(next(batches, None)):
@@ -76,11 +76,10 @@ def _opened(
     file = request.file
     with open_file(file) as handle, ExitStack() as stack:
         is_stream = Decompressed(file, handle).read(len(ARROW_MAGIC)) != ARROW_MAGIC
-        handle.seek(0)
         content = Decompressed(file, handle)
         try:
             if content.is_compressed and is_stream:
-                stream = pa.ipc.open_stream(KeptOpen(content))
+                stream = pa.ipc.open_stream(content)
                 batches = _to_the_end(stream, content.read, request)
                 yield handle, _with_features(stream.schema, request), batches
                 return

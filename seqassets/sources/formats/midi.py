@@ -49,7 +49,6 @@ def _container(file: SourceFile, handle: BinaryIO) -> str | None:
     if suffix in (*MIDI_SUFFIXES, *MIDI_CONTAINERS):
         return suffix if suffix in MIDI_CONTAINERS else None
     head = Decompressed(file, handle).read(262)
-    handle.seek(0)
     if head[257:] == b"ustar":
         return TAR_SUFFIXES[0]
     return {b"PK\x03\x04": ".zip", b"PAR1": ".parquet"}.get(head[:4])

@@ -1,6 +1,7 @@
-"""Parquet files, in the plain types that every library opens."""
+"""Parquet files, in the plain types that every library opens, and as a Delta table sees them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import compress
 from typing import Any, BinaryIO
 
@@ -8,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from seqassets.errors import SeqassetsError
+from seqassets.errors import SeqassetsError, import_extra
 from seqassets.sources import ranges as file_ranges
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files import text_stream as blocks
-from seqassets.sources.files.opening import no_bytes, open_file, open_unpacked
-from seqassets.sources.formats.delta import table_columns, table_rows
+from seqassets.sources.files.opening import no_bytes, open_file, open_unpacked, read_ahead
+from seqassets.sources.files.source_file import DeltaFile
 from seqassets.sources.formats.joined_files import check_parquet
 from seqassets.sources.formats.views import without_views
 from seqassets.sources.ranges import FileRange, NotDivisible
-from seqassets.sources.read_ahead import read_ahead
 from seqassets.sources.request import Request
 
 _MAX_BATCH_ROWS = 1 << 16
+_STORED_NAME, _FIELD_ID = b"delta.columnMapping.physicalName", b"delta.columnMapping.id"
 
 
 def read(request: Request) -> Iterator[Chunk]:
@@ -61,10 +62,10 @@ def _read(handle: BinaryIO, request: Request) -> Iterator[Chunk]:
     if not (delta := request.file.delta):
         names = file.schema_arrow.names
         return _chunks(file, handle, list(compress(names, request.uses(names))), request)
-    columns = [(_plain_field(f), name) for f, name in table_columns(delta, file.schema_arrow)]
+    columns = _delta_columns(delta, file.schema_arrow)
     used = compress(columns, request.uses([field.name for field, _ in columns]))
     chunks = _chunks(file, handle, [name for _, name in used if name], request)
-    return table_rows(chunks, delta, columns)
+    return _delta_rows(chunks, delta, columns)
 
 
 def _chunks(
@@ -147,3 +148,53 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_fixed_size_list(kind):
         return pa.list_(_plain(kind.value_type), kind.list_size)
     return pa.list_(_plain(kind.value_type)) if pa.types.is_nested(kind) else kind
+
+
+def _delta_columns(delta: DeltaFile, stored: pa.Schema) -> list[tuple[pa.Field, str | None]]:
+    """Each column of the table but its partitions, with its name in this file if that has it."""
+    schema = import_extra("deltalake", "delta").Schema.from_json(delta.schema).to_arrow()
+    by_name = {field.name.casefold(): field.name for field in stored}
+    by_id = {(field.metadata or {}).get(b"PARQUET:field_id"): field.name for field in stored}
+
+    def stored_as(field: pa.Field) -> str | None:
+        number = (field.metadata or {}).get(_FIELD_ID, b"")
+        return by_name.get(_stored_name(field).casefold()) or by_id.get(number)
+
+    fields = (field for field in pa.schema(schema) if field.name not in delta.partition)
+    return [(_plain_field(field), stored_as(field)) for field in fields]
+
+
+def _delta_rows(
+    chunks: Iterator[Chunk], delta: DeltaFile, columns: list[tuple[pa.Field, str | None]]
+) -> Iterator[Chunk]:
+    """The rows under the table's column names, and without the deleted ones."""
+    deleted = np.frombuffer(delta.deleted_rows, "<i8") + 1
+    for chunk in chunks:
+        rows = pa.record_batch({f.name: _delta_column(chunk.rows, f, name) for f, name in columns})
+        if len(deleted):
+            kept = ~np.isin(chunk.lines, deleted)
+            rows, chunk = rows.filter(kept), replace(chunk, lines=chunk.lines[kept])
+        yield replace(chunk, rows=rows)
+
+
+def _delta_column(rows: pa.RecordBatch, field: pa.Field, stored_as: str | None) -> pa.Array:
+    named, stored = _renamed(field.type, stored=False), _renamed(field.type, stored=True)
+    if stored_as is None:
+        return pa.nulls(len(rows), named)
+    column = rows[stored_as]
+    if named == stored or pa.types.is_null(column.type):
+        return column
+    # The cast picks a struct's fields by their stored names, and the view renames them.
+    return column.cast(stored).view(named)
+
+
+def _renamed(kind: pa.DataType, *, stored: bool) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        names = (_stored_name(field) if stored else field.name for field in kind)
+        kinds = (_renamed(field.type, stored=stored) for field in kind)
+        return pa.struct(zip(names, kinds, strict=True))
+    return pa.list_(_renamed(kind.value_type, stored=stored)) if pa.types.is_list(kind) else kind
+
+
+def _stored_name(field: pa.Field) -> str:
+    return str((field.metadata or {}).get(_STORED_NAME, field.name.encode()).decode())

@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.line_ranges import line_ranges
 from seqassets.sources.files.text_stream import Block, TextStream, malformed, mask, open_text
 from seqassets.sources.formats import suffix_of
-from seqassets.sources.ranges import FileRange
+from seqassets.sources.ranges import FileRange, line_ranges
 from seqassets.sources.request import Request, match_key
 
 _SAMPLE_BYTES = 1 << 16

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.sources.chunk import Chunk
-from seqassets.sources.files.line_ranges import BLANK_LINE, LINE_END, line_ranges
+from seqassets.sources.files.decoding import as_strings
 from seqassets.sources.files.text_stream import Block, TextStream, mask, open_text
-from seqassets.sources.ranges import FileRange, NotDivisible
+from seqassets.sources.ranges import BLANK_LINE, LINE_END, FileRange, NotDivisible, line_ranges
 from seqassets.sources.request import Request
 
 
@@ -43,7 +43,7 @@ def _paragraphs(stream: TextStream, block: Block) -> Chunk:
         edges = edges[:-2]
     offsets, lines = block.offsets[edges], block.line + edges[::2]
     stream.check_sizes(offsets[1::2] - offsets[::2] - 1, lines)
-    spans = block.spans(offsets if len(edges) else block.offsets[:1])
+    spans = as_strings(block.data, offsets if len(edges) else block.offsets[:1])
     return stream.chunk(_without_line_end(spans.take(np.arange(0, len(edges), 2))), lines)
 
 

@@ -1,6 +1,6 @@
 """Applies `concat`, `constants`, `columns`, `explode` and `types`, in that order, to chunks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -45,6 +45,7 @@ class Shaper:
             if not chunk.rows.num_columns:
                 yield chunk
                 continue
+            chunk = replace(chunk, rows=_with_partition(chunk.rows, self._request.file.partition))
             names = self._request.respell(chunk.rows.schema.names)
             count += chunk.rows.num_rows
             settled = (
@@ -145,6 +146,18 @@ class Shaper:
             if not (self._request.merges_columns and pa.types.is_null(chunk.rows[column].type)):
                 chunk = cast_cells(chunk, str(column), type_name, self._request)
         return chunk
+
+
+def _with_partition(rows: pa.RecordBatch, values: Mapping[str, str | None]) -> pa.RecordBatch:
+    """Add the columns of `key=value` folders. In one that the file has, only gaps in text fill."""
+    own = {match_key(name): index for index, name in enumerate(rows.schema.names)}
+    for name, value in values.items():
+        if (index := own.get(match_key(name))) is None:
+            rows = rows.append_column(name, pa.repeat(value, len(rows)))
+        elif value is not None and rows[index].type in (pa.null(), pa.string()):
+            filled = rows[index].cast(pa.string()).fill_null(value)
+            rows = rows.set_column(index, rows.field(index).with_type(pa.string()), filled)
+    return rows
 
 
 def _with_field_metadata(rows: pa.RecordBatch, original: pa.Schema) -> pa.RecordBatch:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.sources.files import compression
+from seqassets.sources.files import opening
 from seqassets_tests.sources.files.test_bytes import COMPRESSORS
 from seqassets_tests.sources.reading import read
 
@@ -41,7 +41,7 @@ def test_damage_in_a_later_stream_is_not_the_end_of_the_file(tmp_path, suffix, p
 
 
 def test_zstd_windows_are_read_up_to_two_gigabytes(tmp_path):
-    compressor = compression.zstd.ZstdCompressor()
+    compressor = opening.zstd.ZstdCompressor()
     frame = bytearray(compressor.compress(b"oak\n") + compressor.flush())
     paths = [tmp_path / f"{bits}.txt.zst" for bits in (28, 31, 32)]
     for path in paths:

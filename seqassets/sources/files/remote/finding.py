@@ -9,14 +9,16 @@ from typing import Any
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.files.choosing import (
+    WILDCARD,
     choose,
+    fixed_part,
+    names_below,
     natural_order,
-    refuse_saved_datasets,
-    saved_datasets,
+    without_bookkeeping,
 )
-from seqassets.sources.files.layout import WILDCARD, fixed_part, names_below, without_bookkeeping
 from seqassets.sources.files.remote.files import RemoteFile, RemotePath
 from seqassets.sources.files.remote.server import Denied, Missing, Server
+from seqassets.sources.files.saved_datasets import refuse_saved_datasets, saved_datasets
 from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.files.table_folders import Current, Folders, current_files
 from seqassets.sources.formats import FORMATS
@@ -36,9 +38,7 @@ def find_remote(
     pattern = RemotePath(server, url.rstrip("/"))
     where = f'"{pattern}" in {place}.path'
     named = fixed_part(_key(pattern))
-
-    def at(key: Path) -> RemotePath:
-        return _at(server, key)
+    at = partial(_at, server)
 
     def source_file(file: RemoteFile, split: str | None = None) -> SourceFile:
         found = _source_file(file, split or entry.split, entry)

@@ -98,7 +98,6 @@ def _require_filters(h5py: ModuleType, root: Any, file: SourceFile) -> None:
 @contextmanager
 def _on_disk(file: SourceFile, handle: BinaryIO) -> Iterator[str]:
     """h5py reads under a lock that a download's thread may need to free garbage, and both hang."""
-    handle.seek(0)
     content = Decompressed(file, handle)
     if file.remote or content.is_compressed:
         with unpacked_copy(file, content) as copy:

@@ -1,5 +1,6 @@
 """Delimited text. Arrow reads tidy blocks; the rest go record by record, to the same rows."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,16 +13,15 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.line_ends import LF
-from seqassets.sources.files.line_ranges import line_ranges
+from seqassets.sources.files.decoding import LF
 from seqassets.sources.files.text_stream import Block, TextStream, malformed, mask, open_text
-from seqassets.sources.formats.csv.layout import Layout, find_layout
+from seqassets.sources.formats.csv.layout import FIGURE, Layout, find_layout, not_data
 from seqassets.sources.formats.csv.records import check_width, split_records
-from seqassets.sources.formats.csv.units_and_totals import without_units_and_totals
-from seqassets.sources.ranges import FileRange, NotDivisible
+from seqassets.sources.ranges import FileRange, NotDivisible, line_ranges
 from seqassets.sources.request import Request
 
 _QUOTE = ord('"')
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,7 @@ def read(request: Request) -> Iterator[Chunk]:
         if layout.decimal == "point" or layout.delimiter != ",":
             request.number_format.decimal = layout.decimal
         chunks = _chunks(stream, layout, request)
-        keeps_all = request.file.settings.all_rows
-        yield from (
-            chunks if keeps_all else without_units_and_totals(chunks, layout.heading, request)
-        )
+        yield from chunks if request.file.settings.all_rows else _without_totals(chunks, request)
 
 
 def ranges(request: Request) -> Iterator[FileRange]:
@@ -62,9 +59,8 @@ def ranges(request: Request) -> Iterator[FileRange]:
 def _chunks(stream: TextStream, layout: Layout, request: Request) -> Iterator[Chunk]:
     quoting, trim = layout.quoting, request.file.settings.trim
     for block in stream.blocks():
-        block = _from_line(block, layout.first_line)
-        if layout.header is not None and block.line == layout.first_line:
-            block = _below_header(stream, block, layout)
+        if skip := min(max(layout.first_line - block.line, 0), len(block.offsets) - 1):
+            block = Block(block.data[block.offsets[skip] :], block.line + skip, block.last)
         parsed = _parse(stream, block, layout)
         if parsed.has_odd_quotes and quoting.learn(
             block.data.decode(), block.line, last=block.last
@@ -78,12 +74,16 @@ def _chunks(stream: TextStream, layout: Layout, request: Request) -> Iterator[Ch
         if parsed.rest:
             stream.push_back(parsed.rest)
         columns = list(map(pc.utf8_trim_whitespace, parsed.columns))
-        kept, repeats = _find_rows(pa.record_batch(columns, layout.names), parsed.lines, layout)
+        kept, others = _find_rows(pa.record_batch(columns, layout.names), parsed.lines, layout)
+        if (heading := layout.heading) and heading.line in parsed.lines[kept]:
+            kept &= parsed.lines != heading.line
+            others.append(heading)
+            stream.warnings.append(_taken_for_no_data(heading, request))
         if not trim:
             columns = parsed.columns if trim is False else _with_quoted_space(parsed, columns)
         rows = pa.record_batch(columns, layout.names)
         rows = rows if kept.all() else rows.filter(kept)
-        yield stream.chunk(rows, parsed.lines[kept], parsed.skipped + repeats)
+        yield stream.chunk(rows, parsed.lines[kept], parsed.skipped + others)
 
 
 def _with_quoted_space(parsed: Parsed, trimmed: list[pa.StringArray]) -> list[pa.StringArray]:
@@ -98,22 +98,6 @@ def _with_quoted_space(parsed: Parsed, trimmed: list[pa.StringArray]) -> list[pa
             quoted[:, index] & ~is_word, parsed.columns[index], trimmed[index]
         )
     return columns
-
-
-def _from_line(block: Block, line: int) -> Block:
-    if block.line >= line:
-        return block
-    skip = min(line - block.line, len(block.offsets) - 1)
-    return Block(block.data[block.offsets[skip] :], block.line + skip, block.last)
-
-
-def _below_header(stream: TextStream, block: Block, layout: Layout) -> Block:
-    text, settings = block.data.decode(), layout.quoting.settings
-    records = split_records(text, block.line, layout.delimiter, settings, last=block.last)
-    if header := next(records, None):
-        return _from_line(block, block.line + text.count("\n", 0, header.end))
-    stream.push_back(block.data)
-    return replace(block, data=b"")
 
 
 def _parse(stream: TextStream, block: Block, layout: Layout) -> Parsed:
@@ -200,7 +184,7 @@ def _parse_exactly(stream: TextStream, block: Block, layout: Layout) -> Parsed:
         if record.has_backslash_quote and settings.escape is None:
             cause = "a backslash before a quote, but the file does not escape quotes so"
             skipped.append(malformed(line, cause, text[start:end]))
-        elif len(cells) == count or (count < len(cells) <= layout.width and _spare(cells, count)):
+        elif count <= len(cells) <= layout.width and not "".join(cells[count:]).strip():
             rows.append(cells)
             lines.append(line)
             quoted.append(record.quoted)
@@ -227,10 +211,6 @@ def _flags(indices: list[Sequence[int]], width: int) -> NDArray[np.bool_]:
     return flags
 
 
-def _spare(cells: list[str], count: int) -> bool:
-    return not any(map(str.strip, cells[count:]))
-
-
 def _find_rows(
     trimmed: pa.RecordBatch, lines: NDArray[np.int64], layout: Layout
 ) -> tuple[NDArray[np.bool_], list[Skipped]]:
@@ -251,3 +231,31 @@ def _rows_equal_to(rows: pa.RecordBatch, cells: list[str]) -> NDArray[np.bool_]:
         if not equal.any():
             break
     return equal
+
+
+def _without_totals(chunks: Iterator[Chunk], request: Request) -> Iterator[Chunk]:
+    """A row that reads like a total waits, since it is one only if no other follows."""
+    waiting: Chunk | None = None
+    for chunk in chunks:
+        if len(chunk.lines):
+            if waiting:
+                yield waiting
+            waiting = None
+            cells = [cell for column in chunk.rows.columns if (cell := column[-1].as_py().strip())]
+            if cells[1:] and _TOTAL.fullmatch(cells[0]) and all(map(FIGURE.fullmatch, cells[1:])):
+                waiting = Chunk(chunk.rows[-1:], chunk.lines[-1:], position=chunk.position)
+                chunk = replace(chunk, rows=chunk.rows[:-1], lines=chunk.lines[:-1])
+        yield chunk
+    if waiting and request.range and not request.range.is_last:
+        raise NotDivisible
+    if waiting:
+        total = not_data(int(waiting.lines[0]), "totals", cells)
+        warnings = [_taken_for_no_data(total, request)]
+        yield Chunk(waiting.rows[:0], waiting.lines[:0], [total], warnings, waiting.position)
+
+
+def _taken_for_no_data(row: Skipped, request: Request) -> str:
+    return (
+        f"{request.file.name}, line {row.line} looks like a {row.reason}, and was set aside. If it "
+        f"is data, set all_rows: true in {request.place}."
+    )

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from seqassets.sources.files.text_stream import TextStream
-from seqassets.sources.formats.csv.quoting import Quoting
-from seqassets.sources.formats.csv.records import Record, split_records
+from seqassets.sources.formats.csv.records import Quoting, Record, split_records
 from seqassets.sources.request import Request, match_key
 from seqassets.sources.settings import ReadSettings
 

@@ -10,7 +10,6 @@ from typing import Any
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files import text_stream
-from seqassets.sources.files.line_ranges import line_ranges
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.text_stream import TextStream, open_text
 from seqassets.sources.formats import suffix_of
@@ -18,7 +17,7 @@ from seqassets.sources.formats.json.lines import learn_types, read_lines
 from seqassets.sources.formats.json.rows import RowBuilder
 from seqassets.sources.formats.json.scanner import Record, Scanner
 from seqassets.sources.formats.json.values import parsed
-from seqassets.sources.ranges import FileRange, NotDivisible
+from seqassets.sources.ranges import FileRange, NotDivisible, line_ranges
 from seqassets.sources.request import Request
 
 _SAMPLE_BYTES = 1 << 20
