@@ -16,7 +16,7 @@ os.environ.pop("DAGSTER_HOME", None)
 _DATASETS_CACHE = tempfile.TemporaryDirectory(prefix="seqassets-tests-")
 os.environ["HF_DATASETS_CACHE"] = _DATASETS_CACHE.name
 
-pytest_plugins = ["seqassets_tests.midi.fixtures"]
+pytest_plugins = ["seqassets_tests.midi.fixtures", "seqassets_tests.store.buckets"]
 # These run only when their folder is named, as `make integration` and `make packaging` do.
 collect_ignore = ["integration", "packaging"]
 

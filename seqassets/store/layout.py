@@ -4,32 +4,38 @@ import errno
 import gc
 import json
 import os
+import re
 import shutil
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
-from typing import TypeVar
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import xxhash
 from pydantic import BaseModel, ValidationError
 
-from seqassets.errors import SeqassetsError
-from seqassets.paths import expand_home
+from seqassets.errors import SeqassetsError, UsageError
+from seqassets.paths import expand_home, user_cache
 from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest
+from seqassets.store.storage.base import Storage
+from seqassets.store.storage.folder import FolderStorage
 
 FORMAT = 2
 PRIVATE = ".seqassets"
 MANIFEST = "manifest.json"
 REPAIR = "Run seqassets verify --repair, and build again."
 
+_FORMAT_KEY = "store.json"
+_URL = re.compile(r"([a-z][a-z0-9+]+)://(.*)", re.IGNORECASE | re.DOTALL)
+_BUCKET_AND_PREFIX = re.compile(r"[\w.-]+(/(?!\.\.?(/|$))[^/?#*\[\\\s]+)*")
 _SEAL = b',"seal":"'
 
 R = TypeVar("R", bound=BaseModel)
@@ -45,27 +51,98 @@ class DamagedRecord(SeqassetsError):
 
 @dataclass(frozen=True)
 class Store:
-    """A store's folder. Nothing inside it names an absolute path to it, so it can be moved."""
+    """A store in a folder or a bucket. Nothing inside it names its place, so it can be moved.
+
+    What it holds is reached through `storage`, by key. Paths are for what serves one machine only.
+    """
 
     root: Path
+    """The store's folder. For a bucket, a folder in the user's cache that no other machine sees."""
+    url: str | None = None
+    """None for a store in a folder."""
     opened_at: int = field(default_factory=time.time_ns, compare=False, repr=False)
     """In Unix nanoseconds. A file that was last checked before this is checked again."""
+
+    @staticmethod
+    def at(location: str | os.PathLike[str], start: Path = Path()) -> "Store":
+        """The store at a URL, or at a path, which may be relative to `start`."""
+        if not (found := _URL.fullmatch(os.fspath(location))):
+            return Store((start / expand_home(location)).resolve())
+        scheme, path = found[1].lower(), found[2].rstrip("/")
+        if scheme not in ("s3", "gs"):
+            raise UsageError(
+                f"A store cannot be at {scheme}://. Give a folder, or an s3:// or gs:// URL."
+            )
+        if not _BUCKET_AND_PREFIX.fullmatch(path):
+            # The URL is not shown, since it may hold a password.
+            raise UsageError(
+                f"A store's URL has the form {scheme}://bucket/prefix, with no space or wildcard. "
+                "Its keys come from the environment, not from the URL."
+            )
+        return _in_bucket(f"{scheme}://{path}", time.time_ns())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker on another machine keeps its local files in its own cache."""
+        if self.url:
+            return _in_bucket, (self.url, self.opened_at)
+        return Store, (self.root, None, self.opened_at)
+
+    @property
+    def location(self) -> str:
+        """The URL or the folder, as messages show it and as `at` takes it."""
+        return self.url or str(self.root)
 
     @cached_property
     def private(self) -> Path:
         return self.root / PRIVATE
 
+    @cached_property
+    def storage(self) -> Storage:
+        if not self.url:
+            return FolderStorage(self.private)
+        from seqassets.store.storage.bucket import BucketStorage
+
+        return BucketStorage(self.url, PRIVATE)
+
+    def key(self, path: PurePath | str) -> str:
+        """The key of a cached file."""
+        return str(path).removeprefix(f"{self.private}/")
+
+    def read(self, model: type[R], key: str) -> R | None:
+        """The record, or None if there is none. A damaged one raises `DamagedRecord`."""
+        content = self.storage.get(key)
+        return None if content is None else parse_record(model, content, self.storage.name(key))
+
+    def write(self, key: str, record: BaseModel) -> None:
+        self.storage.put(key, dump_record(record).encode())
+
     @property
     def exists(self) -> bool:
-        return self._format_file.exists()
-
-    @property
-    def _format_file(self) -> Path:
-        return self.private / "store.json"
+        return self.storage.get(_FORMAT_KEY) is not None
 
     def create(self) -> None:
+        self.private.mkdir(parents=True, exist_ok=True)
         if self.exists:
             return
+        if self.url:
+            self._require_conditional_puts()
+        else:
+            self._require_links()
+        self._write_format()
+
+    def _require_conditional_puts(self) -> None:
+        key = f"probes/{uuid.uuid4().hex}"
+        self.storage.put_if_absent(key, b"first")
+        is_overwritten = self.storage.put_if_absent(key, b"second")
+        self.storage.delete([key])
+        if is_overwritten:
+            raise SeqassetsError(
+                f"The server of {self.url} ignores the condition If-None-Match on a put, so two "
+                "builds could overwrite each other's versions. Set store: to a folder, or to a "
+                "bucket on a server that has conditional writes."
+            )
+
+    def _require_links(self) -> None:
         with self.scratch() as folder:
             try:
                 (folder / "link").symlink_to("target")
@@ -76,28 +153,31 @@ class Store:
                     f"{self.root} is on a file system without symbolic links, which a store "
                     "needs. Set store: in the project file to a folder on another disk."
                 ) from error
-        write_file(self._format_file, json.dumps({"format": FORMAT}))
+
+    def _write_format(self) -> None:
+        self.storage.put(_FORMAT_KEY, json.dumps({"format": FORMAT}).encode())
 
     def raise_format(self) -> None:
         """Call it before a shard is stored. A release that could not read it then refuses."""
-        if self.check_format() < FORMAT:
-            write_file(self._format_file, json.dumps({"format": FORMAT}))
+        # No bucket is made with an earlier format.
+        if not self.url and self.check_format() < FORMAT:
+            self._write_format()
 
     def check_format(self) -> int:
         """The store's format. It refuses one that is too new."""
-        try:
-            found = int(json.loads(self._format_file.read_bytes())["format"])
-        except (FileNotFoundError, NotADirectoryError):
+        if (content := self.storage.get(_FORMAT_KEY)) is None:
             return FORMAT
+        try:
+            found = int(json.loads(content)["format"])
         except (ValueError, KeyError, TypeError) as error:
             raise SeqassetsError(
-                f"{self._format_file} is damaged. If no newer release has written to this store, "
-                f'make it hold {{"format": {FORMAT}}}.'
+                f"{self.storage.name(_FORMAT_KEY)} is damaged. If no newer release has written to "
+                f'this store, make it hold {{"format": {FORMAT}}}.'
             ) from error
         if found > FORMAT:
             raise SeqassetsError(
-                f"The store {self.root} has format {found}, and this release reads formats up to "
-                f"{FORMAT}. Upgrade seqassets."
+                f"The store {self.location} has format {found}, and this release reads formats "
+                f"up to {FORMAT}. Upgrade seqassets."
             )
         return found
 
@@ -113,7 +193,10 @@ class Store:
 
     def manifest(self, fingerprint: str) -> Manifest | None:
         """The shard's manifest, if the shard has been built."""
-        return read_record(Manifest, self.shard_folder(fingerprint) / MANIFEST)
+        return self.read(Manifest, manifest_key(fingerprint))
+
+    def manifests(self, fingerprints: Iterable[str]) -> Sequence[Manifest | None]:
+        return self.storage.each(self.manifest, fingerprints)
 
     def asset_folder(self, asset: str) -> Path:
         return self.private / "assets" / asset
@@ -161,12 +244,14 @@ class Store:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def user_cache() -> Path:
-    """A folder of results that serve all of the user's stores, and can be worked out again."""
-    from platformdirs import user_cache_path
+def _in_bucket(url: str, opened_at: int) -> Store:
+    # Two servers may each have a bucket of this name.
+    name = digest([url, os.environ.get("AWS_ENDPOINT_URL")])[:16]
+    return Store(user_cache().absolute() / "stores" / name, url, opened_at)
 
-    own = os.environ.get("SEQASSETS_CACHE")
-    return expand_home(own) if own else user_cache_path("seqassets")
+
+def manifest_key(fingerprint: str) -> str:
+    return f"shards/{fingerprint[:2]}/{fingerprint}/{MANIFEST}"
 
 
 def dump_record(record: BaseModel) -> str:
@@ -181,6 +266,10 @@ def read_record(model: type[R], path: Path) -> R | None:
         content = path.read_bytes()
     except FileNotFoundError:
         return None
+    return parse_record(model, content, str(path))
+
+
+def parse_record(model: type[R], content: bytes, name: str) -> R:
     key = (model, xxhash.xxh3_128_intdigest(content))
     if isinstance(known := _PARSED_RECORDS.get(key), model):
         return known
@@ -189,7 +278,7 @@ def read_record(model: type[R], path: Path) -> R | None:
         with suppress(ValidationError), _collector_paused():
             record = _PARSED_RECORDS[key] = model.model_validate_json(content)
             return record
-    raise DamagedRecord(f"{path} is damaged. {REPAIR}")
+    raise DamagedRecord(f"{name} is damaged. {REPAIR}")
 
 
 def read_cached_record(model: type[R], path: Path) -> R | None:

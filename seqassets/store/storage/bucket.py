@@ -1,0 +1,232 @@
+"""Storage in a bucket. Files are compressed there, and are read through local copies."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import xxhash
+
+from seqassets.store.storage.base import DamagedObject, Entry, Ranges, Storage
+from seqassets.store.storage.client import CONNECTIONS, Conflict, request
+from seqassets.store.storage.frames import MAGIC, BadFrames, FrameTable, pack, unpack_all
+from seqassets.store.storage.local_copies import LocalCopies
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# A request for a file's table takes this much, which nearly always holds all of the table.
+_FIRST_BYTES = 16 << 10
+_REQUEST_BYTES = 8 << 20
+# Fetching this many unwanted bytes costs less than another request does.
+_GAP_BYTES = 16 << 10
+_FETCHES_AT_ONCE = 8
+_TRIES_AFTER_CONFLICT = 8
+
+
+@dataclass(frozen=True)
+class BucketStorage(Storage):
+    url: str
+    """The store's, as messages show it."""
+    prefix: str
+    """What stands between the URL and a key."""
+
+    def name(self, key: str) -> str:
+        return f"{self.url}/{self.prefix}/{key}"
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            content = self._fetch(key)
+            return unpack_all(content) if content.startswith(MAGIC) else content
+        except FileNotFoundError:
+            return None
+        except BadFrames:
+            raise self._damaged(key) from None
+
+    def put(self, key: str, content: bytes, *, durable: bool = True) -> None:
+        request(self.url, lambda fs: fs.pipe_file(self.name(key), content), writes=True)
+
+    def put_if_absent(self, key: str, content: bytes) -> bool:
+        import tenacity
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Conflict),
+            wait=tenacity.wait_random_exponential(0.1),
+            stop=tenacity.stop_after_attempt(_TRIES_AFTER_CONFLICT),
+            reraise=True,
+        )
+        try:
+            name = self.name(key)
+            retrying(
+                request,
+                self.url,
+                lambda fs: fs.pipe_file(name, content, mode="create"),
+                writes=True,
+            )
+        except FileExistsError:
+            return False
+        return True
+
+    def put_file(
+        self, key: str, draft: Path, cuts: Iterable[int] = (), *, durable: bool = True
+    ) -> None:
+        packed = draft.with_name(f".{draft.name}.packed")
+        try:
+            table = pack(draft, packed, cuts)
+            request(self.url, lambda fs: fs.put_file(str(packed), self.name(key)), writes=True)
+        finally:
+            packed.unlink(missing_ok=True)
+        copies = LocalCopies.of_this_process()
+        copies.adopt(_copy_name(table), draft)
+        copies.write(self._table_name(key), table.header)
+
+    @contextmanager
+    def local_file(self, key: str, ranges: Ranges | None = None) -> Iterator[Path]:
+        copies = LocalCopies.of_this_process()
+        # A table that was kept is out of date if the key has been put again, so it gets one retry.
+        for header in (copies.read(self._table_name(key)), None):
+            try:
+                start = header or self._fetch_start(key, is_whole=ranges is None)
+                table = FrameTable.read(start)
+            except BadFrames:
+                continue
+            if not header:
+                copies.write(self._table_name(key), table.header)
+            with copies.using(_copy_name(table)) as descriptor:
+                try:
+                    self._fill(key, table, descriptor, table.frames_in(ranges), start)
+                except BadFrames:
+                    continue
+                yield copies.folder / _copy_name(table)
+                return
+        raise self._damaged(key)
+
+    def stat(self, key: str) -> Entry | None:
+        with suppress(FileNotFoundError):
+            details = request(self.url, lambda fs: fs.info(self.name(key)))
+            return _entry(key, details) if details["type"] == "file" else None
+        return None
+
+    def list(self, prefix: str) -> Sequence[Entry]:
+        # Given the whole path, the clients follow an empty answer with two more requests.
+        top, start = self.name("").removesuffix("/"), len(self.name("").partition("://")[2])
+        found = request(self.url, lambda fs: fs.find(top, prefix=f"{prefix}/", detail=True))
+        files = ((path, details) for path, details in found.items() if not path.endswith("/"))
+        return sorted(_entry(path[start:], details) for path, details in files)
+
+    def children(self, prefix: str) -> Sequence[str]:
+        with suppress(FileNotFoundError):
+            paths = request(self.url, lambda fs: fs.ls(self.name(prefix), detail=False))
+            folder = self.name(f"{prefix}/").partition("://")[2]
+            names = {path[len(folder) :].rstrip("/") for path in paths if path.startswith(folder)}
+            return sorted(names - {""})
+        return []
+
+    def delete(self, keys: Iterable[str]) -> None:
+        self.each(self._delete, keys)
+
+    def each(self, function: Callable[[T], U], items: Iterable[T]) -> Sequence[U]:
+        return _at_once(function, items, CONNECTIONS)
+
+    def _delete(self, key: str) -> None:
+        # The clients' bulk `rm` reads names as globs, and does not report a key that was refused.
+        with suppress(FileNotFoundError):
+            request(self.url, lambda fs: fs.rm_file(self.name(key)), writes=True)
+        LocalCopies.of_this_process().remove(self._table_name(key))
+
+    def _fetch(self, key: str, start: int | None = None, stop: int | None = None) -> bytes:
+        try:
+            return bytes(
+                request(self.url, lambda fs: fs.cat_file(self.name(key), start=start, end=stop))
+            )
+        except EOFError:
+            return b""
+        except FileNotFoundError:
+            raise FileNotFoundError(self.name(key)) from None
+
+    def _fetch_start(self, key: str, *, is_whole: bool) -> bytes:
+        """The first bytes of a packed file, which hold its table at least."""
+        start = self._fetch(key, 0, _REQUEST_BYTES if is_whole else _FIRST_BYTES)
+        size = FrameTable.header_size(start)
+        return start if size <= len(start) else self._fetch(key, 0, size)
+
+    def _fill(
+        self, key: str, table: FrameTable, descriptor: int, frames: Sequence[int], start: bytes
+    ) -> None:
+        """Make the copy hold these frames. Checksums tell what it holds, so it mends itself."""
+        if os.fstat(descriptor).st_size != table.size:
+            os.ftruncate(descriptor, table.size)
+        missing = [frame for frame in frames if not table.is_in(descriptor, frame)]
+        if not missing:
+            return
+        size = sum(int(table.plain[frame + 1] - table.plain[frame]) for frame in missing)
+        LocalCopies.of_this_process().make_room(size)
+        at_hand = [frame for frame in missing if table.packed[frame + 1] <= len(start)]
+        _write_frames(table, descriptor, at_hand, start, 0)
+        runs = _runs(table, missing[len(at_hand) :])
+        _at_once(partial(self._fetch_frames, key, table, descriptor), runs, _FETCHES_AT_ONCE)
+
+    def _fetch_frames(
+        self, key: str, table: FrameTable, descriptor: int, frames: Sequence[int]
+    ) -> None:
+        start, stop = int(table.packed[frames[0]]), int(table.packed[frames[-1] + 1])
+        _write_frames(table, descriptor, frames, self._fetch(key, start, stop), start)
+
+    def _table_name(self, key: str) -> str:
+        # Two servers may each have a bucket of this name.
+        place = f"{os.environ.get('AWS_ENDPOINT_URL')} {self.name(key)}"
+        return f"{xxhash.xxh3_128_hexdigest(place.encode())}.table"
+
+    def _damaged(self, key: str) -> DamagedObject:
+        return DamagedObject(
+            f"{self.name(key)} is damaged: it fails its checksum. "
+            "Run seqassets verify --repair, and build again."
+        )
+
+
+def _copy_name(table: FrameTable) -> str:
+    """A copy is named by the checksums of its frames, so it never mixes the bytes of two files."""
+    return xxhash.xxh3_128_hexdigest(table.header)
+
+
+def _runs(table: FrameTable, frames: Sequence[int]) -> Iterator[Sequence[int]]:
+    """The frames in groups, each of which is fetched by one request."""
+    run: list[int] = []
+    for frame in frames:
+        if run and (
+            table.packed[frame] - table.packed[run[-1] + 1] > _GAP_BYTES
+            or table.packed[frame + 1] - table.packed[run[0]] > _REQUEST_BYTES
+        ):
+            yield run
+            run = []
+        run.append(frame)
+    if run:
+        yield run
+
+
+def _write_frames(
+    table: FrameTable, descriptor: int, frames: Sequence[int], packed: bytes, offset: int
+) -> None:
+    for frame in frames:
+        plain, position = memoryview(table.unpack(frame, packed, offset)), int(table.plain[frame])
+        # A disk that fills up takes a part of the bytes, and only the next write fails.
+        while plain:
+            count = os.pwrite(descriptor, plain, position)
+            plain, position = plain[count:], position + count
+
+
+def _at_once(function: Callable[[T], U], items: Iterable[T], most: int) -> Sequence[U]:
+    if len(items := list(items)) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(min(most, len(items))) as threads:
+        return list(threads.map(function, items))
+
+
+def _entry(key: str, details: dict[str, Any]) -> Entry:
+    modified: datetime = details.get("LastModified") or details["mtime"]
+    return Entry(key, int(details["size"]), modified.timestamp())

@@ -1,0 +1,134 @@
+"""The bounded folder in which a machine keeps what it has fetched from buckets."""
+
+import fcntl
+import os
+import shutil
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from seqassets.errors import UsageError
+from seqassets.paths import user_cache
+
+LIMIT_VARIABLE = "SEQASSETS_CACHE_LIMIT"
+DEFAULT_LIMIT = "20GB"
+# A process looks at the whole folder each time that it has added this share of the limit.
+_SHARE_BETWEEN_SWEEPS = 1 / 16
+
+
+class LocalCopies:
+    """Files that all of a user's processes share. Those that were used longest ago go first.
+
+    A file is never evicted inside a `using` block, so a limit that is too small for the files in
+    use is exceeded, and nobody waits. A mapping of an evicted file stays valid.
+    """
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self.limit = folder, limit
+        self._added: int | None = None
+        self._sweeping = threading.Lock()
+
+    @staticmethod
+    def of_this_process() -> "LocalCopies":
+        limit = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT
+        return _local_copies(user_cache() / "copies", limit, os.getpid())
+
+    @contextmanager
+    def using(self, name: str) -> Iterator[int]:
+        """The descriptor of the file `folder / name`, which is made empty if it is not there."""
+        while True:
+            try:
+                descriptor = os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o666)
+            except FileNotFoundError:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                continue
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
+                # It may have been evicted between the opening and the lock.
+                if self._is_named(descriptor, name):
+                    os.utime(descriptor)
+                    yield descriptor
+                    return
+            finally:
+                # Closing alone would leave the file locked if another thread had forked meanwhile.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                os.close(descriptor)
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            os.utime(self.folder / name)
+            return (self.folder / name).read_bytes()
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.using(name) as descriptor:
+            os.pwrite(descriptor, content, 0)
+            os.ftruncate(descriptor, len(content))
+        self.make_room(len(content))
+
+    def adopt(self, name: str, file: Path) -> None:
+        """Move a finished file in. A copy that is there already stays, as it may be in use."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.make_room(file.stat().st_size)
+        file.chmod(file.stat().st_mode | 0o200)
+        draft = Path(shutil.move(file, self.folder / uuid.uuid4().hex))
+        with suppress(OSError):
+            (self.folder / name).hardlink_to(draft)
+        draft.unlink(missing_ok=True)
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
+    def make_room(self, size: int) -> None:
+        """Call this for each `size` bytes that are added to the folder."""
+        step = self.limit * _SHARE_BETWEEN_SWEEPS
+        with self._sweeping:
+            if self._added is not None and self._added + size <= step:
+                self._added += size
+                return
+            self._added = 0
+            self._evict_down_to(self.limit - step - size)
+
+    def _evict_down_to(self, target: float) -> None:
+        files = []
+        for entry in os.scandir(self.folder):
+            with suppress(FileNotFoundError):
+                status = entry.stat()
+                files.append((status.st_mtime_ns, entry.name, status.st_blocks * 512))
+        total = sum(size for _, _, size in files)
+        for _, name, size in sorted(files):
+            if total <= target:
+                return
+            if self._evict(name):
+                total -= size
+
+    def _evict(self, name: str) -> bool:
+        with suppress(FileNotFoundError), (self.folder / name).open("r+b") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            if self._is_named(file.fileno(), name):
+                self.remove(name)
+            fcntl.flock(file, fcntl.LOCK_UN)
+        return True
+
+    def _is_named(self, descriptor: int, name: str) -> bool:
+        with suppress(FileNotFoundError):
+            return os.path.samestat(os.fstat(descriptor), (self.folder / name).stat())
+        return False
+
+
+@cache
+def _local_copies(folder: Path, limit: str, process: int) -> LocalCopies:
+    try:
+        return LocalCopies(folder, TypeAdapter(ByteSize).validate_python(limit))
+    except ValidationError:
+        raise UsageError(
+            f'{LIMIT_VARIABLE} is "{limit}", not a size. Write one such as {DEFAULT_LIMIT}.'
+        ) from None
