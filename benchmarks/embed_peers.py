@@ -133,7 +133,7 @@ def script(folder: Path, precision: str) -> Work:
 
 def encoder_alone(folder: Path, precision: str) -> Work:
     """No peer, but seqassets' own model on OpenVINO's terms: loaded, and with no accuracy check."""
-    from seqassets.encoder import Encoder
+    from seqassets.encoder.encoder import Encoder
 
     encoder = Encoder.load(folder / "model", name="model", precision=precision, device="cpu")
     rows = json.loads((folder / "ids.json").read_text())

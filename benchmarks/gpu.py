@@ -31,12 +31,13 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 # A clone is enough: the encoder has no need of an installed package.
 sys.path.append(str(Path(__file__).parents[1]))
-from seqassets.encoder import Encoder, hardware
+from seqassets.encoder import hardware
 from seqassets.encoder.accuracy import worst_cosine, worst_error
 from seqassets.encoder.attention import without_cudnn
 from seqassets.encoder.batches import TokenRows
+from seqassets.encoder.encoder import Encoder
 from seqassets.encoder.pooling import Readout
-from seqassets.encoder.reference import Reference
+from seqassets.encoder.stock import Reference
 from seqassets.errors import SeqassetsError
 
 BOUNDS = {"float32": (0.99999, 0.001), "bfloat16": (0.999, 0.1), "float16": (0.999, 0.1)}

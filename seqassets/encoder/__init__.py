@@ -1,8 +1,5 @@
 """Transformer inference without padding: token ids in, one vector a row out.
 
 Start with `encoder.Encoder`. It runs a model in one of three ways: `native`, `packed` or `stock`.
+All but `batches` and `accuracy` import torch, which takes seconds.
 """
-
-from seqassets.encoder.encoder import Encoder
-
-__all__ = ["Encoder"]

@@ -1,12 +1,23 @@
-"""The models whose layers seqassets computes itself, and where each keeps its weights."""
+"""The models that seqassets computes itself: their input, their weights and their heads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+
+from seqassets.encoder.batches import Numbers, TokenRows
+
+_TAKE_ALL_STATES = ("Camembert", "Esm", "Roberta", "XLMRoberta")
+
+Array = TypeVar("Array", Tensor, NDArray[Any])
+
+# ESM was trained with this share of its tokens masked, and scales its inputs to match.
+_MASKED_IN_TRAINING = 0.15 * 0.8
 
 
 class Parts(NamedTuple):
@@ -137,3 +148,63 @@ def joined(layer: nn.Module, paths: Sequence[str], name: str) -> Tensor:
     """The weights, or the biases, of these parts of a layer, one after the other."""
     found = [layer.get_parameter(f"{path}.{name}").detach() for path in paths]
     return torch.cat(found) if len(found) > 1 else found[0]
+
+
+def head_of(model: PreTrainedModel) -> nn.Module | None:
+    """What turns first tokens' states [rows, width] into a classifier's logits, if known."""
+    if not type(model).__module__.startswith("transformers."):
+        return None
+    family = type(model).__name__.removesuffix("ForSequenceClassification")
+    as_rows_of_one_token = nn.Unflatten(0, (-1, 1))
+    if family == "Bert":
+        return nn.Sequential(as_rows_of_one_token, model.bert.pooler, model.classifier)
+    if family == "DistilBert":
+        return nn.Sequential(model.pre_classifier, nn.ReLU(), model.classifier)
+    if family in _TAKE_ALL_STATES:
+        return nn.Sequential(as_rows_of_one_token, model.classifier)
+    return None
+
+
+class InputEmbeddings(Generic[Array]):
+    """Looks a whole batch up at once. `place` puts an array where the layers will run."""
+
+    def __init__(self, stock: nn.Module, place: Callable[[NDArray[Any]], Array]) -> None:
+        def table(name: str) -> Array | None:
+            found = getattr(stock, name, None)
+            return None if found is None else place(found.weight.detach().numpy())
+
+        self._place: Callable[[NDArray[Any]], Array] = place
+        self._words: Array = place(stock.get_parameter("word_embeddings.weight").detach().numpy())
+        self._positions: Array | None = table("position_embeddings")
+        self._types: Array | None = table("token_type_embeddings")
+        self._pad_id = getattr(getattr(stock, "position_embeddings", None), "padding_idx", None)
+        self._mask_id = getattr(stock, "mask_token_id", None)
+        self._drops_masks = getattr(stock, "token_dropout", False)
+
+    def __call__(self, batch: TokenRows) -> Array:
+        """[tokens, width] in float32, before any norm."""
+        hidden: Array = self._words[self._place(batch.ids)]
+        if self._drops_masks:
+            hidden *= self._place(self._scales(batch)[:, None])
+        if self._types is not None:
+            hidden += self._types[0 if batch.types is None else self._place(batch.types)]
+        if self._positions is not None:
+            hidden += self._positions[self._place(self._position_ids(batch))]
+        return hidden
+
+    def _position_ids(self, batch: TokenRows) -> Numbers:
+        if self._pad_id is None:
+            return batch.positions()
+        # RoBERTa counts on from the pad id, and passes over any that is within a row.
+        counted = batch.ids != self._pad_id
+        counts = np.append(0, counted.cumsum())
+        within_row = counts[1:] - batch.per_token(counts[batch.offsets[:-1]])
+        return np.asarray(within_row * counted + self._pad_id)
+
+    def _scales(self, batch: TokenRows) -> NDArray[np.float32]:
+        kept = batch.ids != self._mask_id
+        shares = np.add.reduceat(kept, batch.offsets[:-1], dtype=np.int64) / batch.lengths
+        # A row of nothing but masks gives NaN, as it does in the stock model.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            scales = kept * batch.per_token((1 - _MASKED_IN_TRAINING) / shares)
+        return np.asarray(scales, np.float32)

@@ -24,11 +24,17 @@ class TokenRows(NamedTuple):
 
     def take(self, rows: Integers) -> "TokenRows":
         """A copy of these rows, in int64, with offsets from 0."""
-        starts = self.offsets[rows].astype(np.int64)
-        lengths = self.offsets[rows + 1].astype(np.int64) - starts
-        offsets = np.append(0, lengths.cumsum())
-        places = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        starts, stops = (self.offsets[n, None].astype(np.int64) for n in (rows, rows + 1))
+        return self.splice(starts, stops - starts)
+
+    def splice(self, starts: Integers, counts: Integers) -> "TokenRows":
+        """New rows, each joined from a few ranges of these tokens. Both are [rows, ranges]."""
+        ends = counts.cumsum()
+        places = np.arange(counts.sum()) + np.repeat(
+            (starts + counts).ravel() - ends, counts.ravel()
+        )
         types = None if self.types is None else self.types[places].astype(np.int64, copy=False)
+        offsets = np.append(0, counts.sum(axis=1).cumsum())
         return TokenRows(self.ids[places].astype(np.int64, copy=False), offsets, types)
 
     def runs(self) -> list[tuple[int, int]]:
@@ -47,23 +53,16 @@ class TokenRows(NamedTuple):
         return np.asarray(np.arange(len(self.ids)) - self.per_token(self.offsets[:-1]))
 
 
-def plan_batches(lengths: Integers, budget: int, *, mix_lengths: bool) -> Iterator[list[Integers]]:
-    """Yield each batch as a list of runs. A run is the numbers of some rows of one length.
+def plan_batches(lengths: Integers, budget: int, *, mix_lengths: bool) -> Iterator[Integers]:
+    """Yield the numbers of each batch's rows. It has at most `budget` tokens, or else one row.
 
-    A batch holds at most `budget` tokens, or else a single row. The longest rows come first, so a
-    shortage of memory shows at once.
+    The longest rows come first, so a shortage of memory shows at once.
     """
     order = np.argsort(-lengths, kind="stable")
-    batch: list[Integers] = []
-    room = budget
-    for rows in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
-        while len(rows):
-            length = int(lengths[rows[0]])
-            if batch and (length > room or not mix_lengths):
-                yield batch
-                batch, room = [], budget
-            run, rows = np.split(rows, [max(1, room // length)])
-            batch.append(run)
-            room -= len(run) * length
-    if batch:
-        yield batch
+    rising, offsets, start = -lengths[order], np.append(0, lengths[order].cumsum()), 0
+    while start < len(order):
+        stop = max(start + 1, int(offsets.searchsorted(offsets[start] + budget, "right")) - 1)
+        if not mix_lengths:
+            stop = min(stop, int(rising.searchsorted(rising[start], "right")))
+        yield order[start:stop]
+        start = stop

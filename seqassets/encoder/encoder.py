@@ -1,7 +1,7 @@
 """Turn rows of token ids into vectors."""
 
 import copy
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from seqassets.encoder import checkpoints, classifiers, hardware, loading, native
-from seqassets.encoder.architectures import Architecture, can_pack
+from seqassets.encoder import hardware, loading, native
+from seqassets.encoder.architectures import Architecture, can_pack, head_of
 from seqassets.encoder.batches import Integers, TokenRows, plan_batches
 from seqassets.encoder.hardware import Precision
 from seqassets.encoder.native import NativeForward
 from seqassets.encoder.packed import PackedForward
 from seqassets.encoder.pooling import Readout
-from seqassets.encoder.reference import Reference
-from seqassets.encoder.stock import ExactLengthForward, hidden_states
+from seqassets.encoder.stock import ExactLengthForward, Reference, hidden_states
 from seqassets.errors import SeqassetsError, UsageError, suggest
 
 Pooling = Literal["mean", "cls", "last", "logits"]
@@ -78,11 +77,7 @@ class Encoder:
         self.config: Any = model.config
         self.max_length = self.reference.max_length
         self.vocab_size, self.width = self.reference.vocab_size, self.reference.width
-        if (
-            pooling == "logits"
-            and can_pack(model.base_model)
-            and (head := classifiers.head_of(model))
-        ):
+        if pooling == "logits" and can_pack(model.base_model) and (head := head_of(model)):
             model, readout = model.base_model, readout._replace(head=head)
         self._modes, self._skip = readout.modes, readout.skip
         self._budget = hardware.token_budget(self._device)
@@ -143,7 +138,7 @@ class Encoder:
     def computes_buffers(self) -> bool:
         """Whether the model comes with code of its own, and has buffers that are not saved."""
         has_code = getattr(self.config, "auto_map", None)
-        return bool(has_code and checkpoints.unsaved_buffers(self.reference.model))
+        return bool(has_code and loading.unsaved_buffers(self.reference.model))
 
     def encode(
         self,
@@ -219,18 +214,15 @@ class Encoder:
         self.notes.append("Using torch's operators: the native kernels failed their self-check.")
         return None
 
-    def _planned(self, tokens: TokenRows, rows: Integers, *, mix: bool) -> Iterator[Integers]:
-        for runs in plan_batches(tokens.lengths[rows], self._budget, mix_lengths=mix):
-            yield rows[np.concatenate(runs)]
-
     def _on_every_core(self, tokens: TokenRows, rows: Integers) -> Results:
         def encode(batch: Integers) -> tuple[Integers, Floats]:
             assert self._native
             return batch, self._native(tokens.take(batch), self._modes, self._skip)
 
+        planned = plan_batches(tokens.lengths[rows], self._budget, mix_lengths=True)
         pool = ThreadPoolExecutor(torch.get_num_threads())
         try:
-            for batch, pooled in pool.map(encode, self._planned(tokens, rows, mix=True)):
+            for batch, pooled in pool.map(encode, map(rows.take, planned)):
                 yield batch, self._through_head(torch.from_numpy(pooled)).numpy()
         finally:
             pool.shutdown(cancel_futures=True)
@@ -238,7 +230,8 @@ class Encoder:
     def _through_torch(self, tokens: TokenRows, rows: Integers) -> Results:
         """A GPU has the next batch queued before this one's vectors are read."""
         last: tuple[Integers, Callable[[], Tensor]] | None = None
-        for batch in self._planned(tokens, rows, mix=self._forward.mixes_lengths):
+        lengths, mix = tokens.lengths[rows], self._forward.mixes_lengths
+        for batch in map(rows.take, plan_batches(lengths, self._budget, mix_lengths=mix)):
             with torch.inference_mode():
                 pooled = self._forward(tokens.take(batch), self._modes, self._skip)
                 fetch = hardware.start_fetching(self._through_head(pooled))

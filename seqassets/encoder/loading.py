@@ -1,22 +1,45 @@
-"""Load a model folder in float32: whole, quietly, and running no code unasked."""
+"""Load a model folder in float32: whole, quietly, and running no code unasked.
+
+transformers fills in missing weights at random, drops those that it has no place for, and leaves
+the buffers of a model's own code unset. A comparison with the stock model cannot notice any of
+that, since the stock model is loaded in the same way. So it is checked here.
+"""
 
 import inspect
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from torch import nn
 from transformers import PreTrainedModel
 from transformers.utils import logging
 
-from seqassets.encoder import checkpoints
 from seqassets.errors import SeqassetsError
 
 _NAME_A_MODEL = "Set model: to a hub name, or to a folder written by save_pretrained."
+
+Report = dict[str, Any]
+"""What `from_pretrained` says of the weights that did not fit."""
+
+_NOT_RUN = ("pooler", "contact_head", "decoder")
+# Older releases of transformers saved these constants.
+_CONSTANTS = (
+    *(".position_ids", ".token_type_ids", ".inv_freq"),
+    *("attn.bias", "attention.bias", ".masked_bias", ".causal_mask"),
+)
+# The published checkpoints of these families have weights that their own code never ran.
+_LEFTOVERS = {
+    "deberta": ("*.position_embeddings.weight",),
+    "deberta-v2": ("*.position_embeddings.weight", "*_embeddings._weight"),
+    "electra": ("*embeddings_project.*",),
+    "esm": ("*.position_embeddings.weight",),
+}
 
 
 def load_encoder(folder: Path, name: str, trust_remote_code: bool) -> PreTrainedModel:
@@ -38,7 +61,7 @@ def load_model(
     if not own_code or _was_ported(settings, auto):
         model, report = _from_pretrained(folder, name, auto, own_code=False)
         # Code that only borrows transformers' names has weights that do not fit its class.
-        own_code &= bool(_lacking(model, report, auto) or checkpoints.unused_weights(model, report))
+        own_code &= bool(_lacking(model, report, auto) or _unused_weights(model, report))
     if own_code:
         if not trust_remote_code:
             raise SeqassetsError(
@@ -47,9 +70,9 @@ def load_model(
             )
         model, report = _from_pretrained(folder, name, auto, own_code=True)
     if type(model).__module__.startswith("transformers."):
-        checkpoints.refuse_other_positions(model, name)
+        _refuse_other_positions(model, name)
     else:
-        checkpoints.restore_buffers(model, name)
+        _restore_buffers(model, name)
     if lacking := _lacking(model, report, auto):
         remedy = "Use the weights that belong to its config.json"
         raise SeqassetsError(
@@ -57,7 +80,7 @@ def load_model(
             f"in another shape, such as {lacking[0]}. Its results would be random. {remedy}"
             f"{', of a model that was trained to classify' if classifier else ''}."
         )
-    if unused := checkpoints.unused_weights(model, report, ignore_weights):
+    if unused := _unused_weights(model, report, ignore_weights):
         patterns = json.dumps([*ignore_weights, *_patterns_for(unused)])
         raise SeqassetsError(
             f"The checkpoint of {name} has {len(unused)} weights that {type(model).__name__} "
@@ -78,19 +101,6 @@ def encoder_of(model: PreTrainedModel) -> PreTrainedModel:
     base = model.base_model
     has_decoder = model.config.is_encoder_decoder and hasattr(base, "decoder")
     return base.get_encoder() if has_decoder else base
-
-
-def first_position(model: PreTrainedModel) -> int:
-    """RoBERTa and its relatives number their positions from the pad id plus one."""
-    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
-    pad_id = getattr(table, "padding_idx", None)
-    return 0 if pad_id is None else int(pad_id) + 1
-
-
-def position_limit(model: PreTrainedModel) -> int | None:
-    """The most tokens that a row may have, if the model has such a limit."""
-    positions = getattr(model.config, "max_position_embeddings", None)
-    return None if positions is None or positions < 1 else int(positions) - first_position(model)
 
 
 def first_line(error: Exception) -> str:
@@ -150,7 +160,7 @@ def _was_ported(settings: dict[str, Any], auto: str) -> bool:
 
 def _from_pretrained(
     folder: Path, name: str, auto: str, *, own_code: bool
-) -> tuple[PreTrainedModel, checkpoints.Report]:
+) -> tuple[PreTrainedModel, Report]:
     try:
         with quiet_transformers():
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=own_code)
@@ -177,6 +187,81 @@ def _from_pretrained(
     return model, report
 
 
-def _lacking(model: PreTrainedModel, report: checkpoints.Report, auto: str) -> list[str]:
+def _lacking(model: PreTrainedModel, report: Report, auto: str) -> list[str]:
+    """The weights that were left random, in the part of the model that runs."""
     used = encoder_of(model) if auto == "AutoModel" else model
-    return checkpoints.lacking_weights(model, used, report)
+    needed = {id(tensor) for tensor in used.state_dict(keep_vars=True).values()}
+    unloaded = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    return [
+        key
+        for key, tensor in model.state_dict(keep_vars=True).items()
+        if key in unloaded
+        and id(tensor) in needed
+        # A classifier may well run its pooler.
+        and not (key.startswith("pooler.") and model is model.base_model)
+        and "contact_head." not in key
+    ]
+
+
+def _unused_weights(
+    model: PreTrainedModel, report: Report, patterns: Sequence[str] = ()
+) -> list[str]:
+    """The checkpoint's weights that lie within the model, and not in a head, but are not used.
+
+    Those that match one of `patterns` are left out.
+    """
+    prefix, parts = f"{model.base_model_prefix}.", dict(model.base_model.named_children())
+    patterns = (*patterns, *_LEFTOVERS.get(model.config.model_type, ()))
+    unused = []
+    for key in sorted(report["unexpected_keys"]):
+        part = key.removeprefix(prefix).split(".")[0]
+        is_within = part not in _NOT_RUN and (part in parts or key.startswith(prefix))
+        is_harmless = key.endswith(_CONSTANTS) or any(fnmatch(key, each) for each in patterns)
+        if is_within and not is_harmless:
+            unused.append(key)
+    return unused
+
+
+def _refuse_other_positions(model: PreTrainedModel, name: str) -> None:
+    """transformers' BERT and its relatives add absolute positions, whatever the config says."""
+    kind = getattr(model.config, "position_embedding_type", None) or "absolute"
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    is_heeded = any(hasattr(module, "position_embedding_type") for module in model.modules())
+    if kind != "absolute" and table is not None and not is_heeded:
+        raise SeqassetsError(
+            f"The model {name} was trained with position_embedding_type: {kind}, which "
+            f"transformers' {type(model).__name__} does not compute, so its results would be "
+            "wrong. Use a copy that brings its own code, or another model."
+        )
+
+
+def unsaved_buffers(model: PreTrainedModel) -> list[str]:
+    saved = model.state_dict().keys()
+    return [key for key, _ in model.named_buffers(remove_duplicate=False) if key not in saved]
+
+
+def _restore_buffers(model: PreTrainedModel, name: str) -> None:
+    """Set the buffers that a checkpoint does not hold, as the constructor sets them."""
+    if not (unsaved := unsaved_buffers(model)):
+        return
+    with _without_weights():
+        fresh = type(model)(model.config)
+    for key in unsaved:
+        if (buffer := fresh.get_buffer(key)).is_meta:
+            raise SeqassetsError(
+                f"The model {name} computes its buffer {key} from weights that are not yet "
+                "loaded, and does not save it. Have its code save that buffer."
+            )
+        owner, _, attribute = key.rpartition(".")
+        setattr(model.get_submodule(owner), attribute, buffer)
+
+
+@contextmanager
+def _without_weights() -> Iterator[None]:
+    """Modules that are made in this block get real buffers, and weights that take no memory."""
+
+    def to_meta(module: nn.Module, name: str, weight: nn.Parameter) -> Any:
+        return weight if weight.is_meta else nn.Parameter(weight.to("meta"), weight.requires_grad)
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(to_meta):
+        yield

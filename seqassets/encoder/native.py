@@ -15,10 +15,9 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from seqassets.encoder.architectures import Architecture, Parts, joined
+from seqassets.encoder.architectures import Architecture, InputEmbeddings, Parts, joined
 from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.hardware import Precision
-from seqassets.encoder.inputs import InputEmbeddings
 from seqassets.encoder.pooling import Mode, pool_run
 
 Floats = NDArray[np.float32]

@@ -7,11 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from seqassets.encoder.architectures import Architecture, joined
+from seqassets.encoder.architectures import Architecture, InputEmbeddings, joined
 from seqassets.encoder.attention import Attention, fastest_attention, fault_of, without_cudnn
 from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.hardware import to_device
-from seqassets.encoder.inputs import InputEmbeddings
 from seqassets.encoder.linear import PlainLinear, choose_linear
 from seqassets.encoder.pooling import Mode, pool_packed
 

@@ -1,4 +1,4 @@
-"""Each value of a row, drawn in its own kind."""
+"""A page of an asset's rows, the first few of each split, with each value drawn in its own kind."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,15 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from seqassets.catalog.describe import rows_from, type_name
 from seqassets.catalog.passages import passages, shortened
-from seqassets.catalog.scores import NO_MUSIC, summary
+from seqassets.catalog.scores import NO_MUSIC, readable_cells, summary
 from seqassets.columns.cells import COUNT_COLUMNS, GENE_COUNTS, GENE_LIST, GENE_POSITIONS
 from seqassets.columns.music import first_row_notes, music_column
 from seqassets.columns.tokens import TokenInfo, cut_column, holds_ids, is_list, is_text
 from seqassets.report.molecules import can_draw_molecules, structure_of
 from seqassets.report.piano_roll import piano_roll_of
 from seqassets.store.layout import Store
+from seqassets.store.lineage.lineage import Lineage, Place, places_by_index
 from seqassets.store.name_lists import load_name_list
+from seqassets.store.snapshot import Snapshot
 from seqassets.store.tokenizers import StoredTokenizer
 from seqassets.wording import abridged, counted
 
@@ -24,6 +27,10 @@ _DECODED_CHARACTERS = 700
 _DECODED_TOKENS = 8192
 _ITEMS = 12
 _GENES = 12
+
+_ROWS = 20
+_SPLITS = 5
+_COLUMNS = 60
 
 
 class Cell(NamedTuple):
@@ -116,3 +123,46 @@ def _music(row: pa.Table) -> Cell:
     if not (notes := first_row_notes(row)):
         return Cell("absent", NO_MUSIC)
     return Cell("piano_roll", piano_roll_of(notes), abridged(summary(notes), 200))
+
+
+class Row(NamedTuple):
+    split: str
+    number: int
+    place: Place | None
+    cells: list[Cell]
+
+
+class RowPage(NamedTuple):
+    columns: dict[str, str]
+    """Each one's type, by its name."""
+    other_columns: int
+    rows: list[Row]
+
+
+def page_of_rows(snapshot: Snapshot) -> RowPage:
+    schema = snapshot.schema
+    assert snapshot.version and schema is not None, "only a whole version of rows has a page"
+    lineage = Lineage(snapshot.store, snapshot.version)
+    drawers = special_drawers(snapshot.store, schema)
+    # What is drawn comes first, where it shows without scrolling.
+    names = sorted(schema.names, key=lambda name: name not in drawers)[:_COLUMNS]
+    filled = {file.part.split for file in snapshot.files}
+    splits = [split for split in snapshot.splits if split in filled][:_SPLITS]
+    rows = []
+    for split in splits:
+        _, table = rows_from(snapshot, split, 0, _ROWS // len(splits))
+        positions = lineage.positions.of_rows(split, np.arange(len(table)))
+        places = places_by_index(lineage.sources(positions, first_only=True))
+        for number in range(len(table)):
+            row = table.slice(number, 1)
+            words, cells = readable_cells(row), []
+            for name in names:
+                if name in drawers and row[name][0].is_valid:
+                    cells.append(drawers[name](row))
+                elif name in words:
+                    cells.append(Cell("phrase", words[name]))
+                else:
+                    cells.append(plain_cell(row[name][0]))
+            rows.append(Row(split, number, places.get(number), cells))
+    types = {name: type_name(schema.field(name).type) for name in names}
+    return RowPage(types, len(schema) - len(names), rows)

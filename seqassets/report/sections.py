@@ -13,8 +13,8 @@ from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Node, StageNode
 from seqassets.graph.recorded_settings import safe_to_show
+from seqassets.report.cells import RowPage, page_of_rows
 from seqassets.report.charts import Chart, charts_of
-from seqassets.report.rows import RowPage, page_of_rows
 from seqassets.store.records import Version
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.upkeep.leases import hold_for_reading, version_entry

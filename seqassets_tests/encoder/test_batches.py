@@ -9,15 +9,14 @@ from seqassets.encoder.batches import plan_batches
 def test_each_row_is_in_one_batch_within_the_budget(lengths, budget, mix_lengths):
     lengths = np.array(lengths, np.int64)
     seen = []
-    for batch in plan_batches(lengths, budget, mix_lengths=mix_lengths):
-        rows = np.concatenate(batch)
+    for rows in plan_batches(lengths, budget, mix_lengths=mix_lengths):
         assert lengths[rows].sum() <= budget or len(rows) == 1
-        assert all(len(set(lengths[run])) == 1 for run in batch)
-        assert mix_lengths or len(batch) == 1
+        assert (np.diff(lengths[rows]) <= 0).all()
+        assert mix_lengths or len(set(lengths[rows])) == 1
         seen.extend(rows)
     assert sorted(seen) == list(range(len(lengths)))
 
 
 def test_shorter_rows_fill_a_batch():
     batches = plan_batches(np.array([2, 4, 2, 4, 2, 4]), 10, mix_lengths=True)
-    assert [[run.tolist() for run in batch] for batch in batches] == [[[1, 3]], [[5], [0, 2, 4]]]
+    assert [rows.tolist() for rows in batches] == [[1, 3], [5, 0, 2, 4]]

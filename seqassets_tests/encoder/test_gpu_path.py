@@ -13,10 +13,11 @@ from torch.nn import functional
 from torch.nn.attention import varlen
 
 from seqassets import SeqassetsError
-from seqassets.encoder import Encoder, hardware, packed
+from seqassets.encoder import hardware, packed
 from seqassets.encoder.architectures import Architecture
 from seqassets.encoder.attention import Attention, VarlenAttention, fastest_attention, without_cudnn
 from seqassets.encoder.batches import TokenRows
+from seqassets.encoder.encoder import Encoder
 from seqassets.encoder.pooling import Mode
 from seqassets_tests.encoder.reference import assert_agrees, flatten, padded_vectors, random_rows
 from seqassets_tests.encoder.test_vectors import check

@@ -8,8 +8,8 @@ import transformers
 import yaml
 from safetensors.torch import load_file, save_file
 
-from seqassets.encoder import Encoder
 from seqassets.encoder.accuracy import worst_cosine
+from seqassets.encoder.encoder import Encoder
 from seqassets.errors import SeqassetsError
 from seqassets_tests.encoder.reference import assert_agrees, flatten, padded_vectors, random_rows
 from seqassets_tests.tiny_models import VOCABULARY, tiny_model

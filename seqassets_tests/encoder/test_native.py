@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from seqassets.encoder import Encoder, native
+from seqassets.encoder import native
 from seqassets.encoder.architectures import Architecture
+from seqassets.encoder.encoder import Encoder
 from seqassets_tests.encoder.reference import flatten
 from seqassets_tests.encoder.test_vectors import check
 from seqassets_tests.tiny_models import POSITIONS, tiny_esm, tiny_model

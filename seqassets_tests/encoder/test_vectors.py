@@ -9,8 +9,9 @@ from huggingface_hub import snapshot_download
 from transformers import AutoModel, AutoTokenizer
 
 from seqassets import SeqassetsError
-from seqassets.encoder import Encoder, hardware
+from seqassets.encoder import hardware
 from seqassets.encoder.accuracy import worst_cosine, worst_error
+from seqassets.encoder.encoder import Encoder
 from seqassets.encoder.linear import FusedLinear, PlainLinear, choose_linear, stock_products
 from seqassets_tests.encoder.reference import (
     COSINE_BOUNDS,

@@ -6,8 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqassets.stage_api import SeqassetsError
-from seqassets.stages.embeddings.checked_results import Floats, Results, Verdict
-from seqassets.stages.embeddings.model_stage import ModelStage
+from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results, Verdict
 
 # Of a probability, or as a share of a regression's value where that is above 1.
 _MOST_ERROR = 0.05

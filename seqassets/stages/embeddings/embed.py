@@ -7,11 +7,18 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
+from seqassets.encoder.accuracy import is_rounding, worst_cosine, worst_error
+from seqassets.encoder.batches import TokenRows
 from seqassets.stage_api import MIN_COSINE, Output, SeqassetsError, usual_files
-from seqassets.stages.embeddings.checked_results import SAMPLE_ROWS, Floats, Results, Verdict
 from seqassets.stages.embeddings.loaded_model import Select
-from seqassets.stages.embeddings.model_inputs import Tokens, tokens_of
-from seqassets.stages.embeddings.model_stage import ModelStage
+from seqassets.stages.embeddings.model_inputs import tokens_of
+from seqassets.stages.embeddings.model_stage import (
+    SAMPLE_ROWS,
+    Floats,
+    ModelStage,
+    Results,
+    Verdict,
+)
 from seqassets.stages.embeddings.sentence_inputs import SentenceInputs
 
 if TYPE_CHECKING:
@@ -77,7 +84,7 @@ class Embed(ModelStage):
     def _key_mark(self) -> int:
         return self._unpooled_tokens << 40
 
-    def _model_input(self, rows: pa.RecordBatch, out: Output | None = None) -> Tokens:
+    def _model_input(self, rows: pa.RecordBatch, out: Output | None = None) -> TokenRows:
         tokens = tokens_of(rows)
         if out and self._pooling == "model" and self._modules.lowers_case():
             self._inputs.refuse_capitals(tokens, self._maker(rows))
@@ -113,8 +120,6 @@ class Embed(ModelStage):
         return np.asarray(vectors.flatten().to_numpy().reshape(len(vectors), -1))
 
     def _judge(self, found: Results, expected: Floats, window: Results, exact: bool) -> Verdict:
-        from seqassets.encoder.accuracy import is_rounding, worst_cosine, worst_error
-
         measures = {"worst_cosine": (cosine := worst_cosine(found, expected))}
         if not cosine >= MIN_COSINE:
             return Verdict(

@@ -23,16 +23,14 @@ from seqassets.stage_api import (
 )
 from seqassets.stage_api.columns import TOKEN_IDS, TokenInfo
 from seqassets.stages.embeddings.model_inputs import TYPES, refuse_packed_rows, tokens_of
-from seqassets.stages.embeddings.vocabularies import (
-    VocabularyCheck,
-    load_own_tokenizer,
-    refuse_other_size,
-)
+from seqassets.stages.embeddings.vocabularies import VocabularyCheck, refuse_other_size
 
 if TYPE_CHECKING:
-    from seqassets.encoder import Encoder
+    from seqassets.encoder.encoder import Encoder
 
 Select = Callable[[Sequence[str]], Sequence[str]]
+
+_VOCABULARY_FILES = ("tokenizer.json", "vocab*", "*.model", "*.tiktoken", "*.spm")
 
 
 class LoadedModel(Stage):
@@ -86,7 +84,7 @@ class LoadedModel(Stage):
 
     def prepare(self) -> None:
         self.locate("model")
-        importlib.import_module("seqassets.encoder")
+        importlib.import_module("seqassets.encoder.encoder")
 
     def _check_rows(self, rows: pa.RecordBatch, out: Output) -> None:
         """Refuse ids that the model would misread, which no comparison of results could notice."""
@@ -123,7 +121,7 @@ class LoadedModel(Stage):
 
     @cached_property
     def _encoder(self) -> "Encoder":
-        from seqassets.encoder import Encoder
+        from seqassets.encoder.encoder import Encoder
 
         return Encoder.load(
             self._folder(),
@@ -145,8 +143,22 @@ class LoadedModel(Stage):
 
     @cached_property
     def _own_tokenizer(self) -> Any:
-        locate = partial(self._folder, partial(usual_files, "tokenizer"))
-        return load_own_tokenizer(locate, self.model, self.trust_remote_code)
+        """transformers' tokenizer, or None if the model comes without one."""
+        from transformers import AutoTokenizer
+
+        from seqassets.encoder.loading import first_line, quiet_transformers
+
+        try:
+            folder = self._folder(partial(usual_files, "tokenizer"))
+            if not any(path for pattern in _VOCABULARY_FILES for path in folder.glob(pattern)):
+                return None
+            with quiet_transformers():
+                trust = self.trust_remote_code
+                return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
+        except Exception as error:  # The hub and each kind of tokenizer raise their own.
+            raise SeqassetsError(
+                f"The tokenizer of {self.model} could not be read: {first_line(error)}"
+            ) from error
 
     @cached_property
     def _vocabulary(self) -> VocabularyCheck | None:

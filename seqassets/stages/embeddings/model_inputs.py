@@ -1,16 +1,14 @@
 """What a model is given of a row: its real tokens, and their types."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from seqassets.encoder.batches import TokenRows
 from seqassets.stage_api import SeqassetsError
 from seqassets.stage_api.columns import (
     Hashes,
     flatten,
-    joined_ranges,
     offsets_of,
     real_tokens,
     row_hashes,
@@ -18,39 +16,19 @@ from seqassets.stage_api.columns import (
 )
 
 TYPES = "token_type_ids"
+READ_COLUMNS = ("input_ids", "attention_mask", TYPES, "position_ids")
 
 
-class Tokens(NamedTuple):
-    """Rows laid end to end, without their padding."""
-
-    ids: NDArray[np.integer]
-    offsets: NDArray[np.int64]
-    types: NDArray[np.integer] | None
-    """None where all tokens are of the first type."""
-
-    @property
-    def lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.offsets)
-
-    def take(self, rows: NDArray[np.int64]) -> "Tokens":
-        lengths = self.lengths[rows]
-        return self.select(joined_ranges(self.offsets[rows], lengths), lengths)
-
-    def select(self, tokens: NDArray[Any], lengths: NDArray[np.int64]) -> "Tokens":
-        """These tokens, given by their places or by a mask, as rows of these lengths."""
-        types = None if self.types is None else self.types[tokens]
-        return Tokens(self.ids[tokens], np.append(0, lengths.cumsum()), types)
-
-
-def tokens_of(rows: pa.RecordBatch) -> Tokens:
+def tokens_of(rows: pa.RecordBatch) -> TokenRows:
+    """The rows without their padding."""
     if not _has(rows, "input_ids"):
-        return Tokens(np.zeros(0, np.int64), np.zeros(rows.num_rows + 1, np.int64), None)
+        return TokenRows(np.zeros(0, np.int64), np.zeros(rows.num_rows + 1, np.int64), None)
     ids, offsets = real_tokens(rows)
     is_typed = _has(rows, TYPES) and flatten(rows[TYPES])[0].any()
-    return Tokens(ids, offsets, _of_real_tokens(rows, TYPES) if is_typed else None)
+    return TokenRows(ids, offsets, _of_real_tokens(rows, TYPES) if is_typed else None)
 
 
-def keys_of(tokens: Tokens, mark: int) -> Hashes:
+def keys_of(tokens: TokenRows, mark: int) -> Hashes:
     """Equal for rows that the model cannot tell apart, whatever their padding or integer type.
 
     Stores hold these keys, so they must never change. `mark` sets apart rows with the same tokens
@@ -67,7 +45,7 @@ def refuse_packed_rows(rows: pa.RecordBatch, first_position: int) -> None:
     if not _has(rows, "position_ids") or not _has(rows, "input_ids"):
         return
     positions, tokens = _of_real_tokens(rows, "position_ids"), tokens_of(rows)
-    shifts = positions - (np.arange(len(positions)) - tokens.offsets[:-1].repeat(tokens.lengths))
+    shifts = positions - tokens.positions()
     if shifts.any() and (shifts != first_position).any():
         raise SeqassetsError(
             'A row\'s "position_ids" do not count up from its start, as where several documents '

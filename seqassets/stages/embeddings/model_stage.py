@@ -1,31 +1,84 @@
-"""What `embed` and `classify` share: giving a model each distinct row once."""
+"""What `embed` and `classify` share: giving a model each distinct row once.
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar
+Samples of each shard are compared with the stock model, and float32 takes over if they are off.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from seqassets.stage_api import Output, SeqassetsError, Task
-from seqassets.stage_api.columns import Hashes, real_lengths
-from seqassets.stages.embeddings.checked_results import CheckedModel, Results, ShardChecks, Window
-from seqassets.stages.embeddings.model_inputs import Tokens, keys_of, tokens_of
-from seqassets.stages.embeddings.repeats import RepeatedRows
-from seqassets.stages.embeddings.stored_results import ReusingModel
+from seqassets.encoder.batches import TokenRows
+from seqassets.stage_api import Batch, Output, SeqassetsError, Task
+from seqassets.stage_api.columns import Hashes, Numbers, real_lengths
+from seqassets.stages.embeddings.model_inputs import READ_COLUMNS, keys_of, tokens_of
+from seqassets.stages.embeddings.stored_results import RepeatedRows, ReusingModel
+
+if TYPE_CHECKING:
+    from seqassets.encoder.encoder import Encoder
+
+Results = NDArray[np.floating]
+"""For each row, the numbers that are stored of it."""
+Floats = NDArray[np.float32]
+
+SAMPLE_ROWS = 4
+# The stock model takes seconds over a row of a few thousand tokens, so fewer of those are checked.
+_LONG_ROW, _SAMPLE_OF_LONG_ROWS = 512, 2
 
 # Release 0.1.0 left the buffers of a model's own code unset. Its keys lack this mark.
 _TRUSTED_CODE = 1 << 62
 
 
-class ModelStage(CheckedModel, ReusingModel):
-    """A subclass says what the model is given, and in which columns its results are stored."""
+class Verdict(NamedTuple):
+    """How far a sample is from the stock model's output."""
+
+    measures: dict[str, float]
+    fault: str | None
+    """If it is too far: what the model did, and the remedy should that happen in float32."""
+
+
+class Window(NamedTuple):
+    batch: Batch
+    keys: Hashes
+    tokens: TokenRows
+    """Of the rows that repeat no earlier row of the shard. The next two are of these as well."""
+    is_copied: NDArray[np.bool_]
+    copies: Results | None
+    """The results that the published version has."""
+
+
+@dataclass
+class ShardChecks:
+    """What the checks have found out so far about the shard in the making."""
+
+    encoder: "Encoder"
+    """It gives way to one in float32 once a result is inaccurate."""
+    unchecked: set[str] = field(default_factory=lambda: {"new", "copied"})
+    takes_copies: bool = True
+    measures: dict[str, float] = field(default_factory=dict)
+
+
+class ModelStage(ReusingModel):
+    """A subclass says what the model is given, what is stored, and how accurate that must be."""
 
     multithreaded = True
     batch_rows = 8192
 
     _other_output: ClassVar[str]
     """A value of `output` to suggest, where the default would replace a column."""
+
+    def _results(self, computed: Floats) -> Results:
+        """What is stored of the encoder's output."""
+        raise NotImplementedError
+
+    def _judge(self, found: Results, expected: Floats, window: Results, exact: bool) -> Verdict:
+        """Compare a sample of a window with the stock model's output. `exact` means in float32."""
+        raise NotImplementedError
 
     def _column_names(self, output: str) -> list[str]:
         """The columns of the results, under this value of the setting `output`."""
@@ -37,7 +90,7 @@ class ModelStage(CheckedModel, ReusingModel):
     def _from_columns(self, columns: list[pa.Array]) -> Results:
         raise NotImplementedError
 
-    def _model_input(self, rows: pa.RecordBatch, out: Output | None = None) -> Tokens:
+    def _model_input(self, rows: pa.RecordBatch, out: Output | None = None) -> TokenRows:
         """What the model is given for these rows. `out` is told how that differs from their ids."""
         return tokens_of(rows)
 
@@ -57,12 +110,8 @@ class ModelStage(CheckedModel, ReusingModel):
 
     def build(self, task: Task, out: Output) -> None:
         """A row goes through the model only if neither this shard nor the last version has it."""
-        keys = []
-        for rows in (rows for part in task.inputs for rows in part.batches(self.batch_rows)):
-            self._check_rows(rows, out)
-            mark = self._key_mark() + _TRUSTED_CODE * self.trust_remote_code
-            keys.append(keys_of(self._model_input(rows, out), mark))
-        repeats, total = RepeatedRows(keys, out.temporary_file), sum(map(len, task.inputs))
+        keys = np.concatenate([self._keys(batch.rows, out) for batch in self._batches(task)])
+        repeats, total = RepeatedRows(keys, out.temporary_file), task.row_count
         shard = ShardChecks(self._encoder)
         out.count("encoded", 0)
         # While the model works on one window, a second thread finishes the last and reads the next.
@@ -89,20 +138,28 @@ class ModelStage(CheckedModel, ReusingModel):
         for warning in (*self._encoder.notes, *shard.encoder.notes):
             out.warn(warning)
 
+    def _batches(self, task: Task) -> Iterator[Batch]:
+        # Progress follows the model, and not the reading, which runs ahead of it.
+        return Task(task.inputs).batches(self.batch_rows, READ_COLUMNS)
+
+    def _keys(self, rows: pa.RecordBatch, out: Output) -> Hashes:
+        self._check_rows(rows, out)
+        mark = self._key_mark() + _TRUSTED_CODE * self.trust_remote_code
+        return keys_of(self._model_input(rows, out), mark)
+
     def _windows(
-        self, task: Task, out: Output, keys: Sequence[Hashes], repeats: RepeatedRows
+        self, task: Task, out: Output, keys: Hashes, repeats: RepeatedRows
     ) -> Iterator[Window]:
         published, code, output = self._rows_to_copy(task)
         # Release 0.1.0 keyed a row by its ids alone, which was right unless buffers were unset.
         tries_plain_keys = code == "1" and not self._encoder.computes_buffers
-        # Progress follows the model, and not the reading, which runs ahead of it.
-        for whole, all_keys in zip(Task(task.inputs).batches(self.batch_rows), keys, strict=True):
+        for whole in self._batches(task):
             batch = out.keep_filled(whole, "input_ids")
             if batch.rows.num_rows:
                 batch = out.keep(batch, real_lengths(batch.rows, "input_ids").cast("bool"), "empty")
             if not batch.rows.num_rows:
                 continue
-            own_keys = all_keys[batch.origins - whole.origins[0]]
+            own_keys = keys[batch.origins]
             firsts = np.flatnonzero(repeats.is_first(batch.origins))
             tokens = self._model_input(batch.rows).take(firsts)
             if not self._encoder.reference.token_types:
@@ -115,6 +172,73 @@ class ModelStage(CheckedModel, ReusingModel):
                 copies = self._from_columns([published.take(found[is_copied], n) for n in names])
             yield Window(batch, own_keys, tokens, is_copied, copies)
 
+    def _checked_results(
+        self,
+        window: Window,
+        shard: ShardChecks,
+        other_thread: Executor,
+        report: Callable[[float], None],
+    ) -> tuple[Results, int]:
+        """The results for `window.tokens`, and how many of them went through the model."""
+        is_copied = window.is_copied & shard.takes_copies
+        groups = {"new": np.flatnonzero(~is_copied), "copied": np.flatnonzero(is_copied)}
+        checks = []
+        for kind, rows in groups.items():
+            if len(rows) and kind in shard.unchecked:
+                sample = _sample(window.tokens.lengths, rows)
+                expect = partial(self._encoder.expected, *window.tokens.take(sample))
+                # The stock model runs on the processor's cores, so only a GPU can work meanwhile.
+                on_cpu = self._encoder.device == "cpu"
+                get_expected = expect if on_cpu else other_thread.submit(expect).result
+                checks.append((kind, sample, get_expected))
+        new = self._encode(window, groups["new"], shard, report)
+        results, encoded = np.empty((len(is_copied), new.shape[1]), new.dtype), len(new)
+        results[groups["new"]] = new
+        if is_copied.any():
+            results[is_copied] = window.copies
+        for kind, sample, get_expected in checks:
+            rows, expected = groups[kind], get_expected()
+            exact = (shard.encoder.precision if kind == "new" else self.precision) == "float32"
+            verdict = self._judge(results[sample], expected, results, exact)
+            if verdict.fault and not (exact and kind == "new"):
+                shard.encoder = self._in_float32
+                if kind == "copied":
+                    shard.takes_copies, encoded = False, encoded + len(rows)
+                results[rows] = self._encode(window, rows, shard, report)
+                verdict = self._judge(results[sample], expected, results, True)
+            if verdict.fault:
+                raise SeqassetsError(f"In float32, {self.model} {verdict.fault}.")
+            for name, value in verdict.measures.items():
+                worse = min if name == "worst_cosine" else max
+                shard.measures[name] = worse(value, shard.measures.get(name, value))
+            # A few rows say little of the others, so the next window is checked as well.
+            if len(rows) >= SAMPLE_ROWS:
+                shard.unchecked.remove(kind)
+        report(window.batch.origins[-1] + 1)
+        return results, encoded
+
+    def _encode(
+        self, window: Window, rows: Numbers, shard: ShardChecks, report: Callable[[float], None]
+    ) -> Results:
+        origins = window.batch.origins
+        done = float(origins[0])
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count * len(origins) / len(rows)
+            report(done)
+
+        ids, offsets, types = window.tokens.take(rows)
+        computed = shard.encoder.encode(ids, offsets, on_progress=advance, types=types)
+        if np.isfinite(computed).all():
+            return self._results(computed)
+        if shard.encoder.precision == "float32":
+            raise SeqassetsError(
+                f"In float32, {self.model} gave values that are not finite. Check its weights."
+            )
+        shard.encoder = self._in_float32
+        return self._encode(window, rows, shard, report)
+
     def _write(self, window: Window, firsts: Results, repeats: RepeatedRows, out: Output) -> None:
         batch, names = window.batch, self._column_names(self.output)
         is_first = repeats.is_first(batch.origins)
@@ -126,3 +250,11 @@ class ModelStage(CheckedModel, ReusingModel):
         out.add_columns(batch, pa.record_batch(self._to_columns(results), names=names))
         if not set(names) & set(self.drop):
             out.write_keys(batch.split, window.keys)
+
+
+def _sample(lengths: Numbers, candidates: Numbers) -> Numbers:
+    """A few of the candidates, from the shortest to the longest."""
+    lengths = lengths[candidates]
+    count = _SAMPLE_OF_LONG_ROWS if np.median(lengths) > _LONG_ROW else SAMPLE_ROWS
+    places = np.linspace(0, len(lengths) - 1, count).astype(int)
+    return np.unique(candidates[np.argsort(lengths, kind="stable")[places]])

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from seqassets.encoder.batches import TokenRows
 from seqassets.stage_api import SeqassetsError, StoredTokenizer
-from seqassets.stage_api.columns import Numbers, flat_rows, joined_ranges
-from seqassets.stages.embeddings.model_inputs import Tokens
+from seqassets.stage_api.columns import Numbers, flat_rows
 
 # So many of a row's tokens are encoded again behind the prompt. If fewer than the second number
 # come out unchanged at the end, the prompt may reach further, and the whole row is.
@@ -37,7 +37,7 @@ class SentenceInputs:
         ids = self._prefix + self._encode([self._cased(prompt)])[0] + self._suffix
         return len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
 
-    def with_prompt(self, tokens: Tokens, prompt: str, *, once: bool) -> Tokens:
+    def with_prompt(self, tokens: TokenRows, prompt: str, *, once: bool) -> TokenRows:
         """The ids of each row's text behind the prompt. With `once`, not if it starts with it."""
         prompt, ends = self._cased(prompt), tokens.offsets[1:]
         openings = len(self._prefix) * _has_at(tokens, self._prefix, tokens.offsets[:-1])
@@ -59,10 +59,10 @@ class SentenceInputs:
         firsts[due, 2] += dropped
         counts[due, 2] -= dropped
         types = None if tokens.types is None else np.pad(tokens.types, (0, len(new_ids)))
-        joined = Tokens(np.concatenate([tokens.ids, new_ids]), tokens.offsets, types)
-        return joined.select(joined_ranges(firsts.ravel(), counts.ravel()), counts.sum(axis=1))
+        joined = TokenRows(np.concatenate([tokens.ids, new_ids]), tokens.offsets, types)
+        return joined.splice(firsts, counts)
 
-    def cut(self, tokens: Tokens, limit: int) -> Tokens:
+    def cut(self, tokens: TokenRows, limit: int) -> TokenRows:
         """Rows of at most `limit` tokens, cut on the tokenizer's side, within the special ones."""
         starts, ends, lengths = tokens.offsets[:-1], tokens.offsets[1:], tokens.lengths
         if tokens.types is not None and tokens.types[ends[lengths > limit] - 1].any():
@@ -77,10 +77,9 @@ class SentenceInputs:
             closings = _has_at(tokens, self._suffix, ends - len(self._suffix))
             front = kept - len(self._suffix) * closings
         firsts = np.stack([starts, ends - (kept - front)], axis=1)
-        counts = np.stack([front, kept - front], axis=1)
-        return tokens.select(joined_ranges(firsts.ravel(), counts.ravel()), kept)
+        return tokens.splice(firsts, np.stack([front, kept - front], axis=1))
 
-    def refuse_capitals(self, tokens: Tokens, maker: StoredTokenizer | None) -> None:
+    def refuse_capitals(self, tokens: TokenRows, maker: StoredTokenizer | None) -> None:
         """Ids cannot be lower-cased, since a capital may have made a whole word unknown."""
         normalizer = maker.backend().normalizer if maker else None
         if normalizer and "A" not in normalizer.normalize_str("A"):
@@ -128,7 +127,7 @@ class SentenceInputs:
         return list(self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
 
 
-def _has_at(tokens: Tokens, ids: list[int], places: Numbers) -> NDArray[np.bool_]:
+def _has_at(tokens: TokenRows, ids: list[int], places: Numbers) -> NDArray[np.bool_]:
     """Whether each row has these ids, from its place in `places` on."""
     found = (places >= tokens.offsets[:-1]) & (places + len(ids) <= tokens.offsets[1:])
     for step, wanted in enumerate(ids):

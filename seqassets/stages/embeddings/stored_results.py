@@ -1,11 +1,15 @@
-"""Finding results in the store that still hold, also those of an earlier release."""
+"""Results that need not be computed: those in the store, and those of a shard's repeated rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from seqassets.stage_api import Published, Task, resource_identity
+from seqassets.stage_api.columns import Hashes, Numbers
 from seqassets.stages.embeddings.loaded_model import LoadedModel, Select
 from seqassets.stages.embeddings.model_inputs import TYPES
 
@@ -94,3 +98,31 @@ class ReusingModel(LoadedModel):
     @property
     def _use(self) -> str:
         return type(self).__name__.lower()
+
+
+class RepeatedRows:
+    """Knows which rows of a shard repeat earlier ones, and keeps those vectors in a mapped file."""
+
+    def __init__(self, keys: Hashes, temporary_file: Callable[[], IO[bytes]]) -> None:
+        _, firsts, kinds, counts = np.unique(keys.view("V16").ravel(), True, True, True)
+        self._first = firsts[kinds]
+        repeated = counts > 1
+        self._slot = np.where(repeated, np.cumsum(repeated) - 1, -1)[kinds]
+        self._slots, self._temporary_file = int(repeated.sum()), temporary_file
+        self._vectors: NDArray[Any] | None = None
+
+    def is_first(self, origins: Numbers) -> NDArray[np.bool_]:
+        return np.asarray(self._first[origins] == origins)
+
+    def remember(self, origins: Numbers, vectors: NDArray[Any]) -> None:
+        slots = self._slot[origins]
+        if (wanted := slots >= 0).any():
+            if self._vectors is None:
+                with self._temporary_file() as file:
+                    shape = (self._slots, vectors.shape[1])
+                    self._vectors = np.memmap(file, vectors.dtype, "w+", shape=shape)
+            self._vectors[slots[wanted]] = vectors[wanted]
+
+    def recall(self, origins: Numbers) -> NDArray[Any]:
+        assert self._vectors is not None, "a repeat comes after its first"
+        return np.asarray(self._vectors[self._slot[origins]])

@@ -1,7 +1,5 @@
-"""The model's own tokenizer, and refusing ids that another one made."""
+"""Refusing ids that another tokenizer than the model's made."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,27 +7,8 @@ from numpy.typing import NDArray
 
 from seqassets.stage_api import SeqassetsError, StoredTokenizer
 
-_VOCABULARY_FILES = ("tokenizer.json", "vocab*", "*.model", "*.tiktoken", "*.spm")
 # A model's table is often rounded up: by at most so many ids, or if it is large, by this share.
 _SPARE_IDS, _SPARE_SHARE = 128, 0.02
-
-
-def load_own_tokenizer(locate: Callable[[], Path], model: str, trust_remote_code: bool) -> Any:
-    """transformers' tokenizer in the folder that `locate` gives, or None if there is none."""
-    from transformers import AutoTokenizer
-
-    from seqassets.encoder.loading import first_line, quiet_transformers
-
-    try:
-        folder = locate()
-        if not any(path for pattern in _VOCABULARY_FILES for path in folder.glob(pattern)):
-            return None
-        with quiet_transformers():
-            return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    except Exception as error:  # The hub and each kind of tokenizer raise their own.
-        raise SeqassetsError(
-            f"The tokenizer of {model} could not be read: {first_line(error)}"
-        ) from error
 
 
 def refuse_other_size(maker: StoredTokenizer, model: str, size: int, eos_id: Any) -> None:
@@ -60,24 +39,24 @@ class VocabularyCheck:
     def __init__(self, model: str, tokenizer: Any) -> None:
         self._model = model
         self._tokens = {number: token for token, number in tokenizer.get_vocab().items()}
-        self._clashes: dict[str, dict[int, tuple[str, str]]] = {}
+        self._clashes: dict[str, dict[int, str]] = {}
+        """By maker, its token for each id that stands for another in the model."""
 
     def check(self, maker: StoredTokenizer, ids: NDArray[np.integer]) -> None:
         """Refuse the ids, which `maker` made, if any stands for another token in the model."""
         if maker.name not in self._clashes:
-            self._clashes[maker.name] = self._compare(maker)
+            # An id that only the maker has is a token that was added, as for fine-tuning.
+            made = {number: token for token, number in maker.backend().get_vocab().items()}
+            self._clashes[maker.name] = {
+                number: token
+                for number, token in made.items()
+                if self._tokens.get(number, token) != token
+            }
         clashes = self._clashes[maker.name]
         if clashes and len(used := ids[np.isin(ids, list(clashes))]):
-            theirs, own = clashes[int(used[0])]
+            theirs, own = clashes[int(used[0])], self._tokens[int(used[0])]
             raise SeqassetsError(
                 f"The ids were made by another tokenizer than that of {self._model}: the id "
                 f"{used[0]} stands for {theirs!r}, and the model would read it as {own!r}. Set "
                 f"tokenizer: {self._model} on the stage that makes the ids."
             )
-
-    def _compare(self, maker: StoredTokenizer) -> dict[int, tuple[str, str]]:
-        """For each id that stands for two tokens, the maker's and the model's."""
-        own = self._tokens
-        # An id that only the maker has is a token that was added, as for fine-tuning.
-        made = {number: token for token, number in maker.backend().get_vocab().items()}
-        return {n: (token, own[n]) for n, token in made.items() if own.get(n, token) != token}

@@ -6,7 +6,8 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from seqassets import SeqassetsError
-from seqassets.encoder import Encoder, hardware
+from seqassets.encoder import hardware
+from seqassets.encoder.encoder import Encoder
 from seqassets_tests import tiny_models
 from seqassets_tests.encoder.reference import random_rows
 

@@ -13,7 +13,8 @@ from transformers import AutoModel, AutoTokenizer, XLNetConfig, XLNetModel
 
 from seqassets import SeqassetsError
 from seqassets.columns.tokens import flat_rows
-from seqassets.encoder import Encoder, hardware
+from seqassets.encoder import hardware
+from seqassets.encoder.encoder import Encoder
 from seqassets.stages.embeddings.embed import Embed
 from seqassets_tests import tiny_models
 from seqassets_tests.faults.test_damage import flip

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from seqassets import SeqassetsError
-from seqassets.encoder import Encoder
+from seqassets.encoder.encoder import Encoder
 
 # By stage of released_vectors.py, how many rows had wrong results. The others had none.
 WRONG = {"inaccurate": 8, "cut": 3, "own_cut": 3, "unscaled": 8, "prompted": 6}
