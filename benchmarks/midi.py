@@ -24,7 +24,7 @@ import torch
 
 import seqassets
 from seqassets.midi import MidiBatches
-from seqassets.midi.parse import parse_midi_files
+from seqassets.midi.columns import parse_midi_files
 from seqassets.store.durable import drop_from_page_cache
 from seqassets.store.hashing import checksum
 from seqassets.wording import size

@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 add_library(midi STATIC
-  piece/builder.cpp piece/corpus.cpp piece/window_index.cpp
+  piece/builder.cpp piece/corpus.cpp
   files/bars.cpp files/jagged.cpp files/smf_reader.cpp files/smf_writer.cpp
   tokens/attributes.cpp tokens/decoder.cpp tokens/encoder.cpp tokens/vocabulary.cpp
   tokens/window.cpp
@@ -15,10 +15,9 @@ set_target_properties(midi PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden)
 
 if(SKBUILD)
-  pybind11_add_module(midi_python NO_EXTRAS
-    python/module.cpp python/pieces.cpp python/sampling.cpp python/tokens.cpp)
+  pybind11_add_module(midi_python NO_EXTRAS bindings.cpp)
   target_link_libraries(midi_python PRIVATE midi seqassets_warnings)
-  set_target_properties(midi_python PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON)
+  set_target_properties(midi_python PROPERTIES OUTPUT_NAME _core)
   install(TARGETS midi_python LIBRARY DESTINATION seqassets/midi)
 endif()
 

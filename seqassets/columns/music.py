@@ -9,10 +9,15 @@ from numpy.typing import NDArray
 
 from seqassets.columns.tokens import TokenInfo, real_tokens
 from seqassets.errors import SeqassetsError
-from seqassets.midi.columns import MUSIC, holds_bytes, missing_piece_column
+from seqassets.midi.columns import (
+    MUSIC,
+    holds_bytes,
+    missing_piece_column,
+    parse_column,
+    parse_midi_files,
+)
 from seqassets.midi.encoder import TOKENIZER_PREFIX, Encoder, EncoderName
 from seqassets.midi.file_bytes import DRUM_CHANNEL, QUARTER, Event, meter_event, midi_file
-from seqassets.midi.parse import parse_column, parse_midi_files
 from seqassets.midi.piece import Piece, read_midi
 
 INDEX_COLUMNS = ("cells", "window_tracks", "most_tracks")

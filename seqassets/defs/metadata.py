@@ -14,7 +14,7 @@ from seqassets.columns.tokens import TokenInfo
 from seqassets.defs.partitions import key_of
 from seqassets.engine.checks.checker import CheckResult
 from seqassets.graph.nodes import Node, StageNode
-from seqassets.report.rendering import picture_of
+from seqassets.report.preview import picture_of
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.snapshot import Snapshot

@@ -29,10 +29,8 @@ class TokenRows(NamedTuple):
 
     def splice(self, starts: Integers, counts: Integers) -> "TokenRows":
         """New rows, each joined from a few ranges of these tokens. Both are [rows, ranges]."""
-        ends = counts.cumsum()
-        places = np.arange(counts.sum()) + np.repeat(
-            (starts + counts).ravel() - ends, counts.ravel()
-        )
+        shifts = (starts + counts).ravel() - counts.cumsum()
+        places = np.arange(counts.sum()) + shifts.repeat(counts.ravel())
         types = None if self.types is None else self.types[places].astype(np.int64, copy=False)
         offsets = np.append(0, counts.sum(axis=1).cumsum())
         return TokenRows(self.ids[places].astype(np.int64, copy=False), offsets, types)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from seqassets.encoder.native import NativeForward
 from seqassets.encoder.packed import PackedForward
 from seqassets.encoder.pooling import Readout
 from seqassets.encoder.stock import ExactLengthForward, Reference, hidden_states
-from seqassets.errors import SeqassetsError, UsageError, suggest
+from seqassets.errors import SeqassetsError
 
 Pooling = Literal["mean", "cls", "last", "logits"]
 """With "logits", the model is a classifier, and a row's vector is its score for each class."""
@@ -58,7 +58,6 @@ class Encoder:
         device: str | None = None,
         reference: PreTrainedModel | None = None,
     ) -> None:
-        _check_choice("precision", precision, get_args(Precision))
         self._name, self._normalize = name or type(model).__name__, normalize
         self._pooling = pooling
         self._device, self.notes = hardware.choose_device(device)
@@ -72,7 +71,8 @@ class Encoder:
         model, reference = model.float().eval(), (reference or model).float().eval()
         if pooling != "logits":
             model, reference = loading.encoder_of(model), loading.encoder_of(reference)
-        readout = _readout(pooling)
+        mode = "cls" if pooling == "logits" else pooling
+        readout = mode if isinstance(mode, Readout) else Readout((mode,))
         self.reference = Reference(reference, self._name, layer, readout)
         self.config: Any = model.config
         self.max_length = self.reference.max_length
@@ -187,10 +187,8 @@ class Encoder:
             probe = self.reference.probe
             self._forward = ExactLengthForward(model, layer, probe, self._device, dtype)
             # A decoder finds each row's last token by its pad id, and without one takes one row.
-            if (
-                model is not model.base_model
-                and getattr(model.config, "pad_token_id", None) is None
-            ):
+            has_pad_id = getattr(model.config, "pad_token_id", None) is not None
+            if model is not model.base_model and not has_pad_id:
                 self._budget = 1
         else:
             self.method = "packed"
@@ -255,15 +253,3 @@ class Encoder:
         self.notes.append(
             f"{self.device} ran out of memory; batches now hold {self._budget:,} tokens."
         )
-
-
-def _readout(pooling: Pooling | Readout) -> Readout:
-    if isinstance(pooling, Readout):
-        return pooling
-    _check_choice("pooling", pooling, get_args(Pooling))
-    return Readout(("cls" if pooling == "logits" else pooling,))
-
-
-def _check_choice(setting: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise UsageError(f'There is no {setting} "{value}". {suggest(value, choices)}')

@@ -2,7 +2,7 @@
 
 import json
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,7 +64,7 @@ class SentenceModules:
             pooling, *later = self._after_transformer()
             head = nn.Sequential(*map(_load, later))
             if width := self._width():
-                head.append(_Truncate(width))
+                head.append(_Function(lambda vectors: vectors[:, :width]))
             return Readout(_modes(pooling), head)
 
     def pools_prompt(self) -> bool:
@@ -87,19 +87,16 @@ class SentenceModules:
     def default_prompt(self) -> str | None:
         """The text that sentence-transformers puts before every row, if there is one."""
         settings = self._optional("config_sentence_transformers.json")
-        prompt: str | None = (settings.get("prompts") or {}).get(
-            settings.get("default_prompt_name")
-        )
-        return prompt
+        prompts: dict[Any, str] = settings.get("prompts") or {}
+        return prompts.get(settings.get("default_prompt_name"))
 
     def _width(self) -> int:
         return int(self._optional("config_sentence_transformers.json").get("truncate_dim") or 0)
 
     def _transformer(self) -> dict[str, Any]:
         """The first module's settings. Early releases named the file after the model's family."""
-        return self._optional("sentence_bert_config.json") or self._optional(
-            "sentence_*_config.json"
-        )
+        usual = self._optional("sentence_bert_config.json")
+        return usual or self._optional("sentence_*_config.json")
 
     def _optional(self, pattern: str) -> dict[str, Any]:
         path = min(self._folder.glob(pattern), default=None)
@@ -173,7 +170,7 @@ def _load(module: _Module) -> nn.Module:
     if {settings.get(f"module_{end}_name") or _POOLED for end in ("input", "output")} != {_POOLED}:
         raise ValueError(f"{module.folder.name} does not work on the pooled vector")
     if not has_weights:
-        return _Normalize() if module.kind == "Normalize" else nn.Identity()
+        return _Function(functional.normalize) if module.kind == "Normalize" else nn.Identity()
     layer: nn.Module
     if module.kind == "Dense":
         layer = _Dense(settings)
@@ -185,18 +182,12 @@ def _load(module: _Module) -> nn.Module:
     return layer.eval()
 
 
-class _Normalize(nn.Module):
-    def forward(self, vectors: Tensor) -> Tensor:
-        return functional.normalize(vectors)
+class _Function(nn.Module):
+    """A module with no weights."""
 
-
-class _Truncate(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self._width = width
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        return vectors[:, : self._width]
+        self.forward = function
 
 
 class _Dense(nn.Module):

@@ -4,7 +4,7 @@ import struct
 
 import pyarrow as pa
 
-from seqassets.midi.parse import parse_midi_files
+from seqassets.midi.columns import parse_midi_files
 
 END = bytes.fromhex("00 ff2f00")
 

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from seqassets.errors import SeqassetsError, UsageError
+from seqassets.midi.columns import parse_jagged_records
 from seqassets.midi.jagged import SPLITS, read_jagged
-from seqassets.midi.parse import parse_jagged_records
 from seqassets.midi.sampler import Sampler
 from seqassets.midi.settings import SamplingSettings
 from seqassets_tests.midi.handmade import (

@@ -4,8 +4,7 @@ import pytest
 
 from seqassets.errors import UsageError
 from seqassets.midi import read_midi
-from seqassets.midi.columns import PIECE_SCHEMA
-from seqassets.midi.parse import parse_midi_files
+from seqassets.midi.columns import PIECE_SCHEMA, parse_midi_files
 from seqassets.midi.synthetic import synthetic_song
 from seqassets_tests.midi.handmade import meter, midi_file, play, quarters, table_of
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from seqassets.midi import read_midi
-from seqassets.midi.parse import parse_midi_files
+from seqassets.midi.columns import parse_midi_files
 from seqassets_tests.midi.handmade import notes_of, table_of
 
 FOUR_QUARTERS = [(0, 480, 60), (480, 480, 62), (960, 480, 64), (1440, 480, 65)]

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 
-from seqassets.report.rendering import picture_of
+from seqassets.report.preview import picture_of
 from seqassets_tests.midi.handmade import midi_file, play
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "files/smf_reader.h"
+#include "piece/errors.h"
 #include "piece/piece.h"
-#include "piece/warnings.h"
 
 namespace midi {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "files/byte_reader.h"
+#include "piece/errors.h"
 #include "piece/meter.h"
-#include "piece/warnings.h"
 
 namespace midi {
 

@@ -21,6 +21,11 @@ inline constexpr size_t kMaxNotes = 1 << 22;
 // Every window length, in bars, that some encoder allows.
 inline constexpr std::array<uint32_t, 4> kWindowLengths = {4, 8, 12, 16};
 
+// A track qualifies for a window if three quarters of its bars there hold an onset.
+constexpr bool qualifies(size_t bars_with_onsets, size_t bars) {
+  return 4 * bars_with_onsets >= 3 * bars;
+}
+
 template <template <class> class Column>
 struct PieceColumns {
   // One entry a note, by track, bar, step and pitch, and then in file order.

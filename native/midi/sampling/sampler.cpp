@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "piece/window_index.h"
 #include "tokens/encoder.h"
 
 namespace midi {

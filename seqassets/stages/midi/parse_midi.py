@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from seqassets.midi.columns import MUSIC, holds_bytes
-from seqassets.midi.parse import parse_column
+from seqassets.midi.columns import MUSIC, holds_bytes, parse_column
 from seqassets.stage_api import Batch, Column, Output, SeqassetsError, Stage, Task
 from seqassets.stage_api.columns import BATCH_BYTES
 
