@@ -14,20 +14,20 @@ class TokenRows(NamedTuple):
     """Rows of ids laid end to end. Row `i` is `ids[offsets[i]:offsets[i + 1]]`."""
 
     ids: Integers
-    offsets: Integers
+    offsets: Numbers
     types: Integers | None = None
     """Each token's segment, as in `token_type_ids`. None is the first for all."""
 
     @property
-    def lengths(self) -> Integers:
+    def lengths(self) -> Numbers:
         return np.diff(self.offsets)
 
     def take(self, rows: Integers) -> "TokenRows":
         """A copy of these rows, in int64, with offsets from 0."""
-        starts, stops = (self.offsets[n, None].astype(np.int64) for n in (rows, rows + 1))
-        return self.splice(starts, stops - starts)
+        starts = self.offsets[rows, None]
+        return self.splice(starts, self.offsets[rows + 1, None] - starts)
 
-    def splice(self, starts: Integers, counts: Integers) -> "TokenRows":
+    def splice(self, starts: Numbers, counts: Numbers) -> "TokenRows":
         """New rows, each joined from a few ranges of these tokens. Both are [rows, ranges]."""
         shifts = (starts + counts).ravel() - counts.cumsum()
         places = np.arange(counts.sum()) + shifts.repeat(counts.ravel())

@@ -166,7 +166,8 @@ class Encoder:
 
     def expected(self, ids: Integers, offsets: Integers, types: Integers | None = None) -> Floats:
         """What `encode` should give for one or more rows, by the stock model in float32."""
-        return self._finished(self.reference.vectors(TokenRows(ids, offsets, types)))
+        tokens = TokenRows(ids, offsets.astype(np.int64, copy=False), types)
+        return self._finished(self.reference.vectors(tokens))
 
     def _release(self) -> None:
         for holder in ("_forward", "_head"):

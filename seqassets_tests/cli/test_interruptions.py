@@ -1,6 +1,10 @@
 """A build that is cut short keeps its finished shards, and the next one completes it."""
 
+import random
 import signal
+import string
+import subprocess
+import sys
 from functools import partial
 
 import psutil
@@ -92,3 +96,40 @@ def test_ctrl_c_ends_a_stage_that_never_returns_to_python(lab, command):
         build.kill()
     if command.startswith("build"):
         assert lab.asset("raw").arrow().num_rows == 4
+
+
+TRAINING = """
+import signal, threading, time, seqassets
+from seqassets.stages.tokens.train_tokenizer import TrainTokenizer
+
+texts, passes, sent = TrainTokenizer._texts, [], []
+
+def interrupt():
+    sent.append(time.monotonic())
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+def texts_then_ctrl_c(self, task):
+    yield from texts(self, task)
+    passes.append(task)
+    if len(passes) == 2:  # The first pass counts the rows, and the trainer has read the second.
+        threading.Timer(0.2, interrupt).start()
+
+TrainTokenizer._texts = texts_then_ctrl_c
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    seqassets.open().build()
+except KeyboardInterrupt:
+    print(time.monotonic() - sent[0])
+"""
+
+
+def test_ctrl_c_in_python_does_not_wait_for_unigram_training(lab):
+    chance = random.Random(0)
+    words = ("".join(chance.choices(string.ascii_lowercase, k=12)) for _ in range(400_000))
+    lab.write("a.csv", "\n".join(["text", *words]))
+    settings = {"column": "text", "model": "unigram", "vocab_size": 500}
+    lab.define({"path": "a.csv"}, vocab={"use": "train_tokenizer", **settings})
+    command = [sys.executable, "-c", TRAINING]
+    done = subprocess.run(command, cwd=lab.folder, capture_output=True, text=True, check=True)
+    assert float(done.stdout) < 5
+    assert not (lab.store / "p/vocab").exists()

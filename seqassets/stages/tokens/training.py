@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from seqassets.stage_api import SeqassetsError
@@ -127,7 +128,10 @@ def _fit(
 ) -> Any:
     trainer = kind(vocab_size=size, special_tokens=special, show_progress=False, **options)
     try:
-        tokenizer.train_from_iterator(texts(), trainer)
+        # Python notices Ctrl-C only between native calls, and this one can take minutes. On a
+        # pool's thread it delays neither the interruption nor the end of the process.
+        with ThreadPool(1) as pool:
+            pool.apply(tokenizer.train_from_iterator, (texts(), trainer))
     except Exception as error:
         if "not large enough" not in str(error):
             raise
