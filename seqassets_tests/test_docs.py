@@ -43,7 +43,7 @@ def test_the_stages_in_the_manual_work(lab):
 
 
 def test_the_stage_that_writes_a_file_works(lab):
-    lab.write("my_stages.py", *blocks("docs/stage-api.md", "python"))
+    lab.write("my_stages.py", blocks("docs/stage-api.md", "python")[0])
     lab.write("a.csv", numbered(5))
     lab.define({"path": "a.csv", "shard_rows": 2}, counted={"use": "my_stages:RowCount"}).build()
     assert (lab.store / "p/counted/count.txt").read_text() == "5\n"

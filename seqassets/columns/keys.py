@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from seqassets.columns.row_hashes import row_hashes
+from seqassets.columns.row_hashes import Hashes, row_hashes
 from seqassets.columns.tokens import holds_ids, is_list, is_padded, is_text, real_tokens, unflatten
 from seqassets.columns.values import is_empty
 
@@ -42,6 +42,17 @@ def as_keys(
         )
         filled &= ~empty.to_numpy(zero_copy_only=False)
     return pa.record_batch(keys, [f"key{number}" for number in range(len(keys))]), filled
+
+
+def key_hashes(rows: pa.RecordBatch, columns: Sequence[str]) -> tuple[Hashes, NDArray[np.bool_]]:
+    """128 bits for each row's key, whatever the widths of its types, and which rows have one."""
+    keys, filled = as_keys(rows, columns)
+    # Adding zero turns -0.0 into 0.0, which it equals.
+    values = [
+        pc.add(key, pa.scalar(0, key.type)) if pa.types.is_floating(key.type) else key
+        for key in keys.columns
+    ]
+    return row_hashes(pa.record_batch(values, keys.schema.names), keys.schema.names), filled
 
 
 def same_keys(a: pa.RecordBatch, b: pa.RecordBatch) -> NDArray[np.bool_]:

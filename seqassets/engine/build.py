@@ -200,7 +200,8 @@ class Build:
         state = self.states[node.asset]
         self.leave_out_exhausted(node.asset)
         plan = self.planner.plan(node.asset)
-        if not (plan.unsummarized or self._buildable_shards(node.asset, plan.ready, shards)):
+        numbers = self._buildable_shards(node.asset, plan.ready, shards)
+        if not (plan.unsummarized or plan.is_undecided or numbers):
             return
         self._announce_earlier_failures()
         job = Job.of(node, self.planner, self._compute, counts_attempts=bool(self._schedule))
@@ -212,6 +213,8 @@ class Build:
                 if plan.unsummarized:
                     run.summarize(plan.unsummarized)
                     plan = self.planner.replan(node.asset)
+                if plan.exchanges:
+                    plan = self.planner.decide(node.asset, run.exchange, set(numbers))
                 run.build(plan, self._buildable_shards(node.asset, plan.ready, shards), state.built)
             state.seconds -= run.start_up
         self.planner.assemble_if_complete(plan)

@@ -15,6 +15,7 @@ from seqassets.stage_api.context import (
     temporary_file,
 )
 from seqassets.stage_api.dropping import DroppingStage
+from seqassets.stage_api.exchange import Decisions, Exchange
 from seqassets.stage_api.helpers import common_type, convert, read_lines, require_splits
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
@@ -49,7 +50,9 @@ __all__ = [
     "Batch",
     "CheckSettings",
     "Column",
+    "Decisions",
     "DroppingStage",
+    "Exchange",
     "File",
     "Holds",
     "Input",

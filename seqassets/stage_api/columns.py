@@ -17,6 +17,7 @@ from seqassets.columns.cells import (
     SYMBOL_LIST,
 )
 from seqassets.columns.gather import Gatherer
+from seqassets.columns.keys import key_hashes
 from seqassets.columns.kinds import (
     CX_BLOCK,
     FROM_ASSET,
@@ -28,7 +29,7 @@ from seqassets.columns.kinds import (
     with_cx_block,
 )
 from seqassets.columns.numbering import features_of, numbering_clash, with_features
-from seqassets.columns.ranges import Numbers, grouped, joined_ranges
+from seqassets.columns.ranges import Numbers, grouped, joined_ranges, sort_order
 from seqassets.columns.row_hashes import Hashes, row_hashes
 from seqassets.columns.tokens import (
     IGNORED_LABEL,
@@ -89,6 +90,7 @@ __all__ = [
     "is_padded",
     "is_text",
     "joined_ranges",
+    "key_hashes",
     "numbering_clash",
     "offsets_of",
     "previews",
@@ -97,6 +99,7 @@ __all__ = [
     "row_bytes",
     "row_hashes",
     "rows_per_batch",
+    "sort_order",
     "unflatten",
     "with_cx_block",
     "with_features",

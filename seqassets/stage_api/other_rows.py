@@ -33,7 +33,7 @@ class OtherRows(Rows):
 
     def __init__(self, store: Store, files: AssetFiles) -> None:
         self.asset, self.splits = files.asset, list(files.splits)
-        self._store, self._version = store, str(files.version)
+        self._store, self._version, self._asset_files = store, str(files.version), files
         whole = partial(Span, asset=files.asset, first=0, stop=len(files.shards), is_lookup=True)
         parts = (Rows(span := whole(split=name), files.of_span(span)) for name in files.splits)
         self._by_split = [rows for rows in parts if len(rows)]
@@ -43,6 +43,15 @@ class OtherRows(Rows):
         )
         self._indexes: dict[str, SortedIndex] = {}
         self._gatherers: dict[tuple[str, ...], Gatherer] = {}
+
+    def parts(self) -> list[Rows]:
+        """Its parts in order, for `input.exchange`. A position in that is a row's number here."""
+        spans = (
+            Span(asset=self.asset, split=split, first=number, stop=number + 1, is_lookup=True)
+            for split in self.splits
+            for number in range(len(self._asset_files.shards))
+        )
+        return [Rows(span, files) for span in spans if (files := self._asset_files.of_span(span))]
 
     def check_keys(self, schema: pa.Schema, columns: Mapping[str, str], setting: str) -> None:
         """Refuse keys that could not match. `columns` maps those of `schema` to this asset's."""

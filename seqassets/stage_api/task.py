@@ -10,6 +10,7 @@ import pyarrow as pa
 from seqassets.columns.batches import BATCH_ROWS
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import unflatten
+from seqassets.stage_api.exchange import Decider, Exchange, Function
 from seqassets.stage_api.published import Published
 from seqassets.store.records import Span
 from seqassets.store.shards.keyed_rows import KeyedRows
@@ -90,6 +91,7 @@ class Input:
         max_tasks: int | None,
         *,
         regroup: bool = False,
+        decider: Decider | None = None,
     ) -> None:
         """With `regroup`, neighbouring shards count as one, to make at most `max_tasks`."""
         stored = len(files.shards)
@@ -99,7 +101,7 @@ class Input:
         """How many tasks `plan` may give. None where the stage decides its pipeline's shards."""
         self.assets: Mapping[str, Input] = {}
         """For a stage with an `InputAsset` setting, each input, by its name in that setting."""
-        self._files, self._summary_of = files, summary_of
+        self._files, self._summary_of, self._decider = files, summary_of, decider
         self._spans: dict[Span, Rows] = {}
         self._unselected: int | None = None
 
@@ -133,6 +135,11 @@ class Input:
     def summary(self, part: Rows) -> Any:
         """What the stage's `summarize` gave for one of `parts()`."""
         return self._summary_of(part)
+
+    def exchange(self, function: Function, parts: Sequence[Rows] | None = None) -> Exchange:
+        """The tables that workers make of these parts, or of all, to decide on by their keys."""
+        assert self._decider, "the engine gives an input its decider"
+        return self._decider.start(function, self.parts() if parts is None else parts)
 
     def leave(self, count: int) -> None:
         """Say that the plan leaves so many rows unselected. The `accounting` check holds to it."""

@@ -2,7 +2,8 @@
 
 import pickle
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -11,6 +12,7 @@ from typing import Any
 
 from seqassets.engine.checks.shared_rows import cache_row_hashes
 from seqassets.engine.error_context import error_context
+from seqassets.engine.exchange.calls import Call, PartCall, Worker
 from seqassets.engine.execution.file_watch import FileWatch
 from seqassets.engine.execution.gpus import claim_gpu
 from seqassets.engine.execution.progress_file import ProgressFile
@@ -24,6 +26,7 @@ from seqassets.errors import SeqassetsError, adopt_secrets, known_secrets
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
 from seqassets.stage_api.context import Context, bind
+from seqassets.stage_api.exchange import Decisions
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.published import Published
 from seqassets.stage_api.stage import Stage
@@ -106,7 +109,9 @@ class Job:
     def rows(self, span: Span) -> Rows:
         """Tasks that read the same rows share one object, so a worker maps them once."""
         if span not in self._rows:
-            self._rows[span] = Rows(span, self.inputs[str(span.asset)].of_span(span))
+            assets = self.context.lookups.values() if span.is_lookup else self.inputs.values()
+            files = next(files for files in assets if files.asset == span.asset)
+            self._rows[span] = Rows(span, files.of_span(span))
         return self._rows[span]
 
     @cached_property
@@ -168,6 +173,23 @@ def summarize_part(saved: SavedJob, span: Span) -> tuple[float, None]:
     return started, None
 
 
+def make_call(saved: SavedJob, call: Call) -> tuple[float, Any]:
+    """Do one call of an exchange in a worker. Gives the time at which it began, and its result."""
+    job, stage = load_job(saved)
+    started, work = time.time(), job.asset
+    if isinstance(call, PartCall) and not call.part.is_lookup:
+        work += f", shard {call.part.first}"
+
+    @contextmanager
+    def watching(read: Sequence[Rows]) -> Iterator[None]:
+        with job.source_watch.unchanged(file.path for rows in read for file in rows._files):
+            yield
+        job.file_watch.check()
+
+    with error_context(work, job.place):
+        return started, call(Worker(job.context.store, stage, job.rows, watching))
+
+
 def build_shard(
     saved: SavedJob, number: int, shard: PlannedShard
 ) -> tuple[float, Manifest | SeqassetsError]:
@@ -196,7 +218,9 @@ def _build(saved: SavedJob, number: int, shard: PlannedShard) -> Manifest:
     job, stage = load_job(saved)
     started, store = time.time(), job.context.store
     assert shard.fingerprint
-    task = Task([job.rows(span) for span in shard.inputs if not span.is_lookup], shard.params)
+    # The plan outlives this task, so its own copy of the decisions must not keep their table.
+    params = {k: replace(v) if isinstance(v, Decisions) else v for k, v in shard.params.items()}
+    task = Task([job.rows(span) for span in shard.inputs if not span.is_lookup], params)
     others: list[Rows] = [getattr(stage, setting) for setting in job.context.lookups]
     starts = list(accumulate(map(len, others), initial=shard.input_rows))
     task._lookup_starts = dict(zip(others, starts, strict=False))

@@ -1,4 +1,4 @@
-"""Running one stage's summaries and tasks on workers."""
+"""Running one stage's summaries, exchange and tasks on workers."""
 
 import time
 from collections import defaultdict
@@ -8,8 +8,16 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from seqassets.engine.exchange.calls import Call
 from seqassets.engine.execution.gpus import reserved_gpus, visible_gpus
-from seqassets.engine.execution.job import Job, build_shard, load_job, summarize_part, unload_job
+from seqassets.engine.execution.job import (
+    Job,
+    build_shard,
+    load_job,
+    make_call,
+    summarize_part,
+    unload_job,
+)
 from seqassets.engine.execution.progress_file import ProgressFile
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.workers import ThisProcess, Workers, core_count
@@ -73,6 +81,18 @@ class StageRun:
             for index, _ in self._run(summarize_part, [(span,) for span in spans], total):
                 done += len(parts[index])
                 update(done)
+
+    def exchange(self, calls: Sequence[Call], rows: int) -> Iterator[tuple[int, Any]]:
+        """Make the calls of one round of an exchange, which stand for so many input rows."""
+        with self._reporter.progress(
+            f"{self._job.asset} (deciding)", len(calls), "steps"
+        ) as update:
+            for done, outcome in enumerate(self._run(make_call, [(c,) for c in calls], rows), 1):
+                update(done)
+                yield outcome
+        # A round of a single call says nothing of how many workers the next work needs.
+        if isinstance(self._workers, ThisProcess):
+            self._workers = None
 
     def build(self, plan: AssetPlan, numbers: Sequence[int], built: set[int]) -> None:
         """Build these shards. As each is done, its manifest joins the plan and its number `built`.

@@ -1,6 +1,9 @@
 """Working out each asset's shards and their fingerprints. It builds nothing."""
 
+from collections.abc import Container
+
 from seqassets.engine.error_context import error_context
+from seqassets.engine.exchange.rounds import Rounds, Run, Undecided
 from seqassets.engine.planning.assembly import assemble
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
 from seqassets.engine.planning.recipes import ResourceResolver, recipe_of
@@ -9,6 +12,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.context import bind
+from seqassets.stage_api.exchange import Decisions
 from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.setting_types import Role, settings_in_role
 from seqassets.stage_api.task import Input, Task
@@ -51,6 +55,11 @@ class Planner:
         del self._plans[asset]
         return self.plan(asset)
 
+    def decide(self, asset: str, run: Run, shards: Container[int]) -> AssetPlan:
+        """Plan again, with workers for the stage's exchange. `shards` are about to be built."""
+        self._plans[asset] = self._plan(self.graph.stage_node(asset), run, shards)
+        return self._plans[asset]
+
     def forget_after(self, asset: str) -> None:
         """Drop the plans of every asset that is made from this one."""
         for later in self.graph.descendants(asset):
@@ -92,7 +101,9 @@ class Planner:
         """The versions of those of the stage's inputs that are complete."""
         return {asset: version for asset in node.inputs if (version := self.plan(asset).version)}
 
-    def _plan(self, node: StageNode) -> AssetPlan:
+    def _plan(
+        self, node: StageNode, run: Run | None = None, shards: Container[int] = ()
+    ) -> AssetPlan:
         splits = (s for asset in node.row_inputs.values() for s in self.plan(asset).splits)
         splits_out = node.stage.output_splits(list(dict.fromkeys(splits)))
         count = self._fixed_shard_count(node)
@@ -110,7 +121,10 @@ class Planner:
         if (unchanged := self._unchanged(plan, inputs)) and count in (None, len(unchanged.shards)):
             return unchanged
         if inputs.keys() >= set(node.whole_inputs):
-            self._plan_tasks(node, plan, count)
+            try:
+                self._plan_tasks(node, plan, count, run, shards)
+            except Undecided:
+                plan.exchanges = plan.is_undecided = True
             self.assemble_if_complete(plan)
         return plan
 
@@ -141,16 +155,28 @@ class Planner:
         if self._lease:
             self._lease.hold(entries)
 
-    def _plan_tasks(self, node: StageNode, plan: AssetPlan, count: int | None) -> None:
+    def _plan_tasks(
+        self,
+        node: StageNode,
+        plan: AssetPlan,
+        count: int | None,
+        run: Run | None,
+        shards: Container[int],
+    ) -> None:
         assert plan.recipe and plan.context
         stage, files = bind(node.stage, plan.context), self.input_files(node)
         summaries = Summaries(self.store, plan.recipe)
         is_merging = bool(settings_in_role(stage, Role.INPUT))
         regroup = node.is_partitioned and not is_merging
-        inputs = {a: Input(own, summaries.load, count, regroup=regroup) for a, own in files.items()}
+        is_whole = stage.needs_whole_input()
+        rounds = Rounds(self.store, plan.recipe.identity, run, stage, None if is_whole else shards)
+        inputs = {
+            asset: Input(own, summaries.load, count, regroup=regroup, decider=rounds)
+            for asset, own in files.items()
+        }
         first = inputs[node.row_input]
         first.assets = {name: inputs[asset] for name, asset in node.row_inputs.items()}
-        if overrides(type(stage), "summarize") and stage.needs_whole_input():
+        if overrides(type(stage), "summarize") and is_whole:
             parts = (part for input in inputs.values() for part in input.parts())
             plan.unsummarized = [part._span for part in parts if not summaries.has(part)]
         if plan.unsummarized:
@@ -169,9 +195,10 @@ class Planner:
             ]
             recipe, waiting = plan.recipe.identity, set(self.plan(node.row_input).due)
             plan.shards = [
-                PlannedShard() if number in waiting else _planned(recipe, task, lookups)
+                PlannedShard() if number in waiting else _planned(recipe, task, lookups, is_whole)
                 for number, task in enumerate(tasks)
             ]
+        plan.exchanges = rounds.is_used
         plan.unselected = {asset: input._unselected for asset, input in inputs.items()}
         named = [(shard, shard.fingerprint) for shard in plan.shards if shard.fingerprint]
         self._hold([fingerprint for _, fingerprint in named])
@@ -179,12 +206,19 @@ class Planner:
             shard.manifest = self.store.manifest(fingerprint)
 
 
-def _planned(recipe: str, task: Task, lookups: list[Span]) -> PlannedShard:
+def _planned(recipe: str, task: Task, lookups: list[Span], is_whole: bool) -> PlannedShard:
     """Give a task its fingerprint. The content of the lookups is already part of `recipe`."""
     inputs = [rows for rows in task.inputs if len(rows)]
+    # Where a stage keeps shard to shard, a task's own rows and the recipe fix its decisions. So its
+    # shard has a name before anything is decided, and only the shards that are due need deciding.
+    params = {
+        name: value.content if isinstance(value, Decisions) else value
+        for name, value in task.params.items()
+        if is_whole or not isinstance(value, Decisions)
+    }
     return PlannedShard(
-        fingerprint=fingerprint_of(recipe, inputs, task.params),
-        inputs=[rows._span for rows in inputs] + (lookups if inputs or task.params else []),
+        fingerprint=fingerprint_of(recipe, inputs, params),
+        inputs=[rows._span for rows in inputs] + (lookups if inputs or params else []),
         params=task.params,
         input_rows=sum(len(rows) for rows in inputs),
     )

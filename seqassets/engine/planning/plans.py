@@ -42,6 +42,10 @@ class AssetPlan:
     context: Context | None = None
     unsummarized: list[Span] = field(default_factory=list)
     """The parts that the stage must sum up before it can be planned."""
+    exchanges: bool = False
+    """True if the stage's `plan` uses the exchange, so that a build calls it with workers."""
+    is_undecided: bool = False
+    """True if it needs a result of the exchange that is not stored."""
     unselected: dict[str, int | None] = field(default_factory=dict)
     """By input, how many rows the stage's `plan` said that it leaves."""
 

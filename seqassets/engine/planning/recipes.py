@@ -23,6 +23,7 @@ from seqassets.stage_api.resources import (
     list_files,
 )
 from seqassets.stage_api.setting_types import Role, asset_references, settings_in_role
+from seqassets.store.file_names import public_names
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.layout import cached_record
 from seqassets.store.public_folder import check_public_files
@@ -103,9 +104,7 @@ class ResourceResolver:
         resource = partial(_AssetResource, versions=versions, version_id=version.id)
         if not (reference := asset_references(node.stage).get(setting)):
             return resource(content_of(version), folder)
-        files = {
-            n: file for shard in version.shards for n, file in shard.manifest.own_files.items()
-        }
+        files = {name: file for name, _, file in public_names(version)}
         name = reference.file
         if not name and len(files) == 1 and setting in settings_in_role(node.stage, Role.FILE):
             (name,) = files

@@ -1,6 +1,6 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,19 +16,18 @@ from seqassets.stage_api import (
     Output,
     Rows,
     Task,
+    digest,
     is_held_out,
     require_splits,
     split_precedence,
-    temporary_file,
 )
-from seqassets.stage_api.columns import Numbers, is_empty, previews, row_hashes, with_cx_block
-from seqassets.stages.rows.repeats import first_copies
+from seqassets.stage_api.columns import is_empty, previews, row_hashes, with_cx_block
 
 
 class Dedupe(DroppingStage):
     """One row of the input: of those with its value, the first in the split that wins."""
 
-    version = 2
+    version = 3
 
     column: Column | Annotated[list[Column], Field(min_length=1)]
     across_splits: bool = True
@@ -45,48 +44,56 @@ class Dedupe(DroppingStage):
         super().check(schema, splits)
         require_splits("prefer", self.prefer or [], splits)
 
-    def summarize(self, part: Rows) -> pa.Table | None:
-        """The part's hashes in rising order. These files are the spill that `plan` merges."""
-        if not self._is_compared(part.split):
-            return None
-        batches = list(part.batches())
-        columns = with_cx_block(self._columns, batches[0].schema)
-        hashes = np.concatenate([row_hashes(batch, columns) for batch in batches])
-        rows = np.flatnonzero(np.concatenate([self._is_filled(batch) for batch in batches]))
-        rows = rows[np.argsort(hashes[rows, 0])]
-        return pa.table({"high": hashes[rows, 0], "low": hashes[rows, 1], "row": rows})
-
     def plan(self, input: Input) -> Sequence[Task]:
-        splits = list(filter(self._is_compared, split_precedence(input.splits, self.prefer)))
-        repeats = [_Repeats() for _ in range(input.shard_count)]
-        for group in [splits] if self.across_splits else [[split] for split in splits]:
-            parts = [part for split in group for part in input.parts(split)]
-            starts = np.cumsum([0, *map(len, parts)])
-            firsts = first_copies(parts, input.summary, lambda: temporary_file(self))
-            split_starts = np.cumsum([0, *(len(input.split(split)) for split in group)])
-            for part, start in zip(parts, starts, strict=False):
-                own = firsts[start : start + len(part)]
-                if self.applies_to(part.split) and own.any():
-                    repeats[part.shards[0]].parts[part.split] = _Copies(own, group, split_starts)
-        return [Task(input.shard(number), params) for number, params in enumerate(repeats)]
+        splits = filter(self._is_compared, split_precedence(input.splits, self.prefer))
+        keys = input.exchange(self._keys, [part for split in splits for part in input.parts(split)])
+        repeats = keys.decide(_repeats, with_first=True).to_rows(names=["first"])
+        shards = map(input.shard, range(input.shard_count))
+        return [Task(parts, {"repeats": repeats.of(parts)} if parts else {}) for parts in shards]
 
     def build(self, task: Task, out: Output) -> None:
-        starts = np.cumsum([0, *map(len, task.inputs)])
-        first_origin = {part.split: start for part, start in zip(task.inputs, starts, strict=False)}
-        by_split = dict(task.params)
-        for batch in task.batches():
-            if (repeats := by_split.get(batch.split)) is not None:
-                rows = repeats["row"].to_numpy()
-                first = batch.origins[0] - first_origin[batch.split]
-                low, high = rows.searchsorted([first, first + len(batch.rows)])
-                is_repeat = np.zeros(len(batch.rows), np.bool_)
-                is_repeat[rows[low:high] - first] = True
-                notes = _notes(repeats[low:high], batch.rows[self._columns[0]].filter(is_repeat))
-                out.set_aside(batch.origins[is_repeat], "duplicate", notes)
-                batch = Batch(batch.split, batch.rows.filter(~is_repeat), batch.origins[~is_repeat])
+        others = self._other_columns(task.inputs[0].schema)
+        for batch in task.batches(columns=self._columns):
             if self.applies_to(batch.split):
+                if len(repeats := task.params["repeats"].on(batch)):
+                    batch = self._without(batch, repeats, out)
+                    _count_disagreements(repeats, others, out)
                 batch = out.keep(batch, self._is_filled(batch.rows), "empty")
-            out.write(*batch)
+            out.write_with(batch)
+
+    def _keys(self, part: Rows) -> pa.Table:
+        """Each row's hash, in two halves, and 32 bits of the hash of each of its other columns."""
+        columns, others = (
+            with_cx_block(self._columns, part.schema),
+            self._other_columns(part.schema),
+        )
+        salt = 0 if self.across_splits else int(digest(part.split)[:16], 16)
+        batches, start = [], 0
+        for rows in part.batches():
+            hashes = row_hashes(rows, columns)
+            keys = {
+                "key": hashes[:, 0] ^ np.uint64(salt),
+                "low": hashes[:, 1],
+                "position": np.arange(start, start := start + len(rows)),
+            }
+            if others:
+                marks = [row_hashes(rows, [name])[:, 0].astype(np.uint32) for name in others]
+                keys["others"] = _as_bytes(np.stack(marks, axis=1))
+            batch, is_filled = pa.record_batch(keys), self._is_filled(rows)
+            batches.append(batch.filter(is_filled) if is_filled.false_count else batch)
+        return pa.Table.from_batches(batches)
+
+    def _without(self, batch: Batch, repeats: pa.Table, out: Output) -> Batch:
+        rows, is_kept = repeats["row"].to_numpy(), np.ones(len(batch.origins), np.bool_)
+        values = previews(batch.rows[self._columns[0]].take(rows))
+        notes = pc.binary_join_element_wise("same as ", repeats["first"], ": ", values, "")
+        out.set_aside(batch.origins[rows], "duplicate", notes.combine_chunks())
+        is_kept[rows] = False
+        return batch.filter(is_kept)
+
+    def _other_columns(self, schema: pa.Schema) -> list[str]:
+        compared = with_cx_block(self._columns, schema)
+        return [name for name in schema.names if name not in compared]
 
     @property
     def _columns(self) -> list[str]:
@@ -101,41 +108,41 @@ class Dedupe(DroppingStage):
         return pc.invert(reduce(pc.and_, (is_empty(rows[name]) for name in self._columns)))
 
 
-class _Copies(NamedTuple):
-    """A part's share of `first_copies`, which counts through `splits`, each from its start."""
-
-    firsts: NDArray[Any]
-    splits: list[str]
-    starts: Numbers
-
-
-class _Repeats(Mapping[str, pa.Table]):
-    """A task's params: by split, each `row` that is a repeat, its `first_split` and `first_row`.
-
-    A table is made only when it is asked for, so a plan holds no more than `first_copies`.
-    """
-
-    def __init__(self) -> None:
-        self.parts: dict[str, _Copies] = {}
-
-    def __getitem__(self, split: str) -> pa.Table:
-        firsts, splits, starts = self.parts[split]
-        rows = np.flatnonzero(firsts)
-        first = firsts[rows].astype(np.int64) - 1
-        which = np.searchsorted(starts, first, "right") - 1
-        names = pa.array(splits, pa.string()).take(which)
-        return pa.table({"row": rows, "first_split": names, "first_row": first - starts[which]})
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.parts)
-
-    def __len__(self) -> int:
-        return len(self.parts)
+def _repeats(bucket: pa.Table) -> pa.Table:
+    """The rows whose hash came before, each with the `first` that had it, and where they differ."""
+    high, low = bucket["key"].to_numpy(), bucket["low"].to_numpy()
+    later = np.flatnonzero(high[1:] == high[:-1]) + 1
+    if (low[later] != low[later - 1]).any():
+        # Two values share the half that the bucket is sorted by, which is very rare.
+        bucket = bucket.take(np.lexsort((low, high)))
+        low = bucket["low"].to_numpy()
+        later = later[low[later] == low[later - 1]]
+    # Each run of consecutive repeats follows its first row.
+    first = np.maximum.accumulate(np.where(np.diff(later, prepend=-1) > 1, later - 1, 0))
+    positions = bucket["position"].to_numpy()
+    found = {"position": positions[later], "first": positions[first]}
+    if "others" in bucket.schema.names:
+        marks = _as_matrix(bucket["others"]).view(np.uint32)
+        found["differs"] = _as_bytes(np.packbits(marks[later] != marks[first], axis=1))
+    return pa.table(found)
 
 
-def _notes(repeats: pa.Table, values: pa.Array) -> pa.Array:
-    """As in `same as train row 12: CCO`."""
-    split, row = repeats["first_split"], repeats["first_row"].cast(pa.string())
-    return pc.binary_join_element_wise(
-        "same as ", split, " row ", row, ": ", previews(values), ""
-    ).combine_chunks()
+def _count_disagreements(repeats: pa.Table, others: Sequence[str], out: Output) -> None:
+    if others and (bits := _as_matrix(repeats["differs"])).any():
+        out.count("disagreeing", bits.any(axis=1).sum())
+        for name, count in zip(others, np.unpackbits(bits, axis=1).sum(axis=0), strict=False):
+            if count:
+                out.count(f"disagreeing_in_{name}", count)
+
+
+def _as_bytes(matrix: NDArray[Any]) -> pa.Array:
+    kind = pa.binary(matrix.shape[1] * matrix.itemsize)
+    return pa.Array.from_buffers(kind, len(matrix), [None, pa.py_buffer(matrix.ravel())])
+
+
+def _as_matrix(column: pa.ChunkedArray) -> NDArray[np.uint8]:
+    array, width = column.combine_chunks(), column.type.byte_width
+    data = np.frombuffer(
+        array.buffers()[1] or b"", np.uint8, len(array) * width, array.offset * width
+    )
+    return data.reshape(len(array), width)

@@ -1,13 +1,24 @@
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from functools import partial
+from typing import Annotated, Literal, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from seqassets.stage_api import Batch, Column, Other, Output, SeqassetsError, Stage, Task, suggest
-from seqassets.stage_api.columns import features_of, previews, with_features
+from seqassets.stage_api import (
+    Column,
+    Input,
+    Other,
+    Output,
+    Rows,
+    SeqassetsError,
+    Stage,
+    Task,
+    suggest,
+)
+from seqassets.stage_api.columns import features_of, is_padded, key_hashes, previews, with_features
 
 
 class Join(Stage):
@@ -47,14 +58,17 @@ class Join(Stage):
                     setting="columns",
                 )
 
-    def prepare(self) -> None:
-        other, columns = self.other, list(self._keys.values())
-        if repeat := other.find_repeat(columns):
-            key = _shown(other.values(np.array(repeat[:1]), columns))[0]
-            raise SeqassetsError(
-                f"{other.asset} has the key {key} twice: at {other.location(repeat[0])}, and at "
-                f"{other.location(repeat[1])}. Put a dedupe stage there, or add a column to by:."
-            )
+    def needs_whole_input(self) -> bool:
+        return False
+
+    def plan(self, input: Input) -> Sequence[Task]:
+        own = input.exchange(partial(_hashed_keys, columns=list(self._keys)))
+        theirs = partial(_hashed_keys, columns=list(self._keys.values()))
+        matches = own.decide(
+            self._matches, input.exchange(theirs, self.other.parts()), rowwise=True
+        )
+        found, shards = matches.to_rows(), map(input.shard, range(input.shard_count))
+        return [Task(parts, {"matches": found.of(parts)} if parts else {}) for parts in shards]
 
     def build(self, task: Task, out: Output) -> None:
         added = self._added()
@@ -62,21 +76,56 @@ class Join(Stage):
         schema = pa.schema(field.with_nullable(True) for field in fields)
         theirs = features_of(self.other.schema)
         features = {new: theirs[old] for new, old in added.items() if old in theirs}
+        other = self.other.select(list(dict.fromkeys(added.values())))
         for batch in task.batches():
-            found = self.other.find(batch.rows, self._keys)
+            matches, found = task.params["matches"].on(batch), np.full(len(batch.origins), -1)
+            found[matches["row"].to_numpy()] = matches["match"].to_numpy()
             out.count("unmatched", np.count_nonzero(unmatched := found < 0))
             if self.missing == "set_aside" and unmatched.any():
                 keys = batch.rows.select(list(self._keys)).filter(unmatched)
                 out.set_aside(batch.origins[unmatched], "no_match", _shown(keys))
-                matched = ~unmatched
-                batch = Batch(batch.split, batch.rows.filter(matched), batch.origins[matched])
-                found = found[matched]
-            values = self.other.values(found, list(added.values()))
-            origins = task.joint_origins(batch.origins, self.other, found)
+                batch, found = batch.filter(~unmatched), found[~unmatched]
             # The names of classes are kept beside the columns.
-            metadata = with_features(batch.rows.schema, features).metadata
-            joined = Batch(batch.split, batch.rows.replace_schema_metadata(metadata), origins)
-            out.write_with(joined, pa.record_batch(values.columns, schema))
+            rows = batch.rows.replace_schema_metadata(
+                with_features(batch.rows.schema, features).metadata
+            )
+            # The added values may be far larger than the batch, so they come in pieces.
+            start = 0
+            for values in other.take(np.maximum(found, 0)):
+                here = slice(start, start := start + len(values))
+                if (missing := found[here] < 0).any():
+                    values = values.take(pa.array(np.arange(len(values)), mask=missing))
+                origins = task.joint_origins(batch.origins[here], self.other, found[here])
+                columns = pa.record_batch([values[old] for old in added.values()], schema)
+                out.write_with(batch._replace(rows=rows[here], origins=origins), columns)
+
+    def _matches(self, own: pa.Table, theirs: pa.Table) -> pa.Table:
+        """For each row whose key the other asset has, the number of that row as its `match`."""
+        keys, lows, numbers = (theirs[name].to_numpy() for name in ("key", "low", "position"))
+        if (keys[1:] == keys[:-1]).any():
+            order = np.lexsort((lows, keys))
+            lows, numbers = lows[order], numbers[order]
+            for place in np.flatnonzero((keys[1:] == keys[:-1]) & (lows[1:] == lows[:-1]))[:1]:
+                self._refuse_repeat(*numbers[place : place + 2].tolist())
+        own_keys, own_lows = own["key"].to_numpy(), own["low"].to_numpy()
+        matches = np.full(len(own), -1)
+        rows, places = np.arange(len(own)), keys.searchsorted(own_keys)
+        # Two keys may share the first half of their hash, so look on while that half is the same.
+        while len(rows) and len(keys):
+            is_near = (keys.take(places, mode="clip") == own_keys[rows]) & (places < len(keys))
+            rows, places = rows[is_near], places[is_near]
+            is_same = lows[places] == own_lows[rows]
+            matches[rows[is_same]] = numbers[places[is_same]]
+            rows, places = rows[~is_same], places[~is_same] + 1
+        return pa.table({"position": own["position"], "match": matches}).filter(matches >= 0)
+
+    def _refuse_repeat(self, first: int, second: int) -> NoReturn:
+        other = self.other
+        key = _shown(other.values(np.array([first]), list(self._keys.values())))[0]
+        raise SeqassetsError(
+            f"{other.asset} has the key {key} twice: at {other.location(first)}, and at "
+            f"{other.location(second)}. Put a dedupe stage there, or add a column to by:."
+        )
 
     @property
     def _keys(self) -> dict[str, str]:
@@ -87,6 +136,17 @@ class Join(Stage):
             return self.columns
         usual = [name for name in self.other.schema.names if name not in self._keys.values()]
         return {name: name for name in self.columns or usual}
+
+
+def _hashed_keys(part: Rows, columns: list[str]) -> pa.Table:
+    """The two halves of each key's hash, for the rows that have a key."""
+    masks = ["attention_mask" for name in columns if is_padded(part.schema, name)]
+    batches = part.select(list(dict.fromkeys([*columns, *masks]))).batches()
+    hashes, filled = map(
+        np.concatenate, zip(*(key_hashes(b, columns) for b in batches), strict=True)
+    )
+    keys = pa.table({"key": hashes[:, 0], "low": hashes[:, 1], "position": np.arange(len(part))})
+    return keys if filled.all() else keys.filter(filled)
 
 
 def _listed(names: str | list[str]) -> list[str]:

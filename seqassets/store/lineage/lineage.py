@@ -22,6 +22,7 @@ from seqassets.store.lineage.ledger import (
     row_groups,
 )
 from seqassets.store.lineage.positions import InputPositions, Positions
+from seqassets.store.lineage.row_names import RowNamer
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 
@@ -93,14 +94,15 @@ class Lineage:
 
     def ledger(self, shard: int) -> pa.Table:
         """A shard's entries, each with its `position` here, its `parent`, and its `input` there."""
-        return self._located(shard, read_ledger(self._ledger_file(shard)))
+        return self._located(shard, self._with_row_numbers(read_ledger(self._ledger_file(shard))))
 
     def entries_of_inputs(self, shard: int, parent: int, positions: Numbers) -> pa.Table:
         """Those entries of `ledger` that are about the parent's rows at these positions."""
         origins = self.inputs.as_origins(self.version.shards[shard].inputs, parent, positions)
         groups = row_groups(self._ledger_file(shard), "origin", origins) if len(origins) else ()
         found = (group.filter(np.isin(group["origin"].to_numpy(), origins)) for group in groups)
-        return self._located(shard, pa.concat_tables([ORIGINS.empty_table(), *found]))
+        entries = pa.concat_tables([ORIGINS.empty_table(), *found])
+        return self._located(shard, self._with_row_numbers(entries))
 
     def lines(self, number: int, column: str | None = None, values: Any = ()) -> Iterator[pa.Table]:
         """The entries of one of `raw`'s readings, each with its `position` and its file's name.
@@ -185,6 +187,14 @@ class Lineage:
     def _part_starts(self, shard: int) -> dict[str, int]:
         parts = self.version.shards[shard].manifest.parts
         return {part.split: self.positions.start(part.split, shard) for part in parts}
+
+    @cached_property
+    def _row_namer(self) -> RowNamer:
+        return RowNamer(parent.version for parent in self.parents)
+
+    def _with_row_numbers(self, entries: pa.Table) -> pa.Table:
+        place = entries.schema.get_field_index("value")
+        return entries.set_column(place, "value", self._row_namer.shown(entries["value"]))
 
     def _located(self, shard: int, entries: pa.Table) -> pa.Table:
         spans = self.version.shards[shard].inputs

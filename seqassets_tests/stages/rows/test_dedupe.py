@@ -1,16 +1,19 @@
 import gzip
-from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from seqassets.stages.rows import repeats
+from seqassets.engine.exchange import buckets
+from seqassets.stages.rows import dedupe
+from seqassets.store import sorted_files
+from seqassets.store.shards.rows import Rows
+from seqassets.testing import run_stage
 
 
 @pytest.mark.parametrize("shard_rows", [4_000, 100_000])
 def test_the_first_of_each_real_molecule_is_kept_in_order(lab, data, monkeypatch, shard_rows):
-    monkeypatch.setattr(repeats, "_BUCKET_ROWS", 9_000)
+    monkeypatch.setattr(buckets, "BUCKET_BYTES", 200_000)
     path = data / "molecules/rdkit/znp.50k.smi.gz"
     source = {"path": str(path), "shard_rows": shard_rows}
     lab.define(source, unique={"use": "dedupe", "column": "smiles"}).build()
@@ -79,16 +82,64 @@ def test_several_columns_are_compared_together_and_only_all_of_them_blank_is_emp
     assert lab.version("once").set_aside == {"duplicate": 1, "empty": 1}
 
 
-@pytest.mark.parametrize("open_runs", [2, 100])
-def test_hashes_that_share_one_half_are_no_repeats(monkeypatch, open_runs):
-    monkeypatch.setattr(repeats, "_OPEN_RUNS", open_runs)
-    monkeypatch.setattr(repeats, "_BUCKET_ROWS", 50)
-    hashes = np.random.default_rng(0).integers(0, 16, (7, 40, 2), np.uint64) << np.uint64(60)
+def test_hashes_that_share_one_half_are_no_repeats(monkeypatch):
+    halves = np.random.default_rng(0).integers(0, 16, (280, 2), np.uint64)
+    monkeypatch.setattr(dedupe, "row_hashes", lambda rows, columns: halves[rows["n"]])
+    result = run_stage("dedupe", pa.table({"n": range(280)}), column="n")
+    pairs = list(map(tuple, halves))
+    assert result.rows["n"].to_pylist() == [n for n, p in enumerate(pairs) if pairs.index(p) == n]
 
-    def summary(part):
-        rows = np.argsort(part[:, 0])
-        return pa.table({"high": part[rows, 0], "low": part[rows, 1], "row": rows})
 
-    pairs = list(map(tuple, hashes.reshape(-1, 2)))
-    expected = [0 if (first := pairs.index(p)) == n else first + 1 for n, p in enumerate(pairs)]
-    assert repeats.first_copies(list(hashes), summary, TemporaryFile).tolist() == expected
+@pytest.mark.parametrize("shard_rows", [50, 700])
+def test_with_a_very_frequent_value_each_copy_names_the_first_and_disagreements_are_counted(
+    lab, monkeypatch, shard_rows
+):
+    monkeypatch.setattr(buckets, "BUCKET_BYTES", 8_000)
+    monkeypatch.setattr(sorted_files, "BLOCK_BYTES", 500)
+    sizes, decide = [], dedupe._repeats
+    monkeypatch.setattr(dedupe, "_repeats", _repeats := lambda b: sizes.append(len(b)) or decide(b))
+    _repeats.__name__, _repeats.__module__ = "_repeats", dedupe.__name__
+    rng = np.random.default_rng(shard_rows)
+    keys = np.where(rng.random(3000) < 0.5, 7, rng.integers(0, 900, 3000)).tolist()
+    rows = [
+        {"k": k, "y": [0, 1, None][rng.integers(3)], "z": f"z{k + (n % 50 == 0)}", "same": k}
+        for n, k in enumerate(keys)
+    ]
+    lab.write_rows("a.jsonl", rows)
+    source = {"path": "a.jsonl", "shard_rows": shard_rows}
+    lab.define(source, once={"use": "dedupe", "column": "k"}).build(workers=1)
+    firsts = [keys.index(k) for k in keys]
+    assert lab.rows("p/once") == [row for n, row in enumerate(rows) if firsts[n] == n]
+    assert lab.project.sql("select value from rejects order by line")["value"].to_pylist() == [
+        f"same as train row {first}: {keys[n]}" for n, first in enumerate(firsts) if first != n
+    ]
+    pairs = [(row, rows[first]) for row, first in zip(rows, firsts, strict=True)]
+    assert lab.version("once").counts == {
+        "disagreeing": sum(a != b for a, b in pairs),
+        "disagreeing_in_y": sum(a["y"] != b["y"] for a, b in pairs),
+        "disagreeing_in_z": sum(a["z"] != b["z"] for a, b in pairs),
+    }
+    assert max(sizes) < keys.count(7) / 2
+
+
+def test_a_new_row_rebuilds_only_shards_whose_decisions_change_and_old_rows_are_not_read(
+    lab, monkeypatch
+):
+    # Each file repeats a row of the one before it, and so names a row of that file's part.
+    for n in range(8):
+        lab.write_rows(f"{n}.jsonl", [{"t": f"{n - 1}b"}, {"t": f"{n}a"}, {"t": f"{n}b"}])
+    source = {"path": "*.jsonl", "shard_rows": 3}
+    lab.define(source, once={"use": "dedupe", "column": "t"}).build()
+    read, batches = [], Rows.batches
+    monkeypatch.setattr(Rows, "batches", lambda *a: read.append(a[0].shards[0]) or batches(*a))
+    lab.write_rows("0.jsonl", [{"t": text} for text in ("new", "-1b", "0a", "0b")])
+    built = lab.build()
+    assert len(lab.version("raw").shards) == 9
+    assert built["once"] == [0, 1, 2]
+    assert set(read) <= {0, 1, 2}
+    last = lab.project.sql("select value from rejects where file = '7.jsonl'").to_pylist()
+    assert last == [{"value": "same as train row 21: 6b"}]
+    read.clear()
+    lab.write_rows("8.jsonl", [{"t": "3a"}, {"t": "8a"}])
+    assert lab.build()["once"] == [9]
+    assert set(read) == {9}

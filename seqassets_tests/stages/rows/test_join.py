@@ -10,6 +10,7 @@ import pytest
 from seqassets import SeqassetsError
 from seqassets.columns.tokens import TokenInfo
 from seqassets.stage_api import other_rows
+from seqassets.stages.rows import join
 from seqassets.testing import run_stage
 
 
@@ -80,7 +81,16 @@ def test_exclude_gives_what_plain_python_does(lab, seed):
 
 def test_keys_that_share_a_hash_are_told_apart(monkeypatch):
     monkeypatch.setattr(other_rows, "_hashes", lambda keys: np.zeros(len(keys), np.uint64))
+    hashes = join.key_hashes
+
+    def share_a_half(rows, columns):
+        halves, filled = hashes(rows, columns)
+        return halves * np.array([0, 1], np.uint64), filled
+
+    monkeypatch.setattr(join, "key_hashes", share_a_half)
     other = [{"k": key, "v": key.upper()} for key in "abc"]
+    excluded = run_stage("exclude", [{"k": key} for key in "cxa"], other=other, column="k")
+    assert excluded.rows["k"].to_pylist() == ["x"]
     result = run_stage("join", [{"k": key} for key in "cxa"], other=other, by="k")
     assert (result.rows["v"].to_pylist(), result.set_aside) == (["C", "A"], {"no_match": 1})
     with pytest.raises(SeqassetsError, match="has the key a twice"):

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.stages.rows import repeats
 from seqassets.store.shards import rows
 from seqassets_tests.lab import Lab
 
@@ -35,7 +34,6 @@ def crowded(tmp_path, monkeypatch):
     monkeypatch.setattr(pa, "memory_map", limited)
     monkeypatch.setattr(rows, "free_mappings", lambda: ROOM - mapped_in(lab.store))
     monkeypatch.setattr(rows, "_RECENT_TABLES", 8)
-    monkeypatch.setattr(repeats, "_OPEN_RUNS", 8)
     lab.write_rows("a.jsonl", [{"n": value, "input_ids": [value]} for value in VALUES])
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     highest = max(int(path.name) for path in Path("/proc/self/fd").iterdir())

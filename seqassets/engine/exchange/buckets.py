@@ -1,0 +1,92 @@
+"""Cutting the keys of sorted files into buckets, from the files' indexes alone."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqassets.store.sorted_files import BLOCK, LAST_KEY, POSITION, Index, SortedFile
+
+BUCKET_BYTES = 16 << 20
+# Beyond so many reads for each block, merging the files first is quicker than reading from all.
+_READS_A_BLOCK = 4
+
+Keys = NDArray[np.uint64]
+Range = tuple[int, int]
+"""The lowest and the highest key of a bucket."""
+
+
+class Files:
+    """The files of one exchange, in the order of the parts or buckets that gave them."""
+
+    def __init__(self, files: Sequence[SortedFile], indexes: Sequence[Index]) -> None:
+        self.files, self.columns = files, {index.column for index in indexes}
+        counts = [len(index.blocks) for index in indexes]
+        self.blocks: NDArray[Any] = np.concatenate(
+            [np.empty(0, BLOCK), *(index.blocks for index in indexes)]
+        )
+        self._owners = np.repeat(np.arange(len(files)), counts)
+        if self.columns == {POSITION}:
+            shifts = np.array([file.shift for file in files], np.uint64)[self._owners]
+            for name in ("first", "last", "sample"):
+                self.blocks[name] += shifts
+        self._filled, starts = np.unique(self._owners, return_index=True)
+        self._lowest = self.blocks["first"][starts]
+        self._highest = np.maximum.reduceat(self.blocks["last"], starts)
+
+    def weights(self, bucket_rows: int | None = None) -> NDArray[np.float64]:
+        """The share of a bucket that each block fills."""
+        shares = (self.blocks["stop"] - self.blocks["start"]) / BUCKET_BYTES
+        return np.maximum(shares, self.blocks["rows"] / bucket_rows) if bucket_rows else shares
+
+    def within(self, low: int, high: int) -> list[SortedFile]:
+        """Those that may hold keys of this range. There is at least one, to give the columns."""
+        numbers = self._filled[(self._lowest <= high) & (self._highest >= low)]
+        return [self.files[number] for number in numbers.tolist()] or list(self.files[:1])
+
+    def runs_within(self, low: int, high: int) -> list[list[SortedFile]]:
+        """The same files, in runs that each hold about a bucket's worth of the range."""
+        blocks = self.blocks
+        is_sampled = (blocks["sample"] >= low) & (blocks["sample"] <= high)
+        loads = np.bincount(self._owners, self.weights() * is_sampled, len(self.files))
+        numbers = np.unique(self._owners[(blocks["first"] <= high) & (blocks["last"] >= low)])
+        if not len(numbers):
+            return []
+        count = max(1, round(loads.sum()))
+        before = loads[numbers].cumsum() - loads[numbers]
+        runs = (before * count / max(loads.sum(), 1e-9)).astype(np.int64).clip(max=count - 1)
+        pieces = np.split(numbers, np.flatnonzero(np.diff(runs)) + 1)
+        return [[self.files[number] for number in piece.tolist()] for piece in pieces]
+
+    def reads(self, edges: Keys) -> int:
+        """How many pairs of a file and one of these buckets may have keys in common."""
+        first, last = (edges.searchsorted(keys, "right") for keys in (self._lowest, self._highest))
+        return int((last - first + 1).sum())
+
+    def merges(self, edges: Keys) -> Iterator[tuple[list[SortedFile], Range]]:
+        """What to merge first, if reading these buckets would take files times buckets requests.
+
+        Each merge reads about one block of many files, and writes many blocks of a narrow range.
+        So the requests of a round grow with the keys alone, for any number of files and buckets.
+        """
+        if (reads := self.reads(edges)) > _READS_A_BLOCK * (len(self.blocks) + len(edges)):
+            for low, high in ranges(edges[:: reads // len(self.blocks)]):
+                yield from ((run, (low, high)) for run in self.runs_within(low, high))
+
+
+def cut(sources: Sequence[Files], bucket_rows: int | None = None) -> Keys:
+    """The lowest key of each bucket. A key that fills a bucket has it to itself."""
+    samples = np.concatenate([files.blocks["sample"] for files in sources])
+    weights = np.concatenate([files.weights(bucket_rows) for files in sources])
+    keys, which = np.unique(samples, return_inverse=True)
+    loads = np.bincount(which, weights, len(keys))
+    count = int(np.ceil(loads.sum()))
+    even = keys[loads.cumsum().searchsorted(np.arange(1, count) * loads.sum() / max(count, 1))]
+    frequent = keys[(loads >= 1) & (keys < LAST_KEY)]
+    return np.unique(np.concatenate([np.zeros(1, np.uint64), even, frequent, frequent + 1]))
+
+
+def ranges(edges: Keys) -> list[Range]:
+    lows = edges.tolist()
+    return list(zip(lows, [*(low - 1 for low in lows[1:]), LAST_KEY], strict=True))

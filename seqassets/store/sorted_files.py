@@ -1,0 +1,167 @@
+"""The files of an exchange: tables that are sorted by a key, and read by ranges of it.
+
+A file in the cache holds the size of its head, an index with an entry for each block, an Arrow
+stream's schema and dictionaries, and then one record batch for each block.
+"""
+
+import struct
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from numpy.typing import NDArray
+
+from seqassets.columns.ranges import is_sorted, sort_order
+from seqassets.errors import SeqassetsError
+from seqassets.store.cache import caching, read_cached_range
+from seqassets.store.layout import Store
+
+KEY, POSITION = "key", "position"
+LAST_KEY = (1 << 64) - 1
+BLOCK_BYTES = 1 << 16
+
+BLOCK = np.dtype([(name, "<u8") for name in ("first", "last", "sample", "rows", "start", "stop")])
+"""A block's lowest key, its highest, one of its keys at random, its rows, and its bytes."""
+
+_SIZES = struct.Struct("<QQ")
+# No file is shorter, so the first read needs no size, and most often takes in the whole head.
+_FIRST_READ = 4096
+_ALIGNMENT = 64
+
+
+class SortedFile(NamedTuple):
+    """A file, and what to add to its positions. A part's file is the same wherever the part is."""
+
+    path: PurePath
+    shift: int = 0
+
+
+class Index(NamedTuple):
+    """What a file holds. `column` is the one that it is sorted by, if it has any."""
+
+    column: str | None
+    blocks: NDArray[Any]
+
+
+def sort_column(schema: pa.Schema) -> str | None:
+    return next((name for name in (KEY, POSITION) if name in schema.names), None)
+
+
+def keys_of(table: pa.Table) -> NDArray[np.uint64]:
+    """What the table is sorted by. With neither column, all of its rows have the key 0."""
+    if column := sort_column(table.schema):
+        return np.asarray(table[column].to_numpy()).view(np.uint64)
+    return np.zeros(len(table), np.uint64)
+
+
+def sorted_by_key(table: pa.Table) -> pa.Table:
+    """The table in one chunk. Rows with equal keys keep their order."""
+    table = table.unify_dictionaries().combine_chunks()
+    keys = keys_of(table)
+    return table if is_sorted(keys) else table.take(sort_order(keys))
+
+
+def with_shift(table: pa.Table, shift: int) -> pa.Table:
+    if not shift or (place := table.schema.get_field_index(POSITION)) < 0:
+        return table
+    return table.set_column(place, table.field(place), pc.add(table[place], shift))
+
+
+def write_sorted(store: Store, path: PurePath, table: pa.Table) -> Index:
+    table = sorted_by_key(table)
+    keys, count = keys_of(table), len(table)
+    step = max(1, BLOCK_BYTES * count // max(1, table.nbytes))
+    batches = [batch for batch in table.to_batches(step) if len(batch)]
+    blocks = np.zeros(len(batches), BLOCK)
+    blocks["rows"] = rows = np.array(list(map(len, batches)), np.int64)
+    starts = rows.cumsum() - rows
+    # The sample of a file with a single block must not always be its lowest key.
+    chance = xxhash.xxh3_64_intdigest(str(path.parts[-2:]).encode()) >> 1
+    blocks["first"], blocks["last"] = keys[starts], keys[starts + rows - 1]
+    blocks["sample"] = keys[starts + chance % rows]
+    cuts: list[int] = []
+    with caching(store, path, cuts) as draft:
+        with pa.OSFile(str(draft), "wb") as file:
+            file.write(bytes(_stream_start(len(blocks))))
+            stream = pa.ipc.new_stream(file, table.schema)
+            # An empty batch puts the schema and the dictionaries before the first block.
+            stream.write_batch(batches[0][:0] if batches else _empty_batch(table))
+            cuts.append(file.tell())
+            for batch in batches:
+                stream.write_batch(batch)
+                cuts.append(file.tell())
+            file.write(bytes(max(0, _FIRST_READ - file.tell())))
+        blocks["start"], blocks["stop"] = cuts[:-1], cuts[1:]
+        with draft.open("r+b") as head:
+            head.write(_SIZES.pack(cuts[0], len(blocks)) + blocks.tobytes())
+    return Index(sort_column(table.schema), blocks)
+
+
+def read_index(store: Store, path: PurePath) -> Index | None:
+    """None if the file is missing or damaged."""
+    if not (head := _read_head(store, path)):
+        return None
+    blocks, opening = head
+    return Index(sort_column(pa.ipc.open_stream(opening).schema), blocks)
+
+
+def read_sorted(store: Store, file: SortedFile, low: int = 0, high: int = LAST_KEY) -> pa.Table:
+    """The rows whose keys are from `low` to `high`. Only the blocks that have them are read."""
+    if not (head := _read_head(store, file.path)):
+        raise _lost(file.path)
+    blocks, opening = head
+    empty = pa.ipc.open_stream(opening).read_all()
+    shift = file.shift if sort_column(empty.schema) == POSITION else 0
+    if high < max(low, shift):
+        return empty
+    lowest, highest = np.uint64(max(0, low - shift)), np.uint64(high - shift)
+    wanted = blocks[
+        blocks["last"].searchsorted(lowest) : blocks["first"].searchsorted(highest, "right")
+    ]
+    if not len(wanted):
+        return empty
+    body = read_cached_range(store, file.path, int(wanted["start"][0]), int(wanted["stop"][-1]))
+    if body is None:
+        raise _lost(file.path)
+    table = pa.ipc.open_stream(b"".join([opening, body])).read_all()
+    # Only the first and the last block can hold other keys.
+    first, last = int(wanted["rows"][0]), len(table) - int(wanted["rows"][-1])
+    start = keys_of(table.slice(0, first)).searchsorted(lowest)
+    stop = last + keys_of(table.slice(last)).searchsorted(highest, "right")
+    return with_shift(table.slice(start, stop - start), file.shift)
+
+
+def read_bucket(store: Store, files: Sequence[SortedFile], low: int, high: int) -> pa.Table:
+    """`read_sorted` for several files, as one sorted table."""
+    tables = store.storage.each(lambda file: read_sorted(store, file, low, high), files)
+    if not tables:
+        return pa.table({})
+    return sorted_by_key(pa.concat_tables(tables, promote_options="default"))
+
+
+def _read_head(store: Store, path: PurePath) -> tuple[NDArray[Any], bytes] | None:
+    """The index, and the bytes with which the Arrow stream opens."""
+    if (head := read_cached_range(store, path, 0, _FIRST_READ)) is None:
+        return None
+    size, count = _SIZES.unpack_from(head)
+    if size > len(head) and (head := read_cached_range(store, path, 0, size)) is None:
+        return None
+    # This is a copy, since a process may have only so many files mapped.
+    copy = head[:size].to_pybytes()
+    return np.frombuffer(copy, BLOCK, count, _SIZES.size), copy[_stream_start(count) :]
+
+
+def _stream_start(blocks: int) -> int:
+    return -(-(_SIZES.size + blocks * BLOCK.itemsize) // _ALIGNMENT) * _ALIGNMENT
+
+
+def _empty_batch(table: pa.Table) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(0, kind) for kind in table.schema.types], table.schema)
+
+
+def _lost(path: PurePath) -> SeqassetsError:
+    return SeqassetsError(f"The cached file {path} was lost during the build. Build again.")
