@@ -30,14 +30,20 @@ PROJECT_FILE = "seqassets.yaml"
 
 
 def open(path: str | os.PathLike[str] = PROJECT_FILE) -> "Project":
-    """Open a project by its file or its folder, or a store's folder for reading only.
+    """Open a project by its file or its folder, or a store's folder or URL for reading only.
 
     >>> seqassets.open("seqassets.yaml").asset("zinc/tokens").dataset("train")
+    >>> seqassets.open("s3://lab/store").asset("zinc/tokens").dataset("train")
     """
-    path = expand_home(path)
-    if (store := Store(path.resolve())).exists and not (path / PROJECT_FILE).exists():
+    store, path = Store.at(path), expand_home(path)
+    if store.exists and (store.url or not (path / PROJECT_FILE).exists()):
         store.check_format()
         return Project(store, None)
+    if store.url:
+        raise UsageError(
+            f"There is no store at {store.url}. Check the URL, or set store: to it in a project "
+            "file and build."
+        )
     graph = AssetGraph.load(path / PROJECT_FILE if path.is_dir() else path)
     return Project(graph.store, graph)
 
@@ -92,7 +98,7 @@ class Project:
 
     def __repr__(self) -> str:
         graph = self._graph
-        return f"<Project {(graph.path or graph.folder) if graph else self._store.root}>"
+        return f"<Project {(graph.path or graph.folder) if graph else self._store.location}>"
 
     def build(
         self,
@@ -284,7 +290,7 @@ class Project:
     def _require_graph(self) -> AssetGraph:
         if self._graph is None:
             raise UsageError(
-                f"{self._store.root} is a store, which opens for reading only. "
+                f"{self._store.location} is a store, which opens for reading only. "
                 "Open the project file instead."
             )
         return self._graph

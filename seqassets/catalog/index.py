@@ -5,13 +5,13 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
 from itertools import islice
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import pyarrow as pa
 
-from seqassets.store.cache import caching, read_cached_table
-from seqassets.store.layout import Store, cached_record
+from seqassets.store.cache import cached_record, caching, read_cached_table
+from seqassets.store.layout import Store
 from seqassets.store.records import Record, Version
 from seqassets.store.versions import Versions
 
@@ -61,20 +61,21 @@ class VersionIndex:
     @cached_property
     def totals(self) -> Totals:
         # The `totals.json` of an earlier release may hold `RunOnly` values, so it is not read.
-        return cached_record(Totals, self._folder / "summary.json", lambda: Totals.of(self.version))
+        key = self._folder / "summary.json"
+        return cached_record(self.store, Totals, key, lambda: Totals.of(self.version))
 
     def table(
         self, name: str, schema: pa.Schema, make: Callable[[Store, Version], Batches]
     ) -> Batches:
         """A table that is not kept yet streams as it is made, and is kept if it is read whole."""
-        path = self._folder / f"{name}.arrow"
-        if (kept := read_cached_table(self.store, path)) is not None:
+        key = self._folder / f"{name}.arrow"
+        if (kept := read_cached_table(self.store, key)) is not None:
             return list(kept.to_batches())
-        return self._keeping(path, schema, partial(make, self.store, self.version))
+        return self._keeping(key, schema, partial(make, self.store, self.version))
 
-    def _keeping(self, path: Path, schema: pa.Schema, make: Callable[[], Batches]) -> Batches:
+    def _keeping(self, key: PurePath, schema: pa.Schema, make: Callable[[], Batches]) -> Batches:
         given = 0
-        with suppress(OSError), caching(self.store, path) as draft:
+        with suppress(OSError), caching(self.store, key) as draft:
             with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_stream(file, schema) as stream:
                 for batch in make():
                     stream.write_batch(batch)

@@ -52,6 +52,7 @@ def open_instance(store: Store, home: Path | None = None) -> Iterator[dg.Dagster
 
     home = home or dagster_home(store)
     try:
+        store.private.mkdir(parents=True, exist_ok=True)
         # Two processes that create the instance's tables at once would trip over each other.
         with FileLock(store.private / "dagster.lock"):
             if home == store.dagster_home and not (home / "dagster.yaml").exists():

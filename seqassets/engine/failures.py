@@ -3,13 +3,15 @@
 Both are kept in the store's cache, so losing them loses no data.
 """
 
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import PurePath
 
 from seqassets.engine.checks.checker import CheckResult
-from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, dump_record, read_cached_record
+from seqassets.store.cache import read_cached_record
+from seqassets.store.layout import Store
 from seqassets.store.records import Record
 
+_ATTEMPTS = "cache/attempts"
 _NO_ERROR = "its process was killed or cancelled"
 
 
@@ -25,20 +27,20 @@ class Failure(Record):
 
     @staticmethod
     def of(store: Store, asset: str) -> "Failure | None":
-        return read_cached_record(Failure, _failure_file(store, asset))
+        return read_cached_record(store, Failure, _failure_key(asset))
 
     @staticmethod
     def forget(store: Store, asset: str) -> None:
-        # A read-only store refuses even to delete a file that it does not have.
-        if (file := _failure_file(store, asset)).exists():
-            file.unlink(missing_ok=True)
+        # A read-only bucket refuses even to delete a key that it does not have.
+        if store.storage.get(key := str(_failure_key(asset))) is not None:
+            store.storage.delete([key])
 
     def save(self, store: Store, asset: str) -> None:
-        write_file(_failure_file(store, asset), dump_record(self))
+        store.write(str(_failure_key(asset)), self)
 
 
-def _failure_file(store: Store, asset: str) -> Path:
-    return store.cache("failures") / f"{asset.replace('/', '.')}.json"
+def _failure_key(asset: str) -> PurePath:
+    return PurePath(f"cache/failures/{asset.replace('/', '.')}.json")
 
 
 class Attempts:
@@ -49,7 +51,7 @@ class Attempts:
     """
 
     def __init__(self, store: Store) -> None:
-        self._folder = store.cache("attempts")
+        self._storage = store.storage
 
     def begin(self, fingerprint: str) -> None:
         self._write(fingerprint, [*self.errors(fingerprint), _NO_ERROR])
@@ -58,21 +60,23 @@ class Attempts:
         self._write(fingerprint, [*self.errors(fingerprint)[:-1], " ".join(error.split())])
 
     def forget(self, fingerprint: str) -> None:
-        self._path(fingerprint).unlink(missing_ok=True)
+        self._storage.delete([f"{_ATTEMPTS}/{fingerprint}"])
 
     def was_killed(self, fingerprint: str) -> bool:
         return self.errors(fingerprint)[-1:] == [_NO_ERROR]
 
     def errors(self, fingerprint: str) -> list[str]:
         """How each attempt ended."""
-        try:
-            return self._path(fingerprint).read_text(errors="replace").splitlines()
-        except FileNotFoundError:
-            return []
+        content = self._storage.get(f"{_ATTEMPTS}/{fingerprint}") or b""
+        return content.decode(errors="replace").splitlines()
+
+    def errors_of(self, fingerprints: Iterable[str]) -> dict[str, list[str]]:
+        """`errors` for those of these shards that have been tried."""
+        if not (wanted := set(fingerprints)):
+            return {}
+        tried = [name for name in self._storage.children(_ATTEMPTS) if name in wanted]
+        return dict(zip(tried, self._storage.each(self.errors, tried), strict=True))
 
     def _write(self, fingerprint: str, errors: list[str]) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._path(fingerprint).write_text("\n".join(errors), errors="replace")
-
-    def _path(self, fingerprint: str) -> Path:
-        return self._folder / fingerprint
+        content = "\n".join(errors).encode(errors="replace")
+        self._storage.put(f"{_ATTEMPTS}/{fingerprint}", content, durable=False)

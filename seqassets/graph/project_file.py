@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from seqassets.errors import remember_secret, suggest
+from seqassets.errors import UsageError, remember_secret, suggest
 from seqassets.graph.document import Document, Place
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
@@ -56,7 +56,10 @@ class ProjectReader:
     def __init__(self, document: Document, folder: Path) -> None:
         self._document, self._folder = document, folder
         self.settings = document.validate(ProjectSettings, document.content, ())
-        self.store = Store((folder / expand_home(self.settings.store)).resolve())
+        try:
+            self.store = Store.at(self.settings.store, folder)
+        except UsageError as error:
+            raise document.error(("store",), str(error)) from None
         self.nodes: dict[str, Node] = {}
         # A stage may name an asset of a pipeline further down, so those are checked at the end.
         self._references: list[tuple[Place, str, bool]] = []

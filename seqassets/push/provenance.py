@@ -18,8 +18,9 @@ from seqassets.graph.nodes import SourceNode, StageNode
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.stamps import stamp
 from seqassets.sources.secrets import OPTIONS, public_url, scheme_of
+from seqassets.store.cache import cached_record
 from seqassets.store.hashing import digest
-from seqassets.store.layout import Store, cached_record
+from seqassets.store.layout import Store
 from seqassets.store.records import Record, Version, without_credentials
 from seqassets.store.versions import Versions
 
@@ -140,5 +141,5 @@ def _sha256(store: Store, file: SourceFile) -> str:
         with file.path.open("rb") as handle:
             return _FileHash(sha256=hashlib.file_digest(handle, "sha256").hexdigest())
 
-    path = store.cache("sha256") / f"{digest(stamp(file).model_dump())}.json"
-    return cached_record(_FileHash, path, read).sha256
+    key = store.cache("sha256") / f"{digest(stamp(file).model_dump())}.json"
+    return cached_record(store, _FileHash, key, read).sha256

@@ -5,13 +5,13 @@ as the one for word characters. A sample of each batch is still compared, as a c
 """
 
 import json
+import time
 from typing import Any
 
 import numpy as np
 
 from seqassets.columns.tokens import Flat, flat_rows
 from seqassets.stage_api.lost_characters import ids_unless_refused, steps_of
-from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.tokenizers import StoredTokenizer
@@ -38,6 +38,7 @@ _SAMPLE_TEXTS = 12
 _SAMPLE_CHARACTERS = 1024
 _PROBE = " It's  1234567 e\u0301té,\tÉTÉ\r\n\n  \u00a0\ufb01 漢字 🙂 I'LL x_y=[0.5]; "
 _PROBED_TOKENS = 64
+_SECONDS_BETWEEN_LOOKS = 5
 
 
 class FastTokenizer:
@@ -47,28 +48,35 @@ class FastTokenizer:
         self._reference = stored.backend()
         # It would only add special tokens, and fastokens refuses some kinds, such as RoBERTa's.
         self._reference.post_processor = None
-        self._disabled_flag = store.cache("fastokens") / digest(stored.name)
+        self._store, self._disabled_flag = store, f"cache/fastokens/{digest(stored.name)}"
+        self._next_look = 0.0
         self.warning: str | None = None
-        self._fast = None if self._disabled_flag.exists() else _load(self._reference.to_str())
+        self._fast = None if self._is_disabled() else _load(self._reference.to_str())
         added = list(self._reference.get_added_tokens_decoder().values())[:_PROBED_TOKENS]
         probes = [_PROBE, *(f"a {token.content} b{token.content}c" for token in added)]
         if self._fast and not self._agree(probes):
             self._fast = None
 
     def encode(self, texts: list[str]) -> Flat:
-        if (
-            self._fast
-            and not self._disabled_flag.exists()
-            and (rows := self._with_fastokens(texts))
-        ):
+        if self._fast and self._is_disabled():
+            self._fast = None
+        if self._fast and (rows := self._with_fastokens(texts)):
             if self._sample_agrees(texts, rows):
                 return rows
             self.warning = (
                 "fastokens and tokenizers gave different ids, so this store now uses only "
                 "tokenizers for this tokenizer. Rows encoded before then were checked by sample."
             )
-            write_file(self._disabled_flag, self.warning)
+            self._fast = None
+            self._store.storage.put(self._disabled_flag, self.warning.encode())
         return self._with_tokenizers(texts)
+
+    def _is_disabled(self) -> bool:
+        if time.monotonic() < self._next_look:
+            return False
+        # A request to a bucket can take as long as a batch does.
+        self._next_look = time.monotonic() + (_SECONDS_BETWEEN_LOOKS if self._store.url else 0)
+        return self._store.storage.get(self._disabled_flag) is not None
 
     def _with_tokenizers(self, texts: list[str]) -> Flat:
         try:

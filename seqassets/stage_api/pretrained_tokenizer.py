@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from seqassets.columns.tokens import Flat, TokenInfo, flat_rows
 from seqassets.errors import SeqassetsError
+from seqassets.paths import user_cache
 from seqassets.stage_api.fast_tokenizer import FastTokenizer
 from seqassets.stage_api.lost_characters import Flags, LostText
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.tokenizer_files import NO_LIMIT, read_tokenizer
 from seqassets.store.hashing import digest
-from seqassets.store.layout import cached_record, user_cache
+from seqassets.store.layout import cached_record
 from seqassets.store.tokenizers import StoredTokenizer
 
 # Raise this when a conversion would give another record, so that no cached or stored one is used.

@@ -71,13 +71,13 @@ class Store:
         scheme, path = found[1].lower(), found[2].rstrip("/")
         if scheme not in ("s3", "gs"):
             raise UsageError(
-                f"A store cannot be at {scheme}://. Give a folder, or an s3:// or gs:// URL."
+                f"{scheme}:// cannot hold a store. Give a folder, or an s3:// or gs:// URL."
             )
         if not _BUCKET_AND_PREFIX.fullmatch(path):
             # The URL is not shown, since it may hold a password.
             raise UsageError(
-                f"A store's URL has the form {scheme}://bucket/prefix, with no space or wildcard. "
-                "Its keys come from the environment, not from the URL."
+                f"{scheme}://bucket/prefix is the form of a store's URL. Take out any space, "
+                "wildcard or key: keys come from the environment."
             )
         return _in_bucket(f"{scheme}://{path}", time.time_ns())
 
@@ -118,7 +118,14 @@ class Store:
 
     @property
     def exists(self) -> bool:
-        return self.storage.get(_FORMAT_KEY) is not None
+        return self._format_file() is not None
+
+    def _format_file(self) -> bytes | None:
+        """A bucket is asked only until it has one."""
+        content: bytes | None = vars(self).get("_format") or self.storage.get(_FORMAT_KEY)
+        if self.url:
+            vars(self)["_format"] = content
+        return content
 
     def create(self) -> None:
         self.private.mkdir(parents=True, exist_ok=True)
@@ -165,7 +172,7 @@ class Store:
 
     def check_format(self) -> int:
         """The store's format. It refuses one that is too new."""
-        if (content := self.storage.get(_FORMAT_KEY)) is None:
+        if (content := self._format_file()) is None:
             return FORMAT
         try:
             found = int(json.loads(content)["format"])
@@ -212,6 +219,10 @@ class Store:
 
     def cache(self, kind: str) -> Path:
         """A folder of results that can be worked out again."""
+        return self.private / "cache" / kind
+
+    def local_cache(self, kind: str) -> Path:
+        """The same for results that hold on this machine only."""
         return self.private / "cache" / kind
 
     def part_cache(self, content: str) -> Path:

@@ -2,9 +2,9 @@
 
 import uuid
 from datetime import datetime
+from functools import partial
 
-from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, dump_record, read_record
+from seqassets.store.layout import Store
 from seqassets.store.records import Record
 
 
@@ -21,8 +21,9 @@ class RunRecord(Record):
 
     @staticmethod
     def all_in(store: Store) -> list["RunRecord"]:
-        found = (read_record(RunRecord, path) for path in (store.private / "runs").glob("*.json"))
+        keys = [f"runs/{name}" for name in store.storage.children("runs")]
+        found = store.storage.each(partial(store.read, RunRecord), keys)
         return sorted(filter(None, found), key=lambda record: record.started)
 
     def save(self, store: Store) -> None:
-        write_file(store.private / "runs" / f"{uuid.uuid4().hex}.json", dump_record(self))
+        store.write(f"runs/{uuid.uuid4().hex}.json", self)

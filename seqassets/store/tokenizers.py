@@ -2,12 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from seqassets.store.durable import write_file
-from seqassets.store.layout import Store, dump_record, read_record
+from seqassets.store.hashing import digest
+from seqassets.store.layout import Store
 from seqassets.store.records import Record
 
 if TYPE_CHECKING:
     import tokenizers
+
+
+def tokenizer_key(name: str) -> str:
+    return f"tokenizers/{digest(name)}.json"
 
 
 class StoredTokenizer(Record):
@@ -39,10 +43,10 @@ class StoredTokenizer(Record):
 
     @staticmethod
     def load(store: Store, name: str) -> "StoredTokenizer | None":
-        return read_record(StoredTokenizer, store.tokenizer_file(name))
+        return store.read(StoredTokenizer, tokenizer_key(name))
 
     def save(self, store: Store) -> None:
-        write_file(store.tokenizer_file(self.name), dump_record(self))
+        store.write(tokenizer_key(self.name), self)
 
     def backend(self) -> "tokenizers.Tokenizer":
         from tokenizers import Tokenizer

@@ -1,8 +1,8 @@
 """The operations on keys that the store is built from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -91,6 +91,14 @@ class Storage(ABC):
         with self.local_file(key, [(start, stop)]) as path, path.open("rb") as file:
             file.seek(start)
             return file.read(stop - start)
+
+    def remembering(self, prefixes: Collection[str]) -> AbstractContextManager[None]:
+        """Inside the block, what others did under these prefixes may be seen a moment late.
+
+        Where requests are slow, one listing then answers many questions. Any put or delete by
+        this process, such as that of a lease, makes the next answer a fresh one.
+        """
+        return nullcontext()
 
     def each(self, function: Callable[[T], U], items: Iterable[T]) -> Sequence[U]:
         """The result of `function` for each item. Where requests are slow, many run at once."""

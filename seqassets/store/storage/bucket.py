@@ -1,10 +1,12 @@
 """Storage in a bucket. Files are compressed there, and are read through local copies."""
 
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -27,6 +29,19 @@ _REQUEST_BYTES = 8 << 20
 _GAP_BYTES = 16 << 10
 _FETCHES_AT_ONCE = 8
 _TRIES_AFTER_CONFLICT = 8
+_REMEMBERED_SECONDS = 2
+
+# By URL, when this process last finished a write there.
+_written_at: dict[str, float] = {}
+
+
+@dataclass
+class _Remembered:
+    """What is known of the keys under one prefix."""
+
+    listed_at: float = -math.inf
+    entries: dict[str, Entry] = field(default_factory=dict)
+    contents: dict[str, tuple[Entry, bytes]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,11 +50,25 @@ class BucketStorage(Storage):
     """The store's, as messages show it."""
     prefix: str
     """What stands between the URL and a key."""
+    _remembered: dict[str, _Remembered] = field(default_factory=dict, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BucketStorage, (self.url, self.prefix)
 
     def name(self, key: str) -> str:
         return f"{self.url}/{self.prefix}/{key}"
 
     def get(self, key: str) -> bytes | None:
+        if not (known := self._known(key)):
+            return self._get(key)
+        if not (entry := known.entries.get(key)):
+            return None
+        then, content = known.contents.get(key, (None, None))
+        if then != entry and (content := self._get(key)) is not None:
+            known.contents[key] = entry, content
+        return content
+
+    def _get(self, key: str) -> bytes | None:
         try:
             content = self._fetch(key)
             return unpack_all(content) if content.startswith(MAGIC) else content
@@ -49,7 +78,7 @@ class BucketStorage(Storage):
             raise self._damaged(key) from None
 
     def put(self, key: str, content: bytes, *, durable: bool = True) -> None:
-        request(self.url, lambda fs: fs.pipe_file(self.name(key), content), writes=True)
+        self._write(key, lambda fs: fs.pipe_file(self.name(key), content))
 
     def put_if_absent(self, key: str, content: bytes) -> bool:
         import tenacity
@@ -62,12 +91,7 @@ class BucketStorage(Storage):
         )
         try:
             name = self.name(key)
-            retrying(
-                request,
-                self.url,
-                lambda fs: fs.pipe_file(name, content, mode="create"),
-                writes=True,
-            )
+            retrying(self._write, key, lambda fs: fs.pipe_file(name, content, mode="create"))
         except FileExistsError:
             return False
         return True
@@ -78,7 +102,7 @@ class BucketStorage(Storage):
         packed = draft.with_name(f".{draft.name}.packed")
         try:
             table = pack(draft, packed, cuts)
-            request(self.url, lambda fs: fs.put_file(str(packed), self.name(key)), writes=True)
+            self._write(key, lambda fs: fs.put_file(str(packed), self.name(key)))
         finally:
             packed.unlink(missing_ok=True)
         copies = LocalCopies.of_this_process()
@@ -107,12 +131,19 @@ class BucketStorage(Storage):
         raise self._damaged(key)
 
     def stat(self, key: str) -> Entry | None:
+        if known := self._known(key):
+            return known.entries.get(key)
         with suppress(FileNotFoundError):
             details = request(self.url, lambda fs: fs.info(self.name(key)))
             return _entry(key, details) if details["type"] == "file" else None
         return None
 
     def list(self, prefix: str) -> Sequence[Entry]:
+        if known := self._known(f"{prefix}/"):
+            return [entry for key, entry in known.entries.items() if key.startswith(f"{prefix}/")]
+        return self._list(prefix)
+
+    def _list(self, prefix: str) -> Sequence[Entry]:
         # Given the whole path, the clients follow an empty answer with two more requests.
         top, start = self.name("").removesuffix("/"), len(self.name("").partition("://")[2])
         found = request(self.url, lambda fs: fs.find(top, prefix=f"{prefix}/", detail=True))
@@ -120,6 +151,8 @@ class BucketStorage(Storage):
         return sorted(_entry(path[start:], details) for path, details in files)
 
     def children(self, prefix: str) -> Sequence[str]:
+        if self._known(f"{prefix}/"):
+            return sorted({e.key[len(prefix) + 1 :].partition("/")[0] for e in self.list(prefix)})
         with suppress(FileNotFoundError):
             paths = request(self.url, lambda fs: fs.ls(self.name(prefix), detail=False))
             folder = self.name(f"{prefix}/").partition("://")[2]
@@ -133,10 +166,39 @@ class BucketStorage(Storage):
     def each(self, function: Callable[[T], U], items: Iterable[T]) -> Sequence[U]:
         return _at_once(function, items, CONNECTIONS)
 
+    @contextmanager
+    def remembering(self, prefixes: Collection[str]) -> Iterator[None]:
+        new = {prefix: _Remembered() for prefix in prefixes if prefix not in self._remembered}
+        self._remembered.update(new)
+        try:
+            yield
+        finally:
+            for prefix in new:
+                self._remembered.pop(prefix, None)
+
+    def _known(self, key: str) -> _Remembered | None:
+        """The listing that covers a key, if it lies under a prefix that is remembered."""
+        for prefix, known in tuple(self._remembered.items()):
+            if key.startswith(f"{prefix}/"):
+                now = time.monotonic()
+                if known.listed_at <= max(now - _REMEMBERED_SECONDS, _written_at.get(self.url, 0)):
+                    known.entries = {entry.key: entry for entry in self._list(prefix)}
+                    known.listed_at = now
+                return known
+        return None
+
+    def _write(self, key: str, ask: Callable[[Any], object]) -> None:
+        try:
+            request(self.url, ask, writes=True)
+        finally:
+            _written_at[self.url] = time.monotonic()
+            for known in tuple(self._remembered.values()):
+                known.contents.pop(key, None)
+
     def _delete(self, key: str) -> None:
         # The clients' bulk `rm` reads names as globs, and does not report a key that was refused.
         with suppress(FileNotFoundError):
-            request(self.url, lambda fs: fs.rm_file(self.name(key)), writes=True)
+            self._write(key, lambda fs: fs.rm_file(self.name(key)))
         LocalCopies.of_this_process().remove(self._table_name(key))
 
     def _fetch(self, key: str, start: int | None = None, stop: int | None = None) -> bytes:

@@ -21,7 +21,7 @@ _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_
 # A forked child makes its own clients. It keeps its parent's, since closing one would close
 # connections that the parent still uses.
 _clients: dict[tuple[object, ...], Any] = {}
-_locks: dict[int, threading.Lock] = {}
+_locks: dict[int, "threading.RLock"] = {}
 
 
 class BucketError(SeqassetsError):
@@ -57,7 +57,7 @@ def _client(scheme: str) -> Any:
     # A long-lived process, such as a notebook's, may be given other keys or another endpoint.
     names = ("AWS_ENDPOINT_URL", "AWS_PROFILE", "STORAGE_EMULATOR_HOST", *_SECRET_VARIABLES)
     key = (os.getpid(), scheme, *map(os.environ.get, names))
-    with _locks.setdefault(os.getpid(), threading.Lock()):
+    with _locks.setdefault(os.getpid(), threading.RLock()):
         if key not in _clients:
             import fsspec
 
