@@ -4,11 +4,12 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial, reduce
-from pathlib import Path
+from functools import cached_property, partial, reduce
+from itertools import chain
+from pathlib import Path, PurePath
 
 import pyarrow as pa
 
@@ -29,12 +30,13 @@ from seqassets.sources.files.source_file import (
 )
 from seqassets.sources.files.stamps import stamp
 from seqassets.sources.shaping.schemas import class_names, widen
-from seqassets.store.durable import write_file
+from seqassets.store.cache import read_cached_record
 from seqassets.store.hashing import digest, schema_digest
-from seqassets.store.layout import MANIFEST, dump_record, read_cached_record
-from seqassets.store.name_lists import name_list_file
-from seqassets.store.records import Recipe, Version, decode_schema, encode_schema
-from seqassets.store.versions import lines_file
+from seqassets.store.layout import manifest_key
+from seqassets.store.name_lists import name_list_place
+from seqassets.store.presence import missing_keys
+from seqassets.store.records import Recipe, Record, Version, decode_schema, encode_schema
+from seqassets.store.versions import Versions, lines_file
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
 READER_VERSION = "3"
@@ -42,6 +44,13 @@ READER_VERSION = "3"
 
 class SourceChanged(Exception):
     """A file would have to be read. Its argument is the file's name."""
+
+
+class _LastResults(Record):
+    """The cached results that a source's last reading used, by their names. They save a bucket a
+    request for each file."""
+
+    results: dict[str, FileResult] = {}
 
 
 class Ingest:
@@ -73,6 +82,7 @@ class Ingest:
         self._has_read = False
         self._advice: str | None = None
         self._warnings = FileWarnings(reporter.warn)
+        self._used: dict[str, FileResult] = {}
         self.created: set[str] = set()
         """The fingerprints of the shards that were new to the store."""
 
@@ -94,6 +104,9 @@ class Ingest:
         if {schema_digest(other) for other in schemas} != {schema_digest(schema)}:
             results = self._results(groups, schema)
             self._warnings.sum_up()
+        if self._store.url and self._may_write and self._used != self._last_results:
+            with suppress(OSError):  # A store may be read-only.
+                self._store.write(str(self._last_results_key), _LastResults(results=self._used))
         return self._version(results, schema, warning)
 
     def dry_run(self, max_bytes: float = math.inf) -> Version:
@@ -174,9 +187,8 @@ class Ingest:
         )
 
     def _cached_or_read(self, tasks: Sequence[ReadTask]) -> list[FileResult]:
-        paths = list(map(self._cache_file, tasks))
-        known = enumerate(read_cached_record(FileResult, path) for path in paths)
-        results = {n: result for n, result in known if result and self._is_still_valid(result)}
+        keys = list(map(self._cache_key, tasks))
+        results = self._cached(keys)
         if due := {n: task for n, task in enumerate(tasks) if n not in results}:
             self._allow_reading(list(due.values()))
             first, *others = (file for task in due.values() for file in task.files)
@@ -188,9 +200,31 @@ class Ingest:
                 closing(read_all(list(due.values()), self._workers, update)) as read,
             ):
                 for (number, task), result in zip(due.items(), read, strict=True):
-                    self._keep(task, result, paths[number])
+                    self._keep(task, result, keys[number])
                     results[number] = result
+        self._used.update((key.stem, results[number]) for number, key in enumerate(keys))
         return [results[number] for number in range(len(tasks))]
+
+    def _cached(self, keys: Sequence[PurePath]) -> dict[int, FileResult]:
+        """The cached results that still hold, by their places among `keys`."""
+        store, last = self._store, self._last_results
+        found = store.storage.each(
+            lambda key: last.get(key.stem) or read_cached_record(store, FileResult, key), keys
+        )
+        fitting = {n: result for n, result in enumerate(found) if result and self._fits(result)}
+        needed = {number: self._keys_needed_by(result) for number, result in fitting.items()}
+        missing = missing_keys(Versions(store, self._node.asset), chain(*needed.values()))
+        return {n: result for n, result in fitting.items() if missing.isdisjoint(needed[n])}
+
+    @property
+    def _last_results_key(self) -> PurePath:
+        return PurePath(f"cache/sources/{self._node.pipeline}.json")
+
+    @cached_property
+    def _last_results(self) -> dict[str, FileResult]:
+        store, key = self._store, self._last_results_key
+        last = read_cached_record(store, _LastResults, key) if store.url else None
+        return last.results if last else {}
 
     def _allow_reading(self, tasks: Sequence[ReadTask]) -> None:
         for task in tasks:
@@ -203,13 +237,13 @@ class Ingest:
         if self._advice:
             self._reporter.warn(self._advice)
 
-    def _keep(self, task: ReadTask, result: FileResult, path: Path) -> None:
+    def _keep(self, task: ReadTask, result: FileResult, key: PurePath) -> None:
         self.created |= task.created
         self._warnings.add(result.warnings, result.reading.files)
         if self._may_write:
-            write_file(path, dump_record(result))
+            self._store.write(self._store.key(key), result)
 
-    def _cache_file(self, task: ReadTask) -> Path:
+    def _cache_key(self, task: ReadTask) -> PurePath:
         first, limit = task.files[0], task.max_shards
         key = [
             READER_VERSION,
@@ -221,21 +255,25 @@ class Ingest:
         ]
         return self._store.cache("readings") / f"{digest(key)}.json"
 
-    def _is_still_valid(self, known: FileResult) -> bool:
+    def _fits(self, known: FileResult) -> bool:
+        """Whether it suits the columns that the project file names now."""
         if known.arrow_schema:
             columns = decode_schema(known.arrow_schema).names
             folded = {name.strip().casefold() for name in columns}
             renaming = {name.casefold() for name in set(known.named) ^ set(self._named)}
             if renaming & folded or not self._required.keys() <= set(columns):
                 return False
-        folders = (self._store.shard_folder(shard.manifest.fingerprint) for shard in known.shards)
-        files = [lines_file(self._store, known.reading), *(path / MANIFEST for path in folders)]
-        files += [name_list_file(self._store, key) for key in known.name_lists]
-        return all(file.exists() for file in files)
+        return True
+
+    def _keys_needed_by(self, known: FileResult) -> list[str]:
+        manifests = [manifest_key(shard.manifest.fingerprint) for shard in known.shards]
+        lines = self._store.key(lines_file(self._store, known.reading))
+        return [*manifests, lines, *map(name_list_place, known.name_lists)]
 
     def _path_in_place(self, file: SourceFile) -> str | None:
         """Relative to the store where the project's path is relative, so that both can move."""
-        if not may_be_read_in_place(file):
+        # Those who read a bucket have no way to this machine's files.
+        if self._store.url or not may_be_read_in_place(file):
             return None
         path = file.path.parent.resolve() / file.path.name
         return (
