@@ -5,7 +5,6 @@ where a record ends. If the reader finds it wrong, the file is read from start t
 """
 
 import codecs
-import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -16,12 +15,10 @@ from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
 
 RANGE_BYTES = 64 << 20
-LINE_END = re.compile(rb"\n")
-BLANK_LINE = re.compile(rb"\n\r?\n")
 # Each block is gone over several times, so it should stay in the processor's cache.
 _SCAN_BYTES = 1 << 18
 # Quotes that stay open for longer are probably text, as in 5" disks.
-_LONGEST_QUOTE_BYTES = 4 << 20
+_LONGEST_RECORD_BYTES = 4 << 20
 
 
 class FileRange(NamedTuple):
@@ -39,9 +36,9 @@ class NotDivisible(Exception):
 
 
 def line_ranges(
-    file: SourceFile, record_end: re.Pattern[bytes] = LINE_END, *, has_quotes: bool = False
+    file: SourceFile, *, by_paragraph: bool = False, has_quotes: bool = False
 ) -> Iterator[FileRange]:
-    """Each range ends at a `record_end` outside quotes, and is given as soon as it is found."""
+    """Each range ends with a line or a paragraph, outside quotes, and is given once it is found."""
     if file.remote or codecs.lookup(file.settings.encoding or "utf-8").name != "utf-8":
         raise NotDivisible
     with open_file(file) as handle:
@@ -52,7 +49,13 @@ def line_ranges(
         size, start, line = handle.seek(0, 2), handle.seek(0), 1
         while start < size:
             lines, quotes = _count(handle, start + RANGE_BYTES, has_quotes)
-            lines += _go_to_record_end(handle, record_end, quotes if has_quotes else None)
+            longest, was_line_end = handle.tell() + _LONGEST_RECORD_BYTES, False
+            while data := _checked(handle, handle.readline(_SCAN_BYTES)):
+                may_end = not by_paragraph or (was_line_end and data.isspace())
+                was_line_end = data.endswith(b"\n")
+                lines, quotes = lines + was_line_end, quotes + has_quotes * data.count(b'"')
+                if was_line_end and ((may_end and quotes % 2 == 0) or handle.tell() > longest):
+                    break
             if (stop := handle.tell()) == start:
                 raise NotDivisible
             yield FileRange(start, stop, line, stop >= size)
@@ -62,32 +65,14 @@ def line_ranges(
 def _count(handle: BinaryIO, stop: int, has_quotes: bool) -> tuple[int, int]:
     """The line ends and quotes from here to `stop`."""
     lines = quotes = 0
-    while (left := stop - handle.tell()) > 0 and (data := _read(handle, min(left, _SCAN_BYTES))):
+    while data := _checked(handle, handle.read(min(max(stop - handle.tell(), 0), _SCAN_BYTES))):
         lines += count_line_ends(data)
         if has_quotes and b'"' in data:
             quotes += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord('"')))
     return lines, quotes
 
 
-def _go_to_record_end(handle: BinaryIO, record_end: re.Pattern[bytes], quotes: int | None) -> int:
-    """Move past the next record's end, and give the line ends on the way."""
-    lines, began = 0, handle.tell()
-    while data := _read(handle, _SCAN_BYTES):
-        counted = 0
-        for found in record_end.finditer(data):
-            if quotes is not None:
-                quotes += data.count(b'"', counted, counted := found.end())
-            if not quotes or quotes % 2 == 0 or handle.tell() - began > _LONGEST_QUOTE_BYTES:
-                handle.seek(found.end() - len(data), 1)
-                return lines + data.count(b"\n", 0, found.end())
-        lines += count_line_ends(data)
-        if quotes is not None:
-            quotes += data.count(b'"', counted)
-    return lines
-
-
-def _read(handle: BinaryIO, size: int) -> bytes:
-    data = handle.read(size)
+def _checked(handle: BinaryIO, data: bytes) -> bytes:
     if data.endswith(b"\r"):
         data += handle.read(1)
     # Only a pass over the whole file can tell whether such a CR ends a line.

@@ -1,11 +1,9 @@
 """The lists of genes and barcodes that Cell Ranger writes beside a Matrix Market file."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from seqassets.sources.files.remote.server import Denied
 from seqassets.sources.files.source_file import SourceFile, format_by_name
 from seqassets.sources.settings import ReadSettings
 
@@ -60,7 +58,7 @@ def with_companions(file: SourceFile) -> SourceFile:
         role: next(filter(None, (_beside(file, name) for name in names)), None)
         for role, names in wanted.items()
     }
-    if not found["genes"] and (shared := _shared_genes(_names_beside(file))):
+    if not found["genes"] and (shared := _shared_genes([p.name for p in file.folder.iterdir()])):
         found["genes"] = _beside(file, shared)
     return replace(file, companions={role: other for role, other in found.items() if other})
 
@@ -73,18 +71,9 @@ def _shared_genes(names: list[str]) -> str | None:
     return shared[0] if len(shared) == 1 else None
 
 
-def _names_beside(file: SourceFile) -> list[str]:
-    if not file.remote:
-        return [path.name for path in file.path.parent.iterdir()]
-    with suppress(Denied):
-        return file.remote.path.parent.names()
-    return []
-
-
 def _beside(file: SourceFile, name: str) -> SourceFile | None:
+    if not (path := file.folder / name).is_file():
+        return None
     shown = "".join([*file.name.rpartition("/")[:2], name])
-    other = SourceFile(file.path.with_name(name), shown, file.split, ReadSettings())
-    if not file.remote:
-        return other if other.path.is_file() else None
-    path = file.remote.path.parent / name
-    return replace(other, remote=path.stat()) if path.is_file() else None
+    remote = None if isinstance(path, Path) else path.stat()
+    return SourceFile(file.path.with_name(name), shown, file.split, ReadSettings(), remote=remote)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from seqassets.sources.files.remote.files import RemoteFile
+from seqassets.sources.files.remote.files import RemoteFile, RemotePath
 from seqassets.sources.formats import CSV_SETTINGS, FORMATS, format_by_suffix, suffix_of
 from seqassets.sources.settings import ReadSettings
 
@@ -44,6 +44,10 @@ class SourceFile:
     """Whether a `save_to_disk` folder gave it its split."""
     members_name_splits: bool = False
     """For an archive: whether the names of the files inside it may form splits."""
+
+    @property
+    def folder(self) -> Path | RemotePath:
+        return self.remote.path.parent if self.remote else self.path.parent
 
 
 def format_by_name(file: SourceFile) -> str | None:

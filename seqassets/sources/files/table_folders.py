@@ -8,16 +8,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from seqassets.errors import SeqassetsError, import_extra
 from seqassets.sources.files.choosing import PARTITION, names_below
 from seqassets.sources.files.source_file import DeltaFile
 from seqassets.sources.formats import format_by_suffix
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 _DELTA_LOG, _HUDI_LOG, _ICEBERG_LOG = "_delta_log", ".hoodie", "metadata"
 _BARE_FORMAT = re.compile(rb'("format":\s*\{\s*"provider":\s*"parquet")\s*\}')
@@ -118,15 +114,19 @@ def _delta(root: Path, files: list[Path], log: list[Path], folders: Folders) -> 
     # Its errors have no common class.
     except Exception as error:
         raise _Unreadable(str(error).strip().partition("\n")[0].rstrip(".")) from error
-    deleted = {
-        unquote(uri).removeprefix(unquote(table.table_uri)): _false_places(mask.values)
-        for uri, mask in zip(vectors[0].to_pylist(), vectors[1], strict=True)
-    }
+    deleted = {}
+    for uri, mask in zip(vectors[0].to_pylist(), vectors[1], strict=True):
+        places = (~mask.values.to_numpy(zero_copy_only=False)).nonzero()[0].astype("<i8")
+        deleted[unquote(uri).removeprefix(unquote(table.table_uri))] = places.tobytes()
+    partitions = [None] * len(added)
+    if "partition" in added.column_names:
+        as_text = pa.struct([(field.name, pa.string()) for field in added["partition"].type])
+        partitions = added["partition"].cast(as_text).to_pylist()
     current: Current = {}
-    for path, partition in zip(added["path"].to_pylist(), _partitions(added), strict=True):
+    for path, partition in zip(added["path"].to_pylist(), partitions, strict=True):
         if re.match(r"/|\w+:/", name := unquote(path)):
             raise _Unreadable("it has files outside its folder")
-        current[root / name] = DeltaFile(schema, partition, deleted.pop(name, b""))
+        current[root / name] = DeltaFile(schema, partition or {}, deleted.pop(name, b""))
     if deleted:
         raise _Unreadable(f"it has a deletion vector for the unknown file {min(deleted)}")
     return current
@@ -153,20 +153,6 @@ def _copy_of_log(root: Path, log: list[Path], folders: Folders) -> Iterator[Path
                     content = _BARE_FORMAT.sub(rb'\1,"options":{}}', content)
                 copy.write_bytes(content)
         yield Path(scratch).resolve()
-
-
-def _false_places(mask: "pa.BooleanArray") -> bytes:
-    return bytes((~mask.to_numpy(zero_copy_only=False)).nonzero()[0].astype("<i8").data)
-
-
-def _partitions(added: "pa.Table") -> list[dict[str, str | None]]:
-    """Each file's partition values, as text."""
-    import pyarrow as pa
-
-    if "partition" not in added.column_names:
-        return [{}] * len(added)
-    as_text = pa.struct([(field.name, pa.string()) for field in added["partition"].type])
-    return [values or {} for values in added["partition"].cast(as_text).to_pylist()]
 
 
 def _hudi(root: Path, files: list[Path], log: list[Path], folders: Folders) -> Current:

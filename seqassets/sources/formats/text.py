@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from seqassets.sources.chunk import Chunk
 from seqassets.sources.files.decoding import as_strings
 from seqassets.sources.files.text_stream import Block, TextStream, mask, open_text
-from seqassets.sources.ranges import BLANK_LINE, LINE_END, FileRange, NotDivisible, line_ranges
+from seqassets.sources.ranges import FileRange, NotDivisible, line_ranges
 from seqassets.sources.request import Request
 
 
@@ -26,7 +26,7 @@ def read(request: Request) -> Iterator[Chunk]:
 def ranges(request: Request) -> Iterator[FileRange]:
     if (unit := request.file.settings.unit) == "file":
         raise NotDivisible
-    return line_ranges(request.file, LINE_END if unit == "line" else BLANK_LINE)
+    return line_ranges(request.file, by_paragraph=unit == "paragraph")
 
 
 def _lines(stream: TextStream, block: Block) -> Chunk:

@@ -60,34 +60,29 @@ class RemotePath:
     def stat(self) -> "RemoteFile":
         return RemoteFile.described(self, self.details())
 
+    # Every file of a saved dataset asks for the same few beside it. Each build has a new `Server`,
+    # and so new paths.
+    @lru_cache(maxsize=8)  # noqa: B019
     def is_file(self) -> bool:
-        return _is_file(self)
+        try:
+            return bool(self.details()["type"] == "file")
+        # A bucket says "no access" of a missing file to those who may not list it.
+        except (Missing, Denied):
+            return False
 
-    def names(self) -> list[str]:
-        """The names of what lies in this folder. A web server tells none."""
-        if not self.server.has_folders:
-            return []
-        found = self.server.request(str(self), lambda s: s.glob(f"{self.url}/*", detail=True))
-        return [key.rpartition("/")[2] for key in found]
+    def iterdir(self) -> list["RemotePath"]:
+        """A web server tells nothing of what lies in a folder, nor does one that denies a list."""
+        with suppress(Denied):
+            if self.server.has_folders:
+                found = self.server.request(
+                    str(self), lambda s: s.glob(f"{self.url}/*", detail=True)
+                )
+                return [self / key.rpartition("/")[2] for key in found]
+        return []
 
+    @lru_cache(maxsize=4)  # noqa: B019
     def read_bytes(self) -> bytes:
-        return _read_bytes(self)
-
-
-# Every file of a saved dataset asks for the same few beside it. Each build has a new `Server`, and
-# so new paths.
-@lru_cache(maxsize=8)
-def _is_file(path: RemotePath) -> bool:
-    try:
-        return bool(path.details()["type"] == "file")
-    # A bucket says "no access" of a missing file to those who may not list it.
-    except (Missing, Denied):
-        return False
-
-
-@lru_cache(maxsize=4)
-def _read_bytes(path: RemotePath) -> bytes:
-    return path.server.request(str(path), lambda system: bytes(system.cat_file(path.url)))
+        return self.server.request(str(self), lambda system: bytes(system.cat_file(self.url)))
 
 
 def _web_details(system: Any, url: str) -> dict[str, Any]:

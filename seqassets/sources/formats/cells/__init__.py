@@ -1,7 +1,7 @@
 """Single-cell count matrices in h5ad, loom and Cell Ranger's files and folders. A row is a cell."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, BinaryIO
 
@@ -35,18 +35,12 @@ _PASSING = pa.array(["1", "1.0", "true"])
 
 
 def read(request: Request) -> Iterator[Chunk]:
-    with _open_layout(request) as layout:
-        yield from _chunks(layout, stamp(request.file).size)
-
-
-@contextmanager
-def _open_layout(request: Request) -> Iterator[Layout]:
-    file = request.file
+    file, size = request.file, stamp(request.file).size
     with open_file(file) as handle:
         head = Decompressed(file, handle).read(len(MATRIX_MARKET))
         if head.startswith(HDF5_MAGIC):
             with _open_hdf5(file, handle) as root:
-                yield layout_of(root, request)
+                yield from _chunks(layout_of(root, request), size)
             return
     if head != MATRIX_MARKET and suffix_of(file.path) != ".mtx":
         raise SeqassetsError(
@@ -54,7 +48,7 @@ def _open_layout(request: Request) -> Iterator[Layout]:
             "file, or to Cell Ranger's .h5 or matrix folder."
         )
     with open_matrix_market(request) as layout:
-        yield layout
+        yield from _chunks(layout, size)
 
 
 @contextmanager
@@ -62,9 +56,15 @@ def _open_hdf5(file: SourceFile, handle: BinaryIO) -> Iterator[Any]:
     h5py = import_extra("h5py", "cells")
     # Importing it teaches HDF5 zstd, Blosc, LZ4 and the other common compression filters.
     import_extra("hdf5plugin", "cells")
+    content = Decompressed(file, handle)
+    # h5py reads under a lock that a download's thread may need to free garbage, and both hang.
+    copied = unpacked_copy(file, content) if file.remote or content.is_compressed else None
     try:
         # Without a lock, so that a file that a notebook has open, or one on NFS, can be read.
-        with _on_disk(file, handle) as path, h5py.File(path, "r", locking=False) as root:
+        with (
+            copied or nullcontext(handle) as disk,
+            h5py.File(disk.name, "r", locking=False) as root,
+        ):
             try:
                 yield root
             except OSError:
@@ -93,17 +93,6 @@ def _require_filters(h5py: ModuleType, root: Any, file: SourceFile) -> None:
                 )
 
     root.visititems(check)
-
-
-@contextmanager
-def _on_disk(file: SourceFile, handle: BinaryIO) -> Iterator[str]:
-    """h5py reads under a lock that a download's thread may need to free garbage, and both hang."""
-    content = Decompressed(file, handle)
-    if file.remote or content.is_compressed:
-        with unpacked_copy(file, content) as copy:
-            yield copy.name
-    else:
-        yield str(file.path)
 
 
 def _chunks(layout: Layout, size: int) -> Iterator[Chunk]:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from seqassets.errors import SeqassetsError, suggest
-from seqassets.sources.formats.cells.gene_ids import Genes, read_genes
 from seqassets.sources.formats.cells.matrices import Dense, Matrix, Sparse
-from seqassets.sources.formats.cells.tables import Attribute, Table, text
+from seqassets.sources.formats.cells.tables import Attribute, Genes, Table, read_genes, text
 from seqassets.sources.request import Request
 
 _BARCODE = "barcode"
@@ -93,7 +92,6 @@ def _loom(root: Any, request: Request) -> Layout:
 
 
 def _cell_ranger(group: Any, request: Request) -> Layout:
-    _layer({"matrix": "matrix"}, "matrix", request)
     genes, cells = map(int, group["shape"][:])
     if "features" in group:
         names = [name for name in ("id", "name", "feature_type") if name in group["features"]]
@@ -101,12 +99,12 @@ def _cell_ranger(group: Any, request: Request) -> Layout:
     else:
         var = Table(group, ["genes", "gene_names"], genes)
     matrix, obs = Sparse(group, cells, genes, genes_first=False), Table(group, ["barcodes"], cells)
-    return _layout(matrix, obs, ["barcodes"], var, ["id", "genes"], request)
+    return cell_ranger_layout(matrix, obs, var, request)
 
 
-def matrix_market_layout(matrix: Matrix, obs: Table, var: Table, request: Request) -> Layout:
+def cell_ranger_layout(matrix: Matrix, obs: Table, var: Table, request: Request) -> Layout:
     _layer({"matrix": "matrix"}, "matrix", request)
-    return _layout(matrix, obs, ["barcodes"], var, ["id"], request)
+    return _layout(matrix, obs, ["barcodes"], var, ["id", "genes"], request)
 
 
 def _layer(paths: Mapping[str, str], default: str, request: Request) -> str:

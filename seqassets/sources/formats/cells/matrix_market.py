@@ -14,7 +14,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.sources.files.companions import companion_names
 from seqassets.sources.files.source_file import SourceFile
 from seqassets.sources.files.text_stream import TextStream, mask, open_text
-from seqassets.sources.formats.cells.layouts import Layout, matrix_market_layout
+from seqassets.sources.formats.cells.layouts import Layout, cell_ranger_layout
 from seqassets.sources.formats.cells.matrices import Coordinates, Triples
 from seqassets.sources.formats.cells.tables import Table
 from seqassets.sources.request import Request
@@ -59,7 +59,7 @@ def open_matrix_market(request: Request) -> Iterator[Layout]:
         rest = chain([(lines[1:], numbers[1:])], blocks)
         entries = _entries(file.name, rest, height, width, count)
         matrix = Coordinates(entries, cells, genes, genes_first=height == genes)
-        yield matrix_market_layout(matrix, Table.of(barcodes), Table.of(features), request)
+        yield cell_ranger_layout(matrix, Table.of(barcodes), Table.of(features), request)
 
 
 def _companion(request: Request, role: str) -> SourceFile:

@@ -31,21 +31,19 @@ def too_deep(file: SourceFile, line: int) -> SeqassetsError:
 
 
 def check_depth(file: SourceFile, line: int, value: Any, record: str) -> None:
-    if 2 * (record.count("[") + record.count("{")) <= _MAX_PARQUET_DEPTH:
-        return
-    # The containers at one depth, by how many arrays lead to them from inside the record.
-    level = {0: [value]} if type(value) in (dict, list) else {}
-    depth = 1
-    while level:
-        if depth > _MAX_DEPTH or depth + max(level) > _MAX_PARQUET_DEPTH:
-            raise too_deep(file, line)
-        inner: dict[int, list[Any]] = {}
-        for arrays, containers in level.items():
-            for container in containers:
-                for item in container.values() if type(container) is dict else container:
-                    if type(item) in (dict, list):
-                        inner.setdefault(arrays + (type(item) is list), []).append(item)
-        level, depth = inner, depth + 1
+    if 2 * (record.count("[") + record.count("{")) > _MAX_PARQUET_DEPTH and _is_deep(value, 1, 1):
+        raise too_deep(file, line)
+
+
+def _is_deep(value: Any, depth: int, parquet_depth: int) -> bool:
+    if type(value) not in (dict, list):
+        return False
+    items = value.values() if type(value) is dict else value
+    inner = (item for item in items if type(item) in (dict, list))
+    is_over = depth > _MAX_DEPTH or parquet_depth > _MAX_PARQUET_DEPTH
+    return is_over or any(
+        _is_deep(v, depth + 1, parquet_depth + 1 + (type(v) is list)) for v in inner
+    )
 
 
 def check_keys(file: SourceFile, count: int, column: str | None) -> None:
