@@ -18,7 +18,7 @@ _HEAD_BYTES = 512
 _SAMPLE_BYTES = 1 << 16
 # The library is shown only these parts, since in a table the ASCII would drown them.
 _BEYOND_ASCII = re.compile(rb"(?:.{0,8}[\x80-\xff]+)+.{0,8}")
-# Such parts of western text stay under this measure of its, and those of other scripts do not.
+# By its measure, such parts of western text stay under this, and those of other scripts do not.
 _MAX_CHAOS = 1.0
 _CUT_CHARACTER = re.compile(rb"([\xc0-\xff]|[\xe0-\xff][\x80-\xbf]|[\xf0-\xff][\x80-\xbf]{2})?\Z")
 _NOT_TEXT = {
