@@ -13,6 +13,7 @@ from typing import Self
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.checks.inputs import check_input
 from seqassets.engine.error_context import error_context, plain_errors
+from seqassets.engine.execution.check_run import run_check
 from seqassets.engine.execution.cluster import check_reachable
 from seqassets.engine.execution.job import Job
 from seqassets.engine.execution.shared_workers import SharedWorkers
@@ -108,16 +109,17 @@ class Build:
         node, state = self.graph.nodes[asset], self.states[asset]
         if state.is_published:
             return
+        run = partial(run_check, self.graph, asset, self._workers, self.reporter)
         with self._logged(asset, shards), plain_errors(asset), ExitStack() as until_published:
             if isinstance(node, SourceNode):
                 candidate: Candidate | None = self._read_source(node, until_published)
             else:
                 stage = self.graph.stage_node(asset)
                 self._run_due_shards(stage, shards)
-                candidate = stage_candidate(self.planner, stage, self.reporter)
+                candidate = stage_candidate(self.planner, stage, self.reporter, run)
             if candidate:
                 with error_context(asset):
-                    state.checks = Checker(self.graph, candidate.version).run()
+                    state.checks = Checker(self.graph, candidate.version, run=run).run()
                 publish(self.graph.store, candidate, state.checks)
                 state.is_published = True
 

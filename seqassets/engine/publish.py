@@ -6,6 +6,7 @@ from typing import NamedTuple
 from seqassets.catalog.tables import index_version
 from seqassets.engine.checks.accounting import empty_splits_warning, require_rows, with_unselected
 from seqassets.engine.checks.checker import CheckResult
+from seqassets.engine.exchange.rounds import Run
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.recipes import ResourceResolver, recipe_of
@@ -57,7 +58,9 @@ def source_candidate(
     return Candidate(version, is_still_wanted)
 
 
-def stage_candidate(planner: Planner, node: StageNode, reporter: Reporter) -> Candidate | None:
+def stage_candidate(
+    planner: Planner, node: StageNode, reporter: Reporter, run: Run
+) -> Candidate | None:
     """The stage's version, with its rows accounted for. None while any shard or input is due."""
     plan, known = planner.plan(node.asset), planner.input_versions(node)
     if not plan.version or len(known) < len(node.inputs):
@@ -71,7 +74,7 @@ def stage_candidate(planner: Planner, node: StageNode, reporter: Reporter) -> Ca
             reporter.warn(warning)
         # A plan that was read from a stored version has its counts already.
         if plan.is_planned_afresh:
-            version = with_unselected(store, version, inputs)
+            version = with_unselected(store, version, inputs, run)
     elif plan.is_planned_afresh:
         # Reload it to get the count of unselected rows.
         version = versions.require(version.id)

@@ -11,10 +11,11 @@ from seqassets.columns.tokens import IGNORED_LABEL, TokenInfo, is_list, is_padde
 from seqassets.engine.checks.accounting import empty_new_splits
 from seqassets.engine.checks.finding import Finding, skipped
 from seqassets.engine.checks.leakage import LeakageCheck, default_leakage_action
+from seqassets.engine.exchange.rounds import Run
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
-from seqassets.store.layout import cached_record, read_record
+from seqassets.store.cache import cached_record, read_cached_record
 from seqassets.store.records import Version
 from seqassets.store.shards.rows import part_files
 from seqassets.store.versions import Versions
@@ -69,9 +70,19 @@ def checks_of(graph: AssetGraph, asset: str, *, has_splits: bool = False) -> dic
 class Checker:
     """Checks one version. A finding that takes reading its rows is cached beside the version."""
 
-    def __init__(self, graph: AssetGraph, version: Version, *, reads_rows: bool = True) -> None:
-        """Without `reads_rows`, only cached findings are used, and others are `NOT_RECORDED`."""
-        self._reads_rows = reads_rows
+    def __init__(
+        self,
+        graph: AssetGraph,
+        version: Version,
+        *,
+        reads_rows: bool = True,
+        run: Run | None = None,
+    ) -> None:
+        """Without `reads_rows`, only cached findings are used, and others are `NOT_RECORDED`.
+
+        With `run`, workers compare the rows of a large version.
+        """
+        self._reads_rows, self._run = reads_rows, run
         self._graph, self._store, self._version = graph, graph.store, version
 
     def run(self) -> list[CheckResult]:
@@ -103,8 +114,9 @@ class Checker:
         folder = self._store.version_cache(self._version.asset, self._version.id)
         path = folder / f"check-{_FINDINGS_VERSION}-{name}.json"
         if not self._reads_rows:
-            return read_record(Finding, path) or Finding(passed=False, message=NOT_RECORDED)
-        return cached_record(Finding, path, find)
+            found = read_cached_record(self._store, Finding, path)
+            return found or Finding(passed=False, message=NOT_RECORDED)
+        return cached_record(self._store, Finding, path, find)
 
     def _accounting(self) -> Finding:
         version, stage = self._version, self._node.stage
@@ -148,7 +160,7 @@ class Checker:
         return Finding(passed=False, message=f"{message} {remedy}")
 
     def _leakage(self) -> Finding:
-        check = LeakageCheck(self._graph, self._version)
+        check = LeakageCheck(self._graph, self._version, self._run)
         return check.reason_to_skip() or self._cached(check.cache_name, check.run)
 
     def _vocabulary(self) -> Finding:

@@ -7,7 +7,7 @@ One that came with the data is reported. `shared_rows` finds the rows, and linea
 import json
 import re
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import yaml
@@ -19,21 +19,23 @@ from seqassets.columns.tokens import is_text
 from seqassets.engine.checks.content_columns import guessed_columns, known_columns
 from seqassets.engine.checks.finding import Finding, skipped
 from seqassets.engine.checks.shared_rows import (
+    Comparison,
     Leak,
-    column_hashes,
-    find_leaks,
-    group_hashes,
+    hashes_at,
     split_files,
 )
+from seqassets.engine.exchange.rounds import Run
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.check_settings import Action
 from seqassets.stage_api.dropping import DroppingStage
 from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.setting_types import names_in, setting_notes
+from seqassets.stage_api.stage import Stage
 from seqassets.store.hashing import digest
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
+from seqassets.store.shards.rows import part_files
 
 # A source's own splits usually share a few rows that differ only in case or spacing, and a
 # tokenizer makes those equal. Above this share of a split, a stage has erased real differences.
@@ -62,8 +64,9 @@ def default_leakage_action(graph: AssetGraph, asset: str) -> Action:
 class LeakageCheck:
     """Compares the splits of one version by the columns that a model will see."""
 
-    def __init__(self, graph: AssetGraph, version: Version) -> None:
-        self._graph, self._store, self._version = graph, graph.store, version
+    def __init__(self, graph: AssetGraph, version: Version, run: Run | None = None) -> None:
+        self._graph, self._store, self._version, self._run = graph, graph.store, version, run
+        self._comparisons: dict[tuple[str, ...], Comparison] = {}
         self._node = graph.nodes[version.asset]
 
     def reason_to_skip(self) -> Finding | None:
@@ -79,13 +82,12 @@ class LeakageCheck:
 
     def run(self) -> Finding:
         columns = self._content_of(self._version)
-        hashes_of = partial(column_hashes, self._store, self._version, columns)
-        leaks = find_leaks(self._version, hashes_of)
+        leaks = self._comparison(self._version, columns).leaks()
         compared = f"the column{'s' * (len(columns) > 1)} {', '.join(map(json.dumps, columns))}"
         found = [(leak, False) for leak in leaks]
-        if isinstance(self._node, StageNode) and overrides(type(self._node.stage), "groups"):
-            hashes_of = partial(group_hashes, self._store, self._version, self._node.stage)
-            found += [(leak, True) for leak in find_leaks(self._version, hashes_of)]
+        if isinstance(self._node, StageNode) and self._has_groups(self._node.stage):
+            groups = Comparison.of_groups(self._store, self._version, self._run, self._node.stage)
+            found += [(leak, True) for leak in groups.leaks()]
         if not found:
             message = f"No held-out row is in another split too, by {compared}."
             return Finding(passed=True, message=message)
@@ -108,13 +110,25 @@ class LeakageCheck:
             )
         return Finding(passed=False, message=message, came_with_data=not made)
 
+    def _has_groups(self, stage: Stage) -> bool:
+        """Most stages that can name groups do so only under some settings."""
+        if not overrides(type(stage), "groups"):
+            return False
+        files = (file for shard in self._version.shards for file in part_files(self._store, shard))
+        return stage.groups(next(next(files).batches(1))) is not None
+
+    def _comparison(self, version: Version, columns: list[str]) -> Comparison:
+        if (key := (version.asset, *columns)) not in self._comparisons:
+            self._comparisons[key] = Comparison.of_columns(self._store, version, self._run, columns)
+        return self._comparisons[key]
+
     def _content_of(self, version: Version) -> list[str]:
         """The columns to compare in this version, or in a source of it."""
         largest = max(version.splits, key=version.split_rows.__getitem__)
 
         def tell_rows_apart(columns: list[str]) -> bool:
-            hashes = np.sort(column_hashes(self._store, version, columns, largest))
-            return bool(np.count_nonzero(np.diff(hashes)) + 1 >= _DISTINCT_SHARE * len(hashes))
+            distinct = self._comparison(version, columns).distinct(largest)
+            return distinct >= _DISTINCT_SHARE * version.split_rows[largest]
 
         schema, files = version.row_schema, split_files(self._store, version, largest)
         tokenized, read = self._text_columns
@@ -176,9 +190,8 @@ class LeakageCheck:
         columns = self._content_of(source)
         differences = []
         for name in (name for name in columns if is_text(schema.field(name).type)):
-            by_split = [column_hashes(self._store, source, [name], s) for s in source.splits]
-            hashes = np.concatenate(by_split)
-            differences.append(hashes[here] != hashes[there])
+            own, other = (hashes_at(self._store, source, name, rows) for rows in (here, there))
+            differences.append(own != other)
         return int(np.all(differences, axis=0).sum()) if differences else 0
 
 

@@ -1,32 +1,37 @@
 """Finding the held-out rows that another split has too, from a 64-bit hash of each row."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, partial, reduce
+from itertools import combinations
+from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from seqassets.columns.ranges import Numbers
+from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.row_hashes import row_hashes
 from seqassets.columns.splits import is_held_out, split_precedence
 from seqassets.columns.values import is_empty
 from seqassets.engine.checks.content_columns import guessed_columns, known_columns
+from seqassets.engine.exchange.calls import STAGE
+from seqassets.engine.exchange.for_checks import check_rounds, in_runs, work_of
+from seqassets.engine.exchange.rounds import Run
+from seqassets.stage_api.exchange import Function
 from seqassets.stage_api.stage import Stage
 from seqassets.store.cache import read_cached_table, write_cached_table
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import Version
-from seqassets.store.shards.rows import PartFile, part_files
+from seqassets.store.records import Span, Version
+from seqassets.store.shards.rows import PartFile, Rows, part_files
 
 Hashes = NDArray[np.uint64]
 """One for each row. It is 0 for a row with nothing in the compared columns."""
 
-# Hashing a smaller part again is quicker than keeping its hashes, if it is in the page cache.
-_WORTH_KEEPING_BYTES = 4 << 20
+_LEAKS = pa.schema(dict.fromkeys(("pair", "row", "other_row"), pa.int64()))
 
 
 @dataclass(frozen=True)
@@ -39,45 +44,82 @@ class Leak:
     other_rows: Numbers
 
 
-def find_leaks(version: Version, hashes_of: Callable[[str], Hashes]) -> Iterator[Leak]:
-    """Compare each held-out split with the others. `hashes_of` gives the hashes of a split."""
-    held_out: dict[str, Hashes] = {}
-    for other in split_precedence(split for split, rows in version.split_rows.items() if rows):
-        hashes = hashes_of(other)
-        in_order = np.sort(hashes)
-        for split, own in held_out.items():
-            places = in_order.searchsorted(own).clip(max=len(in_order) - 1)
-            rows = np.flatnonzero((in_order[places] == own) & (own != 0))
-            if len(rows):
-                first_rows = np.argsort(hashes, kind="stable")[places[rows]]
-                yield Leak(split, rows, other, first_rows)
-        if is_held_out(other):
-            held_out[other] = hashes
+class Comparison:
+    """The hashes of a version's rows, compared on the exchange."""
+
+    def __init__(
+        self,
+        store: Store,
+        version: Version,
+        run: Run | None,
+        keys: Function,
+        stage: Stage | None = None,
+    ) -> None:
+        self._rows = version.split_rows
+        self._splits = split_precedence(split for split, rows in self._rows.items() if rows)
+        self._starts = np.cumsum([0, *map(self._rows.__getitem__, self._splits)])
+        parts = [
+            _as_rows(version, files)
+            for split in self._splits
+            for files in in_runs(split_files(store, version, split), _work_of_file)
+        ]
+        work = sum(work_of(len(rows), rows.size) for rows in parts)
+        # What makes a group depends on the stage's settings.
+        name = version.recipe.identity if stage else "leakage"
+        self._keys = check_rounds(store, name, run, work, stage).start(keys, parts)
+        self._pairs = [
+            [own, other]
+            for own, other in sorted(combinations(range(len(self._splits)), 2), key=max)
+            if is_held_out(self._splits[own])
+        ]
+
+    @staticmethod
+    def of_columns(
+        store: Store, version: Version, run: Run | None, columns: Sequence[str]
+    ) -> "Comparison":
+        return Comparison(store, version, run, partial(_column_keys, columns=sorted(columns)))
+
+    @staticmethod
+    def of_groups(store: Store, version: Version, run: Run | None, stage: Stage) -> "Comparison":
+        return Comparison(store, version, run, partial(_group_keys, stage=STAGE), stage)
+
+    def distinct(self, split: str) -> int:
+        """How many values the split has. All of its blank rows count as one."""
+        counts = self._counts.filter(pc.equal(self._counts["split"], self._splits.index(split)))
+        distinct, filled = (pc.sum(counts[name]).as_py() for name in ("distinct", "filled"))
+        return int(distinct + (filled < self._rows[split]))
+
+    def leaks(self) -> Iterator[Leak]:
+        """Compare each held-out split with those that follow it in precedence."""
+        if not pc.sum(self._counts["leaks"]).as_py():
+            return
+        find = partial(_leaks, starts=self._starts, pairs=self._pairs)
+        found = self._keys.decide(find).collect().sort_by("row")
+        pairs, rows, other_rows = (column.to_numpy() for column in found.columns)
+        for pair, places in grouped(pairs):
+            split, other = (self._splits[number] for number in self._pairs[pair])
+            yield Leak(split, rows[places], other, other_rows[places])
+
+    @cached_property
+    def _counts(self) -> pa.Table:
+        count = partial(_count, starts=self._starts, pairs=self._pairs)
+        return self._keys.decide(count).collect()
 
 
-def column_hashes(store: Store, version: Version, columns: Sequence[str], split: str) -> Hashes:
-    """The hash of these columns for each row of a split."""
-    return _joined([_hashes(store, file, columns) for file in split_files(store, version, split)])
-
-
-def group_hashes(store: Store, version: Version, stage: Stage, split: str) -> Hashes:
-    """The hash of `stage.groups` for each row of a split."""
-
-    def of_batch(rows: pa.RecordBatch) -> Hashes:
-        groups = stage.groups(rows)
-        if groups is None:
-            return np.zeros(len(rows), np.uint64)
-        return _batch_hashes(groups, groups.schema.names)
-
-    # What makes a group depends on the stage's settings.
-    name = f"groups-{version.recipe.identity}"
-    return _joined([_cached(store, f, name, of_batch) for f in split_files(store, version, split)])
+def hashes_at(store: Store, version: Version, column: str, positions: Numbers) -> Hashes:
+    """The hash of one column of these rows, which count through the version's splits."""
+    files = [file for split in version.splits for file in split_files(store, version, split)]
+    batches = _as_rows(version, files).select([column]).take(positions)
+    return np.concatenate([_batch_hashes(rows, [column]) for rows in batches])
 
 
 def cache_row_hashes(store: Store, file: PartFile) -> None:
     """Keep the hashes that the check will most likely need of a part, so it need not read it."""
     schema = file.schema()
-    _hashes(store, file, known_columns(schema) or guessed_columns(schema, [file]), keep=True)
+    columns = sorted(known_columns(schema) or guessed_columns(schema, [file]))
+    hashes = [pa.record_batch({"hash": _batch_hashes(rows, columns)}) for rows in file.batches()]
+    with suppress(OSError):
+        write_cached_table(store, _hashes_path(store, file, columns), hashes[0].schema, hashes)
 
 
 def split_files(store: Store, version: Version, split: str) -> Iterator[PartFile]:
@@ -85,8 +127,16 @@ def split_files(store: Store, version: Version, split: str) -> Iterator[PartFile
         yield from (file for file in part_files(store, shard) if file.part.split == split)
 
 
-def _joined(pieces: list[Hashes]) -> Hashes:
-    return np.concatenate([np.empty(0, np.uint64), *pieces])
+def _as_rows(version: Version, files: Sequence[PartFile]) -> Rows:
+    return Rows(Span(asset=version.asset, split=files[0].part.split, first=0, stop=0), files)
+
+
+def _work_of_file(file: PartFile) -> int:
+    return work_of(file.part.rows, file.part.size)
+
+
+def _hashes_path(store: Store, file: PartFile, columns: list[str]) -> PurePath:
+    return store.part_cache(file.part.content) / f"leakage-{digest(columns)[:16]}.arrow"
 
 
 def _batch_hashes(rows: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
@@ -94,25 +144,66 @@ def _batch_hashes(rows: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
     return np.where(is_blank.to_numpy(False), np.uint64(0), row_hashes(rows, columns)[:, 0])
 
 
-def _hashes(store: Store, file: PartFile, columns: Sequence[str], *, keep: bool = False) -> Hashes:
-    name = digest(sorted(columns))[:16]
-    return _cached(store, file, name, lambda rows: _batch_hashes(rows, columns), keep=keep)
+# Workers run the functions below.
 
 
-def _cached(
-    store: Store,
-    file: PartFile,
-    name: str,
-    of_batch: Callable[[pa.RecordBatch], Hashes],
-    *,
-    keep: bool = False,
-) -> Hashes:
-    path = store.part_cache(file.part.content) / f"leakage-{name}.arrow"
-    if (table := read_cached_table(store, path)) is not None:
-        return np.array(table["hash"])
-    hashes = _joined([of_batch(rows) for rows in file.batches()])
-    if keep or file.part.size >= _WORTH_KEEPING_BYTES:
-        batch = pa.record_batch({"hash": hashes})
-        with suppress(OSError):
-            write_cached_table(store, path, batch.schema, [batch])
-    return hashes
+def _column_keys(part: Rows, columns: list[str]) -> pa.Table:
+    hashes = []
+    for file in part._files:
+        store = file.store
+        if store and (kept := read_cached_table(store, _hashes_path(store, file, columns))):
+            hashes.append(np.array(kept["hash"]))
+        else:
+            batches = Rows(part._span, [file]).select([*columns, "attention_mask"]).batches()
+            hashes += [_batch_hashes(rows, columns) for rows in batches]
+    return _keys(hashes)
+
+
+def _group_keys(part: Rows, stage: Stage) -> pa.Table:
+    hashes = []
+    for rows in part.batches():
+        groups = stage.groups(rows)
+        none = np.zeros(len(rows), np.uint64)
+        hashes.append(none if groups is None else _batch_hashes(groups, groups.schema.names))
+    return _keys(hashes)
+
+
+def _keys(pieces: list[Hashes]) -> pa.Table:
+    filled = np.flatnonzero(hashes := np.concatenate(pieces))
+    return pa.table({"key": hashes[filled], "position": filled})
+
+
+def _count(bucket: pa.Table, starts: Numbers, pairs: list[list[int]]) -> pa.Table:
+    """For each split, its rows in the bucket, its distinct hashes, and its leaks."""
+    keys, count = bucket["key"].to_numpy(), len(starts) - 1
+    splits = starts.searchsorted(bucket["position"].to_numpy(), "right") - 1
+    repeats = splits[1:][(keys[1:] == keys[:-1]) & (splits[1:] == splits[:-1])]
+    leaking = np.array(pairs, np.int64).reshape(-1, 2)[_leaks(bucket, starts, pairs)["pair"], 0]
+    filled = np.bincount(splits, minlength=count)
+    return pa.table(
+        {
+            "split": np.arange(count),
+            "filled": filled,
+            "distinct": filled - np.bincount(repeats, minlength=count),
+            "leaks": np.bincount(leaking, minlength=count),
+        }
+    )
+
+
+def _leaks(bucket: pa.Table, starts: Numbers, pairs: list[list[int]]) -> pa.Table:
+    """Each row of a pair's first split that its second has too, and the first such row there."""
+    keys, is_tied = bucket["key"].to_numpy(), np.zeros(len(bucket), np.bool_)
+    is_tied[1:] = keys[1:] == keys[:-1]
+    is_tied[:-1] |= is_tied[1:]
+    keys, positions = keys[is_tied], bucket["position"].to_numpy()[is_tied]
+    by_split = dict(grouped(starts.searchsorted(positions, "right") - 1))
+    found = []
+    for pair, (split, other) in enumerate(pairs):
+        if split in by_split and other in by_split:
+            own, theirs = by_split[split], by_split[other]
+            nearest = theirs.take(keys[theirs].searchsorted(keys[own]), mode="clip")
+            is_same = keys[nearest] == keys[own]
+            rows = positions[own[is_same]] - starts[split]
+            other_rows = positions[nearest[is_same]] - starts[other]
+            found.append(pa.record_batch([np.full(len(rows), pair), rows, other_rows], _LEAKS))
+    return pa.Table.from_batches(found, _LEAKS)

@@ -35,8 +35,15 @@ from seqassets.store.sorted_files import (
 )
 
 
+class _TheStage(str):
+    """A keyword's value that stands for the worker's copy of the stage."""
+
+
+STAGE = _TheStage()
+
+
 class Worker(NamedTuple):
-    """What a call needs of the process that makes it. A check has no stage or `rows`."""
+    """What a call needs of the process that makes it. A check needs no `rows`."""
 
     store: Store
     stage: Stage | None = None
@@ -45,6 +52,8 @@ class Worker(NamedTuple):
     """Raises if a file changes while these rows are read, so that no wrong table is cached."""
 
     def received(self, value: Any) -> Any:
+        if isinstance(value, _TheStage):
+            return self.stage
         if isinstance(value, list) and value and isinstance(value[0], Span):
             return list(map(self.received, value))
         return self.rows(value) if self.rows and isinstance(value, Span) else value

@@ -144,9 +144,9 @@ def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monke
 
 
 def test_kept_hashes_give_the_same_answer(lab, monkeypatch):
-    monkeypatch.setattr("seqassets.engine.checks.shared_rows._WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setattr("seqassets.engine.exchange.for_checks._IN_MEMORY_ROWS", 0)
     leaky(lab).build()
-    assert list((lab.store / ".seqassets/cache/parts").glob("*/leakage-*"))
+    assert list((lab.store / ".seqassets/cache/parts").glob("*/keys-*"))
     lab.write("test.csv", numbered(5, start=6))
     lab.build()
     assert results(lab, "kept")["leakage"][1].startswith("3 of the 5 rows")
