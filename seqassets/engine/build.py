@@ -78,7 +78,7 @@ class Build:
         """
         self.graph, self.reporter = graph, reporter
         self._compute, self._shards, self._schedule = compute or graph.compute, shards, schedule
-        self._lease = Lease(graph.store)
+        self._lease, self._cleanup = Lease(graph.store), ExitStack()
         self._workers = SharedWorkers(self._compute, reporter)
         self.planner = Planner(graph, self._lease)
         self.states: dict[str, AssetState] = defaultdict(AssetState)
@@ -86,11 +86,13 @@ class Build:
         """The id under which its work is logged. A Dagster run sets its own."""
 
     def __enter__(self) -> Self:
+        self._cleanup.enter_context(self.graph.store.remembering(self.graph.nodes))
         return self
 
     def __exit__(self, *error: object) -> None:
         self._workers.close()
         self._lease.release()
+        self._cleanup.close()
 
     def run(self, *selection: str, update: bool = False) -> dict[str, AssetResult]:
         """Bring these pipelines and assets up to date. `update` moves hub names to new commits."""
@@ -145,6 +147,7 @@ class Build:
             check_reachable(self._compute.scheduler)
         assets = self.graph.select(*selection)
         self.pin(assets, update=update)
+        self.planner.look_ahead(assets)
         # Shard numbers mean nothing to another pipeline, so it needs its inputs whole.
         needed_whole = self.graph.with_ancestors(*self.graph.inputs_from_elsewhere(assets))
         for asset in assets:

@@ -10,7 +10,7 @@ import socket
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path, PurePath
@@ -207,6 +207,10 @@ class Store:
 
     def asset_folder(self, asset: str) -> Path:
         return self.private / "assets" / asset
+
+    def remembering(self, assets: Iterable[str]) -> AbstractContextManager[None]:
+        """`Storage.remembering` for the records of these assets."""
+        return self.storage.remembering([f"assets/{asset}" for asset in assets])
 
     def tokenizer_file(self, tokenizer: str) -> Path:
         """The store's copy of a tokenizer that a column names, so that ids decode offline."""

@@ -26,7 +26,7 @@ def due_shards(
 
 def failed_shards(store: Store, plan: AssetPlan, at_least: int = 1) -> dict[int, str]:
     """The due shards that scheduled builds have tried so often, each with its last error."""
-    attempts = Attempts(store)
-    named = ((number, name) for number in plan.due if (name := plan.shards[number].fingerprint))
-    found = {number: attempts.errors(name) for number, name in named}
+    named = [(number, name) for number in plan.due if (name := plan.shards[number].fingerprint)]
+    tried = Attempts(store).errors_of(name for _, name in named)
+    found = {number: tried.get(name, []) for number, name in named}
     return {number: errors[-1] for number, errors in found.items() if len(errors) >= at_least}

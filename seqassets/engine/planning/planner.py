@@ -16,6 +16,7 @@ from seqassets.stage_api.exchange import Decisions
 from seqassets.stage_api.hooks import overrides
 from seqassets.stage_api.setting_types import Role, settings_in_role
 from seqassets.stage_api.task import Input, Task
+from seqassets.store.presence import find_manifests
 from seqassets.store.records import Span, Version
 from seqassets.store.shards.rows import AssetFiles, fingerprint_of, part_files, watch_sources
 from seqassets.store.upkeep.leases import Lease, version_entry
@@ -91,6 +92,13 @@ class Planner:
             self._hold([version_entry(asset, current.id)])
         return current
 
+    def look_ahead(self, assets: list[str]) -> None:
+        """From a bucket, fetch and hold the current versions of these assets all at once."""
+        if self.store.url:
+            wanted = [Versions(self.store, asset) for asset in assets]
+            found = filter(None, self.store.storage.each(Versions.current, wanted))
+            self._hold([version_entry(version.asset, version.id) for version in found])
+
     def with_same_recipe(self, plan: AssetPlan) -> Version | None:
         """The current version, if it was made by the same recipe as the plan."""
         current = self.published(plan.asset) if plan.recipe else None
@@ -147,8 +155,10 @@ class Planner:
         return known if known.version else None
 
     def _of_version(self, version: Version) -> AssetPlan:
-        fingerprints = [shard.manifest.fingerprint for shard in version.shards]
-        self._hold([version_entry(version.asset, version.id), *fingerprints])
+        self._hold([version_entry(version.asset, version.id)])
+        # A stored version keeps its shards from `gc`.
+        if not Versions(self.store, version.asset).is_complete(version.id):
+            self._hold([shard.manifest.fingerprint for shard in version.shards])
         return AssetPlan.of_version(self.store, version)
 
     def _hold(self, entries: list[str]) -> None:
@@ -201,9 +211,10 @@ class Planner:
         plan.exchanges = rounds.is_used
         plan.unselected = {asset: input._unselected for asset, input in inputs.items()}
         named = [(shard, shard.fingerprint) for shard in plan.shards if shard.fingerprint]
-        self._hold([fingerprint for _, fingerprint in named])
-        for shard, fingerprint in named:
-            shard.manifest = self.store.manifest(fingerprint)
+        self._hold(fingerprints := [fingerprint for _, fingerprint in named])
+        manifests = find_manifests(Versions(self.store, node.asset), fingerprints)
+        for (shard, _), manifest in zip(named, manifests, strict=True):
+            shard.manifest = manifest
 
 
 def _planned(recipe: str, task: Task, lookups: list[Span], is_whole: bool) -> PlannedShard:

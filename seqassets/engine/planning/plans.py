@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqassets.stage_api.context import Context
-from seqassets.store.layout import MANIFEST, Store
+from seqassets.store.layout import Store, manifest_key
+from seqassets.store.presence import missing_keys
 from seqassets.store.records import InPlace, Manifest, Recipe, Shard, Span, Version
+from seqassets.store.versions import Versions
 
 
 @dataclass
@@ -51,11 +53,11 @@ class AssetPlan:
 
     @staticmethod
     def of_version(store: Store, version: Version) -> "AssetPlan":
-        shards = []
-        for shard in version.shards:
+        keys = [manifest_key(shard.manifest.fingerprint) for shard in version.shards]
+        shards, missing = [], missing_keys(Versions(store, version.asset), keys)
+        for shard, key in zip(version.shards, keys, strict=True):
             fingerprint = shard.manifest.fingerprint
-            exists = (store.shard_folder(fingerprint) / MANIFEST).exists()
-            manifest = shard.manifest if exists else None
+            manifest = None if key in missing else shard.manifest
             shards.append(
                 PlannedShard(fingerprint, manifest, shard.inputs, in_place=shard.in_place)
             )

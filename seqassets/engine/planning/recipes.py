@@ -87,7 +87,7 @@ class ResourceResolver:
         for setting, name in self._hub_names(node).items():
             commit = self._pins.commit(name, _revision(node))
             assert commit, "pin comes first"
-            resources[setting] = HubResource(name, commit, self._store.cache("hub"))
+            resources[setting] = HubResource(name, commit, self._store.local_cache("hub"))
         for setting, name in settings_in_role(node.stage, Role.FILE, Role.PRETRAINED).items():
             if setting not in resources and setting not in node.file_inputs:
                 resources[setting] = self._local(node, setting, self._path(name))
@@ -151,7 +151,7 @@ class ResourceResolver:
         state = file_state(path)
         if not (state and self._store.exists):
             return HashedFile(path, state, checksum(path))
-        cached = self._store.cache("checksums") / f"{digest(state)}.json"
+        cached = self._store.local_cache("checksums") / f"{digest(state)}.json"
         found = cached_record(_FileChecksum, cached, lambda: _FileChecksum(checksum=checksum(path)))
         return HashedFile(path, state, found.checksum)
 

@@ -1,7 +1,11 @@
 """Leases tell `gc` what a running build or reader still needs.
 
-A lease is a file of lines, each naming one thing to keep. Its holder touches it now and then, so it
-lapses by itself once a process on another machine has died.
+A lease is a key whose lines each name one thing to keep. Its holder puts it again now and then, so
+it lapses by itself once a process on another machine has died.
+
+Nothing is locked. A holder puts its lease, and then looks for a sweep. `gc` puts the mark of its
+sweep, and then reads the leases. So either `gc` sees the lease, or the holder sees the sweep and
+waits for its end, after which it finds out what is left.
 """
 
 import os
@@ -14,43 +18,117 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store, has_ended, process_name
+from seqassets.store.storage.base import Entry
 
 TERM_SECONDS = 900.0
+SWEEP_TERM_SECONDS = 120.0
+"""For so long, a `gc` that was killed on another machine keeps builds waiting."""
+NOTICE_SECONDS = 3.0
+"""In a bucket, `gc` waits this long after its mark. A holder that saw no mark so lately need not
+look again, which saves a request at nearly every `hold`."""
+
 _RENEWALS_A_TERM = 15
+_POLL_SECONDS = 0.2
 
 EVERYTHING = "*"
 """Held while a source is read, since its shards have no names until then."""
+
+# By store, when this process last began a look that found no sweep.
+_found_no_sweep: dict[Store, float] = {}
 
 
 def version_entry(asset: str, version: str) -> str:
     return f"{asset}@{version}"
 
 
+class _RenewedKey:
+    """A key that a thread puts again and again, until `end` deletes it."""
+
+    def __init__(self, store: Store, folder: str, term: float) -> None:
+        self.key = f"{folder}/{process_name()}@{uuid.uuid4().hex}"
+        self._storage, self._term, self._process = store.storage, term, os.getpid()
+        self._content: bytes | None = None
+        self._lock, self._ended = threading.RLock(), threading.Event()
+        self._put_at = self._longest_gap = 0.0
+
+    def put(self, content: bytes) -> None:
+        with self._lock:
+            if self._ended.is_set():
+                return
+            started = time.time()
+            self._storage.put(self.key, content, durable=False)
+            if self._content is None:
+                threading.Thread(target=self._renew, daemon=True).start()
+            else:
+                self._longest_gap = max(self._longest_gap, time.time() - self._put_at)
+            self._content, self._put_at = content, started
+
+    @property
+    def may_have_lapsed(self) -> bool:
+        """Half of the term is kept in hand, for requests that are under way."""
+        return max(self._longest_gap, time.time() - self._put_at) > self._term / 2
+
+    def end(self) -> None:
+        # A forked child must not end what its parent holds.
+        if os.getpid() == self._process:
+            with self._lock, suppress(OSError, SeqassetsError):
+                self._ended.set()
+                self._storage.delete([] if self._content is None else [self.key])
+
+    def _renew(self) -> None:
+        while not self._ended.wait(self._term / _RENEWALS_A_TERM):
+            with self._lock, suppress(OSError, SeqassetsError):
+                self.put(self._content or b"")
+
+
 class Lease:
-    """Keeps shards and versions from `gc` until `release`, or its object or process ends."""
+    """Keeps things from `gc` until `release`, or until its object or its process ends."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._path = store.private / "leases" / f"{process_name()}@{uuid.uuid4().hex}"
+        self._key = _RenewedKey(store, "leases", TERM_SECONDS)
         self._held: set[str] = set()
-        self._ended = threading.Event()
-        self.release = weakref.finalize(self, _end, self._path, self._ended, os.getpid())
+        self._lock = threading.Lock()
+        self.release = weakref.finalize(self, self._key.end)
 
     def hold(self, entries: Iterable[str]) -> None:
-        """Keep these fingerprints and versions. `gc` will free none that exists on return."""
-        if not (new := set(entries) - self._held) or not self._store.exists:
+        """Keep these fingerprints, objects and versions. `gc` frees none that exists on return."""
+        # A store that cannot be written can still be read, under the grace period alone.
+        with self._lock, suppress(OSError):
+            held = self._held | set(entries)
+            if held != self._held and self._store.exists:
+                self._key.put("\n".join(held).encode())
+                _wait_for_sweeps(self._store, self._key.key)
+                self._held = held
+
+
+def _wait_for_sweeps(store: Store, own_lease: str) -> None:
+    if store.url and 0 <= time.time() - _found_no_sweep.get(store, 0) < NOTICE_SECONDS:
+        return
+    clock_lead: float | None = None
+    while True:
+        started = time.time()
+        marks = store.storage.list("sweeps")
+        if marks and clock_lead is None:
+            clock_lead = _clock_lead(store, own_lease)
+        now = started + (clock_lead or 0)
+        if all(_has_lapsed(mark, now, SWEEP_TERM_SECONDS) for mark in marks):
+            _found_no_sweep[store] = started
             return
-        # A store that cannot be written or locked can still be read, under the grace period alone.
-        with suppress(OSError, NotImplementedError), sweep_lock(self._store):
-            self._path.parent.mkdir(exist_ok=True)
-            # A process that was suspended for a whole term may have lost its file.
-            lines = new if self._path.exists() else new | self._held
-            with self._path.open("a") as file:
-                file.writelines(f"{line}\n" for line in lines)
-            if not self._held:
-                threading.Thread(target=_renew, args=(self._path, self._ended), daemon=True).start()
-            self._held |= new
+        time.sleep(_POLL_SECONDS)
+
+
+def _clock_lead(store: Store, just_put: str) -> float:
+    """By at least how many seconds the storage's clock is ahead of this machine's."""
+    entry = store.storage.stat(just_put)
+    return entry.modified - time.time() if entry else 0
+
+
+def _has_lapsed(entry: Entry, now: float, term: float) -> bool:
+    process = entry.key.partition("/")[2].rpartition("@")[0]
+    return has_ended(process, if_unknown=now - entry.modified > term)
 
 
 @contextmanager
@@ -74,38 +152,45 @@ def _readers_lease(store: Store, process: int) -> Lease:
     return Lease(store)
 
 
-@contextmanager
-def sweep_lock(store: Store) -> Iterator[None]:
-    """The lock that keeps leases from growing while `gc` decides what to free."""
-    from filelock import FileLock
+class Sweep:
+    """While it is entered, no lease grows unnoticed, so what no lease holds may be deleted."""
 
-    with FileLock(store.private / "leases.lock"):
-        yield
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._mark = _RenewedKey(store, "sweeps", SWEEP_TERM_SECONDS)
+        self.clock_lead = 0.0
+        """Add it to this machine's time to compare that with the time of a key."""
+
+    def __enter__(self) -> "Sweep":
+        self._mark.put(b"")
+        try:
+            self.clock_lead = _clock_lead(self._store, self._mark.key) if self._store.url else 0
+            time.sleep(NOTICE_SECONDS if self._store.url else 0)
+        except BaseException:
+            self._mark.end()
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._mark.end()
+
+    def require_unbroken(self) -> None:
+        """Call it before each deletion. Builds go ahead once the mark has lapsed."""
+        if self._mark.may_have_lapsed:
+            raise SeqassetsError(
+                f"gc was out of touch with {self._store.location} for too long to go on safely. "
+                "Run it again."
+            )
 
 
-def read_leases(store: Store) -> tuple[set[str], list[Path]]:
-    """All that live leases hold, and the files of those that have lapsed."""
-    held: set[str] = set()
-    lapsed = []
-    for path in (store.private / "leases").glob("*@*@*"):
-        with suppress(FileNotFoundError):
-            is_overdue = time.time() - path.stat().st_mtime > TERM_SECONDS
-            if has_ended(path.name.rpartition("@")[0], if_unknown=is_overdue):
-                lapsed.append(path)
-            else:
-                held.update(path.read_text().split())
-    return held, lapsed
+sweep_lock = Sweep
 
 
-def _renew(path: Path, ended: threading.Event) -> None:
-    while not ended.wait(TERM_SECONDS / _RENEWALS_A_TERM):
-        with suppress(OSError):
-            os.utime(path)
-
-
-def _end(path: Path, ended: threading.Event, holder: int) -> None:
-    # A forked child must not end its parent's lease.
-    if os.getpid() == holder:
-        ended.set()
-        with suppress(OSError):
-            path.unlink()
+def read_leases(store: Store, clock_lead: float = 0) -> tuple[set[str], list[Path]]:
+    """All that live leases hold, and the leases that have lapsed."""
+    storage, now = store.storage, time.time() + clock_lead
+    leases = storage.list("leases")
+    lapsed = [entry for entry in leases if _has_lapsed(entry, now, TERM_SECONDS)]
+    contents = storage.each(storage.get, [entry.key for entry in leases if entry not in lapsed])
+    held = {line for content in contents for line in (content or b"").decode().splitlines()}
+    return held, [store.private / entry.key for entry in lapsed]
