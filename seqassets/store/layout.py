@@ -26,6 +26,7 @@ from seqassets.store.durable import write_file
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest
 from seqassets.store.storage.base import Storage
+from seqassets.store.storage.client import missing_bucket
 from seqassets.store.storage.folder import FolderStorage
 
 FORMAT = 2
@@ -139,12 +140,16 @@ class Store:
 
     def _require_conditional_puts(self) -> None:
         key = f"probes/{uuid.uuid4().hex}"
-        self.storage.put_if_absent(key, b"first")
+        try:
+            self.storage.put_if_absent(key, b"first")
+        except FileNotFoundError:
+            # Google's client does not tell a missing bucket from a missing key.
+            raise missing_bucket(self.location) from None
         is_overwritten = self.storage.put_if_absent(key, b"second")
         self.storage.delete([key])
         if is_overwritten:
             raise SeqassetsError(
-                f"The server of {self.url} ignores the condition If-None-Match on a put, so two "
+                f"The server of {self.url} ignores the condition of a put-if-absent, so two "
                 "builds could overwrite each other's versions. Set store: to a folder, or to a "
                 "bucket on a server that has conditional writes."
             )
