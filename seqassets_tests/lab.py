@@ -15,6 +15,7 @@ from seqassets.engine.progress import Reporter
 from seqassets.engine.reports.plan import plan_report
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.operation import Compute
+from seqassets.store.hashing import digest
 
 
 class WithoutProgress(Reporter):
@@ -27,11 +28,15 @@ class WithoutProgress(Reporter):
 class Lab:
     """A folder with one pipeline, `p`."""
 
+    bucket = None
+    """While the fixture `in_bucket` is in use, the URL under which every project has its store."""
+
     def __init__(self, folder):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.file = self.folder / "seqassets.yaml"
         self.store = self.folder / "store"
+        self.url = self.bucket and f"{self.bucket}/{digest(str(self.folder))}"
         self.said = []
 
     def write(self, name, content):
@@ -43,12 +48,11 @@ class Lab:
     def define(self, source, **stages):
         """`source` is its settings, or only its path."""
         source = source if isinstance(source, dict) else {"path": str(source)}
-        pipeline = {"source": source, "stages": stages}
-        self.file.write_text(yaml.safe_dump({"pipelines": {"p": pipeline}}, sort_keys=False))
-        return self
+        return self.define_all(p={"source": source, "stages": stages})
 
     def define_all(self, **pipelines):
-        self.file.write_text(yaml.safe_dump({"pipelines": pipelines}, sort_keys=False))
+        store = {"store": self.url} if self.url else {}
+        self.file.write_text(yaml.safe_dump({**store, "pipelines": pipelines}, sort_keys=False))
         return self
 
     def write_rows(self, name, rows):

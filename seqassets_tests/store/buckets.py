@@ -206,6 +206,21 @@ def bucket_url(s3_endpoint, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+def in_bucket(bucket_url, monkeypatch):
+    """Every `Lab` that is made from here on has its store in a bucket."""
+    monkeypatch.setattr("seqassets_tests.lab.Lab.bucket", bucket_url)
+    monkeypatch.setattr("seqassets.store.upkeep.leases.NOTICE_SECONDS", 0.2)
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def either_store(request):
+    """Runs a test twice. Name it before `lab`, or in `usefixtures`."""
+    if request.param == "bucket":
+        request.getfixturevalue("in_bucket")
+    return request.param
+
+
+@pytest.fixture
 def proxy(bucket_url, s3_endpoint, monkeypatch):
     """From here on, requests to the bucket go through this `Proxy`."""
     with Proxy(s3_endpoint) as served:
