@@ -1,4 +1,4 @@
-"""Copying chosen rows out of mapped Arrow chunks. Built from `native/rows`."""
+"""Copying chosen rows out of mapped Arrow chunks, and hashing them. Built from `native/rows`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Buffer
+
+LONGEST_HASHED: int
+
+def short_hashes(
+    data: NDArray[np.uint8], offsets: NDArray[np.int64], seed: int, /
+) -> NDArray[np.uint64]:
+    """XXH3's 128-bit digest of each piece. It is not set for one longer than `LONGEST_HASHED`."""
 
 def guard_mapping(start: int, size: int, message: str, /) -> None:
     """Exit with this message, and not by SIGBUS, if the file mapped here is cut short."""

@@ -1,4 +1,4 @@
-add_library(seqassets_rows STATIC ragged_column.cpp)
+add_library(seqassets_rows STATIC hashing.cpp ragged_column.cpp)
 target_link_libraries(seqassets_rows PRIVATE seqassets_warnings)
 
 if(SKBUILD)

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "copying.h"
+#include "hashing.h"
 #include "ragged_column.h"
 #include "truncation_guard.h"
 
@@ -132,12 +133,27 @@ class Column {
   RaggedColumn column_;
 };
 
+Array<std::uint64_t> short_hashes(const Array<std::uint8_t>& data,
+                                  const Array<std::int64_t>& offsets, std::uint64_t seed) {
+  Array<std::uint64_t> result({std::max<py::ssize_t>(offsets.size() - 1, 0), py::ssize_t{2}});
+  std::uint64_t* const out = result.mutable_data();
+  const std::span bytes(data.data(), static_cast<std::size_t>(data.size()));
+  const std::span bounds(offsets.data(), static_cast<std::size_t>(offsets.size()));
+  {
+    py::gil_scoped_release unlocked;
+    hash_pieces(std::as_bytes(bytes), bounds, seed, out);
+  }
+  return result;
+}
+
 }  // namespace
 }  // namespace seqassets::rows
 
 PYBIND11_MODULE(_rows, module) {
   using namespace seqassets::rows;
   module.def("guard_mapping", &guard_mapping);
+  module.def("short_hashes", &short_hashes);
+  module.attr("LONGEST_HASHED") = kLongestHashed;
   py::class_<Selection>(module, "Selection")
       .def_property_readonly("byte_count", &Selection::byte_count)
       .def_property_readonly("longest", &Selection::longest)

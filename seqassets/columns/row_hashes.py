@@ -1,7 +1,7 @@
 """A 128-bit hash of each value of a column. Splits rest on these, so they must never change."""
 
 from collections.abc import Sequence
-from itertools import pairwise, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
+from seqassets import _rows
 from seqassets.columns.tokens import is_padded, real_tokens, unflatten
 from seqassets.columns.values import in_plain_layout
 
 Hashes = NDArray[np.uint64]
 """Two numbers a row."""
-
-# Up to this size, Arrow copies a value into `bytes` in less time than Python makes a view of it.
-_SHORT_BYTES = 256
 
 
 def row_hashes(batch: pa.RecordBatch, columns: Sequence[str], seed: int = 0) -> Hashes:
@@ -73,14 +71,14 @@ def _bytes_of(array: pa.Array) -> Any:
 
 
 def _of_pieces(data: Any, sizes: NDArray[np.integer], seed: int) -> Hashes:
-    view = np.frombuffer(data, np.uint8).data
-    offsets = np.append(0, np.cumsum(sizes, dtype=np.int64))
-    if offsets[-1] <= _SHORT_BYTES * len(sizes):
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(view)]
-        pieces = (
-            pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers).to_numpy(False).tolist()
-        )
-    else:
-        pieces = (view[start:stop] for start, stop in pairwise(offsets.tolist()))
-    digests = bytearray().join(map(xxh3_128_digest, pieces, repeat(seed)))
-    return np.frombuffer(digests, "<u8").reshape(-1, 2)
+    """XXH3's digest of each piece. Native code does the short ones, with no call for each."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    # As in the xxhash package, only the seed's lowest 64 bits count.
+    hashes = _rows.short_hashes(data := np.frombuffer(data, np.uint8), offsets, seed % (1 << 64))
+    if len(long := np.flatnonzero(sizes > _rows.LONGEST_HASHED)):
+        places = map(slice, offsets[long].tolist(), offsets[long + 1].tolist())
+        pieces = map(data.data.__getitem__, places)
+        digests = b"".join(map(xxh3_128_digest, pieces, repeat(seed)))
+        hashes[long] = np.frombuffer(digests, "<u8").reshape(-1, 2)
+    return hashes

@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "copying.h"
+#include "hashing.h"
 #include "made_up_column.h"
 
 namespace seqassets::rows {
@@ -106,10 +107,28 @@ void check_column() {
   check_padding<Item>(found, wanted, one_in(2));
 }
 
+void check_hashing() {
+  // The data is exactly as long as its piece, so that the sanitizers see a read beyond either end.
+  const std::vector<std::byte> data(between(0, kLongestHashed + 1));
+  const auto size = static_cast<std::int64_t>(data.size());
+  std::uint64_t digest[2] = {};
+  const auto hash = [&](std::int64_t start, std::int64_t stop) {
+    const std::int64_t offsets[] = {start, stop};
+    hash_pieces(data, offsets, 7, digest);
+  };
+  hash(0, size);
+  require((digest[0] != 0) == (data.size() <= kLongestHashed), "only short pieces are hashed");
+  require(throws<std::invalid_argument>([&] { hash(0, size + 1); }) &&
+              throws<std::invalid_argument>([&] { hash(-1, size); }) &&
+              throws<std::invalid_argument>([&] { hash(size, size - 1); }),
+          "offsets outside the data are refused");
+}
+
 }  // namespace
 }  // namespace seqassets::rows
 
 void seqassets::fuzz::run_case() {
+  rows::check_hashing();
   rows::check_column<std::int8_t>();
   rows::check_column<std::uint16_t>();
   rows::check_column<std::int32_t>();
