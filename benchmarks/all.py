@@ -15,6 +15,7 @@ BENCHMARKS = (
     "embed",
     "subset",
     "combine",
+    "exchange",
     "cells",
     "text",
     "prompts",

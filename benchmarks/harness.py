@@ -34,6 +34,10 @@ class Measured:
     output: str
     written: int = 0
     """The bytes of the shards in a build's store."""
+    own_heap: int = 0
+    """The peak of the command's own process, without its workers."""
+    own_seconds: float = 0
+    """The processor time of that process, up to the last look at it."""
 
     @property
     def stage_seconds(self) -> float:
@@ -106,9 +110,11 @@ def run(command: Sequence[str]) -> Measured:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=output, stderr=errors)
-        family = [process]
+        family, own_peak, own_seconds = [process], 0, 0.0
         for look in count():
             with suppress(psutil.Error):
+                own_peak = max(own_peak, _anonymous(process))
+                own_seconds = sum(process.cpu_times()[:2])
                 # Finding the children reads all of /proc, on cores that the command could use.
                 family = family if look % 10 else [process, *process.children(True)]
                 peak = max(peak, sum(map(_anonymous, family)))
@@ -120,7 +126,7 @@ def run(command: Sequence[str]) -> Measured:
         errors.seek(0)
         if process.returncode:
             raise subprocess.SubprocessError(f"{' '.join(command)} failed:\n{errors.read()}")
-        return Measured(seconds, peak, output.read())
+        return Measured(seconds, peak, output.read(), own_heap=own_peak, own_seconds=own_seconds)
 
 
 def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
