@@ -1,5 +1,5 @@
 """The stages `prompt` and `preference`. Start at `prompt.py`.
 
-A text template gives `Examples`, and `Layout` their ids. A conversation is read by
+A template of plain text is filled by `fill_template`. A conversation is read by
 `ConversationReader`, rendered by `ChatTemplate`, and labelled where `AnswerFinder` says.
 """

@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.stage_api import PretrainedTokenizer
+from seqassets.stage_api import Batch, PretrainedTokenizer
 from seqassets.stage_api.columns import Numbers, flatten, joined_ranges, offsets_of, unflatten
 from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts
 
 # It follows each character of a spelling that must stay plain text. No value can hold it, since
 # half a surrogate pair is not UTF-8.
 _PLAIN = "\ud800"
+NOT_CUT = -1
 _NOT_PLAIN = "the tokenizer makes a special token out of a field's plain text"
 _LOSSES = {
     "lost_characters": "the tokenizer leaves out some of its characters",
@@ -31,6 +32,20 @@ class Fault(NamedTuple):
     reason: str
     problem: str
     rows: NDArray[np.bool_]
+
+
+class Tokens(NamedTuple):
+    """What `prompt` makes of a batch."""
+
+    batch: Batch
+    prompts: list[str]
+    targets: pa.Array | None
+    ids: pa.Array
+    labels: pa.Array | None
+    prompt_lengths: Numbers
+    cuts: Numbers
+    """How many of a row's ids come before the place where something was left out, or `NOT_CUT`."""
+    faults: list[Fault]
 
 
 def is_escaped(text: str) -> bool:
@@ -58,36 +73,29 @@ class PromptEncoder:
         """The value, marked so that `encode` takes any special token's spelling for plain text."""
         return self.special_token.sub(_as_plain_text, value) if self._escapes else value
 
+    def escaped_column(self, texts: pa.Array) -> list[str]:
+        return list(map(self.escaped, texts.fill_null("").to_pylist()))
+
     def encode(self, texts: Sequence[str]) -> pa.Array:
         """A list of ids for each text, without the special tokens that go around one."""
-        rare = [row for row, text in enumerate(texts) if _PLAIN in text]
-        if not rare:
+        if not (rare := self._encoded_by_alias(texts)):
             return unflatten(*self._tokenizer.encode(texts))
         usual = self.encode(["" if _PLAIN in text else text for text in texts])
-        backend, real_ids = self._aliasing
-        aliased = [self._aliased(texts[row]) for row in rare]
-        found = backend.encode_batch_fast(aliased, add_special_tokens=False)
-        return replaced(usual, rare, pa.array([real_ids[e.ids] for e in found], usual.type))
+        real_ids = [self._aliasing[1][ids] for ids in rare.values()]
+        return replaced(usual, list(rare), pa.array(real_ids, usual.type))
 
     def faults(self, texts: Sequence[str], ids: pa.Array) -> list[Fault]:
         """The ways in which `ids`, from `encode`, can fail to stand for the texts."""
         items, offsets = flatten(ids)
         plain = list(map(unescaped, texts))
         losses = self._tokenizer.losses(plain, (items.astype(np.int32, copy=False), offsets))
-        return [
-            *(Fault(reason, _LOSSES[reason], rows) for reason, rows in losses.items()),
-            Fault("special_token", _NOT_PLAIN, self._cannot_stay_plain(texts)),
-        ]
-
-    def _cannot_stay_plain(self, texts: Sequence[str]) -> NDArray[np.bool_]:
-        """Some vocabularies, such as T5's, make a special token even out of plain text."""
-        found = np.zeros(len(texts), np.bool_)
-        if rare := [row for row, text in enumerate(texts) if _PLAIN in text]:
-            controls = list(self._specials.keys() - {self._tokenizer.facts.unknown_id})
-            aliased = [self._aliased(texts[row]) for row in rare]
-            encodings = self._aliasing[0].encode_batch_fast(aliased, add_special_tokens=False)
-            found[rare] = [np.isin(encoding.ids, controls).any() for encoding in encodings]
-        return found
+        # Some vocabularies, such as T5's, make a special token even out of plain text.
+        controls = list(self._specials.keys() - {self._tokenizer.facts.unknown_id})
+        is_forged = np.zeros(len(texts), np.bool_)
+        for row, found in self._encoded_by_alias(texts).items():
+            is_forged[row] = np.isin(found, controls).any()
+        faults = [Fault(reason, _LOSSES[reason], rows) for reason, rows in losses.items()]
+        return [*faults, Fault("special_token", _NOT_PLAIN, is_forged)]
 
     def spelling(self, special_id: int) -> str:
         return str(self._backend.id_to_token(special_id))
@@ -139,6 +147,13 @@ class PromptEncoder:
             first = np.searchsorted(stops, places[::2], "right")
             spans.append(np.stack([first, np.searchsorted(starts, places[1::2])], axis=1).ravel())
         return spans
+
+    def _encoded_by_alias(self, texts: Sequence[str]) -> dict[int, list[int]]:
+        """By row, the ids under `_aliasing` of the texts that have an escaped spelling."""
+        if not (rare := {n: self._aliased(text) for n, text in enumerate(texts) if _PLAIN in text}):
+            return {}
+        found = self._aliasing[0].encode_batch_fast(list(rare.values()), add_special_tokens=False)
+        return {row: encoding.ids for row, encoding in zip(rare, found, strict=True)}
 
     def _aliased(self, text: str) -> str:
         return unescaped(self.special_token.sub(lambda m: _alias(self._numbers[m[0]]), text))

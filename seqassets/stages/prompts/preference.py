@@ -1,53 +1,46 @@
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from functools import cached_property
+from os.path import commonprefix
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from seqassets.stage_api import Batch, Output, SeqassetsError, Task
 from seqassets.stage_api.columns import (
     PAIR_MASKS,
+    Numbers,
     flatten,
     unflatten,
     with_special_tokens,
     without_special_tokens,
 )
-from seqassets.stages.prompts.conversation_reader import (
+from seqassets.stages.prompts.chat_template import PrintCheck
+from seqassets.stages.prompts.conversations import (
+    Conversation,
     ConversationReader,
+    Message,
     as_turns,
+    is_answer,
+    says_something,
+    text_of,
 )
-from seqassets.stages.prompts.conversations import Conversation
 from seqassets.stages.prompts.encoder import Fault
-from seqassets.stages.prompts.fields import CONTEXT_FIELDS, Fields
-from seqassets.stages.prompts.pairs import ChatPair, TextPair, chat_pair, text_pair
-from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts, sliced
-from seqassets.stages.prompts.rejecting import RowRejector
-from seqassets.stages.prompts.shortening import NOT_CUT, shorten
-from seqassets.stages.prompts.template_stage import TemplateStage, checked_template
-from seqassets.stages.prompts.text_templates import BRACES, TextTemplate
-from seqassets.stages.prompts.unused_columns import (
+from seqassets.stages.prompts.fields import (
+    CONTEXT_FIELDS,
+    Fields,
     check_for_prompt,
     refuse_context_columns,
     refuse_question_parts,
 )
-
-if TYPE_CHECKING:
-    from seqassets.stages.prompts.chat_fitting import ChatFitter
-    from seqassets.stages.prompts.unused_fields import UnusedFields
+from seqassets.stages.prompts.ragged import lengths_of, replaced, shared_starts, sliced
+from seqassets.stages.prompts.rejecting import RowRejector, UnfitRow
+from seqassets.stages.prompts.shortening import ChatFitter
+from seqassets.stages.prompts.template_stage import TemplateStage, template_among
+from seqassets.stages.prompts.text_templates import BRACES, fill_template
 
 _ANSWERS = ("chosen", "rejected")
-
-
-class _Encoded(NamedTuple):
-    """A batch of pairs, each encoded three times."""
-
-    batch: Batch
-    ids: list[pa.Array]
-    """Those of the prompt alone, of the prompt with the chosen answer, and with the rejected."""
-    is_shortened: NDArray[np.bool_]
-    faults: list[Fault]
 
 
 class Preference(TemplateStage):
@@ -55,24 +48,16 @@ class Preference(TemplateStage):
 
     version = 2
 
-    template: str | None = None
+    template: Annotated[str | None, template_among("alpaca", "chat")] = None
     """By default messages go through the chat template, and text is taken as it stands."""
-
-    _fitter: "ChatFitter | None" = None
-
-    @field_validator("template")
-    @classmethod
-    def _is_known_or_has_fields(cls, template: str | None) -> str | None:
-        return template if template is None else checked_template(template, ("alpaca", "chat"))
 
     @model_validator(mode="after")
     def _settings_have_effect(self) -> Self:
         if self.template in (None, "chat"):
-            self._check_fields(["prompt", *_ANSWERS, *CONTEXT_FIELDS])
+            self._check_settings(["prompt", *_ANSWERS, *CONTEXT_FIELDS], may_be_chat=True)
         else:
-            self._refuse_chat_settings()
             named = BRACES.findall(str(self.template)) or ["instruction", "input"]
-            self._check_fields([*named, *_ANSWERS])
+            self._check_settings([*named, *_ANSWERS], may_be_chat=False)
         if any(Fields(self.fields).is_withheld(name) for name in _ANSWERS):
             raise ValueError('fields: name the columns of "chosen" and "rejected"')
         return self
@@ -82,13 +67,13 @@ class Preference(TemplateStage):
 
     def build(self, task: Task, out: Output) -> None:
         rejector, fields = RowRejector(out, keeps_every_row=False), Fields(self.fields)
-        reader = ConversationReader(fields, self._encoder.escaped, out.warn)
-        unused = None
+        reader = ConversationReader(fields, self._encoder.escaped, rejector)
+        print_check = None
         for batch in task.batches(self.batch_rows):
             for name in _ANSWERS:
                 fields.values(batch.rows, name)
             if self.template not in (None, "chat"):
-                self._write(self._from_template(batch, fields, rejector), rejector)
+                self._write_filled(batch, fields, rejector)
                 continue
             has_prompts = fields.has(batch.rows, "prompt") or fields.is_withheld("prompt")
             prompts = None if has_prompts else reader.turns(batch.rows)
@@ -99,17 +84,18 @@ class Preference(TemplateStage):
             columns = [prompts or reader.values(batch.rows, "prompt")]
             columns += [reader.values(batch.rows, name) for name in _ANSWERS]
             if prompts is not None or self._is_chat(batch, fields):
-                from seqassets.stages.prompts.unused_fields import UnusedFields
-
-                self._fitter = self._fitter or self._load_chat_template(has_answers=True)
-                unused = unused or UnusedFields(self._fitter.template, out.warn)
-                encoded = self._from_chats(batch, columns, self._fitter, reader, unused, rejector)
+                print_check = print_check or PrintCheck(self._fitter.template, out.warn)
+                self._write_chats(batch, columns, reader, print_check)
             else:
-                encoded = self._from_texts(batch, columns, fields, rejector)
-            self._write(encoded, rejector)
-        if unused:
-            unused.report()
-        self._pass_on_warnings(out)
+                self._write_plain(batch, columns, fields, rejector)
+        if print_check:
+            print_check.report()
+        for warning in self._tokenizer.warnings:
+            out.warn(warning)
+
+    @cached_property
+    def _fitter(self) -> ChatFitter:
+        return self._load_chat_template(has_answers=True)
 
     def _is_chat(self, batch: Batch, fields: Fields) -> bool:
         """It goes by settings and types, so that a row does not depend on those beside it."""
@@ -119,9 +105,9 @@ class Preference(TemplateStage):
         kinds = [fields.values(batch.rows, name).type for name in names]
         return any(pa.types.is_nested(kind) or isinstance(kind, pa.JsonType) for kind in kinds)
 
-    def _from_texts(
+    def _write_plain(
         self, batch: Batch, columns: list[list[Any]], fields: Fields, rejector: RowRejector
-    ) -> _Encoded:
+    ) -> None:
         """The text is all there is, so a special token's spelling in it is that token."""
         if self.truncation in ("input", "turns"):
             cause = f"truncation: {self.truncation} needs a template, and the rows hold plain text."
@@ -134,103 +120,87 @@ class Preference(TemplateStage):
         if fields.has(batch.rows, "prompt"):
             # Where other rows have a prompt, the start that two answers share is no stand-in.
             columns[0] = ["" if prompt is None else prompt for prompt in columns[0]]
-        batch, pairs = rejector.map(batch, text_pair, *columns)
-        return self._encoded_texts(batch, pairs, np.zeros(len(pairs), np.bool_))
+        self._write_texts(batch, columns, batch.origins[:0], rejector)
 
-    def _from_template(self, batch: Batch, fields: Fields, rejector: RowRejector) -> _Encoded:
+    def _write_filled(self, batch: Batch, fields: Fields, rejector: RowRejector) -> None:
+        """The prompt is a template of plain text, filled from each row."""
         encoder, facts = self._encoder, self._tokenizer.facts
-        template = TextTemplate(str(self.template), fields, labels=False)
-        examples = template.fill(
-            rejector.keep_filled(batch, fields, _ANSWERS), rejector, encoder.escaped
-        )
-        batch, prompts = examples.batch, examples.prompts
-        answers = [
-            list(map(encoder.escaped, fields.text(batch.rows, name).to_pylist()))
-            for name in _ANSWERS
-        ]
-        cuts = np.full(len(prompts), NOT_CUT)
-        if self.truncation == "input" and prompts:
+        batch = rejector.keep_filled(batch, fields, _ANSWERS)
+        examples = fill_template(str(self.template), batch, fields, encoder, rejector)
+        batch, prompts, short = examples.batch, examples.prompts, {}
+        answers = [encoder.escaped_column(fields.text(batch.rows, name)) for name in _ANSWERS]
+        if self.truncation == "input":
             longer = np.maximum(*(lengths_of(encoder.encode(texts)) for texts in answers))
             # One id is for the end token.
             room = self._limit() - len(facts.prefix + facts.suffix) - longer - 1
-            prompts, _, cuts = shorten(examples, encoder.encode(prompts), room, encoder)
-        kept, pairs = rejector.map(batch, text_pair, prompts, *answers)
-        return self._encoded_texts(
-            kept, pairs, cuts[np.isin(batch.origins, kept.origins)] != NOT_CUT
-        )
+            short = examples.shortened(encoder, lengths_of(encoder.encode(prompts)), room)
+            prompts = [short.get(row, prompt) for row, prompt in enumerate(prompts)]
+        self._write_texts(batch, [prompts, *answers], batch.origins[list(short)], rejector)
 
-    def _encoded_texts(
-        self, batch: Batch, pairs: Sequence[TextPair], is_shortened: NDArray[np.bool_]
-    ) -> _Encoded:
+    def _write_texts(
+        self, batch: Batch, columns: list[list[Any]], shortened: Numbers, rejector: RowRejector
+    ) -> None:
+        batch, pairs = rejector.map(batch, _text_pair, *columns)
         facts, end = self._tokenizer.facts, self._encoder.spelling(self._end_id())
-        texts = [
-            [pair.prompt for pair in pairs],
-            [pair.prompt + pair.chosen.removesuffix(end) + end for pair in pairs],
-            [pair.prompt + pair.rejected.removesuffix(end) + end for pair in pairs],
-        ]
-        bare, around = list(map(self._encoder.encode, texts)), (facts.prefix, facts.suffix)
-        ids = []
+        texts = [[p, *(p + a.removesuffix(end) + end for a in answers)] for p, *answers in pairs]
+        bare, faults = self._encoded(texts)
+        ids, around = [], (facts.prefix, facts.suffix)
         for items, offsets in map(flatten, bare):
             inner = without_special_tokens((items.astype(np.int32), offsets), *around)
             ids.append(unflatten(*with_special_tokens(inner, *around)))
-        return _Encoded(batch, ids, is_shortened, self._faults(texts, bare))
+        self._write(batch, ids, faults, shortened, rejector)
 
-    def _from_chats(
-        self,
-        batch: Batch,
-        columns: list[list[Any]],
-        fitter: "ChatFitter",
-        reader: ConversationReader,
-        unused: "UnusedFields",
-        rejector: RowRejector,
-    ) -> _Encoded:
-        template = fitter.template
+    def _write_chats(
+        self, batch: Batch, columns: list[list[Any]], reader: ConversationReader, check: PrintCheck
+    ) -> None:
+        template, rejector = self._fitter.template, reader.rejector
 
-        def rendered(pair: ChatPair) -> list[str]:
-            return list(map(template.text, (pair.chosen._replace(answer=[]), *pair)))
+        def rendered(pair: list[Conversation]) -> list[str]:
+            return list(map(template.text, (pair[0]._replace(answer=[]), *pair)))
 
-        def read(*values: Any) -> tuple[ChatPair, list[str]]:
-            pair = ChatPair(*map(template.adapted, chat_pair(reader, *values)))
+        def read(*values: Any) -> tuple[list[Conversation], list[str]]:
+            pair = list(map(template.adapted, _chat_pair(reader, *values)))
             texts = rendered(pair)
-            unused.watch(pair.chosen, texts[1])
-            unused.watch(pair.rejected, texts[2])
+            check.watch(pair[0], texts[1])
+            check.watch(pair[1], texts[2])
             return pair, texts
 
         batch, rows = rejector.map(batch, read, *columns, reader.contexts(batch.rows))
-        texts = [[row[index] for _, row in rows] for index in range(3)]
-        ids = list(map(self._encoder.encode, texts))
-        faults = self._faults(texts, ids)
+        ids, faults = self._encoded([texts for _, texts in rows])
         # What makes the longer conversation fit is done to both.
-        is_longer = lengths_of(ids[2]) > lengths_of(ids[1])
-        longer: list[Conversation] = [
-            pair[int(n)] for (pair, _), n in zip(rows, is_longer, strict=True)
-        ]
-        short = fitter.shortened(longer, np.maximum(lengths_of(ids[1]), lengths_of(ids[2])))
-        is_shortened = np.isin(np.arange(len(rows)), list(short))
-        if short:
-            pairs = (
-                ChatPair(*(side._replace(prompt=found.prompt) for side in rows[row][0]))
-                for row, found in short.items()
-            )
+        lengths = np.stack([lengths_of(ids[1]), lengths_of(ids[2])])
+        longer = [pair[side] for (pair, _), side in zip(rows, lengths.argmax(0), strict=True)]
+        if short := self._fitter.shortened(longer, lengths.max(0)):
+            pairs = ([c._replace(prompt=short[row].prompt) for c in rows[row][0]] for row in short)
             again = map(self._encoder.encode, zip(*map(rendered, pairs), strict=True))
             ids = [replaced(old, list(short), new) for old, new in zip(ids, again, strict=True)]
-        return _Encoded(batch, ids, is_shortened, faults)
+        self._write(batch, ids, faults, batch.origins[list(short)], rejector)
 
-    def _faults(self, texts: list[list[str]], ids: list[pa.Array]) -> list[Fault]:
-        return [*self._encoder.faults(texts[1], ids[1]), *self._encoder.faults(texts[2], ids[2])]
+    def _encoded(self, rows: list[list[str]]) -> tuple[list[pa.Array], list[Fault]]:
+        """A row has three texts: its prompt alone, and then with each answer."""
+        texts = [[row[index] for row in rows] for index in range(3)]
+        ids = list(map(self._encoder.encode, texts))
+        return ids, self._encoder.faults(texts[1], ids[1]) + self._encoder.faults(texts[2], ids[2])
 
-    def _write(self, encoded: _Encoded, rejector: RowRejector) -> None:
-        """The answers start where either text's ids first differ from the prompt's, as in TRL."""
-        if not encoded.batch.rows.num_rows:
+    def _write(
+        self,
+        batch: Batch,
+        ids: list[pa.Array],
+        faults: list[Fault],
+        shortened: Numbers,
+        rejector: RowRejector,
+    ) -> None:
+        """`ids` and `faults` are those of `_encoded`, and `shortened` has origins."""
+        if not batch.rows.num_rows:
             return
-        (asked, *wholes), limit = encoded.ids, self._limit()
+        (asked, *wholes), limit = ids, self._limit()
+        # The answers start where either text's ids first differ from the prompt's, as in TRL.
         starts = np.minimum(*(shared_starts(asked, whole) for whole in wholes))
         stops = [np.minimum(lengths_of(whole), limit) for whole in wholes]
         is_cut = np.maximum(*map(lengths_of, wholes)) > limit
         too_long = starts >= limit if self.truncation == "tail" else is_cut
         is_same = shared_starts(*wholes) >= np.maximum(*stops)
-        faults = [
-            *encoded.faults,
+        faults += [
             Fault("empty", "its prompt has no token", starts == 0),
             Fault("too_long", f"it does not fit in {limit:,} tokens", too_long),
             Fault("same_answers", "its two answers have the same ids", is_same),
@@ -239,10 +209,71 @@ class Preference(TemplateStage):
         columns = [sliced(asked, np.zeros_like(starts), starts)]
         columns += [sliced(whole, starts, stop) for whole, stop in zip(wholes, stops, strict=True)]
         schema = pa.schema(self._info.field(name, pa.list_(pa.int32())) for name in PAIR_MASKS)
-        batch, added = rejector.without_faults(
-            encoded.batch, pa.record_batch(columns, schema), faults
-        )
-        is_kept = np.isin(encoded.batch.origins, batch.origins)
-        rejector.out.count("truncated", np.count_nonzero((is_cut | encoded.is_shortened) & is_kept))
+        truncated = np.append(shortened, batch.origins[is_cut])
+        batch, added = rejector.without_faults(batch, pa.record_batch(columns, schema), faults)
+        rejector.out.count("truncated", np.isin(batch.origins, truncated).sum())
         rejector.out.count("tokens", sum(len(column.flatten()) for column in added.columns))
         rejector.out.add_columns(batch, added)
+
+
+def _text_pair(prompt: Any, chosen: Any, rejected: Any) -> tuple[str, str, str]:
+    """Without a prompt, it is the start that both texts have, less a space at its end."""
+    chosen, rejected = ("" if text is None else str(text) for text in (chosen, rejected))
+    _check_answers(chosen, rejected)
+    if prompt is None:
+        size = min(len(commonprefix([chosen, rejected])), len(chosen) - 1, len(rejected) - 1)  # noqa: RUF071
+        differs = chosen[size] != rejected[size]
+        size -= differs and chosen[:size].endswith(" ")
+        prompt, chosen, rejected = chosen[:size], chosen[size:], rejected[size:]
+    if prompt == "":
+        raise UnfitRow("empty", "it has no prompt")
+    return str(prompt), chosen, rejected
+
+
+def _chat_pair(
+    reader: ConversationReader, prompt: Any, chosen: Any, rejected: Any, context: tuple[Any, ...]
+) -> list[Conversation]:
+    """Two conversations that differ only in their answers.
+
+    Text counts as one message. The prompt may be given apart, be repeated in both, or both.
+    """
+    asked = reader.messages(prompt, "user")
+    good, bad = (reader.messages(answer, "assistant") for answer in (chosen, rejected))
+    _check_answers(good, bad)
+    shared = 0
+    while shared < min(len(good), len(bad)) - 1 and good[shared] == bad[shared]:
+        shared += 1
+    # Some sets have a column of messages that only repeats the chosen conversation.
+    if not asked or asked == good:
+        asked = good[:shared]
+    elif good[: len(asked)] == asked and len(asked) <= shared:
+        # Some sets give as the prompt only the first question of a longer conversation.
+        shared = shared if isinstance(prompt, str) else len(asked)
+        asked = good[:shared]
+    elif _holds(good[:shared], asked):
+        asked = good[:shared]
+    elif not is_answer(good[0]):
+        raise UnfitRow("malformed", "its answers start with another prompt than the row's own")
+    else:
+        shared = 0
+    good, bad = good[shared:], bad[shared:]
+    if not all(is_answer(answer[0]) for answer in (good, bad)):
+        raise UnfitRow("malformed", "its two conversations differ before the assistant answers")
+    if not all(any(map(says_something, answer)) for answer in (good, bad)):
+        raise UnfitRow("empty", "an answer is empty")
+    first = reader.conversation(asked, good, context)
+    return [first, first._replace(answer=bad)]
+
+
+def _check_answers(chosen: Sequence[Any], rejected: Sequence[Any]) -> None:
+    for name, answer in (("chosen", chosen), ("rejected", rejected)):
+        if not answer:
+            raise UnfitRow("empty", f'the field "{name}" is missing or empty')
+    if chosen == rejected:
+        raise UnfitRow("same_answers", "its two answers are the same")
+
+
+def _holds(messages: list[Message], asked: list[Message]) -> bool:
+    """Whether the text of each message in `asked` is that of one of `messages`."""
+    said = {text_of(message).strip() for message in messages}
+    return all(text_of(message).strip() in said for message in asked)

@@ -1,13 +1,12 @@
 """The settings and tools that `prompt` and `preference` share."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, NonNegativeInt, PositiveInt
 
 from seqassets.stage_api import (
     File,
-    Output,
     Pretrained,
     PretrainedTokenizer,
     RunOnly,
@@ -16,12 +15,11 @@ from seqassets.stage_api import (
     suggest,
 )
 from seqassets.stage_api.columns import TokenInfo
+from seqassets.stages.prompts.chat_template import ChatTemplate
 from seqassets.stages.prompts.encoder import PromptEncoder
+from seqassets.stages.prompts.fields import QUESTION_PARTS
+from seqassets.stages.prompts.shortening import ChatFitter
 from seqassets.stages.prompts.text_templates import BRACES
-from seqassets.stages.prompts.unused_columns import QUESTION_PARTS
-
-if TYPE_CHECKING:
-    from seqassets.stages.prompts.chat_fitting import ChatFitter
 
 _NO_LIMIT = 2**31 - 1
 
@@ -71,15 +69,16 @@ class TemplateStage(Stage):
             raise SeqassetsError(cause, setting="tokenizer")
         return end
 
-    def _load_chat_template(self, *, has_answers: bool) -> "ChatFitter":
+    def _load_chat_template(self, *, has_answers: bool) -> ChatFitter:
         """The chat template, with what makes its conversations fit."""
-        from seqassets.stages.prompts.chat_fitting import ChatFitter
-        from seqassets.stages.prompts.chat_template import ChatTemplate
-
         facts = self._tokenizer.facts
         sources = facts.chat_templates or {}
         if self.chat_template:
-            sources = {"default": self._chat_template_text()}
+            try:
+                sources = {"default": self.locate("chat_template").read_text("utf-8-sig")}
+            except (OSError, UnicodeError) as error:
+                cause = f"{self.chat_template} is not a Jinja file in UTF-8: {error}."
+                raise SeqassetsError(cause, setting="chat_template") from error
         if "default" not in sources:
             raise SeqassetsError(
                 f"{self.tokenizer} has no chat template. Set template: to another, or name a Jinja "
@@ -88,15 +87,11 @@ class TemplateStage(Stage):
         template = ChatTemplate(sources, facts.named_tokens)
         return ChatFitter(template, self._encoder, self._truncation(has_answers), self._limit())
 
-    def _chat_template_text(self) -> str:
-        try:
-            return self.locate("chat_template").read_text("utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            cause = f"{self.chat_template} is not a Jinja file in UTF-8: {error}."
-            raise SeqassetsError(cause, setting="chat_template") from error
-
-    def _check_fields(self, used: list[str]) -> None:
-        """For a validator: each key of `fields` is one of `used`, and names a column or null."""
+    def _check_settings(self, used: list[str], *, may_be_chat: bool) -> None:
+        """For a validator: each setting has an effect on a template with the fields `used`."""
+        if not may_be_chat and (self.chat_template or self.truncation == "turns"):
+            setting = "chat_template:" if self.chat_template else "truncation: turns"
+            raise ValueError(f"{setting} applies only to template: chat. Set that, or remove it")
         for name, place in self.fields.items():
             is_left_out = place is None and name in ("system", "tools", *QUESTION_PARTS)
             if name not in used and not is_left_out:
@@ -104,22 +99,16 @@ class TemplateStage(Stage):
             if place is not None and not place.strip(" .["):
                 raise ValueError(f'fields: name a column for "{name}"')
 
-    def _refuse_chat_settings(self) -> None:
-        """For a validator, where the template is not a chat template."""
-        if self.chat_template or self.truncation == "turns":
-            setting = "chat_template:" if self.chat_template else "truncation: turns"
-            raise ValueError(f"{setting} applies only to template: chat. Set that, or remove it")
 
-    def _pass_on_warnings(self, out: Output) -> None:
-        for warning in self._tokenizer.warnings:
-            out.warn(warning)
+def template_among(*names: str) -> AfterValidator:
+    """The setting must be one of `names`, or text with a field in it."""
 
+    def check(template: str | None) -> str | None:
+        if template is not None and template not in names and not BRACES.search(template):
+            raise ValueError(
+                f'there is no template "{template[:60]}". {suggest(template, names)} '
+                "One of your own needs a field in braces, as in {instruction}"
+            )
+        return template
 
-def checked_template(template: str, names: tuple[str, ...]) -> str:
-    """For a validator: the template is one of `names`, or text with a field in it."""
-    if template not in names and not BRACES.search(template):
-        raise ValueError(
-            f'there is no template "{template[:60]}". {suggest(template, names)} '
-            "One of your own needs a field in braces, as in {instruction}"
-        )
-    return template
+    return AfterValidator(check)
