@@ -66,7 +66,7 @@ class Language(DroppingStage):
         self._detector = _detector()
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches(self.batch_rows):
+        for batch in task.batches(self.batch_rows, [self.column]):
             may_drop = self.applies_to(batch.split)
             if may_drop:
                 batch = out.keep_filled(batch, self.column)

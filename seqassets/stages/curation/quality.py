@@ -18,10 +18,18 @@ from seqassets.stage_api import (
     Task,
     TextColumn,
 )
-from seqassets.stage_api.columns import is_text
+from seqassets.stage_api.columns import Numbers, grouped, is_text
 from seqassets.stages.curation.native_columns import from_bytes, native_column
-from seqassets.stages.curation.quality_languages import ENGLISH, WRITINGS, Writing, writings_of
-from seqassets.stages.curation.quality_rules import C4, FineWeb, Gopher, GopherRepetition
+from seqassets.stages.curation.quality_rules import (
+    C4,
+    ENGLISH,
+    WRITINGS,
+    FineWeb,
+    Gopher,
+    GopherRepetition,
+    Writing,
+    writings_of,
+)
 
 RuleSet = Literal["gopher_repetition", "gopher", "c4", "fineweb"]
 
@@ -60,14 +68,27 @@ class Quality(DroppingStage):
 
     def plan(self, input: Input) -> Sequence[Task]:
         for split in filter(self.applies_to, input.splits):
-            for rows in islice(input.split(split).batches(_SAMPLE_ROWS), 1):
+            for rows in islice(
+                input.split(split).select([self.column, "language"]).batches(_SAMPLE_ROWS), 1
+            ):
                 if self._languages(rows) is None:
                     self._require_english(rows)
         return super().plan(input)
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches():
-            out.write(*(self._passed(batch, out) if self.applies_to(batch.split) else batch))
+        for batch in task.batches(columns=[self.column, "language"]):
+            if not self.applies_to(batch.split):
+                out.write_with(batch)
+                continue
+            passed, texts = self._judged(batch, out)
+            batch, edited = batch.filter(passed), None
+            if "c4" in self.rules and passed.any():
+                field = batch.rows.schema.field(self.column)
+                edited = pa.record_batch(
+                    [texts.filter(passed).cast(field.type)], pa.schema([field])
+                )
+                out.count("edited", pc.not_equal(edited[0], batch.rows[self.column]).true_count)
+            out.write_with(batch, edited)
 
     def _languages(self, rows: pa.RecordBatch) -> pa.Array | None:
         if self.language:
@@ -92,44 +113,28 @@ class Quality(DroppingStage):
                 setting="language",
             )
 
-    def _judge(self, rows: pa.RecordBatch) -> tuple[list[str], NDArray[np.int32], pa.Array]:
-        """The rules that were broken, and for each row the number of its own, or -1, and its text.
-
-        A row that broke a rule has the figure in place of its text.
-        """
-        pages, languages = rows.select([self.column]), self._languages(rows)
+    def _judged(self, batch: Batch, out: Output) -> tuple[NDArray[np.bool_], pa.Array]:
+        """Set aside the rows that break a rule. Gives which pass, and the text that each keeps."""
+        pages, languages = batch.rows.select([self.column]), self._languages(batch.rows)
         writings = None if languages is None else writings_of(pages[0], languages)
         if writings is None or not writings.any():
-            return self._judge_as(pages, ENGLISH)
-        all_names: list[str] = []
-        all_broken, all_texts = np.empty(len(rows), np.int32), []
-        for number in np.unique(writings):
-            chosen = writings == number
-            names, broken, texts = self._judge_as(pages.filter(chosen), WRITINGS[number])
-            all_broken[chosen] = np.where(broken < 0, -1, broken + len(all_names))
-            all_names += names
-            all_texts.append(texts)
-        places = np.argsort(np.argsort(writings, kind="stable"))
-        return all_names, all_broken, pa.concat_arrays(all_texts).take(places)
+            return self._judged_as(ENGLISH, pages, batch.origins, out)
+        passed, texts = np.empty(len(pages), np.bool_), []
+        for number, rows in grouped(writings):
+            writing, origins = WRITINGS[number], batch.origins[rows]
+            passed[rows], own = self._judged_as(writing, pages.take(rows), origins, out)
+            texts.append(own)
+        return passed, pa.concat_arrays(texts).take(writings.argsort(kind="stable").argsort())
 
-    def _judge_as(
-        self, pages: pa.RecordBatch, writing: Writing
-    ) -> tuple[list[str], NDArray[np.int32], pa.Array]:
+    def _judged_as(
+        self, writing: Writing, pages: pa.RecordBatch, origins: Numbers, out: Output
+    ) -> tuple[NDArray[np.bool_], pa.Array]:
         rule_sets = [(name, writing.limits(name, getattr(self, name))) for name in self.rules]
         column = native_column([pages], self.column)
-        names, broken, texts, offsets = _text.judge_quality(column, rule_sets, writing.is_unspaced)
-        return names, broken, from_bytes(pa.large_string(), texts, offsets)
-
-    def _passed(self, batch: Batch, out: Output) -> Batch:
-        rows, origins = batch.rows, batch.origins
-        names, broken, texts = self._judge(rows)
+        names, broken, data, offsets = _text.judge_quality(column, rule_sets, writing.is_unspaced)
+        # A row that broke a rule has the figure in place of its text.
+        texts = from_bytes(pa.large_string(), data, offsets)
         for number, name in enumerate(names):
             chosen = broken == number
             out.set_aside(origins[chosen], name, None if name == "empty" else texts.filter(chosen))
-        passed = broken < 0
-        if "c4" in self.rules and passed.any():
-            index = rows.schema.get_field_index(self.column)
-            texts = texts.cast(rows[index].type)
-            out.count("edited", pc.not_equal(texts, rows[index]).filter(passed).true_count)
-            rows = rows.set_column(index, rows.schema.field(index), texts)
-        return Batch(batch.split, rows.filter(passed), origins[passed])
+        return broken < 0, texts

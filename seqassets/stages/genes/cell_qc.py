@@ -1,3 +1,4 @@
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -6,9 +7,37 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets.stage_api import Output, Stage, Task, load_gene_list
-from seqassets.stage_api.columns import GENE_LIST, GENE_POSITIONS, SYMBOL_LIST, flatten
+from seqassets.stage_api.columns import (
+    COUNT_COLUMNS,
+    GENE_LIST,
+    GENE_POSITIONS,
+    SYMBOL_LIST,
+    Numbers,
+    flatten,
+)
 from seqassets.stages.genes.counts import counts_of, require_cells, require_counts
-from seqassets.stages.genes.mitochondrial import are_opaque, find_mitochondrial
+
+# The numbers in the Ensembl ids of the mitochondrial genes.
+_HUMAN = (
+    *(198695, 198712, 198727, 198763, 198786, 198804, 198840, 198886, 198888, 198899, 198938),
+    *(209082, 210049, 210077, 210082, 210100, 210107, 210112, 210117, 210127, 210135, 210140),
+    *(210144, 210151, 210154, 210156, 210164, 210174, 210176, 210184, 210191, 210194, 210195),
+    *(210196, 211459, 212907, 228253),
+)
+_MOUSE = (*range(64336, 64362), *range(64363, 64373), 65947)
+_ENSEMBL_IDS = frozenset(
+    [*(f"ENSG{number:011d}" for number in _HUMAN), *(f"ENSMUSG{number:011d}" for number in _MOUSE)]
+)
+# With a reference of several genomes, Cell Ranger writes GRCh38_MT-ND1 and mm10___mt-Nd1.
+# Flies have mt:ND1, and R respells MT-ND1 as MT.ND1.
+_PREFIXED = re.compile(r"(.*_)?MT([-:].*|[._](ND[1-6]L?|CO[1-3]|ATP[68]|CYT?B|RNR[12]|T[A-Z]\d?))")
+# Pigs, chickens, macaques and many others have no prefix. Then come worms, yeast and Arabidopsis.
+_BARE = re.compile(
+    r"ND[1-6]L?|COX[1-3]|ATP[68]|CYTB"
+    r"|NDUO-[1-6]|NDFL-4|CTC-[1-3]|CTB-1|ATP-6|Q0\d{3}|ATMG\d{5}"
+)
+_SERIAL = re.compile(r"\d{5}|^\d+$")
+_KNOWN_ID = re.compile(r"(.*_)?ENS(MUS)?G\d{11}.*")
 
 
 class CellQc(Stage):
@@ -25,13 +54,13 @@ class CellQc(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         masks: dict[str, NDArray[np.bool_]] = {}
-        for batch in task.batches(self.batch_rows):
+        for batch in task.batches(self.batch_rows, [*COUNT_COLUMNS, SYMBOL_LIST]):
             batch = out.keep_filled(batch, GENE_LIST)
             if not batch.rows.num_rows:
                 continue
             positions, offsets = flatten(batch.rows[GENE_POSITIONS])
             counts = counts_of(batch.rows)
-            require_counts(counts, offsets, batch, out, may_be_fractional=self.fractional_counts)
+            require_counts(counts, offsets, batch, out, self.fractional_counts)
             # After a shuffle the rows have several gene lists, which are laid end to end.
             lists = _list_keys(batch.rows).dictionary_encode()
             keys, numbers = lists.dictionary.to_pylist(), lists.indices.to_numpy()
@@ -48,13 +77,13 @@ class CellQc(Stage):
         """`origin` is that of a cell with these genes, so that an error can name its file."""
         ids, symbols = (load_gene_list(self, key) for key in keys.split())
         if self.mt_genes is None:
-            mask = np.array(find_mitochondrial(ids, symbols), np.bool_)
+            mask = np.array(_find_mitochondrial(ids, symbols), np.bool_)
         else:
             mask = np.isin(ids, self.mt_genes) | np.isin(symbols, self.mt_genes)
         if mask.any() or self.mt_genes == []:
             return mask
         examples = ", ".join(f'"{name[:40]}"' for name in ids[:3])
-        if self.mt_genes or (are_opaque(ids) and are_opaque(symbols)):
+        if self.mt_genes or (_are_opaque(ids) and _are_opaque(symbols)):
             out.refuse(
                 origin,
                 f"the names of this file's genes ({examples}, ...) do not show which are "
@@ -76,10 +105,7 @@ def _list_keys(rows: pa.RecordBatch) -> pa.Array:
 
 
 def _metrics(
-    offsets: NDArray[np.int64],
-    cells: NDArray[np.int64],
-    counts: NDArray[np.float32],
-    is_mt: NDArray[np.bool_],
+    offsets: Numbers, cells: Numbers, counts: NDArray[np.float32], is_mt: NDArray[np.bool_]
 ) -> pa.RecordBatch:
     """`cells` and `is_mt` say of each count whose it is, and whether its gene is mitochondrial."""
     zeros = np.flatnonzero(counts == 0)
@@ -93,3 +119,29 @@ def _metrics(
     return pa.record_batch(
         {"n_genes_by_counts": genes, "total_counts": total, "pct_counts_mt": percent}
     )
+
+
+def _find_mitochondrial(ids: Sequence[str], symbols: Sequence[str]) -> list[bool]:
+    """For each gene, whether its id or its symbol shows it to be mitochondrial, in any case."""
+    genes = [(i.strip().upper(), s.strip().upper()) for i, s in zip(ids, symbols, strict=True)]
+    found = [any(map(_is_marked, names)) for names in genes]
+    if any(found):
+        return found
+    bare = [next(filter(_BARE.fullmatch, names), "") for names in genes]
+    # In old human files, COX1 and COX2 are genes of the nucleus.
+    has_others = any(name and not name.startswith("COX") for name in bare)
+    return list(map(bool, bare)) if has_others else found
+
+
+def _are_opaque(names: Sequence[str]) -> bool:
+    """Whether these are mostly numbers of a kind that would not show a mitochondrial gene."""
+    numbered = sum(
+        bool(_SERIAL.search(name)) and not _KNOWN_ID.fullmatch(name.strip().upper())
+        for name in names
+    )
+    return 2 * numbered > sum(map(bool, names))
+
+
+def _is_marked(name: str) -> bool:
+    unversioned = name.rpartition("_")[2].partition(".")[0]
+    return unversioned in _ENSEMBL_IDS or bool(_PREFIXED.fullmatch(name))

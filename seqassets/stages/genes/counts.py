@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.stage_api import Batch, Output, SeqassetsError
-from seqassets.stage_api.columns import COUNT_COLUMNS, GENE_COUNTS
+from seqassets.stage_api.columns import COUNT_COLUMNS, GENE_COUNTS, Numbers
 
 
 def require_cells(schema: pa.Schema) -> None:
@@ -29,15 +29,10 @@ def counts_of(rows: pa.RecordBatch) -> NDArray[np.float32]:
 
 
 def require_counts(
-    counts: NDArray[np.float32],
-    offsets: NDArray[np.int64],
-    batch: Batch,
-    out: Output,
-    *,
-    may_be_fractional: bool,
+    counts: NDArray[np.float32], offsets: Numbers, batch: Batch, out: Output, fractional: bool
 ) -> None:
     is_count = (counts >= 0) & (counts < np.inf)
-    if not may_be_fractional:
+    if not fractional:
         is_count &= counts == np.rint(counts)
     if is_count.all():
         return

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, Literal
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,11 +32,18 @@ from seqassets.stage_api.columns import (
     with_special_tokens,
 )
 from seqassets.stages.genes.counts import counts_of, require_cells, require_counts
-from seqassets.stages.genes.dictionaries import MODEL_VERSIONS, Dictionaries, ModelVersion
-from seqassets.stages.genes.ranking import Expressed, rank, shared_columns
-from seqassets.stages.genes.species import names_of_other_species
+from seqassets.stages.genes.dictionaries import (
+    MODEL_VERSIONS,
+    Dictionaries,
+    ModelVersion,
+    names_of_other_species,
+)
 
 _MIN_MATCH_RATE = 0.1
+
+_TOKEN_BITS = 15
+_TOKEN_MASK = (1 << _TOKEN_BITS) - 1
+_LAST = np.iinfo(np.int64).max
 
 
 class RankGenes(Stage):
@@ -55,6 +62,7 @@ class RankGenes(Stage):
 
     _dictionaries: Dictionaries
     _tokenizer: StoredTokenizer
+    _gene_lists: dict[str, tuple[NDArray[np.int16], NDArray[np.bool_]]] = {}
 
     @field_validator("max_length")
     @classmethod
@@ -70,8 +78,7 @@ class RankGenes(Stage):
         require_cells(schema)
 
     def prepare(self) -> None:
-        folder = self.locate("dictionaries")
-        self._dictionaries = Dictionaries(folder, self._model)
+        self._dictionaries = Dictionaries(self.locate("dictionaries"), self._model)
         self._tokenizer = self._dictionaries.tokenizer()
         save_tokenizer(self, self._tokenizer)
 
@@ -79,7 +86,7 @@ class RankGenes(Stage):
         """For each gene list, its first row, all and known counts, and signs of another species."""
         found: dict[str, dict[str, Any]] = {}
         start = 0
-        for rows in part.batches(self.batch_rows):
+        for rows in part.select(COUNT_COLUMNS).batches(self.batch_rows):
             cells, lists = self._expressed(rows), rows[GENE_LIST].dictionary_encode()
             counts = np.abs(cells.counts)
             # Infinity is refused later, with its cell.
@@ -125,6 +132,7 @@ class RankGenes(Stage):
             out.refuse(task.params["row"], self._unknown_genes(key, task.params["rate"]))
         if names := task.params.get("not_human"):
             out.refuse(task.params["row"], _other_species(names))
+        # All columns are read, since `out` would put the counts back into a batch that lacks some.
         for batch in task.batches(self.batch_rows):
             if FILTER_PASS in batch.rows.schema.names:
                 passed = batch.rows[FILTER_PASS].cast(pa.bool_()).fill_null(True)
@@ -136,10 +144,9 @@ class RankGenes(Stage):
 
     def _encode(self, batch: Batch, out: Output) -> None:
         model, facts, cells = self._model, self._tokenizer, self._expressed(batch.rows)
-        fractional = self.fractional_counts
-        require_counts(cells.counts, cells.offsets, batch, out, may_be_fractional=fractional)
+        require_counts(cells.counts, cells.offsets, batch, out, self.fractional_counts)
         room = (self.max_length or model.max_length) - len(model.around)
-        genes, known = rank(cells, self._dictionaries.medians, room)
+        genes, known = _rank(cells, self._dictionaries.medians, room)
         replaced = {SYMBOL_LIST, *COUNT_COLUMNS}.intersection(batch.rows.schema.names)
         rows = batch.rows.drop_columns(list(replaced))
         batch = out.keep(batch._replace(rows=rows), known > 0, "empty")
@@ -154,7 +161,7 @@ class RankGenes(Stage):
         out.count("tokens", len(ids))
         out.count("truncated", np.count_nonzero(known > room))
 
-    def _expressed(self, rows: pa.RecordBatch) -> Expressed:
+    def _expressed(self, rows: pa.RecordBatch) -> "Expressed":
         """The rows' gene lists are laid end to end, since after a shuffle there are several."""
         lists = rows[GENE_LIST].dictionary_encode()
         tokens, shared = zip(*map(self._gene_list, lists.dictionary.to_pylist()), strict=True)
@@ -168,12 +175,9 @@ class RankGenes(Stage):
     def _gene_list(self, key: str) -> tuple[NDArray[np.int16], NDArray[np.bool_]]:
         if key not in self._gene_lists:
             tokens = self._dictionaries.tokens_of(load_gene_list(self, key))
-            self._gene_lists[key] = tokens, shared_columns(tokens)
+            is_shared = (np.bincount(tokens + 1)[tokens + 1] > 1) & (tokens >= 0)
+            self._gene_lists[key] = tokens, is_shared
         return self._gene_lists[key]
-
-    @cached_property
-    def _gene_lists(self) -> dict[str, tuple[NDArray[np.int16], NDArray[np.bool_]]]:
-        return {}
 
     @property
     def _model(self) -> ModelVersion:
@@ -206,3 +210,53 @@ def _match_rate(input: Input, parts: Sequence[Rows]) -> float | None:
     tallies = [tally for part in parts for tally in input.summary(part).values()]
     everything = sum(tally["all"] for tally in tallies)
     return float(sum(tally["known"] for tally in tallies) / everything) if everything else None
+
+
+class Expressed(NamedTuple):
+    """The values of several cells, end to end."""
+
+    offsets: NDArray[np.int64]
+    columns: NDArray[np.int64]
+    """Each value's place in `tokens`."""
+    counts: NDArray[np.float32]
+    tokens: NDArray[np.int16]
+    """For each column of the cells' matrices its token, or -1."""
+    shared: NDArray[np.bool_]
+    """For each column, whether another of its matrix has the same token."""
+
+
+def _rank(
+    cells: Expressed, medians: NDArray[np.float64], room: int
+) -> tuple[NDArray[np.int16], NDArray[np.int64]]:
+    """Each cell's best `room` tokens, end to end, and how many known genes each cell has."""
+    counts = _summed(cells)
+    # An unknown gene scores zero, as does a stored zero, and zeros sort last.
+    scores = counts / np.where(cells.tokens < 0, np.inf, medians[cells.tokens])[cells.columns]
+    # Positive floats are ordered as their bits are. The token takes the place of the last bits, so
+    # one sort of integers orders by score, to 11 digits, and then by token.
+    keys = scores.view(np.int64)
+    keys |= _TOKEN_MASK
+    keys -= cells.tokens[cells.columns] & _TOKEN_MASK
+    np.subtract(_LAST, keys, out=keys)
+    # One small sort a cell stays in the cache, and leaves all of a key's bits to the score.
+    rows = [keys[start:stop] for start, stop in pairwise(cells.offsets.tolist())]
+    for row in rows:
+        row.sort()
+    zeros = np.flatnonzero(keys >= _LAST - _TOKEN_MASK)
+    known = np.diff(cells.offsets - np.searchsorted(zeros, cells.offsets))
+    best = [row[:n] for row, n in zip(rows, np.minimum(known, room).tolist(), strict=True)]
+    return np.concatenate(best, dtype=np.int16, casting="unsafe") & _TOKEN_MASK, known
+
+
+def _summed(cells: Expressed) -> NDArray[np.float32]:
+    """The counts, with those that land on one gene of a cell moved into the first of them."""
+    if not cells.shared.any():
+        return cells.counts
+    places = np.flatnonzero(cells.shared[cells.columns])
+    cell = np.searchsorted(cells.offsets, places, "right")
+    genes = cell << _TOKEN_BITS | cells.tokens[cells.columns[places]]
+    _, first, group = np.unique(genes, return_index=True, return_inverse=True)
+    counts = cells.counts.copy()
+    counts[places] = 0
+    counts[places[first]] = np.bincount(group, cells.counts[places])
+    return counts

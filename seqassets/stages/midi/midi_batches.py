@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PrivateAttr, StrictInt
 
-from seqassets.midi.columns import missing_piece_column
+from seqassets.midi.columns import PIECE_SCHEMA, missing_piece_column
 from seqassets.midi.encoder import TOKENIZER_PREFIX, Encoder
 from seqassets.midi.sampler import Batch, Sampler
 from seqassets.midi.settings import SamplingSettings
@@ -97,9 +97,8 @@ class MidiBatches(SamplingSettings, Stage):
     def _sampler(self, pieces: Rows) -> Sampler:
         """Every shard reads a whole split, so a worker opens each only once."""
         if pieces not in self._samplers:
-            self._samplers[pieces] = Sampler(
-                pieces.table, self, split=pieces.split, place="its input"
-            )
+            table = pieces.select(PIECE_SCHEMA.names).table
+            self._samplers[pieces] = Sampler(table, self, split=pieces.split, place="its input")
         return self._samplers[pieces]
 
     def _as_rows(self, batch: Batch, number: int) -> pa.RecordBatch:

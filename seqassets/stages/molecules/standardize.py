@@ -5,15 +5,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from seqassets.stage_api import (
-    Batch,
-    DroppingStage,
-    Input,
-    Output,
-    Task,
-    TextColumn,
-    import_extra,
-)
+from seqassets.stage_api import Batch, DroppingStage, Input, Output, Task, TextColumn, import_extra
 from seqassets.stage_api.columns import CX_BLOCK, is_text
 
 _LOG_NOISE = re.compile(r"^\[[\d:]+\] (SMILES Parse Error: )?| (for input|while parsing): .*")
@@ -52,14 +44,12 @@ class Standardize(DroppingStage):
         import_extra("chembl_structure_pipeline", "molecules")
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches(self.batch_rows):
+        for batch in task.batches(self.batch_rows, [self.column, CX_BLOCK]):
             may_drop = self.applies_to(batch.split)
             if may_drop:
                 batch = out.keep_filled(batch, self.column)
             texts = batch.rows[self.column].to_pylist()
-            blocks = (
-                batch.rows[CX_BLOCK].to_pylist() if self._has_blocks(batch) else [None] * len(texts)
-            )
+            blocks = batch.rows[CX_BLOCK].to_pylist() if _has_blocks(batch) else [None] * len(texts)
             parents = list(map(_parent_of, texts, blocks))
             if may_drop:
                 problems = [p.problem and f"{p.problem}: {p.cxsmiles}" for p in parents]
@@ -68,13 +58,9 @@ class Standardize(DroppingStage):
             if parents:
                 self._write(batch, parents, out)
 
-    def _has_blocks(self, batch: Batch) -> bool:
-        """Whether the blocks have a column of their own, as in rows of SD and SMILES files."""
-        return CX_BLOCK in batch.rows.schema.names and is_text(batch.rows[CX_BLOCK].type)
-
     def _write(self, batch: Batch, parents: list[_Parent], out: Output) -> None:
         replaced = {self.column: [parent.cxsmiles for parent in parents]}
-        if self._has_blocks(batch):
+        if _has_blocks(batch):
             replaced[self.column] = [parent.smiles for parent in parents]
             replaced[CX_BLOCK] = [parent.block for parent in parents]
         rows = batch.rows
@@ -86,6 +72,11 @@ class Standardize(DroppingStage):
         added = pa.record_batch({"inchikey": pa.array(keys, pa.string())})
         out.add_columns(batch._replace(rows=rows), added)
         out.count("without_inchikey", sum(not parent.inchikey for parent in parents))
+
+
+def _has_blocks(batch: Batch) -> bool:
+    """Whether the blocks have a column of their own, as in rows of SD and SMILES files."""
+    return CX_BLOCK in batch.rows.schema.names and is_text(batch.rows[CX_BLOCK].type)
 
 
 def _parent_of(text: str | None, block: str | None) -> _Parent:

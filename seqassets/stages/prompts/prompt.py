@@ -30,6 +30,7 @@ class Prompt(TemplateStage):
     label_turns: Annotated[Literal["all", "last"], OnlyFor("template", "chat")] = "all"
 
     _fitter: ChatFitter
+    _text_limit: int
     _around: tuple[list[int], list[int]]
     """The special tokens before and after a prompt of plain text."""
 
@@ -54,15 +55,17 @@ class Prompt(TemplateStage):
         return self.template == "mlperf"
 
     def prepare(self) -> None:
-        self._load_tokenizer(escapes=self.template != "mlperf")
+        is_mlperf = self.template == "mlperf"
+        self._load_tokenizer(escapes=not is_mlperf)
         if self.template == "chat":
             self._fitter = self._load_chat_template(has_answers=self.labels)
             return
         prefix, suffix = self._tokenizer.facts.prefix, self._tokenizer.facts.suffix
         if self.labels:
-            self._end_id()
-        if self._limit() <= (specials := len(prefix + suffix)):
-            cause = f"The {specials} special tokens leave no room within {self._limit()} ids."
+            self._end_id()  # A tokenizer with no end token is refused before any work.
+        self._text_limit = _MLPERF_LENGTH if is_mlperf and not self.max_length else self._limit()
+        if self._text_limit <= (specials := len(prefix + suffix)):
+            cause = f"The {specials} special tokens leave no room within {self._text_limit} ids."
             raise SeqassetsError(cause, setting="max_length")
         # A special token that the template spells at its start or end is not added again.
         [spelled] = self._encoder.encode([BRACES.sub("a", self.template)]).to_pylist()
@@ -89,14 +92,9 @@ class Prompt(TemplateStage):
         for warning in self._tokenizer.warnings:
             out.warn(warning)
 
-    def _limit(self) -> int:
-        return self.max_length or (
-            _MLPERF_LENGTH if self.template == "mlperf" else super()._limit()
-        )
-
     def _lay_out(self, batch: Batch, rejector: RowRejector) -> Tokens | None:
         """For a template of plain text: special tokens, prompt and answer, within the limit."""
-        encoder, limit, (prefix, suffix) = self._encoder, self._limit(), self._around
+        encoder, limit, (prefix, suffix) = self._encoder, self._text_limit, self._around
         examples = fill_template(
             self.template, batch, Fields(self.fields), encoder, rejector, self.labels
         )

@@ -26,8 +26,9 @@ from seqassets.stage_api.columns import (
     holds_ids,
     is_list,
 )
-from seqassets.stages.tokens.packing.best_fit import sizes_to_fit, write_best_fit
+from seqassets.stages.tokens.packing.best_fit import BestFit
 from seqassets.stages.tokens.packing.blocks import (
+    Separator,
     common_marks,
     id_count,
     plan_blocks,
@@ -35,18 +36,25 @@ from seqassets.stages.tokens.packing.blocks import (
     usual_separator,
     write_blocks,
 )
-from seqassets.stages.tokens.packing.documents import Documents, Separator, fixed_rows, token_counts
-from seqassets.stages.tokens.packing.labels import (
+from seqassets.stages.tokens.packing.documents import (
+    FILLERS,
+    ID_COLUMNS,
+    Documents,
+    fixed_rows,
     have_prompts,
     holds_flags,
     keep_fitting,
     labels_of,
     marking_own_labels,
     other_token_columns,
+    padded,
+    sources_of,
+    token_counts,
 )
-from seqassets.stages.tokens.packing.padding import FILLERS, padded, sources_of
 
 _PADDED_IDS_AT_ONCE = 1 << 22
+# Where the input has one of these, it changes what padding does.
+_PAD_COLUMNS = ("src_ids", "src_mask", "length", "prompt_length", "label", "labels")
 
 
 class Pack(Stage):
@@ -81,11 +89,8 @@ class Pack(Stage):
         return self
 
     def needed_columns(self) -> list[str]:
-        return [
-            "input_ids",
-            *(["src_ids"] if self.source_length else []),
-            *(self.token_columns or []),
-        ]
+        sources = ["src_ids"] if self.source_length else []
+        return ["input_ids", *sources, *(self.token_columns or [])]
 
     def needs_whole_input(self) -> bool:
         return self.mode != "best_fit"
@@ -107,9 +112,10 @@ class Pack(Stage):
             self._separator(schema)
 
     def summarize(self, part: Rows) -> dict[str, Any]:
-        schema = part.table.schema
+        schema = part.schema
         if self._mode(schema) == "block":
             along, separator = self._along(schema), self._separator(schema)
+            part = part.select([*ID_COLUMNS, *along])
             if any(have_prompts(rows, along).any() for rows in part.batches()):
                 raise SeqassetsError(
                     "The rows are samples with prompts, and mode: block would part answers from "
@@ -120,7 +126,8 @@ class Pack(Stage):
             is_unknown = self._wants_usual_separator and separator is None
             return {**summary, "marks": common_marks(part)} if is_unknown else summary
         if self.mode == "pad" and "src_ids" in schema.names:
-            sizes = (token_counts(sources_of(rows)).max() for rows in part.batches())
+            sources = part.select(["src_ids", "src_mask"])
+            sizes = (token_counts(sources_of(rows)).max() for rows in sources.batches())
             return {"longest_source": int(max(sizes))}
         return {}
 
@@ -137,24 +144,20 @@ class Pack(Stage):
         return [Task(parts, params if parts else {}) for parts in shards]
 
     def build(self, task: Task, out: Output) -> None:
-        schema, length = task.inputs[0].table.schema, self.length
+        schema, length = task.inputs[0].schema, self.length
         mode, tokens, along = self._mode(schema), self._tokens(schema), self._along(schema)
         self._refuse_other_columns(task.inputs[-1], along)
         if mode == "block":
             write_blocks(task, out, length, tokens, along, self._separator(schema))
         elif mode == "best_fit":
-            start = 0
-            for rows in task.inputs:
-                sizes = sizes_to_fit(rows, start, out, length, self.too_long or "split", along)
-                write_best_fit(rows, sizes, start, out, length, tokens, along, self.seq_lengths)
-                start += len(rows)
+            BestFit(length, tokens, along, self.too_long or "split", self.seq_lengths).write(
+                task, out
+            )
         else:
-            for batch in task.batches(max(1, _PADDED_IDS_AT_ONCE // length)):
-                batch = out.keep(batch, token_counts(batch.rows) > 0, "empty")
-                batch = keep_fitting(
-                    batch, out, length, self.too_long, along, keep_end=self.keep_end
-                )
-                self._pad(batch, out, tokens, along, task.params.get("source_length"))
+            used = [*ID_COLUMNS, *along, *_PAD_COLUMNS]
+            for batch in task.batches(max(1, _PADDED_IDS_AT_ONCE // length), used):
+                batch = keep_fitting(batch, out, length, self.too_long, along, self.keep_end)
+                self._pad(batch, out, tokens, task.params.get("source_length"))
 
     def _mode(self, schema: pa.Schema) -> str:
         is_labelled = any(
@@ -179,7 +182,8 @@ class Pack(Stage):
 
     def _refuse_other_columns(self, part: Rows, along: list[str]) -> None:
         """Such a column may be a loss mask by another name, or may have nothing to do with ids."""
-        rows = next(part.batches())
+        lists = [field.name for field in part.schema if is_list(field.type)]
+        rows = next(part.select(["input_ids", *lists]).batches())
         if self.token_columns is None and holds_ids(rows["input_ids"].type):
             fate = "neither cut nor padded" if self.mode == "pad" else "left out"
             if names := ", ".join(other_token_columns(rows, [*along, *self.drop])):
@@ -229,16 +233,9 @@ class Pack(Stage):
         tokenizer = find_tokenizer(self, tokens.tokenizer)
         return not (tokenizer and tokenizer.suffix and "bos_token" not in tokenizer.named_tokens)
 
-    def _pad(
-        self,
-        batch: Batch,
-        out: Output,
-        tokens: TokenInfo,
-        along: list[str],
-        source_length: int | None,
-    ) -> None:
+    def _pad(self, batch: Batch, out: Output, tokens: TokenInfo, source_length: int | None) -> None:
         assert tokens.pad_id is not None
-        documents = Documents.of(batch.rows, batch.origins, along)
+        documents = Documents.of(batch.rows, batch.origins, self._along(batch.rows.schema))
         grids = padded(documents, self.length, tokens.pad_id, keep_end=self.keep_end)
         if self._needs_labels(batch.rows.schema, tokens):
             grids["labels"] = labels_of(grids, grids["attention_mask"] != 0)

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -16,6 +16,7 @@ from seqassets.stage_api import (
     Stage,
     Task,
     TextColumn,
+    load_auto_tokenizer,
 )
 from seqassets.stage_api.columns import (
     LOSS_MASKS,
@@ -30,7 +31,6 @@ from seqassets.stage_api.columns import (
     without_special_tokens,
 )
 from seqassets.stages.tokens.long_texts import LongTexts
-from seqassets.stages.tokens.text_pairs import PairLayout
 
 _TYPES = "token_type_ids"
 
@@ -58,7 +58,7 @@ class Tokenize(Stage):
     _tokenizer: PretrainedTokenizer
     _around: list[tuple[list[int], list[int]]]
     """For each text of a row, the special tokens before it and after it."""
-    _pair: PairLayout | None = None
+    _pair: "PairLayout | None" = None
     _room: int | None = None
     _long_texts: LongTexts | None = None
 
@@ -90,7 +90,9 @@ class Tokenize(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         columns = [self.column] if isinstance(self.column, str) else self.column
-        for batch in task.batches(self.batch_rows):
+        # Earlier ids have columns that must be checked or taken away, so then all are read.
+        has_ids = {"input_ids", _TYPES} & set(task.inputs[0].schema.names)
+        for batch in task.batches(self.batch_rows, None if has_ids else columns):
             self._refuse_stale_columns(batch.rows)
             batch = out.keep_filled(batch, *columns)
             if batch.rows.num_rows:
@@ -133,13 +135,12 @@ class Tokenize(Stage):
                 if (is_lost & kept).any():
                     batch = out.keep(batch, ~is_lost[kept], reason, rows[name].filter(kept))
                     kept &= ~is_lost
-        if not kept.all():
-            bodies = [_chosen(body, kept) for body in bodies]
+        bodies = [_cut(body, size * kept, False) for body, size in zip(bodies, sizes, strict=True)]
         out.count("truncated", np.count_nonzero((sum(sizes) < sum(whole)) & kept))
         unknown_id = -1 if facts.unknown_id is None else facts.unknown_id
         out.count("unknown", sum(np.count_nonzero(ids == unknown_id) for ids, _ in bodies))
 
-        added = self._columns(bodies)
+        added = self._columns(bodies) if kept.all() else self._columns(bodies).filter(kept)
         out.count("tokens", len(added["input_ids"].flatten()))
         if _TYPES in batch.rows.schema.names:
             # They belong to the ids that are replaced.
@@ -174,17 +175,62 @@ class Tokenize(Stage):
         return added
 
 
+@dataclass(frozen=True)
+class PairLayout:
+    """How a tokenizer joins two texts: the special tokens before, between and after them."""
+
+    prefix: list[int]
+    middle: list[int]
+    suffix: list[int]
+    types: list[int]
+    """The token types of a pair whose texts have one id each. Empty if the model takes none."""
+    favours_first: bool
+    """True for a tokenizer in Python. The others favour the text that was longer."""
+
+    @staticmethod
+    def of(stage: Stage, special_tokens: bool) -> "PairLayout":
+        """Reads it off one pair that transformers encodes with the stage's tokenizer."""
+        auto = load_auto_tokenizer(stage)
+        ordinary = (number for number in range(len(auto)) if number not in auto.all_special_ids)
+        text = next(text for text in map(auto.decode, ordinary) if auto.tokenize(text))
+        pair = auto(text, text, add_special_tokens=special_tokens, return_special_tokens_mask=True)
+        ids, types = pair["input_ids"], pair.get("token_type_ids", [])
+        plain = [place for place, flag in enumerate(pair["special_tokens_mask"]) if not flag]
+        first, second = plain[: len(plain) // 2], plain[len(plain) // 2 :]
+        later_ids = {*first[1:], *second[1:]}
+        return PairLayout(
+            prefix=ids[: first[0]],
+            middle=ids[first[-1] + 1 : second[0]],
+            suffix=ids[second[-1] + 1 :],
+            types=[
+                kind for place, kind in enumerate(types) if any(types) and place not in later_ids
+            ],
+            favours_first=not auto.is_fast,
+        )
+
+    def token_types(self, first: Numbers, second: Numbers, suffix_size: int) -> NDArray[np.int32]:
+        """The types of all rows end to end, given how many ids each row's two texts have."""
+        repeats = np.ones((len(first), len(self.types)), np.int64)
+        repeats[:, len(self.prefix)] = first
+        repeats[:, len(self.prefix) + 1 + len(self.middle)] = second
+        # An appended end token has the type of the token before it.
+        repeats[:, -1] += suffix_size - len(self.suffix)
+        return np.repeat(np.tile(np.array(self.types, np.int32), len(first)), repeats.ravel())
+
+    def sizes_that_fit(self, first: Numbers, second: Numbers, room: int) -> list[Numbers]:
+        """How many ids of each text fit in `room`, if the longer one always gives way."""
+        # Where both are cut and the room is odd, one of them gets the id that is over.
+        share = (room + ((first > second) | self.favours_first)) // 2
+        kept = np.minimum(first, np.maximum(share, room - second))
+        return [kept, np.minimum(second, room - kept)]
+
+
 def _cut(rows: Flat, sizes: Numbers, from_left: bool) -> Flat:
     ids, offsets = rows
     if sizes.sum() == len(ids):
         return rows
     starts = offsets[1:] - sizes if from_left else offsets[:-1]
     return ids[joined_ranges(starts, sizes)], np.append(0, sizes.cumsum())
-
-
-def _chosen(rows: Flat, wanted: NDArray[np.bool_]) -> Flat:
-    ids, sizes = rows[0], np.diff(rows[1])
-    return ids[np.repeat(wanted, sizes)], np.append(0, sizes[wanted].cumsum())
 
 
 def _side_by_side(first: Flat, second: Flat) -> Flat:

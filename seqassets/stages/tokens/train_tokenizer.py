@@ -83,6 +83,6 @@ class TrainTokenizer(Stage):
     def _texts(self, task: Task) -> Iterator[pa.Array]:
         total = len(task.inputs[0])
         wanted = min(total, self.max_rows or total)
-        for batch in task.batches(self.batch_rows):
+        for batch in task.batches(self.batch_rows, [self.column]):
             texts = batch.rows[self.column].filter(batch.origins * wanted % total < wanted)
             yield texts.filter(pc.invert(is_empty(texts)))

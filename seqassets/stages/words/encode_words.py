@@ -2,7 +2,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from seqassets.stage_api import (
     Output,
@@ -14,7 +13,7 @@ from seqassets.stage_api import (
     save_tokenizer,
 )
 from seqassets.stage_api.columns import WORD_COLUMNS, WORDS, Flat, unflatten, with_special_tokens
-from seqassets.stages.words.vocabulary import Vocabulary
+from seqassets.stages.words.vocab import Vocabulary
 
 
 class EncodeWords(Stage):
@@ -39,20 +38,16 @@ class EncodeWords(Stage):
             save_tokenizer(self, self._vocabulary.as_tokenizer())
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches():
+        vocabulary = self._vocabulary
+        for batch in task.batches(columns=WORD_COLUMNS):
             batch = out.keep_filled(batch, "words")
-            words = self._vocabulary.encode(batch.rows["words"])
-            is_known = self._has_known_word(words)
+            ids, offsets = words = vocabulary.encode(batch.rows["words"])
+            has_known_word = np.logical_or.reduceat(ids != vocabulary.unknown, offsets[:-1])
             # A held-out split stays whole, because its references and scores count on each row.
-            if not is_held_out(batch.split) and not is_known.all():
-                batch = out.keep(batch, is_known, "unknown_words", batch.rows["words"])
-                words = self._vocabulary.encode(batch.rows["words"])
+            if not is_held_out(batch.split) and not has_known_word.all():
+                batch = out.keep(batch, has_known_word, "unknown_words", batch.rows["words"])
+                words = vocabulary.encode(batch.rows["words"])
             out.add_columns(batch, self._encoded(batch.rows, words, out))
-
-    def _has_known_word(self, words: Flat) -> NDArray[np.bool_]:
-        """For each row, none of which may be empty."""
-        ids, offsets = words
-        return np.logical_or.reduceat(ids != self._vocabulary.unknown, offsets[:-1])
 
     def _encoded(self, rows: pa.RecordBatch, words: Flat, out: Output) -> pa.RecordBatch:
         vocabulary = self._vocabulary

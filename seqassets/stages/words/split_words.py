@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,21 @@ from seqassets.stage_api import (
     Stage,
     Task,
     TextColumn,
+    import_extra,
     require_splits,
 )
-from seqassets.stage_api.columns import BATCH_BYTES, grouped, row_bytes
-from seqassets.stages.words import splitters
+from seqassets.stage_api.columns import BATCH_BYTES, Numbers, grouped, row_bytes
+
+PLAIN_SPLITTERS: dict[str, Callable[[pa.Array], pa.Array]] = {
+    "whitespace": lambda texts: pc.utf8_split_whitespace(pc.utf8_trim_whitespace(texts)),
+    "space": lambda texts: pc.split_pattern(texts, " "),
+}
+"""As `str.split()`, for texts that are not blank, and as `str.split(" ")`."""
 
 _MAX_COPIED_BYTES = 1 << 30
+
+# spaCy keeps every word that it has seen, so it is started afresh at this many.
+_MOST_WORDS = 300_000
 
 
 class SplitWords(Stage):
@@ -47,11 +56,12 @@ class SplitWords(Stage):
             require_splits("strip", self.strip, splits)
 
     def prepare(self) -> None:
-        plain = {"whitespace": splitters.on_whitespace, "space": splitters.on_spaces}
-        self._split = plain.get(self.splitter) or splitters.SpacySplitter()
+        self._split = PLAIN_SPLITTERS.get(self.splitter) or SpacySplitter()
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches(self.batch_rows):
+        # Each sentence gets a copy of every column.
+        used = None if self.sentences else list(self._columns.values())
+        for batch in task.batches(self.batch_rows, used):
             for column in self._columns.values():
                 batch = out.keep(batch, pc.not_equal(self._text(batch, column), ""), "empty")
             if not batch.rows.num_rows:
@@ -67,7 +77,7 @@ class SplitWords(Stage):
 
     def _write_sentences(self, batch: Batch, added: pa.RecordBatch, out: Output) -> None:
         """Each sentence gets a copy of its row's other columns, so they go out a few at a time."""
-        words, parents = splitters.sentences(added["words"], self._is_story(batch))
+        words, parents = _sentences(added["words"], self._is_story(batch))
         # `out` takes away what `drop:` names, so only the names are needed.
         unused = {*self.drop, "words"}
         rows, added = (_blanked(part, unused) for part in (batch.rows, added))
@@ -106,7 +116,7 @@ class SplitWords(Stage):
 
     def _words(self, batch: Batch, column: str) -> pa.Array:
         texts = self._text(batch, column)
-        return self._split(splitters.lowered(texts) if self.lower else texts)
+        return self._split(lowered(texts) if self.lower else texts)
 
 
 def _blanked(rows: pa.RecordBatch, names: set[str]) -> pa.RecordBatch:
@@ -114,3 +124,47 @@ def _blanked(rows: pa.RecordBatch, names: set[str]) -> pa.RecordBatch:
         if name in names:
             rows = rows.set_column(index, name, pa.nulls(len(rows)))
     return rows
+
+
+class SpacySplitter:
+    """spaCy's blank English tokenizer."""
+
+    def __init__(self) -> None:
+        self._spacy = import_extra("spacy", "text")
+        self._tokenizer = self._new_tokenizer()
+
+    def __call__(self, texts: pa.Array) -> pa.Array:
+        if len(self._tokenizer.vocab) > _MOST_WORDS:
+            self._tokenizer = self._new_tokenizer()
+        tokenizer, spelling = self._tokenizer, [self._spacy.attrs.ORTH]
+        # Sources repeat from row to row, and hashes spare a Python object for each word.
+        distinct = texts.dictionary_encode()
+        rows = [tokenizer(text).to_array(spelling) for text in distinct.dictionary.to_pylist()]
+        hashes = pa.array(np.concatenate(rows).ravel()).dictionary_encode()
+        words = [tokenizer.vocab.strings[key] for key in hashes.dictionary.to_pylist()]
+        offsets = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+        lists = pa.ListArray.from_arrays(offsets, pa.array(words, pa.string()).take(hashes.indices))
+        return lists.take(distinct.indices)
+
+    def _new_tokenizer(self) -> Any:
+        tokenizer = self._spacy.blank("en").tokenizer
+        tokenizer.max_cache_size = _MOST_WORDS
+        return tokenizer
+
+
+def lowered(texts: pa.Array) -> pa.Array:
+    """As `str.lower()`, from which Arrow's own differs on a few letters, such as a final sigma."""
+    others = pc.invert(pc.string_is_ascii(texts))
+    exact = pa.array([text.lower() for text in texts.filter(others).to_pylist()], texts.type)
+    return pc.replace_with_mask(pc.ascii_lower(texts), others, exact)
+
+
+def _sentences(words: pa.Array, chosen: pa.Array) -> tuple[pa.Array, Numbers]:
+    """Cut the chosen rows after each run of full stops. Also gives each new row's old number."""
+    items, rows = words.flatten(), pc.list_parent_indices(words).to_numpy()
+    stops = pc.and_(pc.equal(items, "."), chosen.take(rows)).to_numpy(zero_copy_only=False)
+    begins = np.diff(rows, prepend=-1) != 0
+    begins[1:] |= stops[:-1] & ~stops[1:]
+    starts = np.flatnonzero(begins)
+    offsets = np.append(starts, len(items)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, items), rows[starts]

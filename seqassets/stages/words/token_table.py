@@ -18,9 +18,14 @@ from seqassets.stage_api import (
     Task,
     Upstream,
 )
-from seqassets.stages.words.glove import read_glove
-from seqassets.stages.words.vocabulary import Vocabulary
-from seqassets.stages.words.weights import Matrix, principal_components, projected, read_table
+from seqassets.stages.words.vector_files import (
+    Matrix,
+    principal_components,
+    projected,
+    read_glove,
+    read_table,
+)
+from seqassets.stages.words.vocab import Vocabulary
 
 _NEEDED = {"random": "dim", "file": "path", "glove": "path", "model": "model"}
 
@@ -84,15 +89,16 @@ class TokenTable(Stage):
         out.file("random_emb.safetensors").write_bytes(save({"weight": table}))
 
     def _table(self, out: Output) -> Matrix:
-        match self.init:
-            case "random":
-                return self._normal(self.dim or 0)
-            case "file":
-                return self._adopted()
-            case "glove":
-                return self._glove(out)
-            case "model":
-                return self._narrowed(self._model_embeddings()) * np.float32(self.scale)
+        if self.init == "random":
+            return self._normal(self.dim or 0)
+        if self.init != "model":
+            return self._adopted() if self.init == "file" else self._glove(out)
+        table = self._model_embeddings()
+        if self.projection:
+            table = projected(table, self.locate("projection"), self.projection)
+        elif self.dim and self.dim < table.shape[1]:
+            table = principal_components(table, self.dim)
+        return table * np.float32(self.scale)
 
     def _normal(self, width: int) -> Matrix:
         random = np.random.default_rng(self.seed)
@@ -117,10 +123,9 @@ class TokenTable(Stage):
                 setting="path",
             )
         table = self._normal(width)
-        known = [number for number, word in enumerate(self._words) if word in vectors]
-        for number in known:
-            table[number] = vectors[self._words[number]]
-        out.count("misses", len(table) - len(known))
+        for number, word in enumerate(self._words):
+            table[number] = vectors.get(word, table[number])
+        out.count("misses", sum(word not in vectors for word in self._words))
         return table
 
     def _model_embeddings(self) -> Matrix:
@@ -151,10 +156,3 @@ class TokenTable(Stage):
                     f"{token!r} in {self.model}. Set tokenizer: {self.model}.",
                     setting="tokenizer",
                 )
-
-    def _narrowed(self, table: Matrix) -> Matrix:
-        if self.projection:
-            return projected(table, self.locate("projection"), self.projection)
-        if self.dim and self.dim < table.shape[1]:
-            return principal_components(table, self.dim)
-        return table

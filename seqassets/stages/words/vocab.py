@@ -1,4 +1,7 @@
+import json
 from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -6,12 +9,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import PositiveInt, model_validator
 
-from seqassets.stage_api import File, Input, Output, Rows, SeqassetsError, Stage, Task
-from seqassets.stage_api.columns import WORD_COLUMNS, WORDS
-from seqassets.stages.words.vocabulary import FILE_NAME, RESERVED, Vocabulary
+from seqassets.stage_api import (
+    File,
+    Input,
+    Output,
+    Rows,
+    SeqassetsError,
+    Stage,
+    StoredTokenizer,
+    Task,
+    digest,
+)
+from seqassets.stage_api.columns import WORD_COLUMNS, WORDS, Flat, TokenInfo, offsets_of
 
 _OPEN_SUMMARIES = 1024
 _TALLY = pa.schema([("word", pa.large_string()), ("count", pa.int64())])
+
+FILE_NAME = "vocab.json"
+RESERVED = ("START", "END", "UNK", "PAD")
 
 
 class Vocab(Stage):
@@ -40,7 +55,7 @@ class Vocab(Stage):
     def summarize(self, part: Rows) -> pa.Table | None:
         if self.path or part.split != "train":
             return None
-        counts = (pc.value_counts(_in_reading_order(rows)) for rows in part.batches())
+        counts = map(pc.value_counts, map(_in_reading_order, part.select(WORD_COLUMNS).batches()))
         return _added_up([pa.table(found.flatten(), _TALLY.names).cast(_TALLY) for found in counts])
 
     def plan(self, input: Input) -> Sequence[Task]:
@@ -74,7 +89,7 @@ class Vocab(Stage):
                     f"These words of the text are reserved, and become UNK: {', '.join(clashing)}."
                 )
         out.count("size", len(vocabulary.words))
-        vocabulary.write(out.file(FILE_NAME))
+        out.file(FILE_NAME).write_text(json.dumps(vocabulary.ids))
 
 
 def _in_reading_order(rows: pa.RecordBatch) -> pa.Array:
@@ -95,3 +110,73 @@ def _added_up(tallies: Sequence[pa.Table]) -> pa.Table:
     for batch in placed.to_batches():
         np.add.at(totals, batch["at"].to_numpy(), batch["n"].to_numpy())
     return pa.table([words, totals], schema=_TALLY)
+
+
+class Vocabulary:
+    """Words and their ids, with the four reserved ones, as in Diffusion-LM's `vocab.json`."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        """`words` are in the order of their ids."""
+        self.words = list(words)
+        self.start, self.end, self.unknown, self.pad = map(self.words.index, RESERVED)
+
+    @staticmethod
+    def read(path: Path, name: str) -> "Vocabulary":
+        def refusal(cause: str) -> SeqassetsError:
+            return SeqassetsError(
+                f"{name} is not a vocabulary: {cause}. Give one JSON object from each word to its "
+                f"id, with {', '.join(RESERVED)} among the words."
+            )
+
+        try:
+            ids = json.loads(path.read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise refusal(f"it is not a file of JSON ({error})") from error
+        if not isinstance(ids, dict) or not all(type(number) is int for number in ids.values()):
+            raise refusal("it is not one flat object of whole numbers")
+        if missing := [word for word in RESERVED if word not in ids]:
+            raise refusal(f"it has no {missing[0]}")
+        if unused := set(range(len(ids))) - set(ids.values()):
+            raise refusal(f"it has {len(ids):,} words, and none with the id {min(unused)}")
+        return Vocabulary(sorted(ids, key=ids.__getitem__))
+
+    @staticmethod
+    def upstream_of(stage: Stage) -> "Vocabulary":
+        """The one that a stage's `vocab` setting names."""
+        if not (path := stage.locate("vocab") / FILE_NAME).exists():
+            raise SeqassetsError(
+                f"The stage that vocab: names writes no {FILE_NAME}.", setting="vocab"
+            )
+        return Vocabulary.read(path, FILE_NAME)
+
+    @cached_property
+    def info(self) -> TokenInfo:
+        return TokenInfo(f"vocab:{digest(self.words)}", len(self.words), self.pad)
+
+    def encode(self, lists: pa.Array) -> Flat:
+        ids = pc.index_in(lists.flatten().cast(pa.string()), self._matchable, skip_nulls=True)
+        return ids.fill_null(self.unknown).to_numpy(), offsets_of(lists)
+
+    def as_tokenizer(self) -> StoredTokenizer:
+        from tokenizers import Tokenizer, models
+
+        return StoredTokenizer(
+            name=str(self.info.tokenizer),
+            definition=Tokenizer(models.WordLevel(self.ids, "UNK")).to_str(),
+            encodes=False,
+            vocab_size=len(self.words),
+            pad_id=self.pad,
+            eos_id=self.end,
+            unknown_id=self.unknown,
+            prefix=[self.start],
+            suffix=[self.end],
+        )
+
+    @property
+    def ids(self) -> dict[str, int]:
+        return {word: number for number, word in enumerate(self.words)}
+
+    @cached_property
+    def _matchable(self) -> pa.Array:
+        # The word "END" in a text must not end its row.
+        return pa.array([None if word in RESERVED else word for word in self.words], pa.string())

@@ -6,7 +6,7 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets.catalog.describe import describe
-from seqassets.stages.words import splitters
+from seqassets.stages.words import split_words
 from seqassets_tests.stages.words.steps import TOKENS, VOCAB, WORDS, packed
 
 RESERVED = {"START": 0, "END": 1, "UNK": 2, "PAD": 3}
@@ -15,10 +15,10 @@ RESERVED = {"START": 0, "END": 1, "UNK": 2, "PAD": 3}
 def test_spacy_words_are_those_of_its_own_tokenizer(data, monkeypatch):
     import spacy
 
-    monkeypatch.setattr(splitters, "_MOST_WORDS", 500)
+    monkeypatch.setattr(split_words, "_MOST_WORDS", 500)
     novel = (data / "text/novels/Stevenson_Treasure_1883.txt").read_text()
     texts = ["a:( (b", "a:(", "ORTH IS_ALPHA", " \n", "a:( (b", *novel[:60_000].split("\n\n")]
-    split, tokenizer = splitters.SpacySplitter(), spacy.blank("en").tokenizer
+    split, tokenizer = split_words.SpacySplitter(), spacy.blank("en").tokenizer
     for some in (texts[::2], texts):
         expected = [[token.text for token in tokenizer(text)] for text in some]
         assert split(pa.array(some)).to_pylist() == expected
@@ -28,9 +28,10 @@ def test_plain_splitting_and_lower_case_are_pythons():
     characters = [chr(code) for code in range(0x3100)]
     texts = [*(f"{c}A{c}{c}b{c}" for c in characters), "ΟΔΟΣ İ"]
     array = pa.array(texts)
-    assert splitters.on_whitespace(array).to_pylist() == [text.split() for text in texts]
-    assert splitters.on_spaces(array).to_pylist() == [text.split(" ") for text in texts]
-    assert splitters.lowered(array).to_pylist() == [text.lower() for text in texts]
+    plain = split_words.PLAIN_SPLITTERS
+    assert plain["whitespace"](array).to_pylist() == [text.split() for text in texts]
+    assert plain["space"](array).to_pylist() == [text.split(" ") for text in texts]
+    assert split_words.lowered(array).to_pylist() == [text.lower() for text in texts]
 
 
 def test_sentences_end_after_each_run_of_full_stops(lab):

@@ -1,24 +1,24 @@
 """Whole documents, longest first, each into the fullest row that has room for it."""
 
 from bisect import bisect_left, insort
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from seqassets.stage_api import Batch, Output, Rows
-from seqassets.stage_api.columns import (
-    Numbers,
-    TokenInfo,
-    grouped,
-    joined_ranges,
-    unflatten,
+from seqassets.stage_api import Batch, Output, Rows, Task
+from seqassets.stage_api.columns import Numbers, TokenInfo, grouped, joined_ranges, unflatten
+from seqassets.stages.tokens.packing.documents import (
+    FILLERS,
+    ID_COLUMNS,
+    Documents,
+    Integers,
+    fixed_rows,
+    keep_fitting,
+    labels_of,
+    marking_own_labels,
+    token_counts,
 )
-from seqassets.stages.tokens.packing.documents import Documents, fixed_rows, token_counts
-from seqassets.stages.tokens.packing.labels import keep_fitting, labels_of, marking_own_labels
-from seqassets.stages.tokens.packing.padding import FILLERS
 
 _IDS_AT_ONCE = 1 << 20
 
@@ -35,44 +35,74 @@ class _Pieces(NamedTuple):
         return _Pieces(*(values[index] for values in self))
 
 
-def sizes_to_fit(
-    rows: Rows, start: int, out: Output, length: int, too_long: str, along: Sequence[str]
-) -> Numbers:
-    """How many ids to take of each row, whose origins count from `start`. 0 if it is set aside."""
-    found, first = np.zeros(len(rows), np.int64), start
-    for part in rows.batches():
-        batch, start = Batch(rows.split, part, start + np.arange(len(part))), start + len(part)
-        batch = out.keep(batch, token_counts(part) > 0, "empty")
-        batch = keep_fitting(batch, out, length, too_long, along)
-        sizes = token_counts(batch.rows)
-        out.count("split" if too_long == "split" else "truncated", np.count_nonzero(sizes > length))
-        found[batch.origins - first] = sizes if too_long == "split" else np.minimum(sizes, length)
-    return found
+class BestFit(NamedTuple):
+    """The settings of `mode: best_fit`."""
 
+    length: int
+    tokens: TokenInfo
+    along: list[str]
+    too_long: str
+    seq_lengths: bool
 
-def write_best_fit(
-    rows: Rows,
-    sizes: Numbers,
-    first_origin: int,
-    out: Output,
-    length: int,
-    tokens: TokenInfo,
-    along: Sequence[str],
-    with_lengths: bool,
-) -> None:
-    """`sizes` says how many ids to take of each row."""
-    pieces = _placed(sizes, length)
-    row_count, step = int(pieces.target.max(initial=-1)) + 1, max(1, _IDS_AT_ONCE // length)
-    out.count("padding", row_count * length - pieces.size.sum())
-    for first in range(0, row_count, step):
-        bounds = np.searchsorted(pieces.target, np.arange(first, min(first + step, row_count) + 1))
-        some, bounds = pieces.at(slice(bounds[0], bounds[-1])), bounds - bounds[0]
-        grids = _filled(rows, some, bounds, length, tokens, along)
-        origins = pa.LargeListArray.from_arrays(bounds, first_origin + some.source)
-        packed = marking_own_labels(fixed_rows(grids, {"input_ids": tokens}), rows.table.schema)
-        if with_lengths:
-            packed = packed.append_column("seq_lengths", _seq_lengths(some.size, bounds, length))
-        out.write(rows.split, packed, origins)
+    def write(self, task: Task, out: Output) -> None:
+        length, start, step = self.length, 0, max(1, _IDS_AT_ONCE // self.length)
+        for whole in task.inputs:
+            rows = whole.select([*ID_COLUMNS, "prompt_length", *self.along])
+            pieces = _placed(self._sizes(rows, start, out), length)
+            count = int(pieces.target.max(initial=-1)) + 1
+            out.count("padding", count * length - pieces.size.sum())
+            for first in range(0, count, step):
+                bounds = pieces.target.searchsorted(np.arange(first, min(first + step, count) + 1))
+                some, bounds = pieces.at(slice(bounds[0], bounds[-1])), bounds - bounds[0]
+                packed = fixed_rows(self._filled(rows, some, bounds), {"input_ids": self.tokens})
+                packed = marking_own_labels(packed, whole.schema)
+                if self.seq_lengths:
+                    lengths = _seq_lengths(some.size, bounds, length)
+                    packed = packed.append_column("seq_lengths", lengths)
+                origins = pa.LargeListArray.from_arrays(bounds, start + some.source)
+                out.write(rows.split, packed, origins)
+            start += len(rows)
+
+    def _sizes(self, rows: Rows, start: int, out: Output) -> Numbers:
+        """How many ids to take of each row, or 0 if it is set aside. Origins count from `start`."""
+        found, first, splits = np.zeros(len(rows), np.int64), start, self.too_long == "split"
+        for part in rows.batches():
+            batch, start = Batch(rows.split, part, start + np.arange(len(part))), start + len(part)
+            batch = keep_fitting(batch, out, self.length, self.too_long, self.along, False)
+            sizes = token_counts(batch.rows)
+            out.count("split" if splits else "truncated", np.count_nonzero(sizes > self.length))
+            found[batch.origins - first] = sizes if splits else np.minimum(sizes, self.length)
+        return found
+
+    def _filled(self, rows: Rows, pieces: _Pieces, bounds: Numbers) -> dict[str, Integers]:
+        """`bounds` has the first piece of each output row, and then the number of pieces."""
+        shape, before = (len(bounds) - 1, self.length), np.cumsum(pieces.size) - pieces.size
+        shifts = np.arange(shape[0]) * self.length - before[bounds[:-1]]
+        places = before + np.repeat(shifts, np.diff(bounds))
+        grids: dict[str, Integers] = {
+            # Padding is masked and has no labels, so any id will do where none is known.
+            "input_ids": np.full(shape, self.tokens.pad_id or 0, np.int32),
+            "attention_mask": np.zeros(shape, np.int8),
+            "position_ids": np.zeros(shape, np.int32),
+        }
+        grids |= {name: np.full(shape, FILLERS.get(name, 0), np.int32) for name in self.along}
+        sources, which = np.unique(pieces.source, return_inverse=True)
+        done = 0
+        for batch in rows.take(sources):
+            documents = Documents.of(batch, sources[done : done + len(batch)], self.along)
+            here = np.flatnonzero((which >= done) & (which < done + len(batch)))
+            sizes = pieces.size[here]
+            read = joined_ranges(documents.offsets[which[here] - done] + pieces.start[here], sizes)
+            written = joined_ranges(places[here], sizes)
+            for name, values in documents.columns.items():
+                grids[name].ravel()[written] = values[read]
+            grids["attention_mask"].ravel()[written] = 1
+            grids["position_ids"].ravel()[written] = written - np.repeat(places[here], sizes)
+            done += len(batch)
+        # Rows always get labels, since a trainer that makes its own would learn the padding. A
+        # document's first id has none: it would be predicted from another document's last.
+        grids["labels"] = labels_of(grids, grids["position_ids"] > 0)
+        return grids
 
 
 def best_fit(sizes: Numbers, length: int) -> Numbers:
@@ -119,41 +149,3 @@ def _seq_lengths(sizes: Numbers, bounds: Numbers, length: int) -> pa.Array:
     padding = length - np.add.reduceat(sizes, bounds[:-1])
     lengths = np.insert(sizes, bounds[1:][padding > 0], padding[padding > 0])
     return unflatten(lengths.astype(np.int32), bounds + np.append(0, np.cumsum(padding > 0)))
-
-
-def _filled(
-    rows: Rows,
-    pieces: _Pieces,
-    bounds: Numbers,
-    length: int,
-    tokens: TokenInfo,
-    along: Sequence[str],
-) -> dict[str, NDArray[np.integer]]:
-    """`bounds` has the first piece of each output row, and then the number of pieces."""
-    shape, before = (len(bounds) - 1, length), np.cumsum(pieces.size) - pieces.size
-    shifts = np.arange(shape[0]) * length - before[bounds[:-1]]
-    places = before + np.repeat(shifts, np.diff(bounds))
-    grids: dict[str, NDArray[np.integer]] = {
-        # Padding is masked and has no labels, so any id will do where none is known.
-        "input_ids": np.full(shape, tokens.pad_id or 0, np.int32),
-        "attention_mask": np.zeros(shape, np.int8),
-        "position_ids": np.zeros(shape, np.int32),
-    }
-    grids |= {name: np.full(shape, FILLERS.get(name, 0), np.int32) for name in along}
-    sources, which = np.unique(pieces.source, return_inverse=True)
-    done = 0
-    for batch in rows.take(sources):
-        documents = Documents.of(batch, sources[done : done + len(batch)], along)
-        here = np.flatnonzero((which >= done) & (which < done + len(batch)))
-        sizes = pieces.size[here]
-        read = joined_ranges(documents.offsets[which[here] - done] + pieces.start[here], sizes)
-        written = joined_ranges(places[here], sizes)
-        for name, values in documents.columns.items():
-            grids[name].ravel()[written] = values[read]
-        grids["attention_mask"].ravel()[written] = 1
-        grids["position_ids"].ravel()[written] = written - np.repeat(places[here], sizes)
-        done += len(batch)
-    # Rows always get labels, since a trainer that makes its own would learn the padding. A
-    # document's first id has none: it would be predicted from another document's last.
-    grids["labels"] = labels_of(grids, grids["position_ids"] > 0)
-    return grids

@@ -1,15 +1,58 @@
 """A split's ids end to end, cut to length. A block belongs to the shard in which it ends."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from seqassets.stage_api import Input, Output, Rows, SeqassetsError, StoredTokenizer, Task
-from seqassets.stage_api.columns import IGNORED_LABEL, TokenInfo, joined_ranges, real_tokens
-from seqassets.stages.tokens.packing.documents import Documents, Separator, fixed_rows, token_counts
+from seqassets.stage_api.columns import (
+    IGNORED_LABEL,
+    Numbers,
+    TokenInfo,
+    joined_ranges,
+    real_tokens,
+)
+from seqassets.stages.tokens.packing.documents import (
+    ID_COLUMNS,
+    Documents,
+    fixed_rows,
+    token_counts,
+)
+
+
+@dataclass(frozen=True)
+class Separator:
+    """The token that goes between the documents of a block."""
+
+    id: int
+    starts: tuple[int, ...] = ()
+    ends: tuple[int, ...] = ()
+    """A document needs none if its first id is in `starts`, or its last is `id` or in `ends`."""
+
+    def is_lacking(self, ids: NDArray[np.integer], offsets: Numbers) -> NDArray[np.bool_]:
+        lacking: NDArray[np.bool_] = np.diff(offsets) > 0
+        first, last = ids[offsets[:-1][lacking]], ids[offsets[1:][lacking] - 1]
+        lacking[lacking] = ~np.isin(first, self.starts) & ~np.isin(last, [self.id, *self.ends])
+        return lacking
+
+    def added_to(self, documents: Documents) -> Documents:
+        """Each document, ending with this unless it is set off already. None may be empty."""
+        lacking = self.is_lacking(documents.columns["input_ids"], documents.offsets)
+        if not len(ends := documents.offsets[1:][lacking]):
+            return documents
+        columns = {}
+        for name, values in documents.columns.items():
+            # In a mask, and in whether it is learnt, the separator follows the id before it.
+            added = values[ends - 1]
+            if name in ("input_ids", "labels"):
+                added = np.where(added == IGNORED_LABEL, added, self.id)
+            columns[name] = np.insert(values, ends, added)
+        offsets = documents.offsets + np.append(0, lacking.cumsum())
+        return Documents(columns, offsets, documents.origins)
 
 
 def usual_separator(tokenizer: StoredTokenizer) -> Separator:
@@ -59,11 +102,8 @@ def refuse_unparted(input: Input) -> None:
 def id_count(rows: pa.RecordBatch, separator: Separator | None) -> int:
     """How many ids the rows add to the running text."""
     count = int(token_counts(rows).sum())
-    return (
-        count + int(separator.is_lacking(*real_tokens(rows)).sum())
-        if separator and count
-        else count
-    )
+    lacking = separator.is_lacking(*real_tokens(rows)).sum() if separator and count else 0
+    return count + int(lacking)
 
 
 def plan_blocks(input: Input, length: int) -> list[Task]:
@@ -92,29 +132,29 @@ def write_blocks(
     out: Output,
     length: int,
     tokens: TokenInfo,
-    along: Sequence[str],
+    along: list[str],
     separator: Separator | None,
 ) -> None:
-    start, total = 0, sum(map(len, task.inputs))
-    for split, group in groupby(task.inputs, lambda rows: rows.split):
-        *earlier, own = group
-        carried = task.params[split]["carried"]
-        waiting: Documents | None = None
-        for rows in (*earlier, own):
-            for batch in rows.batches():
-                origins, start = start + np.arange(len(batch)), start + len(batch)
-                filled = token_counts(batch) > 0
-                if not filled.all():
-                    out.set_aside(origins[~filled] if rows is own else [], "empty")
-                    batch, origins = batch.filter(filled), origins[filled]
-                documents = Documents.of(batch, origins, along).with_separator(separator)
-                if rows is own:
-                    documents = documents.after(waiting)
-                    out.write(split, *_whole_blocks(documents, length, tokens))
-                    waiting = documents.tail(documents.size % length)
-                else:
-                    waiting = documents.tail(carried).after(waiting).tail(carried)
-                task.report(start / total)
+    """A split's last input is the task's own part. Any before it only gives the ids to carry."""
+    stops = accumulate(map(len, task.inputs))
+    own_starts = {
+        rows.split: stop - len(rows) for rows, stop in zip(task.inputs, stops, strict=True)
+    }
+    batches = task.batches(columns=[*ID_COLUMNS, *along])
+    for split, group in groupby(batches, lambda batch: batch.split):
+        carried, waiting = task.params[split]["carried"], None
+        for batch in group:
+            is_own = (batch.origins >= own_starts[split]).all()
+            filled = token_counts(batch.rows) > 0
+            batch = out.keep(batch, filled, "empty") if is_own else batch.filter(filled)
+            documents = Documents.of(batch.rows, batch.origins, along)
+            documents = separator.added_to(documents) if separator else documents
+            if is_own:
+                documents = documents.after(waiting)
+                out.write(split, *_whole_blocks(documents, length, tokens))
+                waiting = documents.tail(documents.size % length)
+            else:
+                waiting = documents.tail(carried).after(waiting).tail(carried)
         if waiting and task.params[split]["is_last"]:
             out.count("dropped_ids", waiting.size)
             out.set_aside(waiting.origins[waiting.offsets[:-1] >= 0], "remainder")
