@@ -12,7 +12,7 @@ from seqassets.defs.assets import GPU_POOL, pipeline_definitions
 from seqassets.defs.compat import execute_here, has_default_launcher, job_origin, waits_for_pool
 from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
 from seqassets.defs.metadata import asset_key
-from seqassets.defs.partitions import job_name, sync_keys, tags_for_shards
+from seqassets.defs.partitions import job_name, keys_needed, sync_keys, tags_for_shards
 from seqassets.defs.run_ranges import Run
 from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter, in_background
@@ -41,7 +41,9 @@ def execute_runs(
         pipeline, run_id = build.graph.pipeline_of(run.assets[0]), build.run_id
         close_dead_runs(instance)
         if run.shards:
-            sync_keys(instance, pipeline, len(build.planner.plan(pipeline.first_asset).shards))
+            needed = build.graph.with_ancestors(*run.assets)
+            counts = {asset: len(build.planner.plan(asset).shards) for asset in needed}
+            sync_keys(instance, pipeline, keys_needed(build.graph, pipeline, counts))
         job = job_of(build.graph, pipeline, build)
         tags = claim_tags(run_id) | ({BACKFILL_TAG: parent.run_id} if parent else {})
         try:

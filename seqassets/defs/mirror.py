@@ -21,7 +21,14 @@ from seqassets.defs.metadata import (
     shard_metadata,
     up_to_date_check,
 )
-from seqassets.defs.partitions import key_count, key_of, partitions_of, runs_in_flight, sync_keys
+from seqassets.defs.partitions import (
+    key_count,
+    key_of,
+    keys_needed,
+    partitions_of,
+    runs_in_flight,
+    sync_keys,
+)
 from seqassets.defs.run_ranges import Run
 from seqassets.engine.checks.checker import Checker, CheckResult, checks_of
 from seqassets.engine.failures import Failure
@@ -53,7 +60,7 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
     close_dead_runs(instance)
     idle: list[str] = []
     for pipeline in graph.pipelines.values():
-        sync_keys(instance, pipeline, _shard_count(graph, pipeline))
+        sync_keys(instance, pipeline, keys_needed(graph, pipeline, {}))
         if not runs_in_flight(instance, pipeline, backfills_too=True):
             idle += pipeline.assets
     failures = {asset: found for asset in idle if (found := Failure.of(graph.store, asset))}
@@ -108,14 +115,6 @@ def show_broken_project(
 def _show_check(instance: dg.DagsterInstance, asset: str, result: CheckResult) -> None:
     if not _DagsterAssetState(instance, asset).has_check(result):
         instance.report_runless_asset_event(dg.AssetCheckEvaluation(**check_fields(asset, result)))
-
-
-def _shard_count(graph: AssetGraph, pipeline: Pipeline) -> int:
-    versions = Versions(graph.store, pipeline.first_asset)
-    if draft := versions.draft():
-        return len(draft.fingerprints)
-    # A pipeline has at least one shard, and one key is enough to launch the run that finds more.
-    return len(current.shards) if (current := versions.current()) else 1
 
 
 class _DagsterAssetState:
@@ -229,6 +228,9 @@ class _Backlog:
         pipeline = self._graph.pipeline_of(asset)
         now, keys = shown.shards(pipeline), key_count(self._instance, pipeline)
         right = {n: m for n, m in published.items() if now.get(n, m.fingerprint) == m.fingerprint}
+        # Another asset of the pipeline may have more shards. Here those keys have nothing to build.
+        if published:
+            right |= dict.fromkeys(range(len(published), keys), Manifest(fingerprint=""))
         right = {n: m for n, m in (right | self._planned(asset)).items() if n < keys}
         return right, sorted(n for n in right if now.get(n) != right[n].fingerprint)
 

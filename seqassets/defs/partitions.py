@@ -1,12 +1,14 @@
 """A pipeline's shards as Dagster partitions, with the keys 00000, 00001, ..."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import dagster as dg
 
 from seqassets.defs.compat import range_tags
 from seqassets.errors import SeqassetsError
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
+from seqassets.store.versions import Versions
 
 # Each key is a parameter of one SQL statement, and SQLite allows 32,766 of those.
 _KEYS_AT_ONCE = 10_000
@@ -22,6 +24,20 @@ def key_of(shard: int) -> str:
 
 def key_count(instance: dg.DagsterInstance, pipeline: Pipeline) -> int:
     return len(instance.get_dynamic_partitions(_name(pipeline)))
+
+
+def keys_needed(graph: AssetGraph, pipeline: Pipeline, counts: Mapping[str, int]) -> int:
+    """The most shards that any of its assets has. `counts` has those that a build has planned."""
+    assets = pipeline.deciding_assets
+    return max(counts.get(asset) or _stored_count(graph, asset) for asset in assets)
+
+
+def _stored_count(graph: AssetGraph, asset: str) -> int:
+    versions = Versions(graph.store, asset)
+    if draft := versions.draft():
+        return len(draft.fingerprints)
+    # An asset has at least one shard, and one key is enough to launch the run that finds more.
+    return len(current.shards) if (current := versions.current()) else 1
 
 
 def sync_keys(instance: dg.DagsterInstance, pipeline: Pipeline, shard_count: int) -> None:

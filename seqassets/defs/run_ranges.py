@@ -38,14 +38,14 @@ def runs_to_start(build: Build, assets: Sequence[str]) -> Iterator[Run]:
 
 
 def _runs_of_pipeline(build: Build, pipeline: Pipeline, assets: list[str]) -> Iterator[Run]:
-    graph, first = build.graph, build.states[pipeline.first_asset]
+    graph, first = build.graph, build.states[assets[0]]
     just_read = {}
-    if pipeline.first_asset in assets:
-        # This reads the source, or sums up the first stage's input, to learn the number of shards.
-        build.try_step(pipeline.first_asset, ())
+    if assets[0] in pipeline.deciding_assets:
+        # This reads the source, or sums up a stage's inputs, to learn the number of shards.
+        build.try_step(assets[0], ())
         # Shards that were just read are part of the first run, so that it records them.
         if numbers := set(filter(first.may_build, first.built)):
-            just_read = {pipeline.first_asset: numbers}
+            just_read = {assets[0]: numbers}
     due, previous = just_read | _due(build, assets), None
     # A stage that needs its whole input may have to wait for a second round.
     while due and due != previous:

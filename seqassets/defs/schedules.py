@@ -8,7 +8,7 @@ import dagster as dg
 
 from seqassets.defs.dagster_runs import execute_runs
 from seqassets.defs.instance import claim_run, close_dead_runs
-from seqassets.defs.partitions import backfill_name, runs_in_flight, sync_keys
+from seqassets.defs.partitions import backfill_name, keys_needed, runs_in_flight, sync_keys
 from seqassets.defs.run_ranges import runs_to_start
 from seqassets.engine.build import Build, is_being_built
 from seqassets.engine.progress import Reporter
@@ -115,4 +115,5 @@ def _backfill(context: dg.OpExecutionContext, graph: AssetGraph, name: str) -> N
     with Build(graph, reporter, schedule=pipeline.schedule or Schedule(on_change=True)) as build:
         execute_runs(context.instance, build, runs_to_start(build, build.select(name)), context.run)
         results = build.run(name)
-    sync_keys(context.instance, pipeline, len(results[pipeline.first_asset].manifests))
+    counts = {asset: len(result.manifests) for asset, result in results.items()}
+    sync_keys(context.instance, pipeline, keys_needed(graph, pipeline, counts))

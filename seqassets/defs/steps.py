@@ -18,7 +18,7 @@ from seqassets.defs.metadata import (
     shard_metadata,
     up_to_date_check,
 )
-from seqassets.defs.partitions import key_count, key_of, shard_of, sync_keys
+from seqassets.defs.partitions import key_count, key_of, keys_needed, shard_of, sync_keys
 from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.execution.stage_run import ShardsFailed
@@ -95,9 +95,9 @@ class _Step:
         if not self._is_partitioned:
             return range(1)
         selected = list(map(shard_of, self._context.partition_keys))
-        stop, is_first = max(selected) + 1, self._asset == self._pipeline.first_asset
+        stop, may_grow = max(selected) + 1, self._asset in self._pipeline.deciding_assets
         run = self._instance.get_run_by_id(self._context.run.run_id)
-        if (is_first and stop == self._key_count()) or (run and _TO_THE_END in run.tags):
+        if (may_grow and stop == self._key_count()) or (run and _TO_THE_END in run.tags):
             stop = sys.maxsize
         return range(min(selected), stop)
 
@@ -155,10 +155,11 @@ class _Step:
 
     def _range_events(self, result: AssetResult, shards: range) -> Events:
         context, key = self._context, asset_key(self._asset)
-        if self._asset == self._pipeline.first_asset:
+        if self._asset in self._pipeline.deciding_assets:
             if self._key_count() < len(result.manifests) <= shards.stop:
                 self._instance.add_run_tags(context.run.run_id, {_TO_THE_END: "true"})
-            sync_keys(self._instance, self._pipeline, len(result.manifests))
+            needed = keys_needed(self._graph, self._pipeline, {self._asset: len(result.manifests)})
+            sync_keys(self._instance, self._pipeline, needed)
         recorded: set[int] = set()
         if self._key_count() <= _MOST_KEYS_FOR_METADATA:
             # A source that shrank leaves keys past its last shard until the run is over.

@@ -249,11 +249,11 @@ class Build:
             raise SeqassetsError("\n".join(errors)) if others else first
 
     def _check_shards_exist(self, assets: list[str]) -> None:
-        """A pipeline's number of shards is known only once its first asset has had a step."""
-        for asset in assets:
-            pipeline, allowed = self.graph.pipeline_of(asset), self.states[asset].allowed
-            if asset == pipeline.first_asset and allowed is not None:
-                numbers = range(len(self.planner.plan(asset).shards))
+        """A pipeline's number of shards is known only once its assets have had a step."""
+        for pipeline in self.graph.pipelines.values():
+            deciding = [asset for asset in pipeline.deciding_assets if asset in assets]
+            if deciding and (allowed := self.states[deciding[-1]].allowed) is not None:
+                numbers = range(max(len(self.planner.plan(asset).shards) for asset in deciding))
                 if not any(number in allowed for number in numbers):
                     raise UsageError(
                         f"{pipeline.name} has the shards 0 to {numbers[-1]}. Select some of those."

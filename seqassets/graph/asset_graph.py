@@ -104,7 +104,7 @@ class AssetGraph:
         groups: list[tuple[Pipeline, list[str]]] = []
         for asset in assets:
             pipeline = self.pipeline_of(asset)
-            if not groups or groups[-1][0] is not pipeline or asset == pipeline.first_asset:
+            if not groups or groups[-1][0] is not pipeline or asset in pipeline.deciding_assets:
                 groups.append((pipeline, []))
             groups[-1][1].append(asset)
         return groups

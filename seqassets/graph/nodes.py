@@ -109,5 +109,9 @@ class Pipeline:
     schedule: Schedule | None
     assets: list[str]
     """In an order in which they can be built."""
-    first_asset: str
-    """Its source, or else its first partitioned stage, which decides the number of shards."""
+    deciding_assets: list[str]
+    """Those that decide a number of shards, for themselves and for the stages that read them.
+
+    They are its source or first partitioned stage, and each stage that merges assets. The pipeline
+    has as many shard numbers as the largest of them.
+    """

@@ -89,8 +89,9 @@ class ProjectReader:
         for stage, written in (settings.stages or {}).items():
             own.append(node := self._stage((*place, "stages", stage), written, own))
             self.nodes[node.asset] = node
-        first = next((node for node in own if node.is_partitioned), own[0])
-        return Pipeline(name, settings.schedule, [node.asset for node in own], first.asset)
+        assets = [node.asset for node in own]
+        deciding = [node.asset for node in own if _shards_decided_by(node) == node.asset]
+        return Pipeline(name, settings.schedule, assets, deciding or assets[:1])
 
     def _stage(self, place: Place, content: Any, earlier: list[Node]) -> StageNode:
         error, (_, pipeline, _, name) = self._document.error, place
@@ -119,7 +120,7 @@ class ProjectReader:
         files = settings_in_role(stage, Role.UPSTREAM) | {
             setting: reference.asset for setting, reference in asset_references(stage).items()
         }
-        sharded = (node.asset for node in earlier if node.is_partitioned and stage.partitioned)
+        row_inputs = self._row_inputs(place, stage, earlier)
         return StageNode(
             asset=f"{pipeline}/{name}",
             place=".".join(map(str, place)),
@@ -128,10 +129,10 @@ class ProjectReader:
             stage=stage,
             code=found.code,
             definition=found.definition,
-            row_inputs=self._row_inputs(place, stage, earlier),
+            row_inputs=row_inputs,
             lookups={s: asset(s, n, True) for s, n in settings_in_role(stage, Role.OTHER).items()},
             file_inputs={setting: asset(setting, named, False) for setting, named in files.items()},
-            shards_from=next(sharded, None),
+            shards_from=_shards_from(stage, row_inputs, earlier),
         )
 
     def _row_inputs(self, place: Place, stage: Stage, earlier: list[Node]) -> dict[str, str]:
@@ -221,3 +222,18 @@ def name_problem(name: str, *, of_pipeline: bool) -> str | None:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         return "a name starts with a lower-case letter, and goes on with those, digits and _."
     return None
+
+
+def _shards_from(stage: Stage, row_inputs: dict[str, str], earlier: list[Node]) -> str | None:
+    """A stage has the shards of its input, or else, if that is elsewhere, of its pipeline."""
+    sharded = [node for node in earlier if node.is_partitioned]
+    if not sharded or not stage.partitioned or settings_in_role(stage, Role.INPUT):
+        return None
+    inputs = (node for node in sharded if node.asset in row_inputs.values())
+    return _shards_decided_by(next(inputs, sharded[0]))
+
+
+def _shards_decided_by(node: Node) -> str | None:
+    if not node.is_partitioned:
+        return None
+    return (node.shards_from if isinstance(node, StageNode) else None) or node.asset

@@ -16,12 +16,10 @@ class Concat(MergingStage):
     def plan(self, input: Input) -> Sequence[Task]:
         inputs = list(input.assets.values())
         merger, tasks = Merger(inputs, self), []
-        shards = [(own, number) for own in inputs for number in range(own.shard_count)]
-        count = min(len(shards), input.max_tasks or len(shards))
-        for task in range(count):
-            some = shards[task * len(shards) // count : (task + 1) * len(shards) // count]
-            parts = {part: own.asset for own, number in some for part in own.shard(number)}
-            tasks.append(Task(list(parts), merger.params(parts)) if parts else Task())
+        for own in inputs:
+            for number in range(own.shard_count):
+                parts = dict.fromkeys(own.shard(number), own.asset)
+                tasks.append(Task(list(parts), merger.params(parts)) if parts else Task())
         return tasks
 
     def build(self, task: Task, out: Output) -> None:

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from math import ceil
 from typing import Annotated, Literal
 
 import numpy as np
@@ -62,8 +61,8 @@ class Mix(MergingStage):
     def plan(self, input: Input) -> Sequence[Task]:
         inputs = list(input.assets.values())
         merger, origins = Merger(inputs, self), self._mixed_origins(inputs)
-        step = max(self.shard_rows, ceil(len(origins) / (input.max_tasks or len(origins))))
         trains = {own.split("train"): own.asset for own in inputs}
+        step = self.shard_rows
         others = [(p, own.asset) for own in inputs for p in own.parts() if p.split != "train"]
         starts, tasks = range(0, len(origins), step), []
         for number, start in enumerate(starts):

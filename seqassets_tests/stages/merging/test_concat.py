@@ -44,15 +44,25 @@ def test_rows_follow_in_order_split_by_split_and_only_an_edited_shard_rebuilds(l
     assert lab.build_all() == {"a/raw": [2], "p/all": [4]}
 
 
-def test_after_a_source_it_keeps_to_the_pipeline_s_shards(lab):
+@pytest.mark.parametrize(
+    ("merge", "shards"),
+    [
+        ({"use": "concat", "inputs": ["raw", "b/raw"]}, 5),
+        ({"use": "mix", "inputs": {"raw": 4, "b/raw": 7}, "shard_rows": 4}, 3),
+    ],
+)
+def test_it_has_shards_of_its_own_and_so_have_the_stages_that_read_it(lab, merge, shards):
     lab.write_rows("a.jsonl", [{"n": n} for n in range(4)])
     lab.write_rows("b.jsonl", [{"n": n} for n in range(4, 11)])
-    stages = {"all": {"use": "concat", "inputs": ["raw", "b/raw"]}}
+    odd = {"use": "filter", "where": "n % 2 = 1"}
+    stages = {"all": merge, "odd": odd, "beside": odd | {"input": "raw"}}
     lab.define_all(
-        p={"source": {"path": "a.jsonl", "shard_rows": 2}, "stages": stages},
-        b={"source": {"path": "b.jsonl", "shard_rows": 1}},
+        p={"source": {"path": "a.jsonl"}, "stages": stages},
+        b={"source": {"path": "b.jsonl", "shard_rows": 2}},
     ).build_all()
-    assert (lab.column("all", "n"), len(lab.version("all").shards)) == (list(range(11)), 2)
+    assert [len(lab.version(stage).shards) for stage in stages] == [shards, shards, 1]
+    assert sorted(lab.column("odd", "n")) == [1, 3, 5, 7, 9]
+    assert lab.column("beside", "n") == [1, 3]
 
 
 def test_ids_keep_what_all_inputs_say_of_them(lab):
