@@ -1,7 +1,6 @@
 """One version of an asset, opened for reading."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -9,9 +8,8 @@ import pyarrow as pa
 
 from seqassets.columns.tokens import TokenInfo
 from seqassets.errors import SeqassetsError
-from seqassets.store.hashing import digest
-from seqassets.store.shards.rows import can_map, joined_copy
 from seqassets.store.snapshot import Snapshot
+from seqassets.store.versions import Versions
 
 if TYPE_CHECKING:
     import datasets
@@ -49,14 +47,16 @@ class Asset:
     def path(self) -> Path:
         """This version's own folder. Unlike the link `store/<pipeline>/<stage>`, it never moves.
 
+        If the asset shares its columns, the first use writes a plain copy of its rows there.
         What another program reads from it is not checked.
 
             lengths = pickle.loads((asset.path / "train.pkl").read_bytes())
         """
-        if self._snapshot.folder is None:
+        snapshot = self._snapshot
+        if not (snapshot.folder and snapshot.version):
             why = "is read in place" if self.version else "is only partly built"
             raise SeqassetsError(f"{self.name} {why}, so it has no folder. Use .arrow() instead.")
-        return self._snapshot.folder
+        return Versions(snapshot.store, self.name).make_plain(snapshot.version)
 
     @property
     def splits(self) -> list[str]:
@@ -72,9 +72,10 @@ class Asset:
         return TokenInfo.of(schema.field("input_ids")).vocab_size
 
     def arrow(self, split: str = "train") -> pa.Table:
-        """The split's rows, mapped from disk. Up to 256 MB that are read in place get copied.
+        """The split's rows, mapped from disk. The first call reads them once, to check them.
 
-        The first call reads the split's files once, to check them.
+        Up to 256 MB that are read in place get copied. So do shared columns from which a stage
+        dropped rows, into memory or above that size into the store's cache.
 
             first_ids = asset.arrow("test")["input_ids"][0].as_py()
         """
@@ -87,18 +88,9 @@ class Asset:
 
             trainer = Trainer(model, train_dataset=asset.dataset("train"))
         """
-        import datasets
+        from seqassets.store.hugging_face import dataset_of
 
-        files = self._snapshot.files_of(split)
-        if not can_map(files):
-            return datasets.Dataset.from_file(str(joined_copy(files)))
-        if self._snapshot.folder:
-            self._snapshot.check_public_files(split)
-            cache = Path(datasets.config.HF_DATASETS_CACHE, "seqassets")
-            return datasets.load_from_disk(str(_linked(self.path / split, cache)))
-        # Without a fingerprint, `datasets` would copy every row in order to hash it.
-        fingerprint = digest([file.part.content for file in files])[:16]
-        return datasets.Dataset(self.arrow(split), fingerprint=fingerprint)
+        return dataset_of(self._snapshot, split)
 
     def pandas(self, split: str = "train") -> "pandas.DataFrame":
         """A copy of the split's rows, in memory.
@@ -162,17 +154,3 @@ def _floats_would_round(column: pa.ChunkedArray) -> bool:
     if not (pa.types.is_integer(column.type) and column.null_count):
         return False
     return any(abs(limit or 0) > 2**53 for limit in pc.min_max(column).as_py().values())
-
-
-def _linked(folder: Path, cache: Path) -> Path:
-    """A folder of links to these files, since `datasets` writes beside the files that it reads."""
-    links = cache / digest(str(folder.absolute()))
-    try:
-        links.mkdir(parents=True, exist_ok=True)
-        for file in folder.absolute().iterdir():
-            with suppress(FileExistsError):
-                (links / file.name).symlink_to(file)
-    except OSError:
-        # A training job's cache is often read-only, and reading alone needs none.
-        return folder
-    return links

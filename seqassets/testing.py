@@ -20,6 +20,7 @@ from seqassets.stage_api.setting_types import Role, setting_notes
 from seqassets.stage_api.stage import Stage
 from seqassets.store.file_names import public_names
 from seqassets.store.layout import Store
+from seqassets.store.objects import read_object
 from seqassets.store.records import Version
 from seqassets.store.shards.rows import AssetFiles
 
@@ -104,9 +105,6 @@ def _read(store: Store, version: Version, warnings: list[str]) -> StageResult:
         )
         for split in version.splits
     }
-    own = {
-        name: (store.shard_folder(shard.manifest.fingerprint) / file.name).read_bytes()
-        for name, shard, file in public_names(version)
-    }
+    own = {name: read_object(store, file) for name, _, file in public_names(version)}
     rows = pa.concat_tables([schema.empty_table(), *splits.values()])
     return StageResult(rows, splits, version.set_aside, version.counts, own, warnings)

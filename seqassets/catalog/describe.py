@@ -11,7 +11,7 @@ from seqassets.columns.tokens import TokenInfo, holds_ids, is_list, is_text
 from seqassets.errors import UsageError
 from seqassets.store.file_names import public_names
 from seqassets.store.records import Version
-from seqassets.store.shards.row_checker import read_ranges
+from seqassets.store.shards.parts import read_ranges
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.tokenizers import StoredTokenizer
 from seqassets.wording import abridged, counted

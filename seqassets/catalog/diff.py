@@ -14,7 +14,7 @@ from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Shard, Version
-from seqassets.store.shards.rows import part_files
+from seqassets.store.shards.parts import part_files
 from seqassets.store.versions import Versions
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets.columns.tokens import is_padded, real_tokens
-from seqassets.store.shards.row_checker import read_ranges
+from seqassets.store.shards.parts import read_ranges
 from seqassets.store.snapshot import Snapshot
 
 _RUNS = 80

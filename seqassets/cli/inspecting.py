@@ -42,9 +42,10 @@ def status(file: File = DEFAULT_FILE, json: Json = False) -> None:
     for name, asset in assets.items():
         facts = ["", "", "", ""]
         if asset["version"]:
-            facts = [asset["shards"], asset["rows"], size(asset["bytes"]), asset["version"]]
+            sizes = size(asset["bytes"]), size(asset["bytes_added"])
+            facts = [asset["shards"], asset["rows"], *sizes, asset["version"]]
         rows.append([name, asset["state"], *facts])
-    print_table(["Asset", "State", "Shards", "Rows", "Size", "Version"], rows)
+    print_table(["Asset", "State", "Shards", "Rows", "Size", "Adds", "Version"], rows)
     for name, asset in assets.items():
         for warning in asset["warnings"]:
             first, *others = warning.split("\n")

@@ -4,10 +4,11 @@
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from seqassets import _rows
 from seqassets.columns.ranges import Numbers, grouped
@@ -17,11 +18,42 @@ from seqassets.errors import SeqassetsError
 _BYTE_TYPES = {pa.string(): 4, pa.binary(): 4, pa.large_string(): 8, pa.large_binary(): 8}
 
 
+Places = NDArray[np.integer]
+
+
+class SelectedColumn(NamedTuple):
+    """A column whose rows may lie among others."""
+
+    values: pa.ChunkedArray
+    places: Places | None = None
+    """Where each of its rows is in `values`. None if it has them all."""
+
+
+class SelectedTable(NamedTuple):
+    """Rows that can be taken by number without first being copied together."""
+
+    schema: pa.Schema
+    columns: list[SelectedColumn]
+
+    @staticmethod
+    def of(table: pa.Table) -> "SelectedTable":
+        return SelectedTable(table.schema, list(map(SelectedColumn, table.columns)))
+
+    def as_table(self) -> pa.Table | None:
+        """None if any column has a selection."""
+        if any(column.places is not None for column in self.columns):
+            return None
+        return pa.table([column.values for column in self.columns], schema=self.schema)
+
+    def column(self, name: str) -> SelectedColumn:
+        return self.columns[int(self.schema.names.index(name))]
+
+
 class NativeColumn:
     """Numbers, text, or lists of numbers, copied by native code."""
 
-    def __init__(self, name: str, column: pa.ChunkedArray) -> None:
-        self.name, self.type = name, column.type
+    def __init__(self, name: str, column: pa.ChunkedArray, places: Places | None = None) -> None:
+        self.name, self.type, self._places = name, column.type, places
         self.is_list = is_list(self.type)
         self._item_size, self._offset_size = 1, _BYTE_TYPES.get(self.type, 0)
         if self.is_list or not self._offset_size:
@@ -41,7 +73,7 @@ class NativeColumn:
 
     def select(self, rows: Numbers) -> _rows.Selection:
         try:
-            return self._column.select(rows)
+            return self._column.select(_placed(rows, self._places))
         except ValueError as error:
             raise SeqassetsError(
                 f'The column "{self.name}" is damaged: {error}. Restore the file that holds it.'
@@ -76,27 +108,34 @@ class NativeColumn:
 class _AnyColumn:
     """Any other type, taken chunk by chunk."""
 
-    def __init__(self, column: pa.ChunkedArray) -> None:
-        self._chunks = column.chunks
+    def __init__(self, column: pa.ChunkedArray, places: Places | None) -> None:
+        self._chunks, self._places = column.chunks, places
         self._starts = np.cumsum([0, *map(len, self._chunks)])
 
     def take(self, rows: Numbers) -> pa.Array:
+        rows = _placed(rows, self._places)
         groups = list(grouped(np.searchsorted(self._starts, rows, "right") - 1))
         pieces = [self._chunks[n].take(rows[asked] - self._starts[n]) for n, asked in groups]
         order = np.concatenate([asked for _, asked in groups])
         return pa.concat_arrays(pieces).take(np.argsort(order))
 
 
-def gatherer_for(name: str, column: pa.ChunkedArray) -> NativeColumn | _AnyColumn:
-    return NativeColumn(name, column) if NativeColumn.handles(column) else _AnyColumn(column)
+def gatherer_for(name: str, column: SelectedColumn) -> NativeColumn | _AnyColumn:
+    is_native = NativeColumn.handles(column.values)
+    return NativeColumn(name, *column) if is_native else _AnyColumn(*column)
+
+
+def _placed(rows: Numbers, places: Places | None) -> Numbers:
+    return rows if places is None else places[rows].astype(np.int64)
 
 
 class Gatherer:
     """Takes rows of one table by number, in batches."""
 
-    def __init__(self, table: pa.Table, batch_rows: int) -> None:
+    def __init__(self, table: pa.Table | SelectedTable, batch_rows: int) -> None:
+        table = table if isinstance(table, SelectedTable) else SelectedTable.of(table)
         self._schema, self._step = table.schema, batch_rows
-        self._columns = list(map(gatherer_for, table.column_names, table.columns))
+        self._columns = list(map(gatherer_for, table.schema.names, table.columns))
 
     def take(self, rows: Numbers) -> Iterator[pa.RecordBatch]:
         for start in range(0, len(rows), self._step):

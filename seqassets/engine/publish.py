@@ -1,6 +1,7 @@
 """Making a version an asset's current one, once it is complete and has passed its checks."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from seqassets.catalog.tables import index_version
@@ -24,6 +25,8 @@ class Candidate(NamedTuple):
     version: Version
     is_still_wanted: Callable[[], bool]
     """False once its input or its settings have changed. It is asked under the asset's lock."""
+    needs_folder: bool = False
+    """Whether its public folder must have its rows, even if they are shared."""
 
 
 def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -> None:
@@ -37,7 +40,9 @@ def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -
     if versions.is_published(version):
         versions.discard_draft()
         versions.relink_repaired_files()
-    elif versions.publish(version, candidate.is_still_wanted):
+        if candidate.needs_folder:
+            versions.make_plain(version)
+    elif versions.publish(version, candidate.is_still_wanted, plain=candidate.needs_folder):
         index_version(store, version)
     else:
         raise SeqassetsError(
@@ -78,7 +83,8 @@ def stage_candidate(
     elif plan.is_planned_afresh:
         # Reload it to get the count of unselected rows.
         version = versions.require(version.id)
-    return Candidate(version, lambda: _is_still_planned(planner, node, version))
+    is_still_wanted = partial(_is_still_planned, planner, node, version)
+    return Candidate(version, is_still_wanted, planner.graph.needs_folder(node.asset))
 
 
 def _is_still_planned(planner: Planner, node: StageNode, version: Version) -> bool:

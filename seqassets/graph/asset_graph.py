@@ -86,6 +86,14 @@ class AssetGraph:
                 found.append(node.asset)
         return found[1:]
 
+    def needs_folder(self, asset: str) -> bool:
+        """Whether the asset's public folder must have its rows, for people or for a stage."""
+        stages = self.stages(self.nodes)
+        return all(asset not in node.inputs for node in stages) or any(
+            asset in node.file_inputs.values() or (node.asset == asset and node.has_folder)
+            for node in stages
+        )
+
     def select(self, *selection: str) -> list[str]:
         """The assets that these pipelines and assets need, in order. Without any, all."""
         named: list[str] = []

@@ -31,6 +31,7 @@ def project_schema() -> dict[str, Any]:
 
     for use, kind in stages.items():
         named[kind.__name__]["properties"]["use"] = {"const": use}
+        named[kind.__name__]["properties"]["folder"] = {"default": False, "type": "boolean"}
     stage = {
         "type": "object",
         "required": ["use"],

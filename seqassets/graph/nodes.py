@@ -69,6 +69,8 @@ class StageNode(Node):
     """By setting, the inputs whose folders it reads."""
     shards_from: str | None
     """The asset that decides its number of shards. None if it has one, or decides that itself."""
+    has_folder: bool = False
+    """Whether `folder: true` asks for a plain public folder, though a later stage reads it."""
 
     @property
     def public_settings(self) -> dict[str, Any]:

@@ -105,6 +105,10 @@ class ProjectReader:
         except ValueError as failure:
             raise error((*place, "use"), str(failure)) from failure
         settings = {key: value for key, value in content.items() if key != "use"}
+        # A user's stage may have a setting of this name, and then keeps it.
+        has_folder = "folder" not in found.kind.model_fields and settings.pop("folder", False)
+        if not isinstance(has_folder, bool):
+            raise error((*place, "folder"), "write true for a plain folder, or leave this out.")
         # Its author may have given a key to a service the type of ordinary text.
         for value in self._document.environment_values(place) if ":" in found.name else ():
             remember_secret(value)
@@ -125,6 +129,7 @@ class ProjectReader:
             asset=f"{pipeline}/{name}",
             place=".".join(map(str, place)),
             settings=settings,
+            has_folder=has_folder,
             use=found.name,
             stage=stage,
             code=found.code,

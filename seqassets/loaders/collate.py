@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from seqassets.columns.gather import NativeColumn, gatherer_for
+from seqassets.columns.gather import NativeColumn, SelectedTable, gatherer_for
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import (
     IGNORED_LABEL,
@@ -28,7 +28,7 @@ class Collator:
 
     def __init__(
         self,
-        table: pa.Table,
+        table: SelectedTable,
         asset: str,
         columns: Sequence[str],
         pad_id: int | None,
@@ -36,13 +36,13 @@ class Collator:
         adds_labels: bool = False,
     ) -> None:
         self._adds_labels = adds_labels and "labels" not in columns
-        self._has_seq_lengths = "seq_lengths" in table.column_names
+        self._has_seq_lengths = "seq_lengths" in table.schema.names
         self._may_be_packed = _may_be_packed(table.schema, columns)
         self._keeps_mask = "attention_mask" in columns
-        if self._may_be_packed and not self._keeps_mask and "attention_mask" in table.column_names:
+        if self._may_be_packed and not self._keeps_mask and "attention_mask" in table.schema.names:
             columns = [*columns, "attention_mask"]
         self._asset, self._on_left = asset, on_left
-        self._columns = {name: gatherer_for(name, table[name]) for name in columns}
+        self._columns = {name: gatherer_for(name, table.column(name)) for name in columns}
         self._kinds = {name: _numpy_kind(table.schema.field(name).type) for name in columns}
         self._fillers = {name: _filler(table.schema.field(name), pad_id) for name in columns}
         self._added_masks = {ids: mask for ids, mask in _MASKS.items() if mask not in columns}
@@ -56,6 +56,9 @@ class Collator:
                 batch[name] = torch.tensor(values.to_pylist()) if is_flags else values.to_pylist()
             elif isinstance(column, NativeColumn):
                 self._add_numbers(batch, column, kind, rows)
+            elif NativeColumn.handles(values := pa.chunked_array([column.take(rows)])):
+                # The nulls are in other rows, which may even have been set aside.
+                self._add_numbers(batch, NativeColumn(name, values), kind, np.arange(len(rows)))
             else:
                 raise self._has_nulls(name)
         if self._adds_labels:
@@ -155,15 +158,17 @@ def _causal_labels(batch: dict[str, Any]) -> torch.Tensor:
     return torch.masked_fill(batch["input_ids"], ignored, IGNORED_LABEL)
 
 
-def stored_lengths(table: pa.Table, asset: str) -> Numbers:
+def stored_lengths(table: SelectedTable, asset: str) -> Numbers:
     """The room that each row's `input_ids`, or a pair's prompt and longer answer, take."""
 
     def lengths(name: str) -> Numbers:
-        return np.asarray(pc.list_value_length(table[name]).fill_null(0).to_numpy(), np.int64)
+        values, places = table.column(name)
+        found = np.asarray(pc.list_value_length(values).fill_null(0).to_numpy(), np.int64)
+        return found if places is None else found[places]
 
-    if "input_ids" in table.column_names:
+    if "input_ids" in table.schema.names:
         return lengths("input_ids")
-    if not PAIR_MASKS.keys() <= set(table.column_names):
+    if not PAIR_MASKS.keys() <= set(table.schema.names):
         raise UsageError(f"{asset} has no input_ids to measure for group_by_length or max_tokens.")
     prompt, chosen, rejected = map(lengths, PAIR_MASKS)
     return prompt + np.maximum(chosen, rejected)

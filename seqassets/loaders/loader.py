@@ -10,17 +10,19 @@ import torch
 
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.splits import is_held_out
+from seqassets.columns.tokens import PAIR_MASKS
 from seqassets.errors import UsageError
 from seqassets.loaders.collate import Collator, check_labels, chosen_columns, stored_lengths
 from seqassets.loaders.order import Epoch, Order
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.store.hashing import digest
 from seqassets.store.shards.in_place import SourceWatch
+from seqassets.store.shards.parts import watch_sources
 from seqassets.store.shards.row_checker import RowChecker
-from seqassets.store.shards.rows import watch_sources
 from seqassets.store.snapshot import Snapshot
 
 _DEFAULT_BATCH_SIZE = 32
+_MEASURED = ["input_ids", *PAIR_MASKS]
 
 
 class Loader(SteppedLoader[dict[str, Any]]):
@@ -71,9 +73,9 @@ class Loader(SteppedLoader[dict[str, Any]]):
             drop_last = not is_held_out(split)
         self._choices = (seed, shuffle, drop_last, group_by_length)
         self._planned: tuple[tuple[int, int], Epoch] | None = None
-        # `DataLoader` workers share these flags, so that no two check the same block.
+        # `DataLoader` workers share these flags, so that no two check the same batch.
         flags = torch.zeros(RowChecker.flag_count(snapshot.files_of(split)), dtype=torch.bool)
-        self._checked_blocks = flags.share_memory_()
+        self._checked_batches = flags.share_memory_()
         self._check_sizes()
 
     def rows(self, step: int, epoch: int | None = None) -> list[int]:
@@ -145,14 +147,21 @@ class Loader(SteppedLoader[dict[str, Any]]):
 
     def _stored_lengths(self) -> Numbers:
         """Damage to a length only changes the order, until the check of its row stops the pass."""
-        table = self._snapshot.table(self._split, checked=False)
+        table = self._snapshot.unchecked_rows(self._split, _MEASURED)
         lengths = stored_lengths(table, self._snapshot.asset)
         self._checker.check(np.array([lengths.argmin(), lengths.argmax()]))
         return lengths
 
     @cached_property
     def _checker(self) -> RowChecker:
-        return RowChecker(self._snapshot.files_of(self._split), self._checked_blocks.numpy())
+        files = self._snapshot.files_of(self._split)
+        return RowChecker(files, self._columns_read, self._checked_batches.numpy())
+
+    @property
+    def _columns_read(self) -> list[str]:
+        """The `Collator` looks at the mask of packed rows, even where a batch leaves it out."""
+        measured = _MEASURED if self._max_tokens or self._order.group_by_length else []
+        return [*self._columns, *measured, "attention_mask", "position_ids", "seq_lengths"]
 
     @cached_property
     def _watch(self) -> SourceWatch:
@@ -161,7 +170,8 @@ class Loader(SteppedLoader[dict[str, Any]]):
 
     @cached_property
     def _collate(self) -> Collator:
-        table, asset = self._snapshot.table(self._split, checked=False), self._snapshot.asset
+        table = self._snapshot.unchecked_rows(self._split, self._columns_read)
+        asset = self._snapshot.asset
         return Collator(table, asset, self._columns, self._pad_id, self._on_left, self._adds_labels)
 
     def _check_sizes(self) -> None:

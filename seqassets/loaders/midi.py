@@ -9,11 +9,13 @@ from pydantic import ValidationError
 
 from seqassets.errors import UsageError, suggest
 from seqassets.loaders.stepped import SteppedLoader
+from seqassets.midi.columns import PIECE_SCHEMA
 from seqassets.midi.encoder import Encoder
 from seqassets.midi.sampler import Batch, Sampler
 from seqassets.midi.settings import SamplingSettings
 from seqassets.store.hashing import digest
 from seqassets.store.shards.row_checker import RowChecker
+from seqassets.store.shards.tables import table_of
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset
@@ -102,12 +104,15 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
 
     @cached_property
     def _checker(self) -> RowChecker:
-        return RowChecker(self._snapshot.files_of(self._split))
+        return RowChecker(self._snapshot.files_of(self._split), PIECE_SCHEMA.names)
 
     @cached_property
     def _sampler(self) -> Sampler:
-        table, asset = self._snapshot.table(self._split, checked=False), self._snapshot.asset
-        return Sampler(table, self._settings, split=self._split, place=asset)
+        snapshot, split = self._snapshot, self._split
+        # The sampler cannot pass over rows, so those with a selection are copied.
+        if (table := snapshot.unchecked_rows(split, PIECE_SCHEMA.names).as_table()) is None:
+            table = table_of(snapshot.files_of(split), PIECE_SCHEMA.names)
+        return Sampler(table, self._settings, split=split, place=snapshot.asset)
 
 
 def _checked(settings: dict[str, Any]) -> SamplingSettings:

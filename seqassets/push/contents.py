@@ -26,7 +26,7 @@ from seqassets.store.layout import Store
 from seqassets.store.name_lists import load_name_list
 from seqassets.store.public_folder import linked_files
 from seqassets.store.records import Version
-from seqassets.store.shards.rows import PartFile
+from seqassets.store.shards.parts import PartFile
 from seqassets.store.snapshot import Snapshot
 from seqassets.store.versions import Versions
 
@@ -155,7 +155,7 @@ def _within_limit(batch: pa.RecordBatch) -> list[pa.RecordBatch]:
 def _as_they_are(store: Store, version: Version) -> Contents:
     # The version's own links are read, so it stays whole whatever becomes of the shards.
     folder = Versions(store, version.asset).data_folder(version.id)
-    stored = {name: file for name, (_, file) in linked_files(store, version).items()}
+    stored = linked_files(store, version, folder)
 
     def checked(name: str, *unused: Path) -> Path:
         return check_file(store, folder / name, stored[name].checksum)

@@ -22,11 +22,12 @@ from seqassets.errors import (
     suggest,
     without_secrets,
 )
-from seqassets.stage_api.task import Batch
+from seqassets.stage_api.task import Batch, PartialBatch
 from seqassets.store.lineage.ledger import LEDGER, ORIGINS, LedgerWriter
 from seqassets.store.records import OWN_FILES, SPLIT_NAME
 from seqassets.store.shards.keyed_rows import keys_file
-from seqassets.store.shards.writer import PartWriter
+from seqassets.store.shards.rows import Rows
+from seqassets.store.shards.sharing import InputParts, SharingWriter
 
 _MASKS = {"input_ids": "attention_mask", "src_ids": "src_mask"}
 
@@ -39,12 +40,19 @@ class Output:
     """One shard in the making. Each input row must end up as an origin or be set aside."""
 
     def __init__(
-        self, folder: Path, input_rows: int, lookup_rows: int, drop: Sequence[str]
+        self,
+        folder: Path,
+        inputs: Sequence[Rows],
+        lookup_rows: int,
+        drop: Sequence[str],
+        *,
+        may_share: bool,
     ) -> None:
         """Origins count through the task's inputs, and then through the rows of its lookups."""
-        self._lookup_rows = lookup_rows
-        self._folder, self._input_rows, self._drop = folder, input_rows, drop
-        self._parts: dict[str, PartWriter] = {}
+        self._lookup_rows, self._may_share = lookup_rows, may_share
+        self._folder, self._input_rows, self._drop = folder, sum(map(len, inputs)), drop
+        self._inputs = InputParts([file for rows in inputs for file in rows._files])
+        self._parts: dict[str, SharingWriter] = {}
         self._ledger = LedgerWriter(folder / LEDGER, ORIGINS)
         self._used: list[Numbers] = []
         self._set_aside: list[Numbers] = []
@@ -64,46 +72,28 @@ class Output:
         >>> for split, rows, origins in task.batches():
         ...     out.write(split, rows, origins)
         """
-        if len(origins) != rows.num_rows:
-            raise SeqassetsError(
-                f"The stage wrote {rows.num_rows:,} rows with {len(origins):,} origins. "
-                "Give each row one origin, or one list of origins."
-            )
-        if not rows.num_rows:
-            return
-        rows = self._without_dropped(rows)
-        part = self._part(split, rows.schema)
-        positions, sources = _links(origins)
-        sources = self._checked(sources, self._lookup_rows)
-        self._used.append(sources[sources < self._input_rows] if self._lookup_rows else sources)
-        self._ledger.add(len(sources), origin=sources, split=split, row=positions + part.rows)
-        for batch in [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches():
-            part.write(batch)
+        self._write(split, rows.schema, rows, origins)
 
     def write_with(self, batch: Batch, added: pa.RecordBatch | None = None) -> None:
-        """Append the rows of `batch` with the columns of `added`, which replace their namesakes."""
-        rows = batch.rows
-        for field, column in (
-            zip(added.schema, added.columns, strict=True) if added is not None else ()
-        ):
-            if (index := rows.schema.get_field_index(field.name)) < 0:
-                rows = rows.append_column(field, column)
-            else:
-                rows = rows.set_column(index, field, column)
-        self.write(batch.split, rows, batch.origins)
+        """Append the rows of `batch` with the columns of `added`, which replace their namesakes.
+
+        The columns that `task.batches` was not asked for come along, and are not read.
+
+        >>> for batch in task.batches(columns=["score"]):
+        ...     out.write_with(out.keep(batch, pc.greater(batch.rows["score"], 3), "low_score"))
+        """
+        self._write_with(batch, added, ())
 
     def add_columns(self, batch: Batch, columns: pa.RecordBatch) -> None:
         """`write_with` for columns that should be new. It warns if the input has one.
 
         >>> out.add_columns(batch, pa.record_batch({"size": pc.utf8_length(batch.rows["text"])}))
         """
-        names = batch.rows.schema.names
-        for name in set(columns.schema.names) & set(names):
+        for name in set(columns.schema.names) & set(self._whole_schema(batch).names):
             self.warn(f'The input already has a column "{name}", and this stage replaces it.')
         # Drop the mask of any ids that are replaced, since it would not fit the new ones.
-        masks = {mask for ids, mask in _MASKS.items() if ids in columns.schema.names}
-        kept = batch.rows.select([name for name in names if name not in masks])
-        self.write_with(batch._replace(rows=kept), columns)
+        masks = [mask for ids, mask in _MASKS.items() if ids in columns.schema.names]
+        self._write_with(batch, columns, masks)
 
     def write_keys(self, split: str, keys: Hashes) -> None:
         """Name the rows just written, so that a later build finds them in `task.previous`."""
@@ -132,10 +122,9 @@ class Output:
         keep = pa.array(wanted, pa.bool_()).fill_null(False)
         if keep.true_count == len(keep):
             return batch
-        mask = keep.to_numpy(zero_copy_only=False)
         shown = None if values is None else pa.array(values).filter(pc.invert(keep))
-        self.set_aside(batch.origins[~mask], reason, shown)
-        return Batch(batch.split, batch.rows.filter(keep), batch.origins[mask])
+        self.set_aside(batch.origins[~keep.to_numpy(zero_copy_only=False)], reason, shown)
+        return batch.filter(keep)
 
     def keep_filled(self, batch: Batch, *columns: str) -> Batch:
         """The rows that have a value in each of `columns`. The others are set aside as `empty`."""
@@ -182,21 +171,72 @@ class Output:
         """Say how the shard was made, such as on which device. Unlike `warn`, it is no fault."""
         self._notes[message] = None
 
-    def _part(self, split: str, schema: pa.Schema) -> PartWriter:
+    def _whole_schema(self, batch: Batch) -> pa.Schema:
+        """The batch's columns, and those of the input that were left unread."""
+        own = batch.rows.schema
+        if not (isinstance(batch, PartialBatch) and len(batch.origins)):
+            return own
+        origin = int(_links(batch.origins[:1])[1][0])
+        return _overlaid(self._inputs.schema_at(origin), own).with_metadata(own.metadata or {})
+
+    def _write_with(self, batch: Batch, added: pa.RecordBatch | None, lost: Sequence[str]) -> None:
+        schema, rows = _without(self._whole_schema(batch), lost), batch.rows
+        if added is not None:
+            schema = _overlaid(schema, added.schema)
+            rows = rows.select(_without(rows.schema, added.schema.names).names)
+            for field, column in zip(added.schema, added.columns, strict=True):
+                rows = rows.append_column(field, column)
+        self._write(batch.split, schema, rows, batch.origins)
+
+    def _write(
+        self, split: str, schema: pa.Schema, rows: pa.RecordBatch | pa.Table, origins: Any
+    ) -> None:
+        """The columns of `schema` that `rows` lacks are the input's, at each row's first origin."""
+        if len(origins) != rows.num_rows:
+            raise SeqassetsError(
+                f"The stage wrote {rows.num_rows:,} rows with {len(origins):,} origins. "
+                "Give each row one origin, or one list of origins."
+            )
+        if not rows.num_rows:
+            return
+        schema = self._without_dropped(schema)
+        part = self._part(split, schema)
+        positions, sources = _links(origins)
+        sources = self._checked(sources, self._lookup_rows)
+        self._used.append(sources[sources < self._input_rows] if self._lookup_rows else sources)
+        self._ledger.add(len(sources), origin=sources, split=split, row=positions + part.rows)
+        firsts = sources
+        if len(sources) != len(rows) or not isinstance(origins, np.ndarray):
+            firsts = sources[np.diff(positions, prepend=-1) > 0]
+        has_firsts = len(firsts) == len(rows) and firsts.max() < self._input_rows
+        if rows.schema.names != schema.names:
+            rows = rows.select([name for name in schema.names if name in rows.schema.names])
+        # The unread columns may be far wider than those that the stage holds.
+        is_partial = rows.num_columns < len(schema)
+        step = self._inputs.batch_rows if is_partial else len(rows)
+        start = 0
+        for batch in [rows] if isinstance(rows, pa.RecordBatch) else rows.to_batches():
+            for piece in (batch.slice(at, step) for at in range(0, len(batch), step)):
+                part.write(schema, piece, firsts[start:][: len(piece)] if has_firsts else None)
+                start += len(piece)
+
+    def _part(self, split: str, schema: pa.Schema) -> SharingWriter:
         if split not in self._parts:
             if not SPLIT_NAME.fullmatch(split):
                 raise SeqassetsError(f'"{split}" cannot name a split. Use letters, digits and _.')
-            self._parts[split] = PartWriter(split, schema, self._folder)
+            self._parts[split] = SharingWriter(
+                split, schema, self._folder, self._inputs, may_share=self._may_share
+            )
         return self._parts[split]
 
-    def _without_dropped(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        names = rows.schema.names
+    def _without_dropped(self, schema: pa.Schema) -> pa.Schema:
+        names = schema.names
         for name in self._drop:
             if name not in names:
                 raise UsageError(f'drop: there is no column "{name}". {suggest(name, names)}')
         if set(names) <= set(self._drop):
             raise UsageError("drop: leaves no column. Keep at least one.")
-        return rows.drop_columns(list(self._drop)) if self._drop else rows
+        return _without(schema, self._drop)
 
     def _checked(self, origins: Any, beyond: int = 0) -> Numbers:
         numbers = np.array(origins, np.int64)
@@ -234,6 +274,20 @@ class Output:
             "warnings": list(self._warnings),
             "notes": list(self._notes),
         }
+
+
+def _without(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
+    if not names:
+        return schema
+    return pa.schema([field for field in schema if field.name not in names], schema.metadata)
+
+
+def _overlaid(schema: pa.Schema, fields: pa.Schema) -> pa.Schema:
+    """The schema with these fields in the place of their namesakes, or else at its end."""
+    for field in fields:
+        index = schema.get_field_index(field.name)
+        schema = schema.append(field) if index < 0 else schema.set(index, field)
+    return schema
 
 
 def _without_secrets(values: Any) -> pa.Array:

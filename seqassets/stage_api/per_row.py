@@ -99,7 +99,7 @@ class RowFunction(Stage):
         call = partial(function, **settings)
         needed = [name for name, annotation in columns.items() if not is_optional(annotation)]
         step = max(task.row_count // 100, 1)
-        for batch in task.batches(self.batch_rows):
+        for batch in task.batches(self.batch_rows, list(columns)):
             batch = out.keep_filled(batch, *needed)
             values, reasons = [], np.full(len(batch.rows), None)
             rows = zip(*(batch.rows[name].to_pylist() for name in columns), strict=True)

@@ -32,6 +32,12 @@ class Batch(NamedTuple):
         return self._replace(rows=self.rows.filter(mask), origins=origins)
 
 
+class PartialBatch(Batch):
+    """A batch with only some of its input's columns. `out.write_with` passes on the others too."""
+
+    __slots__ = ()
+
+
 def _ignore(share: float) -> None:
     pass
 
@@ -60,13 +66,16 @@ class Task:
     ) -> Iterator[Batch]:
         """Every input row in order, with its split and its origin. Progress follows along.
 
+        Given `columns`, only those of them that the input has are read.
+
         >>> count = sum(len(batch.rows) for batch in task.batches())
         """
         start, total = 0, self.row_count
+        kind = Batch if columns is None else PartialBatch
         for rows in self.inputs:
-            for batch in rows.batches(max_rows):
+            for batch in (rows if columns is None else rows.select(columns)).batches(max_rows):
                 stop = start + batch.num_rows
-                yield Batch(rows.split, batch, np.arange(start, stop))
+                yield kind(rows.split, batch, np.arange(start, stop))
                 self.report(stop / total)
                 start = stop
 

@@ -5,9 +5,6 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -18,17 +15,6 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-@contextmanager
-def syncing_in_background(paths: Iterable[Path]) -> Iterator[None]:
-    """Sync files while the block runs, and wait for that at its end."""
-    with ThreadPoolExecutor(1) as thread:
-        syncs = [thread.submit(sync, path) for path in paths]
-        yield
-        # Raise any error now. The system reports a failed write once, so a later sync would pass.
-        for each in syncs:
-            each.result()
 
 
 def start_flushing(path: Path, start: int, stop: int) -> None:
@@ -48,11 +34,11 @@ def _advise_unneeded(path: Path, start: int, length: int) -> None:
             os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
 
-def write_file(path: Path, content: str) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     """Make `path` hold `content`. A reader sees the old file or the new one."""
     temporary = _temporary_beside(path)
     try:
-        temporary.write_text(content, encoding="utf-8")
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
         move_file(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)

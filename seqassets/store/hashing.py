@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,10 @@ import xxhash
 
 from seqassets.columns.values import in_plain_layout
 
-BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 18
+
+ColumnHash = list[Any]
+"""The hashes of one column's streams, as JSON values."""
 
 
 def digest(value: Any) -> str:
@@ -53,7 +56,7 @@ def read_blocks(path: Path, size: int | None = None) -> Iterator[memoryview]:
     """The file, or its first `size` bytes. Each block overwrites the one before."""
     with path.open("rb", buffering=0) as file:
         left = os.fstat(file.fileno()).st_size if size is None else size
-        block = memoryview(bytearray(min(left, BLOCK_BYTES)))
+        block = memoryview(bytearray(min(left, _BLOCK_BYTES)))
         while count := file.readinto(block[:left]):
             yield block[:count]
             left -= count
@@ -82,15 +85,23 @@ class ContentHasher:
     """
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema_digest(schema)
+        self._schema = schema
         self._columns = [_ColumnHasher() for _ in schema]
 
     def update(self, batch: pa.RecordBatch) -> None:
         for hasher, column in zip(self._columns, batch.columns, strict=True):
             hasher.update(column)
 
+    def column_hashes(self) -> list[ColumnHash]:
+        return [column.state() for column in self._columns]
+
     def hexdigest(self) -> str:
-        return digest([self._schema, [column.state() for column in self._columns]])
+        return content_of_columns(self._schema, self.column_hashes())
+
+
+def content_of_columns(schema: pa.Schema, hashes: Iterable[ColumnHash]) -> str:
+    """The content hash of rows whose columns have been hashed, so none need be read again."""
+    return digest([schema_digest(schema), list(hashes)])
 
 
 class _ColumnHasher:
@@ -100,7 +111,7 @@ class _ColumnHasher:
         self._values = xxhash.xxh3_128()
         self._children: dict[int, _ColumnHasher] = {}
 
-    def state(self) -> list[Any]:
+    def state(self) -> ColumnHash:
         children = [child.state() for _, child in sorted(self._children.items())]
         return [self._count, self._nulls.hexdigest(), self._values.hexdigest(), children]
 

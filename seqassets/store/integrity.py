@@ -9,20 +9,19 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import xxhash
 
 from seqassets.errors import SeqassetsError
-from seqassets.store.hashing import BLOCK_BYTES, read_blocks
+from seqassets.store.hashing import read_blocks
 from seqassets.store.layout import MANIFEST, REPAIR, Store, read_record
 from seqassets.store.records import Manifest
 
 # Each process hashes a smaller file for itself, which is quicker than leaving a note.
 _WORTH_SHARING_BYTES = 1 << 20
-_BLOCK_HASH_BYTES = 8
 
 # By inode: the state in which this process last found the file sound, and when.
 _PASSED: dict[int, tuple[str, int]] = {}
@@ -65,35 +64,22 @@ def is_sound(store: Store, path: Path, expected: str, size: int | None = None) -
 
 def hash_and_remember(store: Store, path: Path, size: int | None = None) -> str:
     """The file's checksum. A check against that checksum then passes without reading the file."""
-    status, whole, blocks = path.stat(), xxhash.xxh3_128(), bytearray()
+    status, hasher = path.stat(), xxhash.xxh3_128()
     for block in read_blocks(path, size):
-        whole.update(block)
-        blocks += xxhash.xxh3_64_digest(block)
-    found = whole.hexdigest()
+        hasher.update(block)
+    remember_sound(store, status, hasher.hexdigest())
+    return hasher.hexdigest()
+
+
+def remember_sound(store: Store, status: os.stat_result, checksum: str) -> None:
+    """Record that a file in this state has just been found to have this checksum."""
     # A worker's clock may be behind that of the machine that opened the store.
-    _remember(store, status, found, max(time.time_ns(), store.opened_at))
-    if size is None and status.st_size >= _WORTH_SHARING_BYTES:
-        _write_note(store, f"{found}.blocks", bytes(blocks))
-    return found
+    _remember(store, status, checksum, max(time.time_ns(), store.opened_at))
 
 
-def check_blocks(store: Store, path: Path, expected: str, numbers: Iterable[int]) -> bool:
-    """Check these blocks of `BLOCK_BYTES` of a file. Gives True if all of the file is checked.
-
-    The blocks' hashes are only a cache. Where they are missing or differ, the checksum decides.
-    """
-    with suppress(OSError), path.open("rb") as file:
-        if _passed_at(store, os.fstat(file.fileno()), expected):
-            return True
-        hashes = (store.cache("checked") / f"{expected}.blocks").read_bytes()
-        for number in numbers:
-            block = os.pread(file.fileno(), BLOCK_BYTES, number * BLOCK_BYTES)
-            if not hashes.startswith(xxhash.xxh3_64_digest(block), number * _BLOCK_HASH_BYTES):
-                break
-        else:
-            return False
-    check_file(store, path, expected)
-    return True
+def has_passed(store: Store, status: os.stat_result, expected: str) -> bool:
+    """Whether a check of the whole file still holds."""
+    return bool(_passed_at(store, status, expected))
 
 
 @contextmanager

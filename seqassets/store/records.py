@@ -16,7 +16,8 @@ from seqassets.store.hashing import digest
 SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 """Splits become the names of folders and files."""
 OWN_FILES = "files"
-"""The subfolder of a shard that holds the files a stage wrote itself."""
+"""The names of the files that a stage wrote itself start with this folder."""
+OBJECTS = "objects"
 
 _KEY_OF_A_SERVICE = re.compile(r"\b(hf_|sk-|ghp_|AKIA)[\w-]{16,}")
 # A stage may word a warning anew for each of a thousand shards.
@@ -31,10 +32,43 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class Extent(Record):
+    """A run of a file's bytes."""
+
+    start: int
+    stop: int
+    checksum: str
+
+
 class StoredFile(Record):
+    """An immutable file. It is an object, named by its checksum, unless it has a `folder`."""
+
     name: str
+    """What the shard that made it calls it."""
     size: int
     checksum: str
+    folder: str | None = None
+    """For a file of format 1, the key of the folder in which it lies under its `name`."""
+    index: Extent | None = None
+    """For an Arrow object, where its index lies."""
+
+    @property
+    def key(self) -> str:
+        """Where it lies in the store."""
+        if self.folder:
+            return f"{self.folder}/{self.name}"
+        suffix = next((s for s in (".arrow", ".parquet") if self.name.endswith(s)), "")
+        return f"{OBJECTS}/{self.checksum[:2]}/{self.checksum}{suffix}"
+
+
+class Piece(Record):
+    """Some columns of a part. They are the selected rows of an object's columns of those names."""
+
+    object: StoredFile
+    columns: list[str] | None = None
+    """None for all of the part's columns that no other piece names."""
+    selection: StoredFile | None = None
+    """One bit for each of the object's rows. None selects them all."""
 
 
 class Part(Record):
@@ -44,22 +78,33 @@ class Part(Record):
     rows: int
     size: int
     content: str
-    """The hash of its schema and values."""
+    """The hash of its schema and values, however they are stored."""
     columns: str
     """The hash of its schema alone."""
+    pieces: list[Piece] = []
+    """Empty for rows that are read in place."""
+    schema_file: StoredFile | None = None
+    """The schema of a shared part. A flat part has none: its one object holds just its rows."""
 
     @property
-    def file_name(self) -> str:
-        return f"{self.content}.arrow"
+    def is_shared(self) -> bool:
+        return self.schema_file is not None
+
+    @property
+    def files(self) -> list[StoredFile]:
+        """All that it is made of."""
+        found = [file for piece in self.pieces for file in (piece.object, piece.selection)]
+        return [file for file in (*found, self.schema_file) if file]
 
 
 class Manifest(Record):
     """What a shard holds. It says nothing of where the shard stands, so any version can use it."""
 
     fingerprint: str
-    parts: list[Part] = []
+    format: int = 1
     files: list[StoredFile] = []
-    """Every file in the shard's folder but the manifest."""
+    """The files that were written for it. Its parts may share others."""
+    parts: list[Part] = []
     used: int = 0
     """How many input rows went into the output."""
     set_aside: dict[str, int] = {}
@@ -75,13 +120,48 @@ class Manifest(Record):
     inputs_checked: bool = False
     """Whether its inputs were checked before use. Releases before 0.3.0 did not check them."""
 
+    @field_validator("files")
+    @classmethod
+    def _locate_old_files(cls, files: list[StoredFile], info: ValidationInfo) -> list[StoredFile]:
+        """In format 1, a shard's files lie in its own folder."""
+        if info.data.get("format") != 1:
+            return files
+        name = info.data.get("fingerprint", "")
+        return [file.model_copy(update={"folder": f"shards/{name[:2]}/{name}"}) for file in files]
+
+    @field_validator("parts")
+    @classmethod
+    def _give_old_parts_pieces(cls, parts: list[Part], info: ValidationInfo) -> list[Part]:
+        """In format 1, each part is flat, in a file that is named after its content."""
+        if info.data.get("format") != 1 or not info.data.get("files"):
+            return parts
+        pieces = {file.name: [Piece(object=file)] for file in info.data["files"]}
+        return [p.model_copy(update={"pieces": pieces[f"{p.content}.arrow"]}) for p in parts]
+
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
 
     @property
     def size(self) -> int:
+        """About what it would take on the disk if it shared nothing."""
+        shared = [part for part in self.parts if part.is_shared]
+        pieces = {file.checksum for part in shared for file in part.files}
+        others = (file.size for file in self.files if file.checksum not in pieces)
+        return sum(part.size for part in shared) + sum(others)
+
+    @property
+    def written_size(self) -> int:
         return sum(file.size for file in self.files)
+
+    @property
+    def needed_files(self) -> list[StoredFile]:
+        """Its own files and those that it shares, each once."""
+        shared = (file for part in self.parts for file in part.files)
+        return list({file.key: file for file in (*self.files, *shared)}.values())
+
+    def file(self, name: str) -> StoredFile | None:
+        return next((file for file in self.files if file.name == name), None)
 
     @property
     def own_files(self) -> dict[str, StoredFile]:
@@ -259,6 +339,11 @@ class Version(Record):
     @property
     def is_in_place(self) -> bool:
         return any(shard.in_place for shard in self.shards)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether any part shares columns, so that it has no file of just its rows."""
+        return any(part.is_shared for shard in self.shards for part in shard.manifest.parts)
 
     @property
     def split_rows(self) -> dict[str, int]:

@@ -1,20 +1,20 @@
 """The files that make up an asset at one moment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
+from seqassets.columns.gather import SelectedTable
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.public_folder import check_public_files, data_file_name
-from seqassets.store.records import Shard, Version
-from seqassets.store.shards.rows import PartFile, part_files, table_of, watch_sources
+from seqassets.store.records import Piece, Shard, Version
+from seqassets.store.shards.parts import PartFile, part_files, watch_sources
+from seqassets.store.shards.tables import COPIED_BYTES, selected_table, table_of
 from seqassets.store.upkeep.leases import hold_for_reading
 from seqassets.store.versions import Versions
-
-# Up to this size, rows that are read in place are copied, out of reach of a change to the source.
-_COPIED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,8 @@ class Snapshot:
     def of_version(store: Store, version: Version) -> "Snapshot":
         folder = Versions(store, version.asset).data_folder(version.id)
         is_in_place = version.is_in_place
-        # Read through the version's own links, which outlast a repair that discards a shard.
         files = [
-            file
-            if is_in_place
-            else replace(file, path=folder / file.part.split / data_file_name(number, file.part))
+            _through_own_link(file, folder, number)
             for number, shard in enumerate(version.shards)
             for file in part_files(store, shard)
         ]
@@ -67,16 +64,21 @@ class Snapshot:
             raise UsageError(f'{self.asset} has no split "{split}". {suggest(split, self.splits)}')
         return [file for file in self.files if file.part.split == split]
 
-    def table(self, split: str, *, checked: bool = True) -> pa.Table:
-        """The split's rows. See `table_of` for `checked`."""
+    def table(self, split: str) -> pa.Table:
+        """The split's rows, as `table_of` gives them."""
         files = self.files_of(split)
         watch = watch_sources(files)
-        if any(file.in_place for file in files) and not self.maps_source(split):
-            batches = [pa.concat_batches([b]) for file in files for b in file.table().to_batches()]
-        else:
-            batches = table_of(files, checked=checked).to_batches() if files else []
+        batches = table_of(files).to_batches() if files else []
+        if self._copies_source(split):
+            batches = [pa.concat_batches([batch]) for batch in batches]
         watch.check()
         return pa.Table.from_batches(batches, self.schema)
+
+    def unchecked_rows(self, split: str, columns: Sequence[str]) -> SelectedTable:
+        """The split's rows where they lie. A `RowChecker` must check each before it is used."""
+        if self._copies_source(split):
+            return SelectedTable.of(self.table(split))
+        return selected_table(self.files_of(split), columns, checked=False)
 
     def check_public_files(self, name: str) -> None:
         """Check a file or subfolder of `folder`, before another library reads it."""
@@ -85,4 +87,20 @@ class Snapshot:
 
     def maps_source(self, split: str) -> bool:
         """Whether `table` maps a user's file, so that its holder must watch for a change."""
-        return sum(file.part.size for file in self.files_of(split) if file.in_place) > _COPIED_BYTES
+        return sum(file.part.size for file in self.files_of(split) if file.in_place) > COPIED_BYTES
+
+    def _copies_source(self, split: str) -> bool:
+        """A small source that is read in place is copied, out of reach of a change to it."""
+        return any(file.in_place for file in self.files_of(split)) and not self.maps_source(split)
+
+
+def _through_own_link(file: PartFile, folder: Path, shard: int) -> PartFile:
+    """In format 1, a repair could leave a version's link as the only file with its rows."""
+    part = file.part
+    if part.is_shared or not (part.pieces and part.pieces[0].object.folder):
+        return file
+    if not (link := folder / part.split / data_file_name(shard, part)).exists():
+        return file
+    place = {"folder": file.store.key(link.parent), "name": link.name}
+    pieces = [Piece(object=part.pieces[0].object.model_copy(update=place))]
+    return replace(file, part=part.model_copy(update={"pieces": pieces}))

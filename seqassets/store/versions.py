@@ -9,9 +9,11 @@ from pathlib import Path
 from seqassets.errors import SeqassetsError
 from seqassets.store.durable import point_link, publish_folder, write_file
 from seqassets.store.layout import REPAIR, DamagedRecord, Store, dump_record, read_record
-from seqassets.store.public_folder import write_public_folder
-from seqassets.store.records import Reading, Record, Version
-from seqassets.store.shards.writer import copy_rows_in_place
+from seqassets.store.public_folder import NOTE, is_plain, write_public_folder
+from seqassets.store.records import Manifest, Reading, Record, Shard, Version
+from seqassets.store.shards.parts import copy_fingerprint
+from seqassets.store.shards.writer import flat_copy
+from seqassets.store.upkeep.leases import Lease
 
 VERSION = "version.json"
 DATA = "data"
@@ -99,7 +101,9 @@ class Versions:
     def set_pinned(self, version: str, pinned: bool) -> None:
         """Pinning copies the rows that are read in place, since their source file may change."""
         if pinned:
-            copy_rows_in_place(self.store, self.require(version))
+            for shard in self.require(version).shards:
+                if shard.in_place:
+                    flat_copy(self.store, shard)
             write_file(self.folder / "pins" / version, "")
         else:
             (self.folder / "pins" / version).unlink(missing_ok=True)
@@ -126,8 +130,13 @@ class Versions:
         folder = self.folder / version
         return (folder / VERSION).exists() and not (folder / _GAPS).exists()
 
-    def publish(self, version: Version, is_still_wanted: Callable[[], bool]) -> bool:
-        """Make `version` current, copying no data. Gives False if it is no longer wanted."""
+    def publish(
+        self, version: Version, is_still_wanted: Callable[[], bool], *, plain: bool
+    ) -> bool:
+        """Make `version` current. Gives False if it is no longer wanted.
+
+        If `plain`, its folder gets its rows, even where they must be copied for that.
+        """
         from filelock import FileLock
 
         if self.link.exists() and not self.link.is_symlink():
@@ -137,6 +146,8 @@ class Versions:
             )
         self._write_folder(version)
         self.relink_repaired_files()
+        if plain:
+            self.make_plain(version)
         with FileLock(self.folder / "publish.lock"):
             if not is_still_wanted():
                 return False
@@ -150,20 +161,49 @@ class Versions:
             self.discard_draft()
         return True
 
-    def remove_damaged(self, version: str, damaged: Path) -> None:
-        """Remove a file from a version's public folder, for `relink_repaired_files` to put back."""
+    def make_plain(self, version: Version) -> Path:
+        """The version's public folder. If that holds only a note, its rows are written there."""
+        data = self.data_folder(version.id)
+        if not is_plain(version, data):
+            lease = Lease(self.store)
+            try:
+                lease.hold(map(copy_fingerprint, version.shards))
+                write_public_folder(self.store, version, data, data, plain=True)
+            except OSError as error:
+                raise SeqassetsError(
+                    f"The rows of {self.asset} cannot be written in {data}: {error.strerror}. "
+                    "Read them with .dataset() or .arrow(), which need no folder, or build the "
+                    "stage with folder: true."
+                ) from error
+            finally:
+                lease.release()
+        return data
+
+    def mark_gaps(self, version: str) -> None:
+        """Say that a repair takes a file from this version, for `relink_repaired_files`."""
         write_file(self.folder / version / _GAPS, "")
-        damaged.unlink(missing_ok=True)
 
     def relink_repaired_files(self) -> None:
-        """Put back the links that a repair removed, in each version whose shards are rebuilt."""
+        """Make whole again each version whose removed files have been rebuilt.
+
+        The same rows may now lie in other objects, so its record is written anew.
+        """
         for gaps in self.folder.glob(f"*/{_GAPS}"):
             version, data = self.require(gaps.parent.name), gaps.parent / DATA
-            found = (self.store.manifest(shard.manifest.fingerprint) for shard in version.shards)
-            pairs = zip(found, version.shards, strict=True)
-            if all(now and now.files == then.manifest.files for now, then in pairs):
-                write_public_folder(self.store, version, data, data)
+            shards = [self._as_rebuilt(shard) for shard in version.shards]
+            files = (file for shard in shards for file in shard.manifest.needed_files)
+            if all(self.store.storage.stat(file.key) for file in files):
+                version = version.model_copy(update={"shards": shards})
+                write_public_folder(
+                    self.store, version, data, data, plain=not (data / NOTE).exists()
+                )
+                write_file(gaps.parent / VERSION, dump_record(version))
                 gaps.unlink(missing_ok=True)
+
+    def _as_rebuilt(self, shard: Shard) -> Shard:
+        now = self.store.manifest(shard.manifest.fingerprint)
+        is_same = now and _content(now) == _content(shard.manifest)
+        return shard.model_copy(update={"manifest": now}) if is_same else shard
 
     def rewrite_history(self) -> None:
         """Replace a lost history with one made from the versions' own records."""
@@ -183,8 +223,13 @@ class Versions:
             return
         with self.store.scratch() as scratch:
             if not version.is_in_place:
-                write_public_folder(self.store, version, scratch / DATA, final / DATA)
+                write_public_folder(self.store, version, scratch / DATA, final / DATA, plain=False)
             (scratch / VERSION).write_text(dump_record(version), encoding="utf-8")
             if final.exists() and not self.is_complete(version.id):
                 self.store.discard(final)
             publish_folder(scratch, final)
+
+
+def _content(manifest: Manifest) -> object:
+    files = {name: file.checksum for name, file in manifest.own_files.items()}
+    return [(part.split, part.content) for part in manifest.parts], files

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from seqassets.store.shards.rows import PartFile
+from seqassets.store.shards.parts import PartFile
 from seqassets.store.versions import Versions
 from seqassets_tests.lab import Lab, numbered, wait_until
 

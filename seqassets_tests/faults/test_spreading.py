@@ -16,7 +16,7 @@ from seqassets.midi.synthetic import synthetic_song
 from seqassets.store import integrity
 from seqassets.store.layout import MANIFEST, dump_record
 from seqassets.store.shards import writer
-from seqassets.store.shards.row_checker import read_ranges
+from seqassets.store.shards.parts import read_ranges
 from seqassets.store.upkeep.gc import collect
 from seqassets.store.upkeep.verify import repair
 from seqassets_tests.faults.project import damage

@@ -10,7 +10,7 @@ import torch
 
 from seqassets import SeqassetsError, UsageError
 from seqassets.loaders import SampleLibrary
-from seqassets.store.shards.rows import PartFile
+from seqassets.store.shards.parts import PartFile
 from seqassets_tests.lab import Lab
 from seqassets_tests.stages.prompts.building import EOS, GPT2, alpaca, auto, task
 

@@ -7,7 +7,7 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets.errors import UsageError
-from seqassets.store.lineage.ledger import LEDGER, read_ledger
+from seqassets.store.lineage.ledger import ledger_file, read_ledger
 from seqassets_tests.lab import numbered
 
 SOURCE = {"path": "a.csv", "shard_rows": 5}
@@ -48,8 +48,7 @@ def test_every_shape_in_one_pipeline(lab, workers):
 def test_a_shard_records_origins_and_what_it_set_aside(lab):
     lab.define(SOURCE, joined=use("Join")).build()
     shard = lab.version("joined").shards[1]
-    folder = lab.project._store.shard_folder(shard.manifest.fingerprint)
-    assert read_ledger(folder / LEDGER).to_pydict() == {
+    assert read_ledger(ledger_file(lab.project._store, shard.manifest)).to_pydict() == {
         "origin": [0, 1, 2, 3, 4],
         "split": ["train"] * 4 + [None],
         "row": [0, 0, 1, 1, None],

@@ -1,5 +1,6 @@
 """The folder's format is internal to `datasets`, so these are contract tests."""
 
+import errno
 import json
 import os
 import pickle
@@ -72,7 +73,7 @@ def test_publishing_copies_no_data(built):
 
 def test_without_hard_links_the_store_still_moves(lab, monkeypatch):
     def refuse(*paths):
-        raise PermissionError
+        raise PermissionError(errno.EPERM, "no hard links")
 
     monkeypatch.setattr(os, "link", refuse)
     lab.write("a.csv", numbered(3))

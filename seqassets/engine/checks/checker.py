@@ -17,7 +17,7 @@ from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
 from seqassets.store.cache import cached_record, read_cached_record
 from seqassets.store.records import Version
-from seqassets.store.shards.rows import part_files
+from seqassets.store.shards.parts import part_files
 from seqassets.store.versions import Versions
 
 DESCRIPTIONS = {

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from seqassets.columns.kinds import FROM_ASSET, with_cx_block
 from seqassets.columns.tokens import PAIR_MASKS, holds_ids, is_text
-from seqassets.store.shards.rows import PartFile
+from seqassets.store.shards.parts import PartFile
 
 _ID_COLUMNS = ("input_ids", "src_ids", *PAIR_MASKS)
 _USUAL_NAMES = {

@@ -35,7 +35,7 @@ from seqassets.stage_api.stage import Stage
 from seqassets.store.hashing import digest
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import Version
-from seqassets.store.shards.rows import part_files
+from seqassets.store.shards.parts import part_files
 
 # A source's own splits usually share a few rows that differ only in case or spacing, and a
 # tokenizer makes those equal. Above this share of a split, a stage has erased real differences.

@@ -26,7 +26,8 @@ from seqassets.store.cache import read_cached_table, write_cached_table
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.records import Span, Version
-from seqassets.store.shards.rows import PartFile, Rows, part_files
+from seqassets.store.shards.parts import PartFile, part_files
+from seqassets.store.shards.rows import Rows
 
 Hashes = NDArray[np.uint64]
 """One for each row. It is 0 for a row with nothing in the compared columns."""

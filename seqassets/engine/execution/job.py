@@ -31,13 +31,15 @@ from seqassets.stage_api.output import Output
 from seqassets.stage_api.published import Published
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Task
-from seqassets.store.durable import drop_from_page_cache, syncing_in_background
+from seqassets.store.durable import drop_from_page_cache
 from seqassets.store.layout import process_name
-from seqassets.store.records import Manifest, Part, Shard, Span
+from seqassets.store.objects import local_file
+from seqassets.store.records import Manifest, Part, Span
 from seqassets.store.shards.in_place import SourceWatch
 from seqassets.store.shards.keyed_rows import KeyedRows
-from seqassets.store.shards.rows import AssetFiles, PartFile, Rows, part_files, watch_sources
-from seqassets.store.shards.writer import publish_shard
+from seqassets.store.shards.parts import PartFile, watch_sources
+from seqassets.store.shards.rows import AssetFiles, Rows
+from seqassets.store.shards.writer import publish_shard, restored_shard
 
 _JOB = "job.pickle"
 # Below this size of input, the output cannot push the input out of the page cache.
@@ -73,6 +75,8 @@ class Job:
     published: Published | None
     counts_attempts: bool
     checks_leakage: bool
+    may_share: bool
+    """False for an asset whose public folder must have its rows, so that they are written flat."""
     device: str
     is_on_cluster: bool
     source_watch: SourceWatch
@@ -99,6 +103,7 @@ class Job:
             published=Published(planner.store, current) if current else None,
             counts_attempts=counts_attempts,
             checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
+            may_share=not planner.graph.needs_folder(node.asset),
             device=node.stage.wanted_device(),
             is_on_cluster=bool(compute.scheduler),
         )
@@ -200,7 +205,8 @@ def build_shard(
     job, _ = load_job(saved)
     started, attempts = time.time(), Attempts(job.context.store)
     assert shard.fingerprint
-    if manifest := job.context.store.manifest(shard.fingerprint):
+    store = job.context.store
+    if manifest := store.manifest(shard.fingerprint) or restored_shard(store, shard.fingerprint):
         return started, manifest
     if job.counts_attempts:
         attempts.begin(shard.fingerprint)
@@ -232,7 +238,9 @@ def _build(saved: SavedJob, number: int, shard: PlannedShard) -> Manifest:
         ProgressFile(saved.folder).of_task(number) as report,
     ):
         task.previous, task.published, task._on_progress = job.previous, job.published, report
-        out = Output(scratch, shard.input_rows, starts[-1] - starts[0], stage.drop)
+        out = Output(
+            scratch, task.inputs, starts[-1] - starts[0], stage.drop, may_share=job.may_share
+        )
         if task.inputs or task.params:
             read = (file.path for rows in (*task.inputs, *others) for file in rows._files)
             with job.source_lines.in_errors(shard), job.source_watch.unchanged(read):
@@ -248,16 +256,12 @@ def _publish(
     job: Job, stage: Stage, scratch: Path, fingerprint: str, parts: list[Part], **facts: Any
 ) -> Manifest:
     store = job.context.store
-    leaves_cache = stage.reads_at_random and job.input_size >= _WORTH_UNCACHING_BYTES
-    if leaves_cache and job.checks_leakage:
-        files = [PartFile(part, scratch / part.file_name) for part in parts]
-        # Syncing waits for the disk and hashing needs the processor, so they overlap.
-        with syncing_in_background(file.path for file in files):
-            for file in files:
-                cache_row_hashes(store, file)
-    manifest = publish_shard(store, scratch, fingerprint, parts=parts, **facts)
-    if leaves_cache:
+    manifest = publish_shard(store, scratch, fingerprint, parts, **facts)
+    if stage.reads_at_random and job.input_size >= _WORTH_UNCACHING_BYTES:
+        for part in manifest.parts if job.checks_leakage else ():
+            cache_row_hashes(store, PartFile(store, part))
         # Free these pages for the next shard, so that it evicts none of the input.
-        for file in part_files(store, Shard(manifest=manifest)):
-            drop_from_page_cache(file.path)
+        for file in manifest.files:
+            with local_file(store, file) as path:
+                drop_from_page_cache(path)
     return manifest

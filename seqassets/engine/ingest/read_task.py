@@ -32,6 +32,7 @@ from seqassets.store.durable import move_file
 from seqassets.store.layout import Store
 from seqassets.store.lineage.ledger import LINES, LedgerWriter
 from seqassets.store.name_lists import save_name_list
+from seqassets.store.objects import describe_file
 from seqassets.store.records import (
     SPLIT_NAME,
     InPlace,
@@ -42,7 +43,6 @@ from seqassets.store.records import (
     StoredFile,
     encode_schema,
 )
-from seqassets.store.shards.writer import freeze_file
 from seqassets.store.versions import lines_file
 
 LINES_DRAFT = "lines.parquet"
@@ -197,7 +197,7 @@ class FilePass:
         if not (self._cutter.lines and self._cutter.scratch):
             return StoredFile(name="", size=0, checksum="")
         self._cutter.lines.close()
-        sealed = freeze_file(self._cutter.scratch / LINES_DRAFT, self._cutter.scratch)
+        sealed = describe_file(self._cutter.scratch / LINES_DRAFT, LINES_DRAFT)
         return sealed.model_copy(update={"name": f"{sealed.checksum}.parquet"})
 
 

@@ -35,7 +35,7 @@ class _OpenShard:
         self.rows += batch.num_rows
         self.size += batch.nbytes
         # Files of one row each would otherwise give batches of one row each.
-        if self.size - self.writer.size >= _SMALL_BATCH_BYTES or not self.writer.path:
+        if self.size - self.writer.size >= _SMALL_BATCH_BYTES or not self.writer.object:
             self.flush()
 
     def flush(self) -> None:
@@ -113,8 +113,7 @@ class ShardCutter:
             shutil.rmtree(shard.folder)
         elif shard.folder:
             seconds = time.perf_counter() - shard.started
-            facts = {"parts": [part], "seconds": seconds}
-            manifest = publish_shard(self.store, shard.folder, fingerprint, **facts)
+            manifest = publish_shard(self.store, shard.folder, fingerprint, [part], seconds=seconds)
             self.created.add(fingerprint)
         manifest = manifest or Manifest(fingerprint=fingerprint, parts=[part])
         place = self.place_of(self._rows_closed, shard.writer.schema) if self.place_of else None

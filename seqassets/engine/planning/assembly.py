@@ -12,7 +12,7 @@ from seqassets.graph.recorded_settings import safe_to_show
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.records import InputTally, Recipe, Shard, Version, encode_schema
-from seqassets.store.shards.rows import part_files
+from seqassets.store.shards.parts import part_files
 from seqassets.store.shards.writer import schema_difference
 
 

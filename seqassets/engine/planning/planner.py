@@ -18,7 +18,8 @@ from seqassets.stage_api.setting_types import Role, settings_in_role
 from seqassets.stage_api.task import Input, Task
 from seqassets.store.presence import find_manifests
 from seqassets.store.records import Span, Version
-from seqassets.store.shards.rows import AssetFiles, fingerprint_of, part_files, watch_sources
+from seqassets.store.shards.parts import part_files, watch_sources
+from seqassets.store.shards.rows import AssetFiles, fingerprint_of
 from seqassets.store.upkeep.leases import Lease, version_entry
 from seqassets.store.versions import Versions
 

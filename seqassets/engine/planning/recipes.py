@@ -56,7 +56,7 @@ class _AssetResource(LocalResource):
 
     def fetch(self, select: Select) -> Path:
         version = self.versions.require(self.version_id)
-        folder = self.versions.data_folder(self.version_id)
+        folder = self.versions.make_plain(version)
         check_public_files(self.versions.store, version, folder, self.path)
         return self.path
 

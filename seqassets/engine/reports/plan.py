@@ -71,7 +71,7 @@ def _cost_from_past(plan: AssetPlan, current: Version | None) -> Cost | None:
     manifests = [shard.manifest for shard in plan.shards if shard.manifest]
     if not (manifests := manifests or [s.manifest for s in (current.shards if current else [])]):
         return None
-    seconds, size = sum(m.seconds for m in manifests), sum(m.size for m in manifests)
+    seconds, size = sum(m.seconds for m in manifests), sum(m.written_size for m in manifests)
     return Cost(seconds / len(manifests), size / len(manifests))
 
 
@@ -123,5 +123,5 @@ def _scaled(made: list[Manifest], sample_rows: list[int], rows_a_shard: float) -
     # The first shard pays for loading a model, which a build does only once.
     timed = slice(1 if len(made) == len(sample_rows) > 1 else 0, None)
     seconds = sum(manifest.seconds for manifest in made[timed]) / sum(sample_rows[timed])
-    size = sum(manifest.size for manifest in made) / sum(sample_rows)
+    size = sum(manifest.written_size for manifest in made) / sum(sample_rows)
     return Cost(seconds * rows_a_shard, size * rows_a_shard)

@@ -16,7 +16,10 @@ from seqassets.engine.planning.reasons import due_reasons
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.store.layout import Store
+from seqassets.store.public_folder import is_plain
 from seqassets.store.records import Version
+from seqassets.store.shards.writer import known_flat_copy
 from seqassets.store.versions import Versions
 from seqassets.wording import abridged, counted, spans
 
@@ -37,6 +40,7 @@ def status_of(graph: AssetGraph) -> dict[str, dict[str, Any]]:
         except SeqassetsError:
             problem = "source unreadable"
         problems |= dict.fromkeys([source.asset, *graph.descendants(source.asset)], problem)
+    counted_keys: set[str] = set()
     for asset in graph.nodes:
         current = Versions(graph.store, asset).current()
         is_new = current is None and not Versions(graph.store, asset).draft()
@@ -47,6 +51,7 @@ def status_of(graph: AssetGraph) -> dict[str, dict[str, Any]]:
             "shards": len(current.shards) if current else 0,
             "rows": current.rows if current else 0,
             "bytes": current.size if current else 0,
+            "bytes_added": _bytes_added(graph.store, current, counted_keys) if current else 0,
             "splits": current.split_rows if current else {},
             "set_aside": current.set_aside if current else {},
             "warnings": current.warnings if current else [],
@@ -105,3 +110,16 @@ def _listed(reasons: dict[int, str]) -> str:
     if listed[_LISTED_REASONS:]:
         listed[_LISTED_REASONS:] = ["`seqassets plan` lists the rest."]
     return " ".join(listed)
+
+
+def _bytes_added(store: Store, version: Version, counted_keys: set[str]) -> int:
+    """The size of the version's files that no earlier asset has. It adds them to the set."""
+    manifests = [shard.manifest for shard in version.shards]
+    folder = Versions(store, version.asset).data_folder(version.id)
+    if version.is_shared and is_plain(version, folder):
+        manifests += filter(None, (known_flat_copy(store, shard) for shard in version.shards))
+    sizes = {file.key: file.size for manifest in manifests for file in manifest.needed_files}
+    sizes |= {reading.lines.name: reading.lines.size for reading in version.readings}
+    added = sum(size for key, size in sizes.items() if key not in counted_keys)
+    counted_keys.update(sizes)
+    return added

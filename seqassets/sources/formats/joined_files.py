@@ -17,9 +17,11 @@ import pyarrow.parquet as pq
 
 from seqassets.errors import SeqassetsError
 from seqassets.sources.request import Request
+from seqassets.store.shards.arrow_objects import TRAILER_MARK
 
 PARQUET_MAGIC, ARROW_MAGIC = b"PAR1", b"ARROW1"
 _SCAN_BYTES = 1 << 20
+_MOST_TRAILER_BYTES = 1 << 30
 # In Arrow's footer, the slots of the dictionaries' and the batches' blocks, and a block's layout.
 _BLOCK_SLOTS = (2, 3)
 _BLOCK = struct.Struct("<qi4xq")
@@ -51,10 +53,15 @@ def check_arrow_file(handle: BinaryIO, request: Request) -> None:
 
 
 def check_arrow_stream(read: Callable[[int], bytes], request: Request) -> None:
-    """`read` gives what follows the stream's last batch. Padding may."""
-    while rest := read(_SCAN_BYTES):
+    """`read` gives what follows the stream's last batch. Padding may, and a store's own trailer."""
+    rest = read(len(TRAILER_MARK))
+    if rest == TRAILER_MARK:
+        read(min(int.from_bytes(read(8), "little"), _MOST_TRAILER_BYTES))
+        rest = read(_SCAN_BYTES)
+    while rest:
         if rest.strip(b"\0\r\n"):
             raise _joined(request, "goes on after its Arrow stream ends, like several files")
+        rest = read(_SCAN_BYTES)
 
 
 def _joined(request: Request, what: str) -> SeqassetsError:

@@ -6,7 +6,15 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import AfterValidator, Field
 
-from seqassets.stage_api import Output, Stage, Task, UsageError, check_sql, evaluate_sql
+from seqassets.stage_api import (
+    Output,
+    Stage,
+    Task,
+    UsageError,
+    check_sql,
+    evaluate_sql,
+    sql_columns,
+)
 from seqassets.stage_api.columns import TokenInfo, features_of, holds_ids, is_list, with_features
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
 
@@ -30,7 +38,8 @@ class Derive(Stage):
         self._derived(pa.RecordBatch.from_pylist([], schema))
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches():
+        columns = sql_columns(task.inputs[0].schema, *self.columns.values())
+        for batch in task.batches(columns=columns):
             added = evaluate_or_refuse(self._derived, batch, out)
             out.write_with(batch._replace(rows=self._without_stale_classes(batch.rows)), added)
 

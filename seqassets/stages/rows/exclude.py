@@ -24,8 +24,8 @@ class Exclude(DroppingStage):
         self.other.check_splits(self.other_splits or [], "other_splits")
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches():
-            out.write(*(self._kept(batch, out) if self.applies_to(batch.split) else batch))
+        for batch in task.batches(columns=[self.column, "attention_mask"]):
+            out.write_with(self._kept(batch, out) if self.applies_to(batch.split) else batch)
 
     @property
     def _keys(self) -> dict[str, str]:
@@ -40,4 +40,4 @@ class Exclude(DroppingStage):
             "same as ", names, ": ", previews(values.filter(matched)), ""
         )
         out.set_aside(batch.origins[matched], "excluded", notes)
-        return Batch(batch.split, batch.rows.filter(~matched), batch.origins[~matched])
+        return batch.filter(~matched)

@@ -14,6 +14,7 @@ from seqassets.stage_api import (
     UsageError,
     check_sql,
     evaluate_sql,
+    sql_columns,
 )
 from seqassets.stage_api.columns import TEXT_OR_LISTS, real_lengths
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
@@ -50,8 +51,12 @@ class Filter(DroppingStage):
             self._meets_condition(pa.RecordBatch.from_pylist([], schema))
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches():
-            out.write(*(self._kept(batch, out) if self.applies_to(batch.split) else batch))
+        schema = task.inputs[0].schema
+        # A reject shows the first column if no other is named. The mask gives padded ids' lengths.
+        columns = [self.column or schema.names[0], "attention_mask"]
+        columns += sql_columns(schema, self.where) if self.where else []
+        for batch in task.batches(columns=columns):
+            out.write_with(self._kept(batch, out) if self.applies_to(batch.split) else batch)
 
     @property
     def _is_bounded(self) -> bool:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from seqassets.store.integrity import check_file
 from seqassets.store.layout import Store
+from seqassets.store.objects import checked_file
 from seqassets.store.records import Manifest, Reading
 from seqassets.store.versions import lines_file
 
@@ -81,7 +82,8 @@ def _as_column(values: Any, kind: pa.DataType, count: int) -> pa.Array:
 def ledger_file(store: Store, manifest: Manifest) -> Path:
     """The path of a shard's ledger, which is checked first."""
     (file,) = (file for file in manifest.files if file.name == LEDGER)
-    return check_file(store, store.shard_folder(manifest.fingerprint) / LEDGER, file.checksum)
+    with checked_file(store, file) as path:
+        return path
 
 
 def checked_lines_file(store: Store, reading: Reading) -> Path:

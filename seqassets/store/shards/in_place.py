@@ -24,18 +24,18 @@ class SourceWatch:
         names = {path: place.file.name for path, place in places}
         self._seen = {path: (name, _stamp_if_any(path, name)) for path, name in names.items()}
 
-    def changed(self, only: Iterable[Path] | None = None) -> list[str]:
+    def changed(self, only: Iterable[Path | None] | None = None) -> list[str]:
         """The names of the files that changed."""
-        paths = self._seen.keys() & only if only is not None and self._seen else self._seen
+        paths = self._seen.keys() if only is None else filter(None, self._seen.keys() & only)
         seen = ((path, *self._seen[path]) for path in paths)
         return [name for path, name, then in seen if _stamp_if_any(path, name) != then]
 
-    def check(self, only: Iterable[Path] | None = None) -> None:
+    def check(self, only: Iterable[Path | None] | None = None) -> None:
         for name in self.changed(only):
             raise SeqassetsError(_changed_while_read(name))
 
     @contextmanager
-    def unchanged(self, only: Iterable[Path] | None = None) -> Iterator[None]:
+    def unchanged(self, only: Iterable[Path | None] | None = None) -> Iterator[None]:
         """Check before and after the block. If the block fails, a change is the cause."""
         paths = None if only is None or not self._seen else set(only)
         self.check(paths)

@@ -5,6 +5,7 @@ sorted on disk and then mapped, so a look-up's memory does not grow with the ver
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -12,15 +13,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.columns.batches import BATCH_ROWS
-from seqassets.columns.gather import Gatherer
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.columns.row_hashes import Hashes
 from seqassets.store.hashing import digest
-from seqassets.store.integrity import is_sound
+from seqassets.store.integrity import DamagedFile
 from seqassets.store.layout import Store
-from seqassets.store.records import Manifest, Version
-from seqassets.store.shards.rows import PartFile
+from seqassets.store.objects import is_whole, local_file
+from seqassets.store.records import Part, StoredFile, Version
+from seqassets.store.shards.parts import PartFile, PartReader
 from seqassets.store.shards.sorted_index import SortedIndex, load_index
 
 
@@ -28,28 +28,26 @@ def keys_file(split: str) -> str:
     return f"{split}.keys"
 
 
-def _folder_of(store: Store, fingerprint: str) -> Path:
-    """A row that was computed from damaged input has another key, so a suspect shard serves too."""
-    folder = store.shard_folder(fingerprint)
-    return folder if folder.exists() else store.suspect_folder(fingerprint)
-
-
 class KeyedRows:
-    """The keyed rows of a version's shards that are still in the store, numbered end to end."""
+    """The keyed rows of a version's shards that are still in the store, numbered end to end.
+
+    A row that was computed from damaged input has another key, so a shard serves even if a repair
+    has made it due.
+    """
 
     def __init__(self, store: Store, version: Version | None) -> None:
         self._store = store
         self._cache = store.version_cache(version.asset, version.id) if version else Path()
         manifests = {s.manifest.fingerprint: s.manifest for s in version.shards} if version else {}
-        self._folders = {name: _folder_of(store, name) for name in manifests}
-        self._parts = [
-            (manifest, part)
-            for manifest in manifests.values()
-            for part in manifest.parts
-            if any(file.name == keys_file(part.split) for file in manifest.files)
-            and self._path(manifest, keys_file(part.split)).exists()
-        ]
-        self._starts = np.cumsum([0, *(part.rows for _, part in self._parts)])
+        self._parts: list[Part] = []
+        self._files: list[list[StoredFile]] = []
+        """For each part, its keys, and then its files that hold what the stage computed."""
+        for manifest in manifests.values():
+            for part in manifest.parts:
+                if keys := manifest.file(keys_file(part.split)):
+                    self._parts.append(part)
+                    self._files.append([keys, *(f for f in part.files if f in manifest.files)])
+        self._starts = np.cumsum([0, *(part.rows for part in self._parts)])
         self._sound: dict[int, bool] = {}
 
     def find(self, keys: Hashes) -> Numbers:
@@ -72,9 +70,9 @@ class KeyedRows:
         """One column of these rows, in the order given. There must be at least one."""
         pieces, order = [], []
         for index, here, local in self._by_part(numbers):
-            manifest, part = self._parts[index]
-            table = PartFile(part, self._path(manifest, part.file_name)).table().select([column])
-            pieces += [batch[column] for batch in Gatherer(table, BATCH_ROWS).take(local)]
+            rising, places = np.unique(local, return_inverse=True)
+            reader = PartReader(PartFile(self._store, self._parts[index]), [column])
+            pieces.append(reader.take(rising)[column].take(places))
             order.append(here)
         return pa.concat_arrays(pieces).take(np.argsort(np.concatenate(order)))
 
@@ -87,23 +85,16 @@ class KeyedRows:
     def _is_sound(self, index: int) -> bool:
         """Verify a shard before reusing its rows. Those of a damaged one are computed again."""
         if index not in self._sound:
-            manifest, part = self._parts[index]
-            files = [f for f in manifest.files if f.name in (part.file_name, keys_file(part.split))]
-            sound = all(
-                is_sound(self._store, self._path(manifest, f.name), f.checksum) for f in files
-            )
-            self._sound[index] = sound
+            self._sound[index] = all(is_whole(self._store, file) for file in self._files[index])
         return self._sound[index]
 
     def _keys(self, index: int) -> Hashes:
-        manifest, part = self._parts[index]
-        path = self._path(manifest, keys_file(part.split))
-        if path.stat().st_size != 16 * part.rows:
-            return np.zeros((part.rows, 2), np.uint64)
-        return np.memmap(path, "<u8", "r").reshape(-1, 2)
-
-    def _path(self, manifest: Manifest, name: str) -> Path:
-        return self._folders[manifest.fingerprint] / name
+        """All zero if the file is missing or has another size."""
+        file, rows = self._files[index][0], self._parts[index].rows
+        with suppress(DamagedFile), local_file(self._store, file) as path:
+            if path.stat().st_size == 16 * rows:
+                return np.memmap(path, "<u8", "r").reshape(-1, 2)
+        return np.zeros((rows, 2), np.uint64)
 
     @cached_property
     def _index(self) -> SortedIndex:
@@ -112,5 +103,7 @@ class KeyedRows:
                 keys = np.ascontiguousarray(self._keys(index)[:, 0])
                 yield keys, np.arange(len(keys)) + start
 
-        names = [[manifest.fingerprint, part.split] for manifest, part in self._parts]
-        return load_index(self._store, self._cache / f"keys-{digest(names)}.npy", entries)
+        # A file that is missing now may come back, and then the index must be made again.
+        names = [files[0].key for files in self._files]
+        exist = list(map(bool, self._store.storage.each(self._store.storage.stat, names)))
+        return load_index(self._store, self._cache / f"keys-{digest([names, exist])}.npy", entries)

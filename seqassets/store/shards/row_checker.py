@@ -1,36 +1,61 @@
-"""Checking only those parts of an asset's files that hold the rows which are about to be read."""
+"""Checking only those batches of an asset's objects whose rows are about to be read."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.columns.ranges import Numbers, grouped
-from seqassets.store.hashing import BLOCK_BYTES
-from seqassets.store.integrity import check_blocks
-from seqassets.store.shards.rows import PartFile, table_of
+from seqassets.store.shards.arrow_objects import ArrowObject
+from seqassets.store.shards.parts import Columns, PartFile, PartReader
+
+# The flags are counted before any object is opened, so a batch is assumed to be at least this big.
+_BYTES_A_FLAG = 1 << 18
+
+
+class _PieceChecker:
+    """`flags` has one item for each of the first batches. Any others are only checked here."""
+
+    def __init__(
+        self, object: ArrowObject, columns: list[int], starts: Numbers, flags: NDArray[np.bool_]
+    ) -> None:
+        self._object, self._columns, self._starts, self._flags = object, columns, starts, flags
+        self.is_due = np.diff(starts) > 0
+
+    def check(self, rows: Numbers) -> None:
+        shared = self._flags[: len(self.is_due)]
+        self.is_due[: len(shared)] &= ~shared
+        batches = np.searchsorted(self._starts, rows, "right") - 1
+        if len(due := np.unique(batches[self.is_due[batches]])):
+            self._object.check(due.tolist(), self._columns)
+            self.is_due[due] = False
+            shared[due[due < len(shared)]] = True
 
 
 class RowChecker:
     """Checks the stored batch that holds a row, so that no reader waits for a whole asset.
 
-    `flags` says which blocks have been checked. It has `flag_count` items, and may be shared.
+    `flags` says which batches have been checked. It has `flag_count` items, and may be shared.
     """
 
-    def __init__(self, files: Sequence[PartFile], flags: NDArray[np.bool_] | None = None) -> None:
+    def __init__(
+        self,
+        files: Sequence[PartFile],
+        columns: Columns = None,
+        flags: NDArray[np.bool_] | None = None,
+    ) -> None:
         if flags is None:
             flags = np.zeros(self.flag_count(files), np.bool_)
-        self._files = files
+        self._files, self._columns = files, columns
         self._first_rows = np.cumsum([0, *(file.part.rows for file in files)])
-        self._flags = np.split(flags, np.cumsum([_block_count(file) for file in files]))
-        self._is_unfinished = np.array([file.checksum is not None for file in files])
-        self._bounds: dict[int, tuple[Numbers, Numbers]] = {}
+        self._flags = np.split(flags, np.cumsum([self.flag_count([file]) for file in files]))
+        self._is_unfinished = np.array([not file.in_place for file in files])
+        self._pieces: dict[int, list[_PieceChecker]] = {}
 
     @staticmethod
     def flag_count(files: Sequence[PartFile]) -> int:
-        return sum(map(_block_count, files))
+        pieces = (piece for file in files for piece in file.part.pieces)
+        return sum(piece.object.size // _BYTES_A_FLAG + 1 for piece in pieces)
 
     @property
     def is_finished(self) -> bool:
@@ -38,58 +63,21 @@ class RowChecker:
         return not self._is_unfinished.any()
 
     def check(self, rows: Numbers) -> None:
-        """Raise `DamagedFile` unless these rows, counted through the files, are as written."""
+        """Raise `DamagedFile` unless these rows, counted through the parts, are as written."""
         numbers = np.searchsorted(self._first_rows, rows, "right") - 1
         if len(due := np.flatnonzero(self._is_unfinished[numbers])):
             for number, here in grouped(numbers[due]):
-                self._check_in_file(number, rows[due[here]] - self._first_rows[number])
+                if number not in self._pieces:
+                    self._pieces[number] = self._open(number)
+                for piece in self._pieces[number]:
+                    piece.check(rows[due[here]] - self._first_rows[number])
+                if not any(piece.is_due.any() for piece in self._pieces[number]):
+                    self._is_unfinished[number] = False
+                    del self._pieces[number]
 
-    def _check_in_file(self, number: int, rows: Numbers) -> None:
-        file, flags = self._files[number], self._flags[number]
-        assert file.store and file.checksum
-        if number not in self._bounds and not flags.all():
-            self._bounds[number] = _batch_bounds(file)
-        if number in self._bounds:
-            first_rows, first_bytes = self._bounds[number]
-            # The first block has the schema. A batch's own header lies within its bounds.
-            wanted = np.arange(len(flags)) == 0
-            for batch in np.unique(np.searchsorted(first_rows, rows, "right") - 1):
-                start, stop = first_bytes[batch : batch + 2]
-                wanted[start // BLOCK_BYTES : (stop - 1) // BLOCK_BYTES + 1] = True
-            if len(blocks := np.flatnonzero(wanted & ~flags)):
-                is_whole = check_blocks(file.store, file.path, file.checksum, blocks.tolist())
-                flags[slice(None) if is_whole else blocks] = True
-        self._is_unfinished[number] = not flags.all()
-
-
-def read_ranges(file: PartFile, ranges: Iterable[range]) -> list[pa.Table]:
-    """A few runs of a file's rows, checked without reading the rest of the file."""
-    table, checker, found = table_of([file], checked=False), RowChecker([file]), []
-    for rows in ranges:
-        checker.check(np.arange(rows.start, min(rows.stop, len(table))))
-        found.append(table[rows.start : rows.stop])
-    return found
-
-
-def _block_count(file: PartFile) -> int:
-    if file.checksum is None:
-        return 0
-    if not file.path.exists():
-        file.check()
-    return file.path.stat().st_size // BLOCK_BYTES + 1
-
-
-def _batch_bounds(file: PartFile) -> tuple[Numbers, Numbers]:
-    """The row and the byte at which each stored batch starts, and at which the last one ends."""
-    # Damage to the headers can raise any kind of error. The check below names the file.
-    with suppress(Exception), pa.memory_map(str(file.path)) as source:
-        stream = pa.ipc.open_stream(source)
-        # Any batch may need a dictionary that lies before an earlier one.
-        if "dictionary<" not in str(stream.schema):
-            ends = [(len(batch), source.tell()) for batch in stream]
-            rows, stops = np.array([(0, 0), *ends]).T
-            if rows.sum() == file.part.rows:
-                stops[-1] = source.size() + 1
-                return rows.cumsum(), stops
-    file.check()
-    return np.array([0, file.part.rows]), np.array([0, file.path.stat().st_size + 1])
+    def _open(self, number: int) -> list[_PieceChecker]:
+        found, flags = [], self._flags[number]
+        for each in PartReader(self._files[number], self._columns).pieces:
+            own, flags = np.split(flags, [each.piece.object.size // _BYTES_A_FLAG + 1])
+            found.append(_PieceChecker(each.object, each.columns, each.batch_starts(), own))
+        return found

@@ -1,99 +1,146 @@
 """Writing one shard, and publishing it whole."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from seqassets.errors import SeqassetsError
-from seqassets.store.durable import publish_folder, start_flushing
-from seqassets.store.hashing import ContentHasher, checksum, schema_digest
-from seqassets.store.integrity import hash_and_remember
-from seqassets.store.layout import MANIFEST, REPAIR, Store, dump_record
-from seqassets.store.records import Manifest, Part, StoredFile, Version
-from seqassets.store.shards.rows import copy_fingerprint, part_files
+from seqassets.store.hashing import ContentHasher, schema_digest
+from seqassets.store.layout import FORMAT, MANIFEST, DamagedRecord, Store, dump_record, manifest_key
+from seqassets.store.objects import describe_file, is_whole, put_object
+from seqassets.store.records import Manifest, Part, Piece, Shard
+from seqassets.store.shards.arrow_objects import ObjectWriter, draft_name, extent_edges
+from seqassets.store.shards.parts import copy_fingerprint, part_files
+from seqassets.store.upkeep.leases import Lease
 
-_FLUSH_BYTES = 8 << 20
+WAITING = "waiting"
 
 
 class PartWriter:
-    """Streams one split's rows to an Arrow file. With no folder, it only hashes them."""
+    """Streams one split's rows to an object's draft. With no folder, it only hashes them."""
 
     def __init__(self, split: str, schema: pa.Schema, folder: Path | None) -> None:
         self.split, self.schema = split, schema
-        self.rows = self.size = self._flushed = 0
-        self._hasher = ContentHasher(schema)
-        self.path = folder / f"{split}.writing" if folder else None
-        if self.path:
-            self._file = pa.OSFile(str(self.path), "wb")
-            self._stream = pa.ipc.new_stream(self._file, schema)
+        self.rows = self.size = 0
+        self.hasher = ContentHasher(schema)
+        self.object = ObjectWriter(folder / f"{split}.arrow", schema) if folder else None
 
     def write(self, batch: pa.RecordBatch) -> None:
         if not batch.schema.equals(self.schema):
             raise SeqassetsError(schema_difference(self.schema, batch.schema))
-        self._hasher.update(batch)
-        if self.path:
-            self._stream.write_batch(batch)
-            if self._file.tell() - self._flushed >= _FLUSH_BYTES:
-                self._start_flushing()
+        self.hasher.update(batch)
+        if self.object:
+            self.object.write(batch)
         self.rows += batch.num_rows
         self.size += batch.nbytes
 
     def finish(self) -> Part:
-        part = Part(
+        file = self.object.finish(self.hasher.column_hashes()) if self.object else None
+        return Part(
             split=self.split,
             rows=self.rows,
             size=self.size,
-            content=self._hasher.hexdigest(),
+            content=self.hasher.hexdigest(),
             columns=schema_digest(self.schema),
+            pieces=[Piece(object=file)] if file else [],
         )
-        if self.path:
-            self._stream.close()
-            self._start_flushing()
-            self._file.close()
-            self.path.replace(self.path.with_name(part.file_name))
-        return part
-
-    def _start_flushing(self) -> None:
-        start, self._flushed = self._flushed, self._file.tell()
-        assert self.path
-        start_flushing(self.path, start, self._flushed)
 
 
-def publish_shard(store: Store, folder: Path, fingerprint: str, **facts: Any) -> Manifest:
-    """Publish a scratch folder as a shard. If another build was first, gives its manifest."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = [freeze_file(path, folder, store) for path in paths]
-    manifest = Manifest(fingerprint=fingerprint, files=files, inputs_checked=True, **facts)
-    (folder / MANIFEST).write_text(dump_record(manifest), encoding="utf-8")
-    final = store.shard_folder(fingerprint)
-    if publish_folder(folder, final):
+def publish_shard(
+    store: Store, folder: Path, fingerprint: str, parts: list[Part], **facts: Any
+) -> Manifest:
+    """Store the files of a scratch folder as a shard. If another build was first, gives its own."""
+    known = {draft_name(piece.object): piece.object for part in parts for piece in part.pieces}
+    drafts = {}
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        name = path.relative_to(folder).as_posix()
+        drafts[path] = known.get(name) or describe_file(path, name)
+    files = list(drafts.values())
+    manifest = Manifest(
+        fingerprint=fingerprint,
+        format=FORMAT,
+        files=files,
+        parts=parts,
+        inputs_checked=True,
+        **facts,
+    )
+    store.raise_format()
+    with _holding(store, manifest):
+        store.storage.each(
+            lambda path: put_object(store, path, drafts[path], extent_edges(path, drafts[path])),
+            drafts,
+        )
+        return _put_manifest(store, manifest)
+
+
+def _put_manifest(store: Store, manifest: Manifest) -> Manifest:
+    name = manifest.fingerprint
+    if store.storage.put_if_absent(manifest_key(name), dump_record(manifest).encode()):
         return manifest
-    if first := store.manifest(fingerprint):
-        return first
-    raise SeqassetsError(f"The shard {final} has lost its manifest. {REPAIR}")
+    return store.manifest(name) or _put_manifest(store, manifest)
 
 
-def freeze_file(path: Path, folder: Path, store: Store | None = None) -> StoredFile:
-    """Make a file read-only and describe it. With a `store`, that counts as a check of it."""
-    # Public folders hold hard links to this file, and an edit there would damage the shard.
-    path.chmod(path.stat().st_mode & ~0o222)
-    name = path.relative_to(folder).as_posix()
-    found = hash_and_remember(store, path) if store else checksum(path)
-    return StoredFile(name=name, size=path.stat().st_size, checksum=found)
+def waiting_key(fingerprint: str) -> str:
+    """Where a repair puts the manifest of a shard that names a damaged file."""
+    return f"{WAITING}/{fingerprint[:2]}/{fingerprint}/{MANIFEST}"
 
 
-def copy_rows_in_place(store: Store, version: Version) -> None:
-    """Copy the rows that a version reads in place into the store, where they are then read."""
-    for shard in version.shards:
-        fingerprint = copy_fingerprint(shard)
-        if shard.in_place and not store.manifest(fingerprint):
-            (file,) = part_files(store, shard)
-            with store.scratch() as folder:
-                writer = PartWriter(file.part.split, file.schema(), folder)
-                for batch in file.batches():
-                    writer.write(batch)
-                publish_shard(store, folder, fingerprint, parts=[writer.finish()])
+def fingerprint_in(key: str) -> str | None:
+    """The shard whose manifest has this key. None for a file of format 1 that lies beside one."""
+    names = key.split("/")
+    return names[2] if names[3:] == [MANIFEST] else None
+
+
+def restored_shard(store: Store, fingerprint: str) -> Manifest | None:
+    """The shard, if it only lacked a file that the rebuilding of another has since brought back."""
+    with suppress(DamagedRecord):
+        if manifest := store.read(Manifest, waiting_key(fingerprint)):
+            store.storage.delete([waiting_key(fingerprint)])
+            with _holding(store, manifest):
+                if all(is_whole(store, file) for file in manifest.needed_files):
+                    return _put_manifest(store, manifest)
+    return None
+
+
+@contextmanager
+def _holding(store: Store, manifest: Manifest) -> Iterator[None]:
+    """Until the manifest is in the store, only this keeps `gc` from its objects."""
+    lease = Lease(store)
+    try:
+        lease.hold(file.key for file in manifest.needed_files)
+        yield
+    finally:
+        lease.release()
+
+
+def known_flat_copy(store: Store, shard: Shard) -> Manifest | None:
+    """A shard with this one's rows in flat parts, if there is one. It may be this one."""
+    is_flat = not (shard.in_place or any(part.is_shared for part in shard.manifest.parts))
+    return shard.manifest if is_flat else store.manifest(copy_fingerprint(shard))
+
+
+def flat_copy(store: Store, shard: Shard) -> Manifest:
+    """`known_flat_copy`, which is made if there is none."""
+    if known := known_flat_copy(store, shard):
+        return known
+    with store.scratch() as folder:
+        copies = [
+            _copied(file.part.split, file.schema(), file.batches(), folder)
+            if file.in_place or file.part.is_shared
+            else file.part
+            for file in part_files(store, shard)
+        ]
+        return publish_shard(store, folder, copy_fingerprint(shard), copies)
+
+
+def _copied(split: str, schema: pa.Schema, rows: Iterable[pa.RecordBatch], folder: Path) -> Part:
+    writer = PartWriter(split, schema, folder)
+    for batch in rows:
+        writer.write(batch)
+    return writer.finish()
 
 
 def schema_difference(first: pa.Schema, second: pa.Schema) -> str:

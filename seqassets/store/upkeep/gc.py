@@ -7,13 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
+from seqassets.store.cache import read_cached_record
 from seqassets.store.layout import Store, has_ended
-from seqassets.store.records import Version
-from seqassets.store.shards.rows import copy_fingerprint
+from seqassets.store.records import OBJECTS, Manifest, Version
+from seqassets.store.shards.parts import copy_fingerprint
+from seqassets.store.shards.writer import WAITING, fingerprint_in
+from seqassets.store.storage.base import Entry
 from seqassets.store.upkeep.leases import EVERYTHING, read_leases, sweep_lock, version_entry
 from seqassets.store.versions import Versions, lines_file
 
@@ -21,13 +25,9 @@ from seqassets.store.versions import Versions, lines_file
 @dataclass
 class _Garbage:
     versions: dict[str, Path] = field(default_factory=dict)
-    shards: list[Path] = field(default_factory=list)
+    manifests: list[str] = field(default_factory=list)
+    objects: list[str] = field(default_factory=list)
     others: list[Path] = field(default_factory=list)
-
-    def paths_in(self, store: Store) -> list[Path]:
-        """The paths to delete. Versions come first, so that none outlasts its shards."""
-        paths, private = [*self.versions.values(), *self.shards, *self.others], store.private
-        return [path for path in paths if path.parent.resolve().is_relative_to(private.resolve())]
 
 
 def collect(store: Store, grace_seconds: float, *, dry_run: bool) -> dict[str, Any]:
@@ -38,19 +38,27 @@ def collect(store: Store, grace_seconds: float, *, dry_run: bool) -> dict[str, A
             held, lapsed = read_leases(store)
             if not (is_waiting := EVERYTHING in held):
                 garbage = _find_garbage(store, held, time.time() - grace_seconds)
-            paths = [*garbage.paths_in(store), *lapsed]
-            freed = _freed_bytes(paths)
-            # Only the quick renames need the lock. The slow deleting comes when `trash` is removed.
+            paths = [*garbage.versions.values(), *garbage.others]
+            paths = [*(path for path in paths if _is_inside(store, path)), *lapsed]
+            keys = [*garbage.manifests, *garbage.objects]
+            keys = [key for key in keys if _is_inside(store, store.private / key)]
+            freed = _freed_bytes([*paths, *(store.private / key for key in keys)])
+            # Versions go first and objects last, so that nothing outlasts what it names.
             for number, path in enumerate([] if dry_run else paths):
                 with suppress(FileNotFoundError):
                     shutil.move(path, trash / str(number))
+            store.storage.delete([] if dry_run else keys)
     return {
         "versions": sorted(garbage.versions),
-        "shards": len(garbage.shards),
+        "shards": len(garbage.manifests),
         "bytes": freed,
         "dry_run": dry_run,
         "waiting": is_waiting,
     }
+
+
+def _is_inside(store: Store, path: Path) -> bool:
+    return path.parent.resolve().is_relative_to(store.private.resolve())
 
 
 def _find_garbage(store: Store, held: set[str], cutoff: float) -> _Garbage:
@@ -60,7 +68,7 @@ def _find_garbage(store: Store, held: set[str], cutoff: float) -> _Garbage:
     )
     shards = [shard for version in kept.values() for shard in version.shards]
     fingerprints = held | {shard.manifest.fingerprint for shard in shards}
-    fingerprints.update(copy_fingerprint(shard) for shard in shards if shard.in_place)
+    fingerprints.update(map(copy_fingerprint, shards))
     for versions in assets:
         # Keep the finished shards of a build that stopped short, for the next build to reuse.
         fingerprints.update(filter(None, draft.fingerprints if (draft := versions.draft()) else []))
@@ -68,28 +76,45 @@ def _find_garbage(store: Store, held: set[str], cutoff: float) -> _Garbage:
             if (entry := version_entry(versions.asset, name)) not in kept:
                 garbage.versions[entry] = versions.folder / name
                 garbage.others.append(store.version_cache(versions.asset, name))
-    contents = {part.content for shard in shards for part in shard.manifest.parts}
+    manifests = [shard.manifest for shard in shards]
+    files = _find_unneeded_shards(store, garbage, fingerprints, cutoff, manifests)
+    needed = [file for manifest in manifests for file in manifest.needed_files]
+    keys = held | {file.key for file in needed}
+    garbage.objects = [e.key for e in files if e.key not in keys and e.modified <= cutoff]
     lines = {lines_file(store, reading) for v in kept.values() for reading in v.readings}
-    unneeded = [folder for folder in store.shard_folders() if folder.name not in fingerprints]
-    for folder in store.suspect_folder("").glob("*"):
-        is_rebuilt = folder.name not in held and store.shard_folder(folder.name).exists()
-        if is_rebuilt or folder.name not in fingerprints:
-            unneeded.append(folder)
-    garbage.shards = _older_than(unneeded, cutoff)
     garbage.others += _older_than(set((store.private / "lines").glob("*")) - lines, cutoff)
     # A build may be working from parts that no version lists yet.
     if not held:
+        contents = {part.content for shard in shards for part in shard.manifest.parts}
         derived = store.cache("parts").glob("*")
         garbage.others += _older_than(
             (path for path in derived if path.name not in contents), cutoff
         )
-        checksums = {file.checksum for shard in shards for file in shard.manifest.files}
+        checksums = {file.checksum for file in needed}
         notes = store.cache("checked").glob("*")
         garbage.others += _older_than(
             (path for path in notes if path.stem not in checksums), cutoff
         )
     garbage.others += _abandoned_scratch(store, is_idle=not held, cutoff=cutoff)
     return garbage
+
+
+def _find_unneeded_shards(
+    store: Store, garbage: _Garbage, needed: set[str], cutoff: float, kept: list[Manifest]
+) -> list[Entry]:
+    """Add each manifest to `garbage` or to `kept`. Gives the files that manifests may name."""
+    entries = [*store.storage.list("shards"), *store.storage.list(WAITING)]
+    files, staying = list(store.storage.list(OBJECTS)), []
+    for entry in entries:
+        if not (fingerprint := fingerprint_in(entry.key)):
+            files.append(entry)
+        elif fingerprint in needed or entry.modified > cutoff:
+            staying.append(entry.key)
+        else:
+            garbage.manifests.append(entry.key)
+    read = partial(read_cached_record, store, Manifest)
+    kept += filter(None, store.storage.each(read, map(PurePath, staying)))
+    return files
 
 
 def _versions_to_keep(

@@ -6,11 +6,10 @@ is built again, its new content makes the shards after it due.
 
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from seqassets.store.layout import MANIFEST, Store, read_cached_record
-from seqassets.store.records import Manifest, Shard, Version
+from seqassets.store.layout import DamagedRecord, Store, manifest_key
+from seqassets.store.records import Shard, Version
 
 
 class Suspect(NamedTuple):
@@ -22,11 +21,11 @@ class Suspect(NamedTuple):
 
 
 def find_suspects(
-    store: Store, versions: Sequence[Version], damaged: Container[Path]
+    store: Store, versions: Sequence[Version], damaged: Container[str]
 ) -> Iterator[Suspect]:
-    """`damaged` has the paths, in their shards' folders, of the files that fail their checksum."""
+    """`damaged` has the keys of the files that fail their checksum."""
     by_id = {(version.asset, version.id): version for version in versions}
-    harmed = {key: _damaged_parts(store, version, damaged) for key, version in by_id.items()}
+    harmed = {key: _damaged_parts(version, damaged) for key, version in by_id.items()}
     for version in versions:
         for asset, id in version.input_versions.items():
             if not (input := by_id.get((asset, id))):
@@ -41,12 +40,13 @@ def find_suspects(
 _Parts = list[tuple[int, str | None]]
 
 
-def _damaged_parts(store: Store, version: Version, damaged: Container[Path]) -> _Parts:
+def _damaged_parts(version: Version, damaged: Container[str]) -> _Parts:
     found: _Parts = []
     for number, shard in enumerate(version.shards if damaged else ()):
-        manifest, folder = shard.manifest, store.shard_folder(shard.manifest.fingerprint)
-        found += [(number, p.split) for p in manifest.parts if folder / p.file_name in damaged]
-        if any(folder / file.name in damaged for file in manifest.own_files.values()):
+        manifest = shard.manifest
+        for part in manifest.parts:
+            found += [(number, part.split) for file in part.files if file.key in damaged]
+        if any(file.key in damaged for file in manifest.own_files.values()):
             found.append((number, None))
     return found
 
@@ -58,10 +58,10 @@ def _parts_repaired_since(store: Store, input: Version, version: Version) -> _Pa
     """
     found: _Parts = []
     for number, shard in enumerate(input.shards if input.created > version.created else ()):
-        with suppress(FileNotFoundError):
-            built = (store.shard_folder(shard.manifest.fingerprint) / MANIFEST).stat().st_mtime
-            if built > version.created.timestamp():
-                found.append((number, None))
+        built = store.storage.stat(manifest_key(shard.manifest.fingerprint))
+        # This release repairs only after it has looked for suspects.
+        if built and built.modified > version.created.timestamp() and shard.manifest.format == 1:
+            found.append((number, None))
     return found
 
 
@@ -77,7 +77,7 @@ def _reads(version: Version, shard: Shard, asset: str, parts: _Parts) -> bool:
 
 def _was_built_unchecked(store: Store, shard: Shard) -> bool:
     """The manifest in the store decides, since the shard may have been rebuilt."""
-    manifest = read_cached_record(
-        Manifest, store.shard_folder(shard.manifest.fingerprint) / MANIFEST
-    )
-    return manifest is not None and not manifest.inputs_checked
+    with suppress(DamagedRecord):
+        manifest = store.manifest(shard.manifest.fingerprint)
+        return manifest is not None and not manifest.inputs_checked
+    return False

@@ -4,7 +4,7 @@ import errno
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +13,12 @@ import pyarrow as pa
 from seqassets.columns.tokens import TokenInfo
 from seqassets.errors import SeqassetsError
 from seqassets.store.hashing import checksum, content_hash
-from seqassets.store.layout import MANIFEST, DamagedRecord, Store, read_record
+from seqassets.store.layout import DamagedRecord, Store, manifest_key, read_record
 from seqassets.store.name_lists import load_name_list
-from seqassets.store.public_folder import descriptions, linked_files
-from seqassets.store.records import Manifest, Record, StoredFile, Version
-from seqassets.store.shards.rows import PartFile, part_files
+from seqassets.store.public_folder import descriptions, is_plain, linked_files
+from seqassets.store.records import OBJECTS, Manifest, Record, StoredFile, Version
+from seqassets.store.shards.parts import PartFile, part_files
+from seqassets.store.shards.writer import fingerprint_in, waiting_key
 from seqassets.store.upkeep.leases import blocking_gc
 from seqassets.store.upkeep.suspects import Suspect, find_suspects
 from seqassets.store.versions import VERSION, Versions, lines_file
@@ -45,8 +46,9 @@ class Verifier:
         self._checksums: dict[int, str] = {}
         self._versions: list[Version] = []
         self._current: list[Version] = []
-        self._altered: set[Path] = set()
-        """The files that can be read and are wrong, by their paths in their shards."""
+        self._altered: set[str] = set()
+        """The keys of the files that can be read and are wrong."""
+        self._checked_shards: set[str] = set()
         self.bytes = 0
 
     @property
@@ -58,8 +60,9 @@ class Verifier:
             found: list[Damage] = []
             for versions in Versions.of_all_assets(self._store):
                 found += self._check_asset(versions)
-            for folder in self._store.shard_folders():
-                found += self._check_shard(folder, None)
+            for entry in self._store.storage.list("shards"):
+                if fingerprint := fingerprint_in(entry.key):
+                    found += self._check_shard(fingerprint, None)
             for suspect in find_suspects(self._store, self._versions, self._altered):
                 found.append(self._as_damage(suspect))
             for path in self._store.private.glob("tokenizers/*.json"):
@@ -72,22 +75,19 @@ class Verifier:
                 found += _check_record(
                     partial(load_name_list, self._store, path.stem), path, path.unlink
                 )
-        # Several versions can share a shard. Report it once, under the first, which is the current.
-        distinct: dict[Path, Damage] = {}
+        # Many shards and versions can name one file. It is reported once, under the first of them.
+        by_path: dict[Path, list[Damage]] = {}
         for damage in found:
-            distinct.setdefault(damage.path, damage)
-        return list(distinct.values())
+            by_path.setdefault(damage.path, []).append(damage)
+        return [replace(same[0], clear=partial(_clear_all, same)) for same in by_path.values()]
 
     def _as_damage(self, suspect: Suspect) -> Damage:
         store, version = self._store, suspect.version
-        fingerprint = version.shards[suspect.number].manifest.fingerprint
-        folder = store.shard_folder(fingerprint)
+        key = manifest_key(version.shards[suspect.number].manifest.fingerprint)
 
         def clear() -> None:
-            store.discard(aside := store.suspect_folder(fingerprint))
-            aside.parent.mkdir(exist_ok=True)
-            with suppress(FileNotFoundError):
-                folder.rename(aside)
+            # Its files stay as long as a version names them, so its sound vectors are reused.
+            store.storage.delete([key])
             # The store's copy of a tokenizer may have been made from the damaged input too.
             if suspect.input not in version.parents:
                 for name in [*version.recipe.resources.values(), *_tokenizers(version)]:
@@ -95,7 +95,8 @@ class Verifier:
                         store.tokenizer_file(name).unlink(missing_ok=True)
 
         label = f"{version.asset} version {version.id}, shard {suspect.number}"
-        return Damage(folder, f"may have been built from damage in {suspect.input}", clear, label)
+        problem = f"may have been built from damage in {suspect.input}"
+        return Damage((store.private / key).parent, problem, clear, label)
 
     def _remove_tokenizer(self, path: Path) -> None:
         """A stage stores its tokenizer when it builds a shard, so one of its shards is made due."""
@@ -104,7 +105,7 @@ class Verifier:
             names = [n for n in _tokenizers(version) if self._store.tokenizer_file(n) == path]
             if names and version.parents and not self._inherits(version, names[0]):
                 first = next(shard.manifest for shard in version.shards if shard.manifest.parts)
-                self._store.discard(self._store.shard_folder(first.fingerprint))
+                self._store.storage.delete([manifest_key(first.fingerprint)])
 
     def _inherits(self, version: Version, tokenizer: str) -> bool:
         """Whether the ids of this tokenizer came with the version's input."""
@@ -140,59 +141,83 @@ class Verifier:
     def _check_version(
         self, versions: Versions, version: Version, label: str, *, is_current: bool
     ) -> Iterator[Damage]:
+        mark_gaps = partial(versions.mark_gaps, version.id)
         for number, shard in enumerate(version.shards):
-            folder = self._store.shard_folder(shard.manifest.fingerprint)
-            # An older version needs only its public folder, and no build makes its shards again.
-            if is_current or not self._store.suspect_folder(folder.name).exists():
-                yield from self._check_shard(folder, f"{label}, shard {number}")
+            manifest, name = shard.manifest, f"{label}, shard {number}"
+            stored = self._store.storage.stat(key := manifest_key(manifest.fingerprint))
+            if stored:
+                yield from self._check_shard(manifest.fingerprint, name)
+            elif is_current:
+                yield Damage(self._store.private / key, "is missing", _leave_as_it_is, name)
+            for file in manifest.needed_files:
+                if not self._was_replaced(manifest, file):
+                    yield from self._check_object(file, mark_gaps, name)
             if shard.in_place and is_current:
-                for file in part_files(self._store, shard):
-                    if file.in_place and not _holds_its_rows(file):
+                for rows in part_files(self._store, shard):
+                    if rows.path and not _holds_its_rows(rows):
                         # A source is never touched. The next build reads it again by itself.
-                        yield Damage(file.path, "no longer holds the rows", _leave_as_it_is, label)
+                        yield Damage(rows.path, "no longer holds the rows", _leave_as_it_is, label)
         for reading in version.readings:
             path = lines_file(self._store, reading)
             if problem := self._check_file(path, reading.lines):
                 yield Damage(path, problem, partial(_remove, path), label)
         if not version.is_in_place:
-            for path, problem in self._check_public_folder(
-                versions.data_folder(version.id), version
-            ):
-                yield Damage(
-                    path, problem, partial(versions.remove_damaged, version.id, path), label
-                )
+            folder = versions.data_folder(version.id)
+            for path, problem in self._check_public_folder(folder, version):
+                yield Damage(path, problem, mark_gaps, label)
+                yield Damage(path, problem, partial(_remove, path), label)
+
+    def _was_replaced(self, manifest: Manifest, file: StoredFile) -> bool:
+        """In format 1, a repair wrote new files in a shard's folder, and left old records."""
+        with suppress(DamagedRecord):
+            now = self._store.manifest(manifest.fingerprint) if manifest.format == 1 else None
+            return now is not None and now.format == 1 and file not in now.files
+        return False
 
     def _check_public_folder(self, folder: Path, version: Version) -> Iterator[tuple[Path, str]]:
-        for name, (target, expected) in linked_files(self._store, version).items():
-            if problem := self._check_file(folder / name, expected, target):
+        for name, expected in linked_files(self._store, version, folder).items():
+            if problem := self._check_file(folder / name, expected):
                 yield folder / name, problem
-        for name, content in descriptions(version).items():
+        for name, content in descriptions(version, plain=is_plain(version, folder)).items():
             if not (path := folder / name).exists():
                 yield path, "is missing"
             elif path.read_bytes() != content:
                 yield path, _UNREADABLE
 
-    def _check_shard(self, folder: Path, label: str | None) -> Iterator[Damage]:
-        clear = partial(self._store.discard, folder)
+    def _check_shard(self, fingerprint: str, label: str | None) -> Iterator[Damage]:
+        if fingerprint in self._checked_shards:
+            return
+        self._checked_shards.add(fingerprint)
+        store, key = self._store, manifest_key(fingerprint)
         try:
-            manifest = read_record(Manifest, folder / MANIFEST)
+            manifest = store.manifest(fingerprint)
         except DamagedRecord:
-            yield Damage(folder / MANIFEST, _UNREADABLE, clear, label)
+            yield Damage(
+                store.private / key, _UNREADABLE, partial(store.storage.delete, [key]), label
+            )
             return
-        if manifest is None:
-            yield Damage(folder / MANIFEST, "is missing", clear, label)
-            return
-        for file in manifest.files:
-            if problem := self._check_file(folder / file.name, file, folder / file.name):
-                yield Damage(folder / file.name, problem, clear, label)
 
-    def _check_file(
-        self, path: Path, expected: StoredFile, in_shard: Path | None = None
-    ) -> str | None:
-        """What is wrong with a file, if anything. `in_shard` is its path in its shard."""
+        def make_due() -> None:
+            assert manifest
+            store.write(waiting_key(fingerprint), manifest)
+            store.storage.delete([key])
+
+        for file in manifest.needed_files if manifest else ():
+            yield from self._check_object(file, make_due, label)
+
+    def _check_object(
+        self, file: StoredFile, first: Callable[[], None], label: str | None
+    ) -> Iterator[Damage]:
+        """A repair calls `first`, and then removes the file."""
+        if problem := self._check_file(path := self._store.private / file.key, file):
+            yield Damage(path, problem, first, label)
+            yield Damage(path, problem, partial(self._store.storage.delete, [file.key]), label)
+
+    def _check_file(self, path: Path, expected: StoredFile) -> str | None:
+        """What is wrong with a file or a link to it, if anything."""
         problem = self._compare_with_record(path, expected)
-        if problem and in_shard and path.exists():
-            self._altered.add(in_shard)
+        if problem and path.exists():
+            self._altered.add(expected.key)
         return problem
 
     def _compare_with_record(self, path: Path, expected: StoredFile) -> str | None:
@@ -216,17 +241,12 @@ class Verifier:
 
 def stored_bytes(store: Store) -> int:
     """About how much a `Verifier` will read."""
-    total = 0
-    for path in (store.private / "shards").rglob("*.*"):
-        with suppress(OSError):
-            total += path.stat().st_size
-    return total
+    return sum(entry.size for top in (OBJECTS, "shards") for entry in store.storage.list(top))
 
 
 def repair(store: Store, found: list[Damage]) -> None:
-    """Remove what is damaged, and set aside what may be built from it. Both are then due."""
-    for damage in found:
-        damage.clear()
+    """Remove what is damaged. The shards that name it, or may be built from it, are then due."""
+    _clear_all(found)
     # An earlier release may have worked these out from damaged files.
     for kind in ("parts", "versions"):
         store.discard(store.cache(kind))
@@ -257,6 +277,11 @@ def _check_record(
         read()
     except DamagedRecord:
         yield Damage(path, _UNREADABLE, clear)
+
+
+def _clear_all(found: list[Damage]) -> None:
+    for damage in found:
+        damage.clear()
 
 
 def _leave_as_it_is() -> None:

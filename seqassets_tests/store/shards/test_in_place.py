@@ -97,7 +97,7 @@ def test_a_small_table_that_was_handed_out_keeps_its_rows(lab, source, change):
 
 
 def test_a_loader_of_a_large_source_minds_a_change_and_not_a_touch(lab, source, monkeypatch):
-    monkeypatch.setattr("seqassets.store.snapshot._COPIED_BYTES", 0)
+    monkeypatch.setattr("seqassets.store.snapshot.COPIED_BYTES", 0)
     lab.build()
     batches = iter(lab.asset("raw").loader(batch_size=2, shuffle=False, columns=["v"]))
     assert next(batches)["v"].tolist() == [0, 1]
@@ -131,7 +131,7 @@ def test_a_scan_notices_a_change_between_its_batches(lab, source):
 def test_the_holder_of_a_large_table_is_told_when_it_is_cut_short(lab, source):
     lab.build()
     code = (
-        "import os, seqassets, seqassets.store.snapshot as s; s._COPIED_BYTES = 0\n"
+        "import os, seqassets, seqassets.store.snapshot as s; s.COPIED_BYTES = 0\n"
         "table = seqassets.open().asset('p/raw').arrow(); os.truncate('a.arrow', 0)\n"
         "print(table['v'][-1])"
     )

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.store.shards import rows
+from seqassets.store.shards import rows, tables
 from seqassets_tests.lab import Lab
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The limit is Linux's.")
@@ -32,7 +32,7 @@ def crowded(tmp_path, monkeypatch):
         return memory_map(path, *arguments)
 
     monkeypatch.setattr(pa, "memory_map", limited)
-    monkeypatch.setattr(rows, "free_mappings", lambda: ROOM - mapped_in(lab.store))
+    monkeypatch.setattr(tables, "free_mappings", lambda: ROOM - mapped_in(lab.store))
     monkeypatch.setattr(rows, "_RECENT_TABLES", 8)
     lab.write_rows("a.jsonl", [{"n": value, "input_ids": [value]} for value in VALUES])
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -65,14 +65,14 @@ def test_it_is_built_on_queried_traced_and_loaded(crowded, capsys):
 
 def test_without_room_for_the_copy_the_error_names_the_limit(crowded, monkeypatch):
     crowded.define({"path": "a.jsonl", "shard_rows": 4}).build()
-    usage = rows.shutil.disk_usage(crowded.store)._replace(free=10)
-    monkeypatch.setattr(rows.shutil, "disk_usage", lambda _: usage)
+    usage = tables.shutil.disk_usage(crowded.store)._replace(free=10)
+    monkeypatch.setattr(tables.shutil, "disk_usage", lambda _: usage)
     with pytest.raises(SeqassetsError, match=r"45 shards are more .* No space .*vm.max_map_count"):
         crowded.asset("raw").arrow()
 
 
 def test_the_room_is_what_the_system_allows_less_what_is_mapped(tmp_path):
     (path := tmp_path / "bytes").write_bytes(b"x")
-    before = rows.free_mappings()
+    before = tables.free_mappings()
     held = [np.memmap(path, mode="r") for _ in range(200)]
-    assert before - rows.free_mappings() == pytest.approx(len(held), abs=30)
+    assert before - tables.free_mappings() == pytest.approx(len(held), abs=30)
