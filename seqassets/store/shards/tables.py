@@ -43,7 +43,7 @@ def selected_table(
     Unless `checked`, no value may be used before a `RowChecker` has checked its row.
     """
     if not can_map(files):
-        return SelectedTable.of(map_arrow(joined_copy(files, columns)))
+        return SelectedTable.of(table_of(files, columns))
     schema = files[0].schema(columns)
     chunks: list[list[pa.Array]] = [[] for _ in schema]
     pieces: list[list[PieceReader | int]] = [[] for _ in schema]
@@ -102,7 +102,9 @@ def _places(pieces: Sequence[PieceReader | int]) -> Places | None:
 def table_of(files: Sequence[PartFile], columns: Columns = None) -> pa.Table:
     """The rows as an Arrow table. Columns with a selection are copied, if large to the cache."""
     if not can_map(files):
-        return map_arrow(joined_copy(files, columns))
+        # One copy of all the columns serves every reader.
+        table = map_arrow(joined_copy(files))
+        return table if columns is None else table.select(files[0].schema(columns).names)
     if selected_bytes(files, columns) > COPIED_BYTES:
         with suppress(CannotCopy):
             return map_arrow(joined_copy(files, columns))
