@@ -1,6 +1,7 @@
 """One Dagster asset for each stage, with its checks, and one job for each pipeline."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -21,14 +22,19 @@ GPU_POOL = "gpu"
 
 
 def pipeline_definitions(
-    graph: AssetGraph, pipeline: Pipeline, build: Build | None = None
+    graph: AssetGraph, pipeline: Pipeline, build: Build | None = None, keys: Sequence[str] = ()
 ) -> dg.Definitions:
-    """Every step calls `build`, or else a new one, of the project as it is by then."""
+    """Every step calls `build`, or else a new one, of the project as it is by then.
+
+    A job for a single run can be given its partitions' `keys`. Dagster would otherwise read them
+    from its database again for each shard's metadata.
+    """
+    partitions = dg.StaticPartitionsDefinition(keys) if keys else partitions_of(pipeline)
     allow_checks_without_results()
     with warnings.catch_warnings():
         # Backfill policies are in beta, which is nothing that a user can act on.
         warnings.simplefilter("ignore", dg.BetaWarning)
-        assets = [_asset(graph, asset, build) for asset in pipeline.assets]
+        assets = [_asset(graph, asset, partitions, build) for asset in pipeline.assets]
     job = dg.define_asset_job(
         job_name(pipeline),
         selection=assets,
@@ -39,7 +45,9 @@ def pipeline_definitions(
     return dg.Definitions(assets=assets, jobs=[job])
 
 
-def _asset(graph: AssetGraph, asset: str, build: Build | None) -> dg.AssetsDefinition:
+def _asset(
+    graph: AssetGraph, asset: str, partitions: dg.PartitionsDefinition[str], build: Build | None
+) -> dg.AssetsDefinition:
     node, pipeline, key = graph.nodes[asset], graph.pipeline_of(asset), asset_key(asset)
     spec = dg.AssetSpec(
         key,
@@ -47,7 +55,7 @@ def _asset(graph: AssetGraph, asset: str, build: Build | None) -> dg.AssetsDefin
         description=description(node),
         group_name=pipeline.name,
         metadata={"settings": node.public_settings},
-        partitions_def=partitions_of(pipeline) if node.is_partitioned else None,
+        partitions_def=partitions if node.is_partitioned else None,
         # A stage that reads a whole input is skipped in a run that leaves some of it unbuilt.
         skippable=True,
     )

@@ -12,12 +12,10 @@ from seqassets.defs.assets import GPU_POOL, pipeline_definitions
 from seqassets.defs.compat import execute_here, has_default_launcher, job_origin, waits_for_pool
 from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
 from seqassets.defs.metadata import asset_key
-from seqassets.defs.partitions import job_name, keys_needed, sync_keys, tags_for_shards
+from seqassets.defs.partitions import job_name, key_of, keys_needed, sync_keys, tags_for_shards
 from seqassets.defs.run_ranges import Run
 from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter, in_background
-from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
@@ -44,7 +42,9 @@ def execute_runs(
             needed = build.graph.with_ancestors(*run.assets)
             counts = {asset: len(build.planner.plan(asset).shards) for asset in needed}
             sync_keys(instance, pipeline, keys_needed(build.graph, pipeline, counts))
-        job = job_of(build.graph, pipeline, build)
+        keys = list(map(key_of, range(run.shards.stop)))
+        definitions = pipeline_definitions(build.graph, pipeline, build, keys)
+        job = definitions.resolve_job_def(job_name(pipeline))
         tags = claim_tags(run_id) | ({BACKFILL_TAG: parent.run_id} if parent else {})
         try:
             with _watched(instance, run_id, build.reporter):
@@ -76,10 +76,6 @@ def create_run(
         tags={**tags, **tags_for_shards(run.shards)},
         remote_job_origin=job_origin(LOCATION_NAME, job.name, beside),
     )
-
-
-def job_of(graph: AssetGraph, pipeline: Pipeline, build: Build | None = None) -> dg.JobDefinition:
-    return pipeline_definitions(graph, pipeline, build).resolve_job_def(job_name(pipeline))
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from typing import Any
 
 import dagster as dg
 
+from seqassets.defs.assets import pipeline_definitions
 from seqassets.defs.compat import latest_check_event
-from seqassets.defs.dagster_runs import create_run, job_of
+from seqassets.defs.dagster_runs import create_run
 from seqassets.defs.instance import close_dead_runs
 from seqassets.defs.metadata import (
     PUBLISHED_VERSION,
@@ -22,6 +23,7 @@ from seqassets.defs.metadata import (
     up_to_date_check,
 )
 from seqassets.defs.partitions import (
+    job_name,
     key_count,
     key_of,
     keys_needed,
@@ -99,7 +101,8 @@ def _show_failure(
         shards = shards[failure.shards[0] : failure.shards[-1] + 1] or shards
     if not any(graph.nodes[name].is_partitioned for name in assets):
         shards = range(0)
-    run = create_run(instance, job_of(graph, pipeline), Run(shards, assets), run_id)
+    job = pipeline_definitions(graph, pipeline).resolve_job_def(job_name(pipeline))
+    run = create_run(instance, job, Run(shards, assets), run_id)
     instance.report_run_failed(run, failure.error)
 
 

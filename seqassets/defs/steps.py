@@ -33,8 +33,8 @@ Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.Asset
 
 # Set on a run whose range reached the last key, when its first step found more shards than keys.
 _TO_THE_END = "seqassets/includes_new_shards"
-# `add_asset_metadata` reads all of a pipeline's keys at each call. With more keys than this, it is
-# quicker to give each shard a second event.
+# `add_asset_metadata` reads all of a pipeline's dynamic keys at each call. With more than this, it
+# is quicker to give each shard a second event.
 _MOST_KEYS_FOR_METADATA = 2000
 
 
@@ -161,7 +161,8 @@ class _Step:
             needed = keys_needed(self._graph, self._pipeline, {self._asset: len(result.manifests)})
             sync_keys(self._instance, self._pipeline, needed)
         recorded: set[int] = set()
-        if self._key_count() <= _MOST_KEYS_FOR_METADATA:
+        is_static = isinstance(context.assets_def.partitions_def, dg.StaticPartitionsDefinition)
+        if is_static or self._key_count() <= _MOST_KEYS_FOR_METADATA:
             # A source that shrank leaves keys past its last shard until the run is over.
             recorded = result.finished.keys() & set(map(shard_of, context.partition_keys))
         for number in recorded:

@@ -48,15 +48,10 @@ def test_the_graph(lab, instance):
     assert [job.name for job in definitions.jobs] == ["p"]
 
 
-@pytest.mark.parametrize("most_keys", [3, 2])
-def test_a_build_is_one_run_with_metadata_for_each_shard(lab, instance, monkeypatch, most_keys):
-    monkeypatch.setattr("seqassets.defs.steps._MOST_KEYS_FOR_METADATA", most_keys)
+def test_a_build_is_one_run_with_metadata_for_each_shard(lab, instance):
     (run_id,) = lab.project.build()["runs"]
     assert instance.get_run_by_id(run_id).job_name == "p"
     events = [r.asset_materialization for r in instance.fetch_materializations(GATE, 9).records]
-    if most_keys < len(KEYS):
-        # Each shard then has a second event, and the UI shows the newer.
-        events = events[: len(KEYS)]
     shards = zip(KEYS, lab.version("gate").shards, strict=True)
     assert {
         event.partition: (event.metadata["shard rows"].value, event.metadata["fingerprint"].value)
@@ -68,6 +63,17 @@ def test_a_build_is_one_run_with_metadata_for_each_shard(lab, instance, monkeypa
     assert lab.project.build()["runs"] == []
     assert lab.version("rare").input_versions["p/gate"] == lab.asset("gate").version
     assert instance.get_runs_count() == 1
+
+
+@pytest.mark.parametrize("most_keys", [3, 2])
+def test_a_run_from_the_ui_gives_each_shard_its_metadata(lab, instance, monkeypatch, most_keys):
+    monkeypatch.setattr("seqassets.defs.steps._MOST_KEYS_FOR_METADATA", most_keys)
+    instance.add_dynamic_partitions("p_shards", KEYS)
+    assert launch(lab, instance, range(3)).success
+    records = instance.fetch_materializations(GATE, 9, ascending=True).records
+    latest = {record.partition_key: record.asset_materialization.metadata for record in records}
+    expected = [shard.manifest.fingerprint for shard in lab.version("gate").shards]
+    assert [latest[key]["fingerprint"].value for key in KEYS] == expected
 
 
 def test_a_run_covers_only_what_is_due_and_keys_follow_the_source(lab, instance):
