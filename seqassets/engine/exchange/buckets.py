@@ -10,7 +10,9 @@ from seqassets.store.sorted_files import BLOCK, LAST_KEY, POSITION, Index, Sorte
 
 BUCKET_BYTES = 16 << 20
 # Beyond so many reads for each block, merging the files first is quicker than reading from all.
-_READS_A_BLOCK = 4
+_READS_A_BLOCK = 2
+# A read of fewer blocks than this costs more for itself than for its bytes.
+_BLOCKS_A_READ = 4
 
 Keys = NDArray[np.uint64]
 Range = tuple[int, int]
@@ -67,11 +69,11 @@ class Files:
     def merges(self, edges: Keys) -> Iterator[tuple[list[SortedFile], Range]]:
         """What to merge first, if reading these buckets would take files times buckets requests.
 
-        Each merge reads about one block of many files, and writes many blocks of a narrow range.
+        Each merge reads a few blocks of many files, and writes many blocks of a narrow range.
         So the requests of a round grow with the keys alone, for any number of files and buckets.
         """
         if (reads := self.reads(edges)) > _READS_A_BLOCK * (len(self.blocks) + len(edges)):
-            for low, high in ranges(edges[:: reads // len(self.blocks)]):
+            for low, high in ranges(edges[:: _BLOCKS_A_READ * reads // len(self.blocks)]):
                 yield from ((run, (low, high)) for run in self.runs_within(low, high))
 
 
