@@ -36,7 +36,7 @@ def _of_values(array: pa.Array, seed: int) -> Hashes:
         return hashes
     kind = array.type
     if pa.types.is_struct(kind):
-        return _of_tuples(array.flatten(), seed)
+        return _of_tuples(array.flatten() or [pa.nulls(len(array))], seed)
     if pa.types.is_nested(kind):
         return _of_lists(array, seed)
     if pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType):

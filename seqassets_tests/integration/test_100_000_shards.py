@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from seqassets.stage_api import Input
+from seqassets.engine.exchange.calls import Worker
+from seqassets.engine.exchange.rounds import Rounds
+from seqassets.stage_api import Input, Rows
 from seqassets.stage_api.context import Context, bind
 from seqassets.stages.rows.dedupe import Dedupe
 from seqassets.stages.rows.shuffle import Shuffle
-from seqassets.store.cache import write_cached_table
-from seqassets.store.shards.arrow_files import map_arrow
 from seqassets.store.shards.rows import AssetFiles
 from seqassets.store.versions import Versions
 
@@ -34,19 +34,14 @@ def test_an_asset_of_100_000_shards_opens_answers_loads_and_feeds_stages(lab):
     assert lab.project.trace("p/raw", row=99_998)["sources"] == [{"file": "999.jsonl", "line": 99}]
 
     dedupe = bind(Dedupe(column="n"), Context(store, {}, {}))
-    input = Input(AssetFiles.of_version(store, version), lambda part: summary(part), None)
-    for part in input.parts()[:REAL]:
-        table = dedupe.summarize(part)
-        write_cached_table(
-            store, lab.folder / str(part.shards[0]), table.schema, table.to_batches()
-        )
-
-    def summary(part):
-        return map_arrow(lab.folder / str(part.shards[0] % REAL))
-
-    tasks = dedupe.plan(input)
-    assert [bool(task.params) for task in tasks] == [n >= REAL for n in range(len(expected))]
-    assert tasks[-1].params["train"]["first_row"].to_pylist() == [REAL - 1]
+    files = AssetFiles.of_version(store, version)
+    worker = Worker(store, dedupe, lambda span: Rows(span, files.of_span(span)))
+    rounds = Rounds(store, "dedupe", lambda calls, _: enumerate(c(worker) for c in calls), dedupe)
+    input = Input(files, lambda part: None, None, decider=rounds)
+    repeats = [task.params["repeats"] for task in dedupe.plan(input)]
+    assert list(map(len, repeats)) == [n >= REAL for n in range(len(expected))]
+    first = version.shards[REAL - 1].manifest.parts[0].content[:12]
+    assert repeats[-1].table()["first"].to_pylist() == [f"train part {first} row 0"]
 
     last = Shuffle(seed=1).plan(input)[-1]
     (taken,) = last.inputs[0].take(last.params["taken"][0]["train"])

@@ -1,4 +1,7 @@
 import gzip
+from datetime import date
+from decimal import Decimal
+from functools import wraps
 
 import numpy as np
 import pyarrow as pa
@@ -97,8 +100,8 @@ def test_with_a_very_frequent_value_each_copy_names_the_first_and_disagreements_
     monkeypatch.setattr(buckets, "BUCKET_BYTES", 8_000)
     monkeypatch.setattr(sorted_files, "BLOCK_BYTES", 500)
     sizes, decide = [], dedupe._repeats
-    monkeypatch.setattr(dedupe, "_repeats", _repeats := lambda b: sizes.append(len(b)) or decide(b))
-    _repeats.__name__, _repeats.__module__ = "_repeats", dedupe.__name__
+    noting = wraps(decide)(lambda bucket: sizes.append(len(bucket)) or decide(bucket))
+    monkeypatch.setattr(dedupe, "_repeats", noting)
     rng = np.random.default_rng(shard_rows)
     keys = np.where(rng.random(3000) < 0.5, 7, rng.integers(0, 900, 3000)).tolist()
     rows = [
@@ -143,3 +146,24 @@ def test_a_new_row_rebuilds_only_shards_whose_decisions_change_and_old_rows_are_
     lab.write_rows("8.jsonl", [{"t": "3a"}, {"t": "8a"}])
     assert lab.build()["once"] == [9]
     assert set(read) == {9}
+
+
+def test_columns_of_any_type_are_compared_for_disagreement():
+    pairs = {
+        "flag": ([True, False], None),
+        "day": ([date(2020, 1, 1), None], None),
+        "price": ([Decimal("1.5"), Decimal("2.5")], None),
+        "half": ([np.float16(1), np.float16(2)], None),
+        "vector": ([[1, 2], [1, 3]], pa.list_(pa.float32(), 2)),
+        "turns": ([[{"role": "a"}], [{"role": None}]], None),
+        "flags": ([[True], [True, None]], None),
+        "tags": ([[("a", 1)], []], pa.map_(pa.string(), pa.int8())),
+        "kind": (["a", "b"], pa.dictionary(pa.int8(), pa.string())),
+        "no_fields": ([{}, None], pa.struct([])),
+        "nulls": ([[None], []], None),
+    }
+    columns = {name: pa.array([a, a, b], kind) for name, ((a, b), kind) in pairs.items()}
+    result = run_stage(
+        "dedupe", pa.table({"k": [1] * 3, "none": [None] * 3, **columns}), column="k"
+    )
+    assert result.counts == {"disagreeing": 1} | {f"disagreeing_in_{name}": 1 for name in pairs}

@@ -9,8 +9,10 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets.columns.tokens import TokenInfo
-from seqassets.stage_api import other_rows
+from seqassets.engine.exchange import buckets
+from seqassets.stage_api import Output, other_rows
 from seqassets.stages.rows import join
+from seqassets.store import sorted_files
 from seqassets.testing import run_stage
 
 
@@ -183,3 +185,67 @@ def test_joined_labels_keep_their_classes(lab):
     define(lab, stage, other="o", all={"use": "concat", "inputs": ["it", "raw"]}).build_all()
     for name in ("it", "all"):
         assert lab.asset(name).dataset().features["y"].names == ["neg", "pos"]
+
+
+def test_a_very_frequent_key_is_matched_in_several_calls(lab, monkeypatch):
+    monkeypatch.setattr(buckets, "BUCKET_BYTES", 8_000)
+    monkeypatch.setattr(sorted_files, "BLOCK_BYTES", 500)
+    sizes, match = [], join.Join._matches
+
+    def _matches(self, own, theirs):
+        sizes.append(len(own))
+        return match(self, own, theirs)
+
+    monkeypatch.setattr(join.Join, "_matches", _matches)
+    rng = np.random.default_rng(0)
+    keys = np.where(rng.random(3000) < 0.6, 6, rng.integers(0, 900, 3000)).tolist()
+    lab.write_rows("own.jsonl", [{"k": key} for key in keys])
+    lab.write_rows("other.jsonl", [{"k": key, "v": -key} for key in range(0, 900, 2)])
+    stage = {"use": "join", "other": "o/raw", "by": "k", "missing": "keep"}
+    define(lab, stage, 200, 100).build_all(workers=1)
+    assert lab.column("it", "v") == [None if key % 2 else -key for key in keys]
+    assert max(sizes) < keys.count(6) / 2
+
+
+def test_only_the_shards_that_are_built_are_matched(lab, monkeypatch):
+    given, match = [], join.Join._matches
+
+    def _matches(self, own, theirs):
+        given.append(len(own))
+        return match(self, own, theirs)
+
+    monkeypatch.setattr(join.Join, "_matches", _matches)
+    lab.write_rows("own.jsonl", [{"k": n} for n in range(10)])
+    lab.write_rows("other.jsonl", [{"k": n, "v": -n} for n in range(10)])
+    kept, joined = (
+        {"use": "filter", "where": "k >= 0"},
+        {"use": "join", "other": "o/raw", "by": "k"},
+    )
+    define(lab, kept, 4, joined=joined)
+    assert lab.build(shards={1})["joined"] == [1]
+    assert lab.build()["joined"] == [0, 2]
+    assert given == [4, 6]
+    assert lab.column("joined", "v") == [-n for n in range(10)]
+
+
+def test_a_long_text_is_added_a_few_rows_at_a_time(lab, monkeypatch):
+    sizes, write_with = [], Output.write_with
+
+    def noting(out, batch, added):
+        sizes.append(added.nbytes)
+        write_with(out, batch, added)
+
+    monkeypatch.setattr(Output, "write_with", noting)
+    lab.write_rows("own.jsonl", [{"k": n % 4} for n in range(1000)])
+    lab.write_rows("other.jsonl", [{"k": n, "text": str(n) * 80_000} for n in range(3)])
+    define(lab, {"use": "join", "other": "o/raw", "by": "k", "missing": "keep"}).build_all(
+        workers=1
+    )
+    assert sum(sizes) > 60e6 and max(sizes) < 20e6
+    found = lab.project.sql("select k, text[1] as first from p.it").to_pylist()
+    assert found == [{"k": n % 4, "first": str(n % 4) if n % 4 < 3 else None} for n in range(1000)]
+
+
+def test_zero_matches_minus_zero_and_nan_nothing():
+    own, other = [{"k": k} for k in (-0.0, float("nan"))], pa.table({"k": [0, np.nan], "v": [1, 2]})
+    assert run_stage("join", own, other=other, by="k").rows["v"].to_pylist() == [1]
