@@ -34,20 +34,19 @@ class ParseMidi(Stage):
             raise SeqassetsError(cause, setting="column")
 
     def build(self, task: Task, out: Output) -> None:
-        for split, batches in groupby(task.batches(self.batch_rows), lambda batch: batch.split):
+        read = task.batches(self.batch_rows, [self.column, "member"])
+        for _, batches in groupby(read, lambda batch: batch.split):
             for run in _in_runs(self._parsed(batch, out) for batch in batches):
                 rows = pa.concat_batches([batch.rows for batch, _ in run])
                 origins = np.concatenate([batch.origins for batch, _ in run])
                 added = pa.concat_batches([new for _, new in run])
-                out.add_columns(Batch(split, rows, origins), added)
+                out.add_columns(run[0][0]._replace(rows=rows, origins=origins), added)
 
     def _parsed(self, batch: Batch, out: Output) -> _Parsed:
         parsed = parse_column(batch.rows, self.column, as_midigpt=self.as_midigpt)
+        members = batch.rows["member"] if "member" in batch.rows.schema.names else None
         for row, reason in parsed.rejects:
-            member = (
-                batch.rows["member"][row : row + 1] if "member" in batch.rows.schema.names else None
-            )
-            out.set_aside(batch.origins[row : row + 1], reason, member)
+            out.set_aside(batch.origins[row : row + 1], reason, members and members[row : row + 1])
         flaws = defaultdict(list)
         for row, warning in parsed.warnings:
             flaws[row].append(warning)
@@ -65,9 +64,9 @@ class ParseMidi(Stage):
             pieces, kept = pieces.filter(is_sound), kept[is_sound]
         out.count("notes", len(pieces["notes"].flatten()))
         warnings = pa.array([flaws.get(row, []) for row in kept.tolist()], _WARNINGS.type)
-        rows = batch.rows.take(kept) if len(kept) < batch.rows.num_rows else batch.rows
-        added = pieces.append_column(_WARNINGS, warnings)
-        return Batch(batch.split, rows, batch.origins[kept]), added
+        if len(kept) < batch.rows.num_rows:
+            batch = batch._replace(rows=batch.rows.take(kept), origins=batch.origins[kept])
+        return batch, pieces.append_column(_WARNINGS, warnings)
 
 
 def _in_runs(parts: Iterable[_Parsed]) -> Iterator[list[_Parsed]]:
