@@ -4,6 +4,7 @@ import json
 
 import pyarrow as pa
 
+from seqassets.store.public_folder import NOTE
 from seqassets.store.upkeep.verify import Verifier
 from seqassets_tests.lab import Lab, numbered
 
@@ -24,10 +25,13 @@ def define(folder, rows=9, shard_rows=5):
 
 
 def through_the_link(lab, stage):
-    """An asset's content as a reader with no seqassets finds it."""
+    """An asset's content as a reader with no seqassets finds it, unless it shares its rows."""
     folder = lab.store / "p" / stage
     if stage == "lengths":
         return {path.name: path.read_bytes() for path in folder.iterdir()}
+    if (folder / NOTE).exists():
+        assert not list(folder.rglob("*.arrow"))
+        return {"train": lab.rows(f"p/{stage}")}
     return {
         split: [
             row
@@ -40,6 +44,11 @@ def through_the_link(lab, stage):
 
 def content(lab):
     return {stage: (lab.version(stage).id, through_the_link(lab, stage)) for stage in STAGES}
+
+
+def stored_path(lab, stage, shard, name):
+    """Where the file lies that a shard of the stage's current version calls `name`."""
+    return lab.store / ".seqassets" / lab.version(stage).shards[shard].manifest.file(name).key
 
 
 def damage(lab):

@@ -8,8 +8,8 @@ import pytest
 
 from seqassets import SeqassetsError
 from seqassets.store.upkeep.verify import repair
-from seqassets_tests.faults.project import assert_whole, content, damage, define
-from seqassets_tests.lab import Lab
+from seqassets_tests.faults.project import assert_whole, content, damage, define, stored_path
+from seqassets_tests.lab import Lab, numbered
 
 
 def flip(path):
@@ -32,10 +32,13 @@ def one_of_each_kind(private):
     found = {}
     for path in sorted(private.rglob("*")):
         top, *_ = place = path.relative_to(private).parts
-        if path.is_file() and top in ("shards", "assets", "lines") and path.suffix != ".lock":
+        is_stored = top in ("objects", "shards", "assets", "lines") and path.suffix != ".lock"
+        if path.is_file() and is_stored:
             asset = place[2] if top == "assets" else None
             found[top, asset, path.name if path.suffix == ".json" else path.suffix] = path
-    return [path.relative_to(private) for path in found.values()]
+    # Selections and schemas have no suffix that would tell them apart.
+    paths = {*found.values(), *(p for p in private.glob("objects/*/*") if not p.suffix)}
+    return [path.relative_to(private) for path in sorted(paths)]
 
 
 @pytest.mark.parametrize("harm", [flip, cut, delete])
@@ -60,7 +63,7 @@ def test_the_commands_name_the_damage_and_only_that_shard_is_rebuilt(tmp_path):
     old = lab.asset("kept").version
     define(tmp_path, 12).build()
     assert "All are whole" in lab.run("verify").stdout
-    flip(min((lab.store / "p/kept/train").glob("*.arrow")))
+    flip(stored_path(lab, "kept", 0, "train.0.selection"))
     out = lab.run("verify", status=1).stdout
     assert f"p/kept version {lab.asset('kept').version}, shard 0" in out
     assert "is not as it was written" in out
@@ -71,6 +74,27 @@ def test_the_commands_name_the_damage_and_only_that_shard_is_rebuilt(tmp_path):
     assert lab.build() == {"raw": [], "kept": [0], "mixed": [], "lengths": []}
     assert lab.asset("kept", version=old).arrow().num_rows == 8
     assert damage(lab) == []
+
+
+def test_a_stage_that_shares_a_damaged_object_does_not_run_again(lab):
+    lab.write("a.csv", numbered(8))
+    lab.write(
+        "own.py",
+        "import pathlib, seqassets\n@seqassets.per_row\ndef size(text: str) -> int:\n"
+        "    with open(pathlib.Path(__file__).with_name('calls'), 'a') as log:\n"
+        "        print(text, file=log)\n"
+        "    return len(text)",
+    )
+    last = {"use": "filter", "where": "id != '1'"}
+    lab.define({"path": "a.csv", "shard_rows": 4}, sized={"use": "own:size"}, last=last).build()
+    expected = lab.rows("p/sized")
+    flip(stored_path(lab, "raw", 1, "train.arrow"))
+    with pytest.raises(SeqassetsError, match="verify --repair"):
+        lab.rows("p/sized")
+    repair(lab.project._store, damage(lab))
+    assert lab.build() == {"raw": [1], "sized": [1], "last": []}
+    assert (lab.rows("p/sized"), damage(lab)) == (expected, [])
+    assert len((lab.folder / "calls").read_text().split()) == 8
 
 
 def test_a_damaged_record_is_never_believed(tmp_path):

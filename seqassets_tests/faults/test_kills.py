@@ -36,8 +36,8 @@ def build_until_step(folder, last):
     steps = count(1)
 
     def on_event(event, arguments):
-        # All that readers or later builds can see arrives by a rename.
-        if event == "os.rename" and next(steps) == last:
+        # All that readers or later builds can see arrives by a rename or a link.
+        if event in ("os.rename", "os.link") and next(steps) == last:
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(on_event)

@@ -11,15 +11,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.midi import MidiBatches
 from seqassets.midi.synthetic import synthetic_song
 from seqassets.store import integrity
-from seqassets.store.layout import MANIFEST, dump_record
-from seqassets.store.shards import writer
+from seqassets.store.layout import dump_record, manifest_key
+from seqassets.store.objects import is_whole
+from seqassets.store.shards import arrow_objects, writer
 from seqassets.store.shards.parts import read_ranges
 from seqassets.store.upkeep.gc import collect
 from seqassets.store.upkeep.verify import repair
-from seqassets_tests.faults.project import damage
+from seqassets_tests.faults.project import damage, stored_path
 from seqassets_tests.lab import numbered
 
 DAMAGED = "fails its checksum. Run seqassets verify --repair"
@@ -56,6 +58,8 @@ def build_unchecked(lab, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(integrity, "is_sound", lambda *arguments: True)
+        patch.setattr(arrow_objects, "has_passed", lambda *arguments: True)
+        patch.setattr(AssetGraph, "needs_folder", lambda *arguments: True)
         patch.setattr(writer, "dump_record", old_manifest)
         return lab.build()
 
@@ -131,15 +135,11 @@ def test_no_midi_window_is_drawn_from_a_damaged_piece(lab):
 
 def test_no_trace_follows_a_damaged_ledger(words):
     words.define(SOURCE, made=UPPER).build()
-    store, version = words.project._store, words.version("made")
-    rot(
-        store.shard_folder(version.shards[0].manifest.fingerprint) / "ledger.parquet",
-        b"train",
-        b"x",
-    )
-    with pytest.raises(SeqassetsError, match=f"ledger.parquet is damaged: it {DAMAGED}"):
+    rot(ledger := stored_path(words, "made", 0, "ledger.parquet"), b"train", b"xrain")
+    with pytest.raises(SeqassetsError, match=f"{ledger.name} is damaged: it {DAMAGED}"):
         words.project.trace("p/made", row=0)
-    rot(next(store.private.glob("lines/*")), b"train", b"x")
+    rot(ledger, b"xrain", b"train")
+    rot(next(words.store.glob(".seqassets/lines/*")), b"train", b"x")
     with pytest.raises(SeqassetsError, match=f"lines/.*{DAMAGED}"):
         words.project.trace("p/made", row=5)
 
@@ -191,7 +191,7 @@ def test_a_repair_undoes_what_an_earlier_release_built_from_damage(
     assert words.column("kept", "loud") == [f"WORD{n}" for n in range(1, 12)]
     assert damage(words) == []
     collect(words.project._store, 0, dry_run=False)
-    assert damage(words) == [] and not list(words.store.glob(".seqassets/suspect/*"))
+    assert damage(words) == []
 
 
 def test_a_repair_encodes_only_the_rows_that_were_wrong(lab, monkeypatch, tiny_model):
@@ -211,15 +211,15 @@ def test_a_repair_encodes_only_the_rows_that_were_wrong(lab, monkeypatch, tiny_m
 def test_a_shard_that_was_rebuilt_in_other_bytes_is_not_taken_for_damage(words):
     words.define(SOURCE, made=UPPER).build()
     store, manifest = words.project._store, words.version("made").shards[0].manifest
-    rows, folder = words.asset("made").arrow()[:4], store.shard_folder(manifest.fingerprint)
+    rows = words.asset("made").arrow()[:4]
     with store.scratch() as draft:
         part = writer.PartWriter("train", rows.schema, draft)
         for batch in rows.to_batches(1):
             part.write(batch)
-        shutil.copy(folder / "ledger.parquet", draft)
-        store.discard(folder)
+        shutil.copy(stored_path(words, "made", 0, "ledger.parquet"), draft / "ledger.parquet")
+        store.storage.delete([manifest_key(manifest.fingerprint)])
         writer.publish_shard(store, draft, manifest.fingerprint, parts=[part.finish()], used=4)
-    assert (folder / MANIFEST).exists() and store.manifest(folder.name).files != manifest.files
+    assert store.manifest(manifest.fingerprint).files != manifest.files
     words.define(SOURCE, made=UPPER, last={"use": "shuffle", "seed": 0}).build()
     assert len(words.column("last", "loud")) == 12
 
@@ -241,15 +241,15 @@ def large(lab):
 
 def test_a_file_is_hashed_once_in_a_build(large, reads):
     large.build(workers=1)
-    # Each stage's file was hashed as it was written, and has the same name as its input.
-    assert list(reads().values()) == [2, 2]
+    # Each file was hashed as it was written, and not again when the next stage read it.
+    assert not reads()
     store, files = large.project._store, large.asset("cut")._snapshot.files
     children = []
     for _ in range(3):
         if not (child := os.fork()):
             try:
                 for file in files * 2:
-                    integrity.check_file(store, file.path, file.checksum)
+                    assert is_whole(store, file.part.pieces[0].object)
             finally:
                 os._exit(0)
         children.append(child)
@@ -284,9 +284,13 @@ def test_a_few_rows_are_checked_without_the_rest_of_their_file(large, reads):
         read_ranges(file, [range(9_000, 9_001)])
 
 
-def test_a_loader_needs_no_cached_hashes(large):
-    large.build(workers=1)
-    for path in large.store.glob(".seqassets/cache/checked/*.blocks"):
-        path.write_bytes(b"wrong")
-    batches = large.asset("cut").loader(batch_size=4096, shuffle=False)
-    assert [int(batch["input_ids"][0, 0]) for batch in batches] == list(range(0, 32_768, 4096))
+def test_a_stage_does_not_read_a_column_that_it_only_passes_on(words):
+    rot(rows_file(words, "raw", 1), b"word5", b"ward5")
+    stages = {"made": {"use": "derive", "columns": {"next": "id::int + 1"}}}
+    stages["last"] = {"use": "derive", "columns": {"twice": "next * 2"}, "drop": ["text"]}
+    words.define(SOURCE, **stages).build()
+    assert words.column("last", "twice") == list(range(2, 26, 2))
+    with pytest.raises(SeqassetsError, match=DAMAGED):
+        words.column("made", "text")
+    mend(words)
+    assert words.column("made", "text") == [f"word{n}" for n in range(12)]

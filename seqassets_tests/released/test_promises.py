@@ -91,6 +91,24 @@ def test_a_released_store_opens_whole_and_rebuilds_only_corrected_stages(release
     assert facts(lab.project) == upgraded
 
 
+def test_new_stages_share_the_files_of_format_1_and_gc_keeps_those(tmp_path):
+    lab = unpack("0.2.0", tmp_path)
+    lab.project.pin("pages/titled")
+    pinned, expected = lab.project.asset("pages/titled").version, lab.rows("pages/titled")
+    build(lab)
+    assert json.loads((lab.store / ".seqassets/store.json").read_text()) == {"format": 2}
+    titled = lab.project._version("pages/titled")
+    assert titled.id != pinned and titled.is_shared
+    # The pages' text is still only in the files that the source has had all along.
+    objects = [shard.manifest.parts[0].pieces[0].object for shard in titled.shards]
+    raw = lab.project._version("pages/raw").shards
+    assert [file.folder for file in objects] == [shard.manifest.files[0].folder for shard in raw]
+    assert all(file.folder for file in objects)
+    assert lab.json("gc", "--grace", "0")["shards"]
+    assert lab.project.asset("pages/titled", version=pinned).arrow().to_pylist() == expected
+    assert (lab.rows("pages/titled"), damage(lab)) == (expected, [])
+
+
 def test_an_old_version_shows_no_key_and_no_default_that_it_did_not_record(tmp_path):
     lab = unpack("0.2.0", tmp_path)
     record = next(lab.store.glob(".seqassets/assets/pages/scored/*/version.json")).read_text()
@@ -107,6 +125,6 @@ def test_an_old_version_shows_no_key_and_no_default_that_it_did_not_record(tmp_p
 
 def test_a_newer_format_is_refused(tmp_path):
     lab = unpack("0.1.0", tmp_path)
-    lab.write("store/.seqassets/store.json", '{"format": 2}')
-    with pytest.raises(SeqassetsError, match=r"has format 2.* Upgrade seqassets"):
+    lab.write("store/.seqassets/store.json", '{"format": 3}')
+    with pytest.raises(SeqassetsError, match=r"has format 3.* Upgrade seqassets"):
         lab.build()

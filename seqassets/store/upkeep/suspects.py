@@ -59,8 +59,7 @@ def _parts_repaired_since(store: Store, input: Version, version: Version) -> _Pa
     found: _Parts = []
     for number, shard in enumerate(input.shards if input.created > version.created else ()):
         built = store.storage.stat(manifest_key(shard.manifest.fingerprint))
-        # This release repairs only after it has looked for suspects.
-        if built and built.modified > version.created.timestamp() and shard.manifest.format == 1:
+        if built and built.modified > version.created.timestamp():
             found.append((number, None))
     return found
 
