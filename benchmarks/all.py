@@ -16,6 +16,7 @@ BENCHMARKS = (
     "subset",
     "combine",
     "exchange",
+    "disk",
     "cells",
     "text",
     "prompts",

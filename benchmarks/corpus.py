@@ -11,6 +11,7 @@ import harness
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 QUANTILES = [0, 0.155, 0.307, 0.396, 0.445, 0.5, 0.6, 0.7, 0.8, 0.9, 0.931, 1]
 LENGTHS = [7, 48, 89, 129, 170, 234, 420, 770, 1140, 1730, 2048, 2048]
@@ -76,6 +77,26 @@ def write_english(folder: Path, size: int, files: int = 1, seed: int = 0) -> lis
                 )
                 file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
     return paths
+
+
+def write_molecules(folder: Path, rows: int, seed: int = 0, file_rows: int = 1_000_000) -> None:
+    """CSV files with an `id` and a `smiles`, which is a real molecule and the start of another.
+
+    Pairs are drawn from ten times as many as there are rows, so about 5% are repeats.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = harness.real_data("molecules/rdkit/wehi_mols.csv").read_text().splitlines()
+    real = pa.array(sorted({line.split(",")[0].strip('"') for line in lines}))
+    random = np.random.default_rng(seed)
+    for start in range(0, rows, file_rows):
+        drawn = random.integers(10 * rows, size=min(file_rows, rows - start))
+        ends = pc.utf8_slice_codeunits(real.take(drawn // len(real) % len(real)), 0, 12)
+        tags = pa.array(drawn // len(real)).cast(pa.string())
+        smiles = pc.binary_join_element_wise(real.take(drawn % len(real)), ".", ends, tags, "")
+        numbers = pa.array(np.arange(len(drawn)) + start + (seed + 1) * 10**9).cast(pa.string())
+        table = pa.table({"id": pc.binary_join_element_wise("M", numbers, ""), "smiles": smiles})
+        options = pyarrow.csv.WriteOptions(quoting_style="none", quoting_header="none")
+        pyarrow.csv.write_csv(table, folder / f"{seed}-{start // file_rows:04d}.csv", options)
 
 
 class _RealText:

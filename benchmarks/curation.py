@@ -12,7 +12,6 @@ import os
 import shutil
 import sys
 import tempfile
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import yaml
+import recipes
 
 from seqassets.wording import size
 
@@ -141,12 +140,7 @@ def compare_instructions(folder: Path, rows: int = 30_000, items: int = 3_000) -
 
 
 def build_web_recipe(pages: Path, megabytes: float) -> harness.Measured:
-    """The stages of `seqassets init web`, with GSM8K's test questions as the benchmark."""
-    starter = files("seqassets.starters").joinpath("web.yaml").read_text()
-    pipelines = yaml.safe_load(starter)["pipelines"]
-    pipelines["benchmark"]["source"] = {"path": str(harness.real_data("text/gsm8k/test.jsonl.gz"))}
-    pipelines["web"]["source"] = {"path": str(pages / "*.jsonl"), "shard_rows": SHARD_ROWS}
-    whole = build(**pipelines)
+    whole = build(**recipes.web(pages))
     rows = [
         [name, f"{asset['rows']:,}", f"{asset['seconds']:.1f}"]
         for name, asset in json.loads(whole.output)["assets"].items()

@@ -19,7 +19,6 @@ import psutil
 import yaml
 
 from seqassets.cli.output import print_table
-from seqassets.store.layout import Store
 from seqassets.wording import size
 
 RESULTS = "SEQASSETS_BENCHMARK_RESULTS"
@@ -68,8 +67,13 @@ def define_all(folder: Path, **pipelines: dict[str, Any]) -> Path:
 
 def build(project: Path, *options: str) -> Measured:
     command = [sys.executable, "-m", "seqassets", "build", "--json", "-f", str(project), *options]
-    measured, shards = run(command), Store(project.parent / "store").shard_folders()
-    return replace(measured, written=sum(f.stat().st_size for s in shards for f in s.iterdir()))
+    return replace(run(command), written=disk_bytes(project.parent / "store/.seqassets/objects"))
+
+
+def disk_bytes(folder: Path) -> int:
+    """The size of all files in it. One with several links counts once."""
+    found = (Path(top, name).lstat() for top, _, names in os.walk(folder) for name in names)
+    return sum({status.st_ino: status.st_size for status in found}.values())
 
 
 def writing_limit(whole: Measured) -> tuple[str, float]:
