@@ -48,12 +48,13 @@ class Asset:
         """This version's own folder. Unlike the link `store/<pipeline>/<stage>`, it never moves.
 
         If the asset shares its columns, the first use writes a plain copy of its rows there.
+        From a bucket, the first use fetches all of the asset to a folder in the user's cache.
         What another program reads from it is not checked.
 
             lengths = pickle.loads((asset.path / "train.pkl").read_bytes())
         """
         snapshot = self._snapshot
-        if not (snapshot.folder and snapshot.version):
+        if not snapshot.version or snapshot.version.is_in_place:
             why = "is read in place" if self.version else "is only partly built"
             raise SeqassetsError(f"{self.name} {why}, so it has no folder. Use .arrow() instead.")
         return Versions(snapshot.store, self.name).make_plain(snapshot.version)

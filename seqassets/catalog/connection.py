@@ -17,7 +17,7 @@ from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
 from seqassets.store.records import decode_schema
-from seqassets.store.snapshot import Snapshot
+from seqassets.store.snapshot import Snapshot, holds_files
 from seqassets.store.sql import LazyTable, connect, first_line
 from seqassets.store.upkeep.leases import hold_for_reading, version_entry
 from seqassets.store.versions import Versions
@@ -148,9 +148,7 @@ def _unknown_table(store: Store, query: str, assets: Sequence[str]) -> Seqassets
             if not (version := Versions(store, asset := tables[table]).current()):
                 return SeqassetsError(f"{asset} has not been built. Run: seqassets build {asset}")
             if version.arrow_schema is None:
-                return UsageError(
-                    f"{asset} holds files, not rows. They are in {store.root / asset}."
-                )
+                return holds_files(store, asset, store.root / asset)
     return None
 
 

@@ -83,7 +83,7 @@ def _asset(index: VersionIndex) -> tuple[Any, ...]:
         *(index.asset, index.id, *index.asset.split("/"), totals.use),
         *(totals.created, totals.shards, totals.rows, totals.size, totals.input),
         *(input_rows, used, totals.set_aside, totals.unselected),
-        None if totals.is_in_place else str(folder),
+        None if totals.is_in_place or index.store.url else str(folder),
     )
 
 
@@ -101,7 +101,7 @@ def _versions(current: VersionIndex) -> Entries:
     published: dict[str, datetime] = {entry.version: entry.time for entry in versions.history()}
     pinned = versions.pinned()
     for name, time in published.items():
-        if (versions.folder / name / VERSION).exists():
+        if current.store.storage.stat(versions.key(name, VERSION)):
             totals = VersionIndex(current.store, current.asset, name).totals
             yield (
                 *(current.asset, name, name == current.id, name in pinned, totals.created, time),

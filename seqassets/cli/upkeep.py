@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -32,7 +33,7 @@ def verify(
     if repair and store.exists:
         checking.repair(store, found)
     damaged = [
-        {"file": os.path.relpath(damage.path), "problem": damage.problem, "of": damage.used_by}
+        {"file": _shown(damage.path), "problem": damage.problem, "of": damage.used_by}
         for damage in found
     ]
     if json:
@@ -50,6 +51,10 @@ def verify(
         print_line(f"Read {counted(verifier.files, 'file')}, {size(verifier.bytes)}. {outcome}")
     if damaged and not repair:
         raise typer.Exit(1)
+
+
+def _shown(place: Path | str) -> str:
+    return os.path.relpath(place) if isinstance(place, Path) else place
 
 
 def gc(

@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
 
     version: Version
     is_still_wanted: Callable[[], bool]
-    """False once its input or its settings have changed. It is asked under the asset's lock."""
+    """False once its input or its settings have changed. It is asked before each commit."""
     needs_folder: bool = False
     """Whether its public folder must have its rows, even if they are shared."""
 
@@ -40,7 +40,7 @@ def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -
     if versions.is_published(version):
         versions.discard_draft()
         versions.relink_repaired_files()
-        if candidate.needs_folder:
+        if candidate.needs_folder and not store.url:
             versions.make_plain(version)
     elif versions.publish(version, candidate.is_still_wanted, plain=candidate.needs_folder):
         index_version(store, version)

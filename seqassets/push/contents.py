@@ -24,6 +24,7 @@ from seqassets.stages.exports.card import (
 from seqassets.store.integrity import check_file
 from seqassets.store.layout import Store
 from seqassets.store.name_lists import load_name_list
+from seqassets.store.objects import link_or_copy, read_object
 from seqassets.store.public_folder import linked_files
 from seqassets.store.records import Version
 from seqassets.store.shards.parts import PartFile
@@ -157,10 +158,12 @@ def _as_they_are(store: Store, version: Version) -> Contents:
     folder = Versions(store, version.asset).data_folder(version.id)
     stored = linked_files(store, version, folder)
 
-    def checked(name: str, *unused: Path) -> Path:
+    def checked(name: str, free_path: Path) -> Path:
+        if store.url:
+            return link_or_copy(store, stored[name], free_path)
         return check_file(store, folder / name, stored[name].checksum)
 
-    own_card = checked(CARD).read_text("utf-8", "replace") if CARD in stored else ""
+    own_card = read_object(store, stored[CARD]).decode("utf-8", "replace") if CARD in stored else ""
     files = [
         DataFile(name, file.checksum, file.size, partial(checked, name))
         for name, file in sorted(stored.items())

@@ -13,6 +13,7 @@ from typing import TypeVar
 import pyarrow as pa
 from pydantic import BaseModel
 
+from seqassets.store.hashing import checksum
 from seqassets.store.integrity import hash_and_remember, is_sound, keeping_check
 from seqassets.store.layout import DamagedRecord, Store
 from seqassets.store.shards.arrow_files import map_arrow
@@ -28,14 +29,14 @@ def cached_file(store: Store, key: PurePath, ranges: Ranges | None = None) -> It
     """A local file to open inside the block, which holds these ranges as they were written."""
     with ExitStack() as stack:
         try:
-            path = stack.enter_context(store.storage.local_file(store.key(key), ranges))
+            path = stack.enter_context(store.storage.local_file(str(key), ranges))
         except (FileNotFoundError, NotADirectoryError):
             path = None
         except DamagedObject:
             path = None
             # While it is there, `is_cached` would keep it from being made again.
             with suppress(OSError):
-                store.storage.delete([store.key(key)])
+                store.storage.delete([str(key)])
         # A bucket's storage checks what it fetches, and the rest of the file may not be here.
         yield path if path and (store.url or _has_its_seal(store, path)) else None
 
@@ -50,7 +51,7 @@ def _has_its_seal(store: Store, path: Path) -> bool:
 def is_cached(store: Store, key: PurePath) -> bool:
     """Whether the file is there. A folder's is checked now, and a bucket's when it is fetched."""
     if store.url:
-        return store.storage.stat(store.key(key)) is not None
+        return store.storage.stat(str(key)) is not None
     with cached_file(store, key) as path:
         return path is not None
 
@@ -68,14 +69,14 @@ def caching(store: Store, key: PurePath, cuts: Iterable[int] = ()) -> Iterator[P
     """
     with store.scratch() as folder:
         yield (draft := folder / key.name)
-        seal = hash_and_remember(store, draft, draft.stat().st_size)
+        seal = checksum(draft) if store.url else hash_and_remember(store, draft)
         with ExitStack() as stack:
             if not store.url:
-                final = store.private / store.key(key)
+                final = store.private / key
                 stack.enter_context(keeping_check(store, draft, seal, moves_to=final))
             with draft.open("ab") as file:
                 file.write(seal.encode("ascii"))
-            store.storage.put_file(store.key(key), draft, cuts, durable=False)
+            store.storage.put_file(str(key), draft, cuts, durable=False)
 
 
 def read_cached_bytes(store: Store, key: PurePath) -> bytes | None:
@@ -113,7 +114,7 @@ def write_cached_table(
 
 def read_cached_record(store: Store, model: type[R], key: PurePath) -> R | None:
     with suppress(DamagedRecord):
-        return store.read(model, store.key(key))
+        return store.read(model, str(key))
     return None
 
 
@@ -123,5 +124,5 @@ def cached_record(store: Store, model: type[R], key: PurePath, make: Callable[[]
         return known
     record = make()
     with suppress(OSError):  # A store may be read-only.
-        store.write(store.key(key), record)
+        store.write(str(key), record)
     return record

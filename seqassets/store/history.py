@@ -37,6 +37,9 @@ class Commits:
     def newest_key(self) -> str:
         return self._key(self._newest_number())
 
+    def next_key(self) -> str:
+        return self._key(self._newest_number() + 1)
+
     def history(self) -> list[Publication]:
         return self._newest()[1]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import datasets
 import pyarrow as pa
-from datasets.table import InMemoryTable, MemoryMappedTable, concat_tables
+from datasets.table import InMemoryTable, MemoryMappedTable, Table, concat_tables
 
 from seqassets.store.hashing import digest
-from seqassets.store.objects import local_file
+from seqassets.store.objects import lasting_file
 from seqassets.store.public_folder import is_plain
 from seqassets.store.shards.parts import PartFile, PartReader, PieceReader
 from seqassets.store.shards.tables import (
@@ -32,7 +32,7 @@ def dataset_of(snapshot: Snapshot, split: str) -> datasets.Dataset:
         return datasets.load_from_disk(str(_linked((folder / split).iterdir(), folder / split)))
     # Without a fingerprint, `datasets` would copy every row in order to hash it.
     fingerprint = digest([file.part.content for file in files])[:16]
-    if any(file.part.is_shared for file in files):
+    if any(file.part.is_shared or (file.store.url and not file.in_place) for file in files):
         if all(map(_has_one_selection, files)):
             return _joined_and_selected(files, fingerprint)
         with suppress(CannotCopy):
@@ -48,8 +48,8 @@ def _has_one_selection(file: PartFile) -> bool:
 
 def _joined_and_selected(files: Sequence[PartFile], fingerprint: str) -> datasets.Dataset:
     """`datasets` joins mapped files without a copy only before rows are selected from them."""
+    parts = files[0].store.storage.each(_joined, files)
     schema, places = files[0].schema(), selected_table(files).columns[0].places
-    parts = [concat_tables(list(map(_mapped, PartReader(file).pieces)), axis=1) for file in files]
     table = concat_tables([part.select(schema.names) for part in parts])
     indices = None
     if places is not None:
@@ -59,9 +59,14 @@ def _joined_and_selected(files: Sequence[PartFile], fingerprint: str) -> dataset
     return datasets.Dataset(table, info, indices_table=indices, fingerprint=fingerprint)
 
 
+def _joined(file: PartFile) -> Table:
+    return concat_tables(list(map(_mapped, PartReader(file).pieces)), axis=1)
+
+
 def _mapped(reader: PieceReader) -> MemoryMappedTable:
-    with local_file(reader.object.store, reader.object.file) as path:
-        table = MemoryMappedTable.from_file(str(_linked([path], path.parent) / path.name))
+    reader.object.check_columns(reader.columns)
+    path = lasting_file(reader.object.store, reader.object.file)
+    table = MemoryMappedTable.from_file(str(_linked([path], path.parent) / path.name))
     return table.select(reader.names)
 
 

@@ -103,7 +103,7 @@ def _passed_at(store: Store, status: os.stat_result, expected: str) -> int | Non
     seen, when = _PASSED.get(status.st_ino, ("", 0))
     if (seen != state or when < store.opened_at) and status.st_size >= _WORTH_SHARING_BYTES:
         with suppress(OSError, ValueError):
-            note = (store.cache("checked") / f"{expected}.{status.st_ino}").read_text()
+            note = (store.local_cache("checked") / f"{expected}.{status.st_ino}").read_text()
             seen, _, digits = note.rpartition(" ")
             _PASSED[status.st_ino] = seen, (when := int(digits))
     return when if seen == state and when >= store.opened_at else None
@@ -119,8 +119,8 @@ def _remember(store: Store, status: os.stat_result, checksum: str, when: int) ->
 def _write_note(store: Store, name: str, content: bytes) -> None:
     """A note that is lost or torn only costs another check, so the store may be read-only."""
     with suppress(OSError):
-        store.cache("checked").mkdir(parents=True, exist_ok=True)
-        (store.cache("checked") / name).write_bytes(content)
+        store.local_cache("checked").mkdir(parents=True, exist_ok=True)
+        (store.local_cache("checked") / name).write_bytes(content)
 
 
 @contextmanager

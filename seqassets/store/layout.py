@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path, PurePath
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -105,9 +105,11 @@ class Store:
 
         return BucketStorage(self.url, PRIVATE)
 
-    def key(self, path: PurePath | str) -> str:
-        """The key of a cached file."""
-        return str(path).removeprefix(f"{self.private}/")
+    @cached_property
+    def local(self) -> "Store":
+        """The store in the folder `root`. For a bucket, it has what must be a lasting file on this
+        machine: plain folders, the objects that they link to, and large results that are mapped."""
+        return Store(self.root, None, self.opened_at) if self.url else self
 
     def read(self, model: type[R], key: str) -> R | None:
         """The record, or None if there is none. A damaged one raises `DamagedRecord`."""
@@ -193,16 +195,6 @@ class Store:
             )
         return found
 
-    def shard_folder(self, fingerprint: str) -> Path:
-        return self.private / f"shards/{fingerprint[:2]}/{fingerprint}"
-
-    def shard_folders(self) -> list[Path]:
-        return sorted((self.private / "shards").glob("*/*"))
-
-    def suspect_folder(self, fingerprint: str) -> Path:
-        """Where a repair moves a shard that is whole, but may have been built from damage."""
-        return self.private / "suspect" / fingerprint
-
     def manifest(self, fingerprint: str) -> Manifest | None:
         """The shard's manifest, if the shard has been built."""
         return self.read(Manifest, manifest_key(fingerprint))
@@ -210,37 +202,35 @@ class Store:
     def manifests(self, fingerprints: Iterable[str]) -> Sequence[Manifest | None]:
         return self.storage.each(self.manifest, fingerprints)
 
-    def asset_folder(self, asset: str) -> Path:
-        return self.private / "assets" / asset
-
     def remembering(self, assets: Iterable[str]) -> AbstractContextManager[None]:
         """`Storage.remembering` for the records of these assets."""
         return self.storage.remembering([f"assets/{asset}" for asset in assets])
-
-    def tokenizer_file(self, tokenizer: str) -> Path:
-        """The store's copy of a tokenizer that a column names, so that ids decode offline."""
-        return self.private / "tokenizers" / f"{digest(tokenizer)}.json"
 
     @property
     def dagster_home(self) -> Path:
         """Where Dagster keeps its records, unless the user has a `DAGSTER_HOME`."""
         return self.private / "dagster"
 
-    def cache(self, kind: str) -> Path:
-        """A folder of results that can be worked out again."""
-        return self.private / "cache" / kind
+    def cache(self, kind: str) -> PurePosixPath:
+        """The prefix of some results that can be worked out again, for the functions in `cache`."""
+        return PurePosixPath("cache", kind)
 
     def local_cache(self, kind: str) -> Path:
-        """The same for results that hold on this machine only."""
-        return self.private / "cache" / kind
+        """A folder of such results that hold on this machine only."""
+        return self.private / self.cache(kind)
 
-    def part_cache(self, content: str) -> Path:
+    def part_cache(self, content: str) -> PurePosixPath:
         """The cached results about the part with this content hash. `gc` frees both together."""
         return self.cache("parts") / content
 
-    def version_cache(self, asset: str, version: str) -> Path:
+    def version_cache(self, asset: str, version: str) -> PurePosixPath:
         """The cached results about a version. `gc` frees both together."""
         return self.cache("versions") / asset / version
+
+    def delete_under(self, prefix: str) -> None:
+        """Delete all keys under a prefix, and what this machine keeps there."""
+        self.discard(self.private / prefix)
+        self.storage.delete(entry.key for entry in self.storage.list(prefix))
 
     def discard(self, folder: Path) -> None:
         """Delete a folder. It is renamed first, so that no reader sees it half deleted."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from seqassets.store.layout import manifest_key
 from seqassets.store.records import Manifest, Version
-from seqassets.store.versions import Versions, lines_file
+from seqassets.store.versions import Versions
 
 
 def missing_keys(versions: Versions, keys: Iterable[str]) -> set[str]:
@@ -17,7 +17,7 @@ def missing_keys(versions: Versions, keys: Iterable[str]) -> set[str]:
     store, doubtful = versions.store, set(keys)
     if doubtful and (version := _vouching_version(versions)):
         doubtful -= {manifest_key(shard.manifest.fingerprint) for shard in version.shards}
-        doubtful -= {store.key(lines_file(store, reading)) for reading in version.readings}
+        doubtful -= {reading.lines_file.key for reading in version.readings}
     entries = store.storage.each(store.storage.stat, doubtful)
     return doubtful - {entry.key for entry in entries if entry}
 

@@ -18,6 +18,7 @@ SPLIT_NAME = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 OWN_FILES = "files"
 """The names of the files that a stage wrote itself start with this folder."""
 OBJECTS = "objects"
+LINES_FOLDER = "lines"
 
 _KEY_OF_A_SERVICE = re.compile(r"\b(hf_|sk-|ghp_|AKIA)[\w-]{16,}")
 # A stage may word a warning anew for each of a thousand shards.
@@ -230,6 +231,11 @@ class Reading(Record):
     rows: dict[str, int]
     shard_count: int
     set_aside: dict[str, int]
+
+    @property
+    def lines_file(self) -> StoredFile:
+        """`lines`, with the place where it lies."""
+        return self.lines.model_copy(update={"folder": LINES_FOLDER})
 
 
 class Recipe(Record):

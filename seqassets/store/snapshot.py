@@ -9,7 +9,7 @@ import pyarrow as pa
 from seqassets.columns.gather import SelectedTable
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
-from seqassets.store.public_folder import check_public_files, data_file_name
+from seqassets.store.public_folder import data_file_name
 from seqassets.store.records import Piece, Shard, Version
 from seqassets.store.shards.parts import PartFile, part_files, watch_sources
 from seqassets.store.shards.tables import COPIED_BYTES, selected_table, table_of
@@ -25,6 +25,7 @@ class Snapshot:
     asset: str
     version: Version | None
     folder: Path | None
+    """The public folder. There is none in a bucket, or for rows that are read in place."""
     splits: list[str]
     schema: pa.Schema | None
     files: list[PartFile]
@@ -32,13 +33,12 @@ class Snapshot:
     @staticmethod
     def of_version(store: Store, version: Version) -> "Snapshot":
         folder = Versions(store, version.asset).data_folder(version.id)
-        is_in_place = version.is_in_place
         files = [
             _through_own_link(file, folder, number)
             for number, shard in enumerate(version.shards)
             for file in part_files(store, shard)
         ]
-        public = None if is_in_place else folder
+        public = None if version.is_in_place or store.url else folder
         return Snapshot(
             store, version.asset, version, public, version.splits, version.row_schema, files
         )
@@ -49,7 +49,7 @@ class Snapshot:
         if not (draft := Versions(store, asset).draft()):
             return None
         hold_for_reading(store, filter(None, draft.fingerprints))
-        manifests = (store.manifest(name) for name in draft.fingerprints if name)
+        manifests = store.manifests(filter(None, draft.fingerprints))
         files = [file for m in manifests if m for file in part_files(store, Shard(manifest=m))]
         if not files:
             raise SeqassetsError(f"No rows of {asset} are finished yet. Try again later.")
@@ -59,7 +59,7 @@ class Snapshot:
     def files_of(self, split: str) -> list[PartFile]:
         """The files of a split, in row order. An unknown split is a `UsageError`."""
         if self.schema is None:
-            raise UsageError(f"{self.asset} holds files, not rows. They are in {self.folder}.")
+            raise holds_files(self.store, self.asset, self.folder)
         if split not in self.splits:
             raise UsageError(f'{self.asset} has no split "{split}". {suggest(split, self.splits)}')
         return [file for file in self.files if file.part.split == split]
@@ -81,9 +81,9 @@ class Snapshot:
         return selected_table(self.files_of(split), columns, checked=False)
 
     def check_public_files(self, name: str) -> None:
-        """Check a file or subfolder of `folder`, before another library reads it."""
-        assert self.version and self.folder
-        check_public_files(self.store, self.version, self.folder, self.folder / name)
+        """Check a file or subfolder of the plain folder, before another library reads it."""
+        assert self.version
+        Versions(self.store, self.asset).checked_path(self.version, name)
 
     def maps_source(self, split: str) -> bool:
         """Whether `table` maps a user's file, so that its holder must watch for a change."""
@@ -94,13 +94,19 @@ class Snapshot:
         return any(file.in_place for file in self.files_of(split)) and not self.maps_source(split)
 
 
+def holds_files(store: Store, asset: str, folder: Path | None) -> UsageError:
+    """The error for one who asks an asset of files for rows."""
+    way = "Fetch them with seqassets push, or .path." if store.url else f"They are in {folder}."
+    return UsageError(f"{asset} holds files, not rows. {way}")
+
+
 def _through_own_link(file: PartFile, folder: Path, shard: int) -> PartFile:
     """In format 1, a repair could leave a version's link as the only file with its rows."""
     part = file.part
-    if part.is_shared or not (part.pieces and part.pieces[0].object.folder):
+    if file.store.url or part.is_shared or not (part.pieces and part.pieces[0].object.folder):
         return file
     if not (link := folder / part.split / data_file_name(shard, part)).exists():
         return file
-    place = {"folder": file.store.key(link.parent), "name": link.name}
+    place = {"folder": str(link.parent.relative_to(file.store.private)), "name": link.name}
     pieces = [Piece(object=part.pieces[0].object.model_copy(update=place))]
     return replace(file, part=part.model_copy(update={"pieces": pieces}))

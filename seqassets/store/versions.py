@@ -1,35 +1,29 @@
 """An asset's versions: which is current, which came before, and publishing the next."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from seqassets.errors import SeqassetsError
-from seqassets.store.durable import point_link, publish_folder, write_file
-from seqassets.store.layout import REPAIR, DamagedRecord, Store, dump_record, read_record
-from seqassets.store.public_folder import NOTE, is_plain, write_public_folder
-from seqassets.store.records import Manifest, Reading, Record, Shard, Version
+from seqassets.store.durable import point_link, publish_folder
+from seqassets.store.hashing import digest
+from seqassets.store.history import Commits, Publication
+from seqassets.store.layout import REPAIR, DamagedRecord, Store, dump_record, manifest_key
+from seqassets.store.objects import lasting_file
+from seqassets.store.public_folder import NOTE, check_public_files, is_plain, write_public_folder
+from seqassets.store.records import Manifest, Record, Shard, Version
 from seqassets.store.shards.parts import copy_fingerprint
 from seqassets.store.shards.writer import flat_copy
 from seqassets.store.upkeep.leases import Lease
 
 VERSION = "version.json"
 DATA = "data"
-# This file in a version's folder says that a repair removed links, which a build must put back.
+# This key beside a version's record says that a repair took something, which a build must put back.
 _GAPS = "gaps"
-
-
-class Publication(Record):
-    version: str
-    time: datetime
-
-
-class History(Record):
-    """The versions in the order published. One appears again if its settings were restored."""
-
-    published: list[Publication] = []
+_ID = re.compile("[0-9a-f]{16}")
 
 
 class Draft(Record):
@@ -38,36 +32,41 @@ class Draft(Record):
     fingerprints: list[str | None]
 
 
-def lines_file(store: Store, reading: Reading) -> Path:
-    """Where a reading's ledger lies. To read it, use `checked_lines_file`."""
-    return store.private / "lines" / reading.lines.name
-
-
 @dataclass(frozen=True)
 class Versions:
-    """The record of one asset in a store. `publish` is the only way that a version gets current."""
+    """The record of one asset in a store. `publish` is the only way that a version gets current.
+
+    A store in a folder also keeps a public folder for each version, and a link to the current one.
+    """
 
     store: Store
     asset: str
 
     @staticmethod
     def of_all_assets(store: Store) -> list["Versions"]:
-        folders = sorted(store.asset_folder("").glob("*/*"))
-        return [Versions(store, f"{folder.parent.name}/{folder.name}") for folder in folders]
+        children = store.storage.children
+        pipelines = children("assets")
+        stages = store.storage.each(children, [f"assets/{pipeline}" for pipeline in pipelines])
+        found = zip(pipelines, stages, strict=True)
+        return [Versions(store, f"{pipeline}/{stage}") for pipeline, own in found for stage in own]
+
+    def key(self, *names: str) -> str:
+        return "/".join(["assets", self.asset, *names])
 
     @property
-    def folder(self) -> Path:
-        return self.store.asset_folder(self.asset)
+    def commits(self) -> Commits:
+        return Commits(self.store, self.key())
 
     @property
     def link(self) -> Path:
         return self.store.root / self.asset
 
     def data_folder(self, version: str) -> Path:
-        return self.folder / version / DATA
+        """A version's public folder. One of a bucket is there only after `make_plain`."""
+        return self.store.private / self.key(version, DATA)
 
     def history(self) -> list[Publication]:
-        return (read_record(History, self.folder / "history.json") or History()).published
+        return self.commits.history()
 
     def current_id(self) -> str | None:
         return history[-1].version if (history := self.history()) else None
@@ -76,7 +75,7 @@ class Versions:
         return self.get(version) if (version := self.current_id()) else None
 
     def get(self, version: str) -> Version | None:
-        return read_record(Version, self.folder / version / VERSION)
+        return self.store.read(Version, self.key(version, VERSION))
 
     def require(self, version: str) -> Version:
         if found := self.get(version):
@@ -88,15 +87,15 @@ class Versions:
         return list(dict.fromkeys(entry.version for entry in reversed(self.history())))
 
     def stored(self) -> list[str]:
-        """The versions that have a folder."""
-        return sorted(path.name for path in self.folder.glob("[0-9a-f]" * 16))
+        """The versions of which anything is left."""
+        return list(filter(_ID.fullmatch, self.store.storage.children(self.key())))
 
     def linked_id(self) -> str | None:
         """The version that the public link leads to. After a crash, that can be an older one."""
         return self.link.readlink().parent.name if self.link.is_symlink() else None
 
     def pinned(self) -> set[str]:
-        return {path.name for path in (self.folder / "pins").glob("[!.]*")}
+        return set(self.store.storage.children(self.key("pins")))
 
     def set_pinned(self, version: str, pinned: bool) -> None:
         """Pinning copies the rows that are read in place, since their source file may change."""
@@ -104,31 +103,40 @@ class Versions:
             for shard in self.require(version).shards:
                 if shard.in_place:
                     flat_copy(self.store, shard)
-            write_file(self.folder / "pins" / version, "")
+            self.store.storage.put(self.key("pins", version), b"")
         else:
-            (self.folder / "pins" / version).unlink(missing_ok=True)
+            self.store.storage.delete([self.key("pins", version)])
+
+    @property
+    def draft_key(self) -> str:
+        return self.key("draft.json")
 
     def draft(self) -> Draft | None:
-        return read_record(Draft, self.folder / "draft.json")
+        return self.store.read(Draft, self.draft_key)
 
     def write_draft(self, draft: Draft) -> None:
-        write_file(self.folder / "draft.json", dump_record(draft))
+        self.store.write(self.draft_key, draft)
 
     def discard_draft(self) -> None:
-        # On a read-only store, even unlinking what is not there fails.
-        if (path := self.folder / "draft.json").exists():
-            path.unlink(missing_ok=True)
+        # A read-only bucket refuses even to delete what is not there.
+        if self.store.storage.stat(self.draft_key):
+            self.store.storage.delete([self.draft_key])
 
     def is_published(self, version: Version) -> bool:
-        """Whether the version is current, complete, and the target of the public link."""
+        """Whether the version is current, complete, and the target of the public link if any."""
         data = self.data_folder(version.id)
-        linked = version.is_in_place or (data.is_dir() and self.link.resolve() == data.resolve())
-        return linked and self.is_complete(version.id) and self.current_id() == version.id
+        needs_link = not (self.store.url or version.is_in_place)
+        if needs_link and not (data.is_dir() and self.link.resolve() == data.resolve()):
+            return False
+        return self.is_complete(version.id) and self.current_id() == version.id
 
     def is_complete(self, version: str) -> bool:
-        """Whether the version has its record, and no link that a repair removed is missing."""
-        folder = self.folder / version
-        return (folder / VERSION).exists() and not (folder / _GAPS).exists()
+        """Whether the version has its record, and nothing that a repair took is still missing."""
+        has_record = self.store.storage.stat(self.key(version, VERSION)) is not None
+        return has_record and not self._has_gaps(version)
+
+    def _has_gaps(self, version: str) -> bool:
+        return self.store.storage.stat(self.key(version, _GAPS)) is not None
 
     def publish(
         self, version: Version, is_still_wanted: Callable[[], bool], *, plain: bool
@@ -137,68 +145,115 @@ class Versions:
 
         If `plain`, its folder gets its rows, even where they must be copied for that.
         """
-        from filelock import FileLock
-
         if self.link.exists() and not self.link.is_symlink():
             raise SeqassetsError(
                 f"{self.link} should be a link that seqassets keeps, but is a real file or "
                 "folder, as some copying tools leave it. Move it away and build again."
             )
-        self._write_folder(version)
+        self.add(version, plain=plain)
+        if not self.commits.publish(version.id, is_still_wanted):
+            return False
+        self.point_link_at(version)
+        self.discard_draft()
+        return True
+
+    def add(self, version: Version, *, plain: bool) -> None:
+        """Store a version's record and its public folder, without making it current."""
+        if not self.is_complete(version.id):
+            self._write(version)
         self.relink_repaired_files()
-        if plain:
+        if plain and not self.store.url:
             self.make_plain(version)
-        with FileLock(self.folder / "publish.lock"):
-            if not is_still_wanted():
-                return False
+
+    def point_link_at(self, version: Version) -> None:
+        """Unless a later version has been committed meanwhile, whose build then moves the link."""
+        if self.store.url:
+            return
+        from filelock import FileLock
+
+        with FileLock(self.store.private / self.key("publish.lock")):
             if self.current_id() != version.id:
-                entry = Publication(version=version.id, time=datetime.now(UTC))
-                self._write_history([*self.history(), entry])
+                return
             if version.is_in_place:
                 self.link.unlink(missing_ok=True)
             else:
                 point_link(self.link, self.data_folder(version.id))
-            self.discard_draft()
-        return True
 
     def make_plain(self, version: Version) -> Path:
-        """The version's public folder. If that holds only a note, its rows are written there."""
+        """The version's public folder. If that lacks its rows, they are written there."""
         data = self.data_folder(version.id)
-        if not is_plain(version, data):
-            lease = Lease(self.store)
-            try:
-                lease.hold(map(copy_fingerprint, version.shards))
-                write_public_folder(self.store, version, data, data, plain=True)
-            except OSError as error:
-                raise SeqassetsError(
-                    f"The rows of {self.asset} cannot be written in {data}: {error.strerror}. "
-                    "Read them with .dataset() or .arrow(), which need no folder, or build the "
-                    "stage with folder: true."
-                ) from error
-            finally:
-                lease.release()
+        try:
+            if self.store.url:
+                self._fetch_folder(version)
+            elif not is_plain(version, data):
+                lease = Lease(self.store)
+                try:
+                    lease.hold(map(copy_fingerprint, version.shards))
+                    write_public_folder(self.store, version, data, data, plain=True)
+                finally:
+                    lease.release()
+        except OSError as error:
+            raise SeqassetsError(
+                f"The rows of {self.asset} cannot be written in {data}: {error.strerror}. "
+                "Read them with .dataset() or .arrow(), which need no folder, or build the "
+                "stage with folder: true."
+            ) from error
         return data
 
+    def checked_path(self, version: Version, name: str) -> Path:
+        """A file or subfolder of the plain folder, checked, for another library to read."""
+        folder = self.make_plain(version)
+        check_public_files(self.store.local, version, folder, folder / name)
+        return folder / name
+
+    def _fetch_folder(self, version: Version) -> None:
+        """Bring a bucket's objects into the local store, and write the public folder there."""
+        from filelock import FileLock
+
+        local, data = self.store.local, self.data_folder(version.id)
+        manifests = [shard.manifest for shard in version.shards]
+        files = [file for manifest in manifests for file in manifest.own_files.values()]
+        files += [file for manifest in manifests for part in manifest.parts for file in part.files]
+        by_key = {file.key: file for file in files}
+        # After a repair, the same version may lie in other objects.
+        done = self.key(version.id, f"fetched-{digest(list(by_key))}")
+        if not local.storage.stat(done):
+            data.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(data.with_name(".lock")):
+                if not local.storage.stat(done):
+                    self.store.storage.each(partial(lasting_file, self.store), by_key.values())
+                    write_public_folder(local, version, data, data, plain=True)
+                    local.storage.put(done, b"")
+
     def mark_gaps(self, version: str) -> None:
-        """Say that a repair takes a file from this version, for `relink_repaired_files`."""
-        write_file(self.folder / version / _GAPS, "")
+        """Say that a repair takes something from this version, for `relink_repaired_files`."""
+        self.store.storage.put(self.key(version, _GAPS), b"")
 
     def relink_repaired_files(self) -> None:
         """Make whole again each version whose removed files have been rebuilt.
 
         The same rows may now lie in other objects, so its record is written anew.
         """
-        for gaps in self.folder.glob(f"*/{_GAPS}"):
-            version, data = self.require(gaps.parent.name), gaps.parent / DATA
-            shards = [self._as_rebuilt(shard) for shard in version.shards]
-            files = (file for shard in shards for file in shard.manifest.needed_files)
-            if all(self.store.storage.stat(file.key) for file in files):
+        store, storage = self.store, self.store.storage
+        for name in filter(self._has_gaps, self.stored()):
+            version, data = self.require(name), self.data_folder(name)
+            shards = list(storage.each(self._as_rebuilt, version.shards))
+            keys = {file.key for shard in shards for file in shard.manifest.needed_files}
+            if all(storage.each(storage.stat, keys)) and not self.vouches_wrongly(version):
                 version = version.model_copy(update={"shards": shards})
-                write_public_folder(
-                    self.store, version, data, data, plain=not (data / NOTE).exists()
-                )
-                write_file(gaps.parent / VERSION, dump_record(version))
-                gaps.unlink(missing_ok=True)
+                if not (store.url or version.is_in_place):
+                    plain = not (data / NOTE).exists()
+                    write_public_folder(store, version, data, data, plain=plain)
+                store.write(self.key(name, VERSION), version)
+                storage.delete([self.key(name, _GAPS)])
+
+    def vouches_wrongly(self, version: Version) -> bool:
+        """In a bucket, plans take the current version's word for its shards unless it has gaps."""
+        if not self.store.url or self.current_id() != version.id:
+            return False
+        keys = [manifest_key(shard.manifest.fingerprint) for shard in version.shards]
+        keys += [reading.lines_file.key for reading in version.readings]
+        return not all(self.store.storage.each(self.store.storage.stat, keys))
 
     def _as_rebuilt(self, shard: Shard) -> Shard:
         now = self.store.manifest(shard.manifest.fingerprint)
@@ -212,15 +267,16 @@ class Versions:
             with suppress(DamagedRecord):
                 if version := self.get(name):
                     entries.append(Publication(version=name, time=version.created))
-        self._write_history(sorted(entries, key=lambda e: (e.version == self.linked_id(), e.time)))
+        self.commits.replace(sorted(entries, key=lambda e: (e.version == self.linked_id(), e.time)))
 
-    def _write_history(self, published: list[Publication]) -> None:
-        write_file(self.folder / "history.json", dump_record(History(published=published)))
-
-    def _write_folder(self, version: Version) -> None:
-        final = self.folder / version.id
-        if self.is_complete(version.id):
+    def _write(self, version: Version) -> None:
+        if self.store.url:
+            self.store.write(self.key(version.id, VERSION), version)
+            if self._has_gaps(version.id):
+                self.store.storage.delete([self.key(version.id, _GAPS)])
             return
+        # The record and the public folder appear together.
+        final = self.data_folder(version.id).parent
         with self.store.scratch() as scratch:
             if not version.is_in_place:
                 write_public_folder(self.store, version, scratch / DATA, final / DATA, plain=False)

@@ -38,7 +38,7 @@ def test_a_trace_reads_only_the_ledgers_that_hold_its_row(filtered, monkeypatch)
 
 
 def test_rejects_are_traced_by_the_first_query_and_not_by_the_build(filtered):
-    cache = filtered.project._store.cache("versions")
+    cache = filtered.project._store.local_cache("versions")
     assert not list(cache.rglob("rejects.arrow"))
     assert len(filtered.project.sql("from rejects limit 3")) == 3
     for _ in range(2):

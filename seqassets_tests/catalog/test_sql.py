@@ -212,7 +212,7 @@ def test_catalog_queries_parse_no_list_of_shards(built, monkeypatch):
 def test_a_lost_or_damaged_index_is_made_again(built, harm):
     queries = [f"from {table} order by all" for table in INDEXED_TABLES]
     expected = [rows(built, query) for query in queries]
-    files = list(built.project._store.cache("versions").glob("p/*/*/*.*"))
+    files = list(built.project._store.local_cache("versions").glob("p/*/*/*.*"))
     assert {"summary.json", "shards.arrow", "rejects.arrow"} <= {path.name for path in files}
     for path in files:
         harm(path)

@@ -1,7 +1,6 @@
 """What a schedule starts, and when it does not."""
 
 import os
-import shutil
 from itertools import count
 
 import dagster as dg
@@ -18,7 +17,7 @@ from seqassets.defs.instance import (
 )
 from seqassets.defs.partitions import tags_for_shards
 from seqassets.defs.schedules import tick
-from seqassets.store.layout import process_name
+from seqassets.store.layout import manifest_key, process_name
 from seqassets_tests.defs.servers import graphql, ui
 from seqassets_tests.defs.test_runs import statuses
 from seqassets_tests.lab import numbered, wait_until
@@ -52,7 +51,7 @@ def test_a_schedule_builds_just_what_is_missing_or_stale(lab, instance):
     assert [tick_and_run(lab, instance) for _ in range(2)] == [True, "Nothing is due."]
 
     fingerprint = lab.version("rare").shards[1].manifest.fingerprint
-    shutil.rmtree(lab.project._store.shard_folder(fingerprint))
+    lab.project._store.storage.delete([manifest_key(fingerprint)])
     assert [tick_and_run(lab, instance) for _ in range(2)] == [True, "Nothing is due."]
     assert last_range(instance) == tags_for_shards(range(1, 2))
 

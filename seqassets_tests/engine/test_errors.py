@@ -47,7 +47,7 @@ def test_a_file_system_without_links_is_refused_before_any_work(lab, monkeypatch
     lab.write("a.csv", numbered(3))
     with pytest.raises(SeqassetsError, match=r"without symbolic links.*Set store:"):
         lab.define("a.csv").build()
-    assert not lab.graph.store.shard_folders()
+    assert not lab.graph.store.storage.list("shards")
 
 
 def test_a_key_gains_no_spellings_from_stage_to_stage(lab):

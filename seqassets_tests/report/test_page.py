@@ -107,7 +107,7 @@ def test_counts_checks_histograms_and_examples(lab, look):
     assert texts(find("p/parts").locator(".checks .state")) == ["passed", "warning"]
 
     # Finding the leak again would take reading every row.
-    shutil.rmtree(lab.project._store.version_cache("p/parts", lab.version("parts").id))
+    shutil.rmtree(lab.project._store.local_cache("versions") / "p/parts" / lab.version("parts").id)
     assert texts(look()("p/parts").locator(".checks .state")) == ["passed", "unknown"]
 
 

@@ -36,7 +36,7 @@ from seqassets.store.layout import manifest_key
 from seqassets.store.name_lists import name_list_place
 from seqassets.store.presence import missing_keys
 from seqassets.store.records import Recipe, Record, Version, decode_schema, encode_schema
-from seqassets.store.versions import Versions, lines_file
+from seqassets.store.versions import Versions
 
 # Raise this when a reader's rows change. Sources are read again; equal shards are still reused.
 READER_VERSION = "3"
@@ -241,7 +241,7 @@ class Ingest:
         self.created |= task.created
         self._warnings.add(result.warnings, result.reading.files)
         if self._may_write:
-            self._store.write(self._store.key(key), result)
+            self._store.write(str(key), result)
 
     def _cache_key(self, task: ReadTask) -> PurePath:
         first, limit = task.files[0], task.max_shards
@@ -267,8 +267,7 @@ class Ingest:
 
     def _keys_needed_by(self, known: FileResult) -> list[str]:
         manifests = [manifest_key(shard.manifest.fingerprint) for shard in known.shards]
-        lines = self._store.key(lines_file(self._store, known.reading))
-        return [*manifests, lines, *map(name_list_place, known.name_lists)]
+        return [*manifests, known.reading.lines_file.key, *map(name_list_place, known.name_lists)]
 
     def _path_in_place(self, file: SourceFile) -> str | None:
         """Relative to the store where the project's path is relative, so that both can move."""

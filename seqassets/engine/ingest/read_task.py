@@ -28,11 +28,10 @@ from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.reading import file_ranges, read_file
 from seqassets.sources.request import Request
 from seqassets.sources.shaping.schemas import widen
-from seqassets.store.durable import move_file
 from seqassets.store.layout import Store
 from seqassets.store.lineage.ledger import LINES, LedgerWriter
 from seqassets.store.name_lists import save_name_list
-from seqassets.store.objects import describe_file
+from seqassets.store.objects import describe_file, put_object
 from seqassets.store.records import (
     SPLIT_NAME,
     InPlace,
@@ -43,7 +42,6 @@ from seqassets.store.records import (
     StoredFile,
     encode_schema,
 )
-from seqassets.store.versions import lines_file
 
 LINES_DRAFT = "lines.parquet"
 _MAX_SPLITS = 32
@@ -181,7 +179,7 @@ class FilePass:
             set_aside=dict(self._set_aside),
         )
         if cutter.scratch:
-            move_file(cutter.scratch / LINES_DRAFT, lines_file(cutter.store, reading))
+            put_object(cutter.store, cutter.scratch / LINES_DRAFT, reading.lines_file)
         return FileResult(
             reading=reading,
             shards=shards,

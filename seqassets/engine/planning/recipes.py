@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from seqassets.engine.planning.pins import Pins
@@ -26,7 +25,6 @@ from seqassets.stage_api.setting_types import Role, asset_references, settings_i
 from seqassets.store.file_names import public_names
 from seqassets.store.hashing import checksum, digest
 from seqassets.store.layout import cached_record
-from seqassets.store.public_folder import check_public_files
 from seqassets.store.records import Recipe, Record, Version
 from seqassets.store.shards.rows import AssetFiles
 from seqassets.store.versions import Versions
@@ -53,12 +51,12 @@ class _AssetResource(LocalResource):
 
     versions: Versions
     version_id: str
+    name: str
+    """Within the folder."""
 
     def fetch(self, select: Select) -> Path:
-        version = self.versions.require(self.version_id)
-        folder = self.versions.make_plain(version)
-        check_public_files(self.versions.store, version, folder, self.path)
-        return self.path
+        # A worker that reads a bucket has the folder in a place of its own.
+        return self.versions.checked_path(self.versions.require(self.version_id), self.name)
 
 
 class _FileChecksum(Record):
@@ -100,20 +98,25 @@ class ResourceResolver:
 
     def _asset(self, node: StageNode, setting: str, version: Version) -> LocalResource:
         versions = Versions(self._store, version.asset)
-        folder = versions.data_folder(version.id)
-        resource = partial(_AssetResource, versions=versions, version_id=version.id)
+
+        def resource(identity: str, name: str = "") -> LocalResource:
+            path = versions.data_folder(version.id) / name
+            return _AssetResource(
+                identity, path, versions=versions, version_id=version.id, name=name
+            )
+
         if not (reference := asset_references(node.stage).get(setting)):
-            return resource(content_of(version), folder)
+            return resource(content_of(version))
         files = {name: file for name, _, file in public_names(version)}
         name = reference.file
         if not name and len(files) == 1 and setting in settings_in_role(node.stage, Role.FILE):
             (name,) = files
         if not name and not version.is_in_place:
-            return resource(f"asset:{content_of(version)}", folder)
+            return resource(f"asset:{content_of(version)}")
         if name in files:
-            return resource(f"asset:{files[name].checksum}", folder / name)
+            return resource(f"asset:{files[name].checksum}", name)
         if name and (any(file.startswith(f"{name}/") for file in files) or name in version.splits):
-            return resource(f"asset:{digest([content_of(version), name])}", folder / name)
+            return resource(f"asset:{digest([content_of(version), name])}", name)
         hint = suggest(str(name), files) if files else "Name a stage that writes files."
         lacks = f'file "{name}"' if name else "folder"
         raise UsageError(f"{node.place}.{setting}: {version.asset} has no {lacks}. {hint}")

@@ -116,7 +116,7 @@ def _bytes_added(store: Store, version: Version, counted_keys: set[str]) -> int:
     """The size of the version's files that no earlier asset has. It adds them to the set."""
     manifests = [shard.manifest for shard in version.shards]
     folder = Versions(store, version.asset).data_folder(version.id)
-    if version.is_shared and is_plain(version, folder):
+    if version.is_shared and not store.url and is_plain(version, folder):
         manifests += filter(None, (known_flat_copy(store, shard) for shard in version.shards))
     sizes = {file.key: file.size for manifest in manifests for file in manifest.needed_files}
     sizes |= {reading.lines.name: reading.lines.size for reading in version.readings}

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqassets.store.integrity import check_file
 from seqassets.store.layout import Store
-from seqassets.store.objects import checked_file
+from seqassets.store.objects import map_object
 from seqassets.store.records import Manifest, Reading
-from seqassets.store.versions import lines_file
 
 LEDGER = "ledger.parquet"
 
@@ -79,39 +77,38 @@ def _as_column(values: Any, kind: pa.DataType, count: int) -> pa.Array:
     return values.cast(kind) if isinstance(values, pa.Array) else pa.array(values, kind)
 
 
-def ledger_file(store: Store, manifest: Manifest) -> Path:
-    """The path of a shard's ledger, which is checked first."""
+def ledger_file(store: Store, manifest: Manifest) -> pa.Buffer:
+    """A shard's ledger, checked and mapped."""
     (file,) = (file for file in manifest.files if file.name == LEDGER)
-    with checked_file(store, file) as path:
-        return path
+    return map_object(store, file)
 
 
-def checked_lines_file(store: Store, reading: Reading) -> Path:
-    """The path of a reading's ledger, which is checked first."""
-    return check_file(store, lines_file(store, reading), reading.lines.checksum)
+def checked_lines_file(store: Store, reading: Reading) -> pa.Buffer:
+    """A reading's ledger, checked and mapped."""
+    return map_object(store, reading.lines_file)
 
 
-def read_ledger(path: Path, columns: list[str] | None = None) -> pa.Table:
+def read_ledger(ledger: pa.Buffer, columns: list[str] | None = None) -> pa.Table:
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(ledger) as file:
         return file.read(columns, use_threads=False)
 
 
-def all_row_groups(path: Path) -> Iterator[pa.Table]:
+def all_row_groups(ledger: pa.Buffer) -> Iterator[pa.Table]:
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(ledger) as file:
         for number in range(file.num_row_groups):
             yield file.read_row_group(number, use_threads=False)
 
 
-def row_groups(path: Path, column: str, values: Any) -> Iterator[pa.Table]:
+def row_groups(ledger: pa.Buffer, column: str, values: Any) -> Iterator[pa.Table]:
     """Those row groups of a ledger whose statistics allow one of these values in the column."""
     import pyarrow.parquet as pq
 
     wanted = np.sort(values)
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(ledger) as file:
         place = file.schema_arrow.get_field_index(column)
         for number in range(file.num_row_groups):
             known = file.metadata.row_group(number).column(place).statistics

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,8 +110,9 @@ class Lineage:
         one of the values in it.
         """
         reading, starts = self.version.readings[number], self._reading_starts[number]
-        path, names = checked_lines_file(self.store, reading), pa.array(reading.files, pa.string())
-        for table in row_groups(path, column, values) if column else all_row_groups(path):
+        lines = checked_lines_file(self.store, reading)
+        names = pa.array(reading.files, pa.string())
+        for table in row_groups(lines, column, values) if column else all_row_groups(lines):
             place = table.schema.get_field_index("file")
             yield _with_positions(
                 table.set_column(place, "file", names.take(table["file"])), starts
@@ -181,7 +181,7 @@ class Lineage:
             return f"{source['file']}, line {source['line']}"
         return None
 
-    def _ledger_file(self, shard: int) -> Path:
+    def _ledger_file(self, shard: int) -> pa.Buffer:
         return ledger_file(self.store, self.version.shards[shard].manifest)
 
     def _part_starts(self, shard: int) -> dict[str, int]:

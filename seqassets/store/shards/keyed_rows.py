@@ -7,7 +7,7 @@ sorted on disk and then mapped, so a look-up's memory does not grow with the ver
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
+from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -37,7 +37,7 @@ class KeyedRows:
 
     def __init__(self, store: Store, version: Version | None) -> None:
         self._store = store
-        self._cache = store.version_cache(version.asset, version.id) if version else Path()
+        self._cache = store.version_cache(version.asset, version.id) if version else PurePath()
         manifests = {s.manifest.fingerprint: s.manifest for s in version.shards} if version else {}
         self._parts: list[Part] = []
         self._files: list[list[StoredFile]] = []

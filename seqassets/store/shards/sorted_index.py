@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -48,24 +48,25 @@ class SortedIndex:
         return np.append(np.searchsorted(self.keys, edges), len(self.keys))
 
 
-def load_index(store: Store, path: Path, entries: Entries) -> SortedIndex:
-    """The index at `path`. It is made if it is missing or damaged."""
+def load_index(store: Store, key: PurePath, entries: Entries) -> SortedIndex:
+    """The index that this machine keeps under `key`. It is made if it is missing or damaged."""
     from filelock import FileLock
 
+    path = store.private / key
     path.parent.mkdir(parents=True, exist_ok=True)
     # The first worker makes it, and the others wait.
     with FileLock(path.with_suffix(".lock")):
-        if not is_cached(store, path):
-            _write(store, path, entries)
+        if not is_cached(store.local, key):
+            _write(store.local, key, entries)
     return SortedIndex(path)
 
 
-def _write(store: Store, path: Path, entries: Entries) -> None:
+def _write(store: Store, key: PurePath, entries: Entries) -> None:
     batches = LazyTable(
         _ENTRIES, lambda: (pa.record_batch(list(pair), _ENTRIES) for pair in entries())
     )
     with (
-        caching(store, path) as draft,
+        caching(store, key) as draft,
         store.scratch() as folder,
         connect(memory_limit="256MB", threads=1, temp_directory=str(folder)) as duck,
         (folder / "keys").open("w+b") as keys,

@@ -108,7 +108,7 @@ def table_of(files: Sequence[PartFile], columns: Columns = None) -> pa.Table:
     if selected_bytes(files, columns) > COPIED_BYTES:
         with suppress(CannotCopy):
             return map_arrow(joined_copy(files, columns))
-    return pa.concat_tables(file.table(columns) for file in files)
+    return pa.concat_tables(files[0].store.storage.each(lambda file: file.table(columns), files))
 
 
 def selected_bytes(files: Sequence[PartFile], columns: Columns = None) -> int:
@@ -133,12 +133,12 @@ def free_mappings() -> int:
 
 
 def joined_copy(files: Sequence[PartFile], columns: Columns = None) -> Path:
-    """One Arrow file in the store's cache with the rows of all of these. It is made only once."""
-    store, schema = files[0].store, files[0].schema(columns)
+    """One Arrow file on this machine with the rows of all of these. It is made only once."""
+    store, schema = files[0].store.local, files[0].schema(columns)
     # This is not the hash of any part, so `gc` frees the copy once no lease is held.
     name = digest([[file.part.content for file in files], schema.names])
-    path = store.part_cache(name) / "joined.arrow"
-    if is_cached(store, path):
+    path = store.private / (key := store.part_cache(name) / "joined.arrow")
+    if is_cached(store, key):
         return path
     from filelock import FileLock
 
@@ -150,13 +150,13 @@ def joined_copy(files: Sequence[PartFile], columns: Columns = None) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         # The first worker makes it, and the others wait.
         with FileLock(path.with_suffix(".lock")):
-            if not is_cached(store, path):
+            if not is_cached(store, key):
                 if needed > shutil.disk_usage(path.parent).free:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
                 note = f"{cause}, so up to {size(needed)} are copied to one file, once."
                 print(note, remedy, file=sys.stderr)
                 batches = (batch for file in files for batch in file.batches(columns=columns))
-                write_cached_table(store, path, schema, batches)
+                write_cached_table(store, key, schema, batches)
     except OSError as error:
         raise CannotCopy(
             f"{cause}, and a copy of their {size(needed)} cannot be written in {path.parent}: "

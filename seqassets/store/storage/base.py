@@ -1,7 +1,7 @@
 """The operations on keys that the store is built from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -70,6 +70,10 @@ class Storage(ABC):
         Open or map the file inside the block, since it may be evicted afterwards. Bytes outside
         the ranges may be zeros. A missing key raises `FileNotFoundError`.
         """
+
+    @abstractmethod
+    def blocks(self, key: str) -> Iterator[memoryview]:
+        """All that `put_file` put, from the storage itself and never from a local copy."""
 
     @abstractmethod
     def stat(self, key: str) -> Entry | None: ...

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -130,6 +130,17 @@ class BucketStorage(Storage):
                 return
         raise self._damaged(key)
 
+    def blocks(self, key: str) -> Iterator[memoryview]:
+        try:
+            start = self._fetch_start(key, is_whole=True)
+            table = FrameTable.read(start)
+            for run in _runs(table, table.frames_in(None)):
+                first, stop = int(table.packed[run[0]]), int(table.packed[run[-1] + 1])
+                packed = start[first:] if stop <= len(start) else self._fetch(key, first, stop)
+                yield from (memoryview(table.unpack(frame, packed, first)) for frame in run)
+        except BadFrames:
+            raise self._damaged(key) from None
+
     def stat(self, key: str) -> Entry | None:
         if known := self._known(key):
             return known.entries.get(key)
@@ -151,14 +162,8 @@ class BucketStorage(Storage):
         return sorted(_entry(path[start:], details) for path, details in files)
 
     def children(self, prefix: str) -> Sequence[str]:
-        if self._known(f"{prefix}/"):
-            return sorted({e.key[len(prefix) + 1 :].partition("/")[0] for e in self.list(prefix)})
-        with suppress(FileNotFoundError):
-            paths = request(self.url, lambda fs: fs.ls(self.name(prefix), detail=False))
-            folder = self.name(f"{prefix}/").partition("://")[2]
-            names = {path[len(folder) :].rstrip("/") for path in paths if path.startswith(folder)}
-            return sorted(names - {""})
-        return []
+        # A listing by folders will not do, since SeaweedFS goes on showing those that are empty.
+        return sorted({e.key[len(prefix) + 1 :].partition("/")[0] for e in self.list(prefix)})
 
     def delete(self, keys: Iterable[str]) -> None:
         self.each(self._delete, keys)
@@ -221,17 +226,20 @@ class BucketStorage(Storage):
         self, key: str, table: FrameTable, descriptor: int, frames: Sequence[int], start: bytes
     ) -> None:
         """Make the copy hold these frames. Checksums tell what it holds, so it mends itself."""
-        if os.fstat(descriptor).st_size != table.size:
+        status = os.fstat(descriptor)
+        checked = _checked_frames(_copy_name(table), _state(status))
+        if status.st_size != table.size:
             os.ftruncate(descriptor, table.size)
-        missing = [frame for frame in frames if not table.is_in(descriptor, frame)]
-        if not missing:
-            return
-        size = sum(int(table.plain[frame + 1] - table.plain[frame]) for frame in missing)
-        LocalCopies.of_this_process().make_room(size)
-        at_hand = [frame for frame in missing if table.packed[frame + 1] <= len(start)]
-        _write_frames(table, descriptor, at_hand, start, 0)
-        runs = _runs(table, missing[len(at_hand) :])
-        _at_once(partial(self._fetch_frames, key, table, descriptor), runs, _FETCHES_AT_ONCE)
+        missing = [n for n in frames if n not in checked and not table.is_in(descriptor, n)]
+        if missing:
+            size = sum(int(table.plain[frame + 1] - table.plain[frame]) for frame in missing)
+            LocalCopies.of_this_process().make_room(size)
+            at_hand = [frame for frame in missing if table.packed[frame + 1] <= len(start)]
+            _write_frames(table, descriptor, at_hand, start, 0)
+            runs = _runs(table, missing[len(at_hand) :])
+            _at_once(partial(self._fetch_frames, key, table, descriptor), runs, _FETCHES_AT_ONCE)
+            status = os.fstat(descriptor)
+        _checked_frames(_copy_name(table), _state(status)).update(checked, frames)
 
     def _fetch_frames(
         self, key: str, table: FrameTable, descriptor: int, frames: Sequence[int]
@@ -254,6 +262,16 @@ class BucketStorage(Storage):
 def _copy_name(table: FrameTable) -> str:
     """A copy is named by the checksums of its frames, so it never mixes the bytes of two files."""
     return xxhash.xxh3_128_hexdigest(table.header)
+
+
+def _state(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_ctime_ns, status.st_blocks
+
+
+@lru_cache(maxsize=4096)
+def _checked_frames(copy: str, state: tuple[int, ...]) -> set[int]:
+    """The frames that this process has found in a copy, while its file was in this state."""
+    return set()
 
 
 def _runs(table: FrameTable, frames: Sequence[int]) -> Iterator[Sequence[int]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqassets.store.durable import sync
+from seqassets.store.hashing import read_blocks
 from seqassets.store.storage.base import Entry, Ranges, Storage
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -64,6 +65,9 @@ class FolderStorage(Storage):
     def local_file(self, key: str, ranges: Ranges | None = None) -> Iterator[Path]:
         (path := self.folder / key).stat()
         yield path
+
+    def blocks(self, key: str) -> Iterator[memoryview]:
+        return read_blocks(self.folder / key)
 
     def stat(self, key: str) -> Entry | None:
         with suppress(*_ABSENT):

@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ LIMIT_VARIABLE = "SEQASSETS_CACHE_LIMIT"
 DEFAULT_LIMIT = "20GB"
 # A process looks at the whole folder each time that it has added this share of the limit.
 _SHARE_BETWEEN_SWEEPS = 1 / 16
+_SECONDS_BETWEEN_TOUCHES = 10
 
 
 class LocalCopies:
@@ -51,7 +53,9 @@ class LocalCopies:
                 fcntl.flock(descriptor, fcntl.LOCK_SH)
                 # It may have been evicted between the opening and the lock.
                 if self._is_named(descriptor, name):
-                    os.utime(descriptor)
+                    # A new time makes readers check the file again, so it is not set at each use.
+                    if time.time() - os.fstat(descriptor).st_mtime > _SECONDS_BETWEEN_TOUCHES:
+                        os.utime(descriptor)
                     yield descriptor
                     return
             finally:

@@ -1,124 +1,193 @@
-"""Freeing what no current, recent, pinned or leased version needs."""
+"""Freeing what no current, recent, pinned or leased version needs.
+
+`gc` marks its sweep, waits until every build and reader can have seen that, and only then decides
+what to delete. `leases` says why that is safe beside them.
+"""
 
 import os
-import shutil
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache
 from itertools import pairwise
 from pathlib import Path, PurePath
 from typing import Any
 
 from seqassets.store.cache import read_cached_record
 from seqassets.store.layout import Store, has_ended
-from seqassets.store.records import OBJECTS, Manifest, Version
+from seqassets.store.records import LINES_FOLDER, OBJECTS, Manifest, Version
 from seqassets.store.shards.parts import copy_fingerprint
 from seqassets.store.shards.writer import WAITING, fingerprint_in
 from seqassets.store.storage.base import Entry
-from seqassets.store.upkeep.leases import EVERYTHING, read_leases, sweep_lock, version_entry
-from seqassets.store.versions import Versions, lines_file
+from seqassets.store.upkeep.leases import EVERYTHING, Sweep, read_leases, version_entry
+from seqassets.store.versions import VERSION, Versions
+
+_KEYS_AT_ONCE = 512
 
 
 @dataclass
 class _Garbage:
-    versions: dict[str, Path] = field(default_factory=dict)
-    manifests: list[str] = field(default_factory=list)
-    objects: list[str] = field(default_factory=list)
-    others: list[Path] = field(default_factory=list)
+    """What can go from one storage, in the order of deletion: nothing outlasts what it names."""
+
+    store: Store
+    versions: dict[str, str] = field(default_factory=dict)
+    """By `version_entry`, the prefix of each."""
+    prefixes: list[str] = field(default_factory=list)
+    manifests: list[Entry] = field(default_factory=list)
+    others: list[Entry] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.versions or self.prefixes or self.manifests or self.others)
+
+    def size(self) -> int:
+        prefixes, entries = self._prefixes(), [*self.manifests, *self.others]
+        if not self.store.url:
+            keys = [*prefixes, *self._inside(entry.key for entry in entries)]
+            return _freed_bytes(self.store.private / key for key in keys)
+        for listed in self.store.storage.each(self.store.storage.list, prefixes):
+            entries += listed
+        return sum(entry.size for entry in entries)
+
+    def delete(self, sweep: Sweep) -> None:
+        def delete_under(prefix: str) -> None:
+            sweep.require_unbroken()
+            self.store.delete_under(prefix)
+
+        self.store.storage.each(delete_under, self._prefixes())
+        for entries in (self.manifests, self.others):
+            keys = self._inside(entry.key for entry in entries)
+            for start in range(0, len(keys), _KEYS_AT_ONCE):
+                sweep.require_unbroken()
+                self.store.storage.delete(keys[start : start + _KEYS_AT_ONCE])
+
+    def _prefixes(self) -> list[str]:
+        return self._inside([*self.versions.values(), *self.prefixes])
+
+    def _inside(self, keys: Iterable[str]) -> list[str]:
+        """A link that someone made in the store must not lead `gc` out of it."""
+        private = self.store.private.resolve()
+        is_inside = cache(lambda folder: (private / folder).resolve().is_relative_to(private))
+        return [key for key in keys if is_inside(key.rpartition("/")[0])]
 
 
 def collect(store: Store, grace_seconds: float, *, dry_run: bool) -> dict[str, Any]:
     """Free what is not needed, and report it. `waiting` says that a source is being read."""
-    garbage, freed, is_waiting = _Garbage(), 0, False
-    if store.exists:
-        with store.scratch() as trash, sweep_lock(store):
-            held, lapsed = read_leases(store)
-            if not (is_waiting := EVERYTHING in held):
-                garbage = _find_garbage(store, held, time.time() - grace_seconds)
-            paths = [*garbage.versions.values(), *garbage.others]
-            paths = [*(path for path in paths if _is_inside(store, path)), *lapsed]
-            keys = [*garbage.manifests, *garbage.objects]
-            keys = [key for key in keys if _is_inside(store, store.private / key)]
-            freed = _freed_bytes([*paths, *(store.private / key for key in keys)])
-            # Versions go first and objects last, so that nothing outlasts what it names.
-            for number, path in enumerate([] if dry_run else paths):
-                with suppress(FileNotFoundError):
-                    shutil.move(path, trash / str(number))
-            store.storage.delete([] if dry_run else keys)
+    finder = _Finder(store, grace_seconds)
+    # Builds wait for a sweep. In a bucket that takes seconds, so it starts only if there is work.
+    if dry_run or store.url:
+        found = finder.find(0)
+        if dry_run or not any(found):
+            return _report(store, found, dry_run)
+    if not store.exists:
+        return _report(store, [_Garbage(store)], dry_run)
+    with Sweep(store) as sweep:
+        found = finder.find(sweep.clock_lead)
+        report = _report(store, found, dry_run)
+        for garbage in found:
+            garbage.delete(sweep)
+    return report
+
+
+def _report(store: Store, found: Sequence[_Garbage], dry_run: bool) -> dict[str, Any]:
+    garbage = found[0] if found else _Garbage(store)
     return {
         "versions": sorted(garbage.versions),
         "shards": len(garbage.manifests),
-        "bytes": freed,
+        "bytes": garbage.size(),
         "dry_run": dry_run,
-        "waiting": is_waiting,
+        "waiting": not found,
     }
 
 
-def _is_inside(store: Store, path: Path) -> bool:
-    return path.parent.resolve().is_relative_to(store.private.resolve())
+class _Finder:
+    def __init__(self, store: Store, grace_seconds: float) -> None:
+        self._store, self._grace_seconds = store, grace_seconds
+        # A second search reads only the manifests that have changed.
+        self._manifest = cache(_read_manifest)
 
+    def find(self, clock_lead: float) -> list[_Garbage]:
+        """The garbage in the store, and then that which this machine keeps of a bucket.
 
-def _find_garbage(store: Store, held: set[str], cutoff: float) -> _Garbage:
-    garbage, assets = _Garbage(), Versions.of_all_assets(store)
-    kept = _with_ancestors(
-        store, [root for each in assets for root in _versions_to_keep(each, held, cutoff)]
-    )
-    shards = [shard for version in kept.values() for shard in version.shards]
-    fingerprints = held | {shard.manifest.fingerprint for shard in shards}
-    fingerprints.update(map(copy_fingerprint, shards))
-    for versions in assets:
+        There is none while a lease holds everything.
+        """
+        store, cutoff = self._store, time.time() - self._grace_seconds
+        held, lapsed = read_leases(store, clock_lead)
+        if EVERYTHING in held:
+            return []
+        assets = Versions.of_all_assets(store)
+        roots = [root for a in assets for root in _versions_to_keep(a, held, cutoff, clock_lead)]
+        kept = _with_ancestors(store, roots)
         # Keep the finished shards of a build that stopped short, for the next build to reuse.
-        fingerprints.update(filter(None, draft.fingerprints if (draft := versions.draft()) else []))
-        for name in versions.stored():
-            if (entry := version_entry(versions.asset, name)) not in kept:
-                garbage.versions[entry] = versions.folder / name
-                garbage.others.append(store.version_cache(versions.asset, name))
-    manifests = [shard.manifest for shard in shards]
-    files = _find_unneeded_shards(store, garbage, fingerprints, cutoff, manifests)
-    needed = [file for manifest in manifests for file in manifest.needed_files]
-    keys = held | {file.key for file in needed}
-    garbage.objects = [e.key for e in files if e.key not in keys and e.modified <= cutoff]
-    lines = {lines_file(store, reading) for v in kept.values() for reading in v.readings}
-    garbage.others += _older_than(set((store.private / "lines").glob("*")) - lines, cutoff)
-    # A build may be working from parts that no version lists yet.
-    if not held:
-        contents = {part.content for shard in shards for part in shard.manifest.parts}
-        derived = store.cache("parts").glob("*")
-        garbage.others += _older_than(
-            (path for path in derived if path.name not in contents), cutoff
-        )
-        checksums = {file.checksum for file in needed}
-        notes = store.cache("checked").glob("*")
-        garbage.others += _older_than(
-            (path for path in notes if path.stem not in checksums), cutoff
-        )
-    garbage.others += _abandoned_scratch(store, is_idle=not held, cutoff=cutoff)
-    return garbage
+        drafts = filter(None, (versions.draft() for versions in assets))
+        drafted = {name for draft in drafts for name in draft.fingerprints if name}
+        found = [self._unneeded(store, kept, held, drafted, cutoff + clock_lead)]
+        found[0].others += lapsed
+        if store.url:
+            found.append(self._unneeded(store.local, kept, held, drafted, cutoff))
+        found[-1].prefixes += _abandoned_scratch(store, is_idle=not held, cutoff=cutoff)
+        return found
+
+    def _unneeded(
+        self,
+        store: Store,
+        kept: dict[str, Version],
+        held: set[str],
+        drafted: set[str],
+        cutoff: float,
+    ) -> _Garbage:
+        garbage, storage = _Garbage(store), store.storage
+        for versions in Versions.of_all_assets(store):
+            for name in versions.stored():
+                if (entry := version_entry(versions.asset, name)) not in kept:
+                    garbage.versions[entry] = versions.key(name)
+                    garbage.prefixes.append(str(store.version_cache(versions.asset, name)))
+        shards = [shard for version in kept.values() for shard in version.shards]
+        manifests = [shard.manifest for shard in shards]
+        fingerprints = {*held, *drafted, *map(copy_fingerprint, shards)}
+        fingerprints.update(manifest.fingerprint for manifest in manifests)
+        files, staying = [*storage.list(OBJECTS), *storage.list(LINES_FOLDER)], []
+        for listed in (*storage.list("shards"), *storage.list(WAITING)):
+            if not (fingerprint := fingerprint_in(listed.key)):
+                files.append(listed)
+            elif fingerprint in fingerprints or listed.modified > cutoff:
+                staying.append(listed)
+            else:
+                garbage.manifests.append(listed)
+        manifests += filter(None, storage.each(lambda entry: self._manifest(store, entry), staying))
+        needed = [file for manifest in manifests for file in manifest.needed_files]
+        needed += [reading.lines_file for version in kept.values() for reading in version.readings]
+        keys = held | {file.key for file in needed}
+        garbage.others = [e for e in files if e.key not in keys and e.modified <= cutoff]
+        # A build may be working from parts that no version lists yet.
+        if not held:
+            contents = {part.content for shard in shards for part in shard.manifest.parts}
+            garbage.others += _stale_results(store, "parts", contents, cutoff)
+            garbage.others += _stale_results(store, "checked", {f.checksum for f in needed}, cutoff)
+            garbage.others += _stale_results(store, "sent", set(), cutoff)
+        return garbage
 
 
-def _find_unneeded_shards(
-    store: Store, garbage: _Garbage, needed: set[str], cutoff: float, kept: list[Manifest]
-) -> list[Entry]:
-    """Add each manifest to `garbage` or to `kept`. Gives the files that manifests may name."""
-    entries = [*store.storage.list("shards"), *store.storage.list(WAITING)]
-    files, staying = list(store.storage.list(OBJECTS)), []
-    for entry in entries:
-        if not (fingerprint := fingerprint_in(entry.key)):
-            files.append(entry)
-        elif fingerprint in needed or entry.modified > cutoff:
-            staying.append(entry.key)
-        else:
-            garbage.manifests.append(entry.key)
-    read = partial(read_cached_record, store, Manifest)
-    kept += filter(None, store.storage.each(read, map(PurePath, staying)))
-    return files
+def _read_manifest(store: Store, entry: Entry) -> Manifest | None:
+    return read_cached_record(store, Manifest, PurePath(entry.key))
+
+
+def _stale_results(store: Store, kind: str, subjects: set[str], cutoff: float) -> list[Entry]:
+    """The cached results about anything but these subjects. Those about one go together."""
+    by_subject = defaultdict(list)
+    for entry in store.storage.list(str(store.cache(kind))):
+        by_subject[entry.key.split("/")[2].partition(".")[0]].append(entry)
+    stale = (
+        entries
+        for subject, entries in by_subject.items()
+        if subject not in subjects and all(entry.modified <= cutoff for entry in entries)
+    )
+    return [entry for entries in stale for entry in entries]
 
 
 def _versions_to_keep(
-    versions: Versions, held: set[str], cutoff: float
+    versions: Versions, held: set[str], cutoff: float, clock_lead: float
 ) -> Iterator[tuple[str, str]]:
     history = versions.history()
     # Stop if one of these has lost its record, since its shards would all look unused.
@@ -130,7 +199,8 @@ def _versions_to_keep(
     wanted = {*needed, *recent, versions.current_id(), versions.linked_id()}
     published = {entry.version for entry in history}
     for name in versions.stored():
-        is_new = name not in published and not _older_than([versions.folder / name], cutoff)
+        record = name not in published and versions.store.storage.stat(versions.key(name, VERSION))
+        is_new = record and record.modified > cutoff + clock_lead
         if name in wanted or is_new or version_entry(versions.asset, name) in held:
             yield versions.asset, name
 
@@ -146,20 +216,12 @@ def _with_ancestors(store: Store, waiting: list[tuple[str, str]]) -> dict[str, V
     return kept
 
 
-def _abandoned_scratch(store: Store, *, is_idle: bool, cutoff: float) -> Iterator[Path]:
-    for folder in (store.private / "scratch").glob("*@*@*"):
-        is_stale = is_idle and bool(_older_than([folder], cutoff))
-        if has_ended(folder.name.rpartition("@")[0], if_unknown=is_stale):
-            yield folder
-
-
-def _older_than(paths: Iterable[Path], cutoff: float) -> list[Path]:
-    found = []
-    for path in paths:
-        with suppress(FileNotFoundError):
-            if path.lstat().st_mtime <= cutoff:
-                found.append(path)
-    return found
+def _abandoned_scratch(store: Store, *, is_idle: bool, cutoff: float) -> Iterator[str]:
+    for name in store.local.storage.children("scratch"):
+        entry = store.local.storage.stat(f"scratch/{name}") if name.count("@") >= 2 else None
+        is_stale = bool(is_idle and entry and entry.modified <= cutoff)
+        if entry and has_ended(name.rpartition("@")[0], if_unknown=is_stale):
+            yield entry.key
 
 
 def _freed_bytes(paths: Iterable[Path]) -> int:

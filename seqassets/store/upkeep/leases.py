@@ -16,7 +16,6 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store, has_ended, process_name
@@ -122,8 +121,9 @@ def _wait_for_sweeps(store: Store, own_lease: str) -> None:
 
 def _clock_lead(store: Store, just_put: str) -> float:
     """By at least how many seconds the storage's clock is ahead of this machine's."""
-    entry = store.storage.stat(just_put)
-    return entry.modified - time.time() if entry else 0
+    # Some servers list times more exactly than they give them for one key.
+    listed = store.storage.list(just_put.partition("/")[0])
+    return next((entry.modified - time.time() for entry in listed if entry.key == just_put), 0)
 
 
 def _has_lapsed(entry: Entry, now: float, term: float) -> bool:
@@ -165,6 +165,9 @@ class Sweep:
         self._mark.put(b"")
         try:
             self.clock_lead = _clock_lead(self._store, self._mark.key) if self._store.url else 0
+            storage, now = self._store.storage, time.time() + self.clock_lead
+            marks = storage.list("sweeps")
+            storage.delete(mark.key for mark in marks if _has_lapsed(mark, now, SWEEP_TERM_SECONDS))
             time.sleep(NOTICE_SECONDS if self._store.url else 0)
         except BaseException:
             self._mark.end()
@@ -183,14 +186,11 @@ class Sweep:
             )
 
 
-sweep_lock = Sweep
-
-
-def read_leases(store: Store, clock_lead: float = 0) -> tuple[set[str], list[Path]]:
+def read_leases(store: Store, clock_lead: float = 0) -> tuple[set[str], list[Entry]]:
     """All that live leases hold, and the leases that have lapsed."""
     storage, now = store.storage, time.time() + clock_lead
     leases = storage.list("leases")
     lapsed = [entry for entry in leases if _has_lapsed(entry, now, TERM_SECONDS)]
     contents = storage.each(storage.get, [entry.key for entry in leases if entry not in lapsed])
     held = {line for content in contents for line in (content or b"").decode().splitlines()}
-    return held, [store.private / entry.key for entry in lapsed]
+    return held, lapsed

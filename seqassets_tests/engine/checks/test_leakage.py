@@ -217,7 +217,7 @@ def test_two_training_splits_are_not_compared(lab):
 
 def test_a_finding_that_an_older_release_cached_is_not_trusted(lab):
     lab.define(given_splits(lab, "ab", "bc")).build()
-    folder = lab.graph.store.version_cache("p/raw", lab.version("raw").id)
+    folder = lab.graph.store.local_cache("versions") / "p/raw" / lab.version("raw").id
     for path in folder.glob("*leakage*"):
         path.unlink()
     (folder / "leakage.json").write_text(json.dumps({"passed": True, "message": "Nothing."}))

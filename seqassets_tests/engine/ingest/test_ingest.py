@@ -12,8 +12,7 @@ from seqassets.engine.ingest import ingest, read_task
 from seqassets.engine.ingest import shard_cutter as cutter
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.store.lineage.ledger import read_ledger
-from seqassets.store.versions import lines_file
+from seqassets.store.lineage.ledger import checked_lines_file, read_ledger
 from seqassets_tests.lab import numbered
 
 FILTER = {"use": "filter", "column": "text", "min_length": 1}
@@ -72,7 +71,7 @@ def test_files_of_one_row_each_share_shards(lab):
 def test_a_malformed_record_is_set_aside_with_its_line_and_one_warning(lab):
     lab.write("a.csv", 'id,text\n1,"two\nlines"\n2,b,extra\n\n3,c\n4,d,extra\n')
     lab.define("a.csv").build()
-    ledger = read_ledger(lines_file(lab.project._store, lab.version("raw").readings[0]))
+    ledger = read_ledger(checked_lines_file(lab.project._store, lab.version("raw").readings[0]))
     fates = {row["line"]: row["reason"] or row["row"] for row in ledger.to_pylist()}
     assert fates == {2: 0, 4: "malformed", 6: 1, 7: "malformed"}
     (warning,) = [line for line in lab.said if line.startswith("Warning")]

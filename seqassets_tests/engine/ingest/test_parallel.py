@@ -21,8 +21,7 @@ from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.progress import Reporter
 from seqassets.graph.operation import Compute
 from seqassets.sources import ranges
-from seqassets.store.lineage.ledger import read_ledger
-from seqassets.store.versions import lines_file
+from seqassets.store.lineage.ledger import checked_lines_file, read_ledger
 from seqassets_tests.engine.execution.servers import dask_cluster
 from seqassets_tests.lab import Lab, WithoutProgress, numbered
 
@@ -51,7 +50,7 @@ def ingest(tmp_path_factory):
                 ).run()
             except SeqassetsError as error:
                 return None, str(error)
-        ledgers = [read_ledger(lines_file(graph.store, each)) for each in version.readings]
+        ledgers = [read_ledger(checked_lines_file(graph.store, each)) for each in version.readings]
         fates = [sorted(ledger.to_pylist(), key=lambda entry: entry["line"]) for ledger in ledgers]
         shards = [shard.manifest.fingerprint for shard in version.shards]
         assert all(map(graph.store.manifest, shards))

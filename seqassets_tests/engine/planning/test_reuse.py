@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from seqassets.engine.ingest import read_task
+from seqassets.store.layout import manifest_key
 from seqassets_tests.lab import Lab
 
 NOTHING = {"raw": [], "filtered": [], "tokens": [], "embeddings": []}
@@ -107,6 +108,6 @@ def test_a_new_first_file_shifts_the_others_without_rebuilding_them(built):
 @pytest.mark.parametrize("stage", ["raw", "tokens"])
 def test_a_deleted_shard_is_built_again(built, stage):
     fingerprint = built.version(stage).shards[2].manifest.fingerprint
-    shutil.rmtree(built.project._store.shard_folder(fingerprint))
+    built.project._store.storage.delete([manifest_key(fingerprint)])
     assert built.reasons()[stage] == {2: "missing from the store"}
     assert built.build() == {**NOTHING, stage: [2]}
