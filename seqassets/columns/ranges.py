@@ -34,9 +34,9 @@ def sort_order(keys: NDArray[np.uint64]) -> Numbers:
     packed |= np.arange(len(keys), dtype=np.uint64)
     packed.sort()
     packed &= np.uint64((1 << index_bits) - 1)
-    order = packed.view(np.int64)
+    order: Numbers = packed.view(np.int64)
     if lost_bits and not is_sorted(in_order := keys[order]):
-        return order[np.argsort(in_order, kind="stable")]
+        order = order[np.argsort(in_order, kind="stable")]
     return order
 
 

@@ -13,6 +13,7 @@ from typing import Self
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.checks.inputs import check_input
 from seqassets.engine.error_context import error_context, plain_errors
+from seqassets.engine.exchange.rounds import Run
 from seqassets.engine.execution.check_run import run_check
 from seqassets.engine.execution.cluster import check_reachable
 from seqassets.engine.execution.job import Job
@@ -111,8 +112,9 @@ class Build:
         node, state = self.graph.nodes[asset], self.states[asset]
         if state.is_published:
             return
-        run = partial(run_check, self.graph, asset, self._workers, self.reporter)
         with self._logged(asset, shards), plain_errors(asset), ExitStack() as until_published:
+            make_calls = partial(run_check, self.graph, asset, self._workers, self.reporter)
+            run = until_published.enter_context(Run(self.graph.store, make_calls))
             if isinstance(node, SourceNode):
                 candidate: Candidate | None = self._read_source(node, until_published)
             else:
@@ -214,12 +216,15 @@ class Build:
             check_input(node, job.context, input)
         self.planner.forget_after(node.asset)
         with self._timed(node.asset):
-            with StageRun(job, self._workers, self.reporter) as run:
+            with (
+                StageRun(job, self._workers, self.reporter) as run,
+                Run(self.graph.store, run.exchange) as exchange,
+            ):
                 if plan.unsummarized:
                     run.summarize(plan.unsummarized)
                     plan = self.planner.replan(node.asset)
                 if plan.exchanges:
-                    plan = self.planner.decide(node.asset, run.exchange, set(numbers))
+                    plan = self.planner.decide(node.asset, exchange, set(numbers))
                 run.build(plan, self._buildable_shards(node.asset, plan.ready, shards), state.built)
             state.seconds -= run.start_up
         self.planner.assemble_if_complete(plan)

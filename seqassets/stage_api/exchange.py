@@ -133,6 +133,11 @@ class Exchange:
     _bucket_rows: int | None = None
     _is_rowwise: bool = False
     _with_first: bool = False
+    _is_temporary: bool = False
+
+    def temporary(self) -> "Exchange":
+        """The same keys, deleted after the build. Use it where no later one could reuse them."""
+        return replace(self, _is_temporary=True)
 
     def decide(
         self,

@@ -6,6 +6,7 @@ stream's schema and dictionaries, and then one record batch for each block.
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ _SIZES = struct.Struct("<QQ")
 # No file is shorter, so the first read needs no size, and most often takes in the whole head.
 _FIRST_READ = 4096
 _ALIGNMENT = 64
+_ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
 class SortedFile(NamedTuple):
@@ -54,7 +56,8 @@ def sort_column(schema: pa.Schema) -> str | None:
 def keys_of(table: pa.Table) -> NDArray[np.uint64]:
     """What the table is sorted by. With neither column, all of its rows have the key 0."""
     if column := sort_column(table.schema):
-        return np.asarray(table[column].to_numpy()).view(np.uint64)
+        keys: NDArray[Any] = table[column].to_numpy()
+        return keys.view(np.uint64) if keys.itemsize == 8 else keys.astype(np.uint64)
     return np.zeros(len(table), np.uint64)
 
 
@@ -66,13 +69,16 @@ def sorted_by_key(table: pa.Table) -> pa.Table:
 
 
 def with_shift(table: pa.Table, shift: int) -> pa.Table:
-    if not shift or (place := table.schema.get_field_index(POSITION)) < 0:
+    """The table with `shift` added to its positions, which become int64."""
+    if (place := table.schema.get_field_index(POSITION)) < 0:
         return table
-    return table.set_column(place, table.field(place), pc.add(table[place], shift))
+    return table.set_column(place, POSITION, pc.add(table[place], pa.scalar(shift, pa.int64())))
 
 
-def write_sorted(store: Store, path: PurePath, table: pa.Table) -> Index:
-    table = sorted_by_key(table)
+def write_sorted(
+    store: Store, path: PurePath, table: pa.Table, *, compressed: bool = False
+) -> Index:
+    table = sorted_by_key(_with_narrow_positions(table))
     keys, count = keys_of(table), len(table)
     step = max(1, BLOCK_BYTES * count // max(1, table.nbytes))
     batches = [batch for batch in table.to_batches(step) if len(batch)]
@@ -80,14 +86,14 @@ def write_sorted(store: Store, path: PurePath, table: pa.Table) -> Index:
     blocks["rows"] = rows = np.array(list(map(len, batches)), np.int64)
     starts = rows.cumsum() - rows
     # The sample of a file with a single block must not always be its lowest key.
-    chance = xxhash.xxh3_64_intdigest(str(path.parts[-2:]).encode()) >> 1
+    chance = xxhash.xxh3_64_intdigest(path.name.encode()) >> 1
     blocks["first"], blocks["last"] = keys[starts], keys[starts + rows - 1]
     blocks["sample"] = keys[starts + chance % rows]
     cuts: list[int] = []
     with caching(store, path, cuts) as draft:
         with pa.OSFile(str(draft), "wb") as file:
             file.write(bytes(_stream_start(len(blocks))))
-            stream = pa.ipc.new_stream(file, table.schema)
+            stream = pa.ipc.new_stream(file, table.schema, options=_ZSTD if compressed else None)
             # An empty batch puts the schema and the dictionaries before the first block.
             stream.write_batch(batches[0][:0] if batches else _empty_batch(table))
             cuts.append(file.tell())
@@ -117,13 +123,13 @@ def read_sorted(store: Store, file: SortedFile, low: int = 0, high: int = LAST_K
     empty = pa.ipc.open_stream(opening).read_all()
     shift = file.shift if sort_column(empty.schema) == POSITION else 0
     if high < max(low, shift):
-        return empty
+        return with_shift(empty, 0)
     lowest, highest = np.uint64(max(0, low - shift)), np.uint64(high - shift)
     wanted = blocks[
         blocks["last"].searchsorted(lowest) : blocks["first"].searchsorted(highest, "right")
     ]
     if not len(wanted):
-        return empty
+        return with_shift(empty, 0)
     body = read_cached_range(store, file.path, int(wanted["start"][0]), int(wanted["stop"][-1]))
     if body is None:
         raise _lost(file.path)
@@ -155,12 +161,24 @@ def _read_head(store: Store, path: PurePath) -> tuple[NDArray[Any], bytes] | Non
     return np.frombuffer(copy, BLOCK, count, _SIZES.size), copy[_stream_start(count) :]
 
 
+def _with_narrow_positions(table: pa.Table) -> pa.Table:
+    """Keys stay on disk as long as their part, and its positions need only half the bytes."""
+    if (place := table.schema.get_field_index(POSITION)) >= 0:
+        with suppress(pa.ArrowInvalid):
+            return table.set_column(place, POSITION, table[place].cast(pa.uint32()))
+    return table
+
+
 def _stream_start(blocks: int) -> int:
     return -(-(_SIZES.size + blocks * BLOCK.itemsize) // _ALIGNMENT) * _ALIGNMENT
 
 
 def _empty_batch(table: pa.Table) -> pa.RecordBatch:
     return pa.record_batch([pa.nulls(0, kind) for kind in table.schema.types], table.schema)
+
+
+def delete_folder(store: Store, folder: PurePath) -> None:
+    store.storage.delete([entry.key for entry in store.storage.list(str(folder))])
 
 
 def _lost(path: PurePath) -> SeqassetsError:

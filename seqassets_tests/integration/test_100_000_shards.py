@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqassets.engine.exchange.calls import Worker
-from seqassets.engine.exchange.rounds import Rounds
+from seqassets.engine.exchange.rounds import Rounds, Run
 from seqassets.stage_api import Input, Rows
 from seqassets.stage_api.context import Context, bind
 from seqassets.stages.rows.dedupe import Dedupe
@@ -36,8 +36,8 @@ def test_an_asset_of_100_000_shards_opens_answers_loads_and_feeds_stages(lab):
     dedupe = bind(Dedupe(column="n"), Context(store, {}, {}))
     files = AssetFiles.of_version(store, version)
     worker = Worker(store, dedupe, lambda span: Rows(span, files.of_span(span)))
-    rounds = Rounds(store, "dedupe", lambda calls, _: enumerate(c(worker) for c in calls), dedupe)
-    input = Input(files, lambda part: None, None, decider=rounds)
+    run = Run(store, lambda calls, rows: enumerate(call(worker) for call in calls))
+    input = Input(files, lambda part: None, None, decider=Rounds(store, "dedupe", run, dedupe))
     repeats = [task.params["repeats"] for task in dedupe.plan(input)]
     assert list(map(len, repeats)) == [n >= REAL for n in range(len(expected))]
     first = version.shards[REAL - 1].manifest.parts[0].content[:12]

@@ -39,8 +39,10 @@ class Files:
 
     def weights(self, bucket_rows: int | None = None) -> NDArray[np.float64]:
         """The share of a bucket that each block fills."""
-        shares = (self.blocks["stop"] - self.blocks["start"]) / BUCKET_BYTES
-        return np.maximum(shares, self.blocks["rows"] / bucket_rows) if bucket_rows else shares
+        shares: NDArray[np.float64] = (self.blocks["stop"] - self.blocks["start"]) / BUCKET_BYTES
+        if bucket_rows:
+            shares = np.maximum(shares, self.blocks["rows"] / bucket_rows)
+        return shares
 
     def within(self, low: int, high: int) -> list[SortedFile]:
         """Those that may hold keys of this range. There is at least one, to give the columns."""

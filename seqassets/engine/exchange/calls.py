@@ -39,7 +39,7 @@ class _TheStage(str):
     """A keyword's value that stands for the worker's copy of the stage."""
 
 
-STAGE = _TheStage()
+STAGE: Any = _TheStage()
 
 
 class Worker(NamedTuple):
@@ -99,7 +99,7 @@ class PartCall:
 
 @dataclass(frozen=True)
 class BucketCall:
-    """Decides one bucket, unless that is in the cache. With no step, it only merges files."""
+    """Decides one bucket. With no step, it only merges files."""
 
     path: PurePath
     step: Step | None
@@ -110,8 +110,6 @@ class BucketCall:
     """Files whose first row in the range is put before the rows of the first source."""
 
     def __call__(self, worker: Worker) -> Index:
-        if index := read_index(worker.store, self.path):
-            return index
         tables = [read_bucket(worker.store, files, self.low, self.high) for files in self.sources]
         for file in self.earlier:
             if len(first := read_sorted(worker.store, file, self.low, self.high).slice(0, 1)):
@@ -141,7 +139,8 @@ class DeliveryCall:
                 place = table.schema.get_field_index(name)
                 table = table.set_column(place, name, stable_names(parts, table[name]))
         table = _in_fixed_order(table)
-        write_sorted(worker.store, self.path, table)
+        # Names are most of a delivery that has them, and shrink to a fraction.
+        write_sorted(worker.store, self.path, table, compressed=bool(self.names))
         places = keys_of(table).searchsorted(self.bounds.astype(np.uint64)).tolist()
         return [
             (stop - start, _content(table.slice(start, stop - start), low) if stop > start else "")

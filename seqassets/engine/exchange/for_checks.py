@@ -11,6 +11,7 @@ from seqassets.engine.exchange.rounds import Rounds, Run
 from seqassets.stage_api.exchange import Exchange
 from seqassets.stage_api.stage import Stage
 from seqassets.store.layout import Store
+from seqassets.store.shards.rows import Rows
 from seqassets.store.sorted_files import sorted_by_key, with_shift
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ def check_rounds(
 ) -> Rounds:
     """`work` comes from `work_of`. `stage` is what functions get for the keyword value `STAGE`."""
     if run and work > _IN_MEMORY_ROWS:
-        return Rounds(store, name, run)
+        return _OnWorkers(store, name, run)
     return _InMemory(Worker(store, stage))
 
 
@@ -46,6 +47,13 @@ def in_runs(items: Iterable[T], work: Callable[[T], int]) -> Iterator[list[T]]:
             run, total = [], 0
     if run:
         yield run
+
+
+class _OnWorkers(Rounds):
+    def _keeps_keys(self, parts: Sequence[Any]) -> bool:
+        """The keys of short rows would add much to the store, and are quickly made again."""
+        size = sum(part.size for part in parts if isinstance(part, Rows))
+        return size > _BYTES_A_ROW * sum(map(len, parts))
 
 
 class _InMemory(Rounds):

@@ -4,17 +4,19 @@ This process sees only the indexes of the files, at a few bytes for each thousan
 """
 
 import sys
+import uuid
 from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from seqassets.columns.ranges import Numbers
-from seqassets.engine.exchange.buckets import Files, Keys, Range, cut, ranges
+from seqassets.engine.exchange.buckets import Files, Keys, cut, ranges
 from seqassets.engine.exchange.calls import BucketCall, Call, DeliveryCall, PartCall, Step
 from seqassets.errors import SeqassetsError
 from seqassets.stage_api.exchange import Decisions, Delivery, Exchange, Function, RowDecisions
@@ -24,12 +26,43 @@ from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.row_names import part_table
 from seqassets.store.shards.rows import Rows
-from seqassets.store.sorted_files import KEY, POSITION, SortedFile, read_sorted, write_sorted
-
-Run = Callable[[Sequence[Call], int], Iterable[tuple[int, Any]]]
-"""Makes calls that stand for so many input rows, and gives each one's index and result."""
+from seqassets.store.sorted_files import (
+    KEY,
+    POSITION,
+    SortedFile,
+    delete_folder,
+    read_sorted,
+    write_sorted,
+)
 
 _DELIVERIES = pa.schema({"file": pa.string(), "rows": pa.int64(), "content": pa.string()})
+
+
+class Run:
+    """Workers for exchanges, and a folder for the files between rounds, which is deleted on exit.
+
+    `make_calls` is told how many input rows the calls stand for, and gives each one's index and
+    result. No other build knows of the folder, so none can lose a file that it is reading.
+    """
+
+    def __init__(
+        self, store: Store, make_calls: Callable[[Sequence[Call], int], Iterable[tuple[int, Any]]]
+    ) -> None:
+        self._store, self.make_calls = store, make_calls
+        self._folder, self._count = store.part_cache(uuid.uuid4().hex), 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # What cannot be deleted now is left to `gc`.
+        with suppress(OSError, SeqassetsError):
+            if self._count:
+                delete_folder(self._store, self._folder)
+
+    def new_path(self) -> PurePath:
+        self._count += 1
+        return self._folder / str(self._count)
 
 
 class Undecided(BaseException):
@@ -39,8 +72,8 @@ class Undecided(BaseException):
 class Rounds:
     """Gives the results of one recipe's exchanges. Without `run`, it only reads stored ones.
 
-    Keys lie beside their part, and `gc` frees them with it. All other files lie in folders that
-    are named for no part, which `gc` frees whenever no build is running.
+    Keys lie beside their part, and `gc` frees them with it. Results lie in folders that are named
+    for no part, which `gc` frees whenever no build is running.
     """
 
     def __init__(
@@ -72,7 +105,7 @@ class Rounds:
             tables = self._store.storage.each(partial(read_sorted, self._store), files)
             return pa.concat_tables(tables or [pa.table({})], promote_options="default")
 
-        return self._stored(self._folder(exchange) / "collected.arrow", make)
+        return self._stored(self._store.part_cache(self._name(exchange)) / "collected.arrow", make)
 
     def to_rows(self, exchange: Exchange, names: Sequence[str]) -> RowDecisions:
         parts = exchange._parts
@@ -95,7 +128,11 @@ class Rounds:
         self, exchange: Exchange, column: str, bounds: Numbers, names: Sequence[str]
     ) -> list[Delivery]:
         """For each range of `column` between two of `bounds`, where its rows now lie."""
-        folder = self._store.part_cache(digest([self._name(exchange), column, bounds, names]))
+        if self._shards is None:
+            folder = self._store.part_cache(digest([self._name(exchange), column, bounds, names]))
+        else:
+            # These decisions are in no shard's name, so no plan will ask for them.
+            folder = self._new_path()
 
         def is_whole(table: pa.Table) -> bool:
             paths = [folder / name for name in table["file"].unique().to_pylist()]
@@ -167,7 +204,8 @@ class Rounds:
 
     def _make_keys(self, exchange: Exchange) -> Files:
         step, name, parts = self._step(exchange), self._step_name(exchange), exchange._parts
-        paths = [self._keys_path(name, part) for part in parts]
+        is_kept = not exchange._is_temporary and self._keeps_keys(parts)
+        paths = [self._keys_path(name, part) if is_kept else self._new_path() for part in parts]
         # Parts with the same content share one file.
         calls = {
             p: PartCall(p, step, self._sent(part)) for p, part in zip(paths, parts, strict=True)
@@ -186,51 +224,42 @@ class Rounds:
             runs = own.runs_within(low, high) if exchange._is_rowwise and low == high else []
             for number, run in enumerate(runs or [own.within(low, high)]):
                 earlier = runs[0] if number and exchange._with_first else []
-                calls.append(self._call(exchange, step, [run, *theirs], (low, high), earlier))
+                calls.append(BucketCall(self._new_path(), step, [run, *theirs], low, high, earlier))
         return self._written(exchange, calls)
 
     def _merged(self, exchange: Exchange, files: Files, edges: Keys) -> Files:
         """The same rows, in files of which each of these buckets needs few."""
-        while calls := [self._call(exchange, None, [r], keys) for r, keys in files.merges(edges)]:
+        while merges := list(files.merges(edges)):
+            calls = [BucketCall(self._new_path(), None, [run], *keys) for run, keys in merges]
             merged = self._written(exchange, calls)
             if merged.reads(edges) >= files.reads(edges):
                 break
             files = merged
         return files
 
-    def _call(
-        self,
-        exchange: Exchange,
-        step: Step | None,
-        sources: list[list[SortedFile]],
-        keys: Range,
-        earlier: Sequence[SortedFile] = (),
-    ) -> BucketCall:
-        read = [[[*f.path.parts[-2:], f.shift] for f in files] for files in [*sources, earlier]]
-        path = self._folder(exchange) / digest([bool(step), read, keys])
-        return BucketCall(path, step, sources, *keys, earlier)
-
     def _written(self, exchange: Exchange, calls: Sequence[BucketCall]) -> Files:
         return Files([SortedFile(call.path) for call in calls], self._results(exchange, calls))
 
     def _results(self, exchange: Exchange, calls: Sequence[Call]) -> list[Any]:
         assert self._run
-        found = dict(self._run(calls, sum(map(len, exchange._parts)))) if calls else {}
+        found = dict(self._run.make_calls(calls, sum(map(len, exchange._parts)))) if calls else {}
         return [found[number] for number in range(len(calls))]
 
-    def _folder(self, exchange: Exchange) -> PurePath:
-        return self._store.part_cache(self._name(exchange))
+    def _new_path(self) -> PurePath:
+        assert self._run
+        return self._run.new_path()
 
-    def _keys_path(self, step: str, part: Any) -> PurePath:
-        beside = part._files[0].part.content if isinstance(part, Rows) else part.content
-        return self._store.part_cache(beside) / f"keys-{digest([step, _identity(part)])}"
+    def _keeps_keys(self, parts: Sequence[Any]) -> bool:
+        return True
+
+    def _keys_path(self, step: str, part: Rows) -> PurePath:
+        folder = self._store.part_cache(part._files[0].part.content)
+        return folder / f"keys-{digest([step, _identity(part)])}"
 
     def _name(self, exchange: Exchange) -> str:
         """A hash of all that decides the exchange's table."""
         if exchange not in self._names:
-            inputs = list(map(self._name, exchange._inputs)) or list(
-                map(_identity, exchange._parts)
-            )
+            inputs = [*map(self._name, exchange._inputs)] or [*map(_identity, exchange._parts)]
             name = digest([self._step_name(exchange), inputs, exchange._bucket_rows])
             self._names[exchange] = name
         return self._names[exchange]
@@ -246,9 +275,9 @@ class Rounds:
 
     def _unpacked(self, function: Function) -> Step:
         """A closure is refused, since the values that it holds would be in no name."""
-        keywords = {}
+        keywords: dict[str, Any] = {}
         if isinstance(function, partial) and not function.args:
-            function, keywords = function.func, function.keywords
+            keywords, function = function.keywords, function.func
         name, module = getattr(function, "__name__", ""), getattr(function, "__module__", "")
         if getattr(self._stage, name, None) == function:
             return Step(name, keywords)
@@ -264,8 +293,8 @@ class Rounds:
         return _map_rows(lambda rows: rows._span, value) if self._stage else value
 
 
-def _identity(part: Any) -> list[str]:
-    return [part.split, part.content]
+def _identity(part: Any) -> str:
+    return f"{part.split} {part.content}"
 
 
 def _map_rows(function: Callable[[Rows], Any], value: Any) -> Any:

@@ -54,15 +54,20 @@ class Dedupe(DroppingStage):
     def build(self, task: Task, out: Output) -> None:
         others = self._other_columns(task.inputs[0].schema)
         for batch in task.batches(columns=self._columns):
+            is_kept = np.ones(len(batch.origins), np.bool_)
             if self.applies_to(batch.split):
+                is_filled = self._is_filled(batch.rows).to_numpy(zero_copy_only=False)
                 if len(repeats := task.params["repeats"].on(batch)):
-                    batch = self._without(batch, repeats, out)
+                    self._set_aside(batch, repeats, out)
                     _count_disagreements(repeats, others, out)
-                batch = out.keep(batch, self._is_filled(batch.rows), "empty")
-            out.write_with(batch)
+                    is_kept[repeats["row"].to_numpy()] = False
+                out.set_aside(batch.origins[~is_filled], "empty")
+                is_kept &= is_filled
+            # With no column in the batch, all are shared with the input, and none is filtered.
+            out.write_with(batch._replace(rows=batch.rows.select([])).filter(is_kept))
 
     def _keys(self, part: Rows) -> pa.Table:
-        """Each row's hash, in two halves, and 32 bits of the hash of each of its other columns."""
+        """96 bits of each row's hash, and 32 bits of the hash of each of its other columns."""
         columns, others = (
             with_cx_block(self._columns, part.schema),
             self._other_columns(part.schema),
@@ -73,7 +78,7 @@ class Dedupe(DroppingStage):
             hashes = row_hashes(rows, columns)
             keys = {
                 "key": hashes[:, 0] ^ np.uint64(salt),
-                "low": hashes[:, 1],
+                "low": hashes[:, 1].astype(np.uint32),
                 "position": np.arange(start, start := start + len(rows)),
             }
             if others:
@@ -83,13 +88,11 @@ class Dedupe(DroppingStage):
             batches.append(batch.filter(is_filled) if is_filled.false_count else batch)
         return pa.Table.from_batches(batches)
 
-    def _without(self, batch: Batch, repeats: pa.Table, out: Output) -> Batch:
-        rows, is_kept = repeats["row"].to_numpy(), np.ones(len(batch.origins), np.bool_)
+    def _set_aside(self, batch: Batch, repeats: pa.Table, out: Output) -> None:
+        rows = repeats["row"].to_numpy()
         values = previews(batch.rows[self._columns[0]].take(rows))
         notes = pc.binary_join_element_wise("same as ", repeats["first"], ": ", values, "")
         out.set_aside(batch.origins[rows], "duplicate", notes.combine_chunks())
-        is_kept[rows] = False
-        return batch.filter(is_kept)
 
     def _other_columns(self, schema: pa.Schema) -> list[str]:
         compared = with_cx_block(self._columns, schema)
@@ -113,7 +116,7 @@ def _repeats(bucket: pa.Table) -> pa.Table:
     high, low = bucket["key"].to_numpy(), bucket["low"].to_numpy()
     later = np.flatnonzero(high[1:] == high[:-1]) + 1
     if (low[later] != low[later - 1]).any():
-        # Two values share the half that the bucket is sorted by, which is very rare.
+        # Two values share the 64 bits that the bucket is sorted by, which is very rare.
         bucket = bucket.take(np.lexsort((low, high)))
         low = bucket["low"].to_numpy()
         later = later[low[later] == low[later - 1]]

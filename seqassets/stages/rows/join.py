@@ -62,7 +62,7 @@ class Join(Stage):
         return False
 
     def plan(self, input: Input) -> Sequence[Task]:
-        own = input.exchange(partial(_hashed_keys, columns=list(self._keys)))
+        own = input.exchange(partial(_hashed_keys, columns=list(self._keys))).temporary()
         theirs = partial(_hashed_keys, columns=list(self._keys.values()))
         matches = own.decide(
             self._matches, input.exchange(theirs, self.other.parts()), rowwise=True
@@ -77,7 +77,9 @@ class Join(Stage):
         theirs = features_of(self.other.schema)
         features = {new: theirs[old] for new, old in added.items() if old in theirs}
         other = self.other.select(list(dict.fromkeys(added.values())))
-        for batch in task.batches():
+        # The names of classes are kept beside the columns.
+        metadata = with_features(task.inputs[0].schema, features).metadata
+        for batch in task.batches(columns=list(self._keys)):
             matches, found = task.params["matches"].on(batch), np.full(len(batch.origins), -1)
             found[matches["row"].to_numpy()] = matches["match"].to_numpy()
             out.count("unmatched", np.count_nonzero(unmatched := found < 0))
@@ -85,10 +87,7 @@ class Join(Stage):
                 keys = batch.rows.select(list(self._keys)).filter(unmatched)
                 out.set_aside(batch.origins[unmatched], "no_match", _shown(keys))
                 batch, found = batch.filter(~unmatched), found[~unmatched]
-            # The names of classes are kept beside the columns.
-            rows = batch.rows.replace_schema_metadata(
-                with_features(batch.rows.schema, features).metadata
-            )
+            rows = batch.rows.replace_schema_metadata(metadata).select([])
             # The added values may be far larger than the batch, so they come in pieces.
             start = 0
             for values in other.take(np.maximum(found, 0)):

@@ -145,6 +145,7 @@ def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monke
 
 def test_kept_hashes_give_the_same_answer(lab, monkeypatch):
     monkeypatch.setattr("seqassets.engine.exchange.for_checks._IN_MEMORY_ROWS", 0)
+    monkeypatch.setattr("seqassets.engine.exchange.for_checks._BYTES_A_ROW", 1)
     leaky(lab).build()
     assert list((lab.store / ".seqassets/cache/parts").glob("*/keys-*"))
     lab.write("test.csv", numbered(5, start=6))

@@ -9,6 +9,7 @@ from seqassets.engine.checks.checker import Checker
 from seqassets.engine.checks.shared_rows import Comparison
 from seqassets.engine.exchange import buckets, for_checks
 from seqassets.engine.exchange.calls import Worker
+from seqassets.engine.exchange.rounds import Run
 from seqassets.store import sorted_files
 
 
@@ -35,7 +36,8 @@ def test_leaks_and_distinct_values_are_those_of_plain_python(lab, in_files):
     def run(calls, rows):
         return enumerate(call(Worker(store)) for call in calls)
 
-    found = Comparison.of_columns(store, lab.version("raw"), run if in_files else None, ["text"])
+    workers = Run(store, run) if in_files else None
+    found = Comparison.of_columns(store, lab.version("raw"), workers, ["text"])
     assert [
         (leak.split, leak.other, list(zip(leak.rows, leak.other_rows, strict=True)))
         for leak in found.leaks()

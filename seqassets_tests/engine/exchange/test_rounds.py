@@ -80,6 +80,8 @@ def test_stored_decisions_serve_plans_and_later_builds_and_gc_frees_them(lab):
     assert list(lab.reasons()["it"]) == [1, 2, 3]
     assert lab.build()["it"] == [1, 2, 3]
     assert len(stages.CALLS) == 6
+    kept = sorted(path.name[:5] for path in lab.store.glob(".seqassets/cache/parts/*/*"))
+    assert kept == ["0-4", "colle", "deliv", *["keys-"] * 4]
     collect(lab.graph.store, 0, dry_run=False)
     kept = [path.name for path in lab.store.glob(".seqassets/cache/parts/*/*")]
     assert [name[:5] for name in kept] == ["keys-"] * 4

@@ -225,6 +225,8 @@ def test_only_the_shards_that_are_built_are_matched(lab, monkeypatch):
     assert lab.build(shards={1})["joined"] == [1]
     assert lab.build()["joined"] == [0, 2]
     assert given == [4, 6]
+    kept = [path.name for path in lab.store.glob(".seqassets/cache/parts/*/*")]
+    assert [name[:5] for name in kept] == ["keys-"], "only the other asset's keys stay"
     assert lab.column("joined", "v") == [-n for n in range(10)]
 
 
