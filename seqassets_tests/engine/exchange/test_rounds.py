@@ -43,7 +43,7 @@ def test_rounds_give_the_same_rows_for_any_shards_and_workers(
     assert stages.CALLS.count("rank") > 4 if workers == 1 else not stages.CALLS
 
 
-def test_rows_go_to_the_tasks_that_their_keys_name(lab, small_buckets):
+def test_rows_go_to_the_tasks_that_their_keys_name(either_store, lab, small_buckets):
     numbers = define(lab, DEALT, 1000).tolist()
     lab.build(workers=1)
     dealt = sorted(numbers, key=lambda n: n % 10)
