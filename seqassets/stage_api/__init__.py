@@ -15,7 +15,7 @@ from seqassets.stage_api.context import (
     temporary_file,
 )
 from seqassets.stage_api.dropping import DroppingStage
-from seqassets.stage_api.exchange import Decisions, Exchange
+from seqassets.stage_api.exchange import Decisions, Exchange, RowDecisions
 from seqassets.stage_api.helpers import common_type, convert, read_lines, require_splits
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
@@ -34,7 +34,7 @@ from seqassets.stage_api.setting_types import (
     TextColumn,
     Upstream,
 )
-from seqassets.stage_api.sql import check_sql, evaluate_sql, sql_columns
+from seqassets.stage_api.sql import aggregate_sql, check_sql, evaluate_sql, sql_columns
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Batch, Input, Task
 from seqassets.store.file_names import FILE_NUMBER, numbered_name
@@ -64,6 +64,7 @@ __all__ = [
     "Pretrained",
     "PretrainedTokenizer",
     "Published",
+    "RowDecisions",
     "Rows",
     "RunOnly",
     "SeqassetsError",
@@ -75,6 +76,7 @@ __all__ = [
     "TextColumn",
     "Upstream",
     "UsageError",
+    "aggregate_sql",
     "check_sql",
     "common_type",
     "convert",

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -61,15 +62,54 @@ def evaluate_sql(rows: pa.RecordBatch, expression: str, setting: str) -> pa.Arra
         else:
             values, *more = relation.select(parsed).to_arrow_table().columns
     except duckdb.Error as error:
-        raise UsageError(
-            f"{first_line(error)}. The columns are: "
-            f"{', '.join(f'{field.name} ({field.type})' for field in rows.schema)}. Cells of a "
-            "CSV file are text unless the source's types: says otherwise.",
-            setting=setting,
-        ) from error
+        raise _sql_error(error, rows.schema, setting) from error
     if more:
         raise UsageError("this gives several columns. Write one expression.", setting=setting)
     return values.combine_chunks()
+
+
+def aggregate_sql(
+    schema: pa.Schema,
+    batches: Callable[[], Iterable[pa.RecordBatch]],
+    by: Sequence[str],
+    expressions: Mapping[str, str],
+    setting: str,
+) -> pa.Table:
+    """A column for each named DuckDB aggregate, and a row for each value of `by`.
+
+    Rows are sorted by the first of `by`. The batches stream through in their order. Errors
+    name the `setting` that holds the SQL.
+    """
+    import duckdb
+
+    if any(node.get("class") == "WINDOW" for text in expressions.values() for node in _nodes(text)):
+        problem = "a window would look beyond the rows of one key. Leave out over (...)."
+        raise UsageError(problem, setting=setting)
+    keys = ", ".join(map(_quoted, by))
+    try:
+        named = (f"({_with_nan_unordered(e)}) as {_quoted(n)}" for n, e in expressions.items())
+        relation = _connection().from_arrow(LazyTable(schema, batches))
+        grouped = relation.aggregate(", ".join([keys, *named]), keys)
+        table = grouped.order(_quoted(by[0])).to_arrow_table()
+    except duckdb.Error as error:
+        raise _sql_error(error, schema, setting) from error
+    if table.num_columns != len(by) + len(expressions):
+        raise UsageError("this gives several columns. Write one expression.", setting=setting)
+    return pa.table(table.columns[len(by) :], list(expressions))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _sql_error(error: Exception, schema: pa.Schema, setting: str) -> UsageError:
+    fields = (field for field in schema if not field.name.startswith("_seqassets"))
+    return UsageError(
+        f"{first_line(error)}. The columns are: "
+        f"{', '.join(f'{field.name} ({field.type})' for field in fields)}. Cells of a "
+        "CSV file are text unless the source's types: says otherwise.",
+        setting=setting,
+    )
 
 
 def check_sql(expression: str, kind: str = "expression", *, repeatable: bool = False) -> str:

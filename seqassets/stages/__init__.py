@@ -5,6 +5,7 @@ and changed. `use: split_words` is the class `SplitWords` in `<field>/split_word
 """
 
 BUILT_IN = {
+    "aggregate": "rows",
     "cell_qc": "genes",
     "classify": "embeddings",
     "concat": "merging",
@@ -28,12 +29,15 @@ BUILT_IN = {
     "prompt": "prompts",
     "quality": "curation",
     "rank_genes": "genes",
+    "sample": "rows",
     "shuffle": "rows",
+    "sort": "rows",
     "split": "rows",
     "split_words": "words",
     "standardize": "molecules",
     "token_table": "words",
     "tokenize": "tokens",
+    "top": "rows",
     "train_tokenizer": "tokens",
     "vocab": "words",
 }

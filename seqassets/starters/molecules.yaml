@@ -14,6 +14,11 @@ pipelines:
       # distinct:
       #   use: dedupe
       #   column: inchikey
+      # That keeps the first row. If the rows have labels, which may disagree, use this instead:
+      # distinct:
+      #   use: aggregate
+      #   by: inchikey
+      #   columns: {smiles: first(smiles), label: "median(label::double)", copies: "count(*)"}
       filtered:
         use: filter
         column: smiles

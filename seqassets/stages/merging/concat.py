@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from seqassets.stage_api import Input, InputAsset, Output, Task
-from seqassets.stages.merging.merger import Merger, MergingStage, write_part
+from seqassets.stages.merging.merger import Merger, MergingStage, pass_through
 
 
 class Concat(MergingStage):
@@ -14,14 +14,7 @@ class Concat(MergingStage):
     inputs: list[InputAsset] = Field(min_length=1)
 
     def plan(self, input: Input) -> Sequence[Task]:
-        inputs = list(input.assets.values())
-        merger, tasks = Merger(inputs, self), []
-        for own in inputs:
-            for number in range(own.shard_count):
-                parts = dict.fromkeys(own.shard(number), own.asset)
-                tasks.append(Task(list(parts), merger.params(parts)) if parts else Task())
-        return tasks
+        return list(Merger(list(input.assets.values()), self).passing_tasks())
 
     def build(self, task: Task, out: Output) -> None:
-        for number in range(len(task.inputs)):
-            write_part(task, number, out)
+        pass_through(task, out)

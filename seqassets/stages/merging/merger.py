@@ -1,18 +1,21 @@
 """What `concat` and `mix` share: one set of columns, and each held-out row only once."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import Field
 
 from seqassets.stage_api import (
-    Batch,
+    Exchange,
     Input,
     Output,
+    RowDecisions,
     Rows,
     SeqassetsError,
     Stage,
@@ -20,7 +23,7 @@ from seqassets.stage_api import (
     is_held_out,
     suggest,
 )
-from seqassets.stage_api.columns import FROM_ASSET, Hashes, Numbers, row_hashes
+from seqassets.stage_api.columns import FROM_ASSET, row_hashes
 from seqassets.stages.merging.columns import merged_column, merged_rows, merged_schema
 
 
@@ -45,37 +48,46 @@ class Merger:
             if name not in (names := self._schema.names[:-1]):
                 problem = f'The inputs have no column "{name}" to compare. {suggest(name, names)}'
                 raise SeqassetsError(problem, setting="repeats_by")
-        self._repeats: dict[Rows, Numbers] = {}
-        for split in filter(is_held_out, {split for input in inputs for split in input.splits}):
+        self._inputs = inputs
+        self._repeats: dict[tuple[str, str], RowDecisions] = {}
+        for split in filter(is_held_out, dict.fromkeys(s for own in inputs for s in own.splits)):
             having = [input for input in inputs if len(input.split(split))]
             if len(having) > 1:
-                self._repeats.update(self._find_repeats(having, split))
+                self._find_repeats(having, split)
 
-    def params(self, parts: Mapping[Rows, str]) -> dict[str, Any]:
-        """The `params` of a task whose inputs are these parts, each with its asset."""
-        return {
-            "schema": np.frombuffer(self._schema.serialize(), np.uint8),
-            "replaced": self._replaced,
-            "assets": list(parts.values()),
-            "repeats": [self._repeats.get(part, np.empty(0, np.int64)) for part in parts],
-        }
+    def params(self, assets: Sequence[str]) -> dict[str, Any]:
+        """The `params` of a task whose inputs are rows of these assets."""
+        return {"schema": _serialized(self._schema), "replaced": self._replaced, "assets": assets}
 
-    def _find_repeats(self, inputs: Sequence[Input], split: str) -> Iterator[tuple[Rows, Numbers]]:
-        """For each part, the rows that an earlier input gave already.
+    def passing_tasks(self, but: str | None = None) -> Iterator[Task]:
+        """For each shard of each input, a task that passes all splits through, `but` one."""
+        for input in self._inputs:
+            for number in range(input.shard_count):
+                if parts := [part for part in input.shard(number) if part.split != but]:
+                    params = self.params([input.asset])
+                    for part in parts:
+                        if repeats := self._repeats.get((input.asset, part.split)):
+                            params[f"repeats_{part.split}"] = repeats.of(parts)
+                    yield Task(parts, params)
+
+    def _find_repeats(self, inputs: Sequence[Input], split: str) -> None:
+        """Decide which rows an earlier input gave already.
 
         A row that one input has twice is that input's own affair, and comes twice.
         """
         fields = self._compared_fields(inputs)
-        if not self._repeats_by:
-            _refuse_relabelled_rows(inputs, split, fields)
-        earlier = np.empty(0, "V24")
+        content = [] if self._repeats_by else [f for f in fields if _is_content(f, inputs, split)]
+        names = [field.name for field in content or fields]
+        hashes = partial(_hashes, schema=_serialized(pa.schema(fields)), content=names)
+        earlier: list[Exchange] = []
         for input in inputs:
-            keys = _numbered(_hashes(input, split, fields))
-            is_repeat = np.isin(keys, earlier)
-            earlier = np.concatenate([earlier, keys[~is_repeat]])
-            parts = input.parts(split)
-            by_part = np.split(is_repeat, np.cumsum([len(part) for part in parts])[:-1])
-            yield from zip(parts, map(np.flatnonzero, by_part), strict=True)
+            own = input.exchange(partial(hashes, asset=input.asset), input.parts(split))
+            if earlier:
+                if len(names) < len(fields):
+                    count = pc.sum(own.decide(_count_relabelled, *earlier).collect()["count"])
+                    _refuse_relabelled_rows(count.as_py(), input, split, content, fields)
+                self._repeats[input.asset, split] = own.decide(_repeats, *earlier).to_rows()
+            earlier.append(own)
 
     def _compared_fields(self, inputs: Sequence[Input]) -> list[pa.Field]:
         """If the other inputs only add columns to those of one, the added ones do not count."""
@@ -92,45 +104,34 @@ def output_schema(task: Task, out: Output) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(task.params["schema"]))
 
 
-def write_part(task: Task, number: int, out: Output) -> None:
-    """Pass one of a task's inputs through to its own split, less its repeats."""
-    part, schema = task.inputs[number], output_schema(task, out)
-    asset, repeats = task.params["assets"][number], task.params["repeats"][number]
-    is_new = np.ones(len(part), np.bool_)
-    is_new[repeats] = False
-    first, done = sum(map(len, task.inputs[:number])), 0
-    for rows in part.batches():
-        numbers = np.arange(done, done + len(rows))
-        batch = Batch(part.split, merged_rows(rows, asset, schema), first + numbers)
-        out.write(*out.keep(batch, is_new[numbers], "duplicate", batch.rows.column(0)))
-        done += len(rows)
-    task.report((number + 1) / len(task.inputs))
+def pass_through(task: Task, out: Output) -> None:
+    """Build one of `passing_tasks`: each row goes to its own split, unless it is a repeat."""
+    schema, (asset,) = output_schema(task, out), task.params["assets"]
+    for batch in task.batches():
+        if repeats := task.params.get(f"repeats_{batch.split}"):
+            is_new = np.ones(len(batch.origins), np.bool_)
+            is_new[repeats.on(batch)["row"].to_numpy()] = False
+            shown = merged_column(batch.rows, asset, schema.field(0))
+            batch = out.keep(batch, is_new, "duplicate", shown)
+        out.write(batch.split, merged_rows(batch.rows, asset, schema), batch.origins)
 
 
-def _refuse_relabelled_rows(inputs: Sequence[Input], split: str, fields: list[pa.Field]) -> None:
+def _refuse_relabelled_rows(
+    count: int, input: Input, split: str, content: list[pa.Field], fields: list[pa.Field]
+) -> None:
     """Stop if two inputs have the same held-out rows, but for numbers or a tag of each input.
 
     A weight leaves a row the same example, and the label of another task makes it a new one.
     Only the user knows which it is.
     """
-    content = [field for field in fields if _is_content(field, inputs, split)]
-    if not content or content == fields:
-        return
-    earlier_content = earlier_whole = np.empty(0, np.uint64)
-    for input in inputs:
-        own, whole = (_hashes(input, split, each)[:, 0] for each in (content, fields))
-        is_relabelled = np.isin(own, earlier_content) & ~np.isin(whole, earlier_whole)
-        # Distinct values are counted, since rows that share only a category are not the same.
-        if (count := len(np.unique(own[is_relabelled]))) * 2 > len(own):
-            same, every = (json.dumps([field.name for field in each]) for each in (content, fields))
-            raise SeqassetsError(
-                f'{count:,} of the {len(own):,} rows of "{split}" in {input.asset} equal a row of '
-                f"an earlier input in {same}, but not in the other columns. To give each of them "
-                f"once, set repeats_by: {same}. If they are different examples, set repeats_by: "
-                f"{every}."
-            )
-        earlier_content = np.concatenate([earlier_content, own])
-        earlier_whole = np.concatenate([earlier_whole, whole])
+    if count * 2 > (rows := len(input.split(split))):
+        same, every = (json.dumps([field.name for field in each]) for each in (content, fields))
+        raise SeqassetsError(
+            f'{count:,} of the {rows:,} rows of "{split}" in {input.asset} equal a row of '
+            f"an earlier input in {same}, but not in the other columns. To give each of them "
+            f"once, set repeats_by: {same}. If they are different examples, set repeats_by: "
+            f"{every}."
+        )
 
 
 def _is_content(field: pa.Field, inputs: Sequence[Input], split: str) -> bool:
@@ -139,29 +140,53 @@ def _is_content(field: pa.Field, inputs: Sequence[Input], split: str) -> bool:
         return False
     for input in inputs:
         first = None
-        for hashes in _batch_hashes(input, split, [field]):
+        for rows in _merged_batches(input.split(split), input.asset, pa.schema([field])):
+            hashes = row_hashes(rows, [field.name])
             first = hashes[0] if first is None else first
             if (hashes != first).any():
                 return True
     return False
 
 
-def _hashes(input: Input, split: str, fields: Sequence[pa.Field]) -> Hashes:
-    return np.concatenate(list(_batch_hashes(input, split, fields)))
+def _serialized(schema: pa.Schema) -> NDArray[np.uint8]:
+    return np.frombuffer(schema.serialize(), np.uint8)
 
 
-def _batch_hashes(input: Input, split: str, fields: Sequence[pa.Field]) -> Iterator[Hashes]:
-    schema = pa.schema(fields)
-    for rows in (rows for part in input.parts(split) for rows in part.batches()):
-        merged = pa.record_batch([merged_column(rows, input.asset, f) for f in fields], schema)
-        yield row_hashes(merged, schema.names)
+def _merged_batches(part: Rows, asset: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    # A mask that the input lacks is made from its ids.
+    read = {*schema.names, *(["input_ids"] if "attention_mask" in schema.names else [])}
+    for rows in part.select([name for name in part.schema.names if name in read]).batches():
+        yield pa.record_batch([merged_column(rows, asset, field) for field in schema], schema)
 
 
-def _numbered(hashes: Hashes) -> NDArray[np.void]:
+def _hashes(part: Rows, asset: str, schema: NDArray[np.uint8], content: list[str]) -> pa.Table:
+    """For each row, a hash of its `content` as the key, and one of all the compared columns."""
+    tables = []
+    for rows in _merged_batches(part, asset, pa.ipc.read_schema(pa.py_buffer(schema))):
+        whole = row_hashes(rows, rows.schema.names)
+        own = whole if content == rows.schema.names else row_hashes(rows.select(content), content)
+        tables.append(pa.table({"key": own[:, 0], "high": whole[:, 0], "low": whole[:, 1]}))
+    return pa.concat_tables(tables).append_column("position", [np.arange(len(part))])
+
+
+def _count_relabelled(own: pa.Table, *earlier: pa.Table) -> pa.Table:
+    others = pa.concat_tables(earlier)
+    is_content_known, is_known = (np.isin(own[name], others[name]) for name in ("key", "high"))
+    # Distinct values are counted, since rows that share only a category are not the same.
+    return pa.table({"count": [len(own["key"].filter(is_content_known & ~is_known).unique())]})
+
+
+def _repeats(own: pa.Table, *earlier: pa.Table) -> pa.Table:
+    is_repeat = np.isin(_numbered(own), np.concatenate(list(map(_numbered, earlier))))
+    return own.select(["position"]).filter(is_repeat)
+
+
+def _numbered(table: pa.Table) -> NDArray[np.void]:
     """Each row's hash and how often that hash came before, as one value."""
+    hashes = np.column_stack([table["high"].to_numpy(), table["low"].to_numpy()])
     order = np.lexsort(hashes.T)
     places = np.arange(len(order))
-    is_first = np.append(True, (hashes[order][1:] != hashes[order][:-1]).any(axis=1))
+    is_first = np.append(True, (hashes[order][1:] != hashes[order][:-1]).any(axis=1))[: len(order)]
     copies = np.empty(len(order), np.uint64)
     copies[order] = places - np.maximum.accumulate(places * is_first)
     return np.column_stack([hashes, copies]).view("V24").ravel()

@@ -1,8 +1,10 @@
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from seqassets.stage_api import Input, InputAsset, Output, Rows, SeqassetsError, Task, digest
@@ -16,7 +18,7 @@ from seqassets.stage_api.columns import (
     rows_per_batch,
 )
 from seqassets.stages.merging.columns import merged_rows
-from seqassets.stages.merging.merger import Merger, MergingStage, output_schema, write_part
+from seqassets.stages.merging.merger import Merger, MergingStage, output_schema, pass_through
 from seqassets.stages.merging.shares import (
     apportion,
     interleave,
@@ -30,6 +32,10 @@ Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 # How far a mix by tokens may be from an input's share, and above its total.
 _MAX_SHARE_ERROR = 0.05
 _MAX_OVERSHOOT = 1.25
+_SHARD_BYTES = 128_000_000
+_SHARDS = pa.schema(
+    {"key": pa.uint64(), "origins": pa.large_list(pa.int64()), "left": pa.list_(pa.int64())}
+)
 
 
 class Mix(MergingStage):
@@ -52,31 +58,33 @@ class Mix(MergingStage):
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         TOKEN_IDS.check(schema, *self.needed_columns())
 
-    def summarize(self, part: Rows) -> pa.Table | None:
-        if self.by == "rows" or part.split != "train":
-            return None
-        lengths = [real_lengths(rows, "input_ids").fill_null(0) for rows in part.batches()]
-        return pa.table({"tokens": pa.chunked_array(lengths)})
-
     def plan(self, input: Input) -> Sequence[Task]:
         inputs = list(input.assets.values())
-        merger, origins = Merger(inputs, self), self._mixed_origins(inputs)
-        trains = {own.split("train"): own.asset for own in inputs}
-        step = self.shard_rows
-        others = [(p, own.asset) for own in inputs for p in own.parts() if p.split != "train"]
-        starts, tasks = range(0, len(origins), step), []
-        for number, start in enumerate(starts):
-            low, high = (n * len(others) // len(starts) for n in (number, number + 1))
-            assets = trains | dict(others[low:high])
-            params = merger.params(assets) | {"origins": origins[start : start + step]}
-            tasks.append(Task(list(assets), params))
-        return tasks
+        merger, assets = Merger(inputs, self), [own.asset for own in inputs]
+        trains = [own.split("train") for own in inputs]
+        for asset, rows in zip(assets, trains, strict=True):
+            self._require_some(asset, len(rows))
+        step = min(self.shard_rows, *(_SHARD_BYTES * len(r) // max(r.size, 1) or 1 for r in trains))
+        parts = [part for own in inputs for part in own.parts("train")]
+        # A mix by rows needs only their counts, so one part is enough to start the exchange.
+        lengths = input.exchange(self._lengths, parts if self.by == "tokens" else parts[:1])
+        counts = list(map(len, trains))
+        shards = lengths.decide(partial(self._shards, assets=assets, counts=counts, step=step))
+        left = shards.decide(_without_origins).collect()["left"]
+        for own, count in zip(inputs, left[0].as_py(), strict=True):
+            own.leave(count)
+        params = merger.params(assets)
+        mixed = [Task(trains, params | {"mixed": own}) for own in shards.to_tasks(len(left))]
+        return [*mixed, *merger.passing_tasks(but="train")]
 
     def build(self, task: Task, out: Output) -> None:
+        if "mixed" not in task.params:
+            pass_through(task, out)
+            return
         schema, assets = output_schema(task, out), task.params["assets"]
-        starts, mixed = np.cumsum([0, *map(len, task.inputs)]), task.params["origins"]
-        trains = task.inputs[: len(self.inputs)]
-        step = min(rows_per_batch(len(rows), rows.table.nbytes, BATCH_ROWS) for rows in trains)
+        mixed = np.asarray(task.params["mixed"].table()["origins"][0].values)
+        starts, trains = np.cumsum([0, *map(len, task.inputs)]), task.inputs
+        step = min(rows_per_batch(len(rows), rows.size, BATCH_ROWS) for rows in trains)
         for first in range(0, len(mixed), step):
             origins = mixed[first : first + step]
             turns = list(grouped(np.searchsorted(starts, origins, "right") - 1))
@@ -90,57 +98,72 @@ class Mix(MergingStage):
             (rows,) = Gatherer(pa.Table.from_batches(pieces), step).take(order)
             out.write("train", rows, origins)
             task.report((first + len(origins)) / len(mixed))
-        for number in range(len(trains), len(task.inputs)):
-            write_part(task, number, out)
 
-    def _mixed_origins(self, inputs: Sequence[Input]) -> Numbers:
-        """The rows of the mix, numbered through the inputs' training splits laid end to end."""
-        sizes = list(map(self._sizes, inputs))
-        amounts = self._amounts(inputs, [int(own.sum()) for own in sizes])
-        drawn = list(map(self._draw, inputs, sizes, amounts))
+    def _lengths(self, part: Rows) -> pa.Table:
+        """The tokens of each row, for a mix by tokens. One key takes them all to one worker."""
+        read = [name for name in part.schema.names if name in ("input_ids", "attention_mask")]
+        batches = part.select(read).batches() if self.by == "tokens" else ()
+        found = [real_lengths(rows, "input_ids").fill_null(0).cast(pa.int64()) for rows in batches]
+        tokens = pa.chunked_array(found, pa.int64()).combine_chunks()
+        lists = pa.LargeListArray.from_arrays([0, len(tokens)], tokens)
+        return pa.table({"key": np.zeros(1, np.uint64), "tokens": lists})
+
+    def _shards(
+        self, lengths: pa.Table, assets: list[str], counts: list[int], step: int
+    ) -> pa.Table:
+        """For each shard, its `origins` in the inputs' training splits laid end to end.
+
+        `left` says how many rows of each input no shard has.
+        """
+        if not len(lengths):
+            return _SHARDS.empty_table()
+        sizes: list[Numbers] = [np.broadcast_to(np.int64(1), count) for count in counts]
+        if self.by == "tokens":
+            tokens = pc.list_flatten(lengths["tokens"]).to_numpy()
+            sizes = np.split(tokens, np.cumsum(counts)[:-1])
+        available = [int(own.sum()) for own in sizes]
+        for asset, amount in zip(assets, available, strict=True):
+            self._require_some(asset, amount)
+        amounts = self._amounts(assets, available)
+        drawn = list(map(self._draw, assets, sizes, amounts))
         drawn_sizes = [own[rows] for own, rows in zip(sizes, drawn, strict=True)]
         if self.by == "tokens":
-            self._require_shares(inputs, amounts, drawn_sizes)
+            self._require_shares(assets, amounts, drawn_sizes)
         turns = interleave(drawn_sizes)
-        origins, start = np.empty(len(turns), np.int64), 0
-        for number, (input, own, rows) in enumerate(zip(inputs, sizes, drawn, strict=True)):
-            input.leave(max(0, len(own) - len(rows)))
-            origins[turns == number] = rows + start
-            start += len(own)
-        return origins
+        origins = np.empty(len(turns), np.int64)
+        for number, rows in enumerate(drawn):
+            origins[turns == number] = rows + sum(counts[:number])
+        left = [max(0, count - len(rows)) for count, rows in zip(counts, drawn, strict=True)]
+        lists = pa.LargeListArray.from_arrays(
+            [*range(0, len(origins), step), len(origins)], origins
+        )
+        keys = np.arange(len(lists), dtype=np.uint64)
+        return pa.table([keys, lists, [left] * len(lists)], _SHARDS)
 
-    def _sizes(self, input: Input) -> Numbers:
-        """How much each training row counts towards `total`."""
-        sizes: Numbers = np.broadcast_to(np.int64(1), len(input.split("train")))
-        if self.by == "tokens" and len(sizes):
-            tables = map(input.summary, input.parts("train"))
-            sizes = np.concatenate(
-                [table["tokens"].to_numpy().astype(np.int64) for table in tables]
-            )
-        if not sizes.any():
+    def _require_some(self, asset: str, amount: int) -> None:
+        if not amount:
             raise SeqassetsError(
-                f'Only the split "train" is mixed, and {input.asset} has no {self.by} in it. '
+                f'Only the split "train" is mixed, and {asset} has no {self.by} in it. '
                 "Name its split so, or leave it out of inputs:."
             )
-        return sizes
 
-    def _amounts(self, inputs: Sequence[Input], available: Sequence[int]) -> list[int]:
+    def _amounts(self, assets: Sequence[str], available: Sequence[int]) -> list[int]:
         """How many rows or tokens each input gives."""
         weights = whole_weights(list(self.inputs.values()))
         limits = [amount * self.max_repeats for amount in available]
         most = (most_rows if self.by == "rows" else most_tokens)(weights, limits)
         amounts = apportion(total := self.total or most, weights)
         if total > most or any(map(int.__gt__, amounts, limits)):
-            short = max(range(len(inputs)), key=lambda n: (amounts[n] / limits[n], weights[n]))
+            short = max(range(len(assets)), key=lambda n: (amounts[n] / limits[n], weights[n]))
             raise SeqassetsError(
-                f"total: {total:,} needs {amounts[short]:,} {self.by} of {inputs[short].asset}, "
+                f"total: {total:,} needs {amounts[short]:,} {self.by} of {assets[short]}, "
                 f"which has {available[short]:,}. With these weights and max_repeats: "
                 f"{self.max_repeats}, the most is {most:,}. Lower total:, or raise max_repeats:."
             )
         return amounts
 
     def _require_shares(
-        self, inputs: Sequence[Input], amounts: Sequence[int], drawn: Sequence[Numbers]
+        self, assets: Sequence[str], amounts: Sequence[int], drawn: Sequence[Numbers]
     ) -> None:
         """Refuse a mix that rows too long to share out take far from its weights or its total."""
         given = np.array([sizes.sum() for sizes in drawn])
@@ -150,7 +173,7 @@ class Mix(MergingStage):
         if not is_off.any() and given.sum() <= sum(amounts) * _MAX_OVERSHOOT:
             return
         worst = int(np.argmax(given - amounts))
-        asset, longest = inputs[worst].asset, int(drawn[worst].max(initial=0))
+        asset, longest = assets[worst], int(drawn[worst].max(initial=0))
         raise SeqassetsError(
             f"{asset} should give {amounts[worst]:,} of {sum(amounts):,} tokens "
             f"({wanted[worst]:.0%}). It has rows of {longest:,} tokens and rows are not cut, so "
@@ -159,10 +182,10 @@ class Mix(MergingStage):
             f"{{use: pack, input: {asset}, length: {max(1, sum(amounts) // 50)}}}."
         )
 
-    def _draw(self, input: Input, sizes: Numbers, amount: int) -> Numbers:
+    def _draw(self, asset: str, sizes: Numbers, amount: int) -> Numbers:
         """Row numbers that reach the amount, in passes that each take every row once."""
         passes = [np.empty(0, np.int64)]
-        generator = np.random.default_rng([self.seed, int(digest(input.asset), 16)])
+        generator = np.random.default_rng([self.seed, int(digest(asset), 16)])
         while amount > 0:
             order = generator.permutation(len(sizes))
             reached = np.cumsum(sizes[order])
@@ -170,3 +193,7 @@ class Mix(MergingStage):
             passes.append(order[: np.searchsorted(reached, amount) + 1] if is_last else order)
             amount -= int(reached[-1])
         return np.concatenate(passes)
+
+
+def _without_origins(shards: pa.Table) -> pa.Table:
+    return shards.drop_columns("origins")

@@ -57,9 +57,7 @@ class Derive(Stage):
     def _derived(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         fields, columns = [], []
         for name, expression in self.columns.items():
-            values = evaluate_sql(rows, expression, f"columns.{name}")
-            wants_decimals = re.search(r"\b(decimal|numeric)\s*\(", expression, re.IGNORECASE)
-            values = values.cast(_usual_type(values.type, bool(wants_decimals)))
+            values = in_usual_type(evaluate_sql(rows, expression, f"columns.{name}"), expression)
             fields.append(_field(name, expression, values.type, rows.schema))
             columns.append(values)
             if name not in rows.schema.names:
@@ -67,8 +65,13 @@ class Derive(Stage):
         return pa.record_batch(columns, pa.schema(fields))
 
 
-def _usual_type(kind: pa.DataType, wants_decimals: bool) -> pa.DataType:
+def in_usual_type(values: pa.Array, expression: str) -> pa.Array:
     """DuckDB makes decimals of `0.5 * n` and of sums, which no trainer takes."""
+    wants_decimals = re.search(r"\b(decimal|numeric)\s*\(", expression, re.IGNORECASE)
+    return values.cast(_usual_type(values.type, bool(wants_decimals)))
+
+
+def _usual_type(kind: pa.DataType, wants_decimals: bool) -> pa.DataType:
     if pa.types.is_fixed_size_list(kind):
         return pa.list_(_usual_type(kind.value_type, wants_decimals), kind.list_size)
     if is_list(kind):

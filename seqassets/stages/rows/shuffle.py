@@ -1,26 +1,34 @@
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 from pydantic import NonNegativeInt, model_validator
 
 from seqassets.stage_api import Input, Output, Rows, Task
 from seqassets.stage_api.columns import Numbers
+from seqassets.stages.rows.gathering import (
+    Draw,
+    deal_in_order,
+    even_bounds,
+    gathering_tasks,
+    numbers_in_order,
+    write_drawn,
+)
+from seqassets.stages.rows.ranking import BY_POSITION, content_hashes, lots, table_of
 from seqassets.stages.rows.split_sizes import SplittingStage, within
-
-Draw = tuple[Rows, dict[str, Numbers]]
-"""Some input rows, and by output split the numbers of those to take."""
 
 
 class Shuffle(SplittingStage):
-    """One row of the input, in the order that `datasets.Dataset.shuffle(seed)` gives."""
+    """One row of the input, in the order of `datasets.Dataset.shuffle(seed)` or of a hash."""
 
     version = 1
     reads_at_random = True
 
     seed: NonNegativeInt
+    method: Literal["permutation", "hash"] = "permutation"
 
     @model_validator(mode="after")
     def _draws_only_for_splits(self) -> Self:
@@ -31,52 +39,43 @@ class Shuffle(SplittingStage):
         return self
 
     def plan(self, input: Input) -> Sequence[Task]:
-        source = self._source_split(input.splits) if self.splits else None
-        draws: dict[int, list[Draw]] = defaultdict(list)
-        for split in input.splits:
-            parts = input.parts(split)
-            if source in (None, split):
-                made = self._shuffled(input, split)
-            else:
-                made = [(part, {split: np.arange(len(part))}) for part in parts]
-            # A split stays in the shards that it came in, so a change to another leaves it alone.
-            for part, draw in zip(parts, made, strict=True):
-                if draw[1]:
-                    draws[part.shards[0]].append(draw)
-        return [_task(draws[number]) for number in range(input.shard_count)]
+        input.leave(0)
+        return gathering_tasks(input, partial(self._draws, input))
 
     def build(self, task: Task, out: Output) -> None:
-        total = sum(len(numbers) for taken in task.params["taken"] for numbers in taken.values())
-        first_origin = done = 0
-        for rows, taken in zip(task.inputs, task.params["taken"], strict=True):
-            for split, numbers in taken.items():
-                for batch in rows.take(numbers):
-                    out.write(split, batch, numbers[: len(batch)] + first_origin)
-                    numbers, done = numbers[len(batch) :], done + len(batch)
-                    task.report(done / total)
-            first_origin += len(rows)
+        write_drawn(task, out, numbers_in_order if self.method == "hash" else _listed_numbers)
 
-    def _shuffled(self, input: Input, split: str) -> list[Draw]:
-        """One draw for each of the split's parts."""
+    def _draws(self, input: Input, split: str) -> list[Draw]:
         whole, parts = input.split(split), input.parts(split)
-        if self.splits:
-            runs = self._runs(len(whole), whole.split)
+        if self.splits and split != self._source_split(input.splits):
+            return [Draw(part, {split: len(part)}) for part in parts]
+        runs = self._runs(len(whole), split) if self.splits else {split: range(len(whole))}
+        bounds = even_bounds(sum(map(len, runs.values())), len(parts))
+        input.leave(len(whole) - bounds[-1])
+        if self.method == "hash":
+            entries = input.exchange(self._hashes, parts).decide(lots)
+            dealt = deal_in_order(entries, [("lot", "ascending"), BY_POSITION], len(whole), bounds)
         else:
-            runs = {whole.split: range(len(whole))}
-        count = sum(map(len, runs.values()))
-        input.leave(len(whole) - count)
-        order = np.random.default_rng(self.seed).permutation(len(whole))[:count].copy()
-        bounds = [count * number // max(1, len(parts)) for number in range(len(parts) + 1)]
+            permutation = partial(self._permutation, count=len(whole), bounds=bounds)
+            dealt = input.exchange(permutation, parts[:1]).to_tasks(len(parts))
         return [
-            (
-                whole,
-                {name: order[run.start : run.stop] for name, run in within(runs, *pair).items()},
-            )
-            for pair in pairwise(bounds)
+            Draw(whole, {name: len(run) for name, run in within(runs, *pair).items()}, own)
+            for pair, own in zip(pairwise(bounds), dealt, strict=True)
         ]
 
+    def _permutation(self, unused: Rows, count: int, bounds: list[int]) -> pa.Table:
+        """A list of row numbers for each task. NumPy can only make them all at once."""
+        order = np.random.default_rng(self.seed).permutation(count)[: bounds[-1]]
+        tasks = np.arange(len(bounds) - 1, dtype=np.uint64)
+        return pa.table({"key": tasks, "numbers": pa.LargeListArray.from_arrays(bounds, order)})
 
-def _task(draws: Sequence[Draw]) -> Task:
-    if not draws:
-        return Task()
-    return Task([rows for rows, _ in draws], {"taken": [taken for _, taken in draws]})
+    def _hashes(self, part: Rows) -> pa.Table:
+        def hashes(rows: pa.RecordBatch) -> dict[str, Any]:
+            keys = content_hashes(rows, "shuffle", self.seed)
+            return {"key": keys, "group": np.zeros_like(keys)}
+
+        return table_of(part, None, hashes)
+
+
+def _listed_numbers(table: pa.Table) -> Numbers:
+    return np.asarray(table["numbers"][0].values)

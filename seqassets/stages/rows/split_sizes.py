@@ -77,7 +77,7 @@ class SplittingStage(Stage):
             )
         return source
 
-    def _runs(self, row_count: int, source: str) -> Mapping[str, range]:
+    def _runs(self, row_count: int, source: str, unit: str = "rows") -> Mapping[str, range]:
         """Each split's run of consecutive rows, in the order written."""
         counts = {
             name: size if isinstance(size, int) else int(share_of(size) * row_count)
@@ -88,7 +88,7 @@ class SplittingStage(Stage):
             counts[shares[-1]] += row_count - sum(counts[name] for name in shares)
         if (asked := sum(counts.values())) > row_count:
             raise SeqassetsError(
-                f"splits: asks for {asked:,} rows, and the input's split "
+                f"splits: asks for {asked:,} {unit}, and the input's split "
                 f'"{source}" has {row_count:,}. Lower the sizes, or give one split the size rest.',
                 setting="splits",
             )
