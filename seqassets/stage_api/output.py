@@ -74,15 +74,24 @@ class Output:
         """
         self._write(split, rows.schema, rows, origins)
 
-    def write_with(self, batch: Batch, added: pa.RecordBatch | None = None) -> None:
+    def write_with(
+        self, batch: Batch, added: pa.RecordBatch | None = None, *, without: Sequence[str] = ()
+    ) -> None:
         """Append the rows of `batch` with the columns of `added`, which replace their namesakes.
 
-        The columns that `task.batches` was not asked for come along, and are not read.
+        The columns that `task.batches` was not asked for come along, and are not read. Those
+        of the input that `without` names are left out.
 
         >>> for batch in task.batches(columns=["score"]):
         ...     out.write_with(out.keep(batch, pc.greater(batch.rows["score"], 3), "low_score"))
         """
-        self._write_with(batch, added, ())
+        schema, rows = _without(self._whole_schema(batch), without), batch.rows
+        if added is not None:
+            schema = _overlaid(schema, added.schema)
+            rows = rows.select(_without(rows.schema, added.schema.names).names)
+            for field, column in zip(added.schema, added.columns, strict=True):
+                rows = rows.append_column(field, column)
+        self._write(batch.split, schema, rows, batch.origins)
 
     def add_columns(self, batch: Batch, columns: pa.RecordBatch) -> None:
         """`write_with` for columns that should be new. It warns if the input has one.
@@ -93,7 +102,7 @@ class Output:
             self.warn(f'The input already has a column "{name}", and this stage replaces it.')
         # Drop the mask of any ids that are replaced, since it would not fit the new ones.
         masks = [mask for ids, mask in _MASKS.items() if ids in columns.schema.names]
-        self._write_with(batch, columns, masks)
+        self.write_with(batch, columns, without=masks)
 
     def write_keys(self, split: str, keys: Hashes) -> None:
         """Name the rows just written, so that a later build finds them in `task.previous`."""
@@ -178,15 +187,6 @@ class Output:
             return own
         origin = int(_links(batch.origins[:1])[1][0])
         return _overlaid(self._inputs.schema_at(origin), own).with_metadata(own.metadata or {})
-
-    def _write_with(self, batch: Batch, added: pa.RecordBatch | None, lost: Sequence[str]) -> None:
-        schema, rows = _without(self._whole_schema(batch), lost), batch.rows
-        if added is not None:
-            schema = _overlaid(schema, added.schema)
-            rows = rows.select(_without(rows.schema, added.schema.names).names)
-            for field, column in zip(added.schema, added.columns, strict=True):
-                rows = rows.append_column(field, column)
-        self._write(batch.split, schema, rows, batch.origins)
 
     def _write(
         self, split: str, schema: pa.Schema, rows: pa.RecordBatch | pa.Table, origins: Any

@@ -77,8 +77,10 @@ def ingest_in_parallel_until(folder, step, victim):
     ranges.RANGE_BYTES, steps = 300, count(1)
 
     def on_event(event, arguments):
-        if event in ("os.rename", "os.remove") and next(steps) == step:
-            workers = [p.pid for p in psutil.Process().children() if "popen" in str(p.cmdline())]
+        if event not in ("os.rename", "os.remove"):
+            return
+        workers = [p.pid for p in psutil.Process().children() if "popen" in str(p.cmdline())]
+        if workers and next(steps) == step:
             os.kill(os.getpid() if victim == "build" else workers[0], signal.SIGKILL)
 
     sys.addaudithook(on_event)

@@ -30,7 +30,7 @@ def test_a_full_disk_at_any_stage_loses_nothing(tmp_path):
     define(lab.folder, 30_000, 10_000)
     script = f"""
         mv store before; mkdir store; mount -t tmpfs -o size=8m none store; cp -a before/. store
-        for size in 700k 1700k 2700k; do
+        for size in 700k 1300k 1900k; do
             mount -o remount,size=$size store
             if {SEQASSETS} build; then exit 1; fi
         done

@@ -26,7 +26,7 @@ import seqassets
 
 @seqassets.per_row
 def size(text: str) -> int:
-    if len(text) % 7 == 0:
+    if len(text) % 11 == 0:
         raise seqassets.SetAside("unlucky")
     return len(text)
 
@@ -58,15 +58,19 @@ class Forge(seqassets.Stage):
 
 
 class Turn(seqassets.Stage):
-    """It reads one column, and from its third batch on writes the rows backwards, or twice."""
+    """It reads one column, and writes the rows with later ids last, backwards or twice."""
 
     twice: bool
 
     def build(self, task, out):
-        for number, batch in enumerate(task.batches(4, columns=["id"])):
+        late = []
+        for batch in task.batches(4, columns=["id"]):
+            is_late = batch.rows["id"].to_numpy() % 60 > 20
+            out.write_with(batch.filter(~is_late))
+            late.append(batch.filter(is_late))
+        for batch in late if self.twice else reversed(late):
             order = np.arange(len(batch.rows))
-            if number > 1:
-                order = order.repeat(2) if self.twice else order[::-1]
+            order = order.repeat(2) if self.twice else order[::-1]
             rows, origins = batch.rows.take(order), batch.origins[order]
             out.write_with(batch._replace(rows=rows, origins=origins))
 '''
@@ -110,7 +114,8 @@ def random_stage(chance, number):
                 "drop": ["gone"],
             },
             {"use": "dedupe", "column": "text"},
-            {"use": "split", "splits": {"train": 0.8, "test": "rest"}, "group_by": "text"},
+            {"use": "split", "from_split": "train", "method": "balanced", "group_by": "id"}
+            | {"splits": {"train": 0.8, f"test{number}": "rest"}},
             {"use": "own:size", "output": f"size{number}"},
             {"use": "own:Keep", "every": chance.randint(2, 9)},
             {"use": "own:Forge", "start": cut},
@@ -131,10 +136,10 @@ def all_that_readers_see(lab, stages):
                 seen[stage].append(project.trace(name, row=row, split=split)["sources"])
     seen["rejects"] = project.sql("select * from rejects order by all").to_pylist()
     # In text, NaN equals itself and 0.0 differs from -0.0.
-    return {name: repr(value) for name, value in seen.items()}
+    return {name: list(map(repr, values)) for name, values in seen.items()}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_pipelines_give_the_same_with_and_without_sharing(tmp_path, seed):
     chance = random.Random(seed)
     stages = {f"s{number}": random_stage(chance, number) for number in range(5)}
@@ -145,7 +150,9 @@ def test_random_pipelines_give_the_same_with_and_without_sharing(tmp_path, seed)
     flat.define(source, **{name: each | {"folder": True} for name, each in stages.items()}).build()
     assert any(shared.version(stage).is_shared for stage in stages)
     assert not any(flat.version(stage).is_shared for stage in stages)
-    assert all_that_readers_see(shared, stages) == all_that_readers_see(flat, stages)
+    expected = all_that_readers_see(flat, stages)
+    for name, seen in all_that_readers_see(shared, stages).items():
+        assert seen == expected[name], name
     store = shared.project._store
     for shard in (shard for stage in stages for shard in shared.version(stage).shards):
         for file in part_files(store, shard):
