@@ -287,6 +287,24 @@ class Project:
         )
         return push.dry_run() if dry_run else push.run()
 
+    def copy(self, destination: str | os.PathLike[str]) -> dict[str, Any]:
+        """Copy the whole store to a folder or an `s3://` or `gs://` URL, with versions and pins.
+
+        Only what the destination lacks is sent. Gives the `files` and `bytes` that were.
+
+        >>> project.copy("s3://lab/store")["versions"]
+        """
+        from seqassets.engine.progress import default_reporter
+        from seqassets.graph.protected_files import refuse_overwriting
+        from seqassets.store.upkeep.copying import StoreCopy
+
+        target, reporter = Store.at(destination), default_reporter()
+        copy = StoreCopy(self._store, target, reporter.warn)
+        if not target.url:
+            refuse_overwriting(self._graph, self._store, [target.root], also_new=True)
+        with copy, reporter.progress("Copying", copy.size, "bytes") as update:
+            return copy.run(update)
+
     def _require_graph(self) -> AssetGraph:
         if self._graph is None:
             raise UsageError(

@@ -38,6 +38,7 @@ _COMMANDS: dict[Callable[..., None], str | None] = {
     versioning.push: None,
     upkeep.verify: "Verifying",
     upkeep.gc: "Freeing",
+    upkeep.copy: None,
 }
 for command, title in _COMMANDS.items():
     app.command()(with_progress(command, title) if title else command)

@@ -1,4 +1,4 @@
-"""The commands `verify` and `gc`."""
+"""The commands `verify`, `gc` and `copy`."""
 
 import os
 import re
@@ -87,6 +87,24 @@ def gc(
         )
         what += f", {counted(report['runs'], 'Dagster run')}" if report["runs"] else ""
         print_line(f"{'Would free' if dry_run else 'Freed'} {size(report['bytes'])}: {what}.")
+
+
+def copy(
+    destination: Annotated[str, typer.Argument(help="A folder, or an s3:// or gs:// URL.")],
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Copy the whole store, with its versions and pins."""
+    report = open_project(file).copy(destination)
+    if json:
+        print_json(report)
+    else:
+        place, versions = report["destination"], counted(report["versions"], "version")
+        print_line(f"Sent {counted(report['files'], 'file')}, {size(report['bytes'])}.")
+        print_line(
+            f"The copy has {versions} of {counted(report['assets'], 'asset')}. "
+            f"To build there, set store: {place}"
+        )
 
 
 def _seconds(period: str) -> float:

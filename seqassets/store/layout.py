@@ -35,7 +35,8 @@ MANIFEST = "manifest.json"
 REPAIR = "Run seqassets verify --repair, and build again."
 
 _FORMAT_KEY = "store.json"
-_URL = re.compile(r"([a-z][a-z0-9+]+)://(.*)", re.IGNORECASE | re.DOTALL)
+# A URL that has been through `Path` has lost one of its slashes.
+_URL = re.compile(r"([a-z][a-z0-9+]+(?=://)|s3|gs)://?(.*)", re.IGNORECASE | re.DOTALL)
 _BUCKET_AND_PREFIX = re.compile(r"[\w.-]+(/(?!\.\.?(/|$))[^/?#*\[\\\s]+)*")
 _SEAL = b',"seal":"'
 

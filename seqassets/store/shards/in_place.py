@@ -17,6 +17,10 @@ from seqassets.wording import printable
 _REMEDY = "Build again for a new version; with copy: true in the source, old ones stay readable."
 
 
+class SourceHasChanged(SeqassetsError):
+    """A file that is read in place no longer holds a version's rows."""
+
+
 class SourceWatch:
     """Notices later changes to these sources. Rows read before a `check` are right."""
 
@@ -91,7 +95,7 @@ def rows_in_place(path: Path, place: InPlace, part: Part) -> pa.Table:
         cause = f"is no longer at {path}"
     except (OSError, IndexError, pa.ArrowException):
         cause = "has changed"
-    raise SeqassetsError(
+    raise SourceHasChanged(
         f"{place.file.name} {cause}, and this version of raw reads its rows from there. {_REMEDY}"
     )
 

@@ -122,18 +122,19 @@ def known_flat_copy(store: Store, shard: Shard) -> Manifest | None:
     return shard.manifest if is_flat else store.manifest(copy_fingerprint(shard))
 
 
-def flat_copy(store: Store, shard: Shard) -> Manifest:
-    """`known_flat_copy`, which is made if there is none."""
-    if known := known_flat_copy(store, shard):
+def flat_copy(store: Store, shard: Shard, into: Store | None = None) -> Manifest:
+    """`known_flat_copy`, which is made if there is none. It may be made in another store."""
+    into = into or store
+    if known := known_flat_copy(into, shard):
         return known
-    with store.scratch() as folder:
+    with into.scratch() as folder:
         copies = [
             _copied(file.part.split, file.schema(), file.batches(), folder)
             if file.in_place or file.part.is_shared
             else file.part
             for file in part_files(store, shard)
         ]
-        return publish_shard(store, folder, copy_fingerprint(shard), copies)
+        return publish_shard(into, folder, copy_fingerprint(shard), copies)
 
 
 def _copied(split: str, schema: pa.Schema, rows: Iterable[pa.RecordBatch], folder: Path) -> Part:
