@@ -47,7 +47,7 @@ def open_catalog(store: Store, defined: Sequence[str] | None = None) -> duckdb.D
             schema = decode_schema(encoded)
             schema = schema.append(pa.field(split := _split_column(schema), pa.string()))
             pipeline, stage = index.asset.split("/")
-            _add_view(connection, pipeline, stage, LazyTable(schema, partial(_rows, index, split)))
+            _add_view(connection, pipeline, stage, _table_of_rows(index, schema, split))
     rejects = {(i.asset,): partial(rejects_of, i) for i in current if i.totals.set_aside}
     _add_union(connection, "rejects", ["asset"], REJECTS, rejects)
     fates = {
@@ -126,14 +126,28 @@ def _split_column(schema: pa.Schema) -> str:
     return name
 
 
-def _rows(index: VersionIndex, split_column: str) -> Iterator[pa.RecordBatch]:
+def _table_of_rows(index: VersionIndex, schema: pa.Schema, split_column: str) -> Any:
+    read = partial(_rows, index, split_column)
+    # DuckDB renames columns whose names differ only in case, and would ask for those new names.
+    if not index.store.url or len({name.lower() for name in schema.names}) < len(schema):
+        return LazyTable(schema, read)
+    from seqassets.catalog.column_table import ColumnTable
+
+    return ColumnTable(schema, read)
+
+
+def _rows(
+    index: VersionIndex, split_column: str, columns: Sequence[str] | None = None
+) -> Iterator[pa.RecordBatch]:
     snapshot = Snapshot.of_version(index.store, index.version)
     for split in snapshot.splits:
         for file in snapshot.files_of(split):
-            for batch in file.batches():
+            for batch in file.batches(columns=columns):
                 # DuckDB may read a batch later, when a source could already have changed.
                 rows = pa.concat_batches([batch]) if file.in_place else batch
-                yield rows.append_column(split_column, pa.repeat(split, len(rows)))
+                if columns is None or split_column in columns:
+                    rows = rows.append_column(split_column, pa.repeat(split, len(rows)))
+                yield rows
 
 
 def _unknown_table(store: Store, query: str, assets: Sequence[str]) -> SeqassetsError | None:

@@ -30,9 +30,9 @@ class LazyTable:
         return self._schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return pa.RecordBatchReader.from_batches(self._schema, self._scan()).__arrow_c_stream__()
+        return pa.RecordBatchReader.from_batches(self._schema, self.scan()).__arrow_c_stream__()
 
-    def _scan(self) -> Iterator[pa.RecordBatch]:
+    def scan(self) -> Iterator[pa.RecordBatch]:
         for batch in self._batches():
             yield batch if batch.schema == self._schema else batch.cast(self._schema)
 

@@ -1,7 +1,11 @@
 """A store in a bucket gives what one in a folder does, in few requests."""
 
 import random
+from decimal import Decimal
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import seqassets
@@ -104,6 +108,41 @@ def test_one_column_or_one_row_fetches_little_else(in_bucket, proxy, lab, anothe
     assert found["n"][0].as_py() == sum(range(60_000)) and size < whole / 20
     found, size = fetched(lambda: lab.project.trace("p/raw", row=31_234))
     assert found["sources"][0]["line"] == 31_235 and size < whole / 5
+
+
+def test_filters_on_any_type_give_what_they_do_on_a_folder(tmp_path, request):
+    table = pa.table(
+        {
+            "n": [1, 2, None],
+            "a.b c": pa.array(["x", "é'", None], pa.large_string()),
+            'q"\n': [True, False, None],
+            "half": pa.array(np.array([0.5, np.nan, 2], np.float16)),
+            "kind": pa.array(["p", "q", "p"]).dictionary_encode(),
+            "at": pa.array([0, 10**6, None], pa.timestamp("us", "Asia/Tokyo")),
+            "price": pa.array([Decimal("1.50"), Decimal(2), None], pa.decimal128(5, 2)),
+            "raw": [b"a", b"\xff", None],
+            "inner_": [{"x": 1}, {"x": 2}, None],
+            "ids": [[1], [], None],
+        }
+    )
+    conditions = [
+        *("n is null", "n in (1, 5) or n > 1", "\"a.b c\" = 'é'''", '"q""\n"', "half > 1"),
+        *("kind = 'p'", "\"at\" > '1970-01-01 00:00:00+00'", "price = 1.5", "raw = 'a'"),
+        *("inner_.x = 2", "len(ids) = 1", "_split = 'train' and n = 2", "n = 7"),
+    ]
+    queries = [f"select kind, half::text from p.raw where {each}" for each in conditions]
+    queries += ["select count(*) from p.raw", "select _split from p.raw", "from p.raw limit 1"]
+    queries += ["select a.n from p.raw a join p.raw b using (kind) order by 1"]
+
+    def answers(folder):
+        pq.write_table(table, (lab := Lab(folder)).folder / "a.parquet")
+        lab.define("a.parquet").build()
+        with lab.project.connect() as connection:
+            return [connection.sql(query).to_arrow_table() for query in queries]
+
+    expected = answers(tmp_path / "disk")
+    request.getfixturevalue("in_bucket")
+    assert answers(tmp_path / "bucket") == expected
 
 
 def test_an_object_that_gc_freed_elsewhere_is_put_again(in_bucket, tmp_path, monkeypatch):
