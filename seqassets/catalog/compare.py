@@ -2,14 +2,16 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from seqassets.catalog.describe import rows_from
-from seqassets.columns.keys import are_comparable
+from seqassets.columns.batches import BATCH_ROWS
+from seqassets.columns.keys import are_comparable, key_hashes
+from seqassets.columns.row_hashes import row_hashes
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
@@ -18,8 +20,10 @@ from seqassets.store.snapshot import Snapshot
 from seqassets.store.sql import LazyTable, connect, first_line
 
 _EXAMPLES = 5
-_ROWS_AT_ONCE = 1_000_000
-_PLACES = pa.schema({"position": pa.int64(), "file": pa.string(), "line": pa.int64()})
+_ROWS_AT_ONCE = 250_000
+_HASHES = pa.schema({"position": pa.int64(), "high": pa.uint64(), "low": pa.uint64()})
+# Hashes have one size, however long the keys are, so DuckDB can spill to disk under a small limit.
+_LIMITS = {"memory_limit": "128MB", "threads": 2, "preserve_insertion_order": False}
 
 
 def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -> dict[str, Any]:
@@ -30,23 +34,19 @@ def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -
     for version in (first, second):
         _check_columns(version, key)
     _check_types(first, second, key)
-    same = [
-        f'a."{n}" is not distinct from b."{n}"'
-        for n in (map(str, range(len(key))) if key else ("file", "line"))
-    ]
-    # DuckDB spills to disk, so neither asset need fit in memory.
     with (
         tempfile.TemporaryDirectory() as spill,
-        connect(temp_directory=spill, memory_limit="1GB") as duck,
+        connect(temp_directory=spill, **_LIMITS) as duck,
     ):
         try:
             for number, side in enumerate(sides):
-                duck.from_arrow(_keys(side, key) if key else _places(side)).create(f"side{number}")
+                hashes = partial(_key_hashes, side, key) if key else partial(_line_hashes, side)
+                duck.from_arrow(LazyTable(_HASHES, hashes)).create(f"side{number}")
             found = [
                 duck.sql(
                     f"select count(*), min(position, {_EXAMPLES}) from "
-                    f"(select position from side{own} except select position from side{own} a "
-                    f"semi join side{1 - own} b on {' and '.join(same)})"
+                    f"(select position from side{own} except select position from side{own} "
+                    f"semi join side{1 - own} using (high, low))"
                 ).fetchall()[0]
                 for own in (0, 1)
             ]
@@ -80,32 +80,20 @@ def _check_types(first: Version, second: Version, key: Sequence[str]) -> None:
             )
 
 
-def _keys(side: Lineage, key: Sequence[str]) -> LazyTable:
-    snapshot = Snapshot.of_version(side.store, side.version)
-    assert snapshot.schema
-    # Numbers stand for the names, which could be anything.
-    fields = [(str(number), snapshot.schema.field(name).type) for number, name in enumerate(key)]
-    schema = pa.schema([("position", pa.int64()), *fields])
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        start = 0
-        for file in (file for split in snapshot.splits for file in snapshot.files_of(split)):
-            for batch in file.batches():
-                positions = np.arange(start, start := start + len(batch))
-                yield pa.record_batch([positions, *batch.select(key).columns], schema)
-
-    return LazyTable(schema, batches)
+def _key_hashes(side: Lineage, key: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    snapshot, start = Snapshot.of_version(side.store, side.version), 0
+    for file in (file for split in snapshot.splits for file in snapshot.files_of(split)):
+        for batch in file.batches(columns=key):
+            positions = np.arange(start, start := start + len(batch))
+            yield pa.record_batch([positions, *key_hashes(batch, key)[0].T], _HASHES)
 
 
-def _places(side: Lineage) -> LazyTable:
-    def batches() -> Iterator[pa.RecordBatch]:
-        for start in range(0, side.version.rows, _ROWS_AT_ONCE):
-            positions = np.arange(start, min(start + _ROWS_AT_ONCE, side.version.rows))
-            places = side.sources(positions, lookups=False)
-            columns = [pc.add(places["index"], start), places["file"], places["line"]]
-            yield from pa.table(columns, schema=_PLACES).to_batches()
-
-    return LazyTable(_PLACES, batches)
+def _line_hashes(side: Lineage) -> Iterator[pa.RecordBatch]:
+    for start in range(0, side.version.rows, _ROWS_AT_ONCE):
+        positions = np.arange(start, min(start + _ROWS_AT_ONCE, side.version.rows))
+        for places in side.sources(positions, lookups=False).to_batches(BATCH_ROWS):
+            hashes = row_hashes(places, ["file", "line"])
+            yield pa.record_batch([places["index"].to_numpy() + start, *hashes.T], _HASHES)
 
 
 def _side(side: Lineage, count: int, positions: list[int]) -> dict[str, Any]:
