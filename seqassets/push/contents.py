@@ -19,8 +19,8 @@ from seqassets.stages.exports.card import (
     GENE_LISTS_NOTE,
     gene_list_keys,
     loadable_split_names,
-    numbered_name,
 )
+from seqassets.store.file_names import numbered_name
 from seqassets.store.integrity import check_file
 from seqassets.store.layout import Store
 from seqassets.store.name_lists import load_name_list

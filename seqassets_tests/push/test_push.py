@@ -20,7 +20,7 @@ from seqassets import SeqassetsError, UsageError
 from seqassets.graph.recorded_settings import safe_to_show
 from seqassets.push import contents
 from seqassets.push.provenance import publishable
-from seqassets.stages.exports import card as export_card
+from seqassets.store import file_names
 from seqassets_tests.lab import Lab
 from seqassets_tests.push.reading import build, by_the_card, files_by_split, listing, rows_of
 
@@ -208,8 +208,8 @@ def test_a_source_is_never_replaced_and_another_asset_only_when_asked(lab, out):
 
 @pytest.mark.parametrize("asset", ["p/kept", "p/files"])
 def test_very_many_files_go_in_subfolders(lab, out, monkeypatch, asset):
-    monkeypatch.setattr(export_card, "_MOST_FILES_IN_A_FOLDER", 2)
-    monkeypatch.setattr(export_card, "_FILES_IN_A_SUBFOLDER", 2)
+    monkeypatch.setattr(file_names, "_MOST_FILES_IN_A_FOLDER", 2)
+    monkeypatch.setattr(file_names, "_FILES_IN_A_SUBFOLDER", 2)
     build(lab, rows=14, files={"use": "export", "format": "parquet"}).push(asset, out)
     folders = Counter(name.rpartition("/")[0] for name in listing(out) if ".parquet" in name)
     assert sorted(folders.values()) == [1, 1, 2, 2]

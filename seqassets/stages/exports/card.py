@@ -27,20 +27,9 @@ GENE_LISTS_NOTE = (
     "has the same genes' symbols."
 )
 
-# The Hub takes 10,000 files in a folder, and a push keeps the earlier version until it is done.
-_MOST_FILES_IN_A_FOLDER = 4_999
-_FILES_IN_A_SUBFOLDER = 1_000
-
 # pyarrow's JSON reader takes such text for a time, and `datasets` then spells it another way.
 _LIKE_A_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d[-+:.\dZ]*)?$"
 _FLOAT_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
-
-
-def numbered_name(number: int, count: int) -> str:
-    """The name, with no suffix, of one of `count` files. Very many are put in subfolders."""
-    if count <= _MOST_FILES_IN_A_FOLDER:
-        return f"{number:05d}"
-    return f"{number // _FILES_IN_A_SUBFOLDER:03d}/{number:06d}"
 
 
 def loadable_split_names(splits: Iterable[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ import xxhash
 from pydantic import Field
 
 from seqassets.stage_api import (
+    FILE_NUMBER,
     Batch,
     Holds,
     Input,
@@ -21,14 +22,20 @@ from seqassets.stage_api import (
     Task,
     is_held_out,
     load_gene_list,
+    numbered_name,
 )
-from seqassets.stage_api.columns import INTEGER_LISTS, WORD_COLUMNS, WORDS
+from seqassets.stage_api.columns import (
+    GENE_POSITIONS,
+    INTEGER_LISTS,
+    LOSS_MASKS,
+    WORD_COLUMNS,
+    WORDS,
+)
 from seqassets.stages.exports.card import (
     EXACT_FOLDER,
     GENE_LISTS_FOLDER,
     gene_list_keys,
     misread_columns,
-    numbered_name,
     traits_of,
     write_card,
 )
@@ -88,11 +95,13 @@ class Export(Stage):
         """What the card must know of the values: each column's traits, and the gene lists."""
         traits: dict[str, set[str]] = defaultdict(set)
         gene_lists: set[str] = set()
-        for batch in part.batches() if self.format in _WITH_A_CARD else ():
-            chosen = batch.select(self._chosen(batch.schema).names)
-            gene_lists |= gene_list_keys(chosen)
-            for name in chosen.schema.names if self.format != "parquet" else ():
-                traits[name] |= traits_of(chosen[name], self.format)
+        names = self._chosen(part.schema).names if self.format in _WITH_A_CARD else []
+        if self.format == "parquet":
+            names = names if GENE_POSITIONS in names else []
+        for batch in part.select(names).batches() if names else ():
+            gene_lists |= gene_list_keys(batch)
+            for name in names if self.format != "parquet" else ():
+                traits[name] |= traits_of(batch[name], self.format)
         return {
             "traits": {name: sorted(own) for name, own in traits.items()},
             "gene_lists": sorted(gene_lists),
@@ -115,11 +124,12 @@ class Export(Stage):
             if not (parts := input.parts(split)):
                 continue
             if self.format == "parquet":
-                for index, part in enumerate(parts):
-                    name = f"{split}/{numbered_name(index, len(parts))}.parquet"
+                name = f"{split}/{FILE_NUMBER}.parquet"
+                for part in parts:
                     inputs[part.shards.start].append(part)
                     params[part.shards.start].setdefault("parquet", {})[split] = name
-                patterns[split] = split + "/*" * name.count("/") + ".parquet"
+                subfolders = "*/" * numbered_name(0, len(parts)).count("/")
+                patterns[split] = f"{split}/{subfolders}*.parquet"
                 continue
             inputs[parts[0].shards.start].append(input.split(split))
             patterns[split] = f"{split}.{self.format}"
@@ -150,7 +160,7 @@ class Export(Stage):
             out.count("rows", len(rows))
             start += len(rows)
         if card := task.params.get("card"):
-            schema, keys = self._chosen(task.inputs[0].table.schema), task.params["gene_lists"]
+            schema, keys = self._chosen(task.inputs[0].schema), task.params["gene_lists"]
             write_card(
                 out.file("README.md"), schema, self.format, has_gene_lists=bool(keys), **card
             )
@@ -165,14 +175,15 @@ class Export(Stage):
         return pa.schema(map(schema.field, names), schema.metadata)
 
     def _write(self, task: Task, rows: Rows, start: int, out: Output) -> None:
-        def batches() -> Iterator[Batch]:
-            done, total = start, sum(map(len, task.inputs))
-            for batch in rows.batches():
+        def batches(*columns: str) -> Iterator[Batch]:
+            done, total = start, task.row_count
+            read = [name for name in columns or schema.names if name in rows.schema.names]
+            for batch in rows.select(read).batches():
                 yield Batch(rows.split, batch, done + np.arange(len(batch)))
                 done += len(batch)
                 task.report(done / total)
 
-        schema = self._chosen(rows.table.schema)
+        schema = self._chosen(rows.schema)
         match self.format:
             case "jsonl":
                 path = out.file(f"{rows.split}.jsonl")
@@ -182,9 +193,11 @@ class Export(Stage):
                 write_csv(batches(), schema, path, self.escape_formulas, out)
             case "npy":
                 for column in schema.names:
-                    write_npy(rows, batches(), column, out)
+                    write_npy(rows, batches(column), column, out)
             case "megatron":
-                write_megatron(rows, batches(), out, drops_labels=bool(self.columns))
+                labels = () if self.columns else ("labels", *LOSS_MASKS)
+                ids = batches("input_ids", "attention_mask", *labels)
+                write_megatron(rows, ids, out, drops_labels=bool(self.columns))
             case "references":
                 write_references(rows.split, batches(), out)
         if name := task.params.get("parquet", {}).get(rows.split):

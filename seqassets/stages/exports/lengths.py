@@ -22,7 +22,7 @@ class Lengths(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         lengths: dict[str, list[int]] = {split: [] for split in task.params["splits"]}
-        for split, rows, _ in task.batches():
+        for split, rows, _ in task.batches(columns=[self.column, "attention_mask"]):
             found = real_lengths(rows, self.column).fill_null(0).to_numpy()
             # Rows of one length share one int, so the list takes 8 bytes a row and not 36.
             distinct, which = np.unique(found, return_inverse=True)

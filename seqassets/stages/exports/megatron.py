@@ -25,7 +25,7 @@ def write_megatron(
     rows: Rows, batches: Iterable[Batch], out: Output, *, drops_labels: bool
 ) -> None:
     """`drops_labels` says that the user has chosen to learn from every id."""
-    limit = TokenInfo.of(rows.table.schema.field("input_ids")).vocab_size or 2**31
+    limit = TokenInfo.of(rows.schema.field("input_ids")).vocab_size or 2**31
     kind, pieces = "<u2" if limit <= 2**16 else "<i4", []
     with out.file(f"{rows.split}.bin").open("wb") as file:
         for _, batch, origins in batches:

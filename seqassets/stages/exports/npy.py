@@ -20,13 +20,14 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 
 def write_npy(rows: Rows, batches: Iterable[Batch], column: str, out: Output) -> None:
-    field = rows.table.schema.field(column)
+    field = rows.schema.field(column)
     kind, pad_id = field.type, TokenInfo.of(field).pad_id
     if column in PAIR_MASKS and pad_id is not None:
         _write_padded(rows, batches, column, pad_id, out)
         return
     item = np.dtype((kind.value_type if is_list(kind) else kind).to_pandas_dtype())
-    width = [len(rows.table[column][0].values or [])] if is_list(kind) else []
+    first = next(rows.select([column]).batches(1))[column]
+    width = [len(first[0].values or [])] if is_list(kind) else []
     with _opened(rows, column, item, width, out) as file:
         for _, batch, origins in batches:
             values = batch[column]
@@ -50,7 +51,8 @@ def _write_padded(
     rows: Rows, batches: Iterable[Batch], column: str, pad_id: int, out: Output
 ) -> None:
     """`pack` does not take preference pairs, so they are padded here, with a mask beside each."""
-    width = pc.max(pc.list_value_length(rows.table[column])).as_py() or 1
+    lengths = (batch[column].value_lengths() for batch in rows.select([column]).batches())
+    width = max(pc.max(each).as_py() or 1 for each in lengths)
     step = max(1, _PADDED_IDS_AT_ONCE // width)
     with (
         _opened(rows, column, np.dtype(np.int32), [width], out) as ids_file,

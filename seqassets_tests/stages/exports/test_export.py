@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from seqassets import SeqassetsError
@@ -49,6 +50,37 @@ def test_load_dataset_opens_parquet(lab, tmp_path):
     for split in SPLITS:
         assert loaded[split].to_list() == lab.asset("rows").arrow(split).to_pylist()
     assert "vocab_size: 30" in (folder / "README.md").read_text()
+
+
+def test_a_file_that_sorts_first_renumbers_the_others_without_writing_them_again(lab, tmp_path):
+    for n in range(1, 7):
+        lab.write_rows(f"data/{n}.jsonl", [{"n": n}])
+    lab.define("data/*.jsonl", files={"use": "export", "format": "parquet"}).build()
+    for asset in ("raw", "files"):
+        lab.project.push(f"p/{asset}", str(tmp_path / asset))
+    lab.write_rows("data/0.jsonl", [{"n": 0}])
+    # The last shard also holds the card.
+    assert lab.build()["files"] == [0, 6]
+    paths = sorted(lab.asset("files").path.glob("train/*"))
+    assert [path.name for path in paths] == [f"0000{n}.parquet" for n in range(7)]
+    assert [pq.read_table(path)["n"].to_pylist() for path in paths] == [[n] for n in range(7)]
+    for asset in ("raw", "files"):
+        sent = lab.project.push(f"p/{asset}", str(tmp_path / asset))["sent"]
+        assert sum(name.endswith(".parquet") for name in sent) == 1
+        paths = sorted((tmp_path / asset).rglob("*.parquet"))
+        assert [pq.read_table(path)["n"].to_pylist() for path in paths] == [[n] for n in range(7)]
+
+
+@pytest.mark.parametrize("format", ["jsonl", "csv", "npy", "megatron"])
+def test_a_split_that_only_moves_is_not_written_again(lab, format):
+    for name in ("a1", "b", "c"):
+        lab.write_rows(f"{name}.jsonl", [{"input_ids": list(name[0].encode())}])
+    source = {"path": {"train": "a*.jsonl", "valid": "b.jsonl", "test": "c.jsonl"}}
+    lab.define(source, files={"use": "export", "format": format}).build()
+    before = {shard.manifest.fingerprint for shard in lab.version("files").shards}
+    lab.write_rows("a0.jsonl", [{"input_ids": [1]}])
+    lab.build()
+    assert lab.version("files").shards[2].manifest.fingerprint in before
 
 
 def test_npy_has_every_column_of_numbers(lab):
