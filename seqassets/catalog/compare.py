@@ -23,7 +23,8 @@ _EXAMPLES = 5
 _ROWS_AT_ONCE = 250_000
 _HASHES = pa.schema({"position": pa.int64(), "high": pa.uint64(), "low": pa.uint64()})
 # Hashes have one size, however long the keys are, so DuckDB can spill to disk under a small limit.
-_LIMITS = {"memory_limit": "128MB", "threads": 2, "preserve_insertion_order": False}
+# It spills a fixed number of pieces and must hold a few, so very large assets need more.
+_LEAST_MEMORY, _MEMORY_A_ROW = 128_000_000, 2
 
 
 def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -> dict[str, Any]:
@@ -34,9 +35,11 @@ def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -
     for version in (first, second):
         _check_columns(version, key)
     _check_types(first, second, key)
+    rows = max(earlier.version.rows for side in sides for earlier in side.ancestry())
+    limit = f"{max(_LEAST_MEMORY, _MEMORY_A_ROW * rows)}B"
     with (
         tempfile.TemporaryDirectory() as spill,
-        connect(temp_directory=spill, **_LIMITS) as duck,
+        connect(temp_directory=spill, memory_limit=limit, threads=2) as duck,
     ):
         try:
             for number, side in enumerate(sides):
@@ -46,7 +49,7 @@ def compare(store: Store, first: Version, second: Version, key: Sequence[str]) -
                 duck.sql(
                     f"select count(*), min(position, {_EXAMPLES}) from "
                     f"(select position from side{own} except select position from side{own} "
-                    f"semi join side{1 - own} using (high, low))"
+                    f"semi join (select distinct high, low from side{1 - own}) using (high, low))"
                 ).fetchall()[0]
                 for own in (0, 1)
             ]

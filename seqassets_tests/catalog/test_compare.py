@@ -52,6 +52,15 @@ def test_a_key_that_cannot_match_is_refused(built, other, key, message):
         built.project.diff("p/raw", other, key=key)
 
 
+def test_keys_of_any_width_match_and_so_do_nulls(lab):
+    lab.write_rows("a.jsonl", [{"n": n, "ids": [n or 0]} for n in (1, None, 2, 2, 3)])
+    narrow = {"n": "nullif(n, 2)::tinyint", "ids": "ids::int[]"}
+    lab.define("a.jsonl", narrow={"use": "derive", "columns": narrow}).build()
+    for key, counts in (("n", [2, 0]), ("ids", [0, 0]), (["n", "ids"], [2, 2])):
+        sides = lab.project.diff("p/raw", "p/narrow", key=key)["assets"]
+        assert [side["only_here"] for side in sides] == counts
+
+
 def test_a_packed_row_stands_for_all_of_its_lines(lab):
     lab.write_rows("a.jsonl", [{"input_ids": [n]} for n in range(7)])
     lab.define("a.jsonl", blocks={"use": "pack", "length": 3}).build()

@@ -33,7 +33,7 @@ from seqassets.stage_api.columns import (
 from seqassets.stages.rows.choosing import Columns, listed
 from seqassets.stages.rows.derive import Expression, in_usual_type
 from seqassets.stages.rows.gathering import Draw, deal_in_order, drawn, even_bounds, gathering_tasks
-from seqassets.stages.rows.ranking import BY_POSITION, has_key, key_hashes, table_of
+from seqassets.stages.rows.ranking import BY_POSITION, group_hashes, has_key, table_of
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
 
 _GROUP = "_seqassets_group"
@@ -97,7 +97,7 @@ class Aggregate(Stage):
 
     def _hashes(self, part: Rows) -> pa.Table:
         def hashes(rows: pa.RecordBatch) -> dict[str, Any]:
-            high, low = key_hashes(rows, self._keys(part.schema)).T
+            high, low = group_hashes(rows, self._keys(part.schema)).T
             return {"key": high, "low": low, "has_key": has_key(rows, listed(self.by))}
 
         return table_of(part, self._keys(part.schema), hashes)

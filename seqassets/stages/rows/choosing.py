@@ -22,8 +22,8 @@ from seqassets.stage_api import (
 from seqassets.stages.rows.ranking import (
     BY_POSITION,
     decide_in_order,
+    group_hashes,
     has_key,
-    key_hashes,
     ranks,
 )
 from seqassets.stages.rows.split_sizes import share_of
@@ -80,7 +80,7 @@ class ChoosingStage(DroppingStage):
         return has_key(rows, listed(self.per))
 
     def _groups(self, rows: pa.RecordBatch, split: str) -> NDArray[np.uint64]:
-        return key_hashes(rows, listed(self.per))[:, 0] ^ np.uint64(int(digest(split)[:16], 16))
+        return group_hashes(rows, listed(self.per))[:, 0] ^ np.uint64(int(digest(split)[:16], 16))
 
     def _first_rows(self, bucket: pa.Table, **ranking: Any) -> pa.Table:
         found = ranks(bucket, **ranking)

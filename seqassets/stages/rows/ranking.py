@@ -95,7 +95,7 @@ def comparable(column: pa.Array) -> pa.Array:
     return column
 
 
-def key_hashes(rows: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
+def group_hashes(rows: pa.RecordBatch, columns: Sequence[str]) -> Hashes:
     """Equal for rows with equal values in these columns. With no column, all rows are equal."""
     if not columns:
         return np.zeros((len(rows), 2), np.uint64)

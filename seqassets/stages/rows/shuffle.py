@@ -57,7 +57,7 @@ class Shuffle(SplittingStage):
             dealt = deal_in_order(entries, [("lot", "ascending"), BY_POSITION], len(whole), bounds)
         else:
             permutation = partial(self._permutation, count=len(whole), bounds=bounds)
-            dealt = input.exchange(permutation, parts[:1]).to_tasks(len(parts))
+            dealt = input.exchange(permutation, parts[:1]).temporary().to_tasks(len(parts))
         return [
             Draw(whole, {name: len(run) for name, run in within(runs, *pair).items()}, own)
             for pair, own in zip(pairwise(bounds), dealt, strict=True)

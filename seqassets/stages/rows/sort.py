@@ -62,7 +62,8 @@ class Sort(Stage):
     def _draws(self, input: Input, split: str) -> list[Draw]:
         whole, parts = input.split(split), input.parts(split)
         order = [(f"by{n}", self._direction(name)) for n, name in enumerate(listed(self.by))]
-        entries, bounds = input.exchange(self._values, parts), even_bounds(len(whole), len(parts))
+        entries = input.exchange(self._values, parts).temporary()
+        bounds = even_bounds(len(whole), len(parts))
         dealt = deal_in_order(entries, [*order, BY_POSITION], len(whole), bounds)
         return [Draw(whole, {split: len(own)}, own) for own in dealt]
 

@@ -32,7 +32,13 @@ from seqassets.stage_api.columns import (
 )
 from seqassets.stages.rows.balancing import balance, share_out
 from seqassets.stages.rows.choosing import Columns, listed
-from seqassets.stages.rows.ranking import BY_POSITION, decide_in_order, key_hashes, ranks, table_of
+from seqassets.stages.rows.ranking import (
+    BY_POSITION,
+    decide_in_order,
+    group_hashes,
+    ranks,
+    table_of,
+)
 from seqassets.stages.rows.split_groups import Grouping, scaffolds
 from seqassets.stages.rows.split_sizes import REST, Splits, SplittingStage, share_of, within
 
@@ -235,7 +241,7 @@ class Split(SplittingStage):
             size = np.ones(len(rows), np.int64)
             if self.by == "tokens":
                 size = real_lengths(rows, "input_ids").fill_null(0).to_numpy().astype(np.int64)
-            classes = key_hashes(rows, listed(self.stratify))[:, 0]
+            classes = group_hashes(rows, listed(self.stratify))[:, 0]
             found = {"held": held, "class": classes, "size": size, "keep": is_valid}
             if self._balances:
                 return found | {"key": self._keys(groups)}

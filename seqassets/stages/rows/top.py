@@ -6,7 +6,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets.stage_api import Batch, Column, Exchange, Input, Output, Rows, SeqassetsError
-from seqassets.stages.rows.choosing import ChoosingStage
+from seqassets.stages.rows.choosing import ChoosingStage, listed
 from seqassets.stages.rows.ranking import comparable, has_key, table_of
 
 
@@ -43,7 +43,7 @@ class Top(ChoosingStage):
         return table_of(part, self.needed_columns(), scores)
 
     def _takes_part(self, rows: pa.RecordBatch) -> NDArray[np.bool_]:
-        return super()._takes_part(rows) & has_key(rows, [self.by])
+        return has_key(rows, listed(self.per)) & has_key(rows, [self.by])
 
     def _kept(self, batch: Batch, is_chosen: NDArray[np.bool_], out: Output) -> Batch:
         return out.keep(batch, is_chosen, "not_top", batch.rows[self.by])

@@ -136,6 +136,17 @@ def test_the_seed_decides_the_draw_and_a_loader_resumes_exactly(lab):
     assert [batch["input_ids"].tolist() for batch in resumed] == whole[5:] != []
 
 
+def test_a_mix_too_large_for_one_bucket_has_the_same_rows_in_shards_of_bounded_size(
+    lab, monkeypatch
+):
+    lengths = {"a": [3] * 400, "b": [5] * 400}
+    before = define(lab, lengths, [3, 1], by="tokens").build_all() and lab.rows("p/mixed")
+    monkeypatch.setattr("seqassets.engine.exchange.buckets.BUCKET_BYTES", 500)
+    monkeypatch.setattr("seqassets.stages.merging.mix._SHARD_BYTES", 4000)
+    define(lab, lengths, [3, 1], 100, by="tokens").build_all()
+    assert lab.rows("p/mixed") == before and len(lab.version("mixed").shards) > 3
+
+
 def test_other_splits_are_concatenated(lab):
     sources = {}
     for name in "ab":
