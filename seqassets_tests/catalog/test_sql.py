@@ -94,8 +94,13 @@ def test_the_catalog(built):
 
 
 def test_only_the_tables_that_a_query_names_are_read(built, monkeypatch):
-    read, table = [], PartFile.table
-    monkeypatch.setattr(PartFile, "table", lambda file: read.append(file.path) or table(file))
+    read, batches = [], PartFile.batches
+
+    def logged(file, *arguments, **options):
+        read.append(file)
+        return batches(file, *arguments, **options)
+
+    monkeypatch.setattr(PartFile, "batches", logged)
     assert rows(built, "select count(*) from p.unique, assets") == [(20 * 6,)]
     assert len(read) == 3
 

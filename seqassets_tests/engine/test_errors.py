@@ -27,12 +27,12 @@ def test_running_out_of_memory_names_the_remedy(lab, monkeypatch):
     "code",
     [
         "raise type('Own', (seqassets.SeqassetsError,), {'__init__': lambda s, a, b: None})(1, 2)",
-        "pathlib.Path('store/.seqassets/cache/attempts').touch()",
+        "shutil.rmtree(top := 'store/.seqassets/shards', True); pathlib.Path(top).touch()",
         "sys.exit(3)",
     ],
 )
 def test_a_worker_s_error_shows_no_traceback(lab, code):
-    head = "import pathlib, sys, seqassets\nclass Odd(seqassets.Stage):\n"
+    head = "import pathlib, shutil, sys, seqassets\nclass Odd(seqassets.Stage):\n"
     lab.write("odd.py", f"{head} def transform(self, batch):\n  {code}\n  return batch")
     lab.write("a.csv", numbered(4))
     lab.define({"path": "a.csv", "shard_rows": 2}, odd={"use": "odd:Odd"})
