@@ -82,14 +82,14 @@ def write_english(folder: Path, size: int, files: int = 1, seed: int = 0) -> lis
 def write_molecules(folder: Path, rows: int, seed: int = 0, file_rows: int = 1_000_000) -> None:
     """CSV files with an `id` and a `smiles`, which is a real molecule and the start of another.
 
-    Pairs are drawn from ten times as many as there are rows, so about 5% are repeats.
+    Pairs are drawn from five times as many as there are rows, so about 9% are repeats.
     """
     folder.mkdir(parents=True, exist_ok=True)
     lines = harness.real_data("molecules/rdkit/wehi_mols.csv").read_text().splitlines()
     real = pa.array(sorted({line.split(",")[0].strip('"') for line in lines}))
     random = np.random.default_rng(seed)
     for start in range(0, rows, file_rows):
-        drawn = random.integers(10 * rows, size=min(file_rows, rows - start))
+        drawn = random.integers(5 * rows, size=min(file_rows, rows - start))
         ends = pc.utf8_slice_codeunits(real.take(drawn // len(real) % len(real)), 0, 12)
         tags = pa.array(drawn // len(real)).cast(pa.string())
         smiles = pc.binary_join_element_wise(real.take(drawn % len(real)), ".", ends, tags, "")

@@ -11,7 +11,7 @@ import yaml
 def molecules(folder: Path) -> dict[str, Any]:
     """A pipeline for the files of `corpus.write_molecules`."""
     stages = {
-        "filtered": {"use": "filter", "column": "smiles", "max_length": 70},
+        "filtered": {"use": "filter", "column": "smiles", "max_length": 60},
         "distinct": {"use": "dedupe", "column": "smiles"},
         "splits": {"use": "split", "splits": {"train": 0.9, "test": 0.1}},
     }

@@ -17,6 +17,7 @@ from seqassets.encoder import hardware
 from seqassets.encoder.encoder import Encoder
 from seqassets.stages.embeddings.embed import Embed
 from seqassets_tests import tiny_models
+from seqassets_tests.faults.project import stored_path
 from seqassets_tests.faults.test_damage import flip
 from seqassets_tests.stages.genes.handmade import gene, write_dictionaries, write_h5ad
 
@@ -156,11 +157,10 @@ def test_rows_that_moved_to_another_shard_are_copied(lab, tiny_model):
     assert encoded_by_build(lab, model, mixed[1:], pooling="cls", **only_vectors) == 1011
 
 
-@pytest.mark.parametrize("name", ["*.arrow", "*.keys"])
+@pytest.mark.parametrize("name", ["train.arrow", "train.keys"])
 def test_nothing_is_copied_from_a_damaged_shard(lab, tiny_model, name):
     encoded_by_build(lab, tiny_model("bert"), distinct_rows(range(1, 201)))
-    fingerprint = lab.version("vectors").shards[1].manifest.fingerprint
-    flip(next(lab.project._store.shard_folder(fingerprint).glob(name)))
+    flip(stored_path(lab, "vectors", 1, name))
     assert encoded_by_build(lab, tiny_model("bert"), distinct_rows(range(201))) == 101
 
 
