@@ -24,7 +24,7 @@ from seqassets.stages.rows.split_sizes import SplittingStage, within
 class Shuffle(SplittingStage):
     """One row of the input, in the order of `datasets.Dataset.shuffle(seed)` or of a hash."""
 
-    version = 1
+    version = 2
     reads_at_random = True
 
     seed: NonNegativeInt
