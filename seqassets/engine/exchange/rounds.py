@@ -115,7 +115,7 @@ class Rounds:
 
     def to_tasks(self, exchange: Exchange, count: int) -> list[Decisions]:
         self._require_whole_input("to_tasks")
-        if not exchange._parts:
+        if not (exchange._parts and count):
             return [Decisions()] * count
         deliveries = self._deliver(exchange, KEY, np.arange(count + 1), ())
         return [Decisions(self._store, [delivery]) for delivery in deliveries]
@@ -128,6 +128,7 @@ class Rounds:
         self, exchange: Exchange, column: str, bounds: Numbers, names: Sequence[str]
     ) -> list[Delivery]:
         """For each range of `column` between two of `bounds`, where its rows now lie."""
+        folder: PurePath
         if self._shards is None:
             folder = self._store.part_cache(digest([self._name(exchange), column, bounds, names]))
         else:

@@ -1,7 +1,7 @@
 """The cache of what a stage's `summarize` gave for each part."""
 
 import json
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import pyarrow as pa
@@ -47,7 +47,7 @@ class Summaries:
             with caching(self._store, self._path(part, "json")) as draft:
                 draft.write_text(json.dumps(summary), encoding="utf-8")
 
-    def _path(self, part: Rows, suffix: str) -> Path:
+    def _path(self, part: Rows, suffix: str) -> PurePath:
         first, *others = (file.part.content for file in part._files)
         name = digest([self._recipe, part.split, *others])
         return self._store.part_cache(first) / f"summary-{name}.{suffix}"
