@@ -35,10 +35,12 @@ def open_catalog(store: Store, defined: Sequence[str] | None = None) -> duckdb.D
     An asset that is not `defined` any more keeps its rows and its history, and leaves the tables
     that describe the project as it is.
     """
-    ids = {each.asset: each.current_id() for each in Versions.of_all_assets(store)}
-    stored = [VersionIndex(store, asset, name) for asset, name in ids.items() if name]
+    assets = Versions.of_all_assets(store)
+    ids = zip(assets, store.storage.each(Versions.current_id, assets), strict=True)
+    stored = [VersionIndex(store, each.asset, name) for each, name in ids if name]
     current = [index for index in stored if defined is None or index.asset in defined]
     hold_for_reading(store, [version_entry(index.asset, index.id) for index in stored])
+    store.storage.each(lambda index: index.totals, stored)
     connection = connect()
     for name, table in record_tables(store, current, stored).items():
         _add_view(connection, "_parts" if name.startswith("_") else "main", name, table)

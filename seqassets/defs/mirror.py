@@ -71,10 +71,11 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
     reasons = stale_reasons(graph, idle)
     sound = {asset for asset in idle if not reasons[asset] and asset not in failures}
     deadline = time.monotonic() + _SECONDS_AT_ONCE
-    for event in _Backlog(instance, graph, sound).events(idle):
-        instance.report_runless_asset_event(event)
-        if time.monotonic() > deadline:
-            break
+    with graph.store.remembering(idle):
+        for event in _Backlog(instance, graph, sound).events(idle):
+            instance.report_runless_asset_event(event)
+            if time.monotonic() > deadline:
+                break
     for asset, failure in failures.items():
         # If no check blocked it, results that all pass would make the version look published.
         if any(check.blocks_publishing for check in failure.checks):

@@ -204,8 +204,8 @@ class Store:
         return self.storage.each(self.manifest, fingerprints)
 
     def remembering(self, assets: Iterable[str]) -> AbstractContextManager[None]:
-        """`Storage.remembering` for the records of these assets."""
-        return self.storage.remembering([f"assets/{asset}" for asset in assets])
+        """`Storage.remembering` for the records of these assets, and of their last failures."""
+        return self.storage.remembering(["cache/failures", *(f"assets/{name}" for name in assets)])
 
     @property
     def dagster_home(self) -> Path:

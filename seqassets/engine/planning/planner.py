@@ -1,6 +1,8 @@
 """Working out each asset's shards and their fingerprints. It builds nothing."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
 from seqassets.engine.error_context import error_context
 from seqassets.engine.exchange.rounds import Rounds, Run, Undecided
@@ -23,6 +25,22 @@ from seqassets.store.shards.rows import AssetFiles, fingerprint_of
 from seqassets.store.upkeep.leases import Lease, version_entry
 from seqassets.store.versions import Versions
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def in_few_requests(
+    report: Callable[Concatenate[AssetGraph, P], T],
+) -> Callable[Concatenate[AssetGraph, P], T]:
+    """For a function that asks the store about each asset many times, as plans do."""
+
+    @wraps(report)
+    def remembering(graph: AssetGraph, /, *arguments: P.args, **options: P.kwargs) -> T:
+        with graph.store.remembering(graph.nodes):
+            return report(graph, *arguments, **options)
+
+    return remembering
+
 
 class Planner:
     """Plans each asset from the plans of its inputs, and keeps the plans until they go stale.
@@ -35,6 +53,7 @@ class Planner:
         """With a lease, every shard that a plan counts on is safe from `gc`."""
         self.graph, self.store, self._lease = graph, graph.store, lease
         self._plans: dict[str, AssetPlan] = {}
+        self._fetched: list[Version] = []
         self.resolver = ResourceResolver(graph)
 
     def start_from(self, source: Version) -> None:
@@ -97,8 +116,9 @@ class Planner:
         """From a bucket, fetch and hold the current versions of these assets all at once."""
         if self.store.url:
             wanted = [Versions(self.store, asset) for asset in assets]
-            found = filter(None, self.store.storage.each(Versions.current, wanted))
-            self._hold([version_entry(version.asset, version.id) for version in found])
+            # While a parsed record is in use, reading it again does not parse it again.
+            self._fetched = list(filter(None, self.store.storage.each(Versions.current, wanted)))
+            self._hold([version_entry(version.asset, version.id) for version in self._fetched])
 
     def with_same_recipe(self, plan: AssetPlan) -> Version | None:
         """The current version, if it was made by the same recipe as the plan."""

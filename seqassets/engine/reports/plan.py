@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from seqassets.engine.build import Build
 from seqassets.engine.ingest.ingest import Ingest
-from seqassets.engine.planning.planner import Planner
+from seqassets.engine.planning.planner import Planner, in_few_requests
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.engine.planning.reasons import due_reasons
 from seqassets.engine.progress import Reporter
@@ -26,6 +26,7 @@ START_UP_SECONDS = 0.5
 _BOOKKEEPING_SECONDS = 0.002
 
 
+@in_few_requests
 def plan_report(
     graph: AssetGraph, selection: list[str], reporter: Reporter, sample_rows: int | None = None
 ) -> dict[str, Any]:

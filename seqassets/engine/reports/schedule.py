@@ -3,7 +3,7 @@
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.ingest.quiet_period import seconds_until_quiet
 from seqassets.engine.planning.due_shards import due_shards, failed_shards
-from seqassets.engine.planning.planner import Planner
+from seqassets.engine.planning.planner import Planner, in_few_requests
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
@@ -14,6 +14,7 @@ from seqassets.store.versions import Versions
 from seqassets.wording import counted, spans
 
 
+@in_few_requests
 def reason_to_skip(
     graph: AssetGraph, pipeline: Pipeline, schedule: Schedule
 ) -> tuple[str | None, str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from seqassets.engine.ingest.ingest import Ingest, SourceChanged
 from seqassets.engine.planning.due_shards import failed_shards
-from seqassets.engine.planning.planner import Planner
+from seqassets.engine.planning.planner import Planner, in_few_requests
 from seqassets.engine.planning.reasons import due_reasons
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
@@ -28,6 +28,7 @@ _READ_BYTES = 2_000_000
 _LISTED_REASONS = 3
 
 
+@in_few_requests
 def status_of(graph: AssetGraph) -> dict[str, dict[str, Any]]:
     planner, report = Planner(graph), {}
     problems: dict[str, str] = {}
@@ -71,6 +72,7 @@ def _state(planner: Planner, asset: str) -> str:
     return "cannot be planned"
 
 
+@in_few_requests
 def stale_reasons(graph: AssetGraph, assets: Sequence[str]) -> dict[str, str | None]:
     """For each asset, why it is not up to date, or None if it is."""
     planner, silent = Planner(graph), Reporter(lambda _: None)
