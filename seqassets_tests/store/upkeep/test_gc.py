@@ -2,28 +2,30 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 
 import pytest
 
 from seqassets import SeqassetsError
-from seqassets.store.layout import Store
-from seqassets.store.upkeep import leases
+from seqassets.store.upkeep import gc, leases
 from seqassets.store.upkeep.gc import collect
 from seqassets.store.versions import Versions
 from seqassets_tests.faults.project import STAGES, damage, define
 from seqassets_tests.lab import numbered, wait_until
 
 DAY = 86_400
+on_either_store = pytest.mark.usefixtures("either_store")
 
 
 def build(folder, rows):
     """Gives the versions. It opens none, which would hold them while the tests run."""
     (lab := define(folder, rows)).build()
-    return lab, {stage: Versions(Store(lab.store), f"p/{stage}").current_id() for stage in STAGES}
+    return lab, {stage: Versions(lab.graph.store, f"p/{stage}").current_id() for stage in STAGES}
 
 
 def freed(lab, grace=0, dry_run=False):
-    report = collect(Store(lab.store), grace, dry_run=dry_run)
+    report = collect(lab.graph.store, grace, dry_run=dry_run)
     return {name.split("@")[0].removeprefix("p/") for name in report["versions"]}
 
 
@@ -61,12 +63,13 @@ def test_grace_runs_from_when_a_version_was_replaced(tmp_path, monkeypatch):
     assert freed(lab, DAY) == set(STAGES)
 
 
+@on_either_store
 def test_a_version_that_is_replaced_during_a_sweep_has_its_grace(lab, monkeypatch):
     lab.write("a.csv", numbered(3))
     for shortest in (1, 2):
         lab.define("a.csv", kept={"use": "filter", "column": "text", "min_length": shortest})
         lab.build()
-    versions, history = Versions(Store(lab.store), "p/kept"), Versions.history
+    versions, history = Versions(lab.graph.store, "p/kept"), Versions.history
     before = iter([versions.history()[:1]])
 
     def published_after_the_first_look(self):
@@ -76,6 +79,7 @@ def test_a_version_that_is_replaced_during_a_sweep_has_its_grace(lab, monkeypatc
     assert (len(versions.stored()), freed(lab, DAY)) == (2, set())
 
 
+@on_either_store
 def test_a_pin_keeps_a_version_and_its_ancestors(tmp_path):
     lab, old = build(tmp_path, 9)
     lab.run("pin", "p/mixed")
@@ -85,6 +89,7 @@ def test_a_pin_keeps_a_version_and_its_ancestors(tmp_path):
     assert damage(lab) == []
 
 
+@on_either_store
 def test_a_reader_holds_its_version_until_it_ends(tmp_path):
     lab, _ = build(tmp_path, 9)
     script = "import seqassets; a = seqassets.open().asset('p/kept'); input('open\\n')"
@@ -102,24 +107,69 @@ def test_a_reader_holds_its_version_until_it_ends(tmp_path):
     assert freed(lab) == {"raw", "kept"}
 
 
+@on_either_store
 def test_another_machine_s_lease_lasts_while_it_is_renewed(tmp_path, monkeypatch):
     lab, old = build(tmp_path, 9)
     build(tmp_path, 12)
-    monkeypatch.setattr(leases, "process_name", lambda: "elsewhere@1")
+    store, entry = lab.graph.store, leases.version_entry("p/lengths", old["lengths"])
     with monkeypatch.context() as patch:
+        patch.setattr(leases, "process_name", lambda: "elsewhere@1")
         patch.setattr(leases, "TERM_SECONDS", 1)
-        lease = leases.Lease(Store(lab.store))
-        lease.hold([leases.version_entry("p/lengths", old["lengths"])])
-        (file,) = (lab.store / ".seqassets/leases").glob("elsewhere*")
-        os.utime(file, (0, 0))
-        wait_until(lambda: file.stat().st_mtime)
+        (lease := leases.Lease(store)).hold([entry])
+    (first,) = store.storage.list("leases")
+    wait_until(lambda: store.storage.list("leases")[0].modified > first.modified)
     assert freed(lab) == set()
     lease.release()
-    file.write_text(leases.version_entry("p/lengths", old["lengths"]))
-    os.utime(file, (0, 0))
-    assert freed(lab) == set(STAGES)
+    store.storage.put(first.key, entry.encode())
+    assert freed(lab) == set()
+    monkeypatch.setattr(leases, "TERM_SECONDS", -1)
+    assert (freed(lab), store.storage.list("leases")) == (set(STAGES), [])
 
 
+def test_a_clock_that_runs_ahead_ends_no_lease(in_bucket, tmp_path, monkeypatch):
+    lab, old = build(tmp_path, 9)
+    build(tmp_path, 12)
+    entry = leases.version_entry("p/lengths", old["lengths"])
+    lab.graph.store.storage.put("leases/elsewhere@1@a", entry.encode())
+    monkeypatch.setattr(
+        leases, "time", SimpleNamespace(time=lambda: time.time() + DAY, sleep=time.sleep)
+    )
+    assert freed(lab) == set()
+
+
+@on_either_store
+def test_a_build_that_starts_during_a_sweep_waits_and_makes_again_what_went(tmp_path, monkeypatch):
+    _, old = build(tmp_path, 9)
+    lab, _ = build(tmp_path, 12)
+    delete, started = gc._Garbage.delete, []
+
+    def once_a_build_has_begun(garbage, sweep):
+        if not started:
+            started.append(threads.submit(build, tmp_path, 9))
+            wait_until(lambda: lab.graph.store.storage.list("leases"))
+            assert not wait(started, timeout=1).done
+        delete(garbage, sweep)
+
+    monkeypatch.setattr(gc._Garbage, "delete", once_a_build_has_begun)
+    with ThreadPoolExecutor(1) as threads:
+        assert freed(lab) == set(STAGES)
+    assert (started[0].result()[1], damage(lab)) == (old, [])
+
+
+@on_either_store
+def test_a_sweep_that_has_lapsed_stops_and_holds_up_no_build(tmp_path, monkeypatch):
+    lab, old = build(tmp_path, 9)
+    lab.graph.store.storage.put("sweeps/elsewhere@1@a", b"")
+    monkeypatch.setattr(leases, "SWEEP_TERM_SECONDS", 0.5)
+    build(tmp_path, 12)
+    monkeypatch.setattr(leases, "_RENEWALS_A_TERM", 0.001)
+    monkeypatch.setattr(gc, "_report", lambda *arguments: time.sleep(0.3))
+    with pytest.raises(SeqassetsError, match="out of touch"):
+        freed(lab)
+    assert len(lab.asset("kept", version=old["kept"]).arrow()) == 8
+
+
+@on_either_store
 def test_a_running_build_keeps_old_shards_that_it_reuses(lab, own_stages):
     shut = lab.folder / "shut"
     gate = {"use": "my_stages:Gate", "at": "17", "shut": str(shut)}
@@ -132,23 +182,25 @@ def test_a_running_build_keeps_old_shards_that_it_reuses(lab, own_stages):
     running = lab.start("build")
     wait_until((lab.folder / "shut.pid").exists)
     # The draft would keep these shards too, and this is a test of the lease.
-    Versions(Store(lab.store), "p/gate").discard_draft()
+    Versions(lab.graph.store, "p/gate").discard_draft()
     assert freed(lab) == {"raw", "gate"}
     shut.unlink()
     assert running.wait() == 0, running.communicate()[1]
     assert (lab.asset("gate").arrow().num_rows, damage(lab)) == (20, [])
 
 
+@on_either_store
 def test_an_unfinished_build_keeps_its_shards(tmp_path):
     (lab := define(tmp_path, 12)).build(shards=[0, 1])
     freed(lab)
     assert lab.build()["kept"] == [2]
 
 
+@on_either_store
 def test_nothing_goes_while_a_source_is_read(tmp_path):
     build(tmp_path, 9)
     lab, _ = build(tmp_path, 12)
-    with leases.blocking_gc(Store(lab.store)):
+    with leases.blocking_gc(lab.graph.store):
         assert "nothing was freed" in lab.run("gc", "--grace", "0").stdout
     assert freed(lab) == set(STAGES)
 
