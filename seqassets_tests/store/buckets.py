@@ -79,7 +79,7 @@ def seaweedfs(folder):
     command += ["-master.peers=none", "-volume.max=64", "-volume.minFreeSpace=0"]
     command += ["-master.volumeSizeLimitMB=1024"]
     command += [f"{name}={port}" for name, port in zip(names, ports, strict=True)]
-    # A new server waits for 15 seconds before it makes a bucket's second volume.
+    # By default the server makes seven volumes for each bucket.
     variables = {**os.environ, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (
         (folder / "log").open("w") as log,
@@ -91,10 +91,7 @@ def seaweedfs(folder):
                 is_starting = process.poll() is None and time.monotonic() < deadline
                 assert is_starting, (folder / "log").read_text()
                 time.sleep(0.1)
-            client = raw_client(endpoint := f"http://127.0.0.1:{ports[0]}")
-            client.create_bucket(Bucket=BUCKET)
-            # The first put waits for the server to make its volumes.
-            client.put_object(Bucket=BUCKET, Key="first", Body=bytes(4096))
+            raw_client(endpoint := f"http://127.0.0.1:{ports[0]}").create_bucket(Bucket=BUCKET)
             yield endpoint
         finally:
             process.kill()
@@ -191,6 +188,14 @@ def s3_endpoint(tmp_path_factory):
         pytest.skip("install SeaweedFS 4.18 or later, which serves S3 for these tests")
     with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _early_server(request):
+    """A new server holds puts back for 15 seconds, in which other tests can run."""
+    needed = (name for item in request.session.items for name in item.fixturenames)
+    if weed() and not {"s3_endpoint", "either_store"}.isdisjoint(needed):
+        request.getfixturevalue("s3_endpoint")
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 import uuid
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -21,6 +22,7 @@ DEFAULT_LIMIT = "20GB"
 # A process looks at the whole folder each time that it has added this share of the limit.
 _SHARE_BETWEEN_SWEEPS = 1 / 16
 _SECONDS_BETWEEN_TOUCHES = 10
+_SMALL_FILES_KEPT = 4096
 
 
 class LocalCopies:
@@ -34,6 +36,7 @@ class LocalCopies:
         self.folder, self.limit = folder, limit
         self._added: int | None = None
         self._sweeping = threading.Lock()
+        self._small: OrderedDict[str, bytes] = OrderedDict()
 
     @staticmethod
     def of_this_process() -> "LocalCopies":
@@ -64,12 +67,16 @@ class LocalCopies:
                 os.close(descriptor)
 
     def read(self, name: str) -> bytes | None:
+        """What `write` wrote. This process may still have it after it has been evicted."""
         with suppress(FileNotFoundError):
             os.utime(self.folder / name)
             return (self.folder / name).read_bytes()
-        return None
+        return self._small.get(name)
 
     def write(self, name: str, content: bytes) -> None:
+        self._small[name] = content
+        if len(self._small) > _SMALL_FILES_KEPT:
+            self._small.popitem(last=False)
         with self.using(name) as descriptor:
             os.pwrite(descriptor, content, 0)
             os.ftruncate(descriptor, len(content))
@@ -86,6 +93,7 @@ class LocalCopies:
         draft.unlink(missing_ok=True)
 
     def remove(self, name: str) -> None:
+        self._small.pop(name, None)
         (self.folder / name).unlink(missing_ok=True)
 
     def make_room(self, size: int) -> None:
@@ -118,7 +126,7 @@ class LocalCopies:
             except BlockingIOError:
                 return False
             if self._is_named(file.fileno(), name):
-                self.remove(name)
+                (self.folder / name).unlink(missing_ok=True)
             fcntl.flock(file, fcntl.LOCK_UN)
         return True
 
