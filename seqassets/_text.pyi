@@ -14,43 +14,20 @@ class Column:
     ) -> None:
         """A chunk is its items, where each row starts and stops in them, and if they are text."""
 
-def sign(
-    rows: Column, ngram: int, band_size: int, /
-) -> tuple[NDArray[np.uint64], NDArray[np.uint8], NDArray[np.int64]]:
-    """Every row's first band, then their second, and so on; their sketches; and those' offsets."""
+def bands(rows: Column, ngram: int, band_size: int, /) -> NDArray[np.uint64]:
+    """Every row's first band, then their second, and so on. Those of a row with no word are 0."""
 
-def link_band(band: NDArray[np.uint64], /) -> NDArray[np.uint64]:
-    """From all rows' values of one band, a link from each to the last that had its value."""
+def kept_matches(
+    rows: Column, ngram: int, band_size: int, threshold: float, may_go: NDArray[np.bool_], /
+) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.uint8]]:
+    """For each row: the earlier kept row that it is like, or itself if it is kept; their
+    similarity; and whether it was kept after only some of its comparisons.
+    """
 
-class NearDuplicateFinder:
-    def __init__(
-        self,
-        rows: Column,
-        sketches: Column,
-        links: NDArray[np.uint64],
-        ngram: int,
-        threshold: float,
-    ) -> None:
-        """`links` are those of each band, end to end. The finder writes to them."""
-
-    def judge(
-        self, count: int, /
-    ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64], int]:
-        """Judge the next rows. Gives the places of the near-duplicates among them, the number of
-        the kept row that each is like, their similarities, and how many rows were kept after only
-        some of their comparisons.
-        """
-
-    def keep(self, count: int, /) -> None:
-        """Keep the next rows whatever they are like, so that later rows are compared with them."""
-
-    def join(self, count: int, /) -> int:
-        """In place of `judge`, join the next rows to the clusters of all rows that are like them.
-        Gives how many of them had only some of their comparisons.
-        """
-
-    def cluster_firsts(self, start: int, stop: int, /) -> NDArray[np.int64]:
-        """For each of these joined rows, the number of the first row of its cluster."""
+def cluster_firsts(
+    rows: Column, ngram: int, band_size: int, threshold: float, /
+) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """For each row: the first of its cluster, and whether it had only some of its comparisons."""
 
 class BenchmarkIndex:
     def __init__(self, items: Column, ngram: int, /) -> None: ...

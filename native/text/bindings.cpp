@@ -59,72 +59,46 @@ class PythonColumn : public Column {
   std::vector<ChunkArrays> arrays_;
 };
 
-// Python holds a link as one uint64, and never looks inside.
-std::span<Link> as_links(Array<std::uint64_t>& array) {
-  static_assert(sizeof(Link) == sizeof(std::uint64_t));
-  return {reinterpret_cast<Link*>(array.mutable_data()), static_cast<std::size_t>(array.size())};
-}
-
-py::tuple judge(NearDuplicateFinder& finder, std::size_t count) {
-  std::vector<std::int64_t> rows, kept_rows;
+py::tuple kept_matches(const PythonColumn& rows, std::size_t ngram, std::size_t band_size,
+                       double threshold, const Array<bool>& may_go_array) {
+  const std::span<const bool> may_go = view(may_go_array);
+  if (may_go.size() != rows.size()) throw std::invalid_argument("each row needs a flag");
+  std::vector<std::int64_t> kept_rows;
   std::vector<double> similarities;
-  std::size_t partial = 0;
+  std::vector<std::uint8_t> is_partial;
   without_gil([&] {
-    for (std::size_t row = 0; row < count; ++row) {
-      const Match match = finder.judge_next();
-      partial += match.is_partial;
-      if (!match.kept_row) continue;
-      rows.push_back(static_cast<std::int64_t>(row));
-      kept_rows.push_back(static_cast<std::int64_t>(*match.kept_row));
+    NearDuplicateFinder finder(rows, ngram, band_size, threshold);
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      if (!may_go[row]) finder.keep_next();
+      const Match match = may_go[row] ? finder.judge_next() : Match{};
+      kept_rows.push_back(static_cast<std::int64_t>(match.kept_row.value_or(row)));
       similarities.push_back(match.similarity);
+      is_partial.push_back(match.is_partial);
     }
   });
-  return py::make_tuple(to_array(rows), to_array(kept_rows), to_array(similarities), partial);
+  return py::make_tuple(to_array(kept_rows), to_array(similarities), to_array(is_partial));
 }
 
-void keep(NearDuplicateFinder& finder, std::size_t count) {
-  py::gil_scoped_release unlocked;
-  while (count--) finder.keep_next();
-}
-
-std::size_t join(NearDuplicateFinder& finder, std::size_t count) {
-  py::gil_scoped_release unlocked;
-  std::size_t partial = 0;
-  while (count--) partial += !finder.join_next();
-  return partial;
-}
-
-Array<std::int64_t> cluster_firsts(NearDuplicateFinder& finder, std::size_t row, std::size_t stop) {
-  std::vector<std::int64_t> firsts;
-  for (; row < stop; ++row) firsts.push_back(finder.first_of_cluster(row));
-  return to_array(firsts);
+py::tuple cluster_firsts(const PythonColumn& rows, std::size_t ngram, std::size_t band_size,
+                         double threshold) {
+  std::vector<std::int64_t> firsts(rows.size());
+  std::vector<std::uint8_t> is_partial(rows.size());
+  without_gil([&] {
+    NearDuplicateFinder finder(rows, ngram, band_size, threshold);
+    for (auto& flag : is_partial) flag = !finder.join_next();
+    // A later row can join two clusters, so none is known until all rows have been seen.
+    for (std::size_t row = 0; row < rows.size(); ++row) firsts[row] = finder.first_of_cluster(row);
+  });
+  return py::make_tuple(to_array(firsts), to_array(is_partial));
 }
 
 void bind_near_duplicates(py::module_& module) {
   module.attr("MIN_HASHES") = kMinHashes;
-  module.def("sign", [](const PythonColumn& rows, std::size_t ngram, std::size_t band_size) {
-    const Signatures found = without_gil([&] { return sign(rows, ngram, band_size); });
-    return py::make_tuple(to_array(found.bands), to_array(found.sketches),
-                          to_array(found.sketch_offsets));
+  module.def("bands", [](const PythonColumn& rows, std::size_t ngram, std::size_t band_size) {
+    return to_array(without_gil([&] { return sign(rows, ngram, band_size); }));
   });
-  module.def("link_band", [](const Array<Hash>& band) {
-    Array<std::uint64_t> array(band.size());
-    const std::span<Link> links = as_links(array);
-    without_gil([&] { link_band(view(band), links); });
-    return array;
-  });
-  const auto make = [](const PythonColumn& rows, const PythonColumn& sketches,
-                       Array<std::uint64_t> links, std::size_t ngram, double threshold) {
-    return std::make_unique<NearDuplicateFinder>(rows, sketches, as_links(links), ngram, threshold);
-  };
-  py::class_<NearDuplicateFinder>(module, "NearDuplicateFinder")
-      .def(py::init(make), py::arg("rows"), py::arg("sketches"), py::arg("links").noconvert(),
-           py::arg("ngram"), py::arg("threshold"), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
-           py::keep_alive<1, 4>())
-      .def("judge", judge)
-      .def("keep", keep)
-      .def("join", join)
-      .def("cluster_firsts", cluster_firsts);
+  module.def("kept_matches", kept_matches);
+  module.def("cluster_firsts", cluster_firsts);
 }
 
 void bind_contamination(py::module_& module) {

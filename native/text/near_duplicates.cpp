@@ -1,6 +1,7 @@
 #include "near_duplicates.h"
 
 #include <limits>
+#include <utility>
 
 #include "words.h"
 
@@ -21,34 +22,30 @@ constexpr std::size_t kBytesPerCacheEntry = 80;
 
 }  // namespace
 
-void link_band(std::span<const Hash> band, std::span<Link> links) {
-  if (links.size() != band.size()) throw std::invalid_argument("each row needs a link");
-  if (band.size() >= std::numeric_limits<std::uint32_t>::max()) {
+NearDuplicateFinder::NearDuplicateFinder(const Column& rows, std::size_t ngram,
+                                         std::size_t band_size, double threshold)
+    : rows_(rows), ngram_(ngram), threshold_(threshold) {
+  if (rows.size() >= std::numeric_limits<std::uint32_t>::max()) {
     throw std::length_error("at most 4,294,967,294 rows can be compared");
   }
-  // A hash table of the last row, plus 1, that had each value.
-  std::vector<std::uint32_t> last(std::bit_ceil(band.size() * 3 / 2 + 2));
-  const int shift = 64 - std::countr_zero(last.size());
-  for (std::uint32_t row = 0; row < band.size(); ++row) {
-    links[row] = {};
-    if (band[row] == kNoBand) continue;
-    std::size_t slot = band[row] >> shift;
-    while (last[slot] && band[last[slot] - 1] != band[row]) slot = (slot + 1) & (last.size() - 1);
-    links[row].previous = last[slot];
-    last[slot] = row + 1;
+  const Hashes bands = sign(rows, ngram, band_size, &sketches_);
+  band_count_ = bands.size() / std::max<std::size_t>(rows.size(), 1);
+  links_.resize(bands.size());
+  for (std::size_t band = 0; band < band_count_; ++band) {
+    link_band(band, std::span(bands).subspan(band * rows.size(), rows.size()));
   }
 }
 
-NearDuplicateFinder::NearDuplicateFinder(const Column& rows, const Column& sketches,
-                                         std::span<Link> links, std::size_t ngram, double threshold)
-    : rows_(rows),
-      sketches_(sketches),
-      links_(links),
-      ngram_(ngram),
-      band_count_(links.size() / std::max<std::size_t>(rows.size(), 1)),
-      threshold_(threshold) {
-  if (sketches.size() != rows.size() || band_count_ * rows.size() != links.size()) {
-    throw std::invalid_argument("each row needs a sketch, and a link in every band");
+// Fills in the first `previous` of each row.
+void NearDuplicateFinder::link_band(std::size_t band, std::span<const Hash> values) {
+  HashSet seen;
+  seen.reset(values.size());
+  std::vector<std::uint32_t> last(seen.slot_count());
+  for (std::uint32_t row = 0; row < values.size(); ++row) {
+    if (values[row] == kNoBand) continue;
+    const std::size_t slot = seen.slot_of(values[row]);
+    seen.insert_at(slot, values[row]);
+    link(band, row).previous = std::exchange(last[slot], row + 1);
   }
 }
 
@@ -118,7 +115,6 @@ std::size_t NearDuplicateFinder::start_row() {
   for (std::size_t band = 0; band < band_count_; ++band) {
     Link& own = link(band, row);
     if (!own.previous) continue;
-    if (own.previous > row) throw std::invalid_argument("a link must lead to an earlier row");
     const Link earlier = link(band, own.previous - 1);
     if (!is_kept_[own.previous - 1]) {
       own = earlier;

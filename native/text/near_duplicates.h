@@ -7,19 +7,6 @@
 
 namespace seqassets::text {
 
-// What one row knows of the earlier rows that share one of its bands. Both hold a row's number
-// plus 1, or 0 for none. The links of all rows may lie in a mapped file.
-struct Link {
-  // At first the last such row. Once the row is judged, the last such row that was kept.
-  std::uint32_t previous = 0;
-  // Once the row is judged, the shortest such row that was kept. Where rows share a template, it
-  // is the most like all the others, so it must be found however far back it lies.
-  std::uint32_t shortest = 0;
-};
-
-// Fills in the first `previous` of each row, from the rows' values of one band.
-void link_band(std::span<const Hash> band, std::span<Link> links);
-
 struct Match {
   // The row that this one is a near-duplicate of, if any, and their exact Jaccard similarity.
   std::optional<std::size_t> kept_row;
@@ -30,9 +17,8 @@ struct Match {
 
 class NearDuplicateFinder {
  public:
-  // `links` has those of the first band for every row, then those of the second, and so on.
-  NearDuplicateFinder(const Column& rows, const Column& sketches, std::span<Link> links,
-                      std::size_t ngram, double threshold);
+  NearDuplicateFinder(const Column& rows, std::size_t ngram, std::size_t band_size,
+                      double threshold);
 
   // Drops the next row if a kept row is like it.
   Match judge_next();
@@ -46,14 +32,25 @@ class NearDuplicateFinder {
   std::uint32_t first_of_cluster(std::size_t row);
 
  private:
+  // What one row knows of the earlier rows that share one of its bands. Both hold a row's number
+  // plus 1, or 0 for none.
+  struct Link {
+    // At first the last such row. Once the row is judged, the last such row that was kept.
+    std::uint32_t previous = 0;
+    // Once the row is judged, the shortest such row that was kept. Where rows share a template, it
+    // is the most like all the others, so it must be found however far back it lies.
+    std::uint32_t shortest = 0;
+  };
+
   struct Candidate {
     double similarity;
     std::size_t row;
   };
 
   Link& link(std::size_t band, std::size_t row) { return links_[band * rows_.size() + row]; }
-  Sketch sketch(std::size_t row) const { return Sketch(sketches_[row].bytes); }
+  Sketch sketch(std::size_t row) const { return sketches_[row]; }
 
+  void link_band(std::size_t band, std::span<const Hash> values);
   std::size_t start_row();
   void start_chains(std::size_t row, std::size_t rounds);
   void propose();
@@ -63,8 +60,8 @@ class NearDuplicateFinder {
   const Hashes& kept_shingles(std::size_t row);
 
   const Column& rows_;
-  const Column& sketches_;
-  std::span<Link> links_;
+  Sketches sketches_;
+  std::vector<Link> links_;
   std::size_t ngram_, band_count_;
   double threshold_;
   std::vector<bool> is_kept_;

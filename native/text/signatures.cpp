@@ -6,32 +6,35 @@
 namespace seqassets::text {
 namespace {
 
-// With fewer, too many shingles share a bit. More would take more disk and prove little more.
+// With fewer, too many shingles share a bit. More would take more memory and prove little more.
 constexpr std::size_t kBitsPerShingle = 4;
-
-void append_sketch(const Hashes& shingles, std::vector<std::uint64_t>& scratch, std::string& out) {
-  const std::size_t bits =
-      std::bit_ceil(std::max<std::size_t>(64, kBitsPerShingle * shingles.size()));
-  scratch.assign(1 + bits / 64, 0);
-  scratch[0] = shingles.size();
-  for (const Hash shingle : shingles) {
-    scratch[1 + (shingle & (bits - 1)) / 64] |= std::uint64_t{1} << shingle % 64;
-  }
-  out.append(reinterpret_cast<const char*>(scratch.data()), 8 * scratch.size());
-}
 
 }  // namespace
 
-Signatures sign(const Column& rows, std::size_t ngram, std::size_t band_size) {
+void Sketches::add(const Hashes& shingles) {
+  const std::size_t bits =
+      std::bit_ceil(std::max<std::size_t>(64, kBitsPerShingle * shingles.size()));
+  words_.push_back(shingles.size());
+  const std::size_t bitmap = words_.size();
+  words_.resize(bitmap + bits / 64);
+  for (const Hash shingle : shingles) {
+    words_[bitmap + (shingle & (bits - 1)) / 64] |= std::uint64_t{1} << shingle % 64;
+  }
+  starts_.push_back(words_.size());
+}
+
+Sketch Sketches::operator[](std::size_t row) const {
+  const std::size_t start = starts_[row], bytes = 8 * (starts_[row + 1] - start - 1);
+  return {words_[start], {reinterpret_cast<const char*>(&words_[start + 1]), bytes}};
+}
+
+Hashes sign(const Column& rows, std::size_t ngram, std::size_t band_size, Sketches* sketches) {
   if (band_size == 0 || band_size > kMinHashes) throw std::invalid_argument("no such band size");
   const std::size_t band_count = kMinHashes / band_size;
-  Signatures found;
-  found.bands.resize(band_count * rows.size(), kNoBand);
-  Hashes shingles, scratch;
+  Hashes bands(band_count * rows.size(), kNoBand), shingles;
   for (std::size_t row = 0; row < rows.size(); ++row) {
     hash_shingles(rows[row], ngram, shingles);
-    append_sketch(shingles, scratch, found.sketches);
-    found.sketch_offsets.push_back(std::ssize(found.sketches));
+    if (sketches) sketches->add(shingles);
     if (shingles.empty()) continue;
     const MinHashes least = usable_kernels().front().min_hashes(shingles);
     for (std::size_t band = 0; band < band_count; ++band) {
@@ -39,18 +42,10 @@ Signatures sign(const Column& rows, std::size_t ngram, std::size_t band_size) {
       for (std::size_t n = 0; n < band_size; ++n) {
         number = number * kGoldenRatio + least[band * band_size + n];
       }
-      found.bands[band * rows.size() + row] = mix(number) | 1;
+      bands[band * rows.size() + row] = mix(number) | 1;
     }
   }
-  return found;
-}
-
-Sketch::Sketch(std::string_view bytes) {
-  if (bytes.size() < 16 || !std::has_single_bit(bytes.size() - 8)) {
-    throw std::invalid_argument("a sketch is damaged");
-  }
-  shingle_count_ = load_eight(bytes, 0);
-  bitmap_ = bytes.substr(8);
+  return bands;
 }
 
 std::optional<double> Sketch::similarity(const Sketch& other, double threshold) const {

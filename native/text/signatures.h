@@ -1,4 +1,4 @@
-// What `near_dedupe` keeps of each row, so that it seldom has to read the row again.
+// What `near_dedupe` makes of each row, so that it seldom has to compare two rows' words.
 //
 // Rows that agree in a *band*, which is a hash of several MinHashes, may be alike. A *sketch* is
 // the row's count of shingles and a bitmap with a bit set for each. Two sketches prove most unlike
@@ -6,7 +6,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "column.h"
 #include "hashing.h"
@@ -16,18 +15,10 @@ namespace seqassets::text {
 // The band of a row without words. It matches nothing.
 constexpr Hash kNoBand = 0;
 
-struct Signatures {
-  Hashes bands;  // The first band of every row, then the second, and so on.
-  std::string sketches;
-  std::vector<std::int64_t> sketch_offsets{0};
-};
-
-// A band has `band_size` MinHashes, and there are as many bands as those fill.
-Signatures sign(const Column& rows, std::size_t ngram, std::size_t band_size);
-
 class Sketch {
  public:
-  explicit Sketch(std::string_view bytes);
+  Sketch(std::size_t shingle_count, std::string_view bitmap)
+      : shingle_count_(shingle_count), bitmap_(bitmap) {}
 
   // Repeated shingles count each time.
   std::size_t shingle_count() const { return shingle_count_; }
@@ -39,5 +30,21 @@ class Sketch {
   std::size_t shingle_count_;
   std::string_view bitmap_;
 };
+
+// The sketches of many rows, end to end.
+class Sketches {
+ public:
+  void add(const Hashes& shingles);
+  Sketch operator[](std::size_t row) const;
+
+ private:
+  std::vector<std::uint64_t> words_;
+  std::vector<std::size_t> starts_{0};
+};
+
+// The first band of every row, then the second, and so on. A band has `band_size` MinHashes, and
+// there are as many bands as those fill. The rows' sketches are added to `sketches`, if given.
+Hashes sign(const Column& rows, std::size_t ngram, std::size_t band_size,
+            Sketches* sketches = nullptr);
 
 }  // namespace seqassets::text

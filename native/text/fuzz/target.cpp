@@ -111,16 +111,11 @@ void check_clusters(NearDuplicateFinder& finder, const Column& rows, const Hashe
 void check_near_duplicates(const Column& rows) {
   const std::size_t ngram = between(1, 4), count = rows.size();
   const double threshold = ratio(between(1, 10), 10);
-  const Signatures signatures = sign(rows, ngram, between(1, 8));
-  const std::span offsets(signatures.sketch_offsets);
-  Column sketches;
-  sketches.add({signatures.sketches, {}, offsets.first(count), offsets.last(count)});
-  std::vector<Link> links(signatures.bands.size());
-  for (std::size_t at = 0; at < links.size(); at += count) {
-    link_band(std::span(signatures.bands).subspan(at, count), std::span(links).subspan(at, count));
-  }
-  NearDuplicateFinder finder(rows, sketches, links, ngram, threshold);
-  if (one_in(3)) return check_clusters(finder, rows, signatures.bands, ngram, threshold);
+  const std::size_t band_size = between(1, 8);
+  Sketches sketches;
+  const Hashes bands = sign(rows, ngram, band_size, &sketches);
+  NearDuplicateFinder finder(rows, ngram, band_size, threshold);
+  if (one_in(3)) return check_clusters(finder, rows, bands, ngram, threshold);
   std::set<std::size_t> kept;
   for (std::size_t row = 0; row < count; ++row) {
     if (one_in(8)) {
@@ -131,8 +126,7 @@ void check_near_duplicates(const Column& rows) {
     const Match match = finder.judge_next();
     for (const std::size_t earlier : kept) {
       const double exact = jaccard(rows[row], rows[earlier], ngram);
-      const auto guess =
-          Sketch(sketches[row].bytes).similarity(Sketch(sketches[earlier].bytes), threshold);
+      const auto guess = sketches[row].similarity(sketches[earlier], threshold);
       require(guess || exact < threshold, "sketches rule out no pair that is alike");
       require(exact < 1 || match.kept_row, "a copy is found");
       require(match.kept_row != earlier || (exact == match.similarity && exact >= threshold),

@@ -7,7 +7,7 @@ from pydantic import Field
 from seqassets import _text
 from seqassets.stage_api import Batch, DroppingStage, Other, Output, SeqassetsError, Task
 from seqassets.stage_api.columns import Numbers
-from seqassets.stages.curation.native_columns import TextOrIds, native_column
+from seqassets.stages.curation.native_columns import TextOrIds, native_column, read_columns
 from seqassets.stages.curation.notes import notes, two_decimals
 
 
@@ -31,8 +31,8 @@ class Decontaminate(DroppingStage):
         self.other.check_splits(self.other_splits or [], "other_splits")
 
     def build(self, task: Task, out: Output) -> None:
-        for batch in task.batches():
-            out.write(*(self._clean_rows(batch, out) if self.applies_to(batch.split) else batch))
+        for batch in task.batches(columns=read_columns(self.column)):
+            out.write_with(self._clean_rows(batch, out) if self.applies_to(batch.split) else batch)
 
     @property
     def _item_column(self) -> str:
@@ -44,8 +44,8 @@ class Decontaminate(DroppingStage):
 
     @cached_property
     def _index(self) -> _text.BenchmarkIndex:
-        items = native_column(self.other.take(self._item_numbers), self._item_column)
-        index = _text.BenchmarkIndex(items, self.ngram)
+        items = self.other.select(read_columns(self._item_column)).take(self._item_numbers)
+        index = _text.BenchmarkIndex(native_column(items, self._item_column), self.ngram)
         if index.is_empty:
             raise SeqassetsError(
                 f'No item of {self.other.asset} has a word in "{self._item_column}", so no row '
@@ -62,4 +62,4 @@ class Decontaminate(DroppingStage):
         words = ["covers ", two_decimals(shares[found]), " of ", names]
         values = notes(words, batch.rows[self.column].filter(found))
         out.set_aside(batch.origins[found], "contaminated", values)
-        return Batch(batch.split, batch.rows.filter(~found), batch.origins[~found])
+        return batch.filter(~found)

@@ -1,83 +1,80 @@
-"""How `near_dedupe` finds its pairs: MinHash bands propose them, and exact Jaccard decides.
+"""How `near_dedupe` compares words: MinHash bands propose pairs, and exact Jaccard decides.
 
 The native side is `native/text/signatures.h` and `near_duplicates.h`.
 """
 
-from collections.abc import Sequence
-from functools import cache
-from typing import IO, Any
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from seqassets import _text
-from seqassets.stage_api import Rows
-from seqassets.stage_api.columns import is_padded
-from seqassets.stages.curation.native_columns import (
-    Chunk,
-    chunk_of,
-    from_bytes,
-    native_column,
-    text_chunk,
-)
+from seqassets.stage_api import Exchange, Input, Rows
+from seqassets.stages.curation.native_columns import mapped_column, native_column, read_columns
+
+
+class Words(NamedTuple):
+    """The measure of text and ids. These three methods are all that `near_dedupe` asks of one."""
+
+    column: str
+    ngram: int
+    threshold: float
+    recall: float
+    """The share of the pairs just at the threshold that must be proposed."""
+
+    def propose(self, input: Input, parts: list[Rows]) -> Exchange:
+        """Pairs of a `position` and an `other`, which connect all rows that may be alike."""
+        keys = partial(_band_keys, column=self.column, ngram=self.ngram, size=self._band_size)
+        return input.exchange(keys, parts).decide(_pairs_with_first, with_first=True)
+
+    def kept_matches(
+        self, rows: Iterable[pa.RecordBatch], may_go: NDArray[np.bool_], room: IO[bytes]
+    ) -> pa.Table:
+        """For each row, the kept one that it is `like`, or itself, and their `similarity`."""
+        like, similarity, is_partial = _text.kept_matches(*self._search(rows, room), may_go)
+        return pa.table({"like": like, "similarity": similarity, "is_partial": is_partial > 0})
+
+    def cluster_firsts(self, rows: Iterable[pa.RecordBatch], room: IO[bytes]) -> pa.Table:
+        """For each row, as `like`, the first that a chain of near-duplicates leads to."""
+        like, is_partial = _text.cluster_firsts(*self._search(rows, room))
+        return pa.table({"like": like, "is_partial": is_partial > 0})
+
+    @property
+    def _band_size(self) -> int:
+        return band_size(self.threshold, self.recall)
+
+    def _search(
+        self, rows: Iterable[pa.RecordBatch], room: IO[bytes]
+    ) -> tuple[_text.Column, int, int, float]:
+        return mapped_column(rows, self.column, room), self.ngram, self._band_size, self.threshold
 
 
 @cache
 def band_size(threshold: float, recall: float = 0.99) -> int:
-    """How many MinHashes make a band: as many as can, since long bands propose fewer pairs.
-
-    `recall` is the share of the pairs just at the threshold that must be proposed.
-    """
+    """How many MinHashes make a band: as many as can, since long bands propose fewer pairs."""
     sizes = range(1, _text.MIN_HASHES + 1)
     return max(n for n in sizes if 1 - (1 - threshold**n) ** (_text.MIN_HASHES // n) >= recall)
 
 
-def signatures(rows: pa.RecordBatch, column: str, ngram: int, size: int) -> pa.RecordBatch:
-    """Each row's `sketch`, and its bands of `size` hashes as `band0`, `band1` and so on."""
-    bands, sketches, offsets = _text.sign(native_column([rows], column), ngram, size)
-    columns = {f"band{n}": band for n, band in enumerate(bands.reshape(-1, len(rows)))}
-    return pa.record_batch({"sketch": from_bytes(pa.large_binary(), sketches, offsets), **columns})
+def bands(rows: pa.RecordBatch, column: str, ngram: int, size: int) -> NDArray[np.uint64]:
+    """For each band of `size` hashes, its value in every row. That is 0 in a row with no word."""
+    return _text.bands(native_column([rows], column), ngram, size).reshape(-1, len(rows))
 
 
-def open_finder(
-    parts: Sequence[Rows],
-    column: str,
-    signed: pa.Table,
-    ngram: int,
-    threshold: float,
-    spill: IO[bytes],
-) -> _text.NearDuplicateFinder:
-    """A finder that goes through the rows of `parts`, end to end. `spill` must stay open for it.
-
-    The rows and their signatures stay mapped, and only one band at a time is in memory.
-    """
-    for name in signed.column_names:
-        if name.startswith("band"):
-            spill.write(_text.link_band(signed[name].to_numpy()).data)
-    links = _mapped(spill).view(np.uint64)
-    sketches = _text.Column([text_chunk(chunk) for chunk in signed["sketch"].chunks])
-    rows = _text.Column(_mapped_chunks(parts, column, spill))
-    return _text.NearDuplicateFinder(rows, sketches, links, ngram, threshold)
+def _band_keys(part: Rows, column: str, ngram: int, size: int) -> pa.Table:
+    batches = part.select(read_columns(column)).batches()
+    values = np.concatenate([bands(rows, column, ngram, size) for rows in batches], axis=1)
+    positions = np.flatnonzero(values[0])
+    keys = values[:, positions]
+    return pa.table({"key": keys.ravel(), "position": np.tile(positions, len(keys))})
 
 
-def _mapped_chunks(parts: Sequence[Rows], column: str, spill: IO[bytes]) -> list[Chunk]:
-    batches = (batch for part in parts for batch in part.batches())
-    if not is_padded(parts[0].table.schema, column):
-        return [chunk_of(batch, column) for batch in batches]
-    # Ids less their padding are a copy, which must not stay in memory.
-    written = []
-    for chunk in (chunk_of(batch, column) for batch in batches):
-        place = slice(spill.tell(), spill.tell() + chunk.items.nbytes)
-        spill.write(chunk.items.data)
-        written.append((place, chunk.items.dtype, chunk.starts, chunk.stops))
-    file = _mapped(spill)
-    return [
-        Chunk(file[place].view(kind), starts, stops, is_text=False)
-        for place, kind, starts, stops in written
-    ]
-
-
-def _mapped(file: IO[bytes]) -> NDArray[Any]:
-    file.flush()
-    return np.memmap(file, np.uint8, "r+")
+def _pairs_with_first(bucket: pa.Table) -> pa.Table:
+    """Each row is paired only with the first of its band, so a crowded one costs a pair a row."""
+    keys, positions = bucket["key"].to_numpy(), bucket["position"].to_numpy()
+    later = np.flatnonzero(keys[1:] == keys[:-1]) + 1
+    first = keys.searchsorted(keys[later])
+    return pa.table({"position": positions[later], "other": positions[first]})

@@ -1,7 +1,7 @@
 """Handing Arrow columns of text or ids to the native code, and taking its text back."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, NamedTuple
+from typing import IO, Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,11 @@ class Chunk(NamedTuple):
     starts: Numbers
     stops: Numbers
     is_text: bool
+
+
+def read_columns(column: str) -> list[str]:
+    """Those that `chunk_of` may need."""
+    return [column, "attention_mask"] if column == "input_ids" else [column]
 
 
 def text_chunk(values: pa.Array) -> Chunk:
@@ -50,6 +55,18 @@ def chunk_of(rows: pa.RecordBatch, column: str) -> Chunk:
 
 def native_column(batches: Iterable[pa.RecordBatch], column: str) -> _text.Column:
     return _text.Column([chunk_of(rows, column) for rows in batches])
+
+
+def mapped_column(batches: Iterable[pa.RecordBatch], column: str, file: IO[bytes]) -> _text.Column:
+    """`native_column` for copies of rows, which may not fit in memory. The file holds them."""
+    written = []
+    for chunk in (chunk_of(rows, column) for rows in batches):
+        place = slice(file.tell(), file.tell() + chunk.items.nbytes)
+        written.append((place, chunk.items.dtype, chunk[1:]))
+        file.write(chunk.items.data)
+    file.flush()
+    mapped = np.memmap(file, np.uint8, "r+")
+    return _text.Column([Chunk(mapped[at].view(kind), *bounds) for at, kind, bounds in written])
 
 
 def from_bytes(kind: pa.DataType, values: NDArray[np.uint8], offsets: Numbers) -> pa.Array:

@@ -10,7 +10,7 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from seqassets.errors import SeqassetsError
-from seqassets.stages.curation import minhash, near_dedupe
+from seqassets.stages.curation import minhash
 from seqassets_tests.stages.curation import plain
 
 STAGE = {"use": "near_dedupe", "column": "text"}
@@ -190,13 +190,13 @@ def test_an_appended_file_hashes_and_builds_only_its_own_rows(lab, monkeypatch):
     write(lab, "data/a.jsonl", [page(0), page(1), page(0), page(2)])
     lab.define({"path": "data/*.jsonl", "shard_rows": 2}, once=STAGE).build(workers=1)
     write(lab, "data/b.jsonl", [page(3), edited(page(2), 0, 1)])
-    hashed = []
+    hashed, bands = [], minhash.bands
 
     def counted(rows, *settings):
         hashed.append(len(rows))
-        return minhash.signatures(rows, *settings)
+        return bands(rows, *settings)
 
-    monkeypatch.setattr(near_dedupe, "signatures", counted)
+    monkeypatch.setattr(minhash, "bands", counted)
     assert lab.build(workers=1)["once"] == [2]
     assert hashed == [2]
     assert lab.column("once", "id") == [0, 1, 3, 0]
@@ -207,10 +207,7 @@ def test_bands_propose_nearly_every_pair_that_is_just_at_the_threshold(threshold
     shared, pairs = round(100 * threshold), 3000
     own = (100 + shared) // 2
     rows = [[*range(n, n + own)] for k in range(pairs) for n in (100 * k, 100 * k + 100 - own)]
-    signed = minhash.signatures(
-        pa.record_batch({"ids": rows}), "ids", 1, minhash.band_size(threshold)
-    )
-    bands = signed.drop_columns("sketch").to_tensor().to_numpy()
+    bands = minhash.bands(pa.record_batch({"ids": rows}), "ids", 1, minhash.band_size(threshold)).T
     assert (bands[::2] == bands[1::2]).any(axis=1).mean() > 0.987
     assert minhash.band_size(0.8) == 6
 

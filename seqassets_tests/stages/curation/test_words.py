@@ -13,8 +13,7 @@ from seqassets.testing import run_stage
 
 def bands(texts):
     """Equal for texts that have the same words in the same order."""
-    signed = minhash.signatures(pa.record_batch({"text": texts}), "text", 1000, 8)
-    return signed["band0"].to_pylist()
+    return minhash.bands(pa.record_batch({"text": texts}), "text", 1000, 8)[0].tolist()
 
 
 SAME = [
