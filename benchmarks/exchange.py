@@ -1,4 +1,4 @@
-"""What `dedupe` and `join` cost the build's own process, and how they gain from a second worker.
+"""What `dedupe`, `join` and `near_dedupe` cost the build's process, and gain from a second worker.
 
 Each stage is built on some rows and on ten times as many, from a source that was read before. The
 own process's heap is its peak anonymous memory. Its share is its processor time, less that of a
@@ -16,16 +16,23 @@ from typing import Any
 
 import harness
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from seqassets.wording import size
 
 FILE_ROWS = 5_000_000
-STAGES: dict[str, dict[str, Any]] = {
+FILE_PAGES, PAGE_WORDS = 100_000, 60
+
+Stages = dict[str, dict[str, Any]]
+ROW_STAGES: Stages = {
     "dedupe": {"use": "dedupe", "column": "id"},
     "join": {"use": "join", "other": "labels/raw", "by": "id"},
 }
+PAGE_STAGES: Stages = {"near_dedupe": {"use": "near_dedupe", "column": "text"}}
+STAGES = ROW_STAGES | PAGE_STAGES
 
 
 def write_table(
@@ -40,16 +47,36 @@ def write_table(
         pq.write_table(table, folder / f"{start // FILE_ROWS:03d}.parquet")
 
 
+def write_pages(folder: Path, pages: int) -> None:
+    """A fifth are any earlier page with a new last word. One in 200 is mostly one template."""
+    folder.mkdir(parents=True)
+    generator = np.random.default_rng(0)
+    vocabulary = pa.array([f"w{number:x}" for number in range(1 << 16)])
+    for start in range(0, pages, FILE_PAGES):
+        numbers = np.arange(start, min(start + FILE_PAGES, pages))
+        originals = np.where(numbers % 5 == 4, generator.integers(numbers + 1) // 5 * 5, numbers)
+        places = originals[:, None] * PAGE_WORDS + np.arange(PAGE_WORDS)
+        places[originals % 200 == 1, : PAGE_WORDS * 3 // 4] %= PAGE_WORDS
+        places[:, -1] = -numbers
+        words = vocabulary.take(pd.util.hash_array(places.ravel()) % len(vocabulary))
+        lists = pa.ListArray.from_arrays(np.arange(len(numbers) + 1) * PAGE_WORDS, words)
+        table = pa.table({"text": pc.binary_join(lists, " ")})
+        pq.write_table(table, folder / f"{start // FILE_PAGES:03d}.parquet")
+
+
 def define(folder: Path, **stages: dict[str, Any]) -> Path:
     own = {"source": {"path": "rows/*.parquet"}, "stages": stages}
     return harness.define_all(folder, p=own, labels={"source": {"path": "labels/*.parquet"}})
 
 
 @contextmanager
-def sources(folder: Path, rows: int) -> Iterator[None]:
-    """Rows with random ids, of which 37% are repeats. Every fourth id has a label."""
+def sources(folder: Path, rows: int, stages: Stages) -> Iterator[None]:
+    """Pages, or rows with random ids, of which 37% are repeats. Every fourth id has a label."""
     generator = np.random.default_rng(0)
-    write_table(folder / "rows", rows, lambda own: generator.integers(rows, size=len(own)), "value")
+    if stages is PAGE_STAGES:
+        write_pages(folder / "rows", rows)
+    else:
+        write_table(folder / "rows", rows, lambda n: generator.integers(rows, size=len(n)), "value")
     write_table(folder / "labels", rows // 4, lambda numbers: numbers * 4, "label")
     harness.build(define(folder))
     yield
@@ -67,10 +94,10 @@ def build_stage(folder: Path, name: str, *options: str) -> harness.Measured:
     return measured
 
 
-def report_own_process(folder: Path, rows: int) -> None:
-    found: dict[str, list[harness.Measured]] = {name: [] for name in STAGES}
+def report_own_process(folder: Path, rows: int, stages: Stages) -> None:
+    found: dict[str, list[harness.Measured]] = {name: [] for name in stages}
     for count in (rows // 10, rows):
-        with sources(folder, count):
+        with sources(folder, count, stages):
             idle = harness.build(define(folder))
             for name, runs in found.items():
                 runs.append(build_stage(folder, name, "--workers", "2"))
@@ -87,11 +114,11 @@ def report_own_process(folder: Path, rows: int) -> None:
     harness.report("The build's own process", header, table)
 
 
-def report_dask(folder: Path, rows: int) -> None:
+def report_dask(folder: Path, rows: int, stages: Stages) -> None:
     from distributed import LocalCluster
 
-    seconds: dict[str, list[float]] = {name: [] for name in STAGES}
-    with sources(folder, rows):
+    seconds: dict[str, list[float]] = {name: [] for name in stages}
+    with sources(folder, rows, stages):
         for workers in (1, 2):
             with LocalCluster(
                 n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -107,11 +134,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000_000, help="0 leaves these out")
     parser.add_argument("--dask-rows", type=int, default=20_000_000, help="0 leaves these out")
+    parser.add_argument("--pages", type=int, default=10_000_000, help="0 leaves these out")
+    parser.add_argument("--dask-pages", type=int, default=3_000_000, help="0 leaves these out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        for report, rows in ((report_own_process, options.rows), (report_dask, options.dask_rows)):
+        for report, rows, stages in (
+            (report_own_process, options.rows, ROW_STAGES),
+            (report_own_process, options.pages, PAGE_STAGES),
+            (report_dask, options.dask_rows, ROW_STAGES),
+            (report_dask, options.dask_pages, PAGE_STAGES),
+        ):
             if rows:
-                report(Path(name) / "project", rows)
+                report(Path(name) / "project", rows, stages)
 
 
 if __name__ == "__main__":
