@@ -16,7 +16,10 @@ def components(pairs: Exchange) -> Exchange:
 
 
 def _fewest_pairs(pairs: pa.Table) -> pa.Table:
-    rows, firsts = _firsts(pairs["position"].to_numpy(), pairs["other"].to_numpy())
+    later, other = pairs["position"].to_numpy(), pairs["other"].to_numpy()
+    # A pair is often proposed many times running, which this removes without a sort.
+    is_new = (np.diff(later, prepend=-1) | np.diff(other, prepend=-1)) != 0
+    rows, firsts = _firsts(later[is_new], other[is_new])
     is_later = rows != firsts
     return pa.table({"row": rows[is_later], "other": firsts[is_later]})
 

@@ -68,7 +68,7 @@ def _band_keys(part: Rows, column: str, ngram: int, size: int) -> pa.Table:
     batches = part.select(read_columns(column)).batches()
     values = np.concatenate([bands(rows, column, ngram, size) for rows in batches], axis=1)
     positions = np.flatnonzero(values[0])
-    keys = values[:, positions]
+    keys = values.take(positions, axis=1)
     return pa.table({"key": keys.ravel(), "position": np.tile(positions, len(keys))})
 
 

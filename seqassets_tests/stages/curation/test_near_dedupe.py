@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.sparse.csgraph import connected_components
 
+from seqassets.engine.exchange import buckets
 from seqassets.errors import SeqassetsError
-from seqassets.stages.curation import minhash
+from seqassets.stages.curation import minhash, near_dedupe
+from seqassets.store import sorted_files
 from seqassets_tests.stages.curation import plain
 
 STAGE = {"use": "near_dedupe", "column": "text"}
@@ -70,6 +72,43 @@ def test_rows_and_reasons_are_the_same_for_any_shards_and_workers(lab):
         results.append((lab.column("once", "id"), matches(lab)))
     assert 9 < len(results[0][0]) < 100
     assert results[0] == results[1] == results[2]
+
+
+def test_groups_that_are_judged_apart_give_what_one_search_of_all_rows_gives(lab, monkeypatch):
+    monkeypatch.setattr(buckets, "BUCKET_BYTES", 40_000)
+    monkeypatch.setattr(sorted_files, "BLOCK_BYTES", 1024)
+    monkeypatch.setattr(near_dedupe, "_JUDGED_ROWS", 100)
+    chance = random.Random(0)
+    rows = [page(n, 400)[start : start + 104] for n in range(12) for start in range(0, 80, 4)]
+    rows += [page(20)] * 3000 + [edited(page(21), n, n % 4) for n in range(200)]
+    rows += [page(22, 120) + page(n, chance.randrange(15, 40)) for n in range(30, 700)]
+    texts = [" ".join(row) for row in chance.sample(rows, len(rows))]
+    write(lab, "a.jsonl", texts)
+    lab.define({"path": "a.jsonl", "shard_rows": 1500}, once=STAGE).build(workers=1)
+    batch, may_go = pa.record_batch({"text": texts}), np.ones(len(texts), np.bool_)
+    with (lab.folder / "room").open("w+b") as room:
+        whole = minhash.Words("text", 5, 0.8, 0.99).kept_matches([batch], may_go, room).to_pydict()
+    expected = {row: kept for row, kept in enumerate(whole["like"]) if kept != row}
+    assert {row: found[2] for row, found in matches(lab).items()} == expected
+    assert lab.version("once").counts["partly_compared"] == sum(whole["is_partial"]) > 0
+
+
+@pytest.mark.parametrize("action", ["drop", "mark"])
+def test_an_inserted_row_rebuilds_only_the_shards_whose_decisions_change(lab, action):
+    for number in range(5):
+        write(lab, f"data/{number}.jsonl", [page(number), page(9) if number else page(8)])
+    source = {"path": "data/*.jsonl", "shard_rows": 2}
+    lab.define(source, once={**STAGE, "action": action}).build(workers=1)
+    write(lab, "data/0.jsonl", [edited(page(3), 0, 1), page(0)])
+    assert lab.build(workers=1)["once"] == [0, 3]
+
+
+def test_a_long_value_is_cut_at_one_length_for_any_shards(lab):
+    write(lab, "a.jsonl", [page(n) for n in (*range(12), 11)])
+    for shard_rows in (100, 5):
+        lab.define({"path": "a.jsonl", "shard_rows": shard_rows}, once=STAGE).build(workers=1)
+        [value] = lab.project.sql("select value from rejects")["value"].to_pylist()
+        assert value == f"1.00 similar to train row 11: {' '.join(page(11))}"[:200]
 
 
 def test_a_chain_of_small_steps_is_not_joined(lab):
