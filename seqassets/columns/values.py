@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from seqassets.columns.tokens import is_list, is_padded, is_text, real_tokens
 
-_PREVIEW_CHARACTERS = 200
+PREVIEW_CHARACTERS = 200
 _PREVIEW_ITEMS = 16
 
 
@@ -32,7 +32,7 @@ def is_empty(column: pa.Array) -> pa.Array:
     return pc.equal(size, 0).fill_null(True)
 
 
-def previews(values: Any) -> pa.Array:
+def previews(values: Any, characters: int = PREVIEW_CHARACTERS) -> pa.Array:
     """The start of each value, as text."""
     column = values if isinstance(values, pa.Array) else pa.array(values)
     try:
@@ -42,7 +42,7 @@ def previews(values: Any) -> pa.Array:
         column = column.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         column = pa.array([str(value) for value in column.to_pylist()], pa.string())
-    return pc.utf8_slice_codeunits(column, 0, _PREVIEW_CHARACTERS)
+    return pc.utf8_slice_codeunits(column, 0, characters)
 
 
 def in_plain_layout(array: pa.Array) -> pa.Array:

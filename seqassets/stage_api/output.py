@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.row_hashes import Hashes
 from seqassets.columns.tokens import is_text
-from seqassets.columns.values import is_empty, previews
+from seqassets.columns.values import is_empty
 from seqassets.errors import (
     HIDDEN,
     SeqassetsError,
@@ -24,6 +24,7 @@ from seqassets.errors import (
 )
 from seqassets.stage_api.task import Batch, PartialBatch
 from seqassets.store.lineage.ledger import LEDGER, ORIGINS, LedgerWriter
+from seqassets.store.lineage.row_names import stored_values
 from seqassets.store.records import OWN_FILES, SPLIT_NAME
 from seqassets.store.shards.keyed_rows import keys_file
 from seqassets.store.shards.rows import Rows
@@ -117,7 +118,7 @@ class Output:
         if len(origins):
             # A stage may pass on a service's error, which can repeat the key that it was given.
             origins, reason = self._checked(origins), without_secrets(reason)
-            shown = None if values is None else previews(_without_secrets(values))
+            shown = None if values is None else stored_values(_without_secrets(values))
             self._ledger.add(len(origins), origin=origins, reason=reason, value=shown)
             self._set_aside.append(origins)
             self._reasons[reason] += len(origins)

@@ -6,11 +6,13 @@ its part's content and its number there, and readers are shown the number in the
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.columns.values import PREVIEW_CHARACTERS, previews
 from seqassets.store.records import Part, Version
 
 _DIGITS = 12
@@ -30,6 +32,12 @@ def stable_names(parts: pa.Table, positions: pa.ChunkedArray) -> pa.ChunkedArray
     which = starts.searchsorted(positions.fill_null(0).to_numpy(), "right") - 1
     rows = pc.subtract(positions, starts[which]).cast(pa.string())
     return pc.binary_join_element_wise(parts["name"].take(which), rows, "")
+
+
+def stored_values(values: Any) -> pa.Array:
+    """The start of each value, with room for what `RowNamer` takes out of a name before its cut."""
+    long = previews(values, PREVIEW_CHARACTERS + len(" part ") + _DIGITS)
+    return pc.if_else(pc.match_substring(long, " part "), long, previews(long))
 
 
 class RowNamer:
@@ -56,7 +64,7 @@ class RowNamer:
         which = pa.array(known, pa.int64()).take(part.indices)
         rows = pc.add(row.cast(pa.int64()), self._starts.take(which)).cast(pa.string())
         named = pc.binary_join_element_wise(before, self._splits.take(which), rows, after, "")
-        return pc.coalesce(named, values)
+        return pc.utf8_slice_codeunits(pc.coalesce(named, values), 0, PREVIEW_CHARACTERS)
 
 
 def _part_name(part: Part) -> str:
