@@ -23,6 +23,7 @@ if(SKBUILD)
 endif()
 
 add_subdirectory(encoder)
+add_subdirectory(fasttext)
 add_subdirectory(midi)
 add_subdirectory(rows)
 add_subdirectory(text)

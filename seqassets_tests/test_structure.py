@@ -29,7 +29,7 @@ LAYERS = [
     "store",
     "columns",
     "starters",
-    "encoder midi _rows _text",
+    "encoder midi _fasttext _rows _text",
     "paths settings wording",
     "errors",
 ]
@@ -42,7 +42,12 @@ EXCEPTIONS = {
 }
 PUBLIC = {*stage_api.__all__, *(f"columns.{name}" for name in columns.__all__)}
 NOT_FOR_READERS = {"graph", "stages", "stage_api", "sources"}
-FIELD_CODE = {"embeddings": "encoder", "words": "encoder", "midi": "midi", "curation": "_text"}
+FIELD_CODE = {
+    "embeddings": ["encoder"],
+    "words": ["encoder"],
+    "midi": ["midi"],
+    "curation": ["_fasttext", "_text"],
+}
 
 
 def imports(source):
@@ -66,7 +71,7 @@ def is_allowed(file, name):
     other = inner[0] if inner else "__init__"
     if own[0] == "stages":
         is_public = other == "stage_api" and ".".join(inner[1:]) in PUBLIC
-        is_own = inner[:2] == ["stages", own[1]] or other == FIELD_CODE.get(own[1])
+        is_own = inner[:2] == ["stages", own[1]] or other in FIELD_CODE.get(own[1], [])
         return is_public or is_own
     if own[0] in ("catalog", "loaders") and other in NOT_FOR_READERS:
         return False

@@ -16,6 +16,7 @@ BUILT_IN = {
     "encode_words": "words",
     "exclude": "rows",
     "export": "exports",
+    "fasttext": "curation",
     "filter": "rows",
     "join": "rows",
     "language": "curation",

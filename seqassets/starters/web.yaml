@@ -17,8 +17,6 @@ pipelines:
         column: text
         keep: [en]
         min_score: 0.65
-        # A longer page is judged by excerpts from across it. Remove this to read all of it.
-        max_chars: 1000
       # FineWeb's chain of rules: gopher_repetition, gopher, c4 and fineweb.
       prose:
         use: quality

@@ -20,6 +20,7 @@ RUNS = {
     "corpus": 2000,
     "rows": 500,
     "text": 200,
+    "fasttext": 2000,
     "avx2": 60,
     "avx512": 60,
 }
@@ -89,7 +90,7 @@ def test_mutated_input_does_no_harm(native, target, songs, tmp_path):
     assert output_of(done) == f"Done {RUNS[target]} runs\n"
 
 
-@pytest.mark.parametrize("target", ["rows", "text", "avx2", "avx512"])
+@pytest.mark.parametrize("target", ["rows", "text", "fasttext", "avx2", "avx512"])
 def test_odd_shapes_stay_in_bounds_and_match_the_reference(native, target):
     assert output_of(fuzz(native, target)) == f"Done {RUNS[target]} runs\n"
 

@@ -1,0 +1,6 @@
+target_link_libraries(seqassets_fasttext PUBLIC seqassets_sanitizers)
+set_target_properties(seqassets_fasttext PROPERTIES UNITY_BUILD ON)
+
+add_executable(fuzz_fasttext target.cpp)
+target_link_libraries(fuzz_fasttext PRIVATE seqassets_fasttext seqassets_seeded)
+set_target_properties(fuzz_fasttext PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
