@@ -14,6 +14,7 @@ BENCHMARKS = (
     "ingest",
     "embed",
     "subset",
+    "tables",
     "combine",
     "exchange",
     "disk",

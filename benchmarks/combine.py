@@ -1,4 +1,4 @@
-"""Time `join` beside DuckDB, and `mix` beside `datasets`, each as a whole command.
+"""Time `mix` beside `datasets`, as a whole command.
 
 seqassets starts from an empty store, so its time includes reading the sources. The sources are in
 the page cache, and every contender syncs its output. Contenders take turns.
@@ -15,31 +15,11 @@ from functools import partial
 from pathlib import Path
 
 import harness
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from corpus import write_corpus
 
 from seqassets.wording import size
 
 PEERS = Path(__file__).with_name("combine_peers.py")
-
-
-def write_tables(folder: Path, rows: int) -> None:
-    """Rows that each name one of a quarter as many labelled ids, both in a random order."""
-    generator, count = np.random.default_rng(0), rows // 4
-    ids = pa.array(generator.permutation(count) + 10**11).cast(pa.string())
-    labels = {
-        "id": ids,
-        "label": generator.integers(9, size=count),
-        "score": generator.random(count),
-    }
-    pq.write_table(pa.table(labels), folder / "labels.parquet")
-    own = {
-        "id": ids.take(generator.integers(count, size=rows)),
-        "text": pa.array(generator.integers(1 << 62, size=rows)).cast(pa.string()),
-    }
-    pq.write_table(pa.table(own), folder / "rows.parquet")
 
 
 def compare(
@@ -52,7 +32,7 @@ def compare(
         shutil.rmtree(work)
         work.mkdir()
         os.sync()
-        theirs.append(harness.run([sys.executable, str(PEERS), job, *map(str, paths), f"{work}/o"]))
+        theirs.append(harness.run([sys.executable, str(PEERS), *map(str, paths), f"{work}/o"]))
         shutil.rmtree(work)
     times = {"seqassets": [run.seconds for run in ours], peer: [run.seconds for run in theirs]}
     heaps = [size(max(run.heap for run in runs)) for runs in (ours, theirs)]
@@ -68,14 +48,6 @@ def compare(
     harness.headline(title, f"{whole.seconds:.1f} s", peers={peer: ratio}, whole=whole)
 
 
-def time_join(folder: Path, rows: int, repeats: int) -> None:
-    write_tables(folder, rows)
-    paths = [folder / "rows.parquet", folder / "labels.parquet"]
-    own, labels = ({"source": {"path": str(path)}} for path in paths)
-    own["stages"] = {"join": {"use": "join", "other": "labels/raw", "by": "id"}}
-    compare("join", "DuckDB", paths, partial(harness.define_all, p=own, labels=labels), repeats)
-
-
 def time_mix(folder: Path, rows: int, repeats: int) -> None:
     weights, paths = {"a/raw": 0.7, "b/raw": 0.3}, [folder / "a", folder / "b"]
     for seed, (path, weight) in enumerate(zip(paths, weights.values(), strict=True)):
@@ -87,14 +59,11 @@ def time_mix(folder: Path, rows: int, repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--join-rows", type=int, default=20_000_000)
     parser.add_argument("--mix-rows", type=int, default=1_200_000)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    for measure, rows in ((time_join, arguments.join_rows), (time_mix, arguments.mix_rows)):
-        if rows:
-            with tempfile.TemporaryDirectory() as name:
-                measure(Path(name), rows, arguments.repeats)
+    with tempfile.TemporaryDirectory() as name:
+        time_mix(Path(name), arguments.mix_rows, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,7 @@
-"""What people run for a join or a mix. Each is a whole command, and syncs its output."""
+"""What people run for a mix. It is a whole command, and syncs its output."""
 
 import os
 import sys
-
-
-def join(rows: str, labels: str, out: str) -> None:
-    import duckdb
-
-    duckdb.execute(
-        "copy (select a.* exclude (file_row_number), b.* exclude (id) "
-        "from read_parquet($rows, file_row_number = true) a join read_parquet($labels) b "
-        "using (id) order by a.file_row_number) to $out (format parquet)",
-        {"rows": rows, "labels": labels, "out": out},
-    )
 
 
 def mix(first: str, second: str, out: str) -> None:
@@ -24,5 +13,5 @@ def mix(first: str, second: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    {"join": join, "mix": mix}[sys.argv[1]](*sys.argv[2:])
+    mix(*sys.argv[1:])
     os.sync()

@@ -29,6 +29,8 @@ LINES = pa.schema([("file", pa.int64()), ("line", pa.int64()), *_OUTCOME])
 """`file` indexes the reading's files, and `row` counts through the reading's rows of `split`."""
 
 _GROUP_ROWS = 1 << 17
+_NAMED = ["split", "reason"]
+_NAMES = pa.dictionary(pa.int32(), pa.string())
 
 
 class LedgerWriter:
@@ -38,17 +40,20 @@ class LedgerWriter:
         import pyarrow.parquet as pq
 
         numbers = [field.name for field in schema if field.type == pa.int64()]
-        self._schema = schema
+        # Parquet would otherwise look up the same few names again for every row.
+        kinds = [_NAMES if field.name in _NAMED else field.type for field in schema]
+        self._schema = pa.schema(zip(schema.names, kinds, strict=True))
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_rows = 0
         self._writer = pq.ParquetWriter(
             path,
-            schema,
+            self._schema,
             compression="zstd",
-            use_dictionary=["split", "reason"],
+            use_dictionary=_NAMED,
             column_encoding=dict.fromkeys(numbers, "DELTA_BINARY_PACKED"),
             write_statistics=[*numbers, "reason"],
             store_schema=False,
+            write_batch_size=_GROUP_ROWS,
         )
 
     def add(self, count: int, **columns: Any) -> None:
@@ -65,14 +70,16 @@ class LedgerWriter:
 
     def _flush(self) -> None:
         if self._waiting_rows:
-            self._writer.write_table(pa.Table.from_batches(self._waiting))
+            self._writer.write_table(pa.Table.from_batches(self._waiting).unify_dictionaries())
         self._waiting, self._waiting_rows = [], 0
 
 
 def _as_column(values: Any, kind: pa.DataType, count: int) -> pa.Array:
     if values is None:
         return pa.nulls(count, kind)
-    if isinstance(values, str | int | np.integer):
+    if isinstance(values, str):
+        return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [values], safe=False)
+    if isinstance(values, int | np.integer):
         return pa.repeat(pa.scalar(values, kind), count)
     return values.cast(kind) if isinstance(values, pa.Array) else pa.array(values, kind)
 
