@@ -116,16 +116,16 @@ def test_a_shuffle_s_rows_are_hashed_before_they_leave_the_page_cache(lab, monke
     hashes, kept = lab.store / ".seqassets/cache/parts", []
     monkeypatch.setattr(
         "seqassets.engine.execution.job.drop_from_page_cache",
-        lambda path: kept.append((hashes / path.stem).exists()),
+        lambda path: kept.append(len(list(hashes.glob("*/leakage-*")))),
     )
     lab.write("a.csv", "id,text\n" + "1,same\n" * 5)
     mixed = {"use": "shuffle", "seed": 0, "splits": {"train": 3, "test": 2}}
     lab.define("a.csv", mixed=mixed | {"checks": {"leakage": "warn"}}).build()
-    assert kept == [True, True]
+    assert set(kept) == {2}
     assert results(lab, "mixed")["leakage"][1].startswith("2 of the 2 rows of test")
 
 
-def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monkeypatch):
+def test_a_shuffle_s_rows_that_fail_to_be_written_keep_the_shard_out(lab, monkeypatch):
     monkeypatch.setattr("seqassets.engine.execution.job._WORTH_UNCACHING_BYTES", 0)
     lab.write("a.csv", numbered(5))
     lab.define("a.csv").build()
@@ -133,11 +133,11 @@ def test_a_write_that_fails_while_rows_are_hashed_keeps_the_shard_out(lab, monke
     sync, errors = durable.sync, [OSError(errno.EIO, "Input/output error")]
 
     def fail_once(path):
-        if errors and path.suffix == ".arrow":
+        if errors and path.is_file() and path.read_bytes().startswith(b"ARROW1"):
             raise errors.pop()
         sync(path)
 
-    monkeypatch.setattr(durable, "sync", fail_once)
+    monkeypatch.setattr("seqassets.store.storage.folder.sync", fail_once)
     with pytest.raises(SeqassetsError, match=r"p/mixed, shard 0.*Input/output error"):
         lab.build()
     assert lab.build()["mixed"] == [0]
@@ -201,7 +201,7 @@ def test_a_sampling_stage_is_held_to_the_rows_that_it_planned_to_leave(
     assert version.taken["p/raw"].planned == 40 - version.rows
     assert left in (None, version.unselected)
     shutil.rmtree(lab.store)
-    write, lost = Output.write, []
+    write, write_with, lost = Output.write, Output.write_with, []
 
     def losing_one(out, split, rows, origins):
         if len(rows) and not lost:
@@ -209,7 +209,14 @@ def test_a_sampling_stage_is_held_to_the_rows_that_it_planned_to_leave(
             rows, origins = rows[1:], origins[1:]
         write(out, split, rows, origins)
 
+    def losing_one_of_a_batch(out, batch):
+        if len(batch.origins) and not lost:
+            lost.append(batch.origins[0])
+            batch = batch.filter(batch.origins != lost[0])
+        write_with(out, batch)
+
     monkeypatch.setattr(Output, "write", losing_one)
+    monkeypatch.setattr(Output, "write_with", losing_one_of_a_batch)
     planned = f"planned to leave {version.unselected} of the 40 rows"
     with pytest.raises(
         SeqassetsError, match=f"accounting.*{planned}.* left {version.unselected + 1}"
