@@ -23,7 +23,7 @@ def test_an_asset_of_100_000_shards_opens_answers_loads_and_feeds_stages(lab):
     ]
     changes = {"id": "f" * 16, "shards": small.shards * COPIES, "readings": readings}
     version = small.model_copy(update=changes)
-    assert Versions(store, "p/raw").publish(version, lambda: True)
+    assert Versions(store, "p/raw").publish(version, lambda: True, plain=True)
     expected, asset = list(range(REAL)) * COPIES, lab.asset("raw")
 
     assert asset.arrow()["n"].to_pylist() == expected
@@ -33,18 +33,20 @@ def test_an_asset_of_100_000_shards_opens_answers_loads_and_feeds_stages(lab):
     assert lab.project.sql("select sum(n) from p.raw")[0][0].as_py() == sum(expected)
     assert lab.project.trace("p/raw", row=99_998)["sources"] == [{"file": "999.jsonl", "line": 99}]
 
-    dedupe = bind(Dedupe(column="n"), Context(store, {}, {}))
-    files = AssetFiles.of_version(store, version)
-    worker = Worker(store, dedupe, lambda span: Rows(span, files.of_span(span)))
-    run = Run(store, lambda calls, rows: enumerate(call(worker) for call in calls))
-    input = Input(files, lambda part: None, None, decider=Rounds(store, "dedupe", run, dedupe))
-    repeats = [task.params["repeats"] for task in dedupe.plan(input)]
+    def plan(stage):
+        stage, files = bind(stage, Context(store, {}, {})), AssetFiles.of_version(store, version)
+        worker = Worker(store, stage, lambda span: Rows(span, files.of_span(span)))
+        run = Run(store, lambda calls, rows: enumerate(call(worker) for call in calls))
+        rounds = Rounds(store, type(stage).__name__, run, stage)
+        return stage.plan(Input(files, lambda part: None, None, decider=rounds))
+
+    repeats = [task.params["repeats"] for task in plan(Dedupe(column="n"))]
     assert list(map(len, repeats)) == [n >= REAL for n in range(len(expected))]
     first = version.shards[REAL - 1].manifest.parts[0].content[:12]
     assert repeats[-1].table()["first"].to_pylist() == [f"train part {first} row 0"]
 
-    last = Shuffle(seed=1).plan(input)[-1]
-    (taken,) = last.inputs[0].take(last.params["taken"][0]["train"])
+    last = plan(Shuffle(seed=1))[-1]
+    (taken,) = last.inputs[0].take(last.params["draw0"].table()["numbers"][0].as_py())
     assert taken["n"].to_pylist() == [
         np.random.default_rng(1).permutation(len(expected))[-1] % REAL
     ]

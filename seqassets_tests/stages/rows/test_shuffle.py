@@ -140,5 +140,6 @@ def test_small_shards_leave_the_page_cache_if_the_input_is_large(lab, monkeypatc
     monkeypatch.setattr("seqassets.engine.execution.job.drop_from_page_cache", paths.append)
     lab.write("a.csv", numbered(rows))
     lab.define({"path": "a.csv", "shard_rows": 100}, mixed={"use": "shuffle", "seed": 0}).build()
-    assert len(paths) == uncached
+    # Each shard has its rows and its ledger.
+    assert len(paths) == 2 * uncached
     assert all(path.stat().st_size < 10_000 for path in paths)
