@@ -133,7 +133,7 @@ def test_a_shuffle_s_rows_that_fail_to_be_written_keep_the_shard_out(lab, monkey
     sync, errors = durable.sync, [OSError(errno.EIO, "Input/output error")]
 
     def fail_once(path):
-        if errors and path.is_file() and path.read_bytes().startswith(b"ARROW1"):
+        if errors and path.is_file() and b"word3" in path.read_bytes():
             raise errors.pop()
         sync(path)
 
