@@ -184,6 +184,9 @@ void Scorer::add_rows(float* sum) {
   const auto kept = [&](std::size_t row) {
     return &bucket_logits_[(row - model_.word_count) * sum_width_];
   };
+  for (const std::size_t row : rows_) {
+    if (row >= model_.word_count) __builtin_prefetch(kept(row));
+  }
   new_rows_.resize(rows_.size());
   std::size_t new_count = 0;
   for (const std::size_t row : rows_) {

@@ -70,11 +70,11 @@ class Scorer {
   std::size_t sum_width_;
   WordCache cache_;
   std::vector<float> output_;
-  std::vector<float> bucket_logits_;  // A bucket's are all 0 until it is first used.
+  Table<float> bucket_logits_;  // A bucket's are all 0 until it is first used.
 
   // Open hash tables. Each holds one more than an entry's number or a bucket's place, or 0.
-  std::vector<std::uint32_t> entry_slots_;
-  std::vector<std::pair<std::uint32_t, std::uint32_t>> bucket_slots_;
+  Table<std::uint32_t> entry_slots_;
+  Table<std::pair<std::uint32_t, std::uint32_t>> bucket_slots_;
   std::vector<Node> tree_;  // The labels, and then the inner nodes, with the root last.
 
   // Room that every text uses again.

@@ -13,6 +13,7 @@
 
 #include "ascii.h"
 #include "hashing.h"
+#include "huge_pages.h"
 
 namespace seqassets::fasttext {
 
@@ -64,7 +65,7 @@ class WordCache {
   WordCache(std::size_t width, std::size_t bytes)
       : value_bytes_(width * sizeof(float)),
         capacity_(std::max(std::min(bytes, kMostBytes), entry_bytes(kLongest))),
-        memory_(new std::byte[capacity_ + entry_bytes(0)]),
+        memory_(HugePages<std::byte>().allocate(capacity_ + entry_bytes(0)), std::free),
         slots_(std::bit_ceil(2 * capacity_ / entry_bytes(0))),
         shift_(64 - std::countr_zero(slots_.size())) {}
 
@@ -79,7 +80,8 @@ class WordCache {
       for (const Key& key : waiting) {
         const std::byte* entry = &memory_[slots_[key.slot]];
         __builtin_prefetch(entry);
-        __builtin_prefetch(entry + std::min<std::size_t>(entry_bytes(0) - 2, 64));
+        __builtin_prefetch(entry + entry_bytes(0) / 2);
+        __builtin_prefetch(entry + entry_bytes(0) - 2);
       }
       return std::ranges::all_of(waiting, [&](const Key& key) { return visit(find(key, fill)); });
     };
@@ -156,8 +158,8 @@ class WordCache {
   }
 
   std::size_t value_bytes_, capacity_, used_ = 0;
-  std::unique_ptr<std::byte[]> memory_;
-  std::vector<std::uint32_t> slots_;  // One more than an offset in `memory_`, or 0.
+  std::unique_ptr<std::byte[], void (*)(void*)> memory_;  // It is touched only as words come.
+  Table<std::uint32_t> slots_;  // One more than an offset in `memory_`, or 0.
   int shift_;
 };
 
