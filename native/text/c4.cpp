@@ -8,12 +8,6 @@
 namespace seqassets::text {
 namespace {
 
-// `memmem` looks at several bytes at once, where `find` stops at each that could start the phrase.
-bool contains(std::string_view text, std::string_view phrase) {
-  return text.size() >= phrase.size() &&
-         memmem(text.data(), text.size(), phrase.data(), phrase.size());
-}
-
 // The length of the [12], [edit] or [citation needed] at the start, which must be a bracket.
 std::size_t citation_length(std::string_view text) {
   for (const std::string_view known : {"[edit]", "[citation needed]"}) {

@@ -17,9 +17,9 @@ std::size_t last_code_start(std::string_view text) {
 
 // Passes the bytes from `lowest` to `~`, eight at a time.
 void skip_ascii(std::string_view text, std::size_t& at, std::uint64_t lowest) {
-  for (std::size_t length = 8; length == 8; at += length) {
-    length = ascii::leading(ascii::between(load_eight(text, at), lowest, '~'));
-  }
+  std::uint64_t passed;
+  while ((passed = ascii::between(load_eight(text, at), lowest, '~')) == ascii::kTopBits) at += 8;
+  at += ascii::leading(passed);
 }
 
 void skip_spaces(std::string_view text, std::size_t& at) {
@@ -34,10 +34,32 @@ bool is_line_break(char32_t code) {
 }  // namespace
 
 std::size_t count_characters(std::string_view text) {
-  return text.size() - static_cast<std::size_t>(std::ranges::count_if(text, is_continuation));
+  std::size_t count = text.size();
+  // A counter of one byte lets the compiler test sixteen bytes at once.
+  constexpr std::size_t kBlock = 240;
+  for (std::size_t at = 0; at < text.size(); at += kBlock) {
+    std::uint8_t continuations = 0;
+    for (const char byte : text.substr(at, kBlock)) continuations += is_continuation(byte);
+    count -= continuations;
+  }
+  return count;
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  if (text.size() < part.size()) return false;
+  // Few texts have the part's first, middle and last bytes in place, and that test has no branch.
+  const std::size_t middle = part.size() / 2, last = part.size() - 1;
+  std::uint8_t may_be_there = 0;
+  for (std::size_t at = 0; at < text.size() - last; ++at) {
+    const int matches = (text[at] == part[0]) & (text[at + middle] == part[middle]) &
+                        (text[at + last] == part[last]);
+    may_be_there |= static_cast<std::uint8_t>(matches);
+  }
+  return may_be_there && text.find(part) != text.npos;
 }
 
 std::size_t count_occurrences(std::string_view text, std::string_view part) {
+  if (!contains(text, part)) return 0;
   std::size_t count = 0;
   for (auto at = text.find(part); at != text.npos; at = text.find(part, at + part.size())) ++count;
   return count;
@@ -98,10 +120,19 @@ Pieces split_at_newlines(std::string_view text, std::size_t least) {
 Repeats find_repeats(const Pieces& pieces) {
   Repeats found;
   if (pieces.size() < 2) return found;
-  HashSet seen;
+  // Only pieces that share their length and their start with another need to be read in full.
+  const auto outline = [](std::string_view piece) {
+    return extend(piece.size() * kGoldenRatio, load_eight(piece, 0));
+  };
+  HashSet seen, shared;
+  seen.reset(pieces.size());
+  shared.reset(pieces.size());
+  for (const std::string_view piece : pieces) {
+    if (!seen.insert(outline(piece))) shared.insert(outline(piece));
+  }
   seen.reset(pieces.size());
   for (const std::string_view piece : pieces) {
-    if (seen.insert(hash_text(piece))) continue;
+    if (!shared.contains(outline(piece)) || seen.insert(hash_text(piece))) continue;
     ++found.count;
     found.characters += count_characters(piece);
   }

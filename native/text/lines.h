@@ -9,6 +9,9 @@ namespace seqassets::text {
 using Pieces = std::vector<std::string_view>;
 
 std::size_t count_characters(std::string_view text);
+
+// The part must not be empty.
+bool contains(std::string_view text, std::string_view part);
 std::size_t count_occurrences(std::string_view text, std::string_view part);
 
 // The last code point. The text must not be empty.

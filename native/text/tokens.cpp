@@ -188,7 +188,16 @@ class PieceSplitter {
   std::vector<std::size_t> offsets_, suffix_stops_;
 };
 
-// Most pieces are ASCII letters and then a space. Those need no rules, and no decoding.
+bool is_gap(char byte) { return byte == ' ' || byte == '\n'; }
+
+// Whether the rules would take this mark off a word of ASCII letters. It says no when in doubt.
+bool surely_comes_off(char mark, std::string_view word) {
+  if (mark != '.') return mark == ',' || mark == ';' || mark == ':' || mark == '!' || mark == '?';
+  // An abbreviation has at most five letters, and at most two unless it starts with a capital.
+  return word.back() >= 'a' && word.size() > (word.front() >= 'a' ? 2 : 5);
+}
+
+// Most pieces are ASCII letters, and perhaps one mark. Those need no rules, and no decoding.
 bool read_plain_word(std::string_view text, std::size_t& at, Tokens& tokens) {
   Hash hash = 0;
   for (std::size_t next = at;; next += 8) {
@@ -196,10 +205,23 @@ bool read_plain_word(std::string_view text, std::size_t& at, Tokens& tokens) {
     const std::size_t length = ascii::leading(ascii::letters(bytes));
     hash = extend(hash, ascii::first(bytes, length));
     if (length == 8) continue;
-    const std::size_t size = next + length - at;
-    if (size == 0 || (bytes >> 8 * length & 0xff) != ' ') return false;
-    tokens.push_back({text.substr(at, size), hash, static_cast<std::uint32_t>(size), true, false});
-    at += size + 1;
+    const std::size_t stop = next + length;
+    const std::string_view word(text.data() + at, stop - at);
+    const char after = static_cast<char>(bytes >> 8 * length);
+    const Token token{word, hash, static_cast<std::uint32_t>(word.size()), true, false};
+    if (is_gap(after)) {
+      if (!word.empty()) tokens.push_back(token);
+      at = stop + 1;
+      return true;
+    }
+    if (word.empty() || stop + 1 >= text.size() || !is_gap(text[stop + 1]) ||
+        !surely_comes_off(after, word)) {
+      return false;
+    }
+    const std::string_view mark = text.substr(stop, 1);
+    tokens.push_back(token);
+    tokens.push_back({mark, hash_text(mark), 1, false, true});
+    at = stop + 2;
     return true;
   }
 }
