@@ -21,7 +21,19 @@ def real_lengths(batch: pa.RecordBatch, name: str) -> pa.Array:
     if is_padded(batch.schema, name):
         return pa.array(np.diff(real_tokens(batch)[1]))
     column = batch[name]
-    return pc.utf8_length(column) if is_text(column.type) else pc.list_value_length(column)
+    if not is_text(column.type):
+        return pc.list_value_length(column)
+    return pc.binary_length(column) if _is_ascii(column) else pc.utf8_length(column)
+
+
+def _is_ascii(text: pa.Array) -> bool:
+    """One look at all of the bytes is far quicker than counting each value's characters."""
+    if not len(text):
+        return False
+    _, offsets, data = text.buffers()
+    ends = np.frombuffer(offsets, np.int32 if text.type == pa.string() else np.int64)
+    own = np.frombuffer(data or b"", np.uint8)[ends[text.offset] : ends[text.offset + len(text)]]
+    return bool(own.max(initial=0) < 0x80)
 
 
 def is_empty(column: pa.Array) -> pa.Array:
@@ -39,9 +51,11 @@ def previews(values: Any, characters: int = PREVIEW_CHARACTERS) -> pa.Array:
         if is_list(column.type):
             items = pc.list_slice(column, 0, _PREVIEW_ITEMS, return_fixed_size_list=False)
             column = pc.binary_join(items.cast(pa.list_(pa.string())), " ")
-        column = column.cast(pa.string())
+        column = column if column.type == pa.string() else column.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         column = pa.array([str(value) for value in column.to_pylist()], pa.string())
+    if (pc.max(pc.binary_length(column)).as_py() or 0) <= characters:
+        return column
     return pc.utf8_slice_codeunits(column, 0, characters)
 
 

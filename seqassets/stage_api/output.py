@@ -307,5 +307,12 @@ def _links(origins: Any) -> tuple[Numbers, Numbers]:
 
 
 def _distinct(pieces: list[Numbers]) -> Numbers:
-    numbers = np.sort(np.concatenate([np.empty(0, np.int64), *pieces]))
+    numbers = np.concatenate([np.empty(0, np.int64), *pieces])
+    if (numbers[1:] > numbers[:-1]).all():
+        return numbers
+    if (end := numbers.max() + 1) < 8 * len(numbers):
+        is_there = np.zeros(end, np.bool_)
+        is_there[numbers] = True
+        return np.flatnonzero(is_there)
+    numbers.sort()
     return np.compress(np.diff(numbers, prepend=-1) != 0, numbers)

@@ -31,6 +31,10 @@ class Batch(NamedTuple):
         origins = self.origins[mask.to_numpy(zero_copy_only=False)]
         return self._replace(rows=self.rows.filter(mask), origins=origins)
 
+    def without_columns(self) -> "Batch":
+        """The same rows, unread. `out.write_with` passes them on without comparing any column."""
+        return PartialBatch(self.split, self.rows.select([]), self.origins)
+
 
 class PartialBatch(Batch):
     """A batch with only some of its input's columns. `out.write_with` passes on the others too."""

@@ -72,7 +72,7 @@ class CellQc(Stage):
             cells = np.repeat(np.arange(len(starts)), np.diff(offsets))
             is_mt = np.concatenate([masks[key] for key in keys])[starts[cells] + positions]
             # Left out of the batch, the counts are carried along without being compared.
-            batch = batch._replace(rows=batch.rows.select([]))
+            batch = batch.without_columns()
             out.add_columns(batch, _metrics(offsets, cells, counts, is_mt))
 
     def _mitochondrial_mask(self, keys: str, origin: np.int64, out: Output) -> NDArray[np.bool_]:

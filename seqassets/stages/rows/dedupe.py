@@ -63,8 +63,7 @@ class Dedupe(DroppingStage):
                     is_kept[repeats["row"].to_numpy()] = False
                 out.set_aside(batch.origins[~is_filled], "empty")
                 is_kept &= is_filled
-            # With no column in the batch, all are shared with the input, and none is filtered.
-            out.write_with(batch._replace(rows=batch.rows.select([])).filter(is_kept))
+            out.write_with(batch.without_columns().filter(is_kept))
 
     def _keys(self, part: Rows) -> pa.Table:
         """96 bits of each row's hash, and 32 bits of the hash of each of its other columns."""

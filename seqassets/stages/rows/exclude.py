@@ -40,4 +40,4 @@ class Exclude(DroppingStage):
             "same as ", names, ": ", previews(values.filter(matched)), ""
         )
         out.set_aside(batch.origins[matched], "excluded", notes)
-        return batch.filter(~matched)
+        return batch.without_columns().filter(~matched)

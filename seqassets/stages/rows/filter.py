@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import NonNegativeInt, field_validator, model_validator
 
 from seqassets.stage_api import (
@@ -56,7 +56,8 @@ class Filter(DroppingStage):
         columns = [self.column or schema.names[0], "attention_mask"]
         columns += sql_columns(schema, self.where) if self.where else []
         for batch in task.batches(columns=columns):
-            out.write_with(self._kept(batch, out) if self.applies_to(batch.split) else batch)
+            kept = self._kept(batch, out) if self.applies_to(batch.split) else batch
+            out.write_with(kept.without_columns())
 
     @property
     def _is_bounded(self) -> bool:
@@ -65,18 +66,23 @@ class Filter(DroppingStage):
     def _kept(self, batch: Batch, out: Output) -> Batch:
         if self.column:
             batch = out.keep_filled(batch, self.column)
-            for reason, fits, bound in (
-                ("too_short", pc.greater_equal, self.min_length),
-                ("too_long", pc.less_equal, self.max_length),
-            ):
-                if bound is not None and batch.rows.num_rows:
-                    wanted = fits(real_lengths(batch.rows, self.column), bound)
-                    batch = out.keep(batch, wanted, reason, batch.rows[self.column])
+        if self._is_bounded and batch.rows.num_rows:
+            batch = self._within_bounds(batch, out)
         if self.where:
             shown = batch.rows.column(self.column or 0)
             wanted = evaluate_or_refuse(self._meets_condition, batch, out)
-            batch = out.keep(batch, wanted, "where", shown)
+            batch = out.keep(batch.without_columns(), wanted, "where", shown)
         return batch
+
+    def _within_bounds(self, batch: Batch, out: Output) -> Batch:
+        lengths = real_lengths(batch.rows, str(self.column)).to_numpy()
+        is_short = lengths < (self.min_length or 0)
+        is_long = lengths > (np.inf if self.max_length is None else self.max_length)
+        for reason, is_outside in (("too_short", is_short), ("too_long", is_long)):
+            if is_outside.any():
+                values = batch.rows[self.column].filter(is_outside)
+                out.set_aside(batch.origins[is_outside], reason, values)
+        return (batch if self.where else batch.without_columns()).filter(~(is_short | is_long))
 
     def _meets_condition(self, rows: pa.RecordBatch) -> pa.Array:
         answer = evaluate_sql(rows, str(self.where), "where")

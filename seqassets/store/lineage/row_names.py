@@ -37,7 +37,9 @@ def stable_names(parts: pa.Table, positions: pa.ChunkedArray) -> pa.ChunkedArray
 def stored_values(values: Any) -> pa.Array:
     """The start of each value, with room for what `RowNamer` takes out of a name before its cut."""
     long = previews(values, PREVIEW_CHARACTERS + len(" part ") + _DIGITS)
-    return pc.if_else(pc.match_substring(long, " part "), long, previews(long))
+    if (short := previews(long)) is long:
+        return long
+    return pc.if_else(pc.match_substring(long, " part "), long, short)
 
 
 class RowNamer:
