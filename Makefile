@@ -32,6 +32,9 @@ bench: $(INSTALLED) build/onnx
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 # Their own requirements would add telemetry, and take pyarrow back to an older release.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps daft openvino
+# Those of litdata would add torchvision, and a botocore that s3fs cannot use.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps litdata lightning-utilities \
+		obstore tifffile s3transfer boto3==$$($(BIN)/python -c 'import botocore; print(botocore.__version__)')
 	$(BIN)/python -m compileall -q seqassets
 	$(BIN)/python benchmarks/all.py
 

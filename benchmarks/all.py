@@ -25,6 +25,7 @@ BENCHMARKS = (
     "curation",
     "midi",
     "downstream",
+    "streaming",
     "overhead",
     "memory",
 )

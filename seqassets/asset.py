@@ -125,13 +125,14 @@ class Asset:
         `batch_size` (32, unless `max_tokens` is given) and `max_tokens` are for one rank.
         `labels="causal"` adds the labels that a language model is pretrained on. An incomplete
         last batch is dropped from a training split and kept in any other, unless `drop_last` says.
+        From a bucket, rows are fetched ahead of their use, and mixed within a moving window.
 
             for batch in asset.loader("train", batch_size=32, seed=0):
                 model(**batch)
         """
-        from seqassets.loaders.loader import Loader
+        from seqassets.loaders.loader import Loader, StreamingLoader
 
-        return Loader(
+        return (StreamingLoader if self._snapshot.store.url else Loader)(
             self._snapshot,
             split,
             batch_size=batch_size,

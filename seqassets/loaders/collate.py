@@ -120,6 +120,12 @@ def chosen_columns(schema: pa.Schema, asset: str, columns: Sequence[str] | None)
     return [name for name in dict.fromkeys([*chosen, *masks]) if name in schema.names]
 
 
+def columns_used(schema: pa.Schema, columns: Sequence[str]) -> list[str]:
+    """A `Collator` looks at the mask of packed rows, even where a batch leaves it out."""
+    packing = ["attention_mask", "position_ids", "seq_lengths"]
+    return [*columns, *packing] if _may_be_packed(schema, columns) else list(columns)
+
+
 def _may_be_packed(schema: pa.Schema, columns: Sequence[str]) -> bool:
     return "input_ids" in columns and "position_ids" in schema.names
 

@@ -3,26 +3,37 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from seqassets.columns.gather import SelectedTable
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.splits import is_held_out
 from seqassets.columns.tokens import PAIR_MASKS
 from seqassets.errors import UsageError
-from seqassets.loaders.collate import Collator, check_labels, chosen_columns, stored_lengths
+from seqassets.loaders.collate import (
+    Collator,
+    check_labels,
+    chosen_columns,
+    columns_used,
+    stored_lengths,
+)
 from seqassets.loaders.order import Epoch, Order
-from seqassets.loaders.stepped import SteppedLoader
+from seqassets.loaders.read_ahead import HeldRuns, ReadAhead
+from seqassets.loaders.runs import read_run, run_edges
+from seqassets.loaders.stepped import RUNS, SteppedLoader
 from seqassets.store.hashing import digest
 from seqassets.store.shards.in_place import SourceWatch
-from seqassets.store.shards.parts import watch_sources
+from seqassets.store.shards.parts import PartFile, PartReader, watch_sources
 from seqassets.store.shards.row_checker import RowChecker
 from seqassets.store.snapshot import Snapshot
 
 _DEFAULT_BATCH_SIZE = 32
 _MEASURED = ["input_ids", *PAIR_MASKS]
+# A streaming loader looks this many times in each window for the runs that it will need next.
+_STRETCHES_IN_A_WINDOW = 4
 
 
 class Loader(SteppedLoader[dict[str, Any]]):
@@ -64,6 +75,7 @@ class Loader(SteppedLoader[dict[str, Any]]):
         self._row_count = sum(part.rows for part in parts)
         self._content = digest([part.content for part in parts])[:16]
         self._columns = chosen_columns(snapshot.schema, snapshot.asset, columns)
+        self._columns_used = columns_used(snapshot.schema, self._columns)
         check_labels(labels, snapshot.asset, self._columns)
         self._adds_labels = labels is not None
         self._pad_id, self._on_left = pad_id, padding_side == "left"
@@ -116,18 +128,16 @@ class Loader(SteppedLoader[dict[str, Any]]):
         return {"content": self._content, **asdict(self._order)}
 
     def _own_rows(self, epoch: int, step: int) -> Numbers:
-        rows = self._epoch(epoch).batch(step)
-        rank, ranks = self._ranks()
-        each, extra = divmod(len(rows), ranks)
-        start = rank * each + min(rank, extra)
-        return rows[start : start + each + (rank < extra)]
+        return self._epoch(epoch).own_rows(step, *self._ranks())
 
     def _epoch(self, number: int) -> Epoch:
         key = (number, self.world_size)
         if self._planned is None or self._planned[0] != key:
-            epoch = self._order.epoch(number, self._row_count, self._lengths, self.world_size)
-            self._planned = (key, epoch)
+            self._planned = (key, self._plan(number))
         return self._planned[1]
+
+    def _plan(self, number: int) -> Epoch:
+        return self._order.epoch(number, self._row_count, self._lengths, self.world_size)
 
     @property
     def _order(self) -> Order:
@@ -159,9 +169,8 @@ class Loader(SteppedLoader[dict[str, Any]]):
 
     @property
     def _columns_read(self) -> list[str]:
-        """The `Collator` looks at the mask of packed rows, even where a batch leaves it out."""
         measured = _MEASURED if self._max_tokens or self._order.group_by_length else []
-        return [*self._columns, *measured, "attention_mask", "position_ids", "seq_lengths"]
+        return [*self._columns_used, *measured]
 
     @cached_property
     def _watch(self) -> SourceWatch:
@@ -170,7 +179,9 @@ class Loader(SteppedLoader[dict[str, Any]]):
 
     @cached_property
     def _collate(self) -> Collator:
-        table = self._snapshot.unchecked_rows(self._split, self._columns_read)
+        return self._collator_of(self._snapshot.unchecked_rows(self._split, self._columns_used))
+
+    def _collator_of(self, table: SelectedTable) -> Collator:
         asset = self._snapshot.asset
         return Collator(table, asset, self._columns, self._pad_id, self._on_left, self._adds_labels)
 
@@ -192,3 +203,71 @@ class Loader(SteppedLoader[dict[str, Any]]):
                 f"The split {rows} has {self._row_count:,} rows, fewer than one batch on "
                 f"{self.world_size} ranks. Lower batch_size, or pass drop_last=False."
             )
+
+
+class _Stretch(NamedTuple):
+    """Consecutive steps, and the runs that have this rank's rows in them."""
+
+    epoch: Epoch
+    steps: range
+    runs: HeldRuns
+    collate: Collator
+
+
+class StreamingLoader(Loader):
+    """The loader of a store in a bucket. It fetches the runs of its own rows, ahead of their use.
+
+    The steps of an epoch are cut into stretches. While it makes the batches of one, it fetches for
+    the next few.
+    """
+
+    _stretch: _Stretch | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The lengths travel along, which saves each worker a request for every stored batch.
+        state = super().__getstate__() | {"_lengths": self._lengths}
+        return {name: state[name] for name in state.keys() - {"_stretch", "_read_ahead"}}
+
+    def _batch(self, epoch: int, step: int) -> dict[str, Any] | None:
+        planned, ranks = self._epoch(epoch), self._ranks()
+        if not len(rows := planned.own_rows(step, *ranks)):
+            return None
+        if not (self._stretch and self._stretch.epoch is planned and step in self._stretch.steps):
+            self._stretch = None  # The runs that are used up are freed before the wait.
+            window = self._order.steps_in_a_window(planned, len(self._run_edges) - 1)
+            size = max(1, window // _STRETCHES_IN_A_WINDOW)
+            steps = range(step, len(planned.starts))[: size * _STRETCHES_IN_A_WINDOW]
+            now, *later = (steps[start : start + size] for start in range(0, len(steps), size))
+            ahead = (planned.own_rows_in(each, *ranks) for each in later)
+            runs = self._read_ahead.hold(planned.own_rows_in(now, *ranks), ahead)
+            self._stretch = _Stretch(planned, now, runs, self._collator_of(runs.table))
+        return self._stretch.collate(self._stretch.runs.places(rows))
+
+    def _order_settings(self) -> dict[str, Any]:
+        settings = super()._order_settings()
+        # Unshuffled rows come in the same order as from a folder.
+        return settings | {RUNS: self._runs_hash} if settings["shuffle"] else settings
+
+    def _plan(self, number: int) -> Epoch:
+        ranks = self.world_size
+        return self._order.epoch(number, self._row_count, self._lengths, ranks, self._run_edges)
+
+    def _stored_lengths(self) -> Numbers:
+        def of_part(file: PartFile) -> Numbers:
+            table = read_run(PartReader(file, _MEASURED), lengths_only=True)
+            return stored_lengths(table, self._snapshot.asset)
+
+        files = self._snapshot.files_of(self._split)
+        return np.concatenate(self._snapshot.store.storage.each(of_part, files))
+
+    @cached_property
+    def _run_edges(self) -> Numbers:
+        return run_edges(self._snapshot.files_of(self._split))
+
+    @cached_property
+    def _runs_hash(self) -> str:
+        return digest(self._run_edges.tolist())[:16]
+
+    @cached_property
+    def _read_ahead(self) -> ReadAhead:
+        return ReadAhead(self._snapshot.files_of(self._split), self._columns_used, self._run_edges)

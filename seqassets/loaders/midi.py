@@ -8,14 +8,16 @@ import torch
 from pydantic import ValidationError
 
 from seqassets.errors import UsageError, suggest
+from seqassets.loaders.runs import joined_runs, read_run
 from seqassets.loaders.stepped import SteppedLoader
 from seqassets.midi.columns import PIECE_SCHEMA
 from seqassets.midi.encoder import Encoder
 from seqassets.midi.sampler import Batch, Sampler
 from seqassets.midi.settings import SamplingSettings
 from seqassets.store.hashing import digest
+from seqassets.store.shards.parts import PartReader
 from seqassets.store.shards.row_checker import RowChecker
-from seqassets.store.shards.tables import table_of
+from seqassets.store.shards.tables import can_map, table_of
 
 if TYPE_CHECKING:
     from seqassets.asset import Asset
@@ -98,7 +100,8 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
         first = (step * ranks + rank) * count
         batch = self._sampler.draw(epoch, np.arange(first, first + count), threads=self._threads)
         # The sampler is safe on damaged pieces, so it is enough to check those that it drew.
-        if not self._checker.is_finished:
+        # Pieces from a bucket were checked as they came.
+        if not (self._snapshot.store.url or self._checker.is_finished):
             self._checker.check(np.asarray(batch.windows().values.field("piece"), np.int64))
         return batch
 
@@ -109,9 +112,16 @@ class MidiBatches(SteppedLoader[dict[str, torch.Tensor]]):
     @cached_property
     def _sampler(self) -> Sampler:
         snapshot, split = self._snapshot, self._split
+        files, columns = snapshot.files_of(split), PIECE_SCHEMA.names
+        if snapshot.store.url and files and can_map(files):
+            # Any piece may be drawn at any step, so all are fetched, many at once.
+            each = snapshot.store.storage.each
+            rows = joined_runs(each(lambda f: read_run(PartReader(f, columns)), files))
+        else:
+            rows = snapshot.unchecked_rows(split, columns)
         # The sampler cannot pass over rows, so those with a selection are copied.
-        if (table := snapshot.unchecked_rows(split, PIECE_SCHEMA.names).as_table()) is None:
-            table = table_of(snapshot.files_of(split), PIECE_SCHEMA.names)
+        if (table := rows.as_table()) is None:
+            table = table_of(files, columns)
         return Sampler(table, self._settings, split=split, place=snapshot.asset)
 
 

@@ -22,6 +22,7 @@ T = TypeVar("T")
 _MAPPED_FILES = 1000
 
 _COLUMNS = ("prompt", "input_ids", "prompt_length")
+_READ = (*_COLUMNS, "target", "attention_mask")
 
 
 class SampleLibrary:
@@ -129,7 +130,7 @@ class SampleLibrary:
             # A process can map only so many files.
             if len(self._tables) >= _MAPPED_FILES:
                 self._tables.clear()
-            self._tables[number] = self._files[number].table()
+            self._tables[number] = self._files[number].table(_READ)
         return self._tables[number].slice(index - self._starts[number], 1).to_batches()[0]
 
     def _require(self, column: str, remedy: str) -> None:

@@ -12,6 +12,8 @@ from seqassets.errors import UsageError
 B = TypeVar("B")
 
 _MAX_WORKERS = 1024
+RUNS = "runs"
+"""The setting of an order that only the streaming order has: a hash of where its runs lie."""
 
 
 class SteppedLoader(IterableDataset[B], Generic[B]):
@@ -102,7 +104,15 @@ class SteppedLoader(IterableDataset[B], Generic[B]):
 
             loader.load_state_dict(torch.load(path)["loader"])
         """
-        for name, value in self._order_settings().items():
+        settings = self._order_settings()
+        if (was_streamed := RUNS in state["order"]) != (RUNS in settings):
+            then, now = ("bucket", "folder") if was_streamed else ("folder", "bucket")
+            raise UsageError(
+                f"This state was saved from a store in a {then}, and the loader reads a {now}, "
+                f"whose rows are shuffled in another way. Resume from a {then}, which "
+                "seqassets copy can fill, or start afresh with set_epoch."
+            )
+        for name, value in settings.items():
             if (saved := state["order"].get(name)) != value:
                 raise UsageError(
                     f"This state was saved with {name} = {saved!r}, and the loader has {value!r}, "

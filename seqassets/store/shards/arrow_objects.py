@@ -8,11 +8,12 @@ extent for its header and then one for each column.
 
 import json
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,12 +28,24 @@ from seqassets.store.integrity import has_passed
 from seqassets.store.layout import Store
 from seqassets.store.objects import checked_file, damaged, local_file
 from seqassets.store.records import Extent, StoredFile
+from seqassets.store.storage.base import Ranges
 
 TRAILER_MARK = b"SEQINDEX"
 """It follows the stream. Then come eight bytes with the length of the rest of the file."""
 
 _MAGIC_BYTES = 8
 _FLUSH_BYTES = 8 << 20
+
+T = TypeVar("T")
+
+
+class fetched_property(cached_property[T]):
+    """A `cached_property` that may wait for a bucket, and so must not hold up other threads."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__set_name__(owner, name)
+        # Before Python 3.12, this is one lock for all instances.
+        self.lock = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,12 @@ class ObjectIndex:
     @cached_property
     def row_starts(self) -> Numbers:
         return np.cumsum([0, *self.rows])
+
+    def lengths_end(self, extent: int) -> int:
+        """For a column of lists, a place in its extent by which its nulls and offsets end."""
+        rows = self.rows[extent // (len(self.names) + 1)]
+        # A row has a bit and at most eight bytes, and each of the two buffers may be padded.
+        return min(self.edges[extent] + rows // 8 + 8 * rows + 256, self.edges[extent + 1])
 
 
 class ObjectWriter:
@@ -112,7 +131,12 @@ def extent_edges(draft: Path, file: StoredFile) -> list[int]:
     """The offsets at which the ranges that readers ask for start and stop."""
     if not (place := file.index):
         return []
-    return [*json.loads(_read(draft, place))["edges"], place.start, place.stop]
+    index = ObjectIndex(**json.loads(_read(draft, place)))
+    # Where the lengths of lists are a small share of their column, they can be fetched alone.
+    ends = map(index.lengths_end, range(len(index.checksums)))
+    extents = zip(pairwise(index.edges), ends, strict=True)
+    lengths = [end for (start, stop), end in extents if stop - start > 4 * (end - start)]
+    return [*index.edges, *lengths, place.start, place.stop]
 
 
 class ArrowObject:
@@ -120,12 +144,14 @@ class ArrowObject:
 
     def __init__(self, store: Store, file: StoredFile) -> None:
         self.store, self.file = store, file
+        self._schema: pa.Schema | None = None
 
-    @cached_property
+    @fetched_property
     def index(self) -> ObjectIndex:
         if not (place := self.file.index):
             return self._index_of_old_file()
-        with local_file(self.store, self.file, [(place.start, place.stop)]) as path:
+        # A bucket's first answer holds the schema too, so asking for it here saves a request.
+        with local_file(self.store, self.file, [(0, 1), (place.start, place.stop)]) as path:
             content = _read(path, place)
         if _short_checksum(content) != place.checksum:
             raise damaged(self.store, self.file)
@@ -146,9 +172,38 @@ class ArrowObject:
             if checked:
                 self.check_columns(columns)
         headers = self._extents(range(batches[-1] + 1), [-1])
-        wanted = np.union1d(headers, self._extents(batches, columns))
-        stream = pa.ipc.open_stream(self._mapped(wanted if checked else headers, wanted))
+        values = self._extents(batches, columns)
+        if checked:
+            stream = pa.ipc.open_stream(self._mapped(np.union1d(headers, values)))
+        else:
+            stream = pa.ipc.open_stream(self._mapped(headers, self._ranges(values)))
         return pa.Table.from_batches(islice(stream, len(headers)), stream.schema).select(columns)
+
+    def read_batches(
+        self, columns: Sequence[int], batches: range, *, lengths_only: bool = False
+    ) -> pa.Table:
+        """These columns of just these batches, checked and mapped. No other batch is fetched.
+
+        With `lengths_only`, the columns must be lists, and only their lengths may be used. Those
+        are checked as they come from a bucket, but not in a folder.
+        """
+        edges, starts = self.index.edges, self.index.row_starts
+        headers, values = self._extents(batches, [-1]), self._extents(batches, columns)
+        checked = headers if lengths_only else np.append(headers, values)
+        lengths = [(edges[n], self.index.lengths_end(n)) for n in values] if lengths_only else []
+        # The schema stands before the first batch's header, in the same extent.
+        content = self._mapped(checked if self._schema else np.union1d(0, checked), lengths)
+        schema = self._schema = self._schema or pa.ipc.open_stream(content).schema
+        if any(map(_has_dictionary, schema.types)):
+            # A batch may use the dictionaries in the header of any earlier one.
+            return self.table(columns, batches).slice(starts[batches[0]])
+        found = [
+            pa.ipc.read_record_batch(content[edges[n] :], schema)
+            if n
+            else next(pa.ipc.open_stream(content))
+            for n in headers
+        ]
+        return pa.Table.from_batches(found, schema).select(columns)
 
     def check(self, batches: Iterable[int], columns: Sequence[int]) -> None:
         """Raise `DamagedFile` unless these columns of these batches are as they were written."""
@@ -171,11 +226,14 @@ class ArrowObject:
         firsts = np.fromiter(batches, np.int64) * (len(self.index.names) + 1) + 1
         return np.add.outer(firsts, np.array(columns, np.int64)).ravel()
 
-    def _mapped(self, checked: Numbers, present: Numbers | None = None) -> pa.Buffer:
-        """The whole file, in which these extents are checked, and those are at least present."""
+    def _ranges(self, extents: Numbers) -> list[tuple[int, int]]:
+        edges = self.index.edges
+        return [(edges[n], edges[n + 1]) for n in extents]
+
+    def _mapped(self, checked: Numbers, present: Ranges = ()) -> pa.Buffer:
+        """The whole file, in which these extents are checked, and those ranges at least present."""
         edges, checksums = self.index.edges, self.index.checksums
-        ranges = [(edges[n], edges[n + 1]) for n in (checked if present is None else present)]
-        with local_file(self.store, self.file, ranges) as path:
+        with local_file(self.store, self.file, [*self._ranges(checked), *present]) as path:
             status = path.stat()
             if status.st_size < edges[-1]:
                 raise damaged(self.store, self.file)

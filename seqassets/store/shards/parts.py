@@ -15,7 +15,7 @@ from seqassets.store.hashing import ColumnHash, digest
 from seqassets.store.layout import Store
 from seqassets.store.objects import read_object
 from seqassets.store.records import InPlace, Part, Piece, Shard, decode_schema
-from seqassets.store.shards.arrow_objects import ArrowObject
+from seqassets.store.shards.arrow_objects import ArrowObject, fetched_property
 from seqassets.store.shards.in_place import SourceWatch, rows_in_place
 from seqassets.store.shards.selections import Selection, read_selection
 
@@ -48,7 +48,9 @@ class PartFile:
             else:
                 first = ArrowObject(self.store, self.part.pieces[0].object)
                 _SCHEMAS[name] = first.schema().serialize()
-        return narrowed(pa.ipc.read_schema(_SCHEMAS[name]), columns)
+        schema = pa.ipc.read_schema(_SCHEMAS[name])
+        # Empty metadata is {} or None by which part was read first, and Parquet tells them apart.
+        return narrowed(schema if schema.metadata else schema.remove_metadata(), columns)
 
     def table(self, columns: Columns = None) -> pa.Table:
         """The rows. Columns with a selection are copied, and the others are mapped."""
@@ -79,7 +81,7 @@ class PieceReader:
         self.object = ArrowObject(store, piece.object)
         self._store, self._only = store, only
 
-    @cached_property
+    @fetched_property
     def columns(self) -> list[int]:
         """The numbers of the columns in the object."""
         stored = self.object.index.names
@@ -88,13 +90,13 @@ class PieceReader:
         numbers = {name: number for number, name in enumerate(stored)}
         return [numbers[name] for name in self.names]
 
-    @cached_property
+    @fetched_property
     def stored(self) -> pa.Table:
         """The columns with all the rows of the object, mapped."""
         batches = None if self._only is None else self.batches_of(self._only).tolist()
         return self.object.table(self.columns, batches)
 
-    @cached_property
+    @fetched_property
     def selection(self) -> Selection | None:
         return self.read_selection() if self.piece.selection else None
 
@@ -200,7 +202,7 @@ def read_ranges(file: PartFile, ranges: Iterable[range]) -> list[pa.Table]:
     """A few runs of a part's rows, checked without reading the rest of it."""
     runs = [np.arange(each.start, min(each.stop, file.part.rows)) for each in ranges]
     reader = PartReader(file, only=np.concatenate([np.empty(0, np.int64), *runs]))
-    empty = reader.schema.empty_table()
+    empty = pa.Table.from_batches([], reader.schema)
     return [pa.table(reader.take(rows)) if len(rows) else empty for rows in runs]
 
 
