@@ -22,7 +22,7 @@ from seqassets.stage_api.per_row import stage_class
 from seqassets.stage_api.stage import Stage
 from seqassets.store.hashing import digest
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def code_version(stage: type[Stage]) -> str:
@@ -40,7 +40,7 @@ def helper_modules(stage: type[Stage]) -> dict[str, Path]:
     """By name, the files beside a user's stage that its module imports, directly or not."""
     own = MODULES_OF.get(stage, [])
     file = getattr(sys.modules.get(own[0]), "__file__", None) if own else None
-    if not file or file.startswith(_INSTALLED):
+    if not file or file.startswith(INSTALLED):
         return {}
     depth = own[0].count(".") + (Path(file).stem == "__init__")
     root = Path(file).parents[depth]
@@ -49,7 +49,7 @@ def helper_modules(stage: type[Stage]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     waiting = [(own[0], Path(file))]
     while waiting:
-        for name in _imported_names(*waiting.pop()):
+        for name in imported_names(*waiting.pop()):
             path = root.joinpath(*name.split("."))
             is_new = name not in found and name not in counted
             for candidate in (path.with_suffix(".py"), path / "__init__.py"):
@@ -59,7 +59,7 @@ def helper_modules(stage: type[Stage]) -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
-def _imported_names(module: str, file: Path) -> Iterator[str]:
+def imported_names(module: str, file: Path) -> Iterator[str]:
     """All that may be a module which the file imports, inside functions too."""
     package = module if file.stem == "__init__" else module.rpartition(".")[0]
     for node in ast.walk(_parsed(file)):

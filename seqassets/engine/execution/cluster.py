@@ -1,16 +1,23 @@
-"""Running tasks on a Dask cluster whose workers see the store under the same path."""
+"""Running tasks on a Dask cluster, whose workers need share only the store and the scheduler."""
 
+import asyncio
+import pickle
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlsplit
 
+from seqassets.engine.execution.board import Board
 from seqassets.engine.execution.job import unload_job
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError, import_extra
+from seqassets.store.layout import Store
+
+if TYPE_CHECKING:
+    from seqassets.engine.execution.scheduler_board import Probe
 
 T = TypeVar("T")
 
@@ -46,6 +53,8 @@ class Cluster:
             )
         except Exception as error:  # Another kind of server on that port can raise anything.
             raise _unreachable(address, error) from error
+        self._probe: Probe | None = None
+        self._cleanup = ExitStack()
         if not self._client.nthreads():
             reporter.say(f"Waiting for workers to join {address}.")
 
@@ -53,13 +62,31 @@ class Cluster:
     def count(self) -> int:
         return max(len(self._client.nthreads()), 1)
 
+    def board(self, store: Store, message: bytes) -> AbstractContextManager[Board]:
+        from seqassets.engine.execution.scheduler_board import Probe, SchedulerBoard
+
+        if not self._probe:
+            try:
+                SchedulerBoard.install(self._client)
+            except Exception as error:  # The scheduler may be unable to import the plugin.
+                raise SeqassetsError(
+                    f"The Dask scheduler at {self._address} cannot load seqassets ({error}). "
+                    "Give it this release too, and restart it."
+                ) from error
+            self._probe = self._cleanup.enter_context(Probe.put(store))
+        return SchedulerBoard.open(self._client, self._probe, message)
+
+    def holds_everywhere(self, test: Callable[..., bool], *arguments: Any) -> bool:
+        """Whether there are workers, and `test` is true on each."""
+        answers = self._client.run(_in_a_thread, _Call(test, arguments), on_error="return")
+        return bool(answers) and all(answer is True for answer in answers.values())
+
     def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         return partial(self._result, self._client.submit(_call, _Call(work, arguments), pure=False))
 
     def run(
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
-        # Dask searches tuples and dataclasses for tasks, so each call is wrapped in a plain object.
         futures = self._client.map(_call, [_Call(work, call) for call in calls], pure=False)
         indices = {future.key: index for index, future in enumerate(futures)}
         for future in self._distributed.as_completed(futures, loop=self._client.loop):
@@ -71,6 +98,7 @@ class Cluster:
             if self._client.status == "running":
                 self._client.run(unload_job, on_error="ignore")
         self._client.close()
+        self._cleanup.close()
 
     def _result(self, future: Any) -> Any:
         try:
@@ -92,13 +120,26 @@ class Cluster:
 
 
 class _Call:
+    """A call as bytes, so that Dask does not search it for tasks, unpickle it early, or log it."""
+
     def __init__(self, work: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.work, self.arguments = work, arguments
+        import cloudpickle
+
+        self._pickled = cloudpickle.dumps((work, arguments))
+
+    def make(self) -> Any:
+        work, arguments = pickle.loads(self._pickled)
+        return work(*arguments)
 
 
 def _call(call: _Call) -> Any:
     with _ONE_AT_A_TIME:
-        return call.work(*call.arguments)
+        return call.make()
+
+
+async def _in_a_thread(call: _Call) -> Any:
+    """A worker that did slow work on its event loop would seem dead."""
+    return await asyncio.to_thread(call.make)
 
 
 def _unreachable(address: str, error: Exception) -> SeqassetsError:

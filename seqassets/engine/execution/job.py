@@ -1,11 +1,11 @@
-"""What a worker does. It is told of a stage once, through a file, and then given small tasks."""
+"""What a worker does. It is told of a stage once, through a board, and then given small tasks."""
 
 import pickle
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,16 @@ from typing import Any
 from seqassets.engine.checks.shared_rows import cache_row_hashes
 from seqassets.engine.error_context import error_context
 from seqassets.engine.exchange.calls import Call, PartCall, Worker
-from seqassets.engine.execution.file_watch import FileWatch
+from seqassets.engine.execution.board import Board
 from seqassets.engine.execution.gpus import claim_gpu
-from seqassets.engine.execution.progress_file import ProgressFile
+from seqassets.engine.execution.named_files import FileWatch, SentFiles, with_received_files
 from seqassets.engine.execution.shipping import ShippedStage
 from seqassets.engine.execution.source_lines import SourceLines
 from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.planning.plans import PlannedShard
 from seqassets.engine.planning.summaries import Summaries
-from seqassets.errors import SeqassetsError, adopt_secrets, known_secrets
+from seqassets.errors import SeqassetsError, adopt_secrets, known_secrets, remember_secret
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
 from seqassets.stage_api.context import Context, bind
@@ -41,7 +41,6 @@ from seqassets.store.shards.parts import PartFile, watch_sources
 from seqassets.store.shards.rows import AssetFiles, Rows
 from seqassets.store.shards.writer import publish_shard, restored_shard
 
-_JOB = "job.pickle"
 # Below this size of input, the output cannot push the input out of the page cache.
 _WORTH_UNCACHING_BYTES = 64 << 20
 
@@ -53,14 +52,14 @@ class SavedJob:
     That part is never written down, since a build that is killed leaves its folder in the store.
     """
 
-    folder: Path
+    board: Board
     settings: Mapping[str, Any] = field(compare=False, repr=False)
     secrets: list[str] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs to know of a stage. It is pickled once, into the run's folder."""
+    """All that a worker needs to know of a stage. It is pickled once, as a board's message."""
 
     asset: str
     place: str
@@ -82,6 +81,7 @@ class Job:
     source_watch: SourceWatch
     """Watches the input's files that are read in place. It starts before any worker maps them."""
     parent_process: str = field(default_factory=process_name)
+    sent_files: SentFiles = field(default_factory=dict)
 
     @staticmethod
     def of(node: StageNode, planner: Planner, compute: Compute, *, counts_attempts: bool) -> "Job":
@@ -92,7 +92,9 @@ class Job:
         return Job(
             asset=node.asset,
             place=node.place,
-            stage=ShippedStage.of(node, planner.graph.folder),
+            stage=ShippedStage.of(
+                node, planner.graph.folder, is_on_cluster=bool(compute.scheduler)
+            ),
             settings=node.settings,
             summaries=Summaries(planner.store, plan.recipe),
             context=plan.context,
@@ -132,9 +134,16 @@ class Job:
     def input_size(self) -> int:
         return sum(part.size for part in self.input_parts())
 
-    def save(self, folder: Path) -> SavedJob:
-        (folder / _JOB).write_bytes(pickle.dumps(replace(self, settings={})))
-        return SavedJob(folder, self.settings, known_secrets())
+    def message(self, sent_files: SentFiles) -> bytes:
+        return pickle.dumps(replace(self, settings={}, sent_files=sent_files))
+
+    def saved_on(self, board: Board) -> SavedJob:
+        secrets = known_secrets()
+        if self.is_on_cluster:
+            # Other machines are told only of the secrets that they get anyway, in the settings.
+            written = repr(self.settings)
+            secrets = [secret for secret in secrets if repr(secret)[1:-1] in written]
+        return SavedJob(board, self.settings, secrets)
 
 
 @lru_cache(maxsize=1)
@@ -143,18 +152,17 @@ def load_job(saved: SavedJob) -> tuple[Job, Stage]:
     # A worker must let go of the last stage's model before it loads this one's.
     unload_job()
     adopt_secrets(saved.secrets)
-    try:
-        job: Job = pickle.loads((saved.folder / _JOB).read_bytes())
-    except FileNotFoundError as error:
-        raise SeqassetsError(
-            f"The worker {process_name()} cannot see {saved.folder}. Mount the project and its "
-            "store on every worker, under the same path."
-        ) from error
+    job: Job = pickle.loads(saved.board.read())
+    is_worker = process_name() != job.parent_process
     # Any stage's imports may start CUDA, and a cluster's workers go on to other stages.
     needs_gpu = job.device == "cuda" or (job.device == "cpu" and job.is_on_cluster)
-    if needs_gpu and process_name() != job.parent_process:
+    if needs_gpu and is_worker:
         claim_gpu()
     with error_context(job.asset, job.place):
+        if is_worker and job.is_on_cluster:
+            for secret in saved.secrets:
+                remember_secret(secret)
+            job = replace(job, context=with_received_files(job.context, job.sent_files))
         job.file_watch.check()
         stage = bind(job.stage.load().model_validate(saved.settings), job.context)
         stage.prepare()
@@ -235,8 +243,8 @@ def _build(saved: SavedJob, number: int, shard: PlannedShard) -> Manifest:
             f"{job.asset}, shard {number}" if stage.partitioned else job.asset, job.place
         ),
         store.scratch() as scratch,
-        ProgressFile(saved.folder).of_task(number) as report,
     ):
+        report = partial(saved.board.report, number)
         task.previous, task.published, task._on_progress = job.previous, job.published, report
         out = Output(
             scratch, task.inputs, starts[-1] - starts[0], stage.drop, may_share=job.may_share

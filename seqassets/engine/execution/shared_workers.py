@@ -1,9 +1,13 @@
 """The workers that a build's sources and stages take turns to use."""
 
+from contextlib import AbstractContextManager
+
+from seqassets.engine.execution.board import Board, FolderBoard
 from seqassets.engine.execution.cluster import Cluster
 from seqassets.engine.execution.workers import ProcessPool, ThisProcess, Workers, core_count
 from seqassets.engine.progress import Reporter
 from seqassets.graph.operation import Compute
+from seqassets.store.layout import Store
 
 # Below this much input, starting processes takes longer than they save.
 _START_BYTES = 64_000_000
@@ -25,13 +29,25 @@ class SharedWorkers:
         least = _REUSE_BYTES if self._running else _START_BYTES
         return self.compute.workers or (core_count() if size >= least else 1)
 
+    @property
+    def cluster(self) -> Cluster | None:
+        if not self.compute.scheduler:
+            return None
+        if not isinstance(self._running, Cluster):
+            self._running = Cluster(self.compute.scheduler, self._reporter)
+        return self._running
+
+    def board(self, store: Store, message: bytes = b"") -> AbstractContextManager[Board]:
+        """A board that any workers which `get` gives can reach."""
+        return (self.cluster.board if self.cluster else FolderBoard.open)(store, message)
+
     def get(self, count: int) -> Workers:
         """The cluster if the build has one, and otherwise at least `count` local processes."""
-        if self.compute.scheduler:
-            self._running = self._running or Cluster(self.compute.scheduler, self._reporter)
-        elif count <= 1:
+        if self.cluster:
+            return self.cluster
+        if count <= 1:
             return ThisProcess()
-        elif not self._running or self._running.count < count:
+        if not self._running or self._running.count < count:
             self.close()
             self._running = ProcessPool(count)
         return self._running

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from seqassets.engine.execution.own_modules import OwnModules
 from seqassets.errors import SeqassetsError
 from seqassets.graph.code_hashes import code_version
 from seqassets.graph.nodes import StageNode
@@ -27,9 +28,11 @@ class ShippedStage:
     project_folder: Path
     pickled: bytes | str | None
     """None for a stage that is imported. Text says why it could not be pickled."""
+    modules: OwnModules | None
+    """For a cluster, whose workers may not see the project's folder."""
 
     @staticmethod
-    def of(node: StageNode, project_folder: Path) -> "ShippedStage":
+    def of(node: StageNode, project_folder: Path, *, is_on_cluster: bool) -> "ShippedStage":
         pickled: bytes | str | None = None
         if node.definition is not None:
             import cloudpickle
@@ -39,15 +42,23 @@ class ShippedStage:
                 pickled = cloudpickle.dumps(node.definition)
             except Exception as error:  # The stage can still run in this process.
                 pickled = f"{type(error).__name__}: {error}"
-        return ShippedStage(node.use, node.code, project_folder, pickled)
+        modules = None
+        if is_on_cluster:
+            by_value = pickled if isinstance(pickled, bytes) else None
+            modules = OwnModules.of(type(node.stage), by_value, project_folder)
+        return ShippedStage(node.use, node.code, project_folder, pickled, modules)
 
     @property
     def can_be_shipped(self) -> bool:
         return not isinstance(self.pickled, str)
 
     def load(self) -> type[Stage]:
+        folder = self.modules.install() if self.modules else self.project_folder
         if self.pickled is None:
-            kind = find_stage(self.use, self.project_folder)
+            try:
+                kind = find_stage(self.use, folder)
+            except ValueError as error:
+                raise SeqassetsError(f"On {process_name()}, {error}") from error
             if code_version(kind) != self.code:
                 raise SeqassetsError(
                     f"The stage's code on {process_name()} is not what the build was planned with. "

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from seqassets.engine.exchange.calls import Call
+from seqassets.engine.execution.board import followed
 from seqassets.engine.execution.gpus import reserved_gpus, visible_gpus
 from seqassets.engine.execution.job import (
     Job,
@@ -18,7 +19,7 @@ from seqassets.engine.execution.job import (
     summarize_part,
     unload_job,
 )
-from seqassets.engine.execution.progress_file import ProgressFile
+from seqassets.engine.execution.named_files import SentFiles, are_here, hashed_files, send_files
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.workers import ThisProcess, Workers, core_count
 from seqassets.engine.failures import Attempts
@@ -63,9 +64,9 @@ class StageRun:
                 gpus = [] if job.is_on_cluster else visible_gpus()
                 cleanup.enter_context(reserved_gpus(gpus, store, self._reporter))
                 self.start_up += time.time() - asked
-            folder = cleanup.enter_context(store.scratch())
+            message = job.message(self._send_files())
+            self._saved = job.saved_on(cleanup.enter_context(self._shared.board(store, message)))
             cleanup.callback(unload_job)
-            self._saved = job.save(folder)
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -73,6 +74,16 @@ class StageRun:
         if kind:
             self._shared.close()
         self._cleanup.close()
+
+    def _send_files(self) -> SentFiles:
+        """Workers that share the store's disk most often see the named files too."""
+        job, cluster = self._job, self._shared.cluster
+        if not cluster or not (files := hashed_files(job.context)):
+            return {}
+        if not job.context.store.url and cluster.holds_everywhere(are_here, files):
+            return {}
+        with self._reporter.working(f"{job.asset} (sending files)"):
+            return send_files(job.context)
 
     def summarize(self, spans: Sequence[Span]) -> None:
         parts = list(map(self._job.rows, spans))
@@ -119,9 +130,10 @@ class StageRun:
         with (
             self._reporter.progress(self._job.asset, total, "rows") as update,
             # This shows progress within shards too, since embedding one can take many minutes.
-            ProgressFile(self._saved.folder).followed(weights, update),
+            followed(self._saved.board, weights, update) as shares,
         ):
             for count, (index, outcome) in enumerate(self._outcomes(calls, total), 1):
+                shares[groups[index][0]] = 1
                 if isinstance(outcome, Manifest):
                     for number in groups[index]:
                         plan.shards[number].manifest = outcome
@@ -210,7 +222,9 @@ class StageRun:
         if count <= 1 and not self._shared.compute.scheduler:
             return ThisProcess()
         if self._job.device != "cpu" or stage.multithreaded:
-            self._shared.close()
+            # Leaving a cluster would take the job's board with it.
+            if not self._shared.cluster:
+                self._shared.close()
             self._cleanup.callback(self._shared.close)
         return self._shared.get(count)
 

@@ -2,18 +2,19 @@
 
 A worker may not see the files, or may lack their credentials. So whatever fails there is read
 again in this process, which also gives the error that one core would. A worker also gives up on
-many malformed records, since only this process can tell whether the source has too many.
+many malformed records, since only this process can tell whether the source has too many. A source
+whose credentials are written in the project file is never given to another machine.
 """
 
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from seqassets.engine.execution.progress_file import ProgressFile
+from seqassets.engine.execution.board import Board, followed
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.workers import ThisProcess, Workers, in_order
 from seqassets.engine.ingest.read_task import FileResult, ReadTask
@@ -44,7 +45,10 @@ def read_all(
         return
     assert shared
     try:
-        yield from _read_on_workers(tasks, workers, update)
+        with shared.board(tasks[0].store) as board:
+            # The scratch folder of a bucket's store is seen by this machine only.
+            shares_scratch = not (shared.cluster and tasks[0].store.url)
+            yield from _read_on_workers(tasks, workers, board, update, shares_scratch)
     except BaseException:
         shared.close()
         raise
@@ -57,6 +61,9 @@ def _update_share(update: Update, before: int, size: int, share: float) -> None:
 def _choose_workers(tasks: Sequence[ReadTask], shared: SharedWorkers) -> Workers:
     if len(tasks) == 1 and not _has_ranges(tasks[0]):
         return ThisProcess()
+    servers = {file.remote.path.server for task in tasks for file in task.files if file.remote}
+    if shared.compute.scheduler and any(server.holds_credential for server in servers):
+        return ThisProcess()
     count = shared.count_for(sum(task.size + _BYTES_TO_OPEN * len(task.files) for task in tasks))
     return shared.get(count if any(task.may_divide for task in tasks) else min(count, len(tasks)))
 
@@ -68,28 +75,27 @@ def _has_ranges(task: ReadTask) -> bool:
 
 
 def _read_on_workers(
-    tasks: Sequence[ReadTask], workers: Workers, update: Update
+    tasks: Sequence[ReadTask], workers: Workers, board: Board, update: Update, shares_scratch: bool
 ) -> Iterator[FileResult]:
     """Small files go to the workers whole. A large one is cut here, from ranges that they read."""
     sizes = np.array([task.size for task in tasks], np.float64)
     count = workers.count
     too_large = _OVER_FAIR_SHARE * sizes.sum() / min(max(count, 2), _MOST_SPEED_UP_BY_RANGES)
-    with tasks[0].store.scratch() as folder, ProgressFile(folder).followed(sizes, update):
+    with followed(board, sizes, update) as shares:
         started = {
-            number: workers.start(_read_files, task.for_worker(), ProgressFile(folder), number)
+            number: workers.start(_read_files, task.for_worker(), board, number)
             for number, task in enumerate(tasks)
             if not (task.size > too_large and _has_ranges(task))
         }
-        read_ranges = partial(_read_ranges, workers, 2 * count)
+        read_ranges = partial(_read_ranges, workers, board, 2 * count, shares_scratch)
         for number, task in enumerate(tasks):
-            with ProgressFile(folder).of_task(number) as report:
-                if number in started and (found := started.pop(number)()):
-                    result, created = found
-                    task.created.update(created)
-                    _note_malformed(task, result)
-                else:
-                    result = task.run(report, read_ranges)
-                report(1)
+            if number in started and (found := started.pop(number)()):
+                result, created = found
+                task.created.update(created)
+                _note_malformed(task, result)
+            else:
+                result = task.run(partial(shares.put, number), read_ranges)
+            shares[number] = 1
             yield result
 
 
@@ -99,27 +105,38 @@ def _note_malformed(task: ReadTask, result: FileResult) -> None:
         task.limit.note(task.files[0].name, result.malformed, result.records, result.examples)
 
 
-def _read_files(
-    task: ReadTask, progress: ProgressFile, number: int
-) -> tuple[FileResult, set[str]] | None:
+def _read_files(task: ReadTask, board: Board, number: int) -> tuple[FileResult, set[str]] | None:
     """Run a whole task in a worker. None means that the build must run it instead."""
-    # Opening the progress file also shows that this is the store that the build sees.
-    with suppress(SeqassetsError, OSError), progress.of_task(number) as report:
+    _require_store(board)
+    with suppress(SeqassetsError, OSError):
         task.check_unchanged()
-        return task.run(report), task.created
+        return task.run(partial(board.report, number)), task.created
     return None
 
 
+@lru_cache(maxsize=1)
+def _require_store(board: Board) -> None:
+    """A worker that cannot use the store fails the build now, and not after the source is read."""
+    board.read()
+
+
 def _read_ranges(
-    workers: Workers, ahead: int, task: ReadTask, parts: Iterable[FileRange]
+    workers: Workers,
+    board: Board,
+    ahead: int,
+    shares_scratch: bool,
+    task: ReadTask,
+    parts: Iterable[FileRange],
 ) -> Iterator[Iterable[Chunk]]:
     def start(part: FileRange) -> Callable[[], Iterable[Chunk]]:
-        path = folder / str(part.start)
-        result = workers.start(_read_range, task.for_worker(), part, path)
+        path = folder / str(part.start) if shares_scratch else None
+        result = workers.start(_read_range, task.for_worker(), board, part, path)
 
         def chunks() -> Iterable[Chunk]:
-            if not result():
+            if (found := result()) is None:
                 return task.read_range(part)
+            if not path:
+                return found
             with path.open("rb") as file:
                 # Deleted this early, most of it is never written to the disk.
                 path.unlink()
@@ -131,13 +148,20 @@ def _read_ranges(
         yield from in_order(map(start, parts), ahead)
 
 
-def _read_range(task: ReadTask, part: FileRange, path: Path) -> bool:
-    """Read one range in a worker. False means that the build must read it instead.
+def _read_range(
+    task: ReadTask, board: Board, part: FileRange, path: Path | None
+) -> list[Chunk] | None:
+    """Read one range in a worker. None means that the build must read it instead.
 
-    The chunks go through the file at `path`, which is several times as quick as a pipe.
+    With a `path`, the chunks go through that file, which is several times as quick as a pipe.
     """
-    with suppress(SeqassetsError, NotDivisible, OSError), path.open("wb") as file:
+    _require_store(board)
+    with suppress(SeqassetsError, NotDivisible, OSError):
         task.check_unchanged()
-        pickle.dump(list(task.limit.watch(task.files[0].name, task.read_range(part))), file, 5)
-        return True
-    return False
+        chunks = list(task.limit.watch(task.files[0].name, task.read_range(part)))
+        if not path:
+            return chunks
+        with path.open("wb") as file:
+            pickle.dump(chunks, file, 5)
+        return []
+    return None

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from seqassets.errors import SeqassetsError, UsageError, import_extra
-from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, scheme_of
+from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, redacted, scheme_of
 
 T = TypeVar("T")
 
@@ -26,6 +26,12 @@ _KEYS_FROM = {
 _WITHOUT_LISTING = (
     " Without s3:ListBucket, a folder, a glob or a missing file gets this answer too."
 )
+
+
+def _is_from_variables(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_from_variables, value.values()))
+    return bool(_VARIABLE.search(str(value)))
 
 
 class Missing(SeqassetsError):
@@ -58,6 +64,13 @@ class Server:
     @cached_property
     def _options(self) -> dict[str, Any]:
         return dict(self._with_variables(self._as_written))
+
+    @property
+    def holds_credential(self) -> bool:
+        """Whether its URL or its options, as they are pickled, may have one written in them."""
+        options = {k: v for k, v in self._as_written.items() if not _is_from_variables(v)}
+        written = {"url": self._url, OPTIONS: options}
+        return bool(redacted(written) != written)
 
     @property
     def _settings(self) -> tuple[str, str]:
