@@ -62,7 +62,7 @@ def test_a_schedule_builds_just_what_is_missing_or_stale(lab, instance):
     assert instance.get_dynamic_partitions("p_shards") == ["00000", "00001"]
 
 
-def test_a_failing_shard_holds_up_no_other_and_is_given_up(lab, instance):
+def test_a_failing_shard_holds_up_no_other_and_is_given_up(either_store, lab, instance):
     gate = {"use": "my_stages:Gate", "at": "6", "shut": str(lab.write("shut", "raise"))}
     upper = {"use": "my_stages:Upper", "column": "text"}
     lab.define({"path": "a.csv", "shard_rows": 5}, gate=gate, upper=upper)

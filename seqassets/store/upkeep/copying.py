@@ -22,7 +22,7 @@ from seqassets.store.versions import Draft, Versions
 
 # Small keys that are copied as they are. The cached ones spare the next build from reading sources
 # and checking rows again.
-_OTHER_PREFIXES = ("tokenizers", "name_lists", "runs", "cache/readings")
+_OTHER_PREFIXES = ("tokenizers", "name_lists", "runs", "cache/readings", "cache/fastokens")
 _FINDINGS = "cache/versions"
 # Each file on its way takes its size on the local disk.
 _FILES_AT_ONCE = 8
