@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ class BuildStopped(SeqassetsError):
         super().__init__(message)
 
 
-class Board(Protocol):
+class Board(Hashable, Protocol):
     """A small handle that each task carries: a `FolderBoard`, or a `SchedulerBoard`."""
 
     def read(self) -> bytes:
