@@ -29,7 +29,13 @@ void remove_citations(std::string_view line, std::string& result) {
 
 bool has_longer_word(std::string_view line, double limit) {
   if (static_cast<double>(line.size()) <= limit) return false;
+  const auto reach = static_cast<std::size_t>(std::max(limit, 0.0));
   for (std::size_t at = 0; at < line.size();) {
+    // The words before a space that is within reach are all short enough.
+    if (const std::size_t space = line.substr(at, reach).rfind(' '); space != line.npos) {
+      at += space + 1;
+      continue;
+    }
     const std::string_view word = next_unspaced(line, at);
     if (static_cast<double>(word.size()) <= limit) continue;
     if (static_cast<double>(count_characters(word)) > limit) return true;

@@ -16,7 +16,8 @@ class RepeatedNgrams {
   void lengthen() {
     ++length_;
     while (!ngrams_.empty() && ngrams_.back().start + length_ > tokens_.size()) ngrams_.pop_back();
-    set_.reset(ngrams_.size());
+    // The spare room makes it rare that a slot is taken, which the processor cannot foresee.
+    set_.reset(2 * ngrams_.size());
     counts_.assign(set_.slot_count(), 0);
     for (Ngram& ngram : ngrams_) {
       ngram.hash = extend(ngram.hash * kGoldenRatio, tokens_[ngram.start + length_ - 1].hash);

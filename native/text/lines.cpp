@@ -1,6 +1,7 @@
 #include "lines.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ascii.h"
 #include "hashing.h"
@@ -15,10 +16,10 @@ std::size_t last_code_start(std::string_view text) {
   return at;
 }
 
-// Passes the bytes from `lowest` to `~`, eight at a time.
-void skip_ascii(std::string_view text, std::size_t& at, std::uint64_t lowest) {
+// Passes the visible ASCII characters, eight at a time.
+void skip_ascii(std::string_view text, std::size_t& at) {
   std::uint64_t passed;
-  while ((passed = ascii::between(load_eight(text, at), lowest, '~')) == ascii::kTopBits) at += 8;
+  while ((passed = ascii::between(load_eight(text, at), '!', '~')) == ascii::kTopBits) at += 8;
   at += ascii::leading(passed);
 }
 
@@ -29,6 +30,25 @@ void skip_spaces(std::string_view text, std::size_t& at) {
 bool is_line_break(char32_t code) {
   return (code >= '\n' && code <= '\r') || (code >= 0x1c && code <= 0x1e) || code == 0x85 ||
          code == 0x2028 || code == 0x2029;
+}
+
+// A line break is a control character, or starts with one of two bytes outside ASCII.
+std::size_t next_possible_break(std::string_view text, std::size_t at) {
+  const auto may_start = [](char letter) {
+    const auto byte = static_cast<unsigned char>(letter);
+    return static_cast<std::uint8_t>((byte < ' ') | ((byte | 0x20) == 0xe2));
+  };
+  // A whole block is tested without a branch.
+  for (constexpr std::size_t kBlock = 16; at + kBlock <= text.size(); at += kBlock) {
+    std::uint8_t found[kBlock];
+    for (std::size_t n = 0; n < kBlock; ++n) found[n] = may_start(text[at + n]);
+    const auto [low, high] = std::bit_cast<std::array<std::uint64_t, 2>>(found);
+    if (!(low | high)) continue;
+    const int bit = low ? std::countr_zero(low) : 64 + std::countr_zero(high);
+    return at + static_cast<std::size_t>(bit) / 8;
+  }
+  while (at < text.size() && !may_start(text[at])) ++at;
+  return at;
 }
 
 }  // namespace
@@ -82,7 +102,7 @@ std::string_view next_unspaced(std::string_view text, std::size_t& at) {
   skip_spaces(text, at);
   const std::size_t start = at;
   for (;;) {
-    skip_ascii(text, at, '!');
+    skip_ascii(text, at);
     const std::size_t stop = at;
     if (at == text.size() || is(read_code(text, at), kSpace))
       return text.substr(start, stop - start);
@@ -92,7 +112,7 @@ std::string_view next_unspaced(std::string_view text, std::size_t& at) {
 Pieces split_lines(std::string_view text) {
   Pieces lines;
   std::size_t start = 0, at = 0;
-  for (skip_ascii(text, at, ' '); at < text.size(); skip_ascii(text, at, ' ')) {
+  while ((at = next_possible_break(text, at)) < text.size()) {
     const std::size_t stop = at;
     if (!is_line_break(read_code(text, at))) continue;
     lines.push_back(text.substr(start, stop - start));

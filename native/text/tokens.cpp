@@ -121,6 +121,13 @@ bool is_address(Codes word) {
          std::ranges::all_of(host.substr(dot + 1), is_small);
 }
 
+// The token is made in its place, because copying one that was just written stalls the processor.
+inline void append(Tokens& tokens, std::string_view text, Hash hash, std::size_t characters,
+                   bool has_letter, bool is_only_marks) {
+  tokens.emplace_back() = {text, hash, static_cast<std::uint32_t>(characters), has_letter,
+                           is_only_marks};
+}
+
 // Splits the pieces that hold more than ASCII letters.
 class PieceSplitter {
  public:
@@ -129,7 +136,7 @@ class PieceSplitter {
   void split(std::string_view piece) {
     decode(piece);
     std::size_t start = 0, stop = codes_.size();
-    const auto rest = [&] { return Codes(codes_).substr(start, stop - start); };
+    const auto rest = [&] { return codes_.substr(start, stop - start); };
     for (std::size_t length; start < stop && (length = prefix_length(rest())); start += length) {
       add(start, start + length);
     }
@@ -147,15 +154,19 @@ class PieceSplitter {
  private:
   void decode(std::string_view piece) {
     piece_ = piece;
-    codes_.clear();
-    offsets_.assign(1, 0);
-    for (std::size_t at = 0; at < piece.size(); offsets_.push_back(at)) {
-      codes_.push_back(read_code(piece, at));
+    if (offsets_.size() <= piece.size()) {
+      offsets_.resize(2 * piece.size() + 32);
+      room_.resize(offsets_.size());
     }
+    std::size_t count = 0;
+    for (std::size_t at = 0; at < piece.size(); offsets_[++count] = at) {
+      room_[count] = read_code(piece, at);
+    }
+    codes_ = {room_.data(), count};
   }
 
   void split_inside(std::size_t start, std::size_t stop) {
-    const Codes word = Codes(codes_).substr(start, stop - start);
+    const Codes word = codes_.substr(start, stop - start);
     std::size_t done = 0;
     for (std::size_t at = 1; at < word.size();) {
       const std::size_t length = infix_length(word, at);
@@ -173,18 +184,18 @@ class PieceSplitter {
   void add(std::size_t start, std::size_t stop) {
     if (start == stop) return;
     bool has_letter = false, is_only_marks = true;
-    for (const char32_t code : Codes(codes_).substr(start, stop - start)) {
+    for (const char32_t code : codes_.substr(start, stop - start)) {
       has_letter |= is(code, kLetter);
       is_only_marks &= code < 0xa0 ? !is(code, kLetter | kDigit) : is(code, kPunctuation);
     }
     const auto text = piece_.substr(offsets_[start], offsets_[stop] - offsets_[start]);
-    const auto characters = static_cast<std::uint32_t>(stop - start);
-    tokens_.push_back({text, hash_text(text), characters, has_letter, is_only_marks});
+    append(tokens_, text, hash_text(text), stop - start, has_letter, is_only_marks);
   }
 
   Tokens& tokens_;
   std::string_view piece_;
-  std::u32string codes_;
+  Codes codes_;
+  std::u32string room_;
   std::vector<std::size_t> offsets_, suffix_stops_;
 };
 
@@ -208,9 +219,8 @@ bool read_plain_word(std::string_view text, std::size_t& at, Tokens& tokens) {
     const std::size_t stop = next + length;
     const std::string_view word(text.data() + at, stop - at);
     const char after = static_cast<char>(bytes >> 8 * length);
-    const Token token{word, hash, static_cast<std::uint32_t>(word.size()), true, false};
     if (is_gap(after)) {
-      if (!word.empty()) tokens.push_back(token);
+      if (!word.empty()) append(tokens, word, hash, word.size(), true, false);
       at = stop + 1;
       return true;
     }
@@ -219,8 +229,8 @@ bool read_plain_word(std::string_view text, std::size_t& at, Tokens& tokens) {
       return false;
     }
     const std::string_view mark = text.substr(stop, 1);
-    tokens.push_back(token);
-    tokens.push_back({mark, hash_text(mark), 1, false, true});
+    append(tokens, word, hash, word.size(), true, false);
+    append(tokens, mark, hash_text(mark), 1, false, true);
     at = stop + 2;
     return true;
   }

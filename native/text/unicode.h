@@ -42,7 +42,7 @@ inline Character character(char32_t code) {
 
 inline bool is(char32_t code, std::uint32_t kinds) { return character(code).kinds & kinds; }
 
-inline bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
+inline bool is_continuation(char byte) { return static_cast<signed char>(byte) < -0x40; }
 
 // The code point at `at`, which then moves past it. Arrow's strings are valid UTF-8, so other
 // bytes need only be read without harm.
