@@ -10,8 +10,10 @@ Folder: tokens after a filter, whose column is shared, beside a flat copy of the
 
 import argparse
 import json
+import math
 import os
 import shutil
+import signal
 import statistics
 import sys
 import tempfile
@@ -23,6 +25,7 @@ from typing import Any
 
 import corpus
 import harness
+import psutil
 import torch
 
 import seqassets
@@ -33,6 +36,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from seqassets_tests.store import buckets
 
 GPT2, LENGTH, BATCH, DELAY = "openai-community/gpt2", 1024, 32, 0.03
+PEER_SECONDS = 45
 CORES = os.cpu_count() or 1
 STORE = f"s3://{buckets.BUCKET}/ours"
 TOKENS = {"use": "tokenize", "column": "text", "tokenizer": GPT2, "append_eos": True}
@@ -77,7 +81,20 @@ def litdata_epoch(url: str, workers: str) -> None:
         storage_options={"endpoint_url": os.environ["AWS_ENDPOINT_URL"]},
     )
     batches = litdata.StreamingDataLoader(blocks, batch_size=BATCH, num_workers=int(workers))
-    consume((ids.long() for ids in batches), started)
+    # With so small a cache it sometimes fails or hangs, which counts as no result.
+    signal.signal(signal.SIGALRM, lambda *_: give_up(f"no end after {PEER_SECONDS} s"))
+    signal.alarm(PEER_SECONDS)
+    try:
+        consume((ids.long() for ids in batches), started)
+    except Exception as error:
+        give_up(repr(error))
+
+
+def give_up(error: str) -> None:
+    print(json.dumps({"seconds": math.inf, "error": error}), flush=True)
+    for worker in psutil.Process().children(recursive=True):
+        worker.kill()
+    os._exit(0)  # litdata's threads would keep the process alive.
 
 
 def upload_for_litdata(blocks: Asset, folder: Path, chunk_bytes: int, endpoint: str) -> str:
@@ -100,7 +117,7 @@ def upload_for_litdata(blocks: Asset, folder: Path, chunk_bytes: int, endpoint: 
 
 
 def first_epoch(proxy: buckets.Proxy, cache: Path, *arguments: str) -> dict[str, Any]:
-    """The median of three."""
+    """The median of three runs, or the quickest if fewer of them finish."""
     runs = []
     for _ in range(3):
         shutil.rmtree(cache, ignore_errors=True)
@@ -109,7 +126,10 @@ def first_epoch(proxy: buckets.Proxy, cache: Path, *arguments: str) -> dict[str,
         traffic = [len(proxy.requests), size(sum(each.received for each in proxy.requests))]
         found = json.loads(whole.output.splitlines()[-1])
         runs.append({**found, "heap": whole.heap, "traffic": traffic})
-    return sorted(runs, key=lambda run: run["seconds"])[1]
+    failures = [run["error"] for run in runs if "error" in run]
+    for failure in failures:
+        print(f"A run of litdata on {arguments[0]} failed: {failure}")
+    return sorted(runs, key=lambda run: run["seconds"])[0 if failures else 1]
 
 
 def from_a_bucket(folder: Path, texts: Path, endpoint: str) -> None:
@@ -144,7 +164,7 @@ def from_a_bucket(folder: Path, texts: Path, endpoint: str) -> None:
     os.environ["AWS_ENDPOINT_URL"] = endpoint
     assert ours["seen"][0] == rows, "an epoch must have every block"
     for name, run in peers.items():
-        assert run["seen"] == ours["seen"], f"{name} gave other blocks"
+        assert "error" in run or run["seen"] == ours["seen"], f"{name} gave other blocks"
     table = [
         [name, f"{run['seconds']:.2f}", f"{run['seconds'] / ours['seconds']:.2f}", *run["traffic"]]
         for name, run in {"seqassets": ours, **peers}.items()
