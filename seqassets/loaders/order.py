@@ -53,7 +53,7 @@ class Epoch(NamedTuple):
             count, first_turn = divmod(shape, self.lanes)
             own = _own_slice(count, rank, ranks)
             found.append(np.add.outer(starts[alike], _by_lane(self.lanes, first_turn, count)[own]))
-        return self.rows[np.concatenate(found, axis=None)]
+        return self.rows[np.concatenate([places.ravel() for places in found])]
 
 
 @dataclass(frozen=True)

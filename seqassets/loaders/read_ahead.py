@@ -56,7 +56,8 @@ class ReadAhead:
         wanted = np.concatenate([needed, *map(self._runs_with, later_rows)]).tolist()
         known, threads = self._runs, ThreadPoolExecutor(_THREADS, "seqassets-loader")
         self._runs = {
-            run: known.pop(run, None) or self._start(threads, run) for run in dict.fromkeys(wanted)
+            run: known.pop(run) if run in known else self._start(threads, run)
+            for run in dict.fromkeys(wanted)
         }
         threads.shutdown(wait=False)
         for unwanted in known.values():

@@ -43,7 +43,8 @@ def read_run(
 
     With `lengths_only`, the columns must be lists, and only their lengths may be used.
     """
-    rows, found = rows or range(len(reader)), {}
+    rows = rows or range(len(reader))
+    found: dict[str, SelectedColumn] = {}
     for piece in reader.pieces:
         places = piece.places(np.arange(rows.start, rows.stop))
         starts = piece.object.index.row_starts
