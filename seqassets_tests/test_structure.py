@@ -29,7 +29,7 @@ LAYERS = [
     "store",
     "columns",
     "starters",
-    "encoder midi _fasttext _rows _text",
+    "encoder midi _fasttext _rows _text _tokens",
     "paths settings wording",
     "errors",
 ]

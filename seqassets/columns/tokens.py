@@ -101,9 +101,15 @@ def with_special_tokens(rows: Flat, prefix: list[int], suffix: list[int]) -> Fla
     ids, offsets = rows
     if not (specials := prefix + suffix):
         return rows
-    places = np.stack([offsets[:-1]] * len(prefix) + [offsets[1:]] * len(suffix), axis=1)
-    longer = np.insert(ids, places.ravel(), np.tile(specials, len(places)))
-    return longer, offsets + np.arange(len(offsets)) * len(specials)
+    # Joined as bytes, each row is one copy, which is several times as fast as `np.insert`.
+    buffers = [None, *map(pa.py_buffer, (offsets * ids.itemsize, np.ascontiguousarray(ids)))]
+    bodies = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+    before, after, nothing = (
+        pa.scalar(np.array(own, ids.dtype).tobytes(), bodies.type) for own in (prefix, suffix, [])
+    )
+    joined = pc.binary_join_element_wise(before, bodies, after, nothing)
+    offsets = offsets + np.arange(len(offsets)) * len(specials)
+    return np.frombuffer(joined.buffers()[2], ids.dtype, offsets[-1]), offsets
 
 
 def unflatten(items: NDArray[np.integer], offsets: NDArray[np.int64]) -> pa.Array:

@@ -1,35 +1,31 @@
-"""fastokens, for the kinds of tokenizer on which it is known to give the ids of `tokenizers`.
+"""The ids of `tokenizers`, by two faster paths, each taken only where it is known to give them.
 
-The two libraries run different engines of regular expressions, which disagree on classes as common
-as the one for word characters. A sample of each batch is still compared, as a check on the merges.
+A tokenizer that encodes each word by itself is asked only for the words that are new. Plain BPE on
+bytes is asked through fastokens. That runs another engine of regular expressions, which disagrees
+on classes as common as the one for word characters, so only known patterns go to it. A sample of
+its work is still compared, as a check on the merges.
 """
 
 import json
+import threading
 import time
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
+from seqassets import _tokens
 from seqassets.columns.tokens import Flat, flat_rows
-from seqassets.stage_api.lost_characters import ids_unless_refused, steps_of
+from seqassets.stage_api.lost_characters import Words, ids_unless_refused
+from seqassets.stage_api.tokenizer_steps import is_plain_byte_bpe, word_cuts
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.tokenizers import StoredTokenizer
 
-_CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_CAPITAL, _SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_WORD, _SIGNS = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+", r" ?[^\s\p{L}\p{N}]+"
-KNOWN_PATTERNS = {
-    "Llama 3": rf"{_WORD}|\p{{N}}{{1,3}}|{_SIGNS}[\r\n]*|{_SPACES}",
-    "Qwen 2": rf"{_WORD}|\p{{N}}|{_SIGNS}[\r\n]*|{_SPACES}",
-    "o200k": (
-        rf"{_LEAD}{_CAPITAL}*{_SMALL}+{_CONTRACTION}?|{_LEAD}{_CAPITAL}+{_SMALL}*{_CONTRACTION}?"
-        rf"|\p{{N}}{{1,3}}|{_SIGNS}[\r\n/]*|{_SPACES}"
-    ),
-}
-"""Besides GPT-2's, which is built in. The tests compare each across Unicode."""
+# It holds about a million words. When it is full, it starts afresh.
+_CACHE_BYTES = 144 << 20
+
 # Only `tokenizers` takes a long s for the s of a contraction.
 _LONG_S = "\u017f"
 
@@ -42,7 +38,7 @@ _SECONDS_BETWEEN_LOOKS = 5
 
 
 class FastTokenizer:
-    """Encodes with fastokens. One difference turns that off, in every worker and later build."""
+    """One difference turns fastokens off, in every worker and later build."""
 
     def __init__(self, stored: StoredTokenizer, store: Store) -> None:
         self._reference = stored.backend()
@@ -51,15 +47,45 @@ class FastTokenizer:
         self._store, self._disabled_flag = store, f"cache/fastokens/{digest(stored.name)}"
         self._next_look = 0.0
         self.warning: str | None = None
-        self._fast = None if self._is_disabled() else _load(self._reference.to_str())
+        spelled = self._reference.to_str()
+        definition = json.loads(spelled)
+        is_fit = is_plain_byte_bpe(definition) and not self._is_disabled()
+        self._fast = _load(spelled) if is_fit else None
         added = list(self._reference.get_added_tokens_decoder().values())[:_PROBED_TOKENS]
         probes = [_PROBE, *(f"a {token.content} b{token.content}c" for token in added)]
         if self._fast and not self._agree(probes):
             self._fast = None
+        self._cuts = word_cuts(definition, self._reference)
+        self._cache, self._cache_lock = self._empty_cache(), threading.Lock()
 
-    def encode(self, texts: list[str]) -> Flat:
+    def encode(self, texts: pa.Array) -> Flat:
         if self._fast and self._is_disabled():
-            self._fast = None
+            self._stop_fastokens()
+        if not (cache := self._cache):
+            return self._encode_anew(texts.to_pylist())
+        with self._cache_lock:
+            rows = cache.encode(*_bytes_and_offsets(texts), self._encode_anew, pa.cpu_count())
+        # If fastokens was stopped meanwhile, these rows hold words that it had encoded before.
+        return rows if cache is self._cache else self.encode(texts)
+
+    def words(self, texts: pa.Array) -> Words | None:
+        """None if the ids of a word can depend on the other words."""
+        if not self._cache:
+            return None
+        data, offsets = _bytes_and_offsets(texts)
+        edges = self._cache.word_offsets(data, offsets)
+        words = pa.LargeStringArray.from_buffers(len(edges) - 1, *map(pa.py_buffer, (edges, data)))
+        return Words(words, np.searchsorted(edges, offsets), self.encode(words))
+
+    def _empty_cache(self) -> _tokens.WordCache | None:
+        return _tokens.WordCache(*self._cuts, _CACHE_BYTES) if self._cuts else None
+
+    def _stop_fastokens(self) -> None:
+        self._fast, self._cache = None, self._empty_cache()
+
+    def _encode_anew(self, texts: list[str]) -> Flat:
+        if not texts:
+            return flat_rows([])
         if self._fast and (rows := self._with_fastokens(texts)):
             if self._sample_agrees(texts, rows):
                 return rows
@@ -67,7 +93,7 @@ class FastTokenizer:
                 "fastokens and tokenizers gave different ids, so this store now uses only "
                 "tokenizers for this tokenizer. Rows encoded before then were checked by sample."
             )
-            self._fast = None
+            self._stop_fastokens()
             self._store.storage.put(self._disabled_flag, self.warning.encode())
         return self._with_tokenizers(texts)
 
@@ -87,7 +113,7 @@ class FastTokenizer:
 
     def _with_fastokens(self, texts: list[str]) -> Flat | None:
         assert self._fast
-        if any(_LONG_S in text and f"'{_LONG_S}" in text for text in texts):
+        if f"'{_LONG_S}" in " ".join(texts):
             return None
         try:
             ids, offsets = self._fast.encode_batch_flat(texts)
@@ -118,33 +144,20 @@ class FastTokenizer:
 
 
 def _load(definition: str) -> Any:
-    """None for a tokenizer that fastokens does not have, or is not known to get right."""
+    """None for a tokenizer that fastokens does not have."""
     from fastokens._native import Tokenizer
 
-    if not _is_known_kind(json.loads(definition)):
-        return None
     try:
         return Tokenizer.from_json_str(definition)
     except ValueError:
         return None
 
 
-def _is_known_kind(definition: dict[str, Any]) -> bool:
-    """Whether it is plain BPE on bytes, over text that is cut in a known way."""
-    model, steps = definition["model"], steps_of(definition["pre_tokenizer"])
-    extras = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback")
-    return (
-        model["type"] == "BPE"
-        and not any(map(model.get, extras))
-        and all(step["type"] == "NFC" for step in steps_of(definition["normalizer"]))
-        and [step["type"] for step in steps[-1:]] == ["ByteLevel"]
-        and all(step["type"] == "Digits" or _is_known_split(step) for step in steps[:-1])
-    )
-
-
-def _is_known_split(step: dict[str, Any]) -> bool:
-    is_plain = step["type"] == "Split" and step["behavior"] == "Isolated" and not step["invert"]
-    return is_plain and step["pattern"].get("Regex") in KNOWN_PATTERNS.values()
+def _bytes_and_offsets(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    texts = texts.cast(pa.large_string())
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return np.frombuffer(data, np.uint8), edges
 
 
 def _equal(first: Flat, second: Flat) -> bool:

@@ -8,14 +8,17 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets.columns.tokens import Flat
+from seqassets.stage_api.tokenizer_steps import steps_of
 from seqassets.store.tokenizers import StoredTokenizer
 
 Flags = NDArray[np.bool_]
@@ -24,15 +27,32 @@ _MARKER = "<seqassets-unknown>"
 _MAX_UNKNOWN_IN_PROSE = 0.1
 _MAX_UNKNOWN_WITH_EMOJI = 0.5
 _EMOJI = re.compile("[\u200d\u2300-\u27bf\u2b00-\u2bff\ufe0f\U0001f000-\U0001faff]")
+_REMEMBERED_WORDS = 1 << 17
 _SPACE = re.compile(r"\s")
+
+
+class Words(NamedTuple):
+    """Texts cut into words, each with the space before it, whose ids add up to the texts' ids."""
+
+    words: pa.Array
+    offsets: NDArray[np.int64]
+    """Where each text's words start, and the end."""
+    ids: Flat
 
 
 class LostText:
     """Tests texts against their ids, which lack special tokens and may have been cut."""
 
-    def __init__(self, tokenizer: StoredTokenizer, python_tokenizer: Any = None) -> None:
+    def __init__(
+        self,
+        tokenizer: StoredTokenizer,
+        python_tokenizer: Any,
+        words_of: Callable[[pa.Array], Words | None] | None,
+    ) -> None:
         """`python_tokenizer` is transformers' object, for a tokenizer that has no other form."""
         self._stored, self._python_tokenizer = tokenizer, python_tokenizer
+        self._words_of = words_of
+        self._unknown_size = lru_cache(_REMEMBERED_WORDS)(self._unknown_size_of)
         definition = json.loads(tokenizer.definition)
         model, steps = definition["model"], steps_of(definition["pre_tokenizer"])
         # GPT-2 calls its end token unknown, so only the model can say which id is.
@@ -52,14 +72,15 @@ class LostText:
         self._is_kept: dict[str, bool] = {}
         self._suspect = re.compile("(?s).")
 
-    def lost_characters(self, texts: Sequence[str], rows: Flat) -> Flags:
+    def lost_characters(self, column: pa.Array, rows: Flat) -> Flags:
         """Which texts have a character that no id stands for, not even the unknown one."""
-        lost, sizes = np.zeros(len(texts), np.bool_), np.diff(rows[1])
+        lost, sizes = np.zeros(len(column), np.bool_), np.diff(rows[1])
         if self._stored.encodes and self._unknown_id is None and not self._drops_unknown:
             for row in np.flatnonzero(sizes == 0).tolist():
-                lost[row] = ids_unless_refused(self._with_marker, texts[row]) is None
+                lost[row] = ids_unless_refused(self._with_marker, column[row].as_py()) is None
         if not (self._drops_unknown or self._drops_unmatched or self._python_tokenizer):
             return lost
+        texts = column.to_pylist()
         suspects = [row for row, text in enumerate(texts) if self._suspect.search(text)]
         if new := set().union(*(texts[row] for row in suspects)) - self._is_kept.keys():
             # A piece of a word can be spelled otherwise at its start or end, so it is tried thrice.
@@ -71,16 +92,45 @@ class LostText:
         lost[suspects] = [self._loses(texts[row], int(sizes[row])) for row in suspects]
         return lost
 
-    def unknown_tokens(self, texts: Sequence[str], rows: Flat, max_share: float | None) -> Flags:
+    def unknown_tokens(self, texts: pa.Array, rows: Flat, max_share: float | None) -> Flags:
         """Which texts have more of their characters behind unknown tokens than `max_share`."""
         (ids, offsets), found = rows, np.zeros(len(texts), np.bool_)
         if self._unknown_id is None or max_share == 1:
             return found
         places = np.flatnonzero(ids == self._unknown_id)
-        for row in np.unique(np.searchsorted(offsets, places, "right") - 1).tolist():
-            text, unknown = self._unknown_text(texts[row], int(offsets[row + 1] - offsets[row]))
+        suspects, sizes = np.unique(np.searchsorted(offsets, places, "right") - 1), np.diff(offsets)
+        if len(suspects) and self._words_of and (words := self._words_of(texts.take(suspects))):
+            share = _MAX_UNKNOWN_IN_PROSE if max_share is None else max_share
+            suspects = suspects[~self._is_mostly_known(words, sizes[suspects], share)]
+        for row in suspects.tolist():
+            text, unknown = self._unknown_text(texts[row].as_py(), int(sizes[row]))
             found[row] = _is_too_much(unknown, text, max_share)
         return found
+
+    def _is_mostly_known(self, words: Words, id_counts: NDArray[np.int64], share: float) -> Flags:
+        """Which texts are sure to keep within `share`, going by their words one at a time."""
+        (ids, edges), word_counts = words.ids, np.diff(words.offsets)
+        # Each word's ids are counted from that end of its text which is kept.
+        if self._stored.truncates_left:
+            stops = np.repeat(edges[words.offsets[1:]], word_counts) - edges[:-1]
+        else:
+            stops = edges[1:] - np.repeat(edges[words.offsets[:-1]], word_counts)
+        starts, kept = stops - np.diff(edges), np.repeat(id_counts, word_counts)
+        sizes, firsts = pc.utf8_length(words.words).to_numpy(), words.offsets[:-1]
+        # The first and last words that have an id are left out, as the ids may cover only a part.
+        covered = np.add.reduceat(sizes * ((starts > 0) & (stops < kept)), firsts)
+        places = np.flatnonzero(ids == self._unknown_id)
+        hidden = np.unique(np.searchsorted(edges, places, "right") - 1)
+        hidden = hidden[starts[hidden] < kept[hidden] + len(self._stored.prefix)]
+        texts = np.searchsorted(firsts, hidden, "right") - 1
+        unknown = list(map(self._unknown_size, words.words.take(hidden).to_pylist()))
+        is_known: Flags = np.bincount(texts, unknown, len(firsts)) < share * covered
+        return is_known
+
+    def _unknown_size_of(self, word: str) -> int:
+        encoding = self._with_marker.encode(word, add_special_tokens=False)
+        spans = zip(encoding.ids, encoding.offsets, strict=True)
+        return sum(stop - start for number, (start, stop) in spans if number == self._unknown_id)
 
     def _loses(self, text: str, id_count: int) -> bool:
         if self._python_tokenizer:
@@ -143,14 +193,6 @@ def ids_unless_refused(tokenizer: Any, text: str) -> list[int] | None:
         if "unk" not in str(error).lower():
             raise
         return None
-
-
-def steps_of(part: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """The steps of a normalizer or a pre-tokenizer in a tokenizer's definition."""
-    if not part or part["type"] != "Sequence":
-        return [part] if part else []
-    inner = part.get("pretokenizers") or part.get("normalizers") or []
-    return [step for item in inner for step in steps_of(item)]
 
 
 def _python_loses(tokenizer: Any, text: str) -> bool:

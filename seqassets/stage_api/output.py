@@ -94,16 +94,18 @@ class Output:
                 rows = rows.append_column(field, column)
         self._write(batch.split, schema, rows, batch.origins)
 
-    def add_columns(self, batch: Batch, columns: pa.RecordBatch) -> None:
+    def add_columns(
+        self, batch: Batch, columns: pa.RecordBatch, *, without: Sequence[str] = ()
+    ) -> None:
         """`write_with` for columns that should be new. It warns if the input has one.
 
         >>> out.add_columns(batch, pa.record_batch({"size": pc.utf8_length(batch.rows["text"])}))
         """
-        for name in set(columns.schema.names) & set(self._whole_schema(batch).names):
+        for name in set(columns.schema.names) & set(self._whole_schema(batch).names) - set(without):
             self.warn(f'The input already has a column "{name}", and this stage replaces it.')
         # Drop the mask of any ids that are replaced, since it would not fit the new ones.
         masks = [mask for ids, mask in _MASKS.items() if ids in columns.schema.names]
-        self.write_with(batch, columns, without=masks)
+        self.write_with(batch, columns, without=[*without, *masks])
 
     def write_keys(self, split: str, keys: Hashes) -> None:
         """Name the rows just written, so that a later build finds them in `task.previous`."""

@@ -44,14 +44,17 @@ class PretrainedTokenizer:
         self._lowers_case = not (stored.encodes or self._auto.is_fast) and bool(
             stored.backend().normalizer
         )
-        self._lost = LostText(stored, None if stored.encodes else self._auto)
+        self._lost = LostText(
+            stored, None if stored.encodes else self._auto, self._fast.words if self._fast else None
+        )
 
     def encode(self, texts: Sequence[str] | pa.Array) -> Flat:
         """Whole texts, without the special tokens that go around them."""
-        if not (strings := self._strings(texts)):
+        if not len(column := self._column(texts)):
             return flat_rows([])
         if self._fast:
-            return self._fast.encode(strings)
+            return self._fast.encode(column)
+        strings = column.to_pylist()
         return flat_rows(self._auto(strings, add_special_tokens=False, verbose=False)["input_ids"])
 
     def losses(
@@ -65,10 +68,10 @@ class PretrainedTokenizer:
             for reason, is_lost in tokenizer.losses(texts, tokenizer.encode(texts)).items():
                 out.count(reason, is_lost.sum())
         """
-        strings = self._strings(texts)
+        column = self._column(texts)
         return {
-            "lost_characters": self._lost.lost_characters(strings, rows),
-            "unknown_tokens": self._lost.unknown_tokens(strings, rows, max_unknown),
+            "lost_characters": self._lost.lost_characters(column, rows),
+            "unknown_tokens": self._lost.unknown_tokens(column, rows, max_unknown),
         }
 
     @property
@@ -76,9 +79,13 @@ class PretrainedTokenizer:
         """What the user should be told about the encoding so far, through `out.warn`."""
         return [self._fast.warning] if self._fast and self._fast.warning else []
 
-    def _strings(self, texts: Sequence[str] | pa.Array) -> list[str]:
-        strings = texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else texts
-        return list(map(str.lower, strings) if self._lowers_case else strings)
+    def _column(self, texts: Sequence[str] | pa.Array) -> pa.Array:
+        if isinstance(texts, pa.ChunkedArray):
+            texts = texts.cast(pa.large_string()).combine_chunks()
+        column = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
+        if self._lowers_case:
+            return pa.array([text.lower() for text in column.to_pylist()], pa.large_string())
+        return column
 
     def _convert(self, stage: Stage, name: str) -> StoredTokenizer:
         """It can take seconds, so the result is kept for all of the user's stores."""

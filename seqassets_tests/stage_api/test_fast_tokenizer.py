@@ -2,11 +2,13 @@ import json
 import random
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
 from seqassets.stage_api import StoredTokenizer, fast_tokenizer
+from seqassets.stage_api.tokenizer_steps import KNOWN_PATTERNS
 from seqassets.store.layout import Store
 
 GPT2 = "distilbert/distilgpt2"
@@ -41,11 +43,11 @@ def check(lab, texts, name=GPT2):
 
 
 @pytest.mark.parametrize("name", [GPT2, "FacebookAI/roberta-base"])
-def test_a_novel_goes_through_fastokens_whole_and_by_paragraph(lab, data, monkeypatch, name):
+def test_each_word_of_a_novel_goes_through_fastokens_once(lab, data, monkeypatch, name):
     novel = (data / "text/novels/Stevenson_Treasure_1883.txt").read_text()
     texts, spy = [novel, *filter(None, novel.split("\n\n"))], Spy(monkeypatch)
     check(lab, texts, name)
-    assert set(texts) <= set(spy.texts)
+    assert spy.texts.count(" the") < 5 and {" the", " Silver", " Silver,"} <= set(spy.texts)
     assert not any("fastokens" in line for line in lab.said)
 
 
@@ -57,6 +59,18 @@ def test_one_difference_in_a_later_shard_turns_fastokens_off_for_good(lab, monke
     assert any("different ids" in line for line in lab.said)
     check(lab, ["another build"])
     assert "another build" not in spy.texts
+
+
+def test_words_from_fastokens_are_forgotten_once_it_differs(tmp_path, monkeypatch):
+    spy, backend = Spy(monkeypatch), showing_its_cuts([])
+    stored = StoredTokenizer(name="cuts", definition=backend.to_str(), vocab_size=1)
+    tokenizer = fast_tokenizer.FastTokenizer(stored, Store(tmp_path))
+    spy.fault = "trouble"
+    with monkeypatch.context() as unseen:
+        unseen.setattr(tokenizer, "_sample_agrees", lambda *_: True)
+        tokenizer.encode(pa.array(["trouble"]))
+    ids, _ = tokenizer.encode(pa.array(["trouble trouble"]))
+    assert ids.tolist() == backend.encode("trouble trouble").ids
 
 
 def test_a_difference_on_special_tokens_is_found_before_any_row(lab, monkeypatch):
@@ -84,8 +98,8 @@ def showing_its_cuts(first_step):
 
 @pytest.mark.parametrize(
     "first_step",
-    [[], [pre_tokenizers.Digits(individual_digits=True)], *fast_tokenizer.KNOWN_PATTERNS.values()],
-    ids=["GPT-2", "digits", *fast_tokenizer.KNOWN_PATTERNS],
+    [[], [pre_tokenizers.Digits(individual_digits=True)], *KNOWN_PATTERNS.values()],
+    ids=["GPT-2", "digits", *KNOWN_PATTERNS],
 )
 def test_the_known_patterns_agree_across_unicode(first_step):
     backend, rng = showing_its_cuts(first_step), random.Random(0)
@@ -100,11 +114,11 @@ def test_the_known_patterns_agree_across_unicode(first_step):
 
 @pytest.mark.parametrize(
     ("pattern", "text"),
-    [(r"\w+|[^\w\s]+", "a½!"), (fast_tokenizer.KNOWN_PATTERNS["Llama 3"], "a'\u017fa")],
+    [(r"\w+|[^\w\s]+", "a½!"), (KNOWN_PATTERNS["Llama 3"], "a'\u017fa")],
 )
 def test_a_difference_that_no_sample_would_find_is_avoided(tmp_path, pattern, text):
     backend = showing_its_cuts(pattern)
     stored = StoredTokenizer(name="cuts", definition=backend.to_str(), vocab_size=1)
     texts = ["a", text, *["漢字漢字漢字"] * 200]
-    ids, offsets = fast_tokenizer.FastTokenizer(stored, Store(tmp_path)).encode(texts)
+    ids, offsets = fast_tokenizer.FastTokenizer(stored, Store(tmp_path)).encode(pa.array(texts))
     assert ids[offsets[1] : offsets[2]].tolist() == backend.encode(text).ids

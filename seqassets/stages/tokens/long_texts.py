@@ -34,12 +34,13 @@ class LongTexts:
     def __init__(self, tokenizer: PretrainedTokenizer, room: int) -> None:
         self._facts, self._room = tokenizer.facts, room
 
-    def shortened(self, texts: pa.Array) -> list[str]:
+    def shortened(self, texts: pa.Array) -> pa.Array:
         is_long = pc.greater(pc.binary_length(texts), _LONG_BYTES_AN_ID * (self._room + 32))
         if not (is_long.true_count and self._facts.encodes):
-            return list(texts.to_pylist())
+            return texts
         pairs = zip(texts, is_long.to_pylist(), strict=True)
-        return [self._excerpt(text.as_buffer()) if long else text.as_py() for text, long in pairs]
+        short = [self._excerpt(text.as_buffer()) if long else text.as_py() for text, long in pairs]
+        return pa.array(short, texts.type)
 
     def _excerpt(self, text: pa.Buffer) -> str:
         length = _EXCERPT_BYTES_AN_ID * self._room + 2 * _MARGIN

@@ -33,6 +33,7 @@ from seqassets.stage_api.columns import (
 from seqassets.stages.tokens.long_texts import LongTexts
 
 _TYPES = "token_type_ids"
+_ALONG_IDS = ("labels", "position_ids", "special_tokens_mask", *LOSS_MASKS)
 
 
 class Tokenize(Stage):
@@ -90,9 +91,10 @@ class Tokenize(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         columns = [self.column] if isinstance(self.column, str) else self.column
-        # Earlier ids have columns that must be checked or taken away, so then all are read.
-        has_ids = {"input_ids", _TYPES} & set(task.inputs[0].schema.names)
-        for batch in task.batches(self.batch_rows, None if has_ids else columns):
+        # Columns that may belong to earlier ids are read, to be checked against those.
+        has_ids = "input_ids" in task.inputs[0].schema.names
+        read = [*columns, "input_ids", *_ALONG_IDS] if has_ids else columns
+        for batch in task.batches(self.batch_rows, read):
             self._refuse_stale_columns(batch.rows)
             batch = out.keep_filled(batch, *columns)
             if batch.rows.num_rows:
@@ -106,7 +108,7 @@ class Tokenize(Stage):
             return
         stale = [
             name
-            for name in ("labels", "position_ids", "special_tokens_mask", *LOSS_MASKS)
+            for name in _ALONG_IDS
             if name in rows.schema.names
             and name not in self.drop
             and is_list(rows[name].type)
@@ -142,13 +144,11 @@ class Tokenize(Stage):
 
         added = self._columns(bodies) if kept.all() else self._columns(bodies).filter(kept)
         out.count("tokens", len(added["input_ids"].flatten()))
-        if _TYPES in batch.rows.schema.names:
-            # They belong to the ids that are replaced.
-            batch = batch._replace(rows=batch.rows.drop_columns([_TYPES]))
-        out.add_columns(batch, added)
+        # Token types of the input belong to the ids that are replaced.
+        out.add_columns(batch, added, without=[_TYPES])
 
-    def _texts(self, column: pa.Array) -> list[str]:
-        return self._long_texts.shortened(column) if self._long_texts else column.to_pylist()
+    def _texts(self, column: pa.Array) -> pa.Array:
+        return self._long_texts.shortened(column) if self._long_texts else column
 
     def _sizes_that_fit(self, sizes: list[Numbers]) -> list[Numbers]:
         if self._room is None:

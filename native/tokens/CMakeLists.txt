@@ -1,0 +1,17 @@
+find_package(Threads REQUIRED)
+
+add_library(seqassets_tokens STATIC word_cache.cpp)
+target_include_directories(seqassets_tokens PUBLIC .)
+target_link_libraries(seqassets_tokens PRIVATE seqassets_warnings Threads::Threads)
+# Hidden functions can be inlined in a shared library.
+set_target_properties(seqassets_tokens PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+if(SKBUILD)
+  pybind11_add_module(_tokens bindings.cpp)
+  target_link_libraries(_tokens PRIVATE seqassets_tokens seqassets_warnings)
+  install(TARGETS _tokens DESTINATION seqassets)
+endif()
+
+if(SEQASSETS_FUZZ)
+  add_subdirectory(fuzz)
+endif()

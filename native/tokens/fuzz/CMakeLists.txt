@@ -1,0 +1,5 @@
+target_link_libraries(seqassets_tokens PUBLIC seqassets_sanitizers)
+
+add_executable(fuzz_tokens target.cpp)
+target_link_libraries(fuzz_tokens PRIVATE seqassets_tokens seqassets_seeded)
+set_target_properties(fuzz_tokens PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
