@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -195,11 +194,14 @@ class _NumberType:
 
 def _symbols_of(aliases: dict[Any, Any]) -> dict[str, str]:
     """By Ensembl id, the gene's symbol. Of several, nothing says which is the current one."""
-    symbols: dict[str, dict[str, str]] = defaultdict(dict)
-    for alias, gene in aliases.items():
-        if not str(alias).startswith("ENSG"):
-            symbols[str(gene)].setdefault(str(alias).upper(), str(alias))
-    return {gene: min(own.values()) for gene, own in symbols.items() if len(own) == 1}
+    symbols: dict[str, str] = {}
+    with_several = set()
+    for alias, gene in zip(map(str, aliases), map(str, aliases.values()), strict=True):
+        if alias[:4] != "ENSG":
+            first = symbols.setdefault(gene, alias)
+            if first is not alias and first.upper() != alias.upper():
+                with_several.add(gene)
+    return {gene: symbol for gene, symbol in symbols.items() if gene not in with_several}
 
 
 def names_of_other_species(names: Sequence[str], tokens: NDArray[np.int16]) -> list[str]:

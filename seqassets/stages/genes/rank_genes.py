@@ -88,9 +88,10 @@ class RankGenes(Stage):
         start = 0
         for rows in part.select(COUNT_COLUMNS).batches(self.batch_rows):
             cells, lists = self._expressed(rows), rows[GENE_LIST].dictionary_encode()
-            counts = np.abs(cells.counts)
-            # Infinity is refused later, with its cell.
-            counts[~np.isfinite(counts)] = 0
+            counts = cells.counts
+            # Negative and infinite values are refused later, with their cell.
+            if not 0 <= counts.min(initial=0) <= counts.max(initial=0) < np.inf:
+                counts = np.where(np.isfinite(counts), np.abs(counts), np.float32(0))
             sums = np.bincount(cells.columns, counts, len(cells.tokens))
             firsts, stop = np.unique(lists.indices.to_numpy(), return_index=True)[1], 0
             for key, first in zip(lists.dictionary.to_pylist(), start + firsts, strict=True):
@@ -132,8 +133,7 @@ class RankGenes(Stage):
             out.refuse(task.params["row"], self._unknown_genes(key, task.params["rate"]))
         if names := task.params.get("not_human"):
             out.refuse(task.params["row"], _other_species(names))
-        # All columns are read, since `out` would put the counts back into a batch that lacks some.
-        for batch in task.batches(self.batch_rows):
+        for batch in task.batches(self.batch_rows, [*COUNT_COLUMNS, FILTER_PASS]):
             if FILTER_PASS in batch.rows.schema.names:
                 passed = batch.rows[FILTER_PASS].cast(pa.bool_()).fill_null(True)
                 batch = out.keep(batch, passed, FILTER_PASS)
@@ -147,17 +147,15 @@ class RankGenes(Stage):
         require_counts(cells.counts, cells.offsets, batch, out, self.fractional_counts)
         room = (self.max_length or model.max_length) - len(model.around)
         genes, known = _rank(cells, self._dictionaries.medians, room)
-        replaced = {SYMBOL_LIST, *COUNT_COLUMNS}.intersection(batch.rows.schema.names)
-        rows = batch.rows.drop_columns(list(replaced))
+        rows = batch.rows.drop_columns(list(COUNT_COLUMNS))
         batch = out.keep(batch._replace(rows=rows), known > 0, "empty")
         offsets = np.cumsum(np.append(0, np.minimum(known[known > 0], room)))
-        ids, offsets = with_special_tokens(
-            (genes.astype(np.int32), offsets), facts.prefix, facts.suffix
-        )
+        ids, offsets = with_special_tokens((genes, offsets), facts.prefix, facts.suffix)
         column = unflatten(ids.astype(model.id_type, copy=False), offsets)
         info = TokenInfo(facts.name, facts.vocab_size, facts.pad_id)
         schema = pa.schema([info.field("input_ids", column.type), ("length", pa.int32())])
-        out.add_columns(batch, pa.record_batch([column, np.diff(offsets)], schema=schema))
+        added = pa.record_batch([column, np.diff(offsets)], schema=schema)
+        out.add_columns(batch, added, without=[SYMBOL_LIST, *COUNT_COLUMNS])
         out.count("tokens", len(ids))
         out.count("truncated", np.count_nonzero(known > room))
 
@@ -165,10 +163,11 @@ class RankGenes(Stage):
         """The rows' gene lists are laid end to end, since after a shuffle there are several."""
         lists = rows[GENE_LIST].dictionary_encode()
         tokens, shared = zip(*map(self._gene_list, lists.dictionary.to_pylist()), strict=True)
-        starts = np.cumsum([0, *map(len, tokens)])[lists.indices.to_numpy()]
         positions, offsets = flatten(rows[GENE_POSITIONS])
-        columns = np.repeat(starts, np.diff(offsets))
-        columns += positions
+        columns = positions.astype(np.int64)
+        if len(tokens) > 1:
+            starts = np.cumsum([0, *map(len, tokens)])[lists.indices.to_numpy()]
+            columns += np.repeat(starts, np.diff(offsets))
         counts = counts_of(rows)
         return Expressed(offsets, columns, counts, np.concatenate(tokens), np.concatenate(shared))
 
@@ -227,17 +226,17 @@ class Expressed(NamedTuple):
 
 def _rank(
     cells: Expressed, medians: NDArray[np.float64], room: int
-) -> tuple[NDArray[np.int16], NDArray[np.int64]]:
+) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Each cell's best `room` tokens, end to end, and how many known genes each cell has."""
-    counts = _summed(cells)
     # An unknown gene scores zero, as does a stored zero, and zeros sort last.
-    scores = counts / np.where(cells.tokens < 0, np.inf, medians[cells.tokens])[cells.columns]
+    scores = np.where(cells.tokens < 0, np.inf, medians[cells.tokens]).take(cells.columns)
+    np.divide(_summed(cells), scores, out=scores)
     # Positive floats are ordered as their bits are. The token takes the place of the last bits, so
     # one sort of integers orders by score, to 11 digits, and then by token.
     keys = scores.view(np.int64)
     keys |= _TOKEN_MASK
-    keys -= cells.tokens[cells.columns] & _TOKEN_MASK
     np.subtract(_LAST, keys, out=keys)
+    keys += (cells.tokens & _TOKEN_MASK).take(cells.columns)
     # One small sort a cell stays in the cache, and leaves all of a key's bits to the score.
     rows = [keys[start:stop] for start, stop in pairwise(cells.offsets.tolist())]
     for row in rows:
@@ -245,14 +244,16 @@ def _rank(
     zeros = np.flatnonzero(keys >= _LAST - _TOKEN_MASK)
     known = np.diff(cells.offsets - np.searchsorted(zeros, cells.offsets))
     best = [row[:n] for row, n in zip(rows, np.minimum(known, room).tolist(), strict=True)]
-    return np.concatenate(best, dtype=np.int16, casting="unsafe") & _TOKEN_MASK, known
+    genes = np.concatenate(best, dtype=np.int32, casting="unsafe")
+    genes &= _TOKEN_MASK
+    return genes, known
 
 
 def _summed(cells: Expressed) -> NDArray[np.float32]:
     """The counts, with those that land on one gene of a cell moved into the first of them."""
     if not cells.shared.any():
         return cells.counts
-    places = np.flatnonzero(cells.shared[cells.columns])
+    places = np.flatnonzero(cells.shared.take(cells.columns))
     cell = np.searchsorted(cells.offsets, places, "right")
     genes = cell << _TOKEN_BITS | cells.tokens[cells.columns[places]]
     _, first, group = np.unique(genes, return_index=True, return_inverse=True)
