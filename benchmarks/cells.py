@@ -1,10 +1,9 @@
-"""Time reading cells from each kind of file, and `rank_genes`, with one worker on one core.
+"""Time reading cells from each kind of file, and `rank_genes`, as whole commands on all cores.
 
 The cells are 400 real ones, repeated. A stage's time includes syncing its output to disk.
 """
 
 import argparse
-import os
 import shutil
 import statistics
 import tempfile
@@ -50,7 +49,7 @@ def measure(file: Path, version: str, folder: Path) -> harness.Measured:
     dictionaries = str(harness.real_data(f"cells/dictionaries/{version}"))
     stage = {"use": "rank_genes", "model_version": version, "dictionaries": dictionaries}
     project = harness.define(folder, {"path": str(file)}, tokens=stage)
-    measured = harness.build(project, "--workers", "1")
+    measured = harness.build(project)
     shutil.rmtree(folder)
     return measured
 
@@ -60,7 +59,6 @@ def main() -> None:
     parser.add_argument("--cells", type=int, default=40_000)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     counts, genes = real_cells()
     copies = max(1, arguments.cells // len(counts))
     cells, table = copies * len(counts), []
@@ -80,15 +78,13 @@ def main() -> None:
                 Path(folder, "tenth").mkdir()
                 write_cells(few := Path(folder, "tenth", name), counts, genes, max(1, copies // 10))
                 harness.headline(
-                    f"rank_genes, {cells:,} cells, one core",
-                    f"{rates[1]} cells/s",
+                    f"h5ad to Geneformer's tokens, {cells:,} cells",
+                    f"{rates[2]} cells/s",
                     limit=harness.writing_limit(runs[-1]),
                     whole=runs[-1],
                     tenth=measure(few, version, Path(folder, "work")),
                 )
-    title = (
-        f"Cells a second on one core: {cells:,} cells of {(counts > 0).sum(1).mean():,.0f} genes"
-    )
+    title = f"Cells a second: {cells:,} cells of {(counts > 0).sum(1).mean():,.0f} genes"
     header = ["File", "Model", "Reading", "rank_genes", "Whole command", "Heap"]
     harness.report(title, header, table)
 

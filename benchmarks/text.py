@@ -1,9 +1,9 @@
-"""Time the text pipeline: GPT-2 blocks beside datatrove and datasets.map, and E2E word blocks.
+"""Time tokenizing: GPT-2 blocks beside gigatoken, two more models beside `tokenizers`, and words.
 
-GPT-2: the corpus is English that does not repeat, from `corpus.english`, in documents of about
-4 KB. Every contender is a whole command on all cores, from the same JSON Lines to ids on disk,
-and the ids are compared. seqassets also builds ten times as much. The two libraries alone show what
-the choice of tokenizer gives.
+The corpus is English that does not repeat, from `corpus.english`, in documents of about 4 KB. Every
+contender is a whole command on all cores, from the same JSON Lines to synced files, and all ids are
+compared. WordPiece and Unigram get a tenth of the text. The corpus has fewer distinct words than a
+crawl of its size, which helps seqassets and gigatoken alike, as both keep the ids of known words.
 
 Words: the time of the stages, from reading the file to finished blocks, without imports.
 """
@@ -23,88 +23,80 @@ import numpy as np
 
 import seqassets
 
-GPT2, LENGTH = "openai-community/gpt2", 1024
+GPT2, GPT2_END, LENGTH = "openai-community/gpt2", 50256, 1024
 CORES = os.cpu_count() or 1
-LIBRARY_BYTES = 10_000_000
+SUBWORDS = {"WordPiece": "google-bert/bert-base-uncased", "Unigram": "google-t5/t5-small"}
 PEERS = Path(__file__).with_name("text_peers.py")
 
 
-def build_blocks(texts: Path) -> tuple[harness.Measured, Path]:
-    tokens = {"use": "tokenize", "column": "text", "tokenizer": GPT2, "append_eos": True}
-    project = harness.define(
-        texts.with_name(f"project_{texts.name}"),
-        {"path": str(texts)},
-        tokens=tokens | {"drop": ["id", "text"]},
-        blocks={"use": "pack", "mode": "block", "length": LENGTH},
-    )
+def build_tokens(texts: Path, tokenizer: str) -> tuple[harness.Measured, Path]:
+    stages = {"tokens": {"use": "tokenize", "column": "text", "tokenizer": tokenizer}}
+    if tokenizer == GPT2:
+        stages["tokens"] |= {"append_eos": True, "drop": ["id", "text"]}
+        stages["blocks"] = {"use": "pack", "mode": "block", "length": LENGTH}
+    shutil.rmtree(folder := texts.with_name("project"), ignore_errors=True)
+    project = harness.define(folder, {"path": str(texts)}, **stages)
     return harness.build(project), project
 
 
-def run_peer(name: str, texts: Path, ours: Path) -> harness.Measured:
-    """Also check that the ids agree with those of our project for the same texts."""
-    out = texts.with_name("peer")
-    measured = harness.run([sys.executable, *map(str, (PEERS, name, texts, out, GPT2, LENGTH))])
-    blocks = seqassets.open(ours).asset("p/blocks").arrow()["input_ids"]
-    if name == "datatrove":
-        theirs = np.concatenate([np.fromfile(file, "<u2") for file in sorted(out.glob("*.ds"))])
-        assert len(theirs) // LENGTH == len(blocks), "datatrove gave another number of ids"
-    else:
-        from datasets import Dataset
-
-        # It drops a remainder in every batch, so only its first blocks line up.
-        first = Dataset.from_file(str(min(out.glob("blocks*.arrow"))))
-        theirs = np.ravel(first[:8]["input_ids"])
-    start = 0
-    for ids in (chunk.flatten().to_numpy() for chunk in blocks.chunks):
-        expected, start = theirs[start : start + len(ids)], start + len(ids)
-        assert np.array_equal(ids[: len(expected)], expected), f"{name} gave other ids"
-    shutil.rmtree(out)
-    return measured
-
-
-def libraries_alone(documents: list[str]) -> dict[str, float]:
-    """Bytes a second, with the texts in memory and the ids thrown away."""
-    import fastokens
-    import tokenizers
-
-    reference = tokenizers.Tokenizer.from_pretrained(GPT2)
-    fast = fastokens.Tokenizer.from_json_str(reference.to_str())
-    size = sum(len(text.encode()) for text in documents)
-    return {
-        name: size / harness.timed(encode, documents)[0]
-        for name, encode in (
-            ("tokenizers alone", reference.encode_batch_fast),
-            ("fastokens alone", fast.encode_batch_flat),
+def run_peer(name: str, texts: Path, tokenizer: str) -> tuple[float, np.ndarray, np.ndarray]:
+    """Its seconds, its ids end to end, and where each text's ids end."""
+    with tempfile.TemporaryDirectory(dir=texts.parent) as out:
+        seconds = harness.run(
+            [sys.executable, str(PEERS), name, str(texts), out, tokenizer]
+        ).seconds
+        return (
+            seconds,
+            np.fromfile(f"{out}/ids", "<u2"),
+            np.fromfile(f"{out}/lengths", "<i8").cumsum(),
         )
-    }
 
 
-def gpt2_rows(folder: Path, size: int) -> list[list[str]]:
-    for seed, (name, length) in enumerate({"speck": 10_000, "one": size, "ten": 10 * size}.items()):
-        corpus.write_english(folder / name, length, CORES, seed)
-    build_blocks(folder / "speck")  # No contender is timed on a download.
-    one, project = build_blocks(folder / "one")
-    peers = {
-        name: run_peer(name, folder / "one", project) for name in ("datatrove", "datasets.map")
-    }
-    ten, _ = build_blocks(folder / "ten")
-    sample = corpus.english(min(size, LIBRARY_BYTES))
-    rates = libraries_alone([text for texts in sample for text in texts.to_pylist()])
-    print("; ".join(f"{name}: {rate / 1e6:.1f} MB a second" for name, rate in rates.items()))
-    job = f"GPT-2 blocks, {size / 1e6:,.0f} MB"
+def check_ids(project: Path, asset: str, expected: np.ndarray) -> None:
+    start = 0
+    for chunk in seqassets.open(project).asset(asset).arrow()["input_ids"].chunks:
+        ids = chunk.flatten().to_numpy()
+        assert np.array_equal(ids, expected[start : start + len(ids)]), "the peer gave other ids"
+        start += len(ids)
+    assert start == len(expected), "the peer gave more ids"
+
+
+def compare(job: str, tokenizer: str, texts: Path, tenth: Path | None = None) -> list[list[str]]:
+    peer, speck = "gigatoken" if tokenizer == GPT2 else "tokenizers", texts.with_name("speck")
+    # No contender is timed on a download.
+    build_tokens(speck, tokenizer)
+    run_peer(peer, speck, tokenizer)
+    ours, project = build_tokens(texts, tokenizer)
+    theirs, ids, ends = run_peer(peer, texts, tokenizer)
+    if tokenizer == GPT2:
+        ids = np.insert(ids, ends, GPT2_END)
+        check_ids(project, "p/blocks", ids[: len(ids) // LENGTH * LENGTH])
+    else:
+        # seqassets also looks for texts that are too much hidden by unknown tokens, and omits them.
+        kept = seqassets.open(project).asset("p/tokens").arrow()["id"].to_numpy()
+        is_kept = np.isin(np.arange(len(ends)), kept)
+        check_ids(project, "p/tokens", ids[np.repeat(is_kept, np.diff(ends, prepend=0))])
     harness.headline(
         job,
-        f"{one.stage_seconds:.1f} s",
-        peers={name: peer.seconds / one.seconds for name, peer in peers.items()},
-        limit=harness.writing_limit(one),
-        whole=one,
-        growth=f"{ten.seconds / one.seconds:.1f} x time, {ten.heap / one.heap:.1f} x heap",
+        f"{ours.stage_seconds:.1f} s",
+        peers={peer: theirs / ours.seconds},
+        limit=harness.writing_limit(ours),
+        whole=ours,
+        tenth=tenth and build_tokens(tenth, tokenizer)[0],
     )
-    rows = [
-        [job, name, f"{run.seconds:.1f}", f"{run.seconds / one.seconds:.2f}"]
-        for name, run in {"seqassets": one, **peers}.items()
-    ]
-    return [*rows, [f"GPT-2 blocks, {size / 1e5:,.0f} MB", "seqassets", f"{ten.seconds:.1f}", ""]]
+    times = {"seqassets": ours.seconds, peer: theirs}
+    return [[job, name, f"{s:.1f}", f"{s / ours.seconds:.2f}"] for name, s in times.items()]
+
+
+def token_rows(folder: Path, size: int) -> list[list[str]]:
+    for seed, (name, length) in enumerate(
+        {"speck": 10_000, "tenth": size // 10, "all": size}.items()
+    ):
+        corpus.write_english(folder / name, length, CORES, seed)
+    rows = compare(f"GPT-2 blocks, {size / 1e6:,.0f} MB", GPT2, folder / "all", folder / "tenth")
+    for kind, tokenizer in SUBWORDS.items():
+        rows += compare(f"{kind} tokens, {size / 1e7:,.0f} MB", tokenizer, folder / "tenth")
+    return rows
 
 
 def write_e2e(path: Path, count: int) -> None:
@@ -163,12 +155,13 @@ def word_rows(folder: Path, count: int) -> list[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=100)
-    parser.add_argument("--rows", type=int, default=42_000)
+    parser.add_argument("--megabytes", type=int, default=1000)
+    parser.add_argument("--rows", type=int, default=42_000, help="of word blocks; 0 skips them")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        rows = gpt2_rows(Path(name), options.megabytes * 10**6)
-        rows += word_rows(Path(name), options.rows)
+        rows = token_rows(Path(name), options.megabytes * 10**6)
+        if options.rows:
+            rows += word_rows(Path(name), options.rows)
     harness.report("Text to blocks", ["", "", "Seconds", "x seqassets' time"], rows)
 
 

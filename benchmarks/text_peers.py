@@ -1,52 +1,46 @@
-"""The peers of `text.py`, each as a command: PEER CORPUS OUT TOKENIZER LENGTH."""
+"""The peers of `text.py`, each as a command: PEER CORPUS OUT TOKENIZER.
+
+Each writes and syncs two flat files: all ids as 16-bit integers, and the length of each text.
+"""
 
 import os
 import sys
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-CORES = os.cpu_count() or 1
+import numpy as np
+
+Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
-def with_datatrove(corpus: Path, out: Path, tokenizer: str, length: int) -> None:
-    """Its token files are cut into blocks as they are read, so it has no packing step."""
-    from datatrove.executor import LocalPipelineExecutor
-    from datatrove.pipeline.readers import JsonlReader
-    from datatrove.pipeline.tokens import DocumentTokenizer
+def with_gigatoken(files: list[Path], name: str) -> Batches:
+    """It adds no end token and cuts no blocks, since a loader can do both."""
+    import awkward
+    import gigatoken
 
-    steps = [
-        JsonlReader(str(corpus)),
-        DocumentTokenizer(str(out), tokenizer, eos_token="<|endoftext|>", shuffle_documents=False),
-    ]
-    tasks = len(list(corpus.iterdir()))
-    LocalPipelineExecutor(steps, tasks, CORES, logging_dir=str(out / "logs")).run()
+    rows = gigatoken.Tokenizer(name).encode_files(gigatoken.JsonlFileSource(files))
+    yield np.asarray(awkward.flatten(rows)), np.asarray(awkward.num(rows))
 
 
-def with_datasets(corpus: Path, out: Path, tokenizer: str, length: int) -> None:
-    """Tokenising and grouping in one pass, which is quicker than the usual two."""
-    from datasets import load_dataset
-    from transformers import AutoTokenizer
+def with_tokenizers(files: list[Path], name: str) -> Batches:
+    import pyarrow.json
+    import tokenizers
 
-    auto = AutoTokenizer.from_pretrained(tokenizer)
-
-    def blocks(batch: dict[str, list[str]]) -> dict[str, list[list[int]]]:
-        rows = auto(batch["text"], return_attention_mask=False, verbose=False)["input_ids"]
-        end = [auto.eos_token_id]
-        ids = list(chain.from_iterable(row + end for row in rows))
-        return {"input_ids": [ids[n : n + length] for n in range(0, len(ids) - length + 1, length)]}
-
-    files = sorted(map(str, corpus.iterdir()))
-    texts = load_dataset("json", data_files=files, split="train", cache_dir=str(out / "cache"))
-    texts.map(
-        blocks,
-        batched=True,
-        num_proc=CORES,
-        remove_columns=texts.column_names,
-        cache_file_name=str(out / "blocks.arrow"),
-    )
+    tokenizer = tokenizers.Tokenizer.from_pretrained(name)
+    tokenizer.no_truncation()
+    for batch in chain.from_iterable(map(pyarrow.json.open_json, files)):
+        rows = [row.ids for row in tokenizer.encode_batch_fast(batch["text"].to_pylist())]
+        yield np.fromiter(chain.from_iterable(rows), np.uint16), np.array(list(map(len, rows)))
 
 
 if __name__ == "__main__":
-    peer, corpus, out, tokenizer, length = sys.argv[1:]
-    work = {"datatrove": with_datatrove, "datasets.map": with_datasets}[peer]
-    work(Path(corpus), Path(out), tokenizer, int(length))
+    peer, corpus, out, name = sys.argv[1:]
+    work = {"gigatoken": with_gigatoken, "tokenizers": with_tokenizers}[peer]
+    with Path(out, "ids").open("wb") as ids_file, Path(out, "lengths").open("wb") as lengths_file:
+        for ids, lengths in work(sorted(Path(corpus).iterdir()), name):
+            ids.astype(np.uint16, copy=False).tofile(ids_file)
+            lengths.astype(np.int64).tofile(lengths_file)
+        for file in (ids_file, lengths_file):
+            file.flush()
+            os.fsync(file.fileno())
