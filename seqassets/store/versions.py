@@ -100,12 +100,15 @@ class Versions:
     def set_pinned(self, version: str, pinned: bool) -> None:
         """Pinning copies the rows that are read in place, since their source file may change."""
         if pinned:
-            for shard in self.require(version).shards:
-                if shard.in_place:
-                    flat_copy(self.store, shard)
+            self._copy_rows_in_place(self.require(version))
             self.store.storage.put(self.key("pins", version), b"")
         else:
             self.store.storage.delete([self.key("pins", version)])
+
+    def _copy_rows_in_place(self, version: Version) -> None:
+        for shard in version.shards:
+            if shard.in_place:
+                flat_copy(self.store, shard)
 
     @property
     def draft_key(self) -> str:
@@ -128,7 +131,15 @@ class Versions:
         needs_link = not (self.store.url or version.is_in_place)
         if needs_link and not (data.is_dir() and self.link.resolve() == data.resolve()):
             return False
-        return self.is_complete(version.id) and self.current_id() == version.id
+        if not self.is_complete(version.id) or self.current_id() != version.id:
+            return False
+        return needs_link or not self._has_moved(version)
+
+    def _has_moved(self, version: Version) -> bool:
+        """Whether a source's rows lie elsewhere than its record says, or in a touched file."""
+        stored = self.get(version.id) if version.recipe.use == "source" else None
+        places = [shard.in_place for shard in version.shards]
+        return stored is not None and places != [shard.in_place for shard in stored.shards]
 
     def is_complete(self, version: str) -> bool:
         """Whether the version has its record, and nothing that a repair took is still missing."""
@@ -161,9 +172,21 @@ class Versions:
         """Store a version's record and its public folder, without making it current."""
         if not self.is_complete(version.id):
             self._write(version)
+        elif self._has_moved(version):
+            self._move(version.model_copy(update={"created": self.require(version.id).created}))
         self.relink_repaired_files()
         if plain and not self.store.url:
             self.make_plain(version)
+
+    def _move(self, version: Version) -> None:
+        """Make the record of a source's version say where the same rows lie now."""
+        if version.id in self.pinned():
+            self._copy_rows_in_place(version)
+        if not (self.store.url or version.is_in_place):
+            data = self.data_folder(version.id)
+            write_public_folder(self.store, version, data, data, plain=True)
+        self.store.write(self.key(version.id, VERSION), version)
+        self.store.delete_under(str(self.store.version_cache(self.asset, version.id)))
 
     def point_link_at(self, version: Version) -> None:
         """Unless a later version has been committed meanwhile, whose build then moves the link."""

@@ -18,6 +18,7 @@ from seqassets.engine.ingest.grouping import Group, advise_grouping, group_files
 from seqassets.engine.ingest.malformed_limit import MalformedLimit
 from seqassets.engine.ingest.parallel import read_all
 from seqassets.engine.ingest.read_task import FileResult, ReadTask
+from seqassets.engine.ingest.shard_cutter import raw_fingerprint
 from seqassets.engine.ingest.source_checks import FileWarnings, checked_schemas
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
@@ -288,10 +289,9 @@ class Ingest:
         splits = list(dict.fromkeys([*named, *(s for reading in readings for s in reading.rows)]))
         facts = [
             splits,
-            [
-                [shard.manifest.fingerprint, shard.in_place and shard.in_place.model_dump()]
-                for shard in shards
-            ],
+            # The id says nothing of where rows lie, so it is the same in every store. For rows
+            # that are copied, it is the one that earlier releases gave.
+            [[raw_fingerprint(shard.manifest.parts[0]), None] for shard in shards],
             [[reading.files, reading.sizes, reading.lines.checksum] for reading in readings],
         ]
         warnings = [malformed] if malformed else []

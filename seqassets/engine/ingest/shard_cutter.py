@@ -14,11 +14,16 @@ from numpy.typing import NDArray
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.ledger import LedgerWriter
-from seqassets.store.records import InPlace, Manifest, Shard
+from seqassets.store.records import InPlace, Manifest, Part, Shard
 from seqassets.store.shards.writer import PartWriter, publish_shard
 
 SHARD_BYTES = 512_000_000
 _SMALL_BATCH_BYTES = 1 << 20
+
+
+def raw_fingerprint(part: Part, *, in_place: bool = False) -> str:
+    """A raw shard is named by its rows, so an edit elsewhere in the file leaves it as it is."""
+    return digest(["in place" if in_place else "raw", part.split, part.content])
 
 
 @dataclass
@@ -106,8 +111,7 @@ class ShardCutter:
         shard = self._open.pop(split)
         shard.flush()
         part = shard.writer.finish()
-        # Named by its rows alone, so an edit elsewhere in the file leaves it as it is.
-        fingerprint = digest(["in place" if self.place_of else "raw", split, part.content])
+        fingerprint = raw_fingerprint(part, in_place=bool(self.place_of))
         manifest = self.store.manifest(fingerprint)
         if shard.folder and manifest:
             shutil.rmtree(shard.folder)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from seqassets.errors import SeqassetsError
+from seqassets_tests.faults.project import damage
 
 MEDDLER = """
 import os, pathlib, pyarrow.compute as pc, seqassets
@@ -117,6 +118,29 @@ def test_a_pin_keeps_the_rows_when_the_source_is_replaced_and_gc_runs(lab, sourc
     assert lab.asset("raw", version=pinned).arrow()["v"].to_pylist() == list(range(ROWS))
     assert lab.column("raw", "v")[0] == 10**6
     assert "All are whole" in lab.run("verify").stdout
+
+
+def test_the_same_rows_have_one_version_wherever_they_lie(lab, source):
+    def build(**settings):
+        lab.define({"path": "a.arrow", "shard_rows": 2000, **settings}, made=made)
+        assert not lab.build()["made"] or not ids
+        ids.add((lab.version("raw").id, lab.version("made").id))
+        assert lab.column("raw", "v") == list(range(ROWS))
+        in_sql = lab.project.sql("select path from assets where stage = 'raw'")["path"][0].as_py()
+        assert bool(in_sql) == (lab.store / "p/raw").exists() == bool(settings)
+
+    made, ids = {"use": "meddler:Meddler"}, set()
+    build()
+    os.utime(source, (1, 1))
+    build()
+    assert lab.version("raw").shards[0].in_place.file.changed[0] == 10**9
+    build(copy=True)
+    assert len(list((lab.store / "p/raw/train").glob("*.arrow"))) == 3
+    lab.project.pin("p/raw")
+    build()
+    assert (len(ids), damage(lab)) == (1, [])
+    overwrite(source)
+    assert lab.column("raw", "v") == list(range(ROWS))
 
 
 def test_a_scan_notices_a_change_between_its_batches(lab, source):
