@@ -12,6 +12,18 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # Test processes share the cores, and threads that spin while they wait would starve the others.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.pop("DAGSTER_HOME", None)
+# A test that names a bucket without a server of its own, as an example in the manual may, must fail
+# on this machine. The clients would otherwise ask a cloud's metadata address for credentials.
+_NO_SERVER = "127.0.0.1:9"
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": f"http://{_NO_SERVER}",
+    "AWS_ACCESS_KEY_ID": "dummy-key-of-the-tests",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret-of-the-tests",
+    "STORAGE_EMULATOR_HOST": f"http://{_NO_SERVER}",
+    "GCE_METADATA_HOST": _NO_SERVER,
+    "GCE_METADATA_IP": _NO_SERVER,
+}
 # `datasets` reads this once, as it is imported.
 _DATASETS_CACHE = tempfile.TemporaryDirectory(prefix="seqassets-tests-")
 os.environ["HF_DATASETS_CACHE"] = _DATASETS_CACHE.name
