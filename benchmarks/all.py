@@ -23,6 +23,7 @@ BENCHMARKS = (
     "prompts",
     "chat",
     "curation",
+    "classifier",
     "midi",
     "downstream",
     "streaming",
