@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -174,11 +175,18 @@ def test_it_fetches_ahead_but_not_everything(lab, proxy):
 
 
 @pytest.mark.parametrize("limit", ["1KB", "300KB"])
-def test_a_cache_smaller_than_a_window_costs_no_second_fetch(lab, proxy, monkeypatch, limit):
+def test_a_cache_smaller_than_a_window_costs_no_second_fetch(
+    lab, proxy, monkeypatch, another_machine, limit
+):
     monkeypatch.setenv("SEQASSETS_CACHE_LIMIT", limit)
-    loader = lab.asset("raw").loader(batch_size=32)
-    assert epoch(loader) == [loader.rows(step) for step in range(100)]
-    assert fetched(proxy) < 1.2 * ID_BYTES
+    cache, loader = another_machine() / "copies", lab.asset("raw").loader(batch_size=32)
+    for step, batch in enumerate(loader):
+        assert numbers(batch) == loader.rows(step)
+        # A copy that is in use cannot be evicted, so none may grow with each run that is fetched.
+        for copy in cache.iterdir():
+            with suppress(FileNotFoundError):
+                assert copy.stat().st_blocks * 512 < 100_000
+    assert ID_BYTES < fetched(proxy) < 1.2 * ID_BYTES
 
 
 def test_rows_in_use_outlive_the_cache_and_the_bucket_keeps_its_own(
