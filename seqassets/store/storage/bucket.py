@@ -28,6 +28,7 @@ _REQUEST_BYTES = 8 << 20
 # Fetching this many unwanted bytes costs less than another request does.
 _GAP_BYTES = 16 << 10
 _FETCHES_AT_ONCE = 8
+_LARGE_SHARE = 1 / 16
 _TRIES_AFTER_CONFLICT = 8
 _REMEMBERED_SECONDS = 2
 
@@ -121,12 +122,17 @@ class BucketStorage(Storage):
                 continue
             if not header:
                 copies.write(self._table_name(key), table.header)
-            with copies.using(_copy_name(table)) as descriptor:
+            name, frames = _copy_name(table), table.frames_in(ranges)
+            # A copy that is in use is never evicted, and that of a streamed file always would be.
+            # So each part of a file that is large for the cache gets a copy of its own.
+            if 0 < len(frames) < len(table.checksums) and table.size > copies.limit * _LARGE_SHARE:
+                name += f"-{frames[-1]}"
+            with copies.using(name) as descriptor:
                 try:
-                    self._fill(key, table, descriptor, table.frames_in(ranges), start)
+                    self._fill(key, table, name, descriptor, frames, start)
                 except BadFrames:
                     continue
-                yield copies.folder / _copy_name(table)
+                yield copies.folder / name
                 return
         raise self._damaged(key)
 
@@ -223,11 +229,17 @@ class BucketStorage(Storage):
         return start if size <= len(start) else self._fetch(key, 0, size)
 
     def _fill(
-        self, key: str, table: FrameTable, descriptor: int, frames: Sequence[int], start: bytes
+        self,
+        key: str,
+        table: FrameTable,
+        name: str,
+        descriptor: int,
+        frames: Sequence[int],
+        start: bytes,
     ) -> None:
         """Make the copy hold these frames. Checksums tell what it holds, so it mends itself."""
         status = os.fstat(descriptor)
-        checked = _checked_frames(_copy_name(table), _state(status))
+        checked = _checked_frames(name, _state(status))
         if status.st_size != table.size:
             os.ftruncate(descriptor, table.size)
         missing = [n for n in frames if n not in checked and not table.is_in(descriptor, n)]
@@ -239,7 +251,7 @@ class BucketStorage(Storage):
             runs = _runs(table, missing[len(at_hand) :])
             _at_once(partial(self._fetch_frames, key, table, descriptor), runs, _FETCHES_AT_ONCE)
             status = os.fstat(descriptor)
-        _checked_frames(_copy_name(table), _state(status)).update(checked, frames)
+        _checked_frames(name, _state(status)).update(checked, frames)
 
     def _fetch_frames(
         self, key: str, table: FrameTable, descriptor: int, frames: Sequence[int]
