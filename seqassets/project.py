@@ -331,10 +331,14 @@ class Project:
             raise SeqassetsError(f"{asset} has not been built. Run: seqassets build {asset}")
         if version is not None and version not in known:
             raise UsageError(f'{asset} has no version "{version}". {suggest(version, known)}')
-        version = version or known[0]
-        hold_for_reading(self._store, [version_entry(asset, version)])
-        if version != known[0] and version not in versions.stored():
-            raise SeqassetsError(
-                f"Version {version} of {asset} was freed by gc. To keep one, use seqassets pin."
-            )
-        return versions.require(version)
+        wanted = version or known[0]
+        hold_for_reading(self._store, [version_entry(asset, wanted)])
+        if found := versions.get(wanted):
+            return found
+        if wanted == versions.current_id() or wanted in versions.stored():
+            return versions.require(wanted)
+        if version is None:  # It was replaced and freed before it could be held.
+            return self._version(asset)
+        raise SeqassetsError(
+            f"Version {version} of {asset} was freed by gc. To keep one, use seqassets pin."
+        )

@@ -35,12 +35,8 @@ def open_catalog(store: Store, defined: Sequence[str] | None = None) -> duckdb.D
     An asset that is not `defined` any more keeps its rows and its history, and leaves the tables
     that describe the project as it is.
     """
-    assets = Versions.of_all_assets(store)
-    ids = zip(assets, store.storage.each(Versions.current_id, assets), strict=True)
-    stored = [VersionIndex(store, each.asset, name) for each, name in ids if name]
+    stored = _held_indexes(store)
     current = [index for index in stored if defined is None or index.asset in defined]
-    hold_for_reading(store, [version_entry(index.asset, index.id) for index in stored])
-    store.storage.each(lambda index: index.totals, stored)
     connection = connect()
     for name, table in record_tables(store, current, stored).items():
         _add_view(connection, "_parts" if name.startswith("_") else "main", name, table)
@@ -60,6 +56,23 @@ def open_catalog(store: Store, defined: Sequence[str] | None = None) -> duckdb.D
     _add_union(connection, "origins", ["asset", "input_asset"], FATES, fates)
     connection.execute(_LINEAGE)
     return connection
+
+
+def _held_indexes(store: Store) -> list[VersionIndex]:
+    """The index of each asset's current version, which is then safe from `gc`."""
+    assets, each = Versions.of_all_assets(store), store.storage.each
+    ids = each(Versions.current_id, assets)
+    found = zip(assets, ids, strict=True)
+    indexes = [VersionIndex(store, versions.asset, name) for versions, name in found if name]
+    hold_for_reading(store, [version_entry(index.asset, index.id) for index in indexes])
+    try:
+        each(lambda index: index.totals, indexes)
+    except SeqassetsError:
+        # A version may have been replaced and freed before it could be held.
+        if ids == each(Versions.current_id, assets):
+            raise
+        return _held_indexes(store)
+    return indexes
 
 
 def run_query(store: Store, query: str, parameters: Any, defined: Sequence[str] | None) -> pa.Table:

@@ -124,7 +124,7 @@ class Build:
             if candidate:
                 with error_context(asset):
                     state.checks = Checker(self.graph, candidate.version, run=run).run()
-                publish(self.graph.store, candidate, state.checks)
+                publish(self.graph.store, candidate, state.checks, self._lease)
                 state.is_published = True
 
     def try_step(self, asset: str, shards: Container[int] | None = None) -> None:
@@ -195,6 +195,8 @@ class Build:
             ingest = list_files()
         store.create()
         store.sweep_scratch()
+        # A new store had no place for the lease until now.
+        self._lease.hold([_building(node.pipeline)])
         until_published.enter_context(blocking_gc(store))
         with self._timed(node.asset):
             version = ingest.run()

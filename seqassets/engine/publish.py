@@ -1,6 +1,6 @@
 """Making a version an asset's current one, once it is complete and has passed its checks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from seqassets.engine.planning.recipes import ResourceResolver, recipe_of
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.nodes import StageNode
-from seqassets.store.layout import Store
+from seqassets.store.layout import Store, manifest_key
 from seqassets.store.records import Version
+from seqassets.store.upkeep.leases import Lease
 from seqassets.store.versions import Versions
 
 
@@ -29,7 +30,9 @@ class Candidate(NamedTuple):
     """Whether its public folder must have its rows, even if they are shared."""
 
 
-def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -> None:
+def publish(
+    store: Store, candidate: Candidate, checks: Sequence[CheckResult], lease: Lease
+) -> None:
     """Make the version current, unless a blocking check failed or it is no longer wanted."""
     version = candidate.version
     asset, versions = version.asset, Versions(store, version.asset)
@@ -42,13 +45,22 @@ def publish(store: Store, candidate: Candidate, checks: Sequence[CheckResult]) -
         versions.relink_repaired_files()
         if candidate.needs_folder and not store.url:
             versions.make_plain(version)
-    elif versions.publish(version, candidate.is_still_wanted, plain=candidate.needs_folder):
+        return
+    lease.require_kept(_needed_keys(version))
+    if versions.publish(version, candidate.is_still_wanted, plain=candidate.needs_folder):
         index_version(store, version)
     else:
         raise SeqassetsError(
             f"{asset} was not published, because its settings or its input changed "
             "while it was being built. Its shards are kept: build again."
         )
+
+
+def _needed_keys(version: Version) -> Iterator[str]:
+    for shard in version.shards:
+        yield manifest_key(shard.manifest.fingerprint)
+        yield from (file.key for file in shard.manifest.needed_files)
+    yield from (reading.lines_file.key for reading in version.readings)
 
 
 def source_candidate(

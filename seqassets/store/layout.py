@@ -3,6 +3,7 @@
 import errno
 import gc
 import json
+import math
 import os
 import re
 import shutil
@@ -334,14 +335,18 @@ def process_name() -> str:
     return f"{_machine()}@{os.getpid()}"
 
 
-def has_ended(process: str, *, if_unknown: bool = False) -> bool:
-    """Whether the process of this `process_name` has ended. On another machine, `if_unknown`."""
+def has_ended(process: str, *, if_unknown: bool = False, last_seen: float = math.inf) -> bool:
+    """Whether the process of this `process_name` has ended. On another machine, `if_unknown`.
+
+    One that began after `last_seen` only has its number, as is usual when a container restarts.
+    """
     import psutil
 
     host, _, pid = process.rpartition("@")
     if host != _machine():
         return if_unknown
     try:
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+        found = psutil.Process(int(pid))
+        return found.status() == psutil.STATUS_ZOMBIE or found.create_time() > last_seen
     except psutil.NoSuchProcess:
         return True

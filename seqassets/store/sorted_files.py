@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from seqassets.columns.ranges import is_sorted, sort_order
 from seqassets.errors import SeqassetsError
-from seqassets.store.cache import caching, read_cached_range
+from seqassets.store.cache import caching, is_cached, read_cached_range
 from seqassets.store.layout import Store
 
 KEY, POSITION = "key", "position"
@@ -109,7 +109,8 @@ def write_sorted(
 
 def read_index(store: Store, path: PurePath) -> Index | None:
     """None if the file is missing or damaged."""
-    if not (head := _read_head(store, path)):
+    # This machine's copy of a bucket's file may outlast it, and other machines have none.
+    if (store.url and not is_cached(store, path)) or not (head := _read_head(store, path)):
         return None
     blocks, opening = head
     return Index(sort_column(pa.ipc.open_stream(opening).schema), blocks)

@@ -68,11 +68,12 @@ def publish_shard(
         **facts,
     )
     store.raise_format()
-    with _holding(store, manifest):
+    with _holding(store, manifest) as lease:
         store.storage.each(
             lambda path: put_object(store, path, drafts[path], extent_edges(path, drafts[path])),
             drafts,
         )
+        lease.require_kept(file.key for file in manifest.needed_files)
         return _put_manifest(store, manifest)
 
 
@@ -106,12 +107,12 @@ def restored_shard(store: Store, fingerprint: str) -> Manifest | None:
 
 
 @contextmanager
-def _holding(store: Store, manifest: Manifest) -> Iterator[None]:
+def _holding(store: Store, manifest: Manifest) -> Iterator[Lease]:
     """Until the manifest is in the store, only this keeps `gc` from its objects."""
     lease = Lease(store)
     try:
         lease.hold(file.key for file in manifest.needed_files)
-        yield
+        yield lease
     finally:
         lease.release()
 

@@ -34,7 +34,8 @@ class LocalCopies:
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder, self.limit = folder, limit
-        self._added: int | None = None
+        self._room = -1
+        """The bytes that this process may add before it looks at the folder again."""
         self._sweeping = threading.Lock()
         self._small: OrderedDict[str, bytes] = OrderedDict()
 
@@ -78,9 +79,9 @@ class LocalCopies:
         if len(self._small) > _SMALL_FILES_KEPT:
             self._small.popitem(last=False)
         with self.using(name) as descriptor:
+            self.make_room(len(content))
             os.pwrite(descriptor, content, 0)
             os.ftruncate(descriptor, len(content))
-        self.make_room(len(content))
 
     def adopt(self, name: str, file: Path) -> None:
         """Move a finished file in. A copy that is there already stays, as it may be in use."""
@@ -98,26 +99,27 @@ class LocalCopies:
 
     def make_room(self, size: int) -> None:
         """Call this for each `size` bytes that are added to the folder."""
-        step = self.limit * _SHARE_BETWEEN_SWEEPS
         with self._sweeping:
-            if self._added is not None and self._added + size <= step:
-                self._added += size
-                return
-            self._added = 0
-            self._evict_down_to(self.limit - step - size)
+            if size <= self._room:
+                self._room -= size
+            else:
+                self._sweep(size)
 
-    def _evict_down_to(self, target: float) -> None:
+    def _sweep(self, size: int) -> None:
         files = []
         for entry in os.scandir(self.folder):
             with suppress(FileNotFoundError):
                 status = entry.stat()
                 files.append((status.st_mtime_ns, entry.name, status.st_blocks * 512))
         total = sum(size for _, _, size in files)
-        for _, name, size in sorted(files):
-            if total <= target:
+        # On a small disk, half of what could be had is left for drafts and for other programs.
+        limit = min(self.limit, (total + shutil.disk_usage(self.folder).free) // 2)
+        self._room = int(limit * _SHARE_BETWEEN_SWEEPS)
+        for _, name, used in sorted(files):
+            if total + size + self._room <= limit:
                 return
             if self._evict(name):
-                total -= size
+                total -= used
 
     def _evict(self, name: str) -> bool:
         with suppress(FileNotFoundError), (self.folder / name).open("r+b") as file:

@@ -51,16 +51,21 @@ class _Garbage:
         return sum(entry.size for entry in entries)
 
     def delete(self, sweep: Sweep) -> None:
+        storage = self.store.storage
+
         def delete_under(prefix: str) -> None:
             sweep.require_unbroken()
             self.store.delete_under(prefix)
 
-        self.store.storage.each(delete_under, self._prefixes())
+        def delete(key: str) -> None:
+            sweep.require_unbroken()
+            storage.delete([key])
+
+        storage.each(delete_under, self._prefixes())
         for entries in (self.manifests, self.others):
             keys = self._inside(entry.key for entry in entries)
             for start in range(0, len(keys), _KEYS_AT_ONCE):
-                sweep.require_unbroken()
-                self.store.storage.delete(keys[start : start + _KEYS_AT_ONCE])
+                storage.each(delete, keys[start : start + _KEYS_AT_ONCE])
 
     def _prefixes(self) -> list[str]:
         return self._inside([*self.versions.values(), *self.prefixes])
@@ -140,7 +145,8 @@ class _Finder:
         garbage, storage = _Garbage(store), store.storage
         for versions in Versions.of_all_assets(store):
             for name in versions.stored():
-                if (entry := version_entry(versions.asset, name)) not in kept:
+                # A build may have stored a version that it holds since `kept` was worked out.
+                if (entry := version_entry(versions.asset, name)) not in kept and entry not in held:
                     garbage.versions[entry] = versions.key(name)
                     garbage.prefixes.append(str(store.version_cache(versions.asset, name)))
         shards = [shard for version in kept.values() for shard in version.shards]

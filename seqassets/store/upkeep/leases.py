@@ -16,6 +16,8 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from math import inf
+from pathlib import Path
 
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store, has_ended, process_name
@@ -46,7 +48,7 @@ class _RenewedKey:
     """A key that a thread puts again and again, until `end` deletes it."""
 
     def __init__(self, store: Store, folder: str, term: float) -> None:
-        self.key = f"{folder}/{process_name()}@{uuid.uuid4().hex}"
+        self.key = f"{folder}/{process_name()}@{_boot()}-{uuid.uuid4().hex}"
         self._storage, self._term, self._process = store.storage, term, os.getpid()
         self._content: bytes | None = None
         self._lock, self._ended = threading.RLock(), threading.Event()
@@ -67,7 +69,8 @@ class _RenewedKey:
     @property
     def may_have_lapsed(self) -> bool:
         """Half of the term is kept in hand, for requests that are under way."""
-        return max(self._longest_gap, time.time() - self._put_at) > self._term / 2
+        gap = max(self._longest_gap, time.time() - self._put_at)
+        return self._content is not None and gap > self._term / 2
 
     def end(self) -> None:
         # A forked child must not end what its parent holds.
@@ -89,18 +92,41 @@ class Lease:
         self._store = store
         self._key = _RenewedKey(store, "leases", TERM_SECONDS)
         self._held: set[str] = set()
+        self._refused: set[str] = set()
         self._lock = threading.Lock()
         self.release = weakref.finalize(self, self._key.end)
 
     def hold(self, entries: Iterable[str]) -> None:
         """Keep these fingerprints, objects and versions. `gc` frees none that exists on return."""
-        # A store that cannot be written can still be read, under the grace period alone.
-        with self._lock, suppress(OSError):
-            held = self._held | set(entries)
-            if held != self._held and self._store.exists:
-                self._key.put("\n".join(held).encode())
-                _wait_for_sweeps(self._store, self._key.key)
-                self._held = held
+        with self._lock:
+            new = set(entries) - self._held
+            try:
+                if new and self._store.exists:
+                    self._put(new)
+            except OSError:
+                # A store that cannot be written can still be read, under the grace period alone.
+                self._refused |= new
+
+    def require_kept(self, keys: Iterable[str]) -> None:
+        """Call it before a record is put that names these keys, which the lease was to keep.
+
+        A lease lapses while its machine sleeps or is cut off, and cannot grow on a full disk.
+        """
+        if self._key.may_have_lapsed or self._refused:
+            with self._lock:
+                self._put(self._refused)
+            storage = self._store.storage
+            if not all(storage.each(storage.stat, set(keys))):
+                raise SeqassetsError(
+                    f"gc freed some of this build's work while the build could not write to "
+                    f"{self._store.location}. Build again."
+                )
+
+    def _put(self, new: set[str]) -> None:
+        held = self._held | new
+        self._key.put("\n".join(held).encode())
+        _wait_for_sweeps(self._store, self._key.key)
+        self._held = held
 
 
 def _wait_for_sweeps(store: Store, own_lease: str) -> None:
@@ -127,8 +153,22 @@ def _clock_lead(store: Store, just_put: str) -> float:
 
 
 def _has_lapsed(entry: Entry, now: float, term: float) -> bool:
-    process = entry.key.partition("/")[2].rpartition("@")[0]
-    return has_ended(process, if_unknown=now - entry.modified > term)
+    process, _, name = entry.key.partition("/")[2].rpartition("@")
+    is_old = (age := now - entry.modified) > term
+    # Machines that were made from one image may have one host name.
+    if not name.startswith(f"{_boot()}-"):
+        return is_old
+    return has_ended(process, if_unknown=is_old, last_seen=time.time() - age if is_old else inf)
+
+
+@cache
+def _boot() -> str:
+    """A name for this machine until it is next started."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    import psutil
+
+    return str(int(psutil.boot_time()))
 
 
 @contextmanager
