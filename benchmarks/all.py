@@ -27,6 +27,7 @@ BENCHMARKS = (
     "midi",
     "downstream",
     "streaming",
+    "sweep",
     "overhead",
     "memory",
 )
