@@ -28,7 +28,7 @@ def ipc(rows, new=pa.ipc.new_stream, **options):
 
 
 def stored_files(lab):
-    return list((lab.store / ".seqassets/shards").rglob("*.arrow"))
+    return list((lab.store / ".seqassets/objects").rglob("*.arrow"))
 
 
 def state_of(folder):
