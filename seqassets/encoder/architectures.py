@@ -1,8 +1,8 @@
 """The models that seqassets computes itself: their input, their weights and their heads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,14 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from seqassets.encoder.batches import Numbers, TokenRows
+from seqassets.encoder.plain import HeadStep, PlainModel
 
 _TAKE_ALL_STATES = ("Camembert", "Esm", "Roberta", "XLMRoberta")
-
-Array = TypeVar("Array", Tensor, NDArray[Any])
-
-# ESM was trained with this share of its tokens masked, and scales its inputs to match.
-_MASKED_IN_TRAINING = 0.15 * 0.8
+_HEAD_STEPS = {name: name.lower() for name in ("Linear", "Normalize", "ReLU", "Tanh", "Truncate")}
 
 
 class Parts(NamedTuple):
@@ -128,6 +124,59 @@ class Architecture:
         self.rotations = _rotations(model)
         """For each rotary position, the cosines of half a head's features, and then their sines."""
 
+    def plain(self) -> PlainModel:
+        """The same parts as numpy arrays, which share the model's memory."""
+        stock = self.embeddings
+        modules = {"input_norm": self.input_norm, "final_norm": self.final_norm}
+        for table in ("word", "position", "token_type"):
+            modules[table] = getattr(stock, f"{table}_embeddings", None)
+        for number, layer in enumerate(self.layers):
+            for part, path in self.parts._asdict().items():
+                modules[f"{number}.{part}"] = layer.get_submodule(path)
+        arrays = {} if self.rotations is None else {"rotations": self.rotations.numpy()}
+        for name, module in modules.items():
+            arrays |= _arrays(name, module) if module is not None else {}
+        return PlainModel(
+            arrays,
+            depth=len(self.layers),
+            heads=self.heads,
+            activation=self.activation,
+            norm_first=self.norm_first,
+            epsilons={n: m.eps for n, m in modules.items() if isinstance(m, nn.LayerNorm)},
+            pad_id=getattr(modules["position"], "padding_idx", None),
+            mask_id=getattr(stock, "mask_token_id", None),
+            drops_masks=bool(getattr(stock, "token_dropout", False)),
+        )
+
+
+def _arrays(name: str, module: nn.Module) -> dict[str, NDArray[np.float32]]:
+    return {f"{name}.{key}": value.detach().numpy() for key, value in module.named_parameters()}
+
+
+def with_head(model: PlainModel, head: nn.Module | None) -> PlainModel | None:
+    """The model with `head` as steps in numpy, or None if a part of the head is not known."""
+    arrays, steps = dict(model.arrays), list[HeadStep]()
+    for module in _in_order(head) if head is not None else ():
+        if (kind := _HEAD_STEPS.get(type(module).__name__)) is None:
+            return None
+        arrays |= _arrays(f"head.{len(steps)}", module)
+        steps.append((kind, getattr(module, "width", 0)))
+    return model._replace(arrays=arrays, head=steps)
+
+
+def _in_order(module: nn.Module) -> list[nn.Module]:
+    """The simple modules that a head puts a pooled vector through."""
+    name = type(module).__name__
+    if isinstance(module, nn.Sequential):
+        return [step for child in module for step in _in_order(child)]
+    if name == "BertPooler":
+        return [module.get_submodule("dense"), nn.Tanh()]
+    if name.removesuffix("ClassificationHead") in _TAKE_ALL_STATES:
+        return [module.get_submodule("dense"), nn.Tanh(), module.get_submodule("out_proj")]
+    if name == "Dense" and module.residual is None:
+        return [step for child in module.children() for step in _in_order(child)]
+    return [] if isinstance(module, nn.Identity | nn.Unflatten) else [module]
+
 
 def _activation(model: PreTrainedModel, layout: _Layout) -> str:
     setting = layout.activation_setting
@@ -163,48 +212,3 @@ def head_of(model: PreTrainedModel) -> nn.Module | None:
     if family in _TAKE_ALL_STATES:
         return nn.Sequential(as_rows_of_one_token, model.classifier)
     return None
-
-
-class InputEmbeddings(Generic[Array]):
-    """Looks a whole batch up at once. `place` puts an array where the layers will run."""
-
-    def __init__(self, stock: nn.Module, place: Callable[[NDArray[Any]], Array]) -> None:
-        def table(name: str) -> Array | None:
-            found = getattr(stock, name, None)
-            return None if found is None else place(found.weight.detach().numpy())
-
-        self._place: Callable[[NDArray[Any]], Array] = place
-        self._words: Array = place(stock.get_parameter("word_embeddings.weight").detach().numpy())
-        self._positions: Array | None = table("position_embeddings")
-        self._types: Array | None = table("token_type_embeddings")
-        self._pad_id = getattr(getattr(stock, "position_embeddings", None), "padding_idx", None)
-        self._mask_id = getattr(stock, "mask_token_id", None)
-        self._drops_masks = getattr(stock, "token_dropout", False)
-
-    def __call__(self, batch: TokenRows) -> Array:
-        """[tokens, width] in float32, before any norm."""
-        hidden: Array = self._words[self._place(batch.ids)]
-        if self._drops_masks:
-            hidden *= self._place(self._scales(batch)[:, None])
-        if self._types is not None:
-            hidden += self._types[0 if batch.types is None else self._place(batch.types)]
-        if self._positions is not None:
-            hidden += self._positions[self._place(self._position_ids(batch))]
-        return hidden
-
-    def _position_ids(self, batch: TokenRows) -> Numbers:
-        if self._pad_id is None:
-            return batch.positions()
-        # RoBERTa counts on from the pad id, and passes over any that is within a row.
-        counted = batch.ids != self._pad_id
-        counts = np.append(0, counted.cumsum())
-        within_row = counts[1:] - batch.per_token(counts[batch.offsets[:-1]])
-        return np.asarray(within_row * counted + self._pad_id)
-
-    def _scales(self, batch: TokenRows) -> NDArray[np.float32]:
-        kept = batch.ids != self._mask_id
-        shares = np.add.reduceat(kept, batch.offsets[:-1], dtype=np.int64) / batch.lengths
-        # A row of nothing but masks gives NaN, as it does in the stock model.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scales = kept * batch.per_token((1 - _MASKED_IN_TRAINING) / shares)
-        return np.asarray(scales, np.float32)

@@ -1,22 +1,20 @@
 """Turn rows of token ids into vectors."""
 
 import copy
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from seqassets.encoder import hardware, loading, native
-from seqassets.encoder.architectures import Architecture, can_pack, head_of
+from seqassets.encoder.architectures import Architecture, can_pack, head_of, with_head
+from seqassets.encoder.base import BaseEncoder, Floats, ModelFacts, Precision, Results
 from seqassets.encoder.batches import Integers, TokenRows, plan_batches
-from seqassets.encoder.hardware import Precision
+from seqassets.encoder.kept import NativeParts
 from seqassets.encoder.native import NativeForward
 from seqassets.encoder.packed import PackedForward
 from seqassets.encoder.pooling import Readout
@@ -25,22 +23,15 @@ from seqassets.errors import SeqassetsError
 
 Pooling = Literal["mean", "cls", "last", "logits"]
 """With "logits", the model is a classifier, and a row's vector is its score for each class."""
-Floats = NDArray[np.float32]
-Results = Generator[tuple[Integers, Floats], None, None]
-"""Each batch's rows, and their pooled states."""
-
-_NATIVE_ERROR = {"float32": 0.001, "bfloat16": 0.045}
-"""The most that the native kernels may be off by on a probe, as a share of the vector's length."""
 _MOST_WEIGHTS_LOADED_TWICE = 10**9
 
 
-class Encoder:
-    """A model, run without padding. Row `i` is `ids[offsets[i]:offsets[i + 1]]`.
+class Encoder(BaseEncoder):
+    """A model that transformers loaded, whose own code gives the `expected` vectors.
 
     The model is put in float32 and evaluation mode, and is otherwise left as it is. It is also the
     reference, unless a second copy is given. `layer` is an index into transformers'
     `hidden_states`. `precision` is a floor: the attribute of that name tells what is really used.
-    `description` says where and how the model runs, and `notes` what the user should be warned of.
     A GPU gets its memory back as soon as nothing refers to the encoder.
     """
 
@@ -61,8 +52,8 @@ class Encoder:
         self._name, self._normalize = name or type(model).__name__, normalize
         self._pooling = pooling
         self._device, self.notes = hardware.choose_device(device)
-        self.device: str = str(self._device)
-        self.precision: Precision = hardware.choose_precision(precision, self._device)
+        self.device = str(self._device)
+        self.precision = hardware.choose_precision(precision, self._device)
         if self._device.type == "cuda" and self.precision != precision:
             self.notes.append(
                 f"This GPU has no {precision}, so the model runs in float32. Cards such as the T4 "
@@ -74,14 +65,15 @@ class Encoder:
         mode = "cls" if pooling == "logits" else pooling
         readout = mode if isinstance(mode, Readout) else Readout((mode,))
         self.reference = Reference(reference, self._name, layer, readout)
-        self.config: Any = model.config
-        self.max_length = self.reference.max_length
-        self.vocab_size, self.width = self.reference.vocab_size, self.reference.width
+        self.facts = _facts_of(self.reference, is_classifier=pooling == "logits")
+        self.max_length = self.facts.max_length
         if pooling == "logits" and can_pack(model.base_model) and (head := head_of(model)):
             model, readout = model.base_model, readout._replace(head=head)
         self._modes, self._skip = readout.modes, readout.skip
         self._budget = hardware.token_budget(self._device)
         self._native: NativeForward | None = None
+        self._native_parts: NativeParts | None = None
+        self._float32: Encoder | None = None
         way = None
         # The error's traceback holds the weights that did fit, so it must be gone before they are.
         with suppress(torch.OutOfMemoryError):
@@ -122,10 +114,9 @@ class Encoder:
         return cls(model, name=name, reference=reference, **options)
 
     def in_float32(self) -> "Encoder":
-        """This encoder if it computes in float32, and otherwise a new one that does."""
         if self.precision == "float32":
             return self
-        return Encoder(
+        self._float32 = self._float32 or Encoder(
             self.reference.model,
             name=self._name,
             pooling=self._pooling,
@@ -133,51 +124,36 @@ class Encoder:
             normalize=self._normalize,
             device=self.device,
         )
+        return self._float32
 
-    @property
-    def computes_buffers(self) -> bool:
-        """Whether the model comes with code of its own, and has buffers that are not saved."""
-        has_code = getattr(self.config, "auto_map", None)
-        return bool(has_code and loading.unsaved_buffers(self.reference.model))
+    def native_parts(self) -> NativeParts | None:
+        """All that it takes to run this model without torch, if the native kernels run it."""
+        parts = None if self.notes else self._native_parts
+        model = parts and with_head(parts.model, self._head)
+        return parts._replace(model=model) if parts and model else None
 
-    def encode(
-        self,
-        ids: Integers,
-        offsets: Integers,
-        on_progress: Callable[[int], None] | None = None,
-        types: Integers | None = None,
-    ) -> Floats:
-        """Vectors [rows, width] in input order. `on_progress` gets each batch's count of rows."""
-        tokens = TokenRows(ids, offsets.astype(np.int64, copy=False), types)
-        self.reference.check_rows(tokens)
-        waiting = np.ones(len(tokens.lengths), np.bool_)
-        vectors = np.empty((len(waiting), self.width), np.float32)
-        batches = self._on_every_core if self._native else self._through_torch
-        while len(rows := np.flatnonzero(waiting)):
-            try:
-                with closing(batches(tokens, rows)) as results:
-                    for done, found in results:
-                        vectors[done], waiting[done] = found, False
-                        if on_progress:
-                            on_progress(len(done))
-            except torch.OutOfMemoryError:
-                self._halve_budget(int(tokens.lengths[waiting].max()))
-        return self._finished(vectors)
+    def _batches(self, tokens: TokenRows, rows: Integers) -> Results:
+        if self._native:
+            options = self._modes, self._skip, torch.get_num_threads(), self._budget
+            with closing(self._native.on_every_core(tokens, rows, *options)) as results:
+                for batch, pooled in results:
+                    yield batch, self._through_head(torch.from_numpy(pooled)).numpy()
+            return
+        lengths = tokens.lengths
+        try:
+            for batch, vectors in self._through_torch(tokens, rows):
+                lengths[batch] = 0
+                yield batch, vectors
+        except torch.OutOfMemoryError:
+            self._halve_budget(int(lengths[rows].max()))
 
-    def expected(self, ids: Integers, offsets: Integers, types: Integers | None = None) -> Floats:
-        """What `encode` should give for one or more rows, by the stock model in float32."""
-        tokens = TokenRows(ids, offsets.astype(np.int64, copy=False), types)
-        return self._finished(self.reference.vectors(tokens))
+    def _reference_vectors(self, tokens: TokenRows) -> Floats:
+        return self.reference.vectors(tokens)
 
     def _release(self) -> None:
         for holder in ("_forward", "_head"):
             vars(self).pop(holder, None)
         hardware.release_memory(self._device)
-
-    def _finished(self, vectors: Floats) -> Floats:
-        if self._normalize:
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        return vectors
 
     def _choose_forward(self, model: PreTrainedModel) -> str:
         """Set up the fastest way that is known to cover the model, and describe it."""
@@ -205,26 +181,23 @@ class Encoder:
     def _checked_native(self, model: PreTrainedModel, parts: Architecture) -> NativeForward | None:
         if not (kernels := native.kernels_for(parts, self._device, self.precision)):
             return None
-        forward, probe = NativeForward(kernels, parts, self.precision), self.reference.probe
+        plain, probe = parts.plain(), self.reference.probe
+        forward = NativeForward(kernels, plain, self.precision, torch.get_num_threads())
         expected = hidden_states(model, probe, self.reference.layer).mean(1).numpy()
-        error = np.linalg.norm(forward(probe, ["mean"]) - expected)
-        if error <= _NATIVE_ERROR[self.precision] * np.linalg.norm(expected):
+        if forward.passes_self_check(probe, expected):
+            self._native_parts = NativeParts(
+                plain,
+                kernels.__name__,
+                self.precision,
+                self._modes,
+                self._skip,
+                self._normalize,
+                probe.ids.tolist(),
+                expected.tolist(),
+            )
             return forward
         self.notes.append("Using torch's operators: the native kernels failed their self-check.")
         return None
-
-    def _on_every_core(self, tokens: TokenRows, rows: Integers) -> Results:
-        def encode(batch: Integers) -> tuple[Integers, Floats]:
-            assert self._native
-            return batch, self._native(tokens.take(batch), self._modes, self._skip)
-
-        planned = plan_batches(tokens.lengths[rows], self._budget, mix_lengths=True)
-        pool = ThreadPoolExecutor(torch.get_num_threads())
-        try:
-            for batch, pooled in pool.map(encode, map(rows.take, planned)):
-                yield batch, self._through_head(torch.from_numpy(pooled)).numpy()
-        finally:
-            pool.shutdown(cancel_futures=True)
 
     def _through_torch(self, tokens: TokenRows, rows: Integers) -> Results:
         """A GPU has the next batch queued before this one's vectors are read."""
@@ -254,3 +227,20 @@ class Encoder:
         self.notes.append(
             f"{self.device} ran out of memory; batches now hold {self._budget:,} tokens."
         )
+
+
+def _facts_of(reference: Reference, *, is_classifier: bool) -> ModelFacts:
+    config = reference.model.config
+    eos_id, classes = getattr(config, "eos_token_id", None), range(reference.width * is_classifier)
+    has_code = getattr(config, "auto_map", None)
+    return ModelFacts(
+        width=reference.width,
+        vocab_size=reference.vocab_size,
+        max_length=reference.max_length,
+        first_position=reference.first_position,
+        token_types=reference.token_types,
+        eos_id=eos_id if isinstance(eos_id, int) else None,
+        labels=[str(config.id2label.get(n, f"LABEL_{n}")) for n in classes],
+        problem_type=config.problem_type if is_classifier else None,
+        computes_buffers=bool(has_code and loading.unsaved_buffers(reference.model)),
+    )

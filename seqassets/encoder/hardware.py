@@ -5,14 +5,13 @@ import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
 
+from seqassets.encoder.base import Precision
 from seqassets.errors import SeqassetsError, UsageError
-
-Precision = Literal["float32", "bfloat16", "float16"]
 
 # Without one of these a processor emulates the type, which is slower than float32.
 _CPU_FEATURES = {"bfloat16": ("avx512_bf16", "amx_bf16", "bf16"), "float16": ("amx_fp16",)}

@@ -20,6 +20,7 @@ from torch import nn
 from transformers import PreTrainedModel
 from transformers.utils import logging
 
+from seqassets.encoder.base import first_line
 from seqassets.errors import SeqassetsError
 
 _NAME_A_MODEL = "Set model: to a hub name, or to a folder written by save_pretrained."
@@ -101,11 +102,6 @@ def encoder_of(model: PreTrainedModel) -> PreTrainedModel:
     base = model.base_model
     has_decoder = model.config.is_encoder_decoder and hasattr(base, "decoder")
     return base.get_encoder() if has_decoder else base
-
-
-def first_line(error: Exception) -> str:
-    """The first line of another library's error, as a sentence."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(". ") + "."
 
 
 @contextmanager

@@ -9,18 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import nn
 
-from seqassets.encoder.architectures import Architecture, InputEmbeddings, Parts, joined
-from seqassets.encoder.batches import TokenRows
-from seqassets.encoder.hardware import Precision
-from seqassets.encoder.pooling import Mode, pool_run
+from seqassets.encoder.base import Floats, Precision, Results
+from seqassets.encoder.batches import Integers, TokenRows, plan_batches
+from seqassets.encoder.modes import Mode, pool_run
+from seqassets.encoder.plain import InputEmbeddings, PlainModel
 
-Floats = NDArray[np.float32]
+if TYPE_CHECKING:
+    import torch
+
+    from seqassets.encoder.architectures import Architecture
 
 TOKEN_BUDGET = 512
 INSTRUCTION_SETS = {
@@ -28,12 +29,16 @@ INSTRUCTION_SETS = {
     "avx2": ("avx2", "fma3"),
 }
 """Each build of the kernels, fastest first, and what it needs of the processor."""
+_ERROR = {"float32": 0.001, "bfloat16": 0.045}
+"""The most that the kernels may be off by on a probe, as a share of the vector's length."""
 
 
 def kernels_for(
-    model: Architecture, device: torch.device, precision: Precision
+    model: "Architecture", device: "torch.device", precision: Precision
 ) -> ModuleType | None:
     """The kernels that can run this model here, if they are the fastest way to."""
+    import torch
+
     if device.type != "cpu" or model.width % 16:
         return None
     has = torch.cpu.get_capabilities().get
@@ -50,20 +55,23 @@ def kernels_for(
 class NativeForward:
     """Any number of threads may call it at once. It uses no torch, whose threads would compete."""
 
-    def __init__(self, kernels: ModuleType, model: Architecture, precision: Precision) -> None:
+    def __init__(
+        self, kernels: ModuleType, model: PlainModel, precision: Precision, threads: int = 1
+    ) -> None:
+        self.kernels, self._precision = kernels, precision
         self.description = f"the native {kernels.__name__.rpartition('_')[2].upper()} kernels"
         self._encode = kernels.encode
-        self._embed = InputEmbeddings[Floats](model.embeddings, np.asarray)
+        self._embed = InputEmbeddings[Floats](model, np.asarray)
         shape = (model.heads, precision == "bfloat16", model.activation == "relu", model.norm_first)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             layers = pool.map(
-                lambda stock: kernels.Layer(*shape, *_weights(stock, model.parts)), model.layers
+                lambda number: kernels.Layer(*shape, *_weights(model, number)), range(model.depth)
             )
         self._model = (
-            model.input_norm and _norm(model.input_norm),
+            _norm(model, "input_norm"),
             list(layers),
-            model.final_norm and _norm(model.final_norm),
-            None if model.rotations is None else _array(model.rotations),
+            _norm(model, "final_norm"),
+            model.arrays.get("rotations"),
         )
 
     def __call__(self, batch: TokenRows, modes: Sequence[Mode], skip: int = 0) -> Floats:
@@ -74,25 +82,50 @@ class NativeForward:
         states = (piece.reshape(*run, -1) for piece, run in zip(pieces, runs, strict=True))
         return np.concatenate([pool_run(run, modes, skip) for run in states])
 
+    def passes_self_check(self, probe: TokenRows, expected: Floats) -> bool:
+        """`expected` is the mean of the stock model's hidden states for the row `probe`."""
+        error = np.linalg.norm(self(probe, ["mean"]) - expected)
+        return bool(error <= _ERROR[self._precision] * np.linalg.norm(expected))
 
-def _weights(stock: nn.Module, parts: Parts) -> tuple[object, ...]:
-    def product(*paths: str) -> tuple[Floats, Floats]:
-        return _array(joined(stock, paths, "weight")), _array(joined(stock, paths, "bias"))
+    def on_every_core(
+        self,
+        tokens: TokenRows,
+        rows: Integers,
+        modes: Sequence[Mode],
+        skip: int,
+        threads: int,
+        budget: int = TOKEN_BUDGET,
+    ) -> Results:
+        def encode(batch: Integers) -> tuple[Integers, Floats]:
+            return batch, self(tokens.take(batch), modes, skip)
+
+        planned = plan_batches(tokens.lengths[rows], budget, mix_lengths=True)
+        pool = ThreadPoolExecutor(threads)
+        try:
+            yield from pool.map(encode, map(rows.take, planned))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _weights(model: PlainModel, layer: int) -> tuple[object, ...]:
+    def joined(parts: Sequence[str], name: str) -> Floats:
+        found = [model.arrays[f"{layer}.{part}.{name}"] for part in parts]
+        return np.concatenate(found) if len(found) > 1 else found[0]
+
+    def product(*parts: str) -> tuple[Floats, Floats]:
+        return joined(parts, "weight"), joined(parts, "bias")
 
     return (
-        product(parts.query, parts.key, parts.value),
-        product(parts.attention_out),
-        _norm(stock.get_submodule(parts.attention_norm)),
-        product(parts.expand),
-        product(parts.contract),
-        _norm(stock.get_submodule(parts.output_norm)),
+        product("query", "key", "value"),
+        product("attention_out"),
+        _norm(model, f"{layer}.attention_norm"),
+        product("expand"),
+        product("contract"),
+        _norm(model, f"{layer}.output_norm"),
     )
 
 
-def _norm(norm: nn.Module) -> tuple[Floats, Floats, float]:
-    assert isinstance(norm, nn.LayerNorm)
-    return _array(norm.weight), _array(norm.bias), norm.eps
-
-
-def _array(tensor: torch.Tensor) -> Floats:
-    return tensor.detach().numpy()
+def _norm(model: PlainModel, name: str) -> tuple[Floats, Floats, float] | None:
+    if name not in model.epsilons:
+        return None
+    return model.arrays[f"{name}.weight"], model.arrays[f"{name}.bias"], model.epsilons[name]

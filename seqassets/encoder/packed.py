@@ -7,12 +7,14 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from seqassets.encoder.architectures import Architecture, InputEmbeddings, joined
+from seqassets.encoder.architectures import Architecture, joined
 from seqassets.encoder.attention import Attention, fastest_attention, fault_of, without_cudnn
 from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.hardware import to_device
 from seqassets.encoder.linear import PlainLinear, choose_linear
-from seqassets.encoder.pooling import Mode, pool_packed
+from seqassets.encoder.modes import Mode
+from seqassets.encoder.plain import InputEmbeddings
+from seqassets.encoder.pooling import pool_packed
 
 Step = Callable[[Tensor], Tensor]
 
@@ -38,7 +40,7 @@ class PackedForward:
             )
             self._attention = Attention
         self.description = f"packed rows and {self._attention.description}"
-        self._embed = InputEmbeddings[Tensor](model.embeddings, partial(to_device, device=device))
+        self._embed = InputEmbeddings[Tensor](model.plain(), partial(to_device, device=device))
         self._input_norm = _norm(model.input_norm, device)
         self._final_norm = _norm(model.final_norm, device)
         self._rotations = None if model.rotations is None else model.rotations.to(device)

@@ -1,7 +1,7 @@
-"""Turning a row's hidden states into one vector: in numpy for a run, or in torch for a batch."""
+"""Turning each row's hidden states into one vector, in torch. `modes` does so in numpy."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.hardware import to_device
-
-Mode = Literal["mean", "cls", "last", "max", "mean_sqrt_len_tokens", "weightedmean"]
+from seqassets.encoder.modes import Mode, token_shares
 
 
 class Readout(NamedTuple):
@@ -21,23 +20,6 @@ class Readout(NamedTuple):
     head: nn.Module | None = None
     skip: int = 0
     """How many tokens at a row's start, such as a prompt's, are left out. The last one never is."""
-
-
-def pool_run(hidden: NDArray[Any], modes: Sequence[Mode], skip: int = 0) -> NDArray[Any]:
-    """[rows, length, width] to [rows, width for each mode]."""
-    length = hidden.shape[1]
-    first = min(skip, length - 1)
-    hidden = hidden[:, first:]
-
-    def pooled(mode: Mode) -> Any:
-        if mode in ("cls", "last"):
-            return hidden[:, 0 if mode == "cls" else -1]
-        if mode == "max":
-            return hidden.max(1)
-        weights = _weights(mode, np.arange(first, length), np.array(first), np.array(length))
-        return np.einsum("rlw,l->rw", hidden, weights)
-
-    return np.concatenate([pooled(mode) for mode in modes], axis=1)
 
 
 def pool_packed(hidden: Tensor, batch: TokenRows, modes: Sequence[Mode], skip: int = 0) -> Tensor:
@@ -55,18 +37,10 @@ def pool_packed(hidden: Tensor, batch: TokenRows, modes: Sequence[Mode], skip: i
         # Unless it is told that they are sound, this operator reads the offsets back to check them.
         if mode in ("mean", "max"):
             return torch.segment_reduce(hidden, mode, offsets=offsets, unsafe=True)
-        weights = _weights(mode, batch.positions(), *map(batch.per_token, (firsts, batch.lengths)))
+        weights = token_shares(
+            mode, batch.positions(), *map(batch.per_token, (firsts, batch.lengths))
+        )
         weighted = hidden * to_device(weights[kept, None], hidden.device)
         return torch.segment_reduce(weighted, "sum", offsets=offsets, unsafe=True)
 
     return torch.cat([pooled(mode) for mode in modes], dim=1)
-
-
-def _weights(
-    mode: Mode, positions: NDArray[Any], first: NDArray[Any], stop: NDArray[Any]
-) -> NDArray[np.float32]:
-    """Each token's share in the sum over its row's positions from `first` up to `stop`."""
-    count = stop - first
-    if mode == "weightedmean":
-        return np.asarray((positions + 1) / (count * (first + 1 + stop) / 2), np.float32)
-    return np.full(len(positions), 1 / (count if mode == "mean" else np.sqrt(count)), np.float32)

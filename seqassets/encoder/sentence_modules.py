@@ -1,20 +1,17 @@
 """What a sentence-transformers repository does before and after its transformer."""
 
 import json
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
-from torch.nn import functional
-
-from seqassets.encoder.loading import first_line
-from seqassets.encoder.pooling import Mode, Readout
+from seqassets.encoder.base import first_line
+from seqassets.encoder.modes import Mode
 from seqassets.errors import SeqassetsError
+
+if TYPE_CHECKING:
+    from seqassets.encoder.pooling import Readout
 
 # By the name in `pooling_mode`: ours, and the flag of older files. Flags are joined in this order.
 _MODES: dict[str, tuple[Mode, str]] = {
@@ -25,7 +22,6 @@ _MODES: dict[str, tuple[Mode, str]] = {
     "weightedmean": ("weightedmean", "weightedmean_tokens"),
     "lasttoken": ("last", "lasttoken"),
 }
-_POOLED = "sentence_embedding"
 # Settings of the transformer's module that hand options to transformers, in both spellings.
 _OPTIONS = (
     *("model_args", "config_args", "tokenizer_args"),
@@ -59,13 +55,14 @@ class SentenceModules:
             kinds = [module.kind for module in later if module.kind != "Dropout"]
             return [*_modes(pooling), *kinds, *(["Truncate"] if self._width() else [])]
 
-    def readout(self) -> Readout:
+    def readout(self) -> "Readout":
+        """Only this needs torch."""
+        from seqassets.encoder.pooling import Readout
+        from seqassets.encoder.sentence_head import load_head
+
         with self._reading():
             pooling, *later = self._after_transformer()
-            head = nn.Sequential(*map(_load, later))
-            if width := self._width():
-                head.append(_Function(lambda vectors: vectors[:, :width]))
-            return Readout(_modes(pooling), head)
+            return Readout(_modes(pooling), load_head(later, self._width()))
 
     def pools_prompt(self) -> bool:
         """False where the prompt's tokens are attended to, but left out of the pooling."""
@@ -159,54 +156,3 @@ def _modes(pooling: _Module) -> tuple[Mode, ...]:
     if unknown := set(names) - set(_MODES):
         raise ValueError(f"the pooling mode {min(unknown)} is not known here")
     return tuple(_MODES[name][0] for name in names)
-
-
-def _load(module: _Module) -> nn.Module:
-    if module.kind not in ("Dense", "Dropout", "LayerNorm", "Normalize"):
-        raise ValueError(f"the module {module.kind} is not known here")
-    config = module.folder / "config.json"
-    has_weights = module.kind in ("Dense", "LayerNorm")
-    settings = _read(config) if has_weights or config.exists() else {}
-    if {settings.get(f"module_{end}_name") or _POOLED for end in ("input", "output")} != {_POOLED}:
-        raise ValueError(f"{module.folder.name} does not work on the pooled vector")
-    if not has_weights:
-        return _Function(functional.normalize) if module.kind == "Normalize" else nn.Identity()
-    layer: nn.Module
-    if module.kind == "Dense":
-        layer = _Dense(settings)
-    else:
-        layer = nn.Sequential(OrderedDict(norm=nn.LayerNorm(settings["dimension"])))
-    safe, pickled = module.folder / "model.safetensors", module.folder / "pytorch_model.bin"
-    weights = load_file(safe) if safe.exists() else torch.load(pickled, "cpu", weights_only=True)
-    layer.load_state_dict(weights)
-    return layer.eval()
-
-
-class _Function(nn.Module):
-    """A module with no weights."""
-
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
-        super().__init__()
-        self.forward = function
-
-
-class _Dense(nn.Module):
-    """Its parts are named as they are in the module's file of weights."""
-
-    def __init__(self, settings: dict[str, Any]) -> None:
-        super().__init__()
-        inputs, outputs = settings["in_features"], settings["out_features"]
-        activation = settings.get("activation_function", "torch.nn.Tanh")
-        if not activation.startswith("torch.nn."):
-            raise ValueError(f"the activation {activation} is not one of torch's")
-        self.linear = nn.Linear(inputs, outputs, settings.get("bias", True))
-        self.activation_function = getattr(nn, activation.rpartition(".")[2])()
-        self.residual: nn.Module | None = None
-        if settings.get("use_residual"):
-            self.residual = (
-                nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs, False)
-            )
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        result: Tensor = self.activation_function(self.linear(vectors))
-        return result if self.residual is None else result + self.residual(vectors)

@@ -14,10 +14,12 @@ from transformers.pytorch_utils import Conv1D
 
 from seqassets.encoder import loading
 from seqassets.encoder.attention import without_cudnn
-from seqassets.encoder.batches import Integers, TokenRows
+from seqassets.encoder.base import first_line
+from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.hardware import to_device
 from seqassets.encoder.linear import stock_products
-from seqassets.encoder.pooling import Mode, Readout, pool_packed, pool_run
+from seqassets.encoder.modes import Mode, pool_run
+from seqassets.encoder.pooling import Readout, pool_packed
 from seqassets.errors import SeqassetsError, UsageError
 
 # These models compare the types of two tokens in attention, and so have no table of them.
@@ -155,7 +157,7 @@ class Reference:
                 self.width: int = self.vectors(self.probe).shape[1]
         except Exception as error:  # A model of images or sound fails in a way of its own.
             raise SeqassetsError(
-                f"The model {name} cannot encode token ids: {loading.first_line(error)} "
+                f"The model {name} cannot encode token ids: {first_line(error)} "
                 "Set model: to a model of text or other sequences."
             ) from error
 
@@ -169,34 +171,6 @@ class Reference:
             pooled: NDArray[Any] = np.concatenate([pool_run(row, modes, skip) for row in states])
         return pooled if head is None else head(torch.from_numpy(pooled)).numpy()
 
-    def check_rows(self, rows: TokenRows) -> None:
-        """Refuse rows that the model cannot take."""
-        lengths, tokens = rows.lengths, slice(rows.offsets[0], rows.offsets[-1])
-        if not len(lengths):
-            return
-        if lengths.min() < 1:
-            raise SeqassetsError(
-                f"A row has no tokens, so the model {self._name} can give it no vector. "
-                "Drop empty rows with a filter stage."
-            )
-        if self.max_length is not None and lengths.max() > self.max_length:
-            raise SeqassetsError(
-                f"A row has {lengths.max()} tokens, but the model {self._name} takes at most "
-                f"{self.max_length}. Set max_length: {self.max_length} on the tokenize stage."
-            )
-        if (token := _outside(rows.ids[tokens], self.vocab_size)) is not None:
-            raise SeqassetsError(
-                f"A row has the token id {token}, but the model {self._name} has a vocabulary "
-                f"of {self.vocab_size} (ids 0 to {self.vocab_size - 1}). Set tokenizer: on "
-                "the tokenize stage to the tokenizer that belongs to this model."
-            )
-        kind = None if rows.types is None else _outside(rows.types[tokens], self.token_types)
-        if kind is not None:
-            raise SeqassetsError(
-                f"A row has {kind} in token_type_ids, but the model {self._name} knows only "
-                f"{self.token_types} type(s), from 0. Drop that column in an earlier stage."
-            )
-
     def _checked_layer(self, layer: int) -> int:
         if layer == -1:
             return layer
@@ -207,8 +181,3 @@ class Reference:
                 f"layer: to a number from 0, the embeddings, to {depth}, or count back from -1."
             )
         return -1 if layer == depth else layer % (depth + 1)
-
-
-def _outside(values: Integers, count: int) -> int | None:
-    ends = int(values.max()), int(values.min())
-    return next((value for value in ends if not 0 <= value < count), None)

@@ -63,6 +63,7 @@ class Output:
         self._measures: dict[str, float] = {}
         self._warnings: dict[str, None] = {}
         self._notes: dict[str, None] = {}
+        self._spent_loading = self._next_load = 0.0
 
     def write(self, split: str, rows: pa.RecordBatch | pa.Table, origins: Any) -> None:
         """Append rows to a split.
@@ -182,6 +183,14 @@ class Output:
     def note(self, message: str) -> None:
         """Say how the shard was made, such as on which device. Unlike `warn`, it is no fault."""
         self._notes[message] = None
+
+    def loaded(self, seconds: float, *, next_time: float | None = None) -> None:
+        """Say that so much of this task went on loading, which a build does only once.
+
+        `plan` then counts it once, or counts `next_time` if a later build will take that instead.
+        """
+        self._spent_loading += seconds
+        self._next_load += seconds if next_time is None else next_time
 
     def _whole_schema(self, batch: Batch) -> pa.Schema:
         """The batch's columns, and those of the input that were left unread."""

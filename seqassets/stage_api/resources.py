@@ -1,8 +1,9 @@
 """What a stage reads besides rows: local files, and hub repositories at a fixed commit."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -78,6 +79,8 @@ class HubResource:
     commit: str
     cache: Path
     """Where the repository's list of files is kept, so that a later build needs no network."""
+    waits: list[float] = field(default_factory=list, compare=False)
+    """The seconds that each `fetch` took."""
 
     @property
     def identity(self) -> str:
@@ -86,9 +89,11 @@ class HubResource:
     def fetch(self, select: Select) -> Path:
         from huggingface_hub import hf_hub_download
 
+        started = time.time()
         with _hub_errors(self.repository):
             names = select(self._file_names())
             paths = [hf_hub_download(self.repository, name, revision=self.commit) for name in names]
+        self.waits.append(time.time() - started)
         if not paths:
             raise SeqassetsError(
                 f"{self.repository} holds none of the files that this stage needs. Check the name."

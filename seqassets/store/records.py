@@ -118,6 +118,8 @@ class Manifest(Record):
     notes: list[_Message] = []
     """How the shard was made, such as on which device. The build says each one once."""
     seconds: float = 0
+    load_seconds: float = 0
+    """What a build spends once before such shards, as on loading a model. `seconds` omits it."""
     inputs_checked: bool = False
     """Whether its inputs were checked before use. Releases before 0.3.0 did not check them."""
 

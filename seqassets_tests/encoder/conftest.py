@@ -1,6 +1,7 @@
 import pytest
 
 from seqassets.encoder import hardware, native
+from seqassets_tests.stages.embeddings.conftest import empty_cache  # noqa: F401
 from seqassets_tests.tiny_models import save_tiny_model
 
 

@@ -78,7 +78,7 @@ def test_kernels_that_fail_their_self_check_are_not_used(monkeypatch, kernels):
 
 
 def test_sizes_are_checked_at_the_boundary(kernels):
-    forward = native.NativeForward(kernels, Architecture(tiny_esm(), 2), "float32")
+    forward = native.NativeForward(kernels, Architecture(tiny_esm(), 2).plain(), "float32")
     hidden = np.zeros((5, 32), np.float32)
     for lengths in ([4], [5, 0], [], [2**64 - 1, 6]):
         with pytest.raises(ValueError, match=r"length|rows"):

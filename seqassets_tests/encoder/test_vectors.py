@@ -84,7 +84,7 @@ def test_a_saved_model_embeds_what_its_tokenizer_gives(family, tmp_path):
     rows = tokenizer([*SMILES, "C" * 200], truncation=True)["input_ids"]
     assert tokenizer.batch_decode(rows[:-1], skip_special_tokens=True) == SMILES
     encoder = Encoder.load(folder, name=family)
-    assert (encoder.width, encoder.vocab_size) == (WIDTH, len(VOCABULARY))
+    assert (encoder.facts.width, encoder.facts.vocab_size) == (WIDTH, len(VOCABULARY))
     assert encoder.max_length == len(rows[-1]) == POSITIONS
     expected = padded_vectors(AutoModel.from_pretrained(folder), rows)
     assert_agrees(encoder.encode(*flatten(rows)), expected)

@@ -29,6 +29,7 @@ from seqassets.stage_api.context import Context, bind
 from seqassets.stage_api.exchange import Decisions
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.published import Published
+from seqassets.stage_api.resources import HubResource
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Task
 from seqassets.store.durable import drop_from_page_cache
@@ -82,6 +83,8 @@ class Job:
     """Watches the input's files that are read in place. It starts before any worker maps them."""
     parent_process: str = field(default_factory=process_name)
     sent_files: SentFiles = field(default_factory=dict)
+    prepare_seconds: float = 0
+    """How long the stage took to prepare in this process."""
 
     @staticmethod
     def of(node: StageNode, planner: Planner, compute: Compute, *, counts_attempts: bool) -> "Job":
@@ -165,8 +168,15 @@ def load_job(saved: SavedJob) -> tuple[Job, Stage]:
             job = replace(job, context=with_received_files(job.context, job.sent_files))
         job.file_watch.check()
         stage = bind(job.stage.load().model_validate(saved.settings), job.context)
+        started = time.time() - _download_seconds(job)
         stage.prepare()
-    return job, stage
+    return replace(job, prepare_seconds=time.time() - _download_seconds(job) - started), stage
+
+
+def _download_seconds(job: Job) -> float:
+    """A later build is spared these, so they do not count as preparing."""
+    resources = job.context.resources.values()
+    return sum(sum(each.waits) for each in resources if isinstance(each, HubResource))
 
 
 def unload_job() -> None:
@@ -256,7 +266,8 @@ def _build(saved: SavedJob, number: int, shard: PlannedShard) -> Manifest:
         job.file_watch.check()
         facts = out._finish(stage.holds_rows)
         report(1)
-        seconds = time.time() - started
+        seconds = time.time() - started - out._spent_loading
+        facts["load_seconds"] = job.prepare_seconds + out._next_load
         return _publish(job, stage, scratch, shard.fingerprint, seconds=seconds, **facts)
 
 

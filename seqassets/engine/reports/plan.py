@@ -56,6 +56,8 @@ class Cost(NamedTuple):
 
     seconds: float
     size: float
+    load_seconds: float = 0
+    """What a build spends once, as on loading a model, however many shards are due."""
 
 
 def estimate(plan: AssetPlan, cost: Cost | None) -> dict[str, float | None]:
@@ -63,7 +65,7 @@ def estimate(plan: AssetPlan, cost: Cost | None) -> dict[str, float | None]:
     if cost is None:
         return {"seconds": None, "bytes": None}
     due = len(plan.due)
-    seconds = (cost.seconds + _BOOKKEEPING_SECONDS) * due
+    seconds = (cost.seconds + _BOOKKEEPING_SECONDS) * due + (cost.load_seconds if due else 0)
     return {"seconds": round(seconds, 1), "bytes": round(cost.size * due)}
 
 
@@ -73,7 +75,7 @@ def _cost_from_past(plan: AssetPlan, current: Version | None) -> Cost | None:
     if not (manifests := manifests or [s.manifest for s in (current.shards if current else [])]):
         return None
     seconds, size = sum(m.seconds for m in manifests), sum(m.written_size for m in manifests)
-    return Cost(seconds / len(manifests), size / len(manifests))
+    return Cost(seconds / len(manifests), size / len(manifests), _load_seconds(manifests))
 
 
 def _costs_from_sample(
@@ -121,8 +123,13 @@ def _sources_behind(graph: AssetGraph, asset: str) -> list[str]:
 
 
 def _scaled(made: list[Manifest], sample_rows: list[int], rows_a_shard: float) -> Cost:
-    # The first shard pays for loading a model, which a build does only once.
+    # The first shard also pays for what a stage sets up without saying so.
     timed = slice(1 if len(made) == len(sample_rows) > 1 else 0, None)
     seconds = sum(manifest.seconds for manifest in made[timed]) / sum(sample_rows[timed])
     size = sum(manifest.written_size for manifest in made) / sum(sample_rows)
-    return Cost(seconds * rows_a_shard, size * rows_a_shard)
+    return Cost(seconds * rows_a_shard, size * rows_a_shard, _load_seconds(made))
+
+
+def _load_seconds(manifests: list[Manifest]) -> float:
+    """The most that a shard recorded, since one with nothing to compute may have loaded nothing."""
+    return max(manifest.load_seconds for manifest in manifests)

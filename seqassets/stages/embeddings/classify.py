@@ -58,7 +58,7 @@ class Classify(ModelStage):
 
     def _scores(self, logits: Floats) -> Floats:
         """Each class's probability, or else the value of a regression."""
-        problem = self._encoder.config.problem_type
+        problem = self._facts.problem_type
         if problem == "multi_label_classification":
             return np.asarray(np.exp(-np.logaddexp(0, -logits)))
         if logits.shape[1] == 1:
@@ -72,5 +72,4 @@ class Classify(ModelStage):
 
     @cached_property
     def _labels(self) -> pa.Array:
-        names = self._encoder.config.id2label
-        return pa.array([str(names.get(n, f"LABEL_{n}")) for n in range(self._encoder.width)])
+        return pa.array(self._facts.labels)

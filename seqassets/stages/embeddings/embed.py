@@ -1,7 +1,7 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from seqassets.encoder.accuracy import is_rounding, worst_cosine, worst_error
 from seqassets.encoder.batches import TokenRows
+from seqassets.encoder.sentence_modules import SentenceModules
 from seqassets.stage_api import MIN_COSINE, Output, SeqassetsError, usual_files
 from seqassets.stages.embeddings.loaded_model import Select
 from seqassets.stages.embeddings.model_inputs import tokens_of
@@ -20,9 +21,6 @@ from seqassets.stages.embeddings.model_stage import (
     Verdict,
 )
 from seqassets.stages.embeddings.sentence_inputs import SentenceInputs
-
-if TYPE_CHECKING:
-    from seqassets.encoder.sentence_modules import SentenceModules
 
 # As a share of the spread. bfloat16 usually costs 0.02 to 0.05.
 _MOST_ERROR = 0.1
@@ -85,7 +83,8 @@ class Embed(ModelStage):
         return self._unpooled_tokens << 40
 
     def _model_input(self, rows: pa.RecordBatch, out: Output | None = None) -> TokenRows:
-        tokens = tokens_of(rows)
+        if not len((tokens := tokens_of(rows)).ids):
+            return tokens
         if out and self._pooling == "model" and self._modules.lowers_case():
             self._inputs.refuse_capitals(tokens, self._maker(rows))
         if self._prompt:
@@ -161,8 +160,8 @@ class Embed(ModelStage):
         """The length at which the model's own library cuts a row."""
         if self._pooling != "model":
             return None
-        limit = self._modules.max_length() or getattr(self._own_tokenizer, "model_max_length", None)
-        limits = [each for each in (limit, self._encoder.max_length) if each and each < 2**31]
+        limit = self._modules.max_length() or self._own_tokenizer.max_length()
+        limits = [each for each in (limit, self._facts.max_length) if each and each < 2**31]
         return min(limits, default=None)
 
     @cached_property
@@ -171,9 +170,7 @@ class Embed(ModelStage):
         return SentenceInputs(self._own_tokenizer, self.model, lowers_case)
 
     @cached_property
-    def _modules(self) -> "SentenceModules":
-        from seqassets.encoder.sentence_modules import SentenceModules
-
+    def _modules(self) -> SentenceModules:
         patterns = ("config.json", *_MODULE_SETTINGS)
         return SentenceModules(self._folder(lambda names: _paths_like(names, patterns)), self.model)
 

@@ -1,6 +1,5 @@
 """The settings that name a model, its files, and refusing ids that it would misread."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -9,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import pyarrow as pa
 from pydantic import field_validator
 
+from seqassets.encoder.base import ModelFacts
+from seqassets.encoder.records import Record
 from seqassets.stage_api import (
     Output,
     Pretrained,
@@ -18,11 +19,14 @@ from seqassets.stage_api import (
     StoredTokenizer,
     UsageError,
     find_tokenizer,
+    resource_identity,
     suggest,
     usual_files,
 )
 from seqassets.stage_api.columns import TOKEN_IDS, TokenInfo
+from seqassets.stages.embeddings.load_timer import LoadTimer
 from seqassets.stages.embeddings.model_inputs import TYPES, refuse_packed_rows, tokens_of
+from seqassets.stages.embeddings.own_tokenizer import OwnTokenizer
 from seqassets.stages.embeddings.vocabularies import VocabularyCheck, refuse_other_size
 
 if TYPE_CHECKING:
@@ -30,11 +34,9 @@ if TYPE_CHECKING:
 
 Select = Callable[[Sequence[str]], Sequence[str]]
 
-_VOCABULARY_FILES = ("tokenizer.json", "vocab*", "*.model", "*.tiktoken", "*.spm")
-
 
 class LoadedModel(Stage):
-    """A stage that loads a transformer, whose input is `input_ids`."""
+    """A stage that runs a transformer on `input_ids`, and loads it only when a row needs it."""
 
     model: Pretrained
     revision: RunOnly[str | None] = None
@@ -84,13 +86,13 @@ class LoadedModel(Stage):
 
     def prepare(self) -> None:
         self.locate("model")
-        importlib.import_module("seqassets.encoder.encoder")
 
     def _check_rows(self, rows: pa.RecordBatch, out: Output) -> None:
         """Refuse ids that the model would misread, which no comparison of results could notice."""
-        reference, tokens = self._encoder.reference, tokens_of(rows)
-        refuse_packed_rows(rows, reference.first_position)
-        if tokens.types is not None and not reference.token_types:
+        if not len((tokens := tokens_of(rows)).ids):
+            return
+        refuse_packed_rows(rows, self._facts.first_position)
+        if tokens.types is not None and not self._facts.token_types:
             out.note(f"{self.model} has no token types, so it reads input_ids alone.")
         # A hub repository's folder is named by its commit, and its own tokenizer needs no check.
         maker = self._maker(rows)
@@ -99,8 +101,7 @@ class LoadedModel(Stage):
         if self._vocabulary:
             self._vocabulary.check(maker, tokens.ids)
         else:
-            eos_id = getattr(self._encoder.config, "eos_token_id", None)
-            refuse_other_size(maker, self.model, self._encoder.vocab_size, eos_id)
+            refuse_other_size(maker, self.model, self._facts.vocab_size, self._facts.eos_id)
 
     def _maker(self, rows: pa.RecordBatch) -> StoredTokenizer | None:
         """The tokenizer that made the ids. Ids from a file name none."""
@@ -119,54 +120,56 @@ class LoadedModel(Stage):
         pick = partial(self._in_subfolder, select=select) if select else None
         return self.locate("model", pick) / (self.subfolder or "")
 
+    def _record(self, *subject: Any) -> Record:
+        """Where the cache keeps something about this model's content, under these settings."""
+        # Trusted code may lie in another repository, and so can change while these files do not.
+        if self.trust_remote_code:
+            return Record(None)
+        settings = self.model_dump(mode="json", exclude={"model", "revision", "output", "drop"})
+        content = resource_identity(self, "model", list)
+        return Record([*subject, content, type(self).__qualname__, settings])
+
     @cached_property
     def _encoder(self) -> "Encoder":
-        from seqassets.encoder.encoder import Encoder
+        """With the stock model. Importing and loading it take seconds."""
+        with self._timer.running():
+            from seqassets.encoder.encoder import Encoder
 
-        return Encoder.load(
-            self._folder(),
-            name=self.model,
-            precision=self.precision,
-            device=self.device,
-            trust_remote_code=self.trust_remote_code,
-            ignore_weights=self.ignore_weights,
-            **self._encoder_options(),
-        )
+            return Encoder.load(
+                self._folder(),
+                name=self.model,
+                precision=self.precision,
+                device=self.device,
+                trust_remote_code=self.trust_remote_code,
+                ignore_weights=self.ignore_weights,
+                **self._encoder_options(),
+            )
 
     @cached_property
-    def _in_float32(self) -> "Encoder":
-        return self._encoder.in_float32()
+    def _facts(self) -> ModelFacts:
+        """They are kept only of a model that has loaded, and so was not refused."""
+        return ModelFacts(*self._record("facts").value(lambda: self._encoder.facts))
+
+    @cached_property
+    def _timer(self) -> LoadTimer:
+        return LoadTimer()
 
     @cached_property
     def _makers(self) -> dict[str | None, StoredTokenizer | None]:
         return {}
 
     @cached_property
-    def _own_tokenizer(self) -> Any:
-        """transformers' tokenizer, or None if the model comes without one."""
-        from transformers import AutoTokenizer
-
-        from seqassets.encoder.loading import first_line, quiet_transformers
-
-        try:
-            folder = self._folder(partial(usual_files, "tokenizer"))
-            if not any(path for pattern in _VOCABULARY_FILES for path in folder.glob(pattern)):
-                return None
-            with quiet_transformers():
-                trust = self.trust_remote_code
-                return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
-        except Exception as error:  # The hub and each kind of tokenizer raise their own.
-            raise SeqassetsError(
-                f"The tokenizer of {self.model} could not be read: {first_line(error)}"
-            ) from error
+    def _own_tokenizer(self) -> OwnTokenizer:
+        locate = partial(self._folder, partial(usual_files, "tokenizer"))
+        return OwnTokenizer(locate, self.model, self.trust_remote_code, self._timer)
 
     @cached_property
     def _vocabulary(self) -> VocabularyCheck | None:
         try:
-            tokenizer = self._own_tokenizer
+            own = self._own_tokenizer
+            return VocabularyCheck(self.model, own.vocabulary()) if own.exists else None
         except SeqassetsError as error:
             raise SeqassetsError(
                 f"{error} So the ids cannot be compared with its own. If they are the model's, set "
                 "this on the stage:\n  trust_tokenizer: true"
             ) from error
-        return None if tokenizer is None else VocabularyCheck(self.model, tokenizer)

@@ -2,7 +2,6 @@
 
 from itertools import takewhile
 from operator import eq
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from seqassets.encoder.batches import TokenRows
 from seqassets.stage_api import SeqassetsError, StoredTokenizer
 from seqassets.stage_api.columns import Numbers, flat_rows
+from seqassets.stages.embeddings.own_tokenizer import OwnTokenizer
 
 # So many of a row's tokens are encoded again behind the prompt. If fewer than the second number
 # come out unchanged at the end, the prompt may reach further, and the whole row is.
@@ -19,23 +19,20 @@ _HEAD, _UNCHANGED = 16, 8
 class SentenceInputs:
     """Works with the model's own tokenizer, and so needs no text. Messages call it `model`."""
 
-    def __init__(self, tokenizer: Any, model: str, lowers_case: bool) -> None:
-        if tokenizer is None:
+    def __init__(self, tokenizer: OwnTokenizer, model: str, lowers_case: bool) -> None:
+        if not tokenizer.exists:
             raise SeqassetsError(
                 f"{model} has no tokenizer, which a prompt and the settings of "
                 "sentence-transformers need. Save it with the model, or set pooling: mean and no "
                 "prompt: to embed the ids as they are."
             )
         self._tokenizer, self._model, self._lowers_case = tokenizer, model, lowers_case
-        probe = tokenizer("a C 1", return_special_tokens_mask=True)
-        ids, is_special = probe["input_ids"], probe["special_tokens_mask"]
-        self._prefix: list[int] = ids[: is_special.index(0)]
-        self._suffix: list[int] = ids[len(ids) - is_special[::-1].index(0) :]
+        self._prefix, self._suffix = tokenizer.special_ends()
 
     def prompt_length(self, prompt: str) -> int:
         """As sentence-transformers counts it: with all special tokens but a last one."""
         ids = self._prefix + self._encode([self._cased(prompt)])[0] + self._suffix
-        return len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
+        return len(ids) - (ids[-1] in self._tokenizer.loaded.all_special_ids)
 
     def with_prompt(self, tokens: TokenRows, prompt: str, *, once: bool) -> TokenRows:
         """The ids of each row's text behind the prompt. With `once`, not if it starts with it."""
@@ -71,7 +68,7 @@ class SentenceInputs:
                 f"cuts for {self._model}. Set this on the tokenize stage:\n  max_length: {limit}"
             )
         kept = np.minimum(lengths, limit)
-        if self._tokenizer.truncation_side == "left":
+        if self._tokenizer.cuts_left():
             front = len(self._prefix) * _has_at(tokens, self._prefix, starts)
         else:
             closings = _has_at(tokens, self._suffix, ends - len(self._suffix))
@@ -84,8 +81,8 @@ class SentenceInputs:
         normalizer = maker.backend().normalizer if maker else None
         if normalizer and "A" not in normalizer.normalize_str("A"):
             return
-        ids = np.setdiff1d(tokens.ids, list(self._tokenizer.added_tokens_decoder))
-        pieces = self._tokenizer.batch_decode(ids[:, None].tolist()) if len(ids) else []
+        ids = np.setdiff1d(tokens.ids, list(self._tokenizer.loaded.added_tokens_decoder))
+        pieces = self._tokenizer.loaded.batch_decode(ids[:, None].tolist()) if len(ids) else []
         if piece := next((piece for piece in pieces if piece != piece.lower()), None):
             raise SeqassetsError(
                 f"sentence-transformers lower-cases each text for {self._model}, but a row has the "
@@ -102,7 +99,7 @@ class SentenceInputs:
         word in many tokenizers. So the row's start is decoded, and encoded with and without it.
         """
         heads = [body[:head].tolist() for body in bodies]
-        texts = self._tokenizer.batch_decode(heads, clean_up_tokenization_spaces=False)
+        texts = self._tokenizer.loaded.batch_decode(heads, clean_up_tokenization_spaces=False)
         alone, behind = self._encode(texts), self._encode([prompt + text for text in texts])
         seams = []
         for body, old, new in zip(bodies, alone, behind, strict=True):
@@ -124,7 +121,8 @@ class SentenceInputs:
         return text.lower() if self._lowers_case else text
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
-        return list(self._tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
+        encoded = self._tokenizer.loaded(texts, add_special_tokens=False, verbose=False)
+        return list(encoded["input_ids"])
 
 
 def _has_at(tokens: TokenRows, ids: list[int], places: Numbers) -> NDArray[np.bool_]:

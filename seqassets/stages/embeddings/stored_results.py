@@ -28,6 +28,8 @@ class StoredResults(NamedTuple):
     """The version of the stage that made them, if that is known."""
     output: str
     """The setting `output` that named their columns."""
+    measures: list[dict[str, float]] | None = None
+    """Of each shard, if this version of the stage computed, stored and checked it in float32."""
 
 
 class ReusingModel(LoadedModel):
@@ -45,7 +47,7 @@ class ReusingModel(LoadedModel):
         """Version 1 published some wrong results with a warning. They must not be copied."""
         warnings = " ".join(manifest.warnings)
         was_rounded = "of the spread between rows" in warnings and self.precision != "float32"
-        lost_types = f"{TYPES} is not used" in warnings and self._encoder.reference.token_types
+        lost_types = f"{TYPES} is not used" in warnings and self._facts.token_types
         return not (was_rounded or lost_types)
 
     def _rows_to_copy(self, task: Task) -> StoredResults:
@@ -63,7 +65,16 @@ class ReusingModel(LoadedModel):
     def _sound_results(self, published: Published) -> StoredResults:
         recipe, default = published.recipe, type(self).model_fields["output"].default
         output = recipe.settings.get("output", default)
-        return StoredResults(published.keyed_rows(self._was_accurate), recipe.code, output)
+        measures = []
+
+        def is_sound(manifest: "Manifest") -> bool:
+            measures.append(manifest.measures)
+            return self._was_accurate(manifest)
+
+        rows = published.keyed_rows(is_sound)
+        # Whether 16 bits are accurate enough depends on which rows share a shard.
+        is_exact = recipe.code != "1" and not recipe.settings.keys() & {"precision", "dtype"}
+        return StoredResults(rows, recipe.code, output, measures if is_exact else None)
 
     @cached_property
     def _version_1_recipes(self) -> list[dict[str, Any]]:

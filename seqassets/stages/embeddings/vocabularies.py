@@ -1,7 +1,5 @@
 """Refusing ids that another tokenizer than the model's made."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,12 +9,12 @@ from seqassets.stage_api import SeqassetsError, StoredTokenizer
 _SPARE_IDS, _SPARE_SHARE = 128, 0.02
 
 
-def refuse_other_size(maker: StoredTokenizer, model: str, size: int, eos_id: Any) -> None:
+def refuse_other_size(maker: StoredTokenizer, model: str, size: int, eos_id: int | None) -> None:
     """For a model without a tokenizer, whose table has `size` ids. `eos_id` is its config's."""
     spare = size - maker.vocab_size
     is_rounded = size % 8 == 0
     # GPT-2's and RoBERTa's vocabularies differ in size by only 8, and also in their end tokens.
-    ends_differ = isinstance(eos_id, int) and maker.eos_id not in (None, eos_id)
+    ends_differ = eos_id is not None and maker.eos_id not in (None, eos_id)
     if is_rounded:
         fits = 0 <= spare <= max(_SPARE_IDS, _SPARE_SHARE * size)
     else:
@@ -34,11 +32,11 @@ def refuse_other_size(maker: StoredTokenizer, model: str, size: int, eos_id: Any
 
 
 class VocabularyCheck:
-    """Compares what ids stand for with the vocabulary of the model's `tokenizer`."""
+    """Compares what ids stand for with the `vocabulary` of the model's own tokenizer."""
 
-    def __init__(self, model: str, tokenizer: Any) -> None:
+    def __init__(self, model: str, vocabulary: dict[str, int]) -> None:
         self._model = model
-        self._tokens = {number: token for token, number in tokenizer.get_vocab().items()}
+        self._tokens = {number: token for token, number in vocabulary.items()}
         self._clashes: dict[str, dict[int, str]] = {}
         """By maker, its token for each id that stands for another in the model."""
 

@@ -7,7 +7,7 @@ from transformers import AutoModelForSequenceClassification
 
 from seqassets import SeqassetsError
 from seqassets.encoder import hardware
-from seqassets.encoder.encoder import Encoder
+from seqassets.encoder.base import BaseEncoder
 from seqassets_tests import tiny_models
 from seqassets_tests.encoder.reference import random_rows
 
@@ -92,8 +92,8 @@ def test_several_regression_values_are_refused(lab):
 
 def test_a_wrong_class_fails_even_with_the_right_score(lab, monkeypatch):
     save_classifier(lab, initializer_range=1.0)
-    encode = Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda *a, **o: np.roll(encode(*a, **o), 1, axis=1))
+    encode = BaseEncoder.encode
+    monkeypatch.setattr(BaseEncoder, "encode", lambda *a, **o: np.roll(encode(*a, **o), 1, axis=1))
     with pytest.raises(SeqassetsError, match="gave a score that is off"):
         classify(lab, random_rows(8))
 

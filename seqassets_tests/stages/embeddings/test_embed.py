@@ -14,6 +14,7 @@ from transformers import AutoModel, AutoTokenizer, XLNetConfig, XLNetModel
 from seqassets import SeqassetsError
 from seqassets.columns.tokens import flat_rows
 from seqassets.encoder import hardware
+from seqassets.encoder.base import BaseEncoder
 from seqassets.encoder.encoder import Encoder
 from seqassets.stages.embeddings.embed import Embed
 from seqassets_tests import tiny_models
@@ -82,13 +83,13 @@ def test_padding_under_a_mask_changes_nothing_and_empty_rows_are_set_aside(lab, 
 def test_a_shard_is_streamed_in_windows_in_input_order(lab, tiny_model, monkeypatch):
     rows = [{"input_ids": [5 + n] * (1 + n * 7 % 5)} for n in range(11)]
     whole = embed_ids(lab, tiny_model("gpt2"), rows)
-    windows, encode = [], Encoder.encode
+    windows, encode = [], BaseEncoder.encode
 
     def counted(self, ids, offsets, **options):
         windows.append(len(offsets) - 1)
         return encode(self, ids, offsets, **options)
 
-    monkeypatch.setattr(Encoder, "encode", counted)
+    monkeypatch.setattr(BaseEncoder, "encode", counted)
     monkeypatch.setattr(Embed, "batch_rows", 4)
     unit = embed_ids(lab, tiny_model("gpt2"), rows, normalize=True, dtype="float16")
     assert windows == [4, 4, 3]
@@ -104,8 +105,8 @@ def test_a_shard_is_streamed_in_windows_in_input_order(lab, tiny_model, monkeypa
 def test_a_shard_that_is_inaccurate_even_in_float32_fails(
     lab, tiny_model, monkeypatch, spoil, message
 ):
-    encode = Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda *a, **o: spoil(encode(*a, **o)))
+    encode = BaseEncoder.encode
+    monkeypatch.setattr(BaseEncoder, "encode", lambda *a, **o: spoil(encode(*a, **o)))
     with pytest.raises(SeqassetsError, match=f"In float32, .*{message}. Check"):
         embed_ids(lab, tiny_model("bert"), [{"input_ids": [5, 6]}], precision="bfloat16")
 
@@ -165,9 +166,9 @@ def test_nothing_is_copied_from_a_damaged_shard(lab, tiny_model, name):
 
 
 def test_the_accuracy_check_looks_at_new_vectors_and_not_at_copies(lab, tiny_model, monkeypatch):
-    rows, encode = distinct_rows(range(41)), Encoder.encode
+    rows, encode = distinct_rows(range(41)), BaseEncoder.encode
     embed_ids(lab, tiny_model("bert"), rows[:5] + rows[6:])
-    monkeypatch.setattr(Encoder, "encode", lambda *a, **o: -encode(*a, **o))
+    monkeypatch.setattr(BaseEncoder, "encode", lambda *a, **o: -encode(*a, **o))
     with pytest.raises(SeqassetsError, match=r"below 0\.999"):
         embed_ids(lab, tiny_model("bert"), rows)
 

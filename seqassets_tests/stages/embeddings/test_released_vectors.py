@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from seqassets import SeqassetsError
-from seqassets.encoder.encoder import Encoder
+from seqassets.encoder.base import BaseEncoder
 
 # By stage of released_vectors.py, how many rows had wrong results. The others had none.
 WRONG = {"inaccurate": 8, "cut": 3, "own_cut": 3, "unscaled": 8, "prompted": 6}
@@ -43,13 +43,13 @@ def test_only_wrong_results_are_computed_again(lab, release, is_published, monke
         # It would find the right vectors in the shard of the stage `own`.
         del pipelines["p"]["stages"]["unscaled"], wrong["p/unscaled"]
     del pipelines["pairs"]["stages"]["adapted"]
-    encode, encoded = Encoder.encode, []
+    encode, encoded = BaseEncoder.encode, []
 
     def counted(self, ids, offsets, **options):
         encoded.append(len(offsets) - 1)
         return encode(self, ids, offsets, **options)
 
-    monkeypatch.setattr(Encoder, "encode", counted)
+    monkeypatch.setattr(BaseEncoder, "encode", counted)
     lab.define_all(**pipelines).build_all()
     assert {asset: lab.project._version(asset).counts["encoded"] for asset in wrong} == wrong
     # Only the inaccurate rows may have run twice: in bfloat16, and then in float32.
