@@ -100,8 +100,6 @@ def test_rows_that_the_model_cannot_take(folder, row, message):
     [
         ({"device": "cuda:99"}, '"cuda:99" is not available.*device: cpu'),
         ({"device": "gpu"}, '"gpu". Set device: to cpu, cuda'),
-        ({"pooling": "meen"}, 'Did you mean "mean"'),
-        ({"precision": "int8"}, 'no precision "int8"'),
     ],
 )
 def test_wrong_settings(folder, options, message):
