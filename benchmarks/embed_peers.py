@@ -1,4 +1,4 @@
-"""The peers of `embed`, each run as a command of its own.
+"""The peers of `embed` other than OpenVINO, each run as a command of its own.
 
 The arguments are a peer's name, a precision and a folder. The folder has `model`, and the rows as
 `ids.json` and `texts.json`. A peer saves `vectors.npy` there, and prints its seconds from the
@@ -6,10 +6,8 @@ model's folder to the vectors, without imports.
 """
 
 import json
-import os
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -24,9 +22,8 @@ SENTENCE_BATCH = 32
 Work = Callable[[], np.ndarray]
 
 
-def exact_length_batches(folder: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def exact_length_batches(rows: list[list[int]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The numbers and the ids of rows of one length, which need no padding, from the longest."""
-    rows = json.loads((folder / "ids.json").read_text())
     lengths = np.array([len(row) for row in rows])
     for length in np.unique(lengths)[::-1]:
         numbers, step = np.flatnonzero(lengths == length), max(1, BATCH_TOKENS // length)
@@ -49,54 +46,13 @@ def stock(folder: Path, precision: str) -> Work:
         return in_order(
             [
                 (numbers, model(torch.from_numpy(ids))[0].float().mean(1).numpy())
-                for numbers, ids in exact_length_batches(folder)
+                for numbers, ids in exact_length_batches(
+                    json.loads((folder / "ids.json").read_text())
+                )
             ]
         )
 
     return work
-
-
-def openvino(folder: Path, precision: str) -> Work:
-    """Each core takes batches of its own. Compiling the converted model is not timed."""
-    import openvino as ov
-
-    hints = {"INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision]}
-    streams = {"NUM_STREAMS": str(len(os.sched_getaffinity(0)))}
-    queue = ov.AsyncInferQueue(ov.compile_model(folder / "converted.xml", "CPU", hints | streams))
-
-    def work() -> np.ndarray:
-        found = []
-        queue.set_callback(
-            lambda done, numbers: found.append((numbers, done.get_output_tensor().data.copy()))
-        )
-        for numbers, ids in exact_length_batches(folder):
-            queue.start_async([ids], numbers)
-        queue.wait_all()
-        return in_order(found)
-
-    return work
-
-
-def convert_for_openvino(folder: Path) -> None:
-    """Once for each model, and untimed."""
-    import openvino as ov
-    import torch
-    from transformers import AutoModel
-
-    class Pooled(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = AutoModel.from_pretrained(folder / "model")
-
-        def forward(self, ids: torch.Tensor) -> torch.Tensor:
-            # A traced model would build a mask, which these batches do not need.
-            self.model._create_attention_masks = lambda **_: (None, None)
-            return self.model(ids, use_cache=False)[0].mean(1)
-
-    example = torch.full((2, 9), 5)
-    with warnings.catch_warnings(action="ignore"):
-        converted = ov.convert_model(Pooled().eval(), example_input=example, input=[-1, -1])
-    ov.save_model(converted, folder / "converted.xml", compress_to_fp16=False)
 
 
 def sentence_transformers(folder: Path, precision: str) -> Work:
@@ -143,7 +99,6 @@ def encoder_alone(folder: Path, precision: str) -> Work:
 PEERS = {
     "the encoder alone": encoder_alone,
     "the stock model": stock,
-    "OpenVINO": openvino,
     "sentence-transformers": sentence_transformers,
     "the script": script,
 }
