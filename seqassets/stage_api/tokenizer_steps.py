@@ -133,14 +133,14 @@ def _divides_at_spaces(steps: list[Step]) -> bool:
         return False
     first = steps[0]
     if first["type"] == "Metaspace":
-        return first.get("split", True) and first["replacement"] == _SPACE_MARK
+        return bool(first.get("split", True) and first["replacement"] == _SPACE_MARK)
     return first["type"] in _DROP_SPACES
 
 
 def _is_local(step: Step) -> bool:
     """Whether a normalizer gives for a text what it gives for its words, end to end."""
     if step["type"] == "Replace":
-        return step["pattern"] == {"Regex": " {2,}"} and step["content"] == " "
+        return bool(step["pattern"] == {"Regex": " {2,}"} and step["content"] == " ")
     if step["type"] == "Strip":
         return not step["strip_left"]
     return step["type"] in _LOCAL_NORMALIZERS
