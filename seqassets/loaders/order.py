@@ -48,12 +48,13 @@ class Epoch(NamedTuple):
         starts, stops = self.starts[steps.start : steps.stop], self.stops[steps.start : steps.stop]
         # Batches of one size that start in one lane have a rank's rows in the same places.
         shapes = (stops - starts) * self.lanes + starts % self.lanes
-        found = []
+        found: list[Numbers] = []
         for shape, alike in grouped(shapes):
             count, first_turn = divmod(shape, self.lanes)
             own = _own_slice(count, rank, ranks)
             found.append(np.add.outer(starts[alike], _by_lane(self.lanes, first_turn, count)[own]))
-        return self.rows[np.concatenate([places.ravel() for places in found])]
+        places: Numbers = np.concatenate(found, axis=None)
+        return self.rows[places]
 
 
 @dataclass(frozen=True)

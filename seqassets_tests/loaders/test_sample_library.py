@@ -73,7 +73,7 @@ def test_loading_holds_samples_in_memory_and_unloading_frees_them(built):
 
 def test_opening_reads_no_file_and_a_sample_reads_only_its_own(built, monkeypatch):
     opened, table = [], PartFile.table
-    monkeypatch.setattr(PartFile, "table", lambda file: opened.append(file) or table(file))
+    monkeypatch.setattr(PartFile, "table", lambda *given: opened.append(given) or table(*given))
     library = SampleLibrary(built.asset("samples"))
     assert (len(library.sources), opened) == (10, [])
     assert library.sources[8:] == TEXTS[8:] and len(opened) == 1
