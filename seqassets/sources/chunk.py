@@ -34,3 +34,5 @@ class Chunk:
     """By key, the lists of names that this chunk's rows and later ones refer to."""
     split: str | None = None
     """The split of these rows, where it is not the file's, as for a folder inside an archive."""
+    is_tidy: bool = False
+    """Whether Arrow parsed these rows, with no work in Python for each."""

@@ -8,9 +8,7 @@ import codecs
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-import numpy as np
-
-from seqassets.sources.files.decoding import count_line_ends, has_lone_cr
+from seqassets.sources.files.decoding import count_byte, count_line_ends, has_lone_cr
 from seqassets.sources.files.opening import Decompressed, open_file
 from seqassets.sources.files.source_file import SourceFile
 
@@ -68,7 +66,7 @@ def _count(handle: BinaryIO, stop: int, has_quotes: bool) -> tuple[int, int]:
     while data := _checked(handle, handle.read(min(max(stop - handle.tell(), 0), _SCAN_BYTES))):
         lines += count_line_ends(data)
         if has_quotes and b'"' in data:
-            quotes += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord('"')))
+            quotes += count_byte(data, ord('"'))
     return lines, quotes
 
 

@@ -8,7 +8,7 @@ whose credentials are written in the project file is never given to another mach
 
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from seqassets.engine.execution.board import Board, followed
 from seqassets.engine.execution.shared_workers import SharedWorkers
 from seqassets.engine.execution.workers import ThisProcess, Workers, in_order
 from seqassets.engine.ingest.read_task import FileResult, ReadTask
+from seqassets.engine.ingest.threads import Threads, suits_threads
 from seqassets.engine.progress import Update
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk
@@ -30,12 +31,16 @@ _BYTES_TO_OPEN = 100_000
 _OVER_FAIR_SHARE = 1.2
 # This process cuts all ranges into shards, about as fast as this many workers read whole files.
 _MOST_SPEED_UP_BY_RANGES = 3
+_KEPT_BLOCK_BYTES = 31 << 20
 
 
 def read_all(
     tasks: Sequence[ReadTask], shared: SharedWorkers | None, update: Update
 ) -> Generator[FileResult, None, None]:
     """Each task's result, in order. `update` is told the bytes that are done."""
+    # Once it has freed a block this large, glibc keeps smaller ones for reuse. It would otherwise
+    # return each block of text to the system, and have to fault the next one in.
+    bytes(_KEPT_BLOCK_BYTES)
     workers = _choose_workers(tasks, shared) if shared else ThisProcess()
     if isinstance(workers, ThisProcess):
         done = 0
@@ -44,11 +49,16 @@ def read_all(
             done += task.size
         return
     assert shared
+    if isinstance(workers, Threads):
+        # The board goes first, and a thread stops when it finds no board to report to.
+        with closing(workers), shared.board(tasks[0].store) as board:
+            yield from _read_on_workers(tasks, workers, board, update, by_scratch=False)
+        return
     try:
         with shared.board(tasks[0].store) as board:
             # The scratch folder of a bucket's store is seen by this machine only.
-            shares_scratch = not (shared.cluster and tasks[0].store.url)
-            yield from _read_on_workers(tasks, workers, board, update, shares_scratch)
+            by_scratch = not (shared.cluster and tasks[0].store.url)
+            yield from _read_on_workers(tasks, workers, board, update, by_scratch)
     except BaseException:
         shared.close()
         raise
@@ -58,13 +68,15 @@ def _update_share(update: Update, before: int, size: int, share: float) -> None:
     update(before + share * size)
 
 
-def _choose_workers(tasks: Sequence[ReadTask], shared: SharedWorkers) -> Workers:
+def _choose_workers(tasks: Sequence[ReadTask], shared: SharedWorkers) -> Workers | Threads:
     if len(tasks) == 1 and not _has_ranges(tasks[0]):
         return ThisProcess()
     servers = {file.remote.path.server for task in tasks for file in task.files if file.remote}
     if shared.compute.scheduler and any(server.holds_credential for server in servers):
         return ThisProcess()
     count = shared.count_for(sum(task.size + _BYTES_TO_OPEN * len(task.files) for task in tasks))
+    if not shared.compute.scheduler and suits_threads(tasks, count):
+        return Threads(count)
     return shared.get(count if any(task.may_divide for task in tasks) else min(count, len(tasks)))
 
 
@@ -75,7 +87,11 @@ def _has_ranges(task: ReadTask) -> bool:
 
 
 def _read_on_workers(
-    tasks: Sequence[ReadTask], workers: Workers, board: Board, update: Update, shares_scratch: bool
+    tasks: Sequence[ReadTask],
+    workers: Workers | Threads,
+    board: Board,
+    update: Update,
+    by_scratch: bool,
 ) -> Iterator[FileResult]:
     """Small files go to the workers whole. A large one is cut here, from ranges that they read."""
     sizes = np.array([task.size for task in tasks], np.float64)
@@ -87,7 +103,9 @@ def _read_on_workers(
             for number, task in enumerate(tasks)
             if not (task.size > too_large and _has_ranges(task))
         }
-        read_ranges = partial(_read_ranges, workers, board, 2 * count, shares_scratch)
+        # The ranges that threads have read wait in memory.
+        ahead = count if isinstance(workers, Threads) else 2 * count
+        read_ranges = partial(_read_ranges, workers, board, ahead, by_scratch)
         for number, task in enumerate(tasks):
             if number in started and (found := started.pop(number)()):
                 result, created = found
@@ -121,15 +139,15 @@ def _require_store(board: Board) -> None:
 
 
 def _read_ranges(
-    workers: Workers,
+    workers: Workers | Threads,
     board: Board,
     ahead: int,
-    shares_scratch: bool,
+    by_scratch: bool,
     task: ReadTask,
     parts: Iterable[FileRange],
 ) -> Iterator[Iterable[Chunk]]:
     def start(part: FileRange) -> Callable[[], Iterable[Chunk]]:
-        path = folder / str(part.start) if shares_scratch else None
+        path = folder / str(part.start) if by_scratch else None
         result = workers.start(_read_range, task.for_worker(), board, part, path)
 
         def chunks() -> Iterable[Chunk]:

@@ -30,6 +30,8 @@ Read = Callable[[int], bytes]
 LF, _CR = b"\n\r"
 # A mask of this size stays in the processor's cache.
 _CACHED_BYTES = 1 << 18
+_LONG_LINE_BYTES = 1024
+_LINES_TO_JUDGE = 16
 # A carriage return alone is a stray one in a file that has this many line feeds for each.
 _FEEDS_PER_STRAY = 4
 
@@ -171,17 +173,34 @@ def has_lone_cr(data: bytes) -> bool:
 
 
 def count_line_ends(data: bytes) -> int:
+    return count_byte(data, LF)
+
+
+def count_byte(data: bytes | memoryview, byte: int) -> int:
     # This is several times as quick as bytes.count.
-    return sum(int(np.count_nonzero(is_end)) for _, is_end in _line_ends(data))
+    return sum(int(np.count_nonzero(is_byte)) for _, is_byte in _masks(data, byte))
+
+
+def has_long_lines(data: bytes) -> bool:
+    """Whether a search from each line to the next is quicker than a mask of every byte."""
+    return data.count(LF, 0, _LINES_TO_JUDGE * _LONG_LINE_BYTES) < _LINES_TO_JUDGE
 
 
 def line_offsets(data: bytes) -> NDArray[np.int32]:
     """Where each line starts, and then where the last whole one ends."""
-    ends = (np.flatnonzero(is_end) + start + 1 for start, is_end in _line_ends(data))
+    if has_long_lines(data):
+        return np.fromiter(_line_starts(data), np.int32)
+    ends = (np.flatnonzero(is_end) + (start + 1) for start, is_end in _masks(data, LF))
     return np.concatenate([[0], *ends], dtype=np.int32)
 
 
-def _line_ends(data: bytes) -> Iterator[tuple[int, NDArray[np.bool_]]]:
+def _line_starts(data: bytes) -> Iterator[int]:
+    yield (start := 0)
+    while start := data.find(LF, start) + 1:
+        yield start
+
+
+def _masks(data: bytes | memoryview, byte: int) -> Iterator[tuple[int, NDArray[np.bool_]]]:
     codes = np.frombuffer(data, np.uint8)
     for start in range(0, len(codes), _CACHED_BYTES):
-        yield start, codes[start : start + _CACHED_BYTES] == LF
+        yield start, codes[start : start + _CACHED_BYTES] == byte

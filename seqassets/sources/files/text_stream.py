@@ -4,8 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import numpy as np
@@ -20,6 +19,7 @@ from seqassets.sources.files.decoding import (
     as_strings,
     count_line_ends,
     decode,
+    has_long_lines,
     line_offsets,
     with_line_feeds,
 )
@@ -40,7 +40,7 @@ _WEB_PAGE_WITHIN = 4096
 _PEEK_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
+@dataclass
 class Block:
     """A few megabytes of a text file."""
 
@@ -49,18 +49,33 @@ class Block:
     line: int
     """The number of its first line."""
     last: bool
+    _offsets: NDArray[np.int32] | None = field(default=None, init=False)
+    _count: int | None = field(default=None, init=False)
 
-    @cached_property
+    # In Python 3.11, `cached_property` makes the threads that read other files wait.
+    @property
     def offsets(self) -> NDArray[np.int32]:
         """Where each line starts, and then where the last one ends."""
-        return line_offsets(self.data)
+        if self._offsets is None:
+            self._offsets = line_offsets(self.data)
+        return self._offsets
+
+    @property
+    def count(self) -> int:
+        """The number of whole lines. Short ones are much quicker to count than to find."""
+        if self._count is None:
+            is_long = has_long_lines(self.data)
+            self._count = len(self.offsets) - 1 if is_long else count_line_ends(self.data)
+        return self._count
 
     def without_leading_marks(self) -> "Block":
         """Joined files leave byte-order marks at the starts of lines."""
+        if codecs.BOM_UTF8[0] not in self.data:
+            return self
         starts = self.offsets[:-1]
         suspects = starts[np.frombuffer(self.data, np.uint8)[starts] == codecs.BOM_UTF8[0]]
         if any(self.data.startswith(codecs.BOM_UTF8, start) for start in suspects.tolist()):
-            return replace(self, data=_LEADING_MARKS.sub(b"", self.data))
+            return Block(_LEADING_MARKS.sub(b"", self.data), self.line, self.last)
         return self
 
     def lines(self) -> pa.StringArray:
@@ -72,6 +87,50 @@ class Block:
         lines = self.lines()
         kept = np.flatnonzero(~mask(pc.utf8_is_space(lines)))
         return lines if len(kept) == len(lines) else lines.take(kept), self.line + kept
+
+
+class _Unread:
+    """Text that no block has had yet. It stays in its pieces, so a block costs only one copy."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def __len__(self) -> int:
+        return self._size
+
+    def append(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        self._size += len(piece)
+
+    def prepend(self, piece: bytes) -> None:
+        self._pieces.insert(0, piece)
+        self._size += len(piece)
+
+    def first(self, size: int) -> bytes:
+        parts = []
+        for piece in self._pieces:
+            parts.append(memoryview(piece)[:size])
+            size -= len(parts[-1])
+        return b"".join(parts)
+
+    def drop(self, size: int) -> None:
+        self._size -= size
+        rest = []
+        for piece in self._pieces:
+            if len(piece) > size:
+                rest.append(piece[size:])
+            size = max(size - len(piece), 0)
+        self._pieces = rest
+
+    def end_of_lines(self) -> int:
+        """The size of the whole lines."""
+        start = self._size
+        for piece in reversed(self._pieces):
+            start -= len(piece)
+            if end := piece.rfind(b"\n") + 1:
+                return start + end
+        return 0
 
 
 class TextStream:
@@ -90,7 +149,7 @@ class TextStream:
         size = min(BLOCK_BYTES, _PEEK_BYTES) if range else BLOCK_BYTES
         self._pieces = self._decoded(content.read, size, file.settings.encoding, 1)
         self._is_compressed = content.is_compressed
-        self._unread = b""
+        self._unread = _Unread()
         self._line = 1
         """The number of the first unread line."""
         self._lines_pushed_back = 0
@@ -99,12 +158,12 @@ class TextStream:
     def peek(self, size: int) -> Block:
         """The first `size` bytes, which stay unread."""
         self._fill(size + 1)
-        return Block(self._unread[:size], 1, len(self._unread) <= size)
+        return Block(self._unread.first(size), 1, len(self._unread) <= size)
 
     def is_web_page(self) -> bool:
         """Whether the file opens as HTML does, or as a bucket's refusal. Ask before any block."""
         self._fill(1)
-        return bool(_WEB_PAGE.match(self._unread, 0, _WEB_PAGE_WITHIN))
+        return bool(_WEB_PAGE.match(self._unread.first(_WEB_PAGE_WITHIN)))
 
     def blocks(self, *, whole_lines: bool = True) -> Iterator[Block]:
         """At least one block. With `whole_lines`, each ends with a line end or is empty."""
@@ -114,22 +173,24 @@ class TextStream:
         if self._is_compressed and not self._ended:
             self._pieces = read_ahead(self._pieces)
         while True:
-            data = self._unread
-            if whole_lines and self._ended and data and not data.endswith(b"\n"):
-                data += b"\n"
-            cut = data.rfind(b"\n") + 1 if whole_lines else len(data)
+            unread = self._unread
+            cut = unread.end_of_lines() if whole_lines else len(unread)
+            if self._ended and cut < len(unread):
+                unread.append(b"\n")
+                cut = len(unread)
             is_last = self._ended and (not self.range or self.range.is_last)
-            block = Block(data[:cut], self._line, is_last)
+            block = Block(unread.first(cut), self._line, is_last)
             most_lines = max(_BLOCK_LINES, 2 * self._lines_pushed_back)
-            if has_more := whole_lines and len(block.offsets) > most_lines + 1:
+            if has_more := whole_lines and block.count > most_lines:
                 cut = int(block.offsets[most_lines])
-                block = Block(data[:cut], self._line, last=False)
-            self._unread, self._lines_pushed_back = data[cut:], 0
+                block = Block(block.data[:cut], self._line, last=False)
+            unread.drop(cut)
+            self._lines_pushed_back = 0
             block = block.without_leading_marks() if whole_lines else block
             if whole_lines and cut > self.file.settings.max_record_bytes:
                 numbers = block.line + np.arange(len(block.offsets))
                 self.check_sizes(np.diff(block.offsets) - 1, numbers)
-            self._line += len(block.offsets) - 1
+            self._line += block.count
             yield block
             if has_more:
                 continue
@@ -144,17 +205,23 @@ class TextStream:
 
     def push_back(self, tail: bytes) -> None:
         """Put a block's unfinished last record at the start of the next block."""
-        self._unread = tail + self._unread
+        self._unread.prepend(tail)
         self._lines_pushed_back = count_line_ends(tail)
         self._line -= self._lines_pushed_back
 
     def chunk(
-        self, rows: pa.RecordBatch, lines: ArrayLike, skipped: Sequence[Skipped] = ()
+        self,
+        rows: pa.RecordBatch,
+        lines: ArrayLike,
+        skipped: Sequence[Skipped] = (),
+        *,
+        is_tidy: bool = False,
     ) -> Chunk:
         warnings = tuple(self.warnings)
         # The thread that reads ahead may have added one since.
         del self.warnings[: len(warnings)]
-        return Chunk(rows, np.asarray(lines, np.int64), skipped, warnings, self._handle.tell())
+        numbers, position = np.asarray(lines, np.int64), self._handle.tell()
+        return Chunk(rows, numbers, skipped, warnings, position, is_tidy=is_tidy)
 
     def check_sizes(self, sizes: ArrayLike, lines: ArrayLike) -> None:
         over = np.flatnonzero(np.asarray(sizes) > self.file.settings.max_record_bytes)
@@ -174,7 +241,7 @@ class TextStream:
             return self._handle.read(min(size, range.stop - self._handle.tell()))
 
         self._handle.seek(range.start)
-        self._unread, self._line, self._ended = b"", range.line, False
+        self._unread, self._line, self._ended = _Unread(), range.line, False
         # Only a pass over the whole file can choose another encoding.
         self._pieces = self._decoded(read, BLOCK_BYTES, "utf-8", range.line)
 
@@ -183,14 +250,11 @@ class TextStream:
         return with_line_feeds(pieces, self.file, line, is_table=self._is_table)
 
     def _fill(self, size: int) -> None:
-        parts, held = [self._unread], len(self._unread)
-        while held < size and not self._ended:
+        while len(self._unread) < size and not self._ended:
             if (piece := next(self._pieces, None)) is None:
                 self._ended = True
             else:
-                parts.append(piece)
-                held += len(piece)
-        self._unread = b"".join(parts)
+                self._unread.append(piece)
 
 
 @contextmanager

@@ -94,7 +94,8 @@ def _chunks(
         if wanted is not None:
             columns = [batch[name] if name in used else pa.nulls(len(batch)) for name in names]
             batch = pa.record_batch(columns, names)
-        yield Chunk(without_views(batch).cast(schema), lines, position=size * done // total)
+        rows = without_views(batch).cast(schema)
+        yield Chunk(rows, lines, position=size * done // total, is_tidy=True)
 
 
 def _open(handle: BinaryIO, **options: Any) -> pq.ParquetFile:

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import re
+import threading
+import time
 from contextlib import contextmanager
 from itertools import count
 from unittest import mock
@@ -16,7 +18,7 @@ from hypothesis import strategies as st
 
 from seqassets import SeqassetsError
 from seqassets.engine.execution.shared_workers import SharedWorkers
-from seqassets.engine.ingest import read_task
+from seqassets.engine.ingest import read_task, threads
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.progress import Reporter
 from seqassets.graph.operation import Compute
@@ -188,6 +190,54 @@ def test_a_bad_start_is_judged_by_the_whole_source(ingest, in_one_file, workers)
     assert (
         "are malformed" in ingest(files, 60_000, workers, max_bad_rows=0.49, shard_rows=50_000)[1]
     )
+
+
+@pytest.fixture
+def reading_threads(monkeypatch):
+    """Lets tiny files go to threads. Gives the threads of this process that have read a file."""
+    found, read = set(), read_task.read_file
+
+    def noting(file, **options):
+        found.add(threading.current_thread())
+        return read(file, **options)
+
+    monkeypatch.setattr(threads, "_LEAST_MEAN_BYTES", 0)
+    monkeypatch.setattr(read_task, "read_file", noting)
+    return found
+
+
+TIDY = DIVISIBLE | {"a.jsonl": "".join(f'{{"n": {n}}}\n' for n in range(400))}
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+@pytest.mark.parametrize("copies", [1, 5])
+def test_tidy_files_and_their_ranges_are_read_on_threads(ingest, reading_threads, name, copies):
+    files, size = {f"{n}{name}": TIDY[name] for n in range(copies)}, len(TIDY[name]) // 9
+    expected = ingest(files, size, 1, shard_rows=40)
+    reading_threads.clear()
+    assert expected[0] and ingest(files, size, 3, shard_rows=40) == expected
+    assert reading_threads and threading.main_thread() not in reading_threads
+
+
+def test_files_that_python_parses_are_left_to_processes(ingest, reading_threads):
+    mixed = '{"n": 1}\n{"n": [1]}\n' * 150
+    assert ingest({"0.jsonl": mixed, "1.jsonl": mixed}, 1 << 30, 3, shard_rows=300)[0]
+    assert not reading_threads
+
+
+def test_an_error_stops_the_threads_that_read_other_files(ingest, reading_threads, monkeypatch):
+    noting, deadline = read_task.read_file, time.monotonic() + 60
+
+    def endless(file, **options):
+        (chunk,) = noting(file, **options)
+        while time.monotonic() < deadline:
+            yield chunk
+
+    monkeypatch.setattr(read_task, "read_file", endless)
+    _, message = ingest({"0.csv": "<html>", "1.csv": as_csv([])}, 1 << 30, 3, shard_rows=10**9)
+    assert "0.csv is a web page" in message and time.monotonic() < deadline
+    others = reading_threads - {threading.main_thread()}
+    assert others and not any(thread.is_alive() for thread in others)
 
 
 def test_a_cluster_reads_files_and_ranges(ingest, tmp_path):

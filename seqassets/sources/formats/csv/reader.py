@@ -20,7 +20,7 @@ from seqassets.sources.formats.csv.records import check_width, split_records
 from seqassets.sources.ranges import FileRange, NotDivisible, line_ranges
 from seqassets.sources.request import Request
 
-_QUOTE = ord('"')
+_QUOTE, _SPACE = b'" '
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
@@ -38,6 +38,7 @@ class Parsed:
     """The start of a record that the next block finishes."""
     has_odd_quotes: bool
     """Whether a quote may be a stray one, or may join lines that are rows."""
+    is_tidy: bool
 
 
 def read(request: Request) -> Iterator[Chunk]:
@@ -59,7 +60,7 @@ def ranges(request: Request) -> Iterator[FileRange]:
 def _chunks(stream: TextStream, layout: Layout, request: Request) -> Iterator[Chunk]:
     quoting, trim = layout.quoting, request.file.settings.trim
     for block in stream.blocks():
-        if skip := min(max(layout.first_line - block.line, 0), len(block.offsets) - 1):
+        if skip := min(max(layout.first_line - block.line, 0), block.count):
             block = Block(block.data[block.offsets[skip] :], block.line + skip, block.last)
         parsed = _parse(stream, block, layout)
         if parsed.has_odd_quotes and quoting.learn(
@@ -73,7 +74,7 @@ def _chunks(stream: TextStream, layout: Layout, request: Request) -> Iterator[Ch
             quoting.note_quoted_rows(block.data)
         if parsed.rest:
             stream.push_back(parsed.rest)
-        columns = list(map(pc.utf8_trim_whitespace, parsed.columns))
+        columns = list(map(_trimmed, parsed.columns))
         kept, others = _find_rows(pa.record_batch(columns, layout.names), parsed.lines, layout)
         if (heading := layout.heading) and heading.line in parsed.lines[kept]:
             kept &= parsed.lines != heading.line
@@ -82,13 +83,25 @@ def _chunks(stream: TextStream, layout: Layout, request: Request) -> Iterator[Ch
         if not trim:
             columns = parsed.columns if trim is False else _with_quoted_space(parsed, columns)
         rows = pa.record_batch(columns, layout.names)
-        rows = rows if kept.all() else rows.filter(kept)
-        yield stream.chunk(rows, parsed.lines[kept], parsed.skipped + others)
+        rows, lines = (
+            (rows, parsed.lines) if kept.all() else (rows.filter(kept), parsed.lines[kept])
+        )
+        yield stream.chunk(rows, lines, parsed.skipped + others, is_tidy=parsed.is_tidy)
+
+
+def _trimmed(column: pa.StringArray) -> pa.StringArray:
+    """The column itself, if no cell has space around it."""
+    # Few columns of ids, numbers or molecules hold a space, a control or a byte beyond ASCII.
+    codes = np.frombuffer(column.buffers()[2] or b"", np.int8)
+    if codes.min(initial=_SPACE + 1) > _SPACE:
+        return column
+    trimmed = pc.utf8_trim_whitespace(column)
+    return column if trimmed.equals(column) else trimmed
 
 
 def _with_quoted_space(parsed: Parsed, trimmed: list[pa.StringArray]) -> list[pa.StringArray]:
     """Space inside quotes may be meant, as in code, unless the cell is one word."""
-    changed = [n for n, column in enumerate(trimmed) if not column.equals(parsed.columns[n])]
+    changed = [n for n, column in enumerate(trimmed) if column is not parsed.columns[n]]
     if not (changed and parsed.quoted):
         return trimmed
     quoted, columns = parsed.quoted(), list(trimmed)
@@ -111,43 +124,59 @@ def _parse_tidy(stream: TextStream, block: Block, layout: Layout) -> Parsed | No
     has_escapes = settings.escape == "backslash" and b"\\" in block.data
     if not block.data or b"\r" in block.data or has_escapes:
         return None
-    bounds, quotes = np.arange(len(block.offsets)), None
+    quotes, bounds, end = None, None, len(block.data)
     if settings.quotes is not False and b'"' in block.data:
         quotes = _paired_quotes(block.data, layout.delimiter)
         if quotes is None:
             return None
-        bounds = bounds[np.searchsorted(quotes, block.offsets) % 2 == 0]
-    offsets = block.offsets[bounds]
-    end, sizes, lines = int(offsets[-1]), np.diff(offsets) - 1, block.line + bounds[:-1]
+        bounds = np.flatnonzero(np.searchsorted(quotes, block.offsets) % 2 == 0)
+        end = int(block.offsets[bounds[-1]])
     # A quote left open may be a stray one, which only the exact grammar can tell.
     if not end or (end < len(block.data) and block.last):
         return None
-    columns = [str(index) for index in range(layout.width)]
+    if (cells := _read_cells(pa.py_buffer(block.data)[:end], layout)) is None:
+        return None
+    if len(cells[0]) == block.count:
+        # Each line is a record, and the stream has checked the sizes of lines.
+        lines = np.arange(block.line, block.line + block.count)
+    else:
+        bounds = np.arange(block.count + 1) if bounds is None else bounds
+        sizes, lines = np.diff(block.offsets[bounds]) - 1, block.line + bounds[:-1]
+        if len(cells[0]) != np.count_nonzero(sizes):
+            return None
+        stream.check_sizes(sizes, lines)
+        lines = lines[sizes > 0]
+    quoted = None if quotes is None else partial(_quoted_cells, block.data, end, quotes, layout)
+    joins_lines = settings.quotes is None and bounds is not None and len(bounds) <= block.count
+    return Parsed(cells, lines, [], quoted, block.data[end:], joins_lines, is_tidy=True)
+
+
+def _read_cells(text: pa.Buffer, layout: Layout) -> list[pa.StringArray] | None:
+    """The columns, unless a record has too few cells or too many."""
+    names = [str(index) for index in range(layout.width)]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(block.data)[:end]),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=end + 1, column_names=columns),
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=names
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=layout.delimiter or "\x1f",
-                quote_char=settings.quotes is not False and '"',
+                quote_char=layout.quoting.settings.quotes is not False and '"',
                 newlines_in_values=True,
             ),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(columns, pa.string())
+                check_utf8=False, column_types=dict.fromkeys(names, pa.string())
             ),
         )
     except pa.ArrowInvalid:
         return None
-    cells = [column.combine_chunks() for column in table.columns]
+    # `combine_chunks` copies even a single chunk.
+    cells = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     count = len(layout.names)
     if any(pc.not_equal(pc.utf8_trim_whitespace(spare), "").true_count for spare in cells[count:]):
         return None
-    if table.num_rows != np.count_nonzero(sizes):
-        return None
-    stream.check_sizes(sizes, lines)
-    quoted = None if quotes is None else partial(_quoted_cells, block.data, end, quotes, layout)
-    joins_lines = settings.quotes is None and len(bounds) < len(block.offsets)
-    return Parsed(cells[:count], lines[sizes > 0], [], quoted, block.data[end:], joins_lines)
+    return cells[:count]
 
 
 def _paired_quotes(data: bytes, delimiter: str | None) -> NDArray[np.intp] | None:
@@ -201,6 +230,7 @@ def _parse_exactly(stream: TextStream, block: Block, layout: Layout) -> Parsed:
         partial(_flags, quoted, layout.width) if any(quoted) else None,
         text[end:].encode(),
         has_odd_quotes='"' in text,
+        is_tidy=False,
     )
 
 

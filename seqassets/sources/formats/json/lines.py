@@ -10,6 +10,7 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from seqassets.sources.chunk import Chunk
+from seqassets.sources.files.decoding import count_byte
 from seqassets.sources.files.text_stream import Block, TextStream
 from seqassets.sources.formats.json.limits import check_containers, is_surely_dense, too_deep
 from seqassets.sources.formats.json.rows import RowBuilder, item_names
@@ -20,6 +21,8 @@ _FIRST_LINES = 64
 _FEW_LINES = 512
 _PARTS = 8
 _LONG_LINE_BYTES = 1 << 20
+# In UTF-8, half a surrogate pair would start with this byte.
+_SURROGATE_START = 0xED
 
 
 def read_lines(stream: TextStream, builder: RowBuilder) -> Iterator[Chunk]:
@@ -82,9 +85,7 @@ def _parse_tidy(
     """The rows, unless a line needs a new type or a closer look."""
     types, text = builder.types, _text(lines)
     if text[0] == ord("{"):
-        # Arrow would read on across a line end, and would make a row of an empty object.
-        are_objects = _all_match(lines, r'^\{\s*"') and _all_match(lines, r"\}\s*$")
-        is_safe = are_objects and is_surely_dense(text, len(lines), pa.struct(types))
+        is_safe = _are_objects(lines) and is_surely_dense(text, len(lines), pa.struct(types))
         return parse_objects(text, len(lines), types) if is_safe else None
     is_string = text[0] == ord('"')
     columns = ["text"] if is_string else item_names(names, len(types))
@@ -102,6 +103,14 @@ def _parse_tidy(
     return pa.record_batch([pc.list_element(rows["text"], n) for n in range(len(columns))], columns)
 
 
+def _are_objects(lines: pa.StringArray) -> bool:
+    """Arrow would read on across a line end, and would make a row of an empty object."""
+    # On short lines the patterns take a third as long as parsing, so the usual spelling goes first.
+    if _all(pc.starts_with(lines, '{"')) and _all(pc.ends_with(lines, "}\n")):
+        return True
+    return _all_match(lines, r'^\{\s*"') and _all_match(lines, r"\}\s*$")
+
+
 def parse_objects(
     text: pa.Buffer, count: int, types: dict[str, pa.DataType]
 ) -> pa.RecordBatch | None:
@@ -114,8 +123,8 @@ def parse_objects(
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
             pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
         )
-        # Some releases make bad UTF-8 of half a surrogate pair, or bad lists of nulls.
-        table.validate(full=True)
+        for column in table.columns:
+            column.validate(full=any(map(_may_be_invalid, column.chunks)))
     except pa.ArrowInvalid:
         return None
     if table.num_rows != count:
@@ -129,6 +138,13 @@ def parse_objects(
     return conform(rows, pa.schema(types))
 
 
+def _may_be_invalid(values: pa.Array) -> bool:
+    """Some releases make bad UTF-8 of half a surrogate pair, or bad lists of nulls."""
+    if values.type != pa.string():
+        return True
+    return bool(count_byte(memoryview(values.buffers()[2] or b""), _SURROGATE_START))
+
+
 def _floats(values: pa.Array) -> Iterator[NDArray[np.float64]]:
     if pa.types.is_struct(values.type):
         for member in values.flatten():
@@ -140,7 +156,11 @@ def _floats(values: pa.Array) -> Iterator[NDArray[np.float64]]:
 
 
 def _all_match(lines: pa.StringArray, pattern: str) -> bool:
-    return not pc.match_substring_regex(lines, pattern).false_count
+    return _all(pc.match_substring_regex(lines, pattern))
+
+
+def _all(condition: pa.BooleanArray) -> bool:
+    return not condition.false_count
 
 
 def _text(lines: pa.StringArray) -> pa.Buffer:

@@ -94,7 +94,7 @@ class RowBuilder:
         """A chunk of rows that Arrow parsed from `size` bytes, under `types`."""
         self.only_object, self._empty_run = None, 0
         self._cells.add(len(rows), size, 0, self._used)
-        return self._stream.chunk(rows, lines)
+        return self._stream.chunk(rows, lines, is_tidy=True)
 
     def _fault(self, value: Any, record: str) -> str | None:
         names = self._file.settings.names
