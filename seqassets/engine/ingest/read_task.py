@@ -5,7 +5,7 @@ Their rows go to raw shards, and each line's fate to a ledger.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain
@@ -282,7 +282,8 @@ class ReadTask:
                 created=self.created,
             )
             try:
-                return FilePass(self.files, cutter).run(read, self.options["named"])
+                with closing(cutter):
+                    return FilePass(self.files, cutter).run(read, self.options["named"])
             except SchemaWidened as widened:
                 wider, file_schemas = replace(self, schema=widened.schema), widened.file_schemas
         return wider._read(report, read_ranges).model_copy(update={"file_schemas": file_schemas})

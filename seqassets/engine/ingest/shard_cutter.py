@@ -4,6 +4,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,6 +55,7 @@ class _OpenShard:
 class ShardCutter:
     """Collects a file's rows into raw shards, and publishes each as it fills.
 
+    A thread publishes a shard while the next one fills, since that is mostly a wait for the disk.
     With no `scratch` folder it writes nothing, and only works out their fingerprints.
     """
 
@@ -70,7 +72,9 @@ class ShardCutter:
     created: set[str] = field(default_factory=set)
     _rows_closed: int = 0
     _open: dict[str, _OpenShard] = field(default_factory=dict)
-    _closed: dict[str, list[Shard]] = field(default_factory=dict)
+    _closed: dict[str, list[Future[Shard]]] = field(default_factory=dict)
+    _publisher: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    _last_closed: Future[Shard] | None = None
 
     def is_full(self, split: str) -> bool:
         count = self.shards_before[split] + len(self._closed.get(split, []))
@@ -87,7 +91,7 @@ class ShardCutter:
             if shard.rows == self.shard_rows or shard.size >= SHARD_BYTES:
                 self._close(split)
         if self.lines and start:
-            numbers = np.arange(start) + self.rows[split]
+            numbers = np.arange(self.rows[split], self.rows[split] + start)
             self.lines.add(start, file=file, line=lines[:start], split=split, row=numbers)
         self.rows[split] += start
         return start
@@ -95,7 +99,11 @@ class ShardCutter:
     def finish(self) -> list[Shard]:
         for split in list(self._open):
             self._close(split)
-        return [shard for shards in self._closed.values() for shard in shards]
+        return [shard.result() for shards in self._closed.values() for shard in shards]
+
+    def close(self) -> None:
+        """Wait for the shard that is being published, before its scratch folder goes."""
+        self._publisher.shutdown()
 
     def _start(self, split: str, schema: pa.Schema) -> _OpenShard:
         number = len(self._closed.setdefault(split, []))
@@ -110,6 +118,14 @@ class ShardCutter:
     def _close(self, split: str) -> None:
         shard = self._open.pop(split)
         shard.flush()
+        if self._last_closed:
+            # This raises its error, and keeps a slow store from falling ever further behind.
+            self._last_closed.result()
+        self._last_closed = self._publisher.submit(self._publish, shard, self._rows_closed)
+        self._closed[split].append(self._last_closed)
+        self._rows_closed += shard.rows
+
+    def _publish(self, shard: _OpenShard, first_row: int) -> Shard:
         part = shard.writer.finish()
         fingerprint = raw_fingerprint(part, in_place=bool(self.place_of))
         manifest = self.store.manifest(fingerprint)
@@ -120,6 +136,5 @@ class ShardCutter:
             manifest = publish_shard(self.store, shard.folder, fingerprint, [part], seconds=seconds)
             self.created.add(fingerprint)
         manifest = manifest or Manifest(fingerprint=fingerprint, parts=[part])
-        place = self.place_of(self._rows_closed, shard.writer.schema) if self.place_of else None
-        self._closed[split].append(Shard(manifest=manifest, in_place=place))
-        self._rows_closed += part.rows
+        place = self.place_of(first_row, shard.writer.schema) if self.place_of else None
+        return Shard(manifest=manifest, in_place=place)
