@@ -8,7 +8,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -130,10 +130,13 @@ class KeptEncoder(BaseEncoder):
 
 def keep(record: Record, folder: Path, parts: NativeParts, check: PassedCheck) -> None:
     """Write what `KeptEncoder.open` reads. Only weights that cannot be mapped are copied."""
-    stored = dict(_checkpoint(folder))
     alike = defaultdict(list)
-    for key, array in _mapped(folder, stored).items():
-        alike[_glimpse(array)].append((stored[key], array))
+    for path in sorted(folder.glob("model*.safetensors")):
+        # A stray file of such a name, which the model did not load, may hold anything.
+        with suppress(Exception):
+            stored = dict(_places_in(path))
+            for key, array in _mapped(folder, stored).items():
+                alike[_glimpse(array)].append((stored[key], array))
     # Weights are found by their values, since transformers renames some as it loads them.
     places, others = {}, {}
     for name, array in parts.model.arrays.items():
@@ -150,17 +153,15 @@ def _glimpse(array: NDArray[Any]) -> tuple[tuple[int, ...], bytes]:
     return array.shape, array.flat[:16].tobytes()
 
 
-def _checkpoint(folder: Path) -> Iterator[tuple[str, _Place]]:
-    """The arrays of the folder's safetensors files, in the types that numpy has."""
-    for path in sorted(folder.glob("model*.safetensors")):
-        with path.open("rb") as file:
-            size = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(size))
-        header.pop("__metadata__", None)
-        for key, entry in header.items():
-            if dtype := _TYPES.get(entry["dtype"]):
-                offset = 8 + size + entry["data_offsets"][0]
-                yield key, _Place(path.name, offset, dtype, entry["shape"])
+def _places_in(path: Path) -> Iterator[tuple[str, _Place]]:
+    """The arrays of a safetensors file, of the types that numpy has."""
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(size))
+    header.pop("__metadata__", None)
+    for key, entry in header.items():
+        if dtype := _TYPES.get(entry["dtype"]):
+            yield key, _Place(path.name, 8 + size + entry["data_offsets"][0], dtype, entry["shape"])
 
 
 def _mapped(folder: Path, places: dict[str, _Place]) -> dict[str, Floats]:

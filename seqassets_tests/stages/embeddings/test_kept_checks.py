@@ -72,6 +72,8 @@ def test_a_later_build_gives_the_stock_vectors_without_the_stock_model(
     if form == "pickle":
         (folder / "model.safetensors").unlink()
         torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    else:
+        lab.write("model/model-old.safetensors", "A pointer to a file that was never fetched")
     embed_ids(lab, "model", FIRST)
     first = manifest(lab).measures
     found = embed_ids(lab, "model", LATER)
