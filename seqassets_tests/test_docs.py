@@ -125,7 +125,8 @@ def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
     dg.Definitions.validate_loadable(names["defs"])
     for page in ("docs/sql.md", "docs/store.md"):
         for line in "".join(blocks(page, "sh")).replace(" && ", "\n").splitlines():
-            lab.run(*shlex.split(line, comments=True)[1:])
+            # A folder stands in for the bucket. The tests of `copy` have a real one.
+            lab.run(*shlex.split(line.replace("s3://lab/store", "copied"), comments=True)[1:])
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
