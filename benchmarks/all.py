@@ -18,6 +18,7 @@ BENCHMARKS = (
     "combine",
     "exchange",
     "disk",
+    "bucket",
     "cells",
     "text",
     "prompts",

@@ -69,7 +69,8 @@ class ObjectIndex:
         """For a column of lists, a place in its extent by which its nulls and offsets end."""
         rows = self.rows[extent // (len(self.names) + 1)]
         # A row has a bit and at most eight bytes, and each of the two buffers may be padded.
-        return min(self.edges[extent] + rows // 8 + 8 * rows + 256, self.edges[extent + 1])
+        # A bucket's frame starts here, and packs integers best if it starts with a whole one.
+        return min(self.edges[extent] + 8 * (rows // 64 + rows) + 264, self.edges[extent + 1])
 
 
 class ObjectWriter:

@@ -5,6 +5,9 @@
 The table has three numbers for each frame: where it ends in the plain file, where it ends among the
 packed frames, and the checksum of its plain bytes. A frame is compressed with Zstandard, unless
 that would not make it smaller. Numbers are unsigned, of 64 bits, little-endian.
+
+A compressed frame that starts with `H` holds small integers, such as token ids. Of each four plain
+bytes, it has the first two in its first half and the other two, mostly zeros, in its second half.
 """
 
 import os
@@ -21,7 +24,8 @@ from seqassets.store.storage.base import Ranges
 
 MAGIC = b"\x89SEQZ\r\n1"
 FRAME_BYTES = 1 << 20
-_LEVEL = 1
+_LEVEL = 3
+_HALVED = b"H"
 _NUMBER = np.dtype("<u8")
 
 
@@ -81,7 +85,7 @@ class FrameTable:
         content = memoryview(packed)[start:stop]
         size = int(self.plain[frame + 1] - self.plain[frame])
         try:
-            plain = content if stop - start == size else pa.decompress(content, size, "zstd")
+            plain = content if stop - start == size else _decompressed(content, size)
         except (OSError, pa.ArrowException) as error:
             raise BadFrames from error
         if xxhash.xxh3_64_intdigest(plain) != int(self.checksums[frame]):
@@ -91,13 +95,13 @@ class FrameTable:
 
 def pack(plain: Path, packed: Path, cuts: Iterable[int]) -> FrameTable:
     """Write the packed form of a file. A frame ends at each of `cuts`."""
-    ends, codec = list(_frame_ends(plain.stat().st_size, cuts)), pa.Codec("zstd", _LEVEL)
+    ends = list(_frame_ends(plain.stat().st_size, cuts))
     table = np.empty((len(ends), 3), _NUMBER)
     with plain.open("rb") as source, packed.open("wb") as target:
         first = target.seek(_header_size(len(ends)))
         for number, end in enumerate(ends):
             content = source.read(end - source.tell())
-            target.write(min(content, codec.compress(content), key=len))
+            target.write(min(content, _compressed(content), key=len))
             table[number] = end, target.tell() - first, xxhash.xxh3_64_intdigest(content)
         header = MAGIC + len(ends).to_bytes(8, "little") + table.tobytes()
         header += xxhash.xxh3_64_digest(header)
@@ -109,6 +113,22 @@ def pack(plain: Path, packed: Path, cuts: Iterable[int]) -> FrameTable:
 def unpack_all(packed: bytes) -> bytes:
     table = FrameTable.read(packed)
     return b"".join(table.unpack(frame, packed) for frame in table.frames_in(None))
+
+
+def _compressed(content: bytes) -> bytes:
+    codec = pa.Codec("zstd", _LEVEL)
+    if len(content) % 4 == 0:
+        halves = np.frombuffer(content, np.uint16).reshape(-1, 2)
+        if 2 * np.count_nonzero((sample := halves[::61, 1]) < 16) > len(sample):
+            return _HALVED + bytes(codec.compress(halves.T.tobytes(), asbytes=True))
+    return bytes(codec.compress(content, asbytes=True))
+
+
+def _decompressed(content: memoryview, size: int) -> Any:
+    if content[:1] != _HALVED or size % 4:
+        return pa.decompress(content, size, "zstd")
+    halves = np.frombuffer(pa.decompress(content[1:], size, "zstd"), np.uint16).reshape(2, -1)
+    return np.stack(list(halves), axis=1).reshape(-1).view(np.uint8).data
 
 
 def _frame_ends(size: int, cuts: Iterable[int]) -> Iterator[int]:
