@@ -27,7 +27,7 @@ from seqassets.push.listing import (
 )
 from seqassets.push.provenance import provenance_of
 from seqassets.sources.secrets import scheme_of
-from seqassets.store.layout import Store
+from seqassets.store.layout import PRIVATE, Store
 from seqassets.store.records import Version
 
 CROISSANT = "croissant.json"
@@ -59,6 +59,8 @@ class Push:
         self._contents = contents_of(store, version)
         self._files = self._contents.files
         self._check()
+        if scheme_of(address) and PRIVATE in address.split("/"):
+            raise UsageError(f"The destination is inside a store's {PRIVATE}/. Name another place.")
         message = f"Push version {version.id} of {version.asset}"
         self._destination = open_destination(address, dict(options), message)
         names = [file.name for file in self._files]

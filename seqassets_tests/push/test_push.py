@@ -115,6 +115,7 @@ def test_parquet_suits_the_hub(lab, out, monkeypatch):
     assert np.array_equal(file.read()["x"], values)
 
 
+@pytest.mark.usefixtures("either_store")
 def test_only_what_changed_is_sent_and_only_our_own_files_go(lab, out):
     project = build(lab)
     first = lab.version("kept").id
@@ -155,12 +156,13 @@ def test_a_file_that_no_push_wrote_is_not_written_over(lab, out, name, is_edit):
     assert listing(out) == before
 
 
+@pytest.mark.usefixtures("either_store")
 def test_an_asset_of_files_goes_as_it_is(lab, out):
     import mlcroissant
 
     build(lab, files=FILES).push("p/files", out)
     for name in ("train.jsonl", "test.jsonl"):
-        assert (out / name).read_bytes() == (lab.store / "p/files" / name).read_bytes()
+        assert (out / name).read_bytes() == (lab.asset("files").path / name).read_bytes()
     assert datasets.load_dataset(str(out))["train"].to_list() == lab.rows("p/kept")
     assert len(mlcroissant.Dataset(out / "croissant.json").metadata.distribution) == 2
 
@@ -169,6 +171,7 @@ def test_bad_destinations_and_damage_are_refused(lab, out):
     project = build(lab)
     for address, cause in (
         (lab.store / "x", "is inside the store"),
+        ("s3://bucket/store/.seqassets/objects", "is inside a store"),
         (lab.file, "is a file"),
         ("https://host/x", "Cannot push to https://"),
         ("s3://key:secret@bucket/x", "takes its keys from the environment"),
