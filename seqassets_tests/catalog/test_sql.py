@@ -224,6 +224,7 @@ def test_a_lost_or_damaged_index_is_made_again(built, harm):
     assert [rows(built, query) for query in queries] == expected
 
 
+@pytest.mark.usefixtures("either_store")
 def test_a_user_s_column_named_like_ours_keeps_its_name(lab):
     lab.write("a.csv", "_Split,text\nmine,x\n")
     lab.define("a.csv").build()

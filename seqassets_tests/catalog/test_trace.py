@@ -72,6 +72,7 @@ def shapes(lab, own_stages):
     return lab
 
 
+@pytest.mark.usefixtures("either_store")
 def test_one_row_leads_to_many_sources_through_a_user_s_stages(shapes):
     assert shapes.column("joined", "text")[1] == "word1 word3 word5 word7"
     traced = shapes.project.trace("p/joined", row=1)
@@ -106,6 +107,7 @@ def test_the_command_names_the_stage_and_reason(shapes):
     assert "p/joined   set aside as left_over: word8" in shown
 
 
+@pytest.mark.usefixtures("either_store")
 def test_assets_from_an_earlier_source_are_not_taken_for_current(shapes):
     shapes.write("data/2.csv", "\n" + numbered(6, start=7))
     shapes.project.build("p/some")

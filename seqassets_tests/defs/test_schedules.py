@@ -18,6 +18,7 @@ from seqassets.defs.instance import (
 from seqassets.defs.partitions import tags_for_shards
 from seqassets.defs.schedules import tick
 from seqassets.store.layout import manifest_key, process_name
+from seqassets.store.versions import Versions
 from seqassets_tests.defs.servers import graphql, ui
 from seqassets_tests.defs.test_runs import statuses
 from seqassets_tests.lab import numbered, wait_until
@@ -159,6 +160,7 @@ def test_a_bad_schedule_is_refused(lab, settings, message):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("either_store")
 def test_the_real_daemon_builds_from_cold_then_what_is_new_and_then_skips(lab):
     lab.write("a.csv", numbered(10))
     lab.define({"path": "a.csv", "shard_rows": 5}, kept={"use": "filter", "column": "text"})
@@ -185,4 +187,4 @@ def test_the_real_daemon_builds_from_cold_then_what_is_new_and_then_skips(lab):
 
         lab.file.write_text(lab.file.read_text().replace("kept:", "renamed:"))
         wait_until(lambda: "renamed" in str(graphql(port, "{ assetNodes { assetKey { path } } }")))
-        wait_until((lab.store / "p/renamed").exists)
+        wait_until(Versions(lab.graph.store, "p/renamed").current_id)

@@ -76,7 +76,8 @@ def test_the_commands_name_the_damage_and_only_that_shard_is_rebuilt(tmp_path):
     assert damage(lab) == []
 
 
-def test_a_stage_that_shares_a_damaged_object_does_not_run_again(lab):
+@pytest.mark.usefixtures("either_store")
+def test_a_stage_that_shares_a_damaged_object_does_not_run_again(lab, another_machine):
     lab.write("a.csv", numbered(8))
     lab.write(
         "own.py",
@@ -88,7 +89,10 @@ def test_a_stage_that_shares_a_damaged_object_does_not_run_again(lab):
     last = {"use": "filter", "where": "id != '1'"}
     lab.define({"path": "a.csv", "shard_rows": 4}, sized={"use": "own:size"}, last=last).build()
     expected = lab.rows("p/sized")
-    flip(stored_path(lab, "raw", 1, "train.arrow"))
+    storage = lab.graph.store.storage
+    key = lab.version("raw").shards[1].manifest.file("train.arrow").key
+    storage.put(key, storage.get(key).replace(b"word5", b"ward5"))
+    another_machine()
     with pytest.raises(SeqassetsError, match="verify --repair"):
         lab.rows("p/sized")
     repair(lab.project._store, damage(lab))

@@ -139,8 +139,12 @@ def all_that_readers_see(lab, stages):
     return {name: list(map(repr, values)) for name, values in seen.items()}
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_pipelines_give_the_same_with_and_without_sharing(tmp_path, seed):
+@pytest.mark.parametrize(
+    ("either_store", "seed"),
+    [*(("folder", seed) for seed in range(8)), ("bucket", 8), ("bucket", 9)],
+    indirect=["either_store"],
+)
+def test_random_pipelines_give_the_same_with_and_without_sharing(either_store, tmp_path, seed):
     chance = random.Random(seed)
     stages = {f"s{number}": random_stage(chance, number) for number in range(5)}
     stages["last"] = {"use": "derive", "columns": {"one": "1"}, "checks": {"leakage": "skip"}}
@@ -272,17 +276,19 @@ def test_the_loader_gives_the_same_batches_from_shared_rows(tmp_path):
     assert found[0] == found[1] and len(found[0]) > 10
 
 
+@pytest.mark.usefixtures("either_store")
 def test_gc_keeps_an_object_for_as_long_as_any_part_shares_it(lab):
     kept = {"use": "filter", "where": "id != 1"}
     write_pages(lab).define("a.parquet", kept=kept, last=LAST).build()
     lab.project.pin("p/kept")
     version, expected = lab.asset("kept").version, repr(lab.rows("p/kept"))
-    old = lab.store / ".seqassets" / lab.version("raw").shards[0].manifest.files[0].key
+    old = lab.version("raw").shards[0].manifest.files[0].key
     write_pages(lab, seed=1).build()
-    assert lab.json("gc", "--grace", "0")["bytes"] and old.exists()
+    assert lab.json("gc", "--grace", "0")["bytes"] and lab.graph.store.storage.stat(old)
     assert repr(lab.asset("kept", version=version).arrow().to_pylist()) == expected
 
 
+@pytest.mark.usefixtures("either_store")
 def test_gc_frees_the_objects_that_nothing_names(lab):
     write_pages(lab).define("a.parquet", kept=LAST | {"where": "id != 1"}, last=LAST).build()
     write_pages(lab, seed=1).build()
