@@ -197,3 +197,22 @@ def test_arrows_parser_agrees_with_python_on_any_spelling(folder, key):
         quick = outcome()
         with mock.patch.object(json_lines, "parse_objects", return_value=None):
             assert quick == outcome(), content
+
+
+def test_lists_of_nothing_but_nulls_keep_their_items(folder):
+    call = {"function": {"arguments": {"a": 1}}, "notes": [None] * 3}
+    records = [{"gaps": [None] * 4, "tool_calls": [call]}, {"gaps": None, "tool_calls": None}]
+    content = "".join(json.dumps(record) + "\n" for record in records)
+    call["function"]["arguments"] = '{"a": 1}'
+    assert read(folder / "a.jsonl", content).rows == records
+
+
+def test_json_lines_longer_and_shorter_than_what_arrow_parses_at_once(folder):
+    records = [{"t": "é" * (n % 7) + "x" * (3_000 if n == 150 else n)} for n in range(200)]
+    content = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    with (
+        mock.patch.object(json_lines, "_PARSED_AT_ONCE_BYTES", 500),
+        mock.patch.object(json_lines, "_parse_exactly", wraps=json_lines._parse_exactly) as slow,
+    ):
+        assert read(folder / "a.jsonl", content).rows == records
+    assert slow.call_count == 1

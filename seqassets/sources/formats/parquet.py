@@ -19,6 +19,7 @@ from seqassets.sources.formats.joined_files import check_parquet
 from seqassets.sources.formats.views import without_views
 from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.request import Request
+from seqassets.sources.shaping.schemas import cast
 
 _MAX_BATCH_ROWS = 1 << 16
 _STORED_NAME, _FIELD_ID = b"delta.columnMapping.physicalName", b"delta.columnMapping.id"
@@ -94,7 +95,7 @@ def _chunks(
         if wanted is not None:
             columns = [batch[name] if name in used else pa.nulls(len(batch)) for name in names]
             batch = pa.record_batch(columns, names)
-        rows = without_views(batch).cast(schema)
+        rows = pa.record_batch(list(map(cast, without_views(batch).columns, schema.types)), schema)
         yield Chunk(rows, lines, position=size * done // total, is_tidy=True)
 
 

@@ -1,6 +1,7 @@
 """Brings batches whose schemas, or numberings of class labels, differ to one, without loss."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -94,16 +95,33 @@ def _convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
             # Among text, NaN is a data frame's missing value and not a word.
             array = pc.if_else(pc.is_nan(array), None, array)
         return as_text(array)
+    return _by_level(array, kind, _convert)
+
+
+def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Like pyarrow's cast, which gives a nested array of the null type the wrong length."""
+    return _by_level(array, kind, cast) if _has_null_type(kind) else array.cast(kind)
+
+
+def _has_null_type(kind: pa.DataType) -> bool:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_null(kind) or any(map(_has_null_type, inner))
+
+
+def _by_level(
+    array: pa.Array, kind: pa.DataType, convert: Callable[[pa.Array, pa.DataType], pa.Array]
+) -> pa.Array:
+    """Rebuild a struct or a list from its converted members or items. Any other is cast."""
     nulls = array.is_null() if array.null_count else None
     if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
         children = dict(zip(array.type.names, array.flatten(), strict=True))
         absent = pa.nulls(len(array))
-        arrays = [_convert(children.get(field.name, absent), field.type) for field in kind]
+        arrays = [convert(children.get(field.name, absent), field.type) for field in kind]
         return pa.StructArray.from_arrays(arrays, fields=list(kind), mask=nulls)
     if pa.types.is_list(kind) and is_list(array.type):
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-        values = _convert(array.flatten(), kind.value_type)
+        values = convert(array.flatten(), kind.value_type)
         return pa.ListArray.from_arrays(offsets, values, kind, mask=nulls)
     return array.cast(kind)
 

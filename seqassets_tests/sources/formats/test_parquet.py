@@ -91,3 +91,10 @@ def test_the_magic_in_a_value_is_no_join(tmp_path):
     values = [b"PAR1PAR1", numbers(1), numbers(2)] * 50
     options = {"compression": "none", "write_page_index": True, "row_group_size": 3}
     assert read(tmp_path / "a.parquet", parquet({"v": values}, **options))["v"] == values
+
+
+def test_the_null_type_inside_lists(tmp_path):
+    turns = [{"role": "user", "name": None, "calls": []}] * 3
+    records = [{"gaps": [None] * 4, "turns": turns}, {"gaps": None, "turns": None}]
+    pq.write_table(pa.Table.from_pylist(records), content := io.BytesIO())
+    assert read(tmp_path / "a.parquet", content.getvalue()).rows == records

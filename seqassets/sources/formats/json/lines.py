@@ -21,6 +21,9 @@ _FIRST_LINES = 64
 _FEW_LINES = 512
 _PARTS = 8
 _LONG_LINE_BYTES = 1 << 20
+# Arrow's parser takes many times the room of its text. For a whole block, that comes anew from
+# the system each time.
+_PARSED_AT_ONCE_BYTES = 1 << 20
 # In UTF-8, half a surrogate pair would start with this byte.
 _SURROGATE_START = 0xED
 
@@ -86,7 +89,9 @@ def _parse_tidy(
     types, text = builder.types, _text(lines)
     if text[0] == ord("{"):
         is_safe = _are_objects(lines) and is_surely_dense(text, len(lines), pa.struct(types))
-        return parse_objects(text, len(lines), types) if is_safe else None
+        # Arrow cuts the text at line ends, and needs one in each part.
+        at_once = max(_PARSED_AT_ONCE_BYTES, pc.max(pc.binary_length(lines)).as_py() + 1)
+        return parse_objects(text, len(lines), types, at_once) if is_safe else None
     is_string = text[0] == ord('"')
     columns = ["text"] if is_string else item_names(names, len(types))
     if builder.is_encoded_twice or types != dict.fromkeys(columns, pa.string()):
@@ -112,7 +117,7 @@ def _are_objects(lines: pa.StringArray) -> bool:
 
 
 def parse_objects(
-    text: pa.Buffer, count: int, types: dict[str, pa.DataType]
+    text: pa.Buffer, count: int, types: dict[str, pa.DataType], at_once: int | None = None
 ) -> pa.RecordBatch | None:
     """The `count` objects of the text, or None if Python's parser might read them otherwise."""
     # A value of the JSON type is left to Python, as one under the null type is.
@@ -120,7 +125,7 @@ def parse_objects(
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(text),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=at_once or len(text) + 1),
             pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error"),
         )
         for column in table.columns:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from seqassets.sources.formats.json.limits import width
-from seqassets.sources.shaping.schemas import as_json, as_json_text, widen_type
+from seqassets.sources.shaping.schemas import as_json, as_json_text, cast, widen_type
 
 
 class _BareNaN(float):
@@ -91,7 +91,7 @@ def cells_in_lists(values: list[Any], kind: pa.DataType) -> int:
 def as_array(values: list[Any], kind: pa.DataType) -> pa.Array:
     """The values under a type that holds them all. Objects are changed in place."""
     # Arrow makes no nested JSON value from a Python one, but it casts text to it.
-    return pa.array(_fitted(values, kind), with_json_as(pa.string(), kind)).cast(kind)
+    return cast(pa.array(_fitted(values, kind), with_json_as(pa.string(), kind)), kind)
 
 
 def with_json_as(other: pa.DataType, kind: pa.DataType) -> pa.DataType:
