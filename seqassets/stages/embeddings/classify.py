@@ -5,8 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqassets.encoder.base import Floats
 from seqassets.stage_api import SeqassetsError
-from seqassets.stages.embeddings.model_stage import Floats, ModelStage, Results, Verdict
+from seqassets.stages.embeddings.model_stage import ModelStage, Results, Verdict
 
 # Of a probability, or as a share of a regression's value where that is above 1.
 _MOST_ERROR = 0.05

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import Field, model_validator
 
 from seqassets.encoder.accuracy import is_rounding, worst_cosine, worst_error
+from seqassets.encoder.base import Floats
 from seqassets.encoder.batches import TokenRows
 from seqassets.encoder.sentence_modules import SentenceModules
 from seqassets.stage_api import MIN_COSINE, Output, SeqassetsError, usual_files
@@ -15,7 +16,6 @@ from seqassets.stages.embeddings.loaded_model import Select
 from seqassets.stages.embeddings.model_inputs import tokens_of
 from seqassets.stages.embeddings.model_stage import (
     SAMPLE_ROWS,
-    Floats,
     ModelStage,
     Results,
     Verdict,

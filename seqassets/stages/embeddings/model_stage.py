@@ -26,6 +26,8 @@ from seqassets.stages.embeddings.stored_results import RepeatedRows, ReusingMode
 
 Results = NDArray[np.floating]
 """For each row, the numbers that are stored of it."""
+Check = tuple[str, Numbers, Callable[[], Floats]]
+"""A kind of row, the sample of that kind, and what gives the sample's expected output."""
 
 SAMPLE_ROWS = 4
 # The stock model takes seconds over a row of a few thousand tokens, so fewer of those are checked.
@@ -237,12 +239,12 @@ class ModelStage(ReusingModel):
 
     def _start_checks(
         self, window: Window, groups: dict[str, Numbers], shard: ShardChecks, other_thread: Executor
-    ) -> list[tuple[str, Numbers, Callable[[], Floats]]]:
-        """Load the model if it is needed, and give each sample and a way to its expected output."""
+    ) -> list[Check]:
+        """The checks that are due. The model is loaded here, if there are any."""
         if not len(groups["new"]) and window.copied_measures is not None:
             shard.record(*window.copied_measures)
             return []
-        tokens, checks = window.tokens, []
+        tokens, checks = window.tokens, list[Check]()
         samples = {
             kind: _sample(tokens.lengths, rows)
             for kind, rows in groups.items()

@@ -45,8 +45,8 @@ class VocabularyCheck:
         if maker.name not in self._clashes:
             # An id that only the maker has is a token that was added, as for fine-tuning.
             made = {number: token for token, number in maker.backend().get_vocab().items()}
-            own = self._tokens
-            self._clashes[maker.name] = {n: t for n, t in made.items() if own.get(n, t) != t}
+            known = self._tokens
+            self._clashes[maker.name] = {n: t for n, t in made.items() if known.get(n, t) != t}
         clashes = self._clashes[maker.name]
         if clashes and len(used := ids[np.isin(ids, list(clashes))]):
             theirs, own = clashes[int(used[0])], self._tokens[int(used[0])]
