@@ -26,11 +26,11 @@ _BYTES_OF_A_SKIPPED_RECORD = 100
 
 
 class Threads:
-    """Runs calls on twice as many threads as cores, since each often waits for the disk."""
+    """Runs calls on a thread for each core. More would only push each other out of the cache."""
 
     def __init__(self, cores: int) -> None:
         self.count = cores
-        self._pool = ThreadPoolExecutor(2 * cores)
+        self._pool = ThreadPoolExecutor(cores)
 
     def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         return self._pool.submit(work, *arguments).result
