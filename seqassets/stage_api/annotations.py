@@ -94,12 +94,10 @@ def _check_values(values: list[Any], kind: pa.DataType) -> None:
             raise TypeError
         if not pa.types.is_floating(kind.value_type):
             _check_values([n for items in values for n in items if n is not None], kind.value_type)
-    elif pa.types.is_integer(kind) and any(
-        value != int(value)
-        for value in values
-        if isinstance(value, float | np.floating) and np.isfinite(value)
-    ):
-        raise TypeError
+    elif pa.types.is_integer(kind) and set(map(type, values)) != {int}:
+        floats = (value for value in values if isinstance(value, float | np.floating))
+        if any(np.isfinite(value) and value != int(value) for value in floats):
+            raise TypeError
 
 
 def _without_none(annotation: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, GetCoreSchemaHandler
@@ -150,9 +151,16 @@ def asset_references(settings: BaseModel) -> dict[str, AssetReference]:
 def setting_notes(settings: BaseModel | type[BaseModel], kind: type[T]) -> Iterator[tuple[str, T]]:
     """Each annotation of this kind in the settings' types, with the name of its setting."""
     model = settings if isinstance(settings, type) else type(settings)
+    return ((name, note) for name, note in _all_notes(model) if isinstance(note, kind))
+
+
+@lru_cache(maxsize=256)
+def _all_notes(model: type[BaseModel]) -> list[tuple[str, object]]:
+    """They are kept, since the project file is read again before each version is published."""
+    found = []
     for name, field in model.model_fields.items():
         waiting = [field.annotation, *field.metadata]
         while waiting:
             waiting += get_args(note := waiting.pop())
-            if isinstance(note, kind):
-                yield name, note
+            found.append((name, note))
+    return found

@@ -103,9 +103,10 @@ def test_the_stage_gets_its_keys_and_nothing_else_does(asking):
 
 def test_workers_leave_no_key_in_the_store_even_while_they_work(asking):
     look = """
-        files = Path(__file__).parent.glob("store/.seqassets/scratch/*/*.pickle")
-        (job,) = [file.read_bytes() for file in files]
-        assert b"hushhush" not in job
+        files = Path(__file__).parent.glob("store/.seqassets/scratch/*/*")
+        contents = [file.read_bytes() for file in files if file.is_file()]
+        assert any(b"p/asked" in content for content in contents), "no job was found"
+        assert not any(b"hushhush" in content for content in contents)
         if self.fails:"""
     stages = STAGES.replace("\n        if self.fails:", look)
     asking.write("asking.py", f"from pathlib import Path{stages}")

@@ -12,8 +12,7 @@ from seqassets.stage_api import Batch, Output
 from seqassets.stage_api.columns import is_list, is_text
 
 # The backslash comes first, since the others' spellings have one.
-_ESCAPED = '\\"\n'
-_RARELY_ESCAPED = "".join(map(chr, [*range(0x20), 0x85, 0x2028, 0x2029])).replace("\n", "")
+_ESCAPED = '\\"' + "".join(map(chr, [*range(0x20), 0x85, 0x2028, 0x2029]))
 
 
 def has_text_form(kind: pa.DataType) -> bool:
@@ -76,10 +75,11 @@ def floats_as_text(values: pa.Array) -> pa.Array:
 
 
 def _quoted(text: pa.Array) -> pa.Array:
-    rare = "".join(rf"\x{{{ord(character):x}}}" for character in _RARELY_ESCAPED)
-    has_rare = pc.match_substring_regex(text, f"[{rare}]").true_count
-    for character in _ESCAPED + (_RARELY_ESCAPED if has_rare else ""):
-        text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
+    # Searching all of the bytes at once is far quicker than searching each value.
+    content = bytes(pa.concat_arrays([text]).buffers()[2] or b"")
+    for character in _ESCAPED:
+        if character.encode() in content:
+            text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
     return _joined('"', text, '"')
 
 

@@ -2,10 +2,13 @@
 
 import random
 from collections import Counter
+from fractions import Fraction
 
+import numpy as np
 import pytest
 
 from seqassets import SeqassetsError
+from seqassets.stages.rows import balancing
 from seqassets.testing import run_stage
 
 SHARES = {"train": 0.8, "valid": 0.1, "test": 0.1}
@@ -101,3 +104,20 @@ def test_groups_that_are_numbers_are_held_out():
 def test_what_cannot_be_placed_is_refused(settings, message):
     with pytest.raises(SeqassetsError, match=message):
         split([2, 2, 2], **settings)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_equal_groups_placed_together_go_where_they_would_one_by_one(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    count, kinds = int(random.integers(1, 400)), int(random.integers(1, 4))
+    groups = np.sort(np.append(np.arange(count), random.integers(count, size=count // 20)))
+    classes = random.integers(kinds, size=len(groups))
+    sizes = random.choice([1, 1, 1, 2, 7], len(groups))
+    held = random.integers(20, size=(kinds, 3)) * (seed % 2)
+    total = int(sizes.sum() + held.sum())
+    shares = [[7, 1, 1, 1], [1, 1, 1, 0], [9998, 1, 1, 0]][seed % 3]
+    targets = [Fraction(total * share, sum(shares)) for share in shares]
+    monkeypatch.setattr(balancing, "_LONG_RUN", 2)
+    together = balancing.balance(groups, classes, sizes, targets, held)
+    monkeypatch.setattr(balancing, "_LONG_RUN", count + 1)
+    assert together.tolist() == balancing.balance(groups, classes, sizes, targets, held).tolist()
