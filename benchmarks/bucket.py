@@ -15,6 +15,7 @@ import harness
 import overhead
 import recipes
 
+from seqassets.store.layout import Store
 from seqassets.wording import size
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -98,8 +99,8 @@ def main() -> None:
         for variable in [variable for variable in os.environ if variable.startswith("AWS_")]:
             del os.environ[variable]
         os.environ.update(buckets.environment(endpoint), SEQASSETS_CACHE=f"{name}/cache")
-        # A new server holds its first put back for some seconds.
-        buckets.raw_client(endpoint).put_object(Bucket=buckets.BUCKET, Key="a", Body=bytes(9999))
+        # A new server holds conditional puts back for some seconds, which are not to be timed.
+        Store.at(f"s3://{buckets.BUCKET}/first").create()
         if options.megabytes:
             web_recipe(Path(name, "web"), endpoint, options.megabytes)
         if options.shards:

@@ -6,6 +6,7 @@ Each process stands for a machine, and has a cache of its own.
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import time
@@ -228,20 +229,24 @@ def test_a_network_that_drops_delays_and_refuses_changes_no_result(
 
 
 def test_no_file_and_no_message_holds_a_key(in_bucket, proxy, bucket_url, tmp_path, monkeypatch):
+    (tmp_path / "dagster").mkdir()
+    (tmp_path / "dagster/dagster.yaml").write_text("telemetry: {enabled: false}")
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "dagster"))
     said = [project(tmp_path / "p", bucket_url, 0).run("build").stderr]
     # A run that fails leaves its error in Dagster's records, and in the store.
-    proxy.fault = lambda method, path: 403 if method == "PUT" and "/objects/" in path else None
+    ledgers = re.compile("PUT.*/objects/.*parquet")
+    proxy.fault = lambda method, path: 403 if ledgers.match(method + path) else None
     said.append(project(tmp_path / "p", bucket_url, 1).run("build", status=1).stderr)
     assert f"No access to write to the store {bucket_url}" in said[-1]
     storage = Store.at(bucket_url).storage
     assert b"No access" in storage.get(storage.list("cache/failures")[0].key)
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert any(path.suffix == ".db" for path in files)
+    assert any(b"No access" in path.read_bytes() for path in files if ".db" in path.name)
     contents = [*map(str.encode, said), *(path.read_bytes() for path in files)]
     for prefix in ("runs", "cache", "leases"):
         contents += [storage.get(entry.key) for entry in storage.list(prefix)]
     assert not any(key.encode() in content for key in (KEY, SECRET) for content in contents)
-    assert_whole(bucket_url, [0])
+    assert_whole(bucket_url, [0, 1])
 
 
 def test_a_machine_with_no_keys_is_told_where_they_come_from(bucket_url, tmp_path, monkeypatch):
