@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from seqassets.store.shards import row_checker
+from seqassets.store.shards import arrow_objects
 from seqassets_tests.graph.corpora import write_corpora, write_pages
 from seqassets_tests.lab import numbered
 from seqassets_tests.midi.handmade import meter, midi_file, play
@@ -174,13 +174,13 @@ def test_odd_values_are_shown_and_a_lost_source_is_named(lab, look):
 def test_of_many_shards_only_a_few_are_read(lab, monkeypatch):
     lab.write("a.csv", numbered(60))
     lab.define({"path": "a.csv", "shard_rows": 1}).build()
-    read, table_of = set(), row_checker.table_of
+    read, local_file = set(), arrow_objects.local_file
 
-    def watched(files, **options):
-        read.update(file.path for file in files)
-        return table_of(files, **options)
+    def watched(store, file, *ranges):
+        read.add(file.key)
+        return local_file(store, file, *ranges)
 
-    monkeypatch.setattr(row_checker, "table_of", watched)
+    monkeypatch.setattr(arrow_objects, "local_file", watched)
     assert "word19" in lab.project.report().html
     assert 0 < len(read) <= 20 + 16
 
