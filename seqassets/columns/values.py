@@ -41,7 +41,7 @@ def is_empty(column: pa.Array) -> pa.Array:
     if not has_length(column.type):
         return column.is_null()
     size = pc.binary_length(column) if is_text(column.type) else pc.list_value_length(column)
-    return pc.equal(size, 0).fill_null(True)
+    return pc.equal(size, pa.scalar(0, size.type)).fill_null(True)
 
 
 def previews(values: Any, characters: int = PREVIEW_CHARACTERS) -> pa.Array:

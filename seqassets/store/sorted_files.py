@@ -33,6 +33,8 @@ _SIZES = struct.Struct("<QQ")
 _FIRST_READ = 4096
 _ALIGNMENT = 64
 _ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+# Every core has a worker, so a thread that Arrow hands a block to would first wait for its turn.
+_HERE = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class SortedFile(NamedTuple):
@@ -121,7 +123,7 @@ def read_sorted(store: Store, file: SortedFile, low: int = 0, high: int = LAST_K
     if not (head := _read_head(store, file.path)):
         raise _lost(file.path)
     blocks, opening = head
-    empty = pa.ipc.open_stream(opening).read_all()
+    empty = pa.ipc.open_stream(opening, options=_HERE).read_all()
     shift = file.shift if sort_column(empty.schema) == POSITION else 0
     if high < max(low, shift):
         return with_shift(empty, 0)
@@ -134,7 +136,7 @@ def read_sorted(store: Store, file: SortedFile, low: int = 0, high: int = LAST_K
     body = read_cached_range(store, file.path, int(wanted["start"][0]), int(wanted["stop"][-1]))
     if body is None:
         raise _lost(file.path)
-    table = pa.ipc.open_stream(b"".join([opening, body])).read_all()
+    table = pa.ipc.open_stream(b"".join([opening, body]), options=_HERE).read_all()
     # Only the first and the last block can hold other keys.
     first, last = int(wanted["rows"][0]), len(table) - int(wanted["rows"][-1])
     start = keys_of(table.slice(0, first)).searchsorted(lowest)
