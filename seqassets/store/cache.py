@@ -91,11 +91,11 @@ def read_cached_table(store: Store, key: PurePath) -> pa.Table | None:
 
 
 def read_cached_range(store: Store, key: PurePath, start: int, stop: int) -> pa.Buffer | None:
-    """Some of the file's bytes, mapped from disk. From a bucket, little else is fetched."""
+    """Some of the file's bytes. From a bucket, little else is fetched."""
     with cached_file(store, key, [(start, stop)]) as path:
         if not path:
             return None
-        with pa.memory_map(str(path)) as file:
+        with pa.OSFile(str(path)) as file:
             file.seek(start)
             return file.read_buffer(stop - start)
 

@@ -7,12 +7,12 @@ stream's schema and dictionaries, and then one record batch for each block.
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
@@ -32,6 +32,9 @@ _SIZES = struct.Struct("<QQ")
 # No file is shorter, so the first read needs no size, and most often takes in the whole head.
 _FIRST_READ = 4096
 _ALIGNMENT = 64
+_COMPRESSED_BLOCKS = 8
+_WRITTEN_AT_ONCE = 1 << 20
+_KEPT_HEADS = 4096
 _ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 # Every core has a worker, so a thread that Arrow hands a block to would first wait for its turn.
 _HERE = pa.ipc.IpcReadOptions(use_threads=False)
@@ -55,7 +58,7 @@ def sort_column(schema: pa.Schema) -> str | None:
     return next((name for name in (KEY, POSITION) if name in schema.names), None)
 
 
-def keys_of(table: pa.Table) -> NDArray[np.uint64]:
+def keys_of(table: pa.Table | pa.RecordBatch) -> NDArray[np.uint64]:
     """What the table is sorted by. With neither column, all of its rows have the key 0."""
     if column := sort_column(table.schema):
         keys: NDArray[Any] = table[column].to_numpy()
@@ -74,7 +77,9 @@ def with_shift(table: pa.Table, shift: int) -> pa.Table:
     """The table with `shift` added to its positions, which become int64."""
     if (place := table.schema.get_field_index(POSITION)) < 0:
         return table
-    return table.set_column(place, POSITION, pc.add(table[place], pa.scalar(shift, pa.int64())))
+    return table.set_column(
+        place, POSITION, [np.add(table[place].to_numpy(), shift, dtype=np.int64)]
+    )
 
 
 def write_sorted(
@@ -82,7 +87,9 @@ def write_sorted(
 ) -> Index:
     table = sorted_by_key(_with_narrow_positions(table))
     keys, count = keys_of(table), len(table)
-    step = max(1, BLOCK_BYTES * count // max(1, table.nbytes))
+    # Each block is compressed by itself, which for a small one takes mostly setting up.
+    block_bytes = BLOCK_BYTES * (_COMPRESSED_BLOCKS if compressed else 1)
+    step = max(1, block_bytes * count // max(1, table.nbytes))
     batches = [batch for batch in table.to_batches(step) if len(batch)]
     blocks = np.zeros(len(batches), BLOCK)
     blocks["rows"] = rows = np.array(list(map(len, batches)), np.int64)
@@ -93,7 +100,7 @@ def write_sorted(
     blocks["sample"] = keys[starts + chance % rows]
     cuts: list[int] = []
     with caching(store, path, cuts) as draft:
-        with pa.OSFile(str(draft), "wb") as file:
+        with pa.output_stream(draft, compression=None, buffer_size=_WRITTEN_AT_ONCE) as file:
             file.write(bytes(_stream_start(len(blocks))))
             stream = pa.ipc.new_stream(file, table.schema, options=_ZSTD if compressed else None)
             # An empty batch puts the schema and the dictionaries before the first block.
@@ -120,10 +127,7 @@ def read_index(store: Store, path: PurePath) -> Index | None:
 
 def read_sorted(store: Store, file: SortedFile, low: int = 0, high: int = LAST_KEY) -> pa.Table:
     """The rows whose keys are from `low` to `high`. Only the blocks that have them are read."""
-    if not (head := _read_head(store, file.path)):
-        raise _lost(file.path)
-    blocks, opening = head
-    empty = pa.ipc.open_stream(opening, options=_HERE).read_all()
+    blocks, opening, empty = _opened(store, store.opened_at, file.path)
     shift = file.shift if sort_column(empty.schema) == POSITION else 0
     if high < max(low, shift):
         return with_shift(empty, 0)
@@ -136,12 +140,19 @@ def read_sorted(store: Store, file: SortedFile, low: int = 0, high: int = LAST_K
     body = read_cached_range(store, file.path, int(wanted["start"][0]), int(wanted["stop"][-1]))
     if body is None:
         raise _lost(file.path)
-    table = pa.ipc.open_stream(b"".join([opening, body]), options=_HERE).read_all()
+    _, *batches = pa.ipc.open_stream(b"".join([opening, body]), options=_HERE)
     # Only the first and the last block can hold other keys.
-    first, last = int(wanted["rows"][0]), len(table) - int(wanted["rows"][-1])
-    start = keys_of(table.slice(0, first)).searchsorted(lowest)
-    stop = last + keys_of(table.slice(last)).searchsorted(highest, "right")
-    return with_shift(table.slice(start, stop - start), file.shift)
+    batches[-1] = batches[-1].slice(0, keys_of(batches[-1]).searchsorted(highest, "right"))
+    batches[0] = batches[0].slice(keys_of(batches[0]).searchsorted(lowest))
+    return with_shift(pa.Table.from_batches(batches), file.shift)
+
+
+@lru_cache(maxsize=_KEPT_HEADS)
+def _opened(store: Store, opened_at: int, path: PurePath) -> tuple[NDArray[Any], bytes, pa.Table]:
+    """The head, and a table with no rows. A worker reads each file again for every bucket."""
+    if not (head := _read_head(store, path)):
+        raise _lost(path)
+    return *head, pa.ipc.open_stream(head[1], options=_HERE).read_all()
 
 
 def read_bucket(store: Store, files: Sequence[SortedFile], low: int, high: int) -> pa.Table:

@@ -261,7 +261,11 @@ class Ingest:
         if known.arrow_schema:
             columns = decode_schema(known.arrow_schema).names
             folded = {name.strip().casefold() for name in columns}
-            renaming = {name.casefold() for name in set(known.named) ^ set(self._named)}
+            changed = set(known.named) ^ set(self._named)
+            # These files state their columns, so naming one as it is spelled changes nothing.
+            if all(name.endswith((".parquet", ".arrow")) for name in known.reading.files):
+                changed -= set(self._named) & set(columns)
+            renaming = {name.casefold() for name in changed}
             if renaming & folded or not self._required.keys() <= set(columns):
                 return False
         return True

@@ -219,3 +219,13 @@ def test_quotes_true_does_not_make_text_a_table(lab, settings):
     lab.write("a.txt", "one, two\nthree, four\n")
     lab.define({"path": "a.txt", "quotes": True, **settings}).build()
     assert lab.column("raw", "text") == ["one, two", "three, four"]
+
+
+def test_naming_a_column_of_a_parquet_file_does_not_read_it_again(lab):
+    pq.write_table(pa.table({"id": [1, 2], "Text": ["a", "b"]}), lab.folder / "a.parquet")
+    lab.define("a.parquet").build()
+    lab.define("a.parquet", unique={"use": "dedupe", "column": "id"})
+    assert lab.project.status()["p/raw"]["state"] == "up to date"
+    # Another spelling renames the column, so the file must be read.
+    lab.define("a.parquet", unique={"use": "dedupe", "column": "text"}).build()
+    assert lab.column("unique", "text") == ["a", "b"]
