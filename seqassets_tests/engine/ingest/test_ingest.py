@@ -11,6 +11,7 @@ from seqassets.columns.tokens import TokenInfo
 from seqassets.engine.ingest import ingest, read_task
 from seqassets.engine.ingest import shard_cutter as cutter
 from seqassets.engine.progress import Reporter
+from seqassets.engine.reports.status import status_of
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.store.lineage.ledger import checked_lines_file, read_ledger
 from seqassets_tests.lab import numbered
@@ -225,7 +226,7 @@ def test_naming_a_column_of_a_parquet_file_does_not_read_it_again(lab):
     pq.write_table(pa.table({"id": [1, 2], "Text": ["a", "b"]}), lab.folder / "a.parquet")
     lab.define("a.parquet").build()
     lab.define("a.parquet", unique={"use": "dedupe", "column": "id"})
-    assert lab.project.status()["p/raw"]["state"] == "up to date"
+    assert status_of(lab.graph)["p/raw"]["state"] == "up to date"
     # Another spelling renames the column, so the file must be read.
     lab.define("a.parquet", unique={"use": "dedupe", "column": "text"}).build()
     assert lab.column("unique", "text") == ["a", "b"]
