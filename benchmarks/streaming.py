@@ -36,7 +36,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from seqassets_tests.store import buckets
 
 GPT2, LENGTH, BATCH, DELAY = "openai-community/gpt2", 1024, 32, 0.03
-PEER_SECONDS = 45
+PEER_SECONDS = 15
 CORES = os.cpu_count() or 1
 STORE = f"s3://{buckets.BUCKET}/ours"
 TOKENS = {"use": "tokenize", "column": "text", "tokenizer": GPT2, "append_eos": True}
@@ -211,7 +211,7 @@ def from_a_folder(folder: Path, texts: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="1 is 1 GB of text")
+    parser.add_argument("--scale", type=float, default=0.4, help="1 is 1 GB of text")
     parser.add_argument("--only", choices=["bucket", "folder"])
     parser.add_argument("--epoch", nargs="*", help=argparse.SUPPRESS)
     options = parser.parse_args()
