@@ -117,7 +117,7 @@ def upload_for_litdata(blocks: Asset, folder: Path, chunk_bytes: int, endpoint: 
 
 
 def first_epoch(proxy: buckets.Proxy, cache: Path, *arguments: str) -> dict[str, Any]:
-    """The median of three runs, or the quickest if fewer of them finish."""
+    """The median of three runs, or the quickest of those before one that fails."""
     runs = []
     for _ in range(3):
         shutil.rmtree(cache, ignore_errors=True)
@@ -126,9 +126,11 @@ def first_epoch(proxy: buckets.Proxy, cache: Path, *arguments: str) -> dict[str,
         traffic = [len(proxy.requests), size(sum(each.received for each in proxy.requests))]
         found = json.loads(whole.output.splitlines()[-1])
         runs.append({**found, "heap": whole.heap, "traffic": traffic})
+        if "error" in found:
+            break
     failures = [run["error"] for run in runs if "error" in run]
     for failure in failures:
-        print(f"A run of litdata on {arguments[0]} failed: {failure}")
+        print(f"A run of litdata on {arguments[0]} failed: {failure[:80]!r}", flush=True)
     return sorted(runs, key=lambda run: run["seconds"])[0 if failures else 1]
 
 
