@@ -3,6 +3,7 @@
 import shutil
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,17 +76,17 @@ class StoreCopy:
         """Files go first and commits last, so the target never names what it does not have."""
         source, target, done = self._source, self._target, 0
         each, turns = (target if target.url else source).storage.each, threading.Lock()
-        slots = threading.Semaphore(_FILES_AT_ONCE)
 
         def send(file: StoredFile) -> None:
             nonlocal done
-            with slots:
-                self._copy_file(file)
+            self._copy_file(file)
             with turns:
                 on_bytes(done := done + file.size)
 
         target.raise_format()
-        each(send, self._files)
+        # Also between folders, one file is then copied while another is synced.
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+            list(threads.map(send, self._files))
         each(self._copy_key, self._keys)
         for asset in self._assets:
             self._add_versions(asset)

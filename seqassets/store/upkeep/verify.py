@@ -4,6 +4,7 @@ import errno
 import shutil
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -71,8 +72,7 @@ class Verifier:
             found: list[Damage] = []
             listed = storage.list("shards")
             fingerprints = list(filter(None, (fingerprint_in(entry.key) for entry in listed)))
-            if store.url:
-                self._fetch_ahead(fingerprints)
+            self._read_ahead(fingerprints)
             for versions in Versions.of_all_assets(store):
                 found += self._check_asset(versions)
             for fingerprint in fingerprints:
@@ -88,12 +88,17 @@ class Verifier:
             by_path.setdefault(damage.path, []).append(damage)
         return [replace(same[0], clear=partial(_clear_all, same)) for same in by_path.values()]
 
-    def _fetch_ahead(self, fingerprints: list[str]) -> None:
-        """Read a bucket's manifests and objects many at once. The checks then take no request."""
-        each = self._store.storage.each
+    def _read_ahead(self, fingerprints: list[str]) -> None:
+        """Read the manifests and hash the objects, many at once. The checks then read neither."""
+        store, each = self._store, self._store.storage.each
         manifests = [m for m in each(self._manifest, fingerprints) if isinstance(m, Manifest)]
         files = {file.key: file for manifest in manifests for file in manifest.needed_files}
-        each(self._check_in_bucket, files.values())
+        if store.url:
+            each(self._check_in_bucket, files.values())
+            return
+        with ThreadPoolExecutor() as threads:
+            paths = [store.private / key for key in files]
+            list(threads.map(self._compare_with_record, paths, files.values()))
 
     def _manifest(self, fingerprint: str) -> Manifest | DamagedRecord | None:
         # One that was missing is asked for again, since a build may have published meanwhile.
