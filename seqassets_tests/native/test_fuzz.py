@@ -107,7 +107,8 @@ FAULTS = {
     "an unchecked offset": (
         "rows/ragged_column.cpp",
         "begin < 0 || ",
-        "",
+        # The lowest offset of all stays refused, since a sanitizer would stop at its overflow.
+        "begin < -1 || ",
         "damaged offsets are refused",
     ),
     "a masked load of a lane too many": (
