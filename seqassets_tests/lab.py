@@ -1,6 +1,7 @@
 """A throwaway project for a test."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -28,15 +29,15 @@ class WithoutProgress(Reporter):
 class Lab:
     """A folder with one pipeline, `p`."""
 
-    bucket = None
-    """While the fixture `in_bucket` is in use, the URL under which every project has its store."""
-
     def __init__(self, folder):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.file = self.folder / "seqassets.yaml"
         self.store = self.folder / "store"
-        self.url = self.bucket and f"{self.bucket}/{digest(str(self.folder))}"
+        # The fixture `in_bucket` sets this. An attribute would be lost when this module is
+        # imported again, and the tests of buckets would then quietly use folders.
+        bucket = os.environ.get("SEQASSETS_TEST_BUCKET")
+        self.url = bucket and f"{bucket}/{digest(str(self.folder))}"
         self.said = []
 
     def write(self, name, content):

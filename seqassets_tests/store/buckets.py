@@ -213,7 +213,7 @@ def bucket_url(s3_endpoint, monkeypatch, tmp_path):
 @pytest.fixture
 def in_bucket(bucket_url, monkeypatch):
     """Every `Lab` that is made from here on has its store in a bucket."""
-    monkeypatch.setattr("seqassets_tests.lab.Lab.bucket", bucket_url)
+    monkeypatch.setenv("SEQASSETS_TEST_BUCKET", bucket_url)
     monkeypatch.setattr("seqassets.store.upkeep.leases.NOTICE_SECONDS", 0.2)
 
 
