@@ -71,7 +71,7 @@ def built(s3_endpoint, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in environment(s3_endpoint).items():
             patch.setenv(name, value)
-        patch.setattr(Lab, "bucket", f"s3://{BUCKET}/streaming")
+        patch.setenv("SEQASSETS_TEST_BUCKET", f"s3://{BUCKET}/streaming")
         return build(Lab(tmp_path_factory.mktemp("streaming")))
 
 
@@ -325,7 +325,7 @@ def test_the_other_loaders_give_what_they_give_from_a_folder(
         return tensors, list(library.targets)
 
     expected = read("folder")
-    monkeypatch.setattr(Lab, "bucket", bucket_url)
+    monkeypatch.setenv("SEQASSETS_TEST_BUCKET", bucket_url)
     monkeypatch.setenv("SEQASSETS_CACHE_LIMIT", "1KB")
     found = read("bucket")
     torch.testing.assert_close(found[0], expected[0], rtol=0, atol=0)
