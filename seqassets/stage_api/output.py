@@ -27,6 +27,7 @@ from seqassets.store.lineage.ledger import LEDGER, ORIGINS, LedgerWriter
 from seqassets.store.lineage.row_names import stored_values
 from seqassets.store.records import OWN_FILES, SPLIT_NAME
 from seqassets.store.shards.keyed_rows import keys_file
+from seqassets.store.shards.parts import narrowed
 from seqassets.store.shards.rows import Rows
 from seqassets.store.shards.sharing import InputParts, SharingWriter
 
@@ -222,7 +223,7 @@ class Output:
             firsts = sources[np.diff(positions, prepend=-1) > 0]
         has_firsts = len(firsts) == len(rows) and firsts.max() < self._input_rows
         if rows.schema.names != schema.names:
-            rows = rows.select([name for name in schema.names if name in rows.schema.names])
+            rows = rows.select(narrowed(schema, rows.schema.names).names)
         # The unread columns may be far wider than those that the stage holds.
         is_partial = rows.num_columns < len(schema)
         step = self._inputs.batch_rows if is_partial else len(rows)

@@ -128,7 +128,8 @@ class SharingWriter:
             names = self._candidates(self._inputs.files[number])
             if not names.issuperset(unread):
                 return None
-            before = _Shared(number, [n for n in self.schema.names if n in names & held], unread)
+            compared = [name for name in self.schema.names if name in names and name in held]
+            before = _Shared(number, compared, unread)
         elif (before.number, before.unread) != (number, unread):
             return None
         if self._origins and origins[0] <= self._origins[-1][-1]:
@@ -224,8 +225,8 @@ class SharingWriter:
         size, unread = 0, set(shared.unread)
         if self.rows == self._inputs.files[shared.number].part.rows:
             for reader in readers:
-                stored = reader.hashes
-                known = [n for n, name in enumerate(reader.names) if name in unread & stored.keys()]
+                stored = {name: found for name, found in reader.hashes.items() if name in unread}
+                known = [n for n, name in enumerate(reader.names) if name in stored]
                 hashes |= {reader.names[n]: stored[reader.names[n]] for n in known}
                 whole = reader.object.size_of([reader.columns[n] for n in known])
                 size += whole * self.rows // int(reader.object.index.row_starts[-1])
