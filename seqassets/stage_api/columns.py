@@ -16,6 +16,15 @@ from seqassets.columns.cells import (
     GENE_POSITIONS,
     SYMBOL_LIST,
 )
+from seqassets.columns.fingerprints import (
+    fingerprint_field,
+    is_fingerprint,
+    morgan,
+    parse_smiles,
+    tanimoto,
+    unpacked,
+    unpacked_schema,
+)
 from seqassets.columns.gather import Gatherer
 from seqassets.columns.keys import key_hashes
 from seqassets.columns.kinds import (
@@ -52,6 +61,7 @@ from seqassets.columns.tokens import (
     without_special_tokens,
 )
 from seqassets.columns.values import has_length, is_empty, previews, real_lengths
+from seqassets.columns.vectors import VECTORS, holds_vectors, matrix_of, unit_vectors
 
 __all__ = [
     "BATCH_BYTES",
@@ -71,6 +81,7 @@ __all__ = [
     "SYMBOL_LIST",
     "TEXT_OR_LISTS",
     "TOKEN_IDS",
+    "VECTORS",
     "WORDS",
     "WORD_COLUMNS",
     "Flat",
@@ -80,19 +91,25 @@ __all__ = [
     "TokenInfo",
     "cut_field",
     "features_of",
+    "fingerprint_field",
     "flat_rows",
     "flatten",
     "grouped",
     "has_length",
     "holds_ids",
+    "holds_vectors",
     "is_empty",
+    "is_fingerprint",
     "is_list",
     "is_padded",
     "is_text",
     "joined_ranges",
     "key_hashes",
+    "matrix_of",
+    "morgan",
     "numbering_clash",
     "offsets_of",
+    "parse_smiles",
     "previews",
     "real_lengths",
     "real_tokens",
@@ -100,7 +117,11 @@ __all__ = [
     "row_hashes",
     "rows_per_batch",
     "sort_order",
+    "tanimoto",
     "unflatten",
+    "unit_vectors",
+    "unpacked",
+    "unpacked_schema",
     "with_cx_block",
     "with_features",
     "with_special_tokens",

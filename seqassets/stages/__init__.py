@@ -18,6 +18,7 @@ BUILT_IN = {
     "export": "exports",
     "fasttext": "curation",
     "filter": "rows",
+    "fingerprint": "molecules",
     "join": "rows",
     "language": "curation",
     "lengths": "exports",

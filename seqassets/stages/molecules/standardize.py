@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from seqassets.stage_api import Batch, DroppingStage, Input, Output, Task, TextColumn, import_extra
-from seqassets.stage_api.columns import CX_BLOCK, is_text
+from seqassets.stage_api.columns import CX_BLOCK, is_text, parse_smiles
 
-_LOG_NOISE = re.compile(r"^\[[\d:]+\] (SMILES Parse Error: )?| (for input|while parsing): .*")
 # The field of a CXSMILES block which says that no stereocentre is absolute.
 _RELATIVE_FLAG = re.compile(r"[|,]r[|,]")
 
@@ -36,9 +35,7 @@ class Standardize(DroppingStage):
     column: TextColumn
 
     def plan(self, input: Input) -> Sequence[Task]:
-        # RDKit's spelling can change between releases, and one asset must not mix two spellings.
-        release = {"rdkit": [package.version for package in distributions(name="rdkit")]}
-        return [Task(input.shard(number), release) for number in range(input.shard_count)]
+        return tasks_naming_rdkit(input)
 
     def prepare(self) -> None:
         import_extra("chembl_structure_pipeline", "molecules")
@@ -74,27 +71,26 @@ class Standardize(DroppingStage):
         out.count("without_inchikey", sum(not parent.inchikey for parent in parents))
 
 
+def tasks_naming_rdkit(input: Input) -> list[Task]:
+    """RDKit's results can change between releases, and one asset must not mix those of two."""
+    release = {"rdkit": [package.version for package in distributions(name="rdkit")]}
+    return [Task(input.shard(number), release) for number in range(input.shard_count)]
+
+
 def _has_blocks(batch: Batch) -> bool:
     """Whether the blocks have a column of their own, as in rows of SD and SMILES files."""
     return CX_BLOCK in batch.rows.schema.names and is_text(batch.rows[CX_BLOCK].type)
 
 
 def _parent_of(text: str | None, block: str | None) -> _Parent:
-    from rdkit import Chem, rdBase
+    from rdkit import rdBase
 
     given = _Parent(text, block)
-    smiles = ((text and given.cxsmiles) or "").strip()
-    # RDKit would stop at such a character, and take what came before it for the whole.
-    if not (smiles and smiles.isascii() and smiles.isprintable()):
-        return given._replace(problem="a SMILES is one line of ASCII characters")
-    options = Chem.SmilesParserParams()
-    options.parseName = False
+    smiles = (text and given.cxsmiles) or ""
+    molecule, problem = parse_smiles(smiles)
+    if problem:
+        return given._replace(problem=problem)
     with rdBase.BlockLogs():
-        with rdBase.CaptureErrorLog() as log:
-            molecule = Chem.MolFromSmiles(smiles, options)
-        if molecule is None:
-            reason = _LOG_NOISE.sub("", log.messages.partition("\n")[0])
-            return given._replace(problem=reason or "what follows the space is no CXSMILES block")
         try:
             if "|" in smiles:
                 return _parent_with_block(molecule, bool(_RELATIVE_FLAG.search(smiles)))
