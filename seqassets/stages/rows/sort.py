@@ -13,7 +13,6 @@ from seqassets.stages.rows.choosing import Columns, listed
 from seqassets.stages.rows.gathering import (
     Draw,
     deal_in_order,
-    drawn,
     even_bounds,
     gathering_tasks,
     numbers_in_order,
@@ -21,7 +20,7 @@ from seqassets.stages.rows.gathering import (
 )
 from seqassets.stages.rows.ranking import BY_POSITION, comparable, table_of
 
-_ROWS_LOOKED_AT = 1000
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)$"
 
 
 class Sort(Stage):
@@ -55,14 +54,17 @@ class Sort(Stage):
         return gathering_tasks(input, partial(self._draws, input))
 
     def build(self, task: Task, out: Output) -> None:
-        for draw, _ in drawn(task):
-            self._warn_of_numbers_as_text(draw.rows, out)
         write_drawn(task, out, numbers_in_order)
 
     def _draws(self, input: Input, split: str) -> list[Draw]:
         whole, parts = input.split(split), input.parts(split)
-        order = [(f"by{n}", self._direction(name)) for n, name in enumerate(listed(self.by))]
-        entries = input.exchange(self._values, parts).temporary()
+        numeric = [name for name in listed(self.by) if _holds_numbers(whole, name)]
+        order = [
+            (f"{kind}{n}", self._direction(name))
+            for n, name in enumerate(listed(self.by))
+            for kind in (("number", "by") if name in numeric else ("by",))
+        ]
+        entries = input.exchange(partial(self._values, numeric=numeric), parts).temporary()
         bounds = even_bounds(len(whole), len(parts))
         dealt = deal_in_order(entries, [*order, BY_POSITION], len(whole), bounds)
         return [Draw(whole, {split: len(own)}, own) for own in dealt]
@@ -71,22 +73,30 @@ class Sort(Stage):
         is_reversed = self.descending is True or name in (self.descending or [])
         return "descending" if is_reversed else "ascending"
 
-    def _values(self, part: Rows) -> pa.Table:
+    def _values(self, part: Rows, numeric: list[str]) -> pa.Table:
         def values(rows: pa.RecordBatch) -> dict[str, Any]:
-            columns = {f"by{n}": comparable(rows[name]) for n, name in enumerate(listed(self.by))}
+            columns = {}
+            for n, name in enumerate(listed(self.by)):
+                columns[f"by{n}"] = comparable(rows[name])
+                if name in numeric:
+                    numbers = comparable(_without_blanks(rows[name]).cast(pa.float64()))
+                    # The text still orders ids that are too long for a float to tell apart.
+                    is_long = pc.greater_equal(numbers, 2.0**53)
+                    columns[f"by{n}"] = pc.if_else(is_long, rows[name], None)
+                    columns[f"number{n}"] = numbers
             return {"key": np.zeros(len(rows), np.uint64), **columns}
 
         return table_of(part, listed(self.by), values)
 
-    def _warn_of_numbers_as_text(self, rows: Rows, out: Output) -> None:
-        """The cells of a CSV file are text. Codes of one length sort alike either way."""
-        for name in listed(self.by):
-            if is_text(rows.schema.field(name).type):
-                text = next(rows.select([name]).batches(_ROWS_LOOKED_AT))[name]
-                text = text.filter(pc.not_equal(text, ""))
-                is_number = pc.match_substring_regex(text, r"^[-+]?\d*\.?\d+([eE][-+]?\d+)?$")
-                if not is_number.false_count and len(pc.binary_length(text).unique()) > 1:
-                    out.warn(
-                        f'"{name}" holds numbers as text, so "10" sorts before "9". To sort them '
-                        f"as numbers, add types: {{{name}: float64}} to the source."
-                    )
+
+def _holds_numbers(rows: Rows, name: str) -> bool:
+    """Whether a text column holds nothing but numbers, as one that was read from a CSV file may."""
+    return is_text(rows.schema.field(name).type) and not any(
+        pc.match_substring_regex(_without_blanks(batch[name]), _NUMBER).false_count
+        for batch in rows.select([name]).batches()
+    )
+
+
+def _without_blanks(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.equal(text, ""), None, text)

@@ -158,12 +158,19 @@ def test_other_types_have_an_order(lab):
     assert [lab.column(stage, "id") for stage in stages] == [[1, 2, 0]] * 4 + [[0, 1]]
 
 
-def test_sorting_numbers_as_text_is_worth_a_warning(lab):
-    lab.write("a.csv", numbered(12))
-    lab.define("a.csv", by_id={"use": "sort", "by": "id"}, by_text={"use": "sort", "by": "text"})
+def test_a_csv_file_s_numbers_sort_as_numbers_and_other_text_by_its_bytes(lab):
+    long = ["12345678901234567891", "12345678901234567892"]
+    numbers = ["-1e3", "-2", ".5", "+3", "9.0", "9", "10", *long, "NaN"]
+    mixed = [str(n) for n in range(9)] + ["10", "x"]
+    given = [numbers[n] for n in (8, 6, 9, 4, 5, 0, 7, 2, 1, 3)] + [""]
+    lab.write(
+        "a.csv", "n,code\n" + "".join(f"{n},{c}\n" for n, c in zip(given, mixed, strict=True))
+    )
+    stages = {f"by_{name}": {"use": "sort", "by": name, "input": "raw"} for name in ("n", "code")}
+    lab.define({"path": "a.csv", "shard_rows": 4}, **stages)
     lab.build()
-    assert "types: {id: float64}" in lab.version("by_id").warnings[0]
-    assert not lab.version("by_text").warnings
+    assert lab.column("by_n", "n")[:-1] == numbers
+    assert lab.column("by_code", "code") == sorted(mixed)
 
 
 @pytest.mark.parametrize(
