@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from seqassets.engine.execution.board import Board
 from seqassets.engine.execution.job import unload_job
+from seqassets.engine.execution.profiler_deadlock import prevent_profiler_deadlock
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError, import_extra
 from seqassets.store.layout import Store
@@ -128,6 +129,7 @@ class _Call:
         self._pickled = cloudpickle.dumps((work, arguments))
 
     def make(self) -> Any:
+        prevent_profiler_deadlock()
         work, arguments = pickle.loads(self._pickled)
         return work(*arguments)
 

@@ -13,6 +13,7 @@ from distributed import Client, SchedulerPlugin, get_worker
 from distributed.utils import sync
 
 from seqassets.engine.execution.board import SHARE, BuildStopped
+from seqassets.engine.execution.profiler_deadlock import prevent_profiler_deadlock
 from seqassets.errors import SeqassetsError
 from seqassets.store.layout import Store, process_name
 
@@ -33,6 +34,7 @@ class _Boards(SchedulerPlugin):  # type: ignore[misc]
     name, idempotent = "seqassets", True
 
     def start(self, scheduler: Any) -> None:
+        prevent_profiler_deadlock()
         self._posted: dict[str, _Posted] = {}
         for handler in (self.post, self.remove, self.read, self.report, self.shares):
             scheduler.handlers[f"seqassets_{handler.__name__}"] = handler
