@@ -16,6 +16,7 @@ BUILT_IN = {
     "encode_words": "words",
     "exclude": "rows",
     "export": "exports",
+    "extract": "crawl",
     "fasttext": "curation",
     "filter": "rows",
     "fingerprint": "molecules",
@@ -41,6 +42,7 @@ BUILT_IN = {
     "tokenize": "tokens",
     "top": "rows",
     "train_tokenizer": "tokens",
+    "url_filter": "crawl",
     "vocab": "words",
 }
 """By the name that `use:` gives it, each stage's field."""

@@ -54,6 +54,9 @@ FORMATS = {
     "jsonl": Format("json.reader", _JSON_SUFFIXES, _JSON_SETTINGS, open_columns=True),
     "text": Format("text", (".txt",), (*_TEXT_SETTINGS, "unit")),
     "e2e": Format("e2e", (".txt",), _TEXT_SETTINGS),
+    # Pages are large and slow to extract, so small shards keep all cores busy.
+    "warc": Format("warc", (".warc",), magic=b"WARC/", shard_rows=1_000),
+    "wet": Format("warc", (".wet",), shard_rows=10_000),
     "arrow": Format("arrow", (".arrow", ".arrows", ".feather"), ("copy",), magic=b"ARROW1"),
     "parquet": Format("parquet", _PARQUET_SUFFIXES, magic=b"PAR1\x15"),
     "cells": Format(

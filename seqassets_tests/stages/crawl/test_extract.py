@@ -1,0 +1,82 @@
+import gzip
+import json
+import re
+from collections import Counter
+
+import pytest
+import trafilatura
+
+ARTICLE = "The river rose in the night, and by morning the fields lay under water. " * 5
+PAGE = (
+    "<html><body><nav><a href='/'>Home</a></nav>"
+    f"<article><p>{ARTICLE}</p></article><footer>All rights reserved</footer></body></html>"
+)
+
+
+def runs_of_four(text):
+    words = re.findall(r"\w+", text)
+    return Counter(zip(words, words[1:], words[2:], words[3:], strict=False))
+
+
+def f1(found, truth):
+    """As the benchmark's authors score it: from the means of each page's precision and recall."""
+    precision = recall = 0
+    for url, text in truth.items():
+        ours, theirs = runs_of_four(found.get(url, "")), runs_of_four(text)
+        precision += (ours & theirs).total() / max(ours.total(), 1) / len(truth)
+        recall += (ours & theirs).total() / max(theirs.total(), 1) / len(truth)
+    return 2 * precision * recall / (precision + recall)
+
+
+def test_real_pages_give_the_library_s_text_and_match_what_people_labelled(lab, data):
+    lab.define(
+        {"path": str(data / "text/warc/articles.warc.gz"), "shard_rows": 30},
+        pages={"use": "extract", "column": "html"},
+        quick={"use": "extract", "column": "html", "extractor": "resiliparse", "input": "raw"},
+    ).build(workers=1)
+    with gzip.open(data / "text/warc/articles.truth.jsonl.gz") as lines:
+        truth = {row["url"]: row["text"] for row in map(json.loads, lines)}
+    pages, quick = ({r["url"]: r["text"] for r in lab.rows(f"p/{n}")} for n in ("pages", "quick"))
+    assert f1(pages, truth) >= 0.95
+    assert f1(quick, truth) >= 0.85
+    assert pages == {
+        row["url"]: trafilatura.extract(row["html"], favor_precision=True, include_comments=False)
+        for row in lab.rows("p/raw")
+    }
+
+
+@pytest.mark.parametrize("extractor", ["trafilatura", "resiliparse"])
+def test_a_page_that_is_too_large_too_deep_or_without_text_is_set_aside(lab, extractor):
+    pages = [
+        PAGE,
+        PAGE.replace(ARTICLE, ARTICLE * 25_000),
+        "<div>" * 100_000 + PAGE + "</div>" * 100_000,
+        # trafilatura would give the first paragraph, and lose the last without a word.
+        f"<html><body><p>{ARTICLE}</p>{'<DIV>' * 300}{'</DIV>' * 300}<p>The end.</p>",
+        PAGE.replace(ARTICLE, "<b>word</b> " * 26_000),
+        "<html><body><script>go()</script></body></html>",
+        None,
+        # Tags in a script, and those that HTML lets stay open, are not nested.
+        PAGE.replace("<nav>", f"<script>'{'<div>' * 400}'</script><nav>{'<li>a<br>' * 400}"),
+        PAGE,
+    ]
+    lab.write_rows("a.jsonl", [{"n": n, "html": page} for n, page in enumerate(pages, 1)])
+    lab.define("a.jsonl", pages={"use": "extract", "column": "html", "extractor": extractor})
+    lab.build(workers=1)
+    assert lab.rows("p/pages") == [{"n": n, "text": ARTICLE.strip()} for n in (1, 8, 9)]
+    reasons = lab.project.sql("select reason from rejects order by line")["reason"].to_pylist()
+    assert reasons == ["too_large", "too_deep", "too_deep", "too_large", "no_text", "empty"]
+
+
+def test_a_page_on_which_the_library_fails_is_set_aside(lab, monkeypatch):
+    def extract(html, **options):
+        if "fails" in html:
+            raise RecursionError("too far")
+        return "text"
+
+    monkeypatch.setattr(trafilatura, "extract", extract)
+    lab.write_rows("a.jsonl", [{"html": "<p>fails"}, {"html": PAGE}])
+    lab.define("a.jsonl", pages={"use": "extract", "column": "html", "output": "html"})
+    lab.build(workers=1)
+    assert lab.rows("p/pages") == [{"html": "text"}]
+    assert lab.version("pages").set_aside == {"unreadable": 1}
