@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from seqassets.catalog.describe import rows_from
 from seqassets.catalog.shared_words import Piece, compared
+from seqassets.columns.conversations import conversation_text
 from seqassets.columns.tokens import TokenInfo, holds_ids, is_text, real_tokens
 from seqassets.store.layout import Store
 from seqassets.store.lineage.lineage import Lineage
@@ -127,10 +128,12 @@ def _text(row: _Row) -> str | None:
     rows = pa.concat_batches(rows_from(snapshot, *_split_and_number(row), 1)[1].to_batches())
     if row.column not in rows.schema.names or not rows[row.column][0].is_valid:
         return None
-    field, values = rows.schema.field(row.column), rows[row.column]
+    field, values = rows.schema.field(row.column), conversation_text(rows[row.column])
     if not holds_ids(field.type):
         return (
-            pc.utf8_slice_codeunits(values, 0, _LONGEST)[0].as_py() if is_text(field.type) else None
+            pc.utf8_slice_codeunits(values, 0, _LONGEST)[0].as_py()
+            if is_text(values.type)
+            else None
         )
     ids = real_tokens(rows, row.column)[0][:_LONGEST].tolist()
     name = TokenInfo.of(field).tokenizer

@@ -16,6 +16,7 @@ from seqassets.columns.cells import (
     GENE_POSITIONS,
     SYMBOL_LIST,
 )
+from seqassets.columns.conversations import conversation_text, holds_conversations
 from seqassets.columns.fingerprints import (
     fingerprint_field,
     is_fingerprint,
@@ -89,6 +90,7 @@ __all__ = [
     "Hashes",
     "Numbers",
     "TokenInfo",
+    "conversation_text",
     "cut_field",
     "features_of",
     "fingerprint_field",
@@ -96,6 +98,7 @@ __all__ = [
     "flatten",
     "grouped",
     "has_length",
+    "holds_conversations",
     "holds_ids",
     "holds_vectors",
     "is_empty",
