@@ -6,9 +6,11 @@ from pydantic import Field
 
 from seqassets import _text
 from seqassets.stage_api import Batch, DroppingStage, Other, Output, SeqassetsError, Task
-from seqassets.stage_api.columns import Numbers
+from seqassets.stage_api.columns import Numbers, conversation_text, holds_conversations, is_text
 from seqassets.stages.curation.native_columns import TextOrIds, native_column, read_columns
 from seqassets.stages.curation.notes import notes, two_decimals
+
+_NOT_ASKING = ("system", "assistant", "tool")
 
 
 class Decontaminate(DroppingStage):
@@ -27,7 +29,11 @@ class Decontaminate(DroppingStage):
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         super().check(schema, splits)
-        self.other.check_keys(schema, {self.column: self._item_column}, "other_column")
+        theirs = self.other.schema
+        kinds = [schema.field(self.column).type]
+        kinds += [field.type for field in theirs if field.name == self._item_column]
+        if len(kinds) < 2 or not all(is_text(kind) or holds_conversations(kind) for kind in kinds):
+            self.other.check_keys(schema, {self.column: self._item_column}, "other_column")
         self.other.check_splits(self.other_splits or [], "other_splits")
 
     def build(self, task: Task, out: Output) -> None:
@@ -45,7 +51,9 @@ class Decontaminate(DroppingStage):
     @cached_property
     def _index(self) -> _text.BenchmarkIndex:
         items = self.other.select(read_columns(self._item_column)).take(self._item_numbers)
-        index = _text.BenchmarkIndex(native_column(items, self._item_column), self.ngram)
+        # An item is its question. A long answer beside it would hide a row that has only that.
+        questions = (_as_text(rows, self._item_column, _NOT_ASKING) for rows in items)
+        index = _text.BenchmarkIndex(native_column(questions, self._item_column), self.ngram)
         if index.is_empty:
             raise SeqassetsError(
                 f'No item of {self.other.asset} has a word in "{self._item_column}", so no row '
@@ -55,7 +63,8 @@ class Decontaminate(DroppingStage):
         return index
 
     def _clean_rows(self, batch: Batch, out: Output) -> Batch:
-        items, shares = self._index.overlaps(native_column([batch.rows], self.column))
+        rows = _as_text(batch.rows, self.column)
+        items, shares = self._index.overlaps(native_column([rows], self.column))
         if not (found := shares > self.coverage).any():
             return batch
         names = self.other.row_names(self._item_numbers[items[found]])
@@ -63,3 +72,8 @@ class Decontaminate(DroppingStage):
         values = notes(words, batch.rows[self.column].filter(found))
         out.set_aside(batch.origins[found], "contaminated", values)
         return batch.filter(~found)
+
+
+def _as_text(rows: pa.RecordBatch, column: str, without: Sequence[str] = ()) -> pa.RecordBatch:
+    place = rows.schema.get_field_index(column)
+    return rows.set_column(place, column, conversation_text(rows[column], without))

@@ -9,9 +9,19 @@ from numpy.typing import NDArray
 
 from seqassets import _text
 from seqassets.stage_api import Column, Holds
-from seqassets.stage_api.columns import Numbers, holds_ids, is_text, real_tokens
+from seqassets.stage_api.columns import (
+    Numbers,
+    conversation_text,
+    holds_conversations,
+    holds_ids,
+    is_text,
+    real_tokens,
+)
 
-TEXT_OR_IDS = Holds("text or lists of ids", lambda kind: is_text(kind) or holds_ids(kind))
+TEXT_OR_IDS = Holds(
+    "text, conversations or lists of ids",
+    lambda kind: is_text(kind) or holds_conversations(kind) or holds_ids(kind),
+)
 TextOrIds = Annotated[Column, TEXT_OR_IDS]
 
 
@@ -46,9 +56,12 @@ def text_chunk(values: pa.Array) -> Chunk:
 
 
 def chunk_of(rows: pa.RecordBatch, column: str) -> Chunk:
-    """Text, or ids less their padding. Only padded ids are copied."""
+    """Text, what a conversation says, or ids less their padding.
+
+    A system message is left out: a long one that all rows share would make them all alike.
+    """
     if not holds_ids(rows[column].type):
-        return text_chunk(rows[column])
+        return text_chunk(conversation_text(rows[column], without=["system"]))
     ids, offsets = real_tokens(rows, column)
     return Chunk(ids, offsets[:-1], offsets[1:], is_text=False)
 

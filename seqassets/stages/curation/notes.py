@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.stage_api.columns import previews
+from seqassets.stage_api.columns import conversation_text, previews
 
 
 def two_decimals(shares: Any) -> pa.Array:
@@ -17,4 +17,5 @@ def two_decimals(shares: Any) -> pa.Array:
 
 def notes(words: list[Any], values: pa.Array) -> pa.Array:
     """For each of `values`: the words, each a string or an array, and then the value's start."""
-    return pc.binary_join_element_wise(*words, ": ", previews(values), "")
+    starts = previews(conversation_text(values, without=["system"]))
+    return pc.binary_join_element_wise(*words, ": ", starts, "")

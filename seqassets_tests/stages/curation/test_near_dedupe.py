@@ -253,5 +253,5 @@ def test_bands_propose_nearly_every_pair_that_is_just_at_the_threshold(threshold
 
 def test_a_column_of_another_kind_is_refused(lab):
     write(lab, "a.jsonl", [page(0)])
-    with pytest.raises(SeqassetsError, match='needs text or lists of ids in the column "id"'):
+    with pytest.raises(SeqassetsError, match='conversations or lists of ids in the column "id"'):
         lab.define("a.jsonl", once={**STAGE, "column": "id"}).build()
