@@ -1,6 +1,7 @@
 """The size of the batches in which rows are read and written."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,28 @@ def rows_per_batch(rows: int, size: int, max_rows: int) -> int:
 def row_bytes(batch: pa.RecordBatch) -> Numbers:
     """About how many bytes each row takes."""
     return sum(map(_value_bytes, batch.columns), np.zeros(len(batch), np.int64))
+
+
+def exploded(
+    rows: pa.RecordBatch, column: str, most_bytes: int = BATCH_BYTES
+) -> Iterator[tuple[pa.RecordBatch, Numbers]]:
+    """A row for each item of a column of lists, and the number in `rows` that each came from.
+
+    Each item gets a copy of the other columns, so the rows come in batches in which those copies
+    take about `most_bytes`. There is at least one batch, which may be empty.
+    """
+    lists, others = rows[column], rows.drop_columns([column])
+    if pa.types.is_null(lists.type):
+        lists = pa.nulls(len(lists), pa.list_(pa.null()))
+    items, parents = lists.flatten(), np.repeat(np.arange(len(lists)), np.diff(offsets_of(lists)))
+    place = rows.schema.get_field_index(column)
+    batch_numbers = row_bytes(others)[parents].cumsum() // most_bytes
+    cuts = np.flatnonzero(np.diff(batch_numbers)) + 1
+    for start, stop in pairwise([0, *cuts.tolist(), len(items)]):
+        copies = [values.take(parents[start:stop]) for values in others.columns]
+        copies.insert(place, items[start:stop])
+        schema = others.schema.insert(place, pa.field(column, items.type))
+        yield pa.record_batch(copies, schema), parents[start:stop]
 
 
 def _value_bytes(values: pa.Array) -> Numbers:

@@ -7,7 +7,7 @@ here, where the names keep working in later releases.
 >>> lengths = np.diff(offsets)
 """
 
-from seqassets.columns.batches import BATCH_BYTES, BATCH_ROWS, row_bytes, rows_per_batch
+from seqassets.columns.batches import BATCH_BYTES, BATCH_ROWS, exploded, row_bytes, rows_per_batch
 from seqassets.columns.cells import (
     COUNT_COLUMNS,
     FILTER_PASS,
@@ -27,6 +27,7 @@ from seqassets.columns.fingerprints import (
     unpacked_schema,
 )
 from seqassets.columns.gather import Gatherer
+from seqassets.columns.k_means import k_means, nearest_centres
 from seqassets.columns.keys import key_hashes
 from seqassets.columns.kinds import (
     CX_BLOCK,
@@ -92,6 +93,7 @@ __all__ = [
     "TokenInfo",
     "conversation_text",
     "cut_field",
+    "exploded",
     "features_of",
     "fingerprint_field",
     "flat_rows",
@@ -107,9 +109,11 @@ __all__ = [
     "is_padded",
     "is_text",
     "joined_ranges",
+    "k_means",
     "key_hashes",
     "matrix_of",
     "morgan",
+    "nearest_centres",
     "numbering_clash",
     "offsets_of",
     "parse_smiles",

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from seqassets.columns.tokens import is_list
+from seqassets.columns.batches import exploded, row_bytes
+from seqassets.columns.tokens import is_list, offsets_of
 from seqassets.errors import SeqassetsError
 from seqassets.sources.chunk import Chunk, Skipped
 from seqassets.sources.request import Request
@@ -20,50 +20,29 @@ _MAX_COPIES_BYTES = 2_200_000_000
 
 def explode(chunk: Chunk, name: str, request: Request) -> Iterator[Chunk]:
     lists = chunk.rows.column(name)
-    if pa.types.is_null(lists.type):
-        lists = pa.nulls(len(lists), pa.list_(pa.null()))
-    if not is_list(lists.type):
+    if not (is_list(lists.type) or pa.types.is_null(lists.type)):
         raise SeqassetsError(
             f'The column "{name}" of {request.file.name} holds {lists.type}, not only lists. '
             f"Set explode: in {request.place} to a column of lists."
         )
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    lengths = np.diff(offsets_of(lists)) if is_list(lists.type) else np.zeros(len(lists), np.int64)
     others = chunk.rows.drop_columns([name])
-    longest = int(lengths.max(initial=0))
-    # This is exact for one record, and an upper bound for several.
-    copies = others.nbytes * longest
-    if copies > _CHUNK_BYTES and len(lists) > 1:
-        for half in _halves(chunk):
-            yield from explode(half, name, request)
-        return
-    if copies > _MAX_COPIES_BYTES:
-        largest = max(others.schema.names, key=lambda other: others.column(other).nbytes)
+    copies = row_bytes(others) * lengths
+    for row in np.flatnonzero(copies > _MAX_COPIES_BYTES)[:1]:
+        largest = max(others.schema.names, key=lambda other: others[other].slice(row, 1).nbytes)
         raise SeqassetsError(
-            f"{request.file.name}, line {chunk.lines[0]}: explode: would copy the other columns "
-            f'for each of the {longest:,} items of "{name}". That makes {size(copies)}, over the '
-            f'limit of {size(_MAX_COPIES_BYTES)} for one record. Leave "{largest}" out with '
-            f"columns: in {request.place}."
+            f"{request.file.name}, line {chunk.lines[row]}: explode: would copy the other columns "
+            f'for each of the {lengths[row]:,} items of "{name}". That makes {size(copies[row])}, '
+            f'over the limit of {size(_MAX_COPIES_BYTES)} for one record. Leave "{largest}" out '
+            f"with columns: in {request.place}."
         )
     empty = [Skipped(int(line), "empty", "", False) for line in chunk.lines[lengths == 0]]
-    chunk = replace(chunk, skipped=[*chunk.skipped, *empty])
-    items, parents = lists.flatten(), np.repeat(np.arange(len(lists)), lengths)
-    step = max(1, len(items) if copies <= _CHUNK_BYTES else _CHUNK_BYTES // others.nbytes)
-    for start in range(0, max(1, len(items)), step):
-        part = slice(start, start + step)
-        columns = {
-            other: items[part] if other == name else others.column(other).take(parents[part])
-            for other in chunk.rows.schema.names
-        }
-        rows = pa.record_batch(columns, metadata=chunk.rows.schema.metadata)
-        yield replace(chunk, rows=rows, lines=chunk.lines[parents[part]])
-        chunk = replace(chunk, skipped=(), warnings=(), name_lists={})
-
-
-def _halves(chunk: Chunk) -> tuple[Chunk, Chunk]:
-    half = len(chunk.rows) // 2
-    before = [record for record in chunk.skipped if record.line < chunk.lines[half]]
-    after = [record for record in chunk.skipped if record.line >= chunk.lines[half]]
-    return (
-        replace(chunk, rows=chunk.rows[:half], lines=chunk.lines[:half], skipped=before),
-        Chunk(chunk.rows[half:], chunk.lines[half:], after, position=chunk.position),
-    )
+    waiting, lines, items_left = [*chunk.skipped, *empty], chunk.lines, lengths.sum()
+    for rows, parents in exploded(chunk.rows, name, _CHUNK_BYTES):
+        # A record that gave no row goes with the rows around it, since reading may stop early.
+        items_left -= len(rows)
+        last_line = lines[parents[-1]] if items_left else np.inf
+        skipped = [record for record in waiting if record.line <= last_line]
+        waiting = [record for record in waiting if record.line > last_line]
+        yield replace(chunk, rows=rows, lines=lines[parents], skipped=skipped)
+        chunk = replace(chunk, warnings=(), name_lists={})
