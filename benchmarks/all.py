@@ -23,6 +23,7 @@ BENCHMARKS = (
     "text",
     "prompts",
     "chat",
+    "crawl",
     "curation",
     "classifier",
     "midi",

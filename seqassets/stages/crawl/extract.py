@@ -80,6 +80,9 @@ class Extract(Stage):
         import trafilatura
         from trafilatura.settings import Extractor
 
+        from seqassets.stages.crawl import quick_rules
+
+        quick_rules.install()
         # Its `deduplicate` stays off, since it would make a text depend on the pages before it.
         return partial(trafilatura.extract, options=Extractor(precision=True, comments=False))
 

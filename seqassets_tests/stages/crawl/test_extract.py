@@ -1,16 +1,25 @@
 import gzip
 import json
+import random
 import re
 from collections import Counter
 
 import pytest
 import trafilatura
+from lxml import html
+
+from seqassets.stages.crawl.quick_rules import RULE_LISTS, QuickRule
 
 ARTICLE = "The river rose in the night, and by morning the fields lay under water. " * 5
 PAGE = (
     "<html><body><nav><a href='/'>Home</a></nav>"
     f"<article><p>{ARTICLE}</p></article><footer>All rights reserved</footer></body></html>"
 )
+
+
+def restore_the_library_s_rules():
+    for rules in RULE_LISTS:
+        rules[:] = [rule.rule if isinstance(rule, QuickRule) else rule for rule in rules]
 
 
 def runs_of_four(text):
@@ -39,10 +48,29 @@ def test_real_pages_give_the_library_s_text_and_match_what_people_labelled(lab, 
     pages, quick = ({r["url"]: r["text"] for r in lab.rows(f"p/{n}")} for n in ("pages", "quick"))
     assert f1(pages, truth) >= 0.95
     assert f1(quick, truth) >= 0.85
+    assert isinstance(RULE_LISTS[0][0], QuickRule)
+    restore_the_library_s_rules()
     assert pages == {
         row["url"]: trafilatura.extract(row["html"], favor_precision=True, include_comments=False)
         for row in lab.rows("p/raw")
     }
+
+
+def test_a_quick_rule_finds_what_the_library_s_own_does():
+    restore_the_library_s_rules()
+    draw = random.Random(0)
+    tags = ["div", "section", "aside", "span", "ul", "list", "details", "a", "h1", "h2"]
+    for rule in (rule for rules in RULE_LISTS for rule in rules):
+        words = [*re.findall(r"[\w: -]+", rule.path), "Nav", "Comment", "comment", "plain", ""]
+        words += ["mvp-post-add-box", "infinite-scroll"]
+        names = [*re.findall(r"@([\w-]+)", rule.path), "class", "id", "title"]
+        elements = [root := html.Element("body")]
+        for _ in range(4000):
+            attributes = {draw.choice(names): draw.choice(words) for _ in range(draw.randrange(3))}
+            elements.append(html.Element(draw.choice(tags), attributes))
+            draw.choice(elements[:-1]).append(elements[-1])
+        assert QuickRule(rule)(root) == rule(root) != []
+        assert QuickRule(rule)(root[0]) == rule(root[0])
 
 
 @pytest.mark.parametrize("extractor", ["trafilatura", "resiliparse"])
