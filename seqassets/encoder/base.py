@@ -1,6 +1,6 @@
 """What every encoder tells of its model, and does around its forward pass. It needs no torch."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Literal, NamedTuple
 
@@ -13,7 +13,7 @@ from seqassets.errors import SeqassetsError
 Precision = Literal["float32", "bfloat16", "float16"]
 Floats = NDArray[np.float32]
 Results = Generator[tuple[Integers, Floats], None, None]
-"""Each batch's rows, and their pooled states."""
+"""Each batch's rows, and their pooled states, or else their tokens' states end to end."""
 
 
 class ModelFacts(NamedTuple):
@@ -45,7 +45,8 @@ class ModelFacts(NamedTuple):
         if self.max_length is not None and lengths.max() > self.max_length:
             raise SeqassetsError(
                 f"A row has {lengths.max()} tokens, but the model {name} takes at most "
-                f"{self.max_length}. Set max_length: {self.max_length} on the tokenize stage."
+                f"{self.max_length}. Set max_length: {self.max_length} on the tokenize stage to "
+                "cut such rows. For embed, long: windows reads them whole."
             )
         if (token := _outside(rows.ids[tokens], self.vocab_size)) is not None:
             raise SeqassetsError(
@@ -89,31 +90,66 @@ class BaseEncoder:
     ) -> Floats:
         """Vectors [rows, width] in input order. `on_progress` gets each batch's count of rows."""
         tokens = TokenRows(ids, offsets.astype(np.int64, copy=False), types)
-        self.facts.check_rows(tokens, self._name)
-        waiting = np.ones(len(tokens.lengths), np.bool_)
-        vectors = np.empty((len(waiting), self.facts.width), np.float32)
-        while len(rows := np.flatnonzero(waiting)):
-            with closing(self._batches(tokens, rows)) as results:
-                for done, found in results:
-                    vectors[done], waiting[done] = found, False
-                    if on_progress:
-                        on_progress(len(done))
+        vectors = np.empty((len(tokens.lengths), self.facts.width), np.float32)
+        with closing(self._every_batch(tokens, on_progress, pools=True)) as results:
+            for done, found in results:
+                vectors[done] = found
         return self._finished(vectors)
+
+    def states(
+        self,
+        tokens: TokenRows,
+        on_progress: Callable[[int], None] | None = None,
+        *,
+        expected: bool = False,
+    ) -> Iterator[tuple[int, Floats]]:
+        """Each row's number and its hidden states [tokens, width], in any order, never normalized.
+
+        The encoder must have no head. With `expected`, they come as that method's vectors do.
+        """
+        lengths, singles = tokens.lengths, np.arange(len(tokens.lengths))[:, None]
+        results = (
+            ((row, self._reference_vectors(tokens.take(row), False)) for row in singles)
+            if expected
+            else self._every_batch(tokens, on_progress, pools=False)
+        )
+        with closing(results):
+            for done, found in results:
+                ends = lengths[done].cumsum()
+                if len(found) != ends[-1]:
+                    raise SeqassetsError(
+                        f"The model {self._name} does not give a state for each token. Set "
+                        "pooling: mean, and no long: windows."
+                    )
+                yield from zip(done.tolist(), np.split(found, ends[:-1]), strict=True)
 
     def expected(self, ids: Integers, offsets: Integers, types: Integers | None = None) -> Floats:
         """What `encode` should give for one or more rows: a row at a time, in float32."""
         tokens = TokenRows(ids, offsets.astype(np.int64, copy=False), types)
-        return self._finished(self._reference_vectors(tokens))
+        return self._finished(self._reference_vectors(tokens, True))
 
     def in_float32(self) -> "BaseEncoder":
         """This encoder if it computes in float32, and otherwise one that does."""
         raise NotImplementedError
 
-    def _batches(self, tokens: TokenRows, rows: Integers) -> Results:
+    def _every_batch(
+        self, tokens: TokenRows, on_progress: Callable[[int], None] | None, *, pools: bool
+    ) -> Results:
+        self.facts.check_rows(tokens, self._name)
+        waiting = np.ones(len(tokens.lengths), np.bool_)
+        while len(rows := np.flatnonzero(waiting)):
+            with closing(self._batches(tokens, rows, pools)) as results:
+                for done, found in results:
+                    waiting[done] = False
+                    yield done, found
+                    if on_progress:
+                        on_progress(len(done))
+
+    def _batches(self, tokens: TokenRows, rows: Integers, pools: bool) -> Results:
         """If it ends before all of `rows` are done, it is asked again for the others."""
         raise NotImplementedError
 
-    def _reference_vectors(self, tokens: TokenRows) -> Floats:
+    def _reference_vectors(self, tokens: TokenRows, pools: bool) -> Floats:
         raise NotImplementedError
 
     def _finished(self, vectors: Floats) -> Floats:

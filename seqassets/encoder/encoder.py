@@ -15,6 +15,7 @@ from seqassets.encoder.architectures import Architecture, can_pack, head_of, wit
 from seqassets.encoder.base import BaseEncoder, Floats, ModelFacts, Precision, Results
 from seqassets.encoder.batches import Integers, TokenRows, plan_batches
 from seqassets.encoder.kept import NativeParts
+from seqassets.encoder.modes import Mode
 from seqassets.encoder.native import NativeForward
 from seqassets.encoder.packed import PackedForward
 from seqassets.encoder.pooling import Readout
@@ -132,23 +133,24 @@ class Encoder(BaseEncoder):
         model = parts and with_head(parts.model, self._head)
         return parts._replace(model=model) if parts and model else None
 
-    def _batches(self, tokens: TokenRows, rows: Integers) -> Results:
+    def _batches(self, tokens: TokenRows, rows: Integers, pools: bool) -> Results:
+        modes = self._modes if pools else ()
         if self._native:
-            options = self._modes, self._skip, torch.get_num_threads(), self._budget
+            options = modes, self._skip, torch.get_num_threads(), self._budget
             with closing(self._native.on_every_core(tokens, rows, *options)) as results:
                 for batch, pooled in results:
                     yield batch, self._through_head(torch.from_numpy(pooled)).numpy()
             return
         lengths = tokens.lengths
         try:
-            for batch, vectors in self._through_torch(tokens, rows):
+            for batch, vectors in self._through_torch(tokens, rows, modes):
                 lengths[batch] = 0
                 yield batch, vectors
         except torch.OutOfMemoryError:
             self._halve_budget(int(lengths[rows].max()))
 
-    def _reference_vectors(self, tokens: TokenRows) -> Floats:
-        return self.reference.vectors(tokens)
+    def _reference_vectors(self, tokens: TokenRows, pools: bool) -> Floats:
+        return self.reference.vectors(tokens, pools)
 
     def _release(self) -> None:
         for holder in ("_forward", "_head"):
@@ -199,13 +201,13 @@ class Encoder(BaseEncoder):
         self.notes.append("Using torch's operators: the native kernels failed their self-check.")
         return None
 
-    def _through_torch(self, tokens: TokenRows, rows: Integers) -> Results:
+    def _through_torch(self, tokens: TokenRows, rows: Integers, modes: Sequence[Mode]) -> Results:
         """A GPU has the next batch queued before this one's vectors are read."""
         last: tuple[Integers, Callable[[], Tensor]] | None = None
         lengths, mix = tokens.lengths[rows], self._forward.mixes_lengths
         for batch in map(rows.take, plan_batches(lengths, self._budget, mix_lengths=mix)):
             with torch.inference_mode():
-                pooled = self._forward(tokens.take(batch), self._modes, self._skip)
+                pooled = self._forward(tokens.take(batch), modes, self._skip)
                 fetch = hardware.start_fetching(self._through_head(pooled))
             if last:
                 yield last[0], last[1]().numpy()

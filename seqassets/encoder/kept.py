@@ -115,16 +115,17 @@ class KeptEncoder(BaseEncoder):
         self._float32 = self._float32 or KeptEncoder(parts, self.facts, self._name, self.check)
         return self._float32
 
-    def _batches(self, tokens: TokenRows, rows: Integers) -> Results:
-        options = self._parts.modes, self._parts.skip, _thread_count()
+    def _batches(self, tokens: TokenRows, rows: Integers, pools: bool) -> Results:
+        options = self._parts.modes if pools else (), self._parts.skip, _thread_count()
         with closing(self._forward.on_every_core(tokens, rows, *options)) as results:
             for batch, pooled in results:
                 yield batch, self._parts.model.through_head(pooled)
 
-    def _reference_vectors(self, tokens: TokenRows) -> Floats:
+    def _reference_vectors(self, tokens: TokenRows, pools: bool) -> Floats:
         forward, parts = self.in_float32()._forward, self._parts
         singles = (tokens.take(np.array([row])) for row in range(len(tokens.lengths)))
-        pooled = np.concatenate([forward(row, parts.modes, parts.skip) for row in singles])
+        modes = parts.modes if pools else ()
+        pooled = np.concatenate([forward(row, modes, parts.skip) for row in singles])
         return parts.model.through_head(pooled)
 
 

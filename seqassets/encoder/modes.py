@@ -10,7 +10,9 @@ Mode = Literal["mean", "cls", "last", "max", "mean_sqrt_len_tokens", "weightedme
 
 
 def pool_run(hidden: NDArray[Any], modes: Sequence[Mode], skip: int = 0) -> NDArray[Any]:
-    """[rows, length, width] to [rows, width for each mode]."""
+    """[rows, length, width] to [rows, width for each mode]. With no mode, to [tokens, width]."""
+    if not modes:
+        return hidden.reshape(-1, hidden.shape[2])
     length = hidden.shape[1]
     first = min(skip, length - 1)
     hidden = hidden[:, first:]

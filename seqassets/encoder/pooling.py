@@ -23,7 +23,12 @@ class Readout(NamedTuple):
 
 
 def pool_packed(hidden: Tensor, batch: TokenRows, modes: Sequence[Mode], skip: int = 0) -> Tensor:
-    """[tokens, width] to [rows, width for each mode], with no wait for the device."""
+    """[tokens, width] to [rows, width for each mode], with no wait for the device.
+
+    With no mode, the states stay as they are.
+    """
+    if not modes:
+        return hidden
     firsts = np.minimum(skip, batch.lengths - 1)
     offsets = to_device(batch.offsets - np.append(0, firsts.cumsum()), hidden.device)
     kept: NDArray[Any] | slice = slice(None)

@@ -162,9 +162,9 @@ class Reference:
             ) from error
 
     @torch.inference_mode()
-    def vectors(self, rows: TokenRows) -> NDArray[np.float32]:
-        """There must be at least one row."""
-        modes, head, skip = self._readout
+    def vectors(self, rows: TokenRows, pools: bool = True) -> NDArray[np.float32]:
+        """There must be at least one row. Without `pools`, it gives each token's state."""
+        modes, head, skip = self._readout if pools else Readout(())
         singles = (rows.take(np.array([row])) for row in range(len(rows.lengths)))
         states = (hidden_states(self.model, row, self.layer).numpy() for row in singles)
         with self._products():

@@ -41,6 +41,7 @@ from seqassets.columns.kinds import (
 )
 from seqassets.columns.numbering import features_of, numbering_clash, with_features
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges, sort_order
+from seqassets.columns.residues import is_residue_vocabulary, plain_residues
 from seqassets.columns.row_hashes import Hashes, row_hashes
 from seqassets.columns.tokens import (
     IGNORED_LABEL,
@@ -107,6 +108,7 @@ __all__ = [
     "is_fingerprint",
     "is_list",
     "is_padded",
+    "is_residue_vocabulary",
     "is_text",
     "joined_ranges",
     "k_means",
@@ -117,6 +119,7 @@ __all__ = [
     "numbering_clash",
     "offsets_of",
     "parse_smiles",
+    "plain_residues",
     "previews",
     "real_lengths",
     "real_tokens",

@@ -1,12 +1,14 @@
 """A Hugging Face tokenizer that gives flat arrays, with the ids that `AutoTokenizer` gives."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from seqassets.columns.residues import is_residue_vocabulary, plain_residues
 from seqassets.columns.tokens import Flat, TokenInfo, flat_rows
 from seqassets.errors import SeqassetsError
 from seqassets.paths import user_cache
@@ -20,6 +22,7 @@ from seqassets.store.tokenizers import StoredTokenizer
 
 # Raise this when a conversion would give another record, so that no cached or stored one is used.
 _CONVERSION = 2
+_SMALL_LETTER = re.compile('"[a-z]"')
 
 
 class PretrainedTokenizer:
@@ -43,6 +46,10 @@ class PretrainedTokenizer:
         # The definition of a tokenizer in Python has a normalizer only if it is to lower-case.
         self._lowers_case = not (stored.encodes or self._auto.is_fast) and bool(
             stored.backend().normalizer
+        )
+        # Reading a large vocabulary takes time, and this quick search rules out those of text.
+        self._reads_residues = not _SMALL_LETTER.search(stored.definition) and (
+            is_residue_vocabulary(stored.backend().get_vocab())
         )
         self._lost = LostText(
             stored, None if stored.encodes else self._auto, self._fast.words if self._fast else None
@@ -85,7 +92,7 @@ class PretrainedTokenizer:
         column = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
         if self._lowers_case:
             return pa.array([text.lower() for text in column.to_pylist()], pa.large_string())
-        return column
+        return plain_residues(column) if self._reads_residues else column
 
     def _convert(self, stage: Stage, name: str) -> StoredTokenizer:
         """It can take seconds, so the result is kept for all of the user's stores."""

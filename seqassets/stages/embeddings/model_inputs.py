@@ -8,6 +8,7 @@ from seqassets.encoder.batches import TokenRows
 from seqassets.stage_api import SeqassetsError
 from seqassets.stage_api.columns import (
     Hashes,
+    Numbers,
     flatten,
     offsets_of,
     real_tokens,
@@ -28,11 +29,11 @@ def tokens_of(rows: pa.RecordBatch) -> TokenRows:
     return TokenRows(ids, offsets, _of_real_tokens(rows, TYPES) if is_typed else None)
 
 
-def keys_of(tokens: TokenRows, mark: int) -> Hashes:
+def keys_of(tokens: TokenRows, mark: int | Numbers) -> Hashes:
     """Equal for rows that the model cannot tell apart, whatever their padding or integer type.
 
     Stores hold these keys, so they must never change. `mark` sets apart rows with the same tokens
-    whose results differ; it uses only the bits from 40 up.
+    whose results differ; it uses only the bits from 40 up, and may be given for each token.
     """
     numbers = tokens.ids.astype(np.int64) + mark
     if tokens.types is not None:
@@ -52,6 +53,19 @@ def refuse_packed_rows(rows: pa.RecordBatch, first_position: int) -> None:
             "are packed together. The model would read them as one. Set input: to the stage "
             "before pack. To take each row as one sequence, set this on an earlier stage:\n"
             "  drop: [position_ids]"
+        )
+
+
+def refuse_early_padding(rows: pa.RecordBatch) -> None:
+    """Padding gets no vector, so the vectors of tokens after it would not line up with the ids."""
+    if not _has(rows, "attention_mask"):
+        return
+    mask, offsets = flatten(rows["attention_mask"])
+    resumes = np.flatnonzero((mask[:-1] == 0) & (mask[1:] != 0)) + 1
+    if not np.isin(resumes, offsets).all():
+        raise SeqassetsError(
+            'A row\'s "attention_mask" has padding before a token, so the vectors of pooling: none '
+            'would not line up with its "input_ids". Pad on the right, or not at all.'
         )
 
 

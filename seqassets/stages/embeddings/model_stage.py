@@ -6,6 +6,7 @@ float32 takes over if they are off.
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import ClassVar, NamedTuple
@@ -22,7 +23,13 @@ from seqassets.encoder.records import Record, machine_kind
 from seqassets.stage_api import Batch, Output, SeqassetsError, Task
 from seqassets.stage_api.columns import Hashes, Numbers, real_lengths
 from seqassets.stages.embeddings.model_inputs import READ_COLUMNS, keys_of, tokens_of
+from seqassets.stages.embeddings.model_run import ModelRun
 from seqassets.stages.embeddings.stored_results import RepeatedRows, ReusingModel
+from seqassets.stages.embeddings.token_vectors import (
+    all_vectors,
+    repeated_token_vectors,
+    small_batches,
+)
 
 Results = NDArray[np.floating]
 """For each row, the numbers that are stored of it."""
@@ -117,9 +124,30 @@ class ModelStage(ReusingModel):
         """What the model is given for these rows. `out` is told how that differs from their ids."""
         return tokens_of(rows)
 
-    def _key_mark(self) -> int:
+    def _compute(self, run: ModelRun, tokens: TokenRows) -> Floats:
+        """The model's output for one or more rows."""
+        return run.pooled(tokens)
+
+    def _model_rows(self, tokens: TokenRows) -> int:
+        """How many rows the encoder is given for these."""
+        return len(tokens.lengths)
+
+    def _empty_length(self, rows: pa.RecordBatch) -> int | Numbers:
+        """The length at which each row has no token to give a result."""
+        return 0
+
+    def _is_per_token(self) -> bool:
+        """Whether the results are the ragged ones of `token_vectors`."""
+        return False
+
+    def _key_mark(self, tokens: TokenRows) -> int | Numbers:
         """See `keys_of`."""
         return 0
+
+    def _repeats(self, keys: Hashes, out: Output) -> AbstractContextManager[RepeatedRows]:
+        if self._is_per_token():
+            return repeated_token_vectors(keys, out.temporary_file)
+        return nullcontext(RepeatedRows(keys, out.temporary_file))
 
     def check(self, schema: pa.Schema, splits: Sequence[str]) -> None:
         super().check(schema, splits)
@@ -134,11 +162,10 @@ class ModelStage(ReusingModel):
     def build(self, task: Task, out: Output) -> None:
         """A row goes through the model only if neither this shard nor the last version has it."""
         keys = np.concatenate([self._keys(batch.rows, out) for batch in self._batches(task)])
-        repeats, total = RepeatedRows(keys, out.temporary_file), task.row_count
-        shard = ShardChecks()
+        shard, total = ShardChecks(), task.row_count
         out.count("encoded", 0)
         # While the model works on one window, a second thread finishes the last and reads the next.
-        with ThreadPoolExecutor(1) as other_thread:
+        with self._repeats(keys, out) as repeats, ThreadPoolExecutor(1) as other_thread:
             windows = self._windows(task, out, keys, repeats)
             upcoming, written = other_thread.submit(next, windows, None), None
             while window := upcoming.result():
@@ -167,12 +194,16 @@ class ModelStage(ReusingModel):
 
     def _batches(self, task: Task) -> Iterator[Batch]:
         # Progress follows the model, and not the reading, which runs ahead of it.
-        return Task(task.inputs).batches(self.batch_rows, READ_COLUMNS)
+        for batch in Task(task.inputs).batches(self.batch_rows, READ_COLUMNS):
+            if self._is_per_token():
+                yield from small_batches(batch, self._facts.width)
+            else:
+                yield batch
 
     def _keys(self, rows: pa.RecordBatch, out: Output) -> Hashes:
         self._check_rows(rows, out)
-        mark = self._key_mark() + _TRUSTED_CODE * self.trust_remote_code
-        return keys_of(self._model_input(rows, out), mark)
+        tokens = self._model_input(rows, out)
+        return keys_of(tokens, self._key_mark(tokens) + _TRUSTED_CODE * self.trust_remote_code)
 
     def _windows(
         self, task: Task, out: Output, keys: Hashes, repeats: RepeatedRows
@@ -181,7 +212,8 @@ class ModelStage(ReusingModel):
         for whole in self._batches(task):
             batch = out.keep_filled(whole, "input_ids")
             if batch.rows.num_rows:
-                batch = out.keep(batch, real_lengths(batch.rows, "input_ids").cast("bool"), "empty")
+                lengths = real_lengths(batch.rows, "input_ids").to_numpy()
+                batch = out.keep(batch, lengths > self._empty_length(batch.rows), "empty")
             if not batch.rows.num_rows:
                 continue
             own_keys = keys[batch.origins]
@@ -192,7 +224,7 @@ class ModelStage(ReusingModel):
             found, copies = published.find(own_keys[firsts]), None
             # Release 0.1.0 keyed a row by its ids alone, which was right unless buffers were unset.
             if code == "1" and not self._facts.computes_buffers and (found < 0).any():
-                found = np.maximum(found, published.find(keys_of(tokens, self._key_mark())))
+                found = np.maximum(found, published.find(keys_of(tokens, self._key_mark(tokens))))
             if (is_copied := found >= 0).any():
                 names = self._column_names(output)
                 copies = self._from_columns([published.take(found[is_copied], n) for n in names])
@@ -261,7 +293,9 @@ class ModelStage(ReusingModel):
             if is_kept and kind == "new" and encoder.precision == "float32":
                 # The kernels would only repeat their own arithmetic, which short rows do cheaply.
                 sample = _sample(tokens.lengths, groups[kind], spares_long_rows=True)
-            expect = partial(encoder.expected, *tokens.take(sample))
+            expect = partial(
+                self._compute, ModelRun(encoder, is_reference=True), tokens.take(sample)
+            )
             # The stock model takes all of the processor's cores, so only a GPU can work meanwhile.
             must_wait = encoder.device == "cpu" and not is_kept
             checks.append(
@@ -293,8 +327,10 @@ class ModelStage(ReusingModel):
         with self._timer.running():
             if computed is None or parts.model.head:
                 alone = KeptEncoder(parts._replace(precision="float32"), self._facts, self.model)
-                computed = alone.expected(*sample)
-            self._may_keep = is_rounding(computed.reshape(1, -1), expected.reshape(1, -1))
+                computed = self._compute(ModelRun(alone, is_reference=True), sample)
+            self._may_keep = is_rounding(
+                all_vectors(computed).reshape(1, -1), all_vectors(expected).reshape(1, -1)
+            )
             if not self._may_keep:
                 return
             measures = self._judge(self._results(computed), expected, window, True).measures
@@ -319,17 +355,16 @@ class ModelStage(ReusingModel):
     ) -> Results:
         if not len(rows):
             return self._results(np.empty((0, self._facts.width), np.float32))
-        origins = window.batch.origins
-        done = float(origins[0])
+        origins, tokens = window.batch.origins, window.tokens.take(rows)
+        done, total = float(origins[0]), self._model_rows(tokens)
 
         def advance(count: int) -> None:
             nonlocal done
-            done += count * len(origins) / len(rows)
+            done += count * len(origins) / total
             report(done)
 
-        ids, offsets, types = window.tokens.take(rows)
-        computed = shard.encoder.encode(ids, offsets, on_progress=advance, types=types)
-        if np.isfinite(computed).all():
+        computed = self._compute(ModelRun(shard.encoder, advance), tokens)
+        if np.isfinite(all_vectors(computed)).all():
             return self._results(computed)
         if shard.encoder.precision == "float32":
             raise SeqassetsError(

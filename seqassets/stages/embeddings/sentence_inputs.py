@@ -22,9 +22,9 @@ class SentenceInputs:
     def __init__(self, tokenizer: OwnTokenizer, model: str, lowers_case: bool) -> None:
         if not tokenizer.exists:
             raise SeqassetsError(
-                f"{model} has no tokenizer, which a prompt and the settings of "
-                "sentence-transformers need. Save it with the model, or set pooling: mean and no "
-                "prompt: to embed the ids as they are."
+                f"{model} has no tokenizer, which a prompt, windows, pooling: residues and the "
+                "settings of sentence-transformers need. Save it with the model, or set pooling: "
+                "mean and no prompt: or long: to embed the ids as they are."
             )
         self._tokenizer, self._model, self._lowers_case = tokenizer, model, lowers_case
         self._prefix, self._suffix = tokenizer.special_ends()
@@ -34,15 +34,20 @@ class SentenceInputs:
         ids = self._prefix + self._encode([self._cased(prompt)])[0] + self._suffix
         return len(ids) - (ids[-1] in self._tokenizer.loaded.all_special_ids)
 
+    def special_counts(self, tokens: TokenRows) -> tuple[Numbers, Numbers]:
+        """How many special tokens each row has before its text, and how many after it."""
+        openings = _has_at(tokens, self._prefix, tokens.offsets[:-1])
+        closings = _has_at(tokens, self._suffix, tokens.offsets[1:] - len(self._suffix))
+        return len(self._prefix) * openings, len(self._suffix) * closings
+
     def with_prompt(self, tokens: TokenRows, prompt: str, *, once: bool) -> TokenRows:
         """The ids of each row's text behind the prompt. With `once`, not if it starts with it."""
         prompt, ends = self._cased(prompt), tokens.offsets[1:]
-        openings = len(self._prefix) * _has_at(tokens, self._prefix, tokens.offsets[:-1])
+        openings, closings = self.special_counts(tokens)
         starts = tokens.offsets[:-1] + openings
         is_due = tokens.lengths > 0
         if once and (own := self._encode([prompt.rstrip()])[0]):
             is_due &= ~_has_at(tokens, own, starts)
-        closings = len(self._suffix) * _has_at(tokens, self._suffix, ends - len(self._suffix))
         due = np.flatnonzero(is_due)
         if not len(due):
             return tokens
@@ -68,11 +73,8 @@ class SentenceInputs:
                 f"cuts for {self._model}. Set this on the tokenize stage:\n  max_length: {limit}"
             )
         kept = np.minimum(lengths, limit)
-        if self._tokenizer.cuts_left():
-            front = len(self._prefix) * _has_at(tokens, self._prefix, starts)
-        else:
-            closings = _has_at(tokens, self._suffix, ends - len(self._suffix))
-            front = kept - len(self._suffix) * closings
+        openings, closings = self.special_counts(tokens)
+        front = openings if self._tokenizer.cuts_left() else kept - closings
         firsts = np.stack([starts, ends - (kept - front)], axis=1)
         return tokens.splice(firsts, np.stack([front, kept - front], axis=1))
 
