@@ -26,6 +26,7 @@ BENCHMARKS = (
     "crawl",
     "curation",
     "classifier",
+    "edits",
     "midi",
     "downstream",
     "streaming",

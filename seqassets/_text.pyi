@@ -1,6 +1,6 @@
 """Comparing and judging rows of text. Built from `native/text`. No call holds the GIL for long."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,8 +39,14 @@ class BenchmarkIndex:
         """For each row, the item that it covers the most of, or -1, and that share."""
 
 def judge_quality(
-    rows: Column, rule_sets: Sequence[tuple[str, dict[str, Any]]], is_unspaced: bool, /
+    rows: Column,
+    rule_sets: Sequence[tuple[str, dict[str, Any]]],
+    is_unspaced: bool,
+    /,
+    count_edits: Callable[[dict[str, int]], None] | None = None,
 ) -> tuple[list[str], NDArray[np.int32], NDArray[np.uint8], NDArray[np.int64]]:
     """The names of the rules that were broken; for each row, the number of its own, or -1; and
     as bytes and offsets, each row's edited text, or else the figure that broke the rule.
+
+    `count_edits` is given, by kind, the number of edits to the rows that passed.
     """

@@ -147,7 +147,8 @@ RuleSet read_rules(const std::string& name, const py::dict& settings) {
                   .max_ellipsis_lines = limit("max_ellipsis_lines"),
                   .min_alphabetic_words = limit("min_alphabetic_words"),
                   .min_stop_words = limit("min_stop_words"),
-                  .stop_words = settings["stop_words"].cast<std::vector<std::string>>()};
+                  .stop_words = settings["stop_words"].cast<std::vector<std::string>>(),
+                  .joined_stop_words = settings.contains("joined_stop_words")};
   }
   if (name == "c4") {
     return C4{.max_word_length = limit("max_word_length"),
@@ -160,6 +161,14 @@ RuleSet read_rules(const std::string& name, const py::dict& settings) {
               .lorem_ipsum = is_on("lorem_ipsum"),
               .curly_bracket = is_on("curly_bracket")};
   }
+  if (name == "dclm") {
+    return Dclm{.max_uppercase = limit("max_uppercase"),
+                .min_line_words = limit("min_line_words"),
+                .max_removed_words = limit("max_removed_words"),
+                .numeric = is_on("numeric"),
+                .counters = is_on("counters"),
+                .phrases = is_on("phrases")};
+  }
   if (name != "fineweb") throw std::invalid_argument("there is no such rule set");
   return FineWeb{.min_punctuated_lines = limit("min_punctuated_lines"),
                  .max_short_lines = limit("max_short_lines"),
@@ -170,11 +179,12 @@ RuleSet read_rules(const std::string& name, const py::dict& settings) {
 
 py::tuple judge_quality(const PythonColumn& rows,
                         const std::vector<std::pair<std::string, py::dict>>& named_settings,
-                        bool is_unspaced) {
+                        bool is_unspaced, const std::optional<py::function>& count_edits) {
   std::vector<RuleSet> rule_sets;
   for (const auto& [name, settings] : named_settings)
     rule_sets.push_back(read_rules(name, settings));
   const Judged judged = without_gil([&] { return judge_rows(rule_sets, rows, is_unspaced); });
+  if (count_edits) (*count_edits)(judged.edits);
   return py::make_tuple(judged.rule_names, to_array(judged.broken_rules), to_array(judged.texts),
                         to_array(judged.text_offsets));
 }
@@ -187,5 +197,6 @@ PYBIND11_MODULE(_text, module) {
   py::class_<PythonColumn>(module, "Column").def(py::init<std::vector<ChunkArrays>>());
   bind_near_duplicates(module);
   bind_contamination(module);
-  module.def("judge_quality", judge_quality);
+  module.def("judge_quality", judge_quality, py::arg(), py::arg(), py::arg(),
+             py::arg("count_edits") = py::none());
 }

@@ -17,14 +17,18 @@ std::size_t citation_length(std::string_view text) {
   return stop != text.npos && text[stop] == ']' ? stop + 1 : 0;
 }
 
-void remove_citations(std::string_view line, std::string& result) {
+// Gives how many there were.
+std::size_t remove_citations(std::string_view line, std::string& result) {
   result.clear();
+  std::size_t count = 0;
   for (std::size_t at; (at = line.find('[')) != line.npos;) {
     const std::size_t length = citation_length(line.substr(at));
+    count += length > 0;
     result += line.substr(0, length ? at : at + 1);
     line.remove_prefix(at + std::max<std::size_t>(length, 1));
   }
   result += line;
+  return count;
 }
 
 bool has_longer_word(std::string_view line, double limit) {
@@ -43,18 +47,6 @@ bool has_longer_word(std::string_view line, double limit) {
   return false;
 }
 
-bool has_words(std::string_view line, double least, bool is_unspaced, Tokens& tokens) {
-  if (is_unspaced) {
-    split_tokens(line, true, tokens);
-    return static_cast<double>(std::ranges::count(tokens, false, &Token::is_only_marks)) >= least;
-  }
-  std::size_t at = 0;
-  for (double count = 0; count < least; ++count) {
-    if (next_unspaced(line, at).empty()) return false;
-  }
-  return true;
-}
-
 bool ends_like_a_sentence(std::string_view line) {
   constexpr std::string_view kEnds = ".?!\"'";
   if (line.empty() || line.ends_with("...")) return false;
@@ -69,13 +61,6 @@ bool is_about_policy(std::string_view lowered) {
          (has("cookie") && std::ranges::any_of(kOfCookies, has));
 }
 
-void lower_ascii(std::string_view line, std::string& lowered) {
-  lowered.resize(line.size());
-  std::ranges::transform(line, lowered.begin(), [](char byte) {
-    return byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte | 0x20) : byte;
-  });
-}
-
 }  // namespace
 
 Verdict C4::judge(Page& page) const {
@@ -83,30 +68,47 @@ Verdict C4::judge(Page& page) const {
   kept.reserve(page.text().size() + 1);
   Tokens tokens;
   double sentences = 0;
-  for (std::string_view line : split_lines(page.text())) {
-    line = strip(line);
-    if (max_word_length && has_longer_word(line, *max_word_length)) continue;
-    if (min_line_words && !has_words(line, *min_line_words, page.is_unspaced(), tokens)) continue;
+  // Counts the line as an edit of this kind, if it goes.
+  const auto goes = [&](bool does, std::string_view kind) {
+    page.count_edit(kind, does);
+    return does;
+  };
+  const std::string_view text = page.text();
+  for (const std::string_view whole : split_lines(text)) {
+    std::string_view line = strip(whole);
+    const bool is_trimmed = line.size() < whole.size();
+    if (goes(max_word_length && has_longer_word(line, *max_word_length), "c4_long_word")) continue;
+    const bool is_short = min_line_words && !page.has_words(line, *min_line_words);
+    if (goes(is_short, line.empty() ? "c4_blank_line" : "c4_short_line")) continue;
+    std::size_t cited = 0;
     if (citations) {
-      remove_citations(line, uncited);
+      cited = remove_citations(line, uncited);
       line = uncited;
     }
-    if (end_punctuation && !ends_like_a_sentence(line)) continue;
+    if (goes(end_punctuation && !ends_like_a_sentence(line), "c4_end_punctuation")) continue;
     lower_ascii(line, lowered);
     if (lorem_ipsum && contains(lowered, "lorem ipsum"))
       return BrokenRule{"lorem_ipsum", std::string(line)};
-    if (javascript && contains(lowered, "javascript")) continue;
+    if (goes(javascript && contains(lowered, "javascript"), "c4_javascript")) continue;
     if (curly_bracket && line.find('{') != line.npos)
       return BrokenRule{"curly_bracket", std::string(line)};
-    if (policy && is_about_policy(lowered)) continue;
+    if (goes(policy && is_about_policy(lowered), "c4_policy")) continue;
     if (sentences < min_sentences.value_or(0)) {
       split_tokens(line, page.is_unspaced(), tokens);
       sentences += static_cast<double>(count_sentences(tokens));
     }
     kept.append(line).push_back('\n');
+    // A line also changes if it ended in a rarer break than \n, or if the page ended in any.
+    const auto start = static_cast<std::size_t>(whole.data() - text.data());
+    const std::string_view rest = text.substr(start + whole.size());
+    const bool has_other_end = !rest.empty() && (rest[0] != '\n' || rest.size() == 1);
+    page.count_edit("c4_space", is_trimmed || has_other_end);
+    page.count_edit("c4_citation", cited);
   }
   if (auto broken = at_least(min_sentences, sentences, "too_few_sentences")) return broken;
-  page.replace(std::string(strip(kept)));
+  const std::string_view stripped = strip(kept);
+  page.count_edit("c4_space", stripped.size() + 1 < kept.size());
+  page.replace(std::string(stripped));
   return std::nullopt;
 }
 

@@ -8,17 +8,34 @@ namespace seqassets::text {
 namespace {
 
 // How many of the stop words occur. It stops counting once there are enough.
-double count_stop_words(const Tokens& tokens, const std::vector<std::string>& stop_words,
-                        double enough) {
-  double count = 0;
-  for (const std::string& word : stop_words) {
-    if (count >= enough) break;
-    count += std::ranges::find(tokens, hash_text(word), &Token::hash) != tokens.end();
+std::size_t count_stop_words(const Gopher& rules, Page& page) {
+  Hashes found;
+  const auto has_enough = [&] {
+    return static_cast<double>(found.size()) >= rules.min_stop_words.value_or(0);
+  };
+  if (rules.joined_stop_words) {
+    for (const std::string& word : rules.stop_words) {
+      if (has_enough()) break;
+      if (page.text().find(word) != word.npos) found.push_back(hash_text(word));
+    }
+    return found.size();
   }
-  return count;
+  for (const Token& token : page.tokens()) {
+    if (has_enough()) break;
+    const bool is_stop_word = std::ranges::binary_search(rules.stop_hashes, token.hash);
+    if (is_stop_word && !std::ranges::count(found, token.hash)) found.push_back(token.hash);
+  }
+  return found.size();
 }
 
 }  // namespace
+
+Hashes sorted_hashes(const std::vector<std::string>& words) {
+  Hashes hashes;
+  for (const std::string& word : words) hashes.push_back(hash_text(word));
+  std::ranges::sort(hashes);
+  return hashes;
+}
 
 Verdict Gopher::judge(Page& page) const {
   const std::string_view text = page.text();
@@ -57,7 +74,7 @@ Verdict Gopher::judge(Page& page) const {
   figure = ratio(alphabetic, tokens.size());
   if (auto broken = at_least(min_alphabetic_words, figure, "gopher_below_alpha_threshold"))
     return broken;
-  figure = count_stop_words(tokens, stop_words, min_stop_words.value_or(0));
+  figure = static_cast<double>(count_stop_words(*this, page));
   return at_least(min_stop_words, figure, "gopher_enough_stop_words");
 }
 

@@ -31,6 +31,7 @@ Judged judge_rows(const std::vector<RuleSet>& rule_sets, const Column& rows, boo
     } else {
       judged.broken_rules.push_back(-1);
       judged.texts += page.text();
+      for (const auto& [kind, count] : page.edits()) judged.edits[kind] += count;
     }
     judged.text_offsets.push_back(std::ssize(judged.texts));
   }

@@ -1,5 +1,5 @@
-// The quality rules of Gopher, C4 and FineWeb. `stages/curation/quality_rules.py` says what each
-// setting means, and has the defaults.
+// The quality rules of Gopher, C4, FineWeb and DCLM. `stages/curation/quality_rules.py` says what
+// each setting means, and has the defaults.
 #pragma once
 
 #include <array>
@@ -19,11 +19,16 @@ struct GopherRepetition {
   Verdict judge(Page& page) const;
 };
 
+Hashes sorted_hashes(const std::vector<std::string>& words);
+
 struct Gopher {
   Limit min_words, max_words, min_word_length, max_word_length;
   Limit max_hashes, max_ellipses, max_bullet_lines, max_ellipsis_lines;
   Limit min_alphabetic_words, min_stop_words;
   std::vector<std::string> stop_words;
+  // Whether they count inside a longer word too, where spaces do not set them apart.
+  bool joined_stop_words = false;
+  Hashes stop_hashes = sorted_hashes(stop_words);
 
   Verdict judge(Page& page) const;
 };
@@ -44,7 +49,18 @@ struct FineWeb {
   Verdict judge(Page& page) const;
 };
 
-using RuleSet = std::variant<GopherRepetition, Gopher, C4, FineWeb>;
+struct Dclm {
+  Limit max_uppercase, min_line_words, max_removed_words;
+  bool numeric = false, counters = false, phrases = false;
+
+  // It takes lines and phrases out of a page, and then judges how much has gone.
+  Verdict judge(Page& page) const;
+  // The kind of edit that removes this line, or nothing if it stays.
+  std::string_view reason_to_remove(std::string_view line, std::string_view lowered,
+                                    Page& page) const;
+};
+
+using RuleSet = std::variant<GopherRepetition, Gopher, C4, FineWeb, Dclm>;
 
 struct Judged {
   // The rules that some row broke, and for each row the number of the first that it broke, or -1.
@@ -53,6 +69,8 @@ struct Judged {
   // For each row, its text as the rules left it, or else the figure that broke the rule.
   std::string texts;
   std::vector<std::int64_t> text_offsets{0};
+  // Of the rows that passed.
+  Edits edits;
 };
 
 // `is_unspaced` says that the rows are in a script that is written without spaces.

@@ -162,12 +162,14 @@ void check_quality(const Column& rows) {
              limit(),
              limit(),
              limit(),
-             {"the", "of", ""}},
+             {"the", "of", ""},
+             one_in(2)},
       C4{limit(), limit(), limit(), one_in(2), one_in(4), one_in(2), one_in(2), one_in(4),
          one_in(4)},
-      FineWeb{limit(), limit(), limit(), limit(), between(0, 30)}};
+      FineWeb{limit(), limit(), limit(), limit(), between(0, 30)},
+      Dclm{limit(), limit(), limit(), one_in(2), one_in(2), !one_in(4)}};
   std::vector<RuleSet> chosen;
-  for (std::size_t n = 0; n < 4; ++n) chosen.push_back(all[between(0, 3)]);
+  for (std::size_t n = 0; n < 4; ++n) chosen.push_back(all[between(0, 4)]);
   const Judged judged = judge_rows(chosen, rows, one_in(2));
   for (std::size_t row = 0; row < rows.size(); ++row) {
     const auto size = judged.text_offsets[row + 1] - judged.text_offsets[row];

@@ -1,11 +1,11 @@
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
 from seqassets import _text
@@ -19,11 +19,12 @@ from seqassets.stage_api import (
     TextColumn,
 )
 from seqassets.stage_api.columns import Numbers, grouped, is_text
+from seqassets.stages.curation.edits import write_edited
 from seqassets.stages.curation.native_columns import from_bytes, native_column
 from seqassets.stages.curation.quality_rules import (
     C4,
-    ENGLISH,
     WRITINGS,
+    Dclm,
     FineWeb,
     Gopher,
     GopherRepetition,
@@ -31,7 +32,7 @@ from seqassets.stages.curation.quality_rules import (
     writings_of,
 )
 
-RuleSet = Literal["gopher_repetition", "gopher", "c4", "fineweb"]
+RuleSet = Literal["gopher_repetition", "gopher", "c4", "fineweb", "dclm"]
 
 _SAMPLE_ROWS = 200
 # An English text of so many bytes nearly always has two stop words.
@@ -39,12 +40,12 @@ _PROSE_BYTES = 300
 
 
 class Quality(DroppingStage):
-    """One row of the input whose text passes the rules, less the lines that C4's rules remove."""
+    """One row of the input whose text passes the rules, less the lines that they remove."""
 
-    version = 2
+    version = 3
 
     column: TextColumn
-    rules: list[RuleSet] = Field(list(get_args(RuleSet)), min_length=1)
+    rules: list[RuleSet] = Field(["gopher_repetition", "gopher", "c4", "fineweb"], min_length=1)
     """The rule sets to apply, in order. Each has its thresholds under a setting of its name."""
     language: str | None = None
     """The code of every page's language. Without it, a column `language` tells, or else English."""
@@ -52,6 +53,7 @@ class Quality(DroppingStage):
     gopher: Gopher = Gopher()
     c4: C4 = C4()
     fineweb: FineWeb = FineWeb()
+    dclm: Dclm = Dclm()
 
     @field_validator("language", mode="before")
     @classmethod
@@ -71,8 +73,10 @@ class Quality(DroppingStage):
             for rows in islice(
                 input.split(split).select([self.column, "language"]).batches(_SAMPLE_ROWS), 1
             ):
-                if self._languages(rows) is None:
+                if (languages := self._languages(rows)) is None:
                     self._require_english(rows)
+                else:
+                    self._require_stop_words(languages.unique().drop_null().to_pylist())
         return super().plan(input)
 
     def build(self, task: Task, out: Output) -> None:
@@ -80,15 +84,11 @@ class Quality(DroppingStage):
             if not self.applies_to(batch.split):
                 out.write_with(batch)
                 continue
-            passed, texts = self._judged(batch, out)
-            batch, edited = batch.filter(passed), None
-            if "c4" in self.rules and passed.any():
-                field = batch.rows.schema.field(self.column)
-                edited = pa.record_batch(
-                    [texts.filter(passed).cast(field.type)], pa.schema([field])
-                )
-                out.count("edited", pc.not_equal(edited[0], batch.rows[self.column]).true_count)
-            out.write_with(batch, edited)
+            if "c4" in self.rules or "dclm" in self.rules:
+                passed, texts, edits = self._judged(batch, out)
+                write_edited(out, batch.filter(passed), self.column, texts.filter(passed), edits)
+            else:
+                out.write_with(batch.filter(self._judged(batch, out)[0]))
 
     def _languages(self, rows: pa.RecordBatch) -> pa.Array | None:
         if self.language:
@@ -113,28 +113,49 @@ class Quality(DroppingStage):
                 setting="language",
             )
 
-    def _judged(self, batch: Batch, out: Output) -> tuple[NDArray[np.bool_], pa.Array]:
-        """Set aside the rows that break a rule. Gives which pass, and the text that each keeps."""
-        pages, languages = batch.rows.select([self.column]), self._languages(batch.rows)
-        writings = None if languages is None else writings_of(pages[0], languages)
-        if writings is None or not writings.any():
-            return self._judged_as(ENGLISH, pages, batch.origins, out)
-        passed, texts = np.empty(len(pages), np.bool_), []
-        for number, rows in grouped(writings):
-            writing, origins = WRITINGS[number], batch.origins[rows]
-            passed[rows], own = self._judged_as(writing, pages.take(rows), origins, out)
-            texts.append(own)
-        return passed, pa.concat_arrays(texts).take(writings.argsort(kind="stable").argsort())
+    def _require_stop_words(self, languages: Sequence[str]) -> None:
+        """Stop at a language whose pages could neither pass nor fail the rule on stop words."""
+        if "gopher" not in self.rules:
+            return
+        if unknown := sorted(c for c in languages if self.gopher.stop_words_for(c) is None):
+            lists = ", ".join(f"{code}: []" for code in unknown)
+            raise SeqassetsError(
+                f"Gopher's rules look for a language's stop words, and none are known for "
+                f"{', '.join(unknown)}. Leave such pages out with keep: in a language stage, or "
+                "list some frequent words in these brackets. Left empty, they skip that rule:\n"
+                f"  gopher: {{stop_words_by_language: {{{lists}}}}}\n"
+                "To skip it for every language, set gopher: {min_stop_words: null}."
+            )
 
-    def _judged_as(
-        self, writing: Writing, pages: pa.RecordBatch, origins: Numbers, out: Output
-    ) -> tuple[NDArray[np.bool_], pa.Array]:
-        rule_sets = [(name, writing.limits(name, getattr(self, name))) for name in self.rules]
-        column = native_column([pages], self.column)
-        names, broken, data, offsets = _text.judge_quality(column, rule_sets, writing.is_unspaced)
-        # A row that broke a rule has the figure in place of its text.
-        texts = from_bytes(pa.large_string(), data, offsets)
-        for number, name in enumerate(names):
-            chosen = broken == number
-            out.set_aside(origins[chosen], name, None if name == "empty" else texts.filter(chosen))
-        return broken < 0, texts
+    def _judged(self, batch: Batch, out: Output) -> tuple[pa.Array, pa.Array, Counter[str]]:
+        """Set aside the rows that break a rule. Gives which pass, their texts, and their edits."""
+        pages, edits = batch.rows.select([self.column]), Counter[str]()
+        passed, texts, order = np.empty(len(pages), np.bool_), [], []
+        for language, writing, rows in self._alike(batch.rows):
+            own = pages if len(rows) == len(pages) else pages.take(rows)
+            limits = [(n, writing.limits(n, getattr(self, n), language)) for n in self.rules]
+            names, broken, data, offsets = _text.judge_quality(
+                native_column([own], self.column), limits, writing.is_unspaced, edits.update
+            )
+            # A row that broke a rule has the figure in place of its text.
+            texts.append(from_bytes(pa.large_string(), data, offsets))
+            for number, name in enumerate(names):
+                figures = None if name == "empty" else texts[-1].filter(broken == number)
+                out.set_aside(batch.origins[rows[broken == number]], name, figures)
+            passed[rows] = broken < 0
+            order.append(rows)
+        if len(texts) > 1:
+            texts = [pa.concat_arrays(texts).take(np.concatenate(order).argsort())]
+        return pa.array(passed), texts[0], edits
+
+    def _alike(self, rows: pa.RecordBatch) -> Iterator[tuple[str, Writing, Numbers]]:
+        """The rows that the same limits hold for. A page of no known language counts as English."""
+        known = self._languages(rows)
+        languages = pa.repeat("en", len(rows)) if known is None else known.fill_null("en")
+        encoded = languages.dictionary_encode()
+        codes, texts = encoded.dictionary.to_pylist(), rows[self.column]
+        self._require_stop_words(codes)
+        for code, places in grouped(np.asarray(encoded.indices, np.int64)):
+            own = texts if len(codes) == 1 else texts.take(places)
+            for writing, among in grouped(writings_of(own, codes[code])):
+                yield codes[code], WRITINGS[writing], places[among]

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 
 from seqassets.stage_api import Settings
 from seqassets.stage_api.columns import Numbers
+from seqassets.stages.curation.stop_words import main_code, stop_words_of
 
 Share = Annotated[float | None, Field(ge=0, le=1)]
 Ratio = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
@@ -54,18 +55,32 @@ class Gopher(Settings):
     min_stop_words: Count = 2
     """How many different ones of `stop_words` must occur."""
     stop_words: list[str] = ["the", "be", "to", "of", "and", "that", "have", "with"]
+    stop_words_by_language: dict[str, list[str]] = {}
+    """By code, the words of languages that have no list built in. With [], a page needs none."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
         if len(set(self.stop_words)) != len(self.stop_words):
             raise ValueError("stop_words: has a word twice. Remove one")
-        if len(self.stop_words) < (self.min_stop_words or 0):
+        lists = [self.stop_words, *filter(None, self.stop_words_by_language.values())]
+        if min(len(set(words)) for words in lists) < (self.min_stop_words or 0):
             raise ValueError("no page can have min_stop_words: of so few stop_words. Lower it")
         for name in ("words", "word_length"):
             least, most = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
             if None not in (least, most) and least > most:
                 raise ValueError(f"min_{name}: is above max_{name}:, so no page could pass")
         return self
+
+    def stop_words_for(self, language: str) -> list[str] | None:
+        """Those that a page in this language is searched for, or None if they are not known."""
+        code, own = main_code(language), self.stop_words_by_language
+        for name in (language, *(name for name in own if main_code(name) == code)):
+            if name in own:
+                return own[name]
+        is_given = "stop_words" in self.model_dump(exclude_defaults=True)
+        if is_given or code == "en" or not self.min_stop_words:
+            return self.stop_words
+        return stop_words_of(language) or None
 
 
 class C4(Settings):
@@ -100,6 +115,22 @@ class FineWeb(Settings):
     """For each word."""
 
 
+class Dclm(Settings):
+    """Which lines and phrases DCLM takes out of a page, after RefinedWeb, and how much may go."""
+
+    max_uppercase: Share = 0.5
+    """A line with a larger share of capitals among its characters is removed."""
+    numeric: bool = True
+    """Remove lines of nothing but digits."""
+    counters: bool = True
+    """Remove lines such as "3 likes"."""
+    min_line_words: Count = 2
+    phrases: bool = True
+    """Remove "Sign-in", "Read more..." and "items in cart" from lines of up to ten words."""
+    max_removed_words: Share = 0.05
+    """A page that loses a larger share of its words is set aside."""
+
+
 class Writing(NamedTuple):
     """Languages that are written alike."""
 
@@ -107,19 +138,22 @@ class Writing(NamedTuple):
     """By rule set, the defaults that differ from those for English."""
     is_unspaced: bool = False
 
-    def limits(self, name: str, rules: Settings) -> dict[str, Any]:
+    def limits(self, name: str, rules: Settings, language: str) -> dict[str, Any]:
         """A rule set's settings for these pages. One that the user changed holds for every page."""
         given = rules.model_dump(exclude_defaults=True)
-        changed = dict(self.changed.get(name, {}))
-        if "stop_words" in given:
-            changed.pop("min_stop_words", None)
-        return rules.model_dump() | changed | given
+        limits = rules.model_dump() | self.changed.get(name, {}) | given
+        if isinstance(rules, Gopher):
+            limits["stop_words"] = rules.stop_words_for(language)
+            limits["min_stop_words"] = rules.min_stop_words if limits["stop_words"] else None
+            # Korean has spaces, but joins its particles to the word before.
+            if self.is_unspaced or main_code(language) == "ko":
+                limits["joined_stop_words"] = True
+        return limits
 
 
 # The mean word has under 3 characters in much Korean, and over 10 in much Malayalam. Where one long
 # word does the work of several English ones, punctuation is also a larger share of the words.
 _WORDS = {
-    "min_stop_words": None,
     "min_word_length": None,
     "max_word_length": None,
     "min_alphabetic_words": 0.65,
@@ -135,9 +169,8 @@ _UNPUNCTUATED: dict[str, dict[str, Any]] = {
     "fineweb": {"min_punctuated_lines": None},
 }
 
-ENGLISH = Writing({})
 WRITINGS = [
-    ENGLISH,
+    Writing({}),
     Writing({"gopher": _WORDS}),
     Writing(_EAST_ASIAN, is_unspaced=True),
     Writing(_UNPUNCTUATED, is_unspaced=True),
@@ -149,14 +182,13 @@ _SCRIPTS = {
 }
 
 
-def writings_of(texts: pa.Array, languages: pa.Array) -> Numbers:
-    """For each page, its place in `WRITINGS`. A page of no known language counts as English."""
-    is_english = pc.match_substring_regex(languages, r"(?i)^(en|eng|english)?($|[-_])")
-    writings = np.asarray(pc.invert(is_english.fill_null(True))).astype(np.int64)
-    others = np.flatnonzero(writings)
-    texts = texts.take(others).fill_null("")
+def writings_of(texts: pa.Array, language: str) -> Numbers:
+    """For each page in this language, its place in `WRITINGS`."""
+    if main_code(language) == "en":
+        return np.zeros(len(texts), np.int64)
+    writings, texts = np.ones(len(texts), np.int64), texts.fill_null("")
     lengths = np.asarray(pc.utf8_length(texts))
     for number, scripts in _SCRIPTS.items():
         rest = np.asarray(pc.utf8_length(pc.replace_substring_regex(texts, f"[{scripts}]+", "")))
-        writings[others[4 * (lengths - rest) > lengths]] = number
+        writings[4 * (lengths - rest) > lengths] = number
     return writings

@@ -1,8 +1,10 @@
 import hashlib
 import json
 import random
+import re
 
 import pytest
+import yaml
 
 from seqassets.errors import SeqassetsError
 
@@ -102,8 +104,42 @@ def test_c4_removes_lines_and_citations(lab):
     left = f"{GOOD}\nIt is so in [a] book."
     whole = f"Home | News\n{left}\n{words(60, 99)}"
     assert judged(lab, [EDITED, GOOD]) == [("kept", whole), ("kept", GOOD)]
-    assert lab.version("good").counts == {"edited": 1}
+    assert lab.version("good").counts == {
+        "edited": 1,
+        "edits_c4_blank_line": 1,
+        "edits_c4_citation": 3,
+        "edits_c4_javascript": 1,
+        "edits_c4_long_word": 1,
+        "edits_c4_policy": 1,
+        # The first line is indented, one ends in a rare break, and the page ends in a break.
+        "edits_c4_space": 3,
+    }
     assert judged(lab, [EDITED], c4={"end_punctuation": True}) == [("kept", left)]
+
+
+def test_dclm_removes_lines_and_phrases_and_the_pages_that_lose_too_much(lab):
+    long = "Sign-in is what this line of more than ten words is about"
+    stay = ["NASA and ESA agree", "12 34", "3 likes for you", "3likes here", long, "", "An end."]
+    go = ["ÜBER UNS", "2024", "(1.2K Views)", "3 likes", "Menu", "  ", "Read more..."]
+    cut = ["SIGN-in to vote", "You have 2 items in cart now", "It rained. Read more…"]
+    left = ["to vote", "You have 2 now", "It rained."]
+    body = lines(40)
+    page = "\n".join(["", body, *go, *cut, "", "", "", *stay, ""])
+    short = f"{words(18)}\nHOME PAGE"
+    found = judged(lab, [page, body, short, "Menu"], rules=["dclm"])
+    assert found == [
+        ("kept", "\n".join([body, *left, "", *stay])),
+        ("kept", body),
+        ("dclm_removed_words", "0.1"),
+        ("dclm_removed_words", "1"),
+    ]
+    kinds = {"uppercase": 1, "numeric": 1, "counter": 2, "short_line": 1, "blank_line": 3}
+    kinds |= {"phrase": 4, "space": 1}
+    counts = {f"edits_dclm_{kind}": count for kind, count in kinds.items()}
+    assert lab.version("good").counts == {"edited": 1, **counts}
+    loose = {"max_removed_words": None}
+    found = judged(lab, [short, "Menu", FOREIGN["zh"]], rules=["dclm"], dclm=loose, language="zh")
+    assert found == [("kept", words(18)), ("empty", None), ("kept", FOREIGN["zh"])]
 
 
 def test_the_value_is_the_figure_that_broke_the_rule_or_else_the_line(lab):
@@ -167,12 +203,12 @@ def prose(letters, word_length, space, stop, count=12):
 
 
 FOREIGN = {
-    "fi": prose("ka lo mi su te va", 6, " ", "."),
-    "ko": prose("가 나 다 라 마 바 사 아 자 차", 2, " ", "."),
+    "fi": "Se on ja oli. " + prose("ka lo mi su te va", 6, " ", "."),
+    "ko": "책을 학교에 " + prose("가 나 다 라 마 바 사 아 자 차", 2, " ", "."),
     "ta": prose("கா கி மு லை வோ டு", 3, " ", "."),
     "am": prose("ቀ ለ መ ረ ሰ በ ተ", 4, " ", "።"),
-    "zh": prose(" ".join(map(chr, range(0x4E00, 0x4F00))), 2, "", "。"),
-    "th": prose("ก่ ขี ค ง จุ ด ต น บ ม ย ร ล ว ส", 4, "", ""),
+    "zh": "我的是" + prose(" ".join(map(chr, range(0x4E00, 0x4F00))), 2, "", "。"),
+    "th": "และที่" + prose("ก่ ขี ค ง จุ ด ต น บ ม ย ร ล ว ส", 4, "", ""),
 }
 
 
@@ -181,7 +217,8 @@ def test_prose_in_other_languages_is_kept_whole_and_their_junk_is_not(lab):
     rows += [(code, text.partition("\n")[0]) for code, text in FOREIGN.items()]
     rows += [("zh", FOREIGN["zh"][:24] * 30), ("en", GOOD)]
     lab.write_rows("a.jsonl", [{"text": text, "language": code} for code, text in rows])
-    lab.define("a.jsonl", good=STAGE).build(workers=1)
+    gopher = {"stop_words_by_language": {"ta": [], "am": []}}
+    lab.define("a.jsonl", good=STAGE | {"gopher": gopher}).build(workers=1)
     found = verdicts(lab)
     assert [*found[:7], found[-1]] == [("kept", text) for _, text in [*rows[:7], rows[-1]]]
     assert [why for why, _ in found[7:9]] == [
@@ -196,6 +233,31 @@ def test_pages_that_are_not_english_stop_the_build_until_their_language_is_named
     with pytest.raises(SeqassetsError, match=r"2 of the first 3 pages .* language: de"):
         judged(lab, texts)
     assert [why == "kept" for why, _ in judged(lab, texts, language="en")] == [False, False, True]
-    assert judged(lab, texts, language="fi") == [("kept", text) for text in texts]
+    assert judged(lab, texts, language="fi")[0] == ("kept", texts[0])
     own_words = judged(lab, texts, language="fi", gopher={"stop_words": ["of", "the"]})
     assert [why for why, _ in own_words] == ["gopher_enough_stop_words"] * 2 + ["kept"]
+
+
+def test_a_page_needs_the_stop_words_of_its_own_language(lab):
+    bare, chinese = lines(12, "{} {}."), prose("山 水 木 林 森 石 田 鸟 鱼 马 牛 羊", 2, "", "。")
+    german, french = f"Es ist gut und schön. {bare}", f"Il est dans une ville. {bare}"
+    rows = [("de", german), ("fr", french), ("deu_Latn", german), ("fr-CA", french)]
+    rows += [("zh", f"我的是{chinese}"), ("ceb", f"Kini ang mga balay. {bare}")]
+    rows += [("de", french), ("fr", bare), ("en", german), ("zh", chinese), ("ceb", german)]
+    lab.write_rows("a.jsonl", [{"text": text, "language": code} for code, text in rows])
+    own = {"rules": ["gopher"], "gopher": {"stop_words_by_language": {"ceb": ["ang", "mga"]}}}
+    lab.define("a.jsonl", good=STAGE | own).build(workers=1)
+    assert [why for why, _ in verdicts(lab)] == ["kept"] * 6 + ["gopher_enough_stop_words"] * 5
+
+
+@pytest.mark.parametrize("rows_before", [0, 250])
+def test_a_language_without_stop_words_stops_the_build_with_lines_that_mend_it(lab, rows_before):
+    rows = [("en", GOOD)] * rows_before + [("ta", FOREIGN["ta"]), ("hin_Latn", FOREIGN["fi"])]
+    lab.write_rows("a.jsonl", [{"text": text, "language": code} for code, text in rows])
+    with pytest.raises(SeqassetsError, match="none are known for hin_Latn, ta") as stopped:
+        lab.define("a.jsonl", good=STAGE).build(workers=1)
+    remedies = re.findall(r"gopher: \{.*\}", str(stopped.value))
+    assert len(remedies) == 2
+    for remedy in remedies:
+        lab.define("a.jsonl", good=STAGE | yaml.safe_load(remedy)).build(workers=1)
+        assert lab.column("good", "text") == [text for _, text in rows]

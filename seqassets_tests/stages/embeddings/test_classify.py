@@ -79,6 +79,21 @@ def test_equal_and_earlier_rows_are_not_run_again(lab):
     assert {name: values[1:] for name, values in second.items()} == first
 
 
+def test_a_named_label_gets_its_own_probability_and_never_that_of_an_earlier_build(lab):
+    names = {0: "acid", 1: "base", 2: "acid", 3: "7"}
+    model, rows = save_classifier(lab, initializer_range=1.0, id2label=names), random_rows(12, 8)
+    scores = logits(model, rows).softmax(1)
+    classify(lab, rows[1:])
+    for label, classes in [("acid", [0, 2]), (7, [3]), ("base", [1])]:
+        found = classify(lab, rows[1:], label=label)
+        assert list(found) == ["input_ids", "score"]
+        np.testing.assert_allclose(found["score"], scores[1:, classes].sum(1), atol=1e-4)
+    np.testing.assert_allclose(classify(lab, rows, label="base")["score"], scores[:, 1], atol=1e-4)
+    assert lab.version("classes").counts == {"encoded": 1}
+    with pytest.raises(SeqassetsError, match=r'no label "bases"\. Did you mean "base"'):
+        classify(lab, rows, label="bases")
+
+
 def test_a_model_without_a_trained_head_is_refused(lab, tiny_model):
     with pytest.raises(SeqassetsError, match=r"such as classifier\..*trained to classify"):
         classify(lab, [[5]], tiny_model("roberta"))
