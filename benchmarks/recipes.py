@@ -19,9 +19,10 @@ def molecules(folder: Path) -> dict[str, Any]:
 
 
 def web(pages: Path) -> dict[str, Any]:
-    """The pipelines of `seqassets init web`, with GSM8K's test questions as the benchmark."""
+    """`seqassets init web` from extracted text on, with GSM8K's questions as the benchmark."""
     starter = files("seqassets.starters").joinpath("web.yaml").read_text()
     pipelines = dict(yaml.safe_load(starter)["pipelines"])
     pipelines["benchmark"]["source"] = {"path": str(harness.real_data("text/gsm8k/test.jsonl.gz"))}
     pipelines["web"]["source"] = {"path": str(pages / "*.jsonl"), "shard_rows": 10_000}
+    del pipelines["web"]["stages"]["allowed"], pipelines["web"]["stages"]["pages"]
     return pipelines

@@ -1,15 +1,19 @@
-"""A sample of synthetic web pages, with the faults of a real crawl, and a benchmark of sums."""
+"""A WARC file of synthetic web pages, with the faults of a real crawl, and a benchmark of sums."""
 
+import gzip
+import html
 import json
 import random
+import uuid
 from pathlib import Path
 
 NOTE = (
     "The pages and the benchmark are synthetic, and some pages have faults for the stages to "
-    'find. The stage language needs: pip install ".[language]"'
+    'find. The recipe needs: pip install ".[crawl,language]"'
 )
 
 _PAGES, _QUESTIONS = 400, 40
+_BLOCKED = "casino.example"
 _NAMES = ("Ada", "Boris", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana", "Ivo", "Juno")
 _GOODS = ("apples", "bricks", "candles", "drums", "flags", "gloves", "hammers", "kites", "lamps")
 # A sentence takes one phrase of each, so that few runs of words recur.
@@ -35,20 +39,51 @@ _FOREIGN = (
 
 
 def write_sample(folder: Path) -> None:
+    pages, questions = sample()
+    # As in Common Crawl, each record is compressed by itself.
+    records = (gzip.compress(_record(url, text), mtime=0) for url, text in pages.items())
+    (folder / "synthetic_crawl.warc.gz").write_bytes(b"".join(records))
+    lines = (f"{json.dumps({'question': question})}\n" for question in questions)
+    (folder / "synthetic_benchmark.jsonl").write_text("".join(lines))
+    (folder / "blocked_domains.txt").write_text(f"# One domain to a line.\n{_BLOCKED}\n")
+
+
+def sample() -> tuple[dict[str, str], list[str]]:
+    """The text of each page by its URL, and the benchmark's questions."""
     draw = random.Random(0)
     questions = [_question(draw) for _ in range(_QUESTIONS)]
     articles: list[str] = []
-    pages = []
+    pages = {}
     for number in range(1, _PAGES + 1):
-        if number % 5:
-            articles.append(text := _article(draw, draw.randint(4, 7)))
-        else:
+        host, text = "news.example", _article(draw, draw.randint(4, 7))
+        if number % 5 == 0:
             text = _faulty_page(draw, number // 5, draw.choice(articles), draw.choice(questions))
-        pages.append({"url": f"https://example.org/page/{number}", "text": text})
-    files = {"pages": pages, "benchmark": [{"question": question} for question in questions]}
-    for name, rows in files.items():
-        lines = (f"{json.dumps(row)}\n" for row in rows)
-        (folder / f"synthetic_{name}.jsonl").write_text("".join(lines))
+        elif number % 50 == 1:
+            host = f"www.{_BLOCKED}"
+        elif number % 50 == 2:
+            text += f"\nSend your own story to {draw.choice(_NAMES).lower()}@{host} before Friday."
+        else:
+            articles.append(text)
+        pages[f"https://{host}/page/{number}"] = text
+    return pages, questions
+
+
+def _record(url: str, text: str) -> bytes:
+    paragraphs = "".join(f"<p>{html.escape(line)}</p>\n" for line in text.splitlines())
+    response = (
+        "HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\n\r\n"
+        "<!doctype html><html><head><title>The Valley News</title></head><body>\n"
+        '<nav><a href="/">Home</a> <a href="/weather">Weather</a></nav>\n'
+        f"<article>\n{paragraphs}</article>\n<footer>All rights reserved.</footer></body></html>"
+    ).encode()
+    header = (
+        "WARC/1.0\r\nWARC-Type: response\r\nWARC-Date: 2024-01-01T00:00:00Z\r\n"
+        f"WARC-Record-ID: <{uuid.uuid5(uuid.NAMESPACE_URL, url).urn}>\r\n"
+        f"WARC-Target-URI: {url}\r\n"
+        "Content-Type: application/http; msgtype=response\r\n"
+        f"Content-Length: {len(response)}\r\n\r\n"
+    )
+    return header.encode() + response + b"\r\n\r\n"
 
 
 def _faulty_page(draw: random.Random, number: int, earlier: str, question: str) -> str:

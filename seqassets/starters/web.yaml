@@ -3,15 +3,24 @@ pipelines:
   benchmark:
     source:
       path: data/synthetic_benchmark.jsonl
+  # FineWeb's recipe. It needs: pip install ".[crawl,language]"
   web:
     source:
-      # Synthetic pages, made by seeded code. Point this at your own files: data/*.jsonl.gz
-      path: data/synthetic_pages.jsonl
-      # Small, so that the sample has several shards. For real pages, 10_000 keeps all cores busy.
+      # Synthetic pages, made by seeded code. Point this at your own files: crawl/*.warc.gz
+      path: data/synthetic_crawl.warc.gz
+      # Small, so that the sample has several shards. For a real crawl, remove it.
       shard_rows: 150
     # `seqassets report` shows what each stage set aside, and why.
     stages:
-      # This stage needs: pip install ".[language]"
+      # A list may have millions of domains. There are also urls:, words: and subwords:.
+      allowed:
+        use: url_filter
+        column: url
+        domains: data/blocked_domains.txt
+      # The main text of each page, without its menus, takes the place of the HTML.
+      pages:
+        use: extract
+        column: html
       english:
         use: language
         column: text
@@ -25,8 +34,12 @@ pipelines:
       distinct:
         use: near_dedupe
         column: text
-        threshold: 0.8
-      # A page goes if it holds more than half of a question.
+        threshold: 0.75
+      # E-mail addresses and public IP addresses get fixed replacements.
+      masked:
+        use: mask
+        column: text
+      # FineWeb ends there. Here a page goes if it holds more than half of a question.
       clean:
         use: decontaminate
         column: text

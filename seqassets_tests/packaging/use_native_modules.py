@@ -4,6 +4,7 @@ It all runs in this process, because a child process would leave an emulator.
 """
 
 import hashlib
+import json
 import sys
 from pathlib import Path
 
@@ -14,14 +15,17 @@ from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.operation import Compute
-from seqassets.starters import write_starters
+from seqassets.starters import web, write_starters
 
 file = Path(sys.argv[1], "seqassets.yaml").resolve()
 write_starters(file, ["midi", "web"])
 project = yaml.safe_load(file.read_text())
 stages = project["pipelines"]["web"]["stages"]
-# This one needs an extra.
-del stages["english"]
+# These need extras, and so does a WARC file.
+del stages["allowed"], stages["pages"], stages["english"]
+pages = [{"text": text} for text in web.sample()[0].values()]
+file.with_name("pages.json").write_text(json.dumps(pages))
+project["pipelines"]["web"]["source"]["path"] = "pages.json"
 stages["shuffled"] = {"use": "shuffle", "seed": 0}
 file.write_text(yaml.safe_dump(project, sort_keys=False))
 
