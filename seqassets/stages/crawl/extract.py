@@ -1,3 +1,4 @@
+import re
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -14,6 +15,7 @@ _MAX_DEPTH = 256
 # The first two characters of tags that are often left open, such as <br>, <li> and <p>.
 _OFTEN_OPEN = np.frombuffer(b"brhriminlimeoppasop>p ", "<u2")
 _LOWER_CASE = 0x20
+_FORMATTING = re.compile(rb"(?i)<(/?)(?:b|big|code|em|font|i|s|small|strike|strong|tt|u)\b([^<>]*)")
 
 
 class Extract(Stage):
@@ -55,7 +57,7 @@ class Extract(Stage):
         if len(data) > self.max_bytes:
             raise _NoText("too_large", f"{len(data):,} bytes, over max_bytes")
         tags = np.flatnonzero(data[:-3] == ord("<"))
-        if _may_be_deep(data, tags) and _is_too_deep(data.tobytes()):
+        if _may_be_deep(data, tags) and self._is_too_deep(data.tobytes()):
             raise _NoText("too_deep", f"elements are nested over {_MAX_DEPTH} deep")
         if len(tags) > self.max_tags:
             raise _NoText("too_large", f"{len(tags):,} tags, over max_tags")
@@ -70,6 +72,16 @@ class Extract(Stage):
         if not text or text.isspace():
             raise _NoText("no_text", f"{len(data):,} bytes of HTML")
         return text
+
+    def _is_too_deep(self, html: bytes) -> bool:
+        from lxml import etree
+
+        # resiliparse nests these again in each later paragraph, which can take gigabytes.
+        if self.extractor == "resiliparse" and _formatting_left_open(html) > _MAX_DEPTH:
+            return True
+        parser = etree.HTMLParser(encoding="utf-8")
+        etree.fromstring(html, parser)
+        return any("Excessive depth" in error.message for error in parser.error_log)
 
     @cached_property
     def _extract(self) -> Callable[[str], str | None]:
@@ -95,15 +107,17 @@ def _may_be_deep(data: np.ndarray, tags: np.ndarray) -> bool:
     """A rough count of open tags, which spares nearly all pages a second parse."""
     is_end = data[tags + 1] == ord("/")
     first, second = (data[tags + is_end + place] | _LOWER_CASE for place in (1, 2))
-    counts = (first >= ord("a")) & (first <= ord("z"))
-    counts &= ~np.isin(first + (second.astype(np.uint16) << 8), _OFTEN_OPEN)
-    depths = np.cumsum(np.append(0, np.where(is_end[counts], -1, 1)))
-    return bool((depths - np.minimum.accumulate(depths)).max() > _MAX_DEPTH // 3)
+    names = first + (second.astype(np.uint16) << 8)
+    counts = (first >= ord("a")) & (first <= ord("z")) & ~np.isin(names, _OFTEN_OPEN)
+    steps = np.where(is_end[counts], -1, 1)
+    depths = np.cumsum(np.append(0, steps))
+    # End tags of other names close nothing, so each name is also counted by itself.
+    left_open = np.bincount(np.unique(names[counts], return_inverse=True)[1], steps).clip(0).sum()
+    return bool(max((depths - np.minimum.accumulate(depths)).max(), left_open) > _MAX_DEPTH // 2)
 
 
-def _is_too_deep(html: bytes) -> bool:
-    from lxml import etree
-
-    parser = etree.HTMLParser(encoding="utf-8")
-    etree.fromstring(html, parser)
-    return any("Excessive depth" in error.message for error in parser.error_log)
+def _formatting_left_open(html: bytes) -> int:
+    """Tags such as <b> that are never closed. HTML5 keeps at most three that are alike."""
+    tags = _FORMATTING.findall(html)
+    starts = [attributes for slash, attributes in tags if not slash]
+    return min(2 * len(starts) - len(tags), 3 * len(set(starts)))

@@ -87,13 +87,25 @@ def test_a_page_that_is_too_large_too_deep_or_without_text_is_set_aside(lab, ext
         # Tags in a script, and those that HTML lets stay open, are not nested.
         PAGE.replace("<nav>", f"<script>'{'<div>' * 400}'</script><nav>{'<li>a<br>' * 400}"),
         PAGE,
+        "<html><body>" + "<div></span>" * 300 + ARTICLE,
     ]
     lab.write_rows("a.jsonl", [{"n": n, "html": page} for n, page in enumerate(pages, 1)])
     lab.define("a.jsonl", pages={"use": "extract", "column": "html", "extractor": extractor})
     lab.build(workers=1)
     assert lab.rows("p/pages") == [{"n": n, "text": ARTICLE.strip()} for n in (1, 8, 9)]
     reasons = lab.project.sql("select reason from rejects order by line")["reason"].to_pylist()
-    assert reasons == ["too_large", "too_deep", "too_deep", "too_large", "no_text", "empty"]
+    assert " ".join(reasons) == "too_large too_deep too_deep too_large no_text empty too_deep"
+
+
+def test_formatting_that_html5_would_nest_in_every_paragraph_is_too_deep(lab):
+    pages = [
+        "".join(f"<p><font size={n % kinds}>Word</p>" for n in range(999)) for kinds in (999, 2)
+    ]
+    lab.write_rows("a.jsonl", [{"html": page} for page in pages])
+    lab.define("a.jsonl", pages={"use": "extract", "column": "html", "extractor": "resiliparse"})
+    lab.build(workers=1)
+    assert lab.version("pages").set_aside == {"too_deep": 1}
+    assert [text.split() for text in lab.column("pages", "text")] == [["Word"] * 999]
 
 
 def test_a_page_on_which_the_library_fails_is_set_aside(lab, monkeypatch):
