@@ -21,6 +21,11 @@ pipelines:
       pages:
         use: extract
         column: html
+      # E-mail addresses and public IP addresses get fixed replacements. FineWeb does this last.
+      # Here it is early, so that no row that a later stage sets aside shows an address.
+      masked:
+        use: mask
+        column: text
       english:
         use: language
         column: text
@@ -35,10 +40,6 @@ pipelines:
         use: near_dedupe
         column: text
         threshold: 0.75
-      # E-mail addresses and public IP addresses get fixed replacements.
-      masked:
-        use: mask
-        column: text
       # FineWeb ends there. Here a page goes if it holds more than half of a question.
       clean:
         use: decontaminate
