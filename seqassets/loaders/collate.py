@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from seqassets.columns.fingerprints import is_fingerprint
 from seqassets.columns.gather import NativeColumn, SelectedTable, gatherer_for
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import (
@@ -18,6 +19,7 @@ from seqassets.columns.tokens import (
     TokenInfo,
     is_list,
 )
+from seqassets.columns.vectors import holds_vectors, matrix_of
 from seqassets.errors import SeqassetsError, UsageError, suggest
 
 _MASKS = {"input_ids": "attention_mask", **PAIR_MASKS}
@@ -43,6 +45,12 @@ class Collator:
             columns = [*columns, "attention_mask"]
         self._asset, self._on_left = asset, on_left
         self._columns = {name: gatherer_for(name, table.column(name)) for name in columns}
+        self._token_vectors = {
+            name: self._columns.pop(name)
+            for name in columns
+            if _holds_token_vectors(table.schema.field(name).type)
+        }
+        self._packed = [name for name in columns if is_fingerprint(table.schema.field(name))]
         self._kinds = {name: _numpy_kind(table.schema.field(name).type) for name in columns}
         self._fillers = {name: _filler(table.schema.field(name), pad_id) for name in columns}
         self._added_masks = {ids: mask for ids, mask in _MASKS.items() if mask not in columns}
@@ -61,6 +69,11 @@ class Collator:
                 self._add_numbers(batch, NativeColumn(name, values), kind, np.arange(len(rows)))
             else:
                 raise self._has_nulls(name)
+        for name in self._packed:
+            bits = np.unpackbits(batch[name].numpy().astype(np.uint8), axis=1)
+            batch[name] = torch.from_numpy(bits.astype(np.float32))
+        for name, column in self._token_vectors.items():
+            self._add_token_vectors(batch, name, column.take(rows))
         if self._adds_labels:
             batch["labels"] = _causal_labels(batch)
         if self._may_be_packed and (self._has_seq_lengths or _positions_restart(batch)):
@@ -90,6 +103,20 @@ class Collator:
         if mask := self._added_masks.get(name):
             batch[mask] = torch.from_numpy(found.attention_mask(self._on_left))
 
+    def _add_token_vectors(self, batch: dict[str, Any], name: str, lists: pa.Array) -> None:
+        """Where each real id has a vector, the vector goes to its id's place."""
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        mask = batch["attention_mask"].numpy() != 0 if "attention_mask" in batch else None
+        if mask is None or not np.array_equal(mask.sum(axis=1), lengths):
+            places = np.arange(lengths.max())
+            mask = (places[::-1] if self._on_left else places) < lengths[:, None]
+        vectors = matrix_of(lists.flatten())
+        padded = np.zeros((*mask.shape, vectors.shape[1]), vectors.dtype)
+        padded[mask] = vectors
+        batch[name] = torch.from_numpy(padded)
+        batch[f"{name}_mask"] = torch.from_numpy(mask.astype(np.int64))
+        batch.setdefault("attention_mask", batch[f"{name}_mask"])
+
     def _has_nulls(self, name: str) -> SeqassetsError:
         return SeqassetsError(
             f'The column "{name}" of {self._asset} has nulls, which a tensor cannot hold. '
@@ -100,7 +127,11 @@ class Collator:
 def chosen_columns(schema: pa.Schema, asset: str, columns: Sequence[str] | None) -> list[str]:
     """By default the lists of numbers, which is what a model takes. Ids come with their mask."""
     if columns is None:
-        lists = [field.name for field in schema if is_list(field.type) and _numpy_kind(field.type)]
+        lists = [
+            field.name
+            for field in schema
+            if is_list(field.type) and (_numpy_kind(field.type) or _holds_token_vectors(field.type))
+        ]
         # No model takes seq_lengths, and `Collator` adds the mask where the rows need one.
         unwanted = ["seq_lengths", "attention_mask"]
         if not _may_be_packed(schema, lists):
@@ -178,6 +209,11 @@ def stored_lengths(table: SelectedTable, asset: str) -> Numbers:
         raise UsageError(f"{asset} has no input_ids to measure for group_by_length or max_tokens.")
     prompt, chosen, rejected = map(lengths, PAIR_MASKS)
     return prompt + np.maximum(chosen, rejected)
+
+
+def _holds_token_vectors(kind: pa.DataType) -> bool:
+    is_nested = is_list(kind) and pa.types.is_fixed_size_list(kind.value_type)
+    return is_nested and holds_vectors(kind.value_type)
 
 
 def _numpy_kind(kind: pa.DataType) -> str | None:

@@ -125,7 +125,13 @@ class Loader(SteppedLoader[dict[str, Any]]):
         return None
 
     def _order_settings(self) -> dict[str, Any]:
-        return {"content": self._content, **asdict(self._order)}
+        order = self._order
+        settings = {"content": self._content, **asdict(order)}
+        # Here the number of steps decides the whole order. In 0.2.0 it depended on the ranks, so
+        # a state of that release must not pass.
+        if self._max_tokens and order.group_by_length and order.shuffle and not order.drop_last:
+            settings["last_rows"] = "the same on any ranks"
+        return settings
 
     def _own_rows(self, epoch: int, step: int) -> Numbers:
         return self._epoch(epoch).own_rows(step, *self._ranks())

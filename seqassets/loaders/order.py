@@ -86,8 +86,6 @@ class Order:
         if self.shuffle and run_edges is not None:
             lanes = _lane_count(len(run_edges) - 1)
             rows = _through_lanes(run_edges, lanes, random)
-            # The last few rows under a token budget are then cut alike for 1, 2, 4 and 8 ranks.
-            ranks //= ranks & -ranks
         else:
             rows = random.permutation(row_count) if self.shuffle else np.arange(row_count)
         if self.global_max_tokens:
@@ -126,6 +124,8 @@ class Order:
     def _within_budget(self, lengths: Numbers, budget: int, ranks: int) -> Numbers:
         """Cut so that a batch's rows, each padded to its longest, stay within the budget."""
         assert self.row_multiple
+        # Without its factors of two, the number cuts the last rows alike for 1, 2, 4 and 8 ranks.
+        ranks //= ranks & -ranks
         bounds = [0]
         while (start := bounds[-1]) < len(lengths):
             most = min(budget // max(1, int(lengths[start])), self.global_batch_size or budget)

@@ -1,3 +1,5 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -94,3 +96,20 @@ def test_impossible_settings_are_explained(asset, options, message):
 def test_a_pad_id_is_never_made_up(lab):
     with pytest.raises(UsageError, match="Pass pad_id="):
         list(write_rows(lab, pad_id=None).loader())
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_vector_for_each_token_is_padded_like_the_ids(lab, side):
+    ids = [[5], [6, 7, 8], [9, 4]]
+    kind = pa.list_(pa.list_(pa.float16(), 2))
+    vectors = pa.array([[[n, -n] for n in row] for row in ids]).cast(kind)
+    pq.write_table(pa.table({"input_ids": ids, "states": vectors}), lab.folder / "a.parquet")
+    lab.define({"path": "a.parquet", "shard_rows": 2}).build()
+    options = {"batch_size": 3, "pad_id": 0, "padding_side": side}
+    (whole,) = lab.asset("raw").loader(**options)
+    (alone,) = lab.asset("raw").loader(columns=["states"], **options)
+    expected = torch.stack([whole["input_ids"], -whole["input_ids"]], dim=2).half()
+    for batch in (whole, alone):
+        assert batch["states"].dtype == torch.float16 and batch["states"].equal(expected)
+        assert batch["attention_mask"].equal((whole["input_ids"] != 0).long())
+        assert batch["states_mask"].equal(batch["attention_mask"])

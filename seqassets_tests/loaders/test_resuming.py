@@ -153,3 +153,17 @@ def test_a_held_out_split_gives_every_row_once_across_ranks_and_a_resume(lab, si
         seen += [int(row[0]) for batch in [*batches, *resumed] for row in batch["input_ids"]]
     assert sorted(seen) == list(range(26))
     assert len(asset.loader("train", 4)) == len(asset.loader("valid", 4, drop_last=True)) == 6
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("all_ranks", [(1, 2, 4, 8), (3, 6, 12)])
+def test_the_last_rows_under_a_token_budget_come_alike_on_any_ranks(asset, grouped, all_ranks):
+    def steps(ranks, seed):
+        options = {"max_tokens": 312 // ranks, "drop_last": False, "group_by_length": grouped}
+        parts = [asset.loader(rank=n, world_size=ranks, seed=seed, **options) for n in range(ranks)]
+        return [[row for one in parts for row in one.rows(step)] for step in range(len(parts[0]))]
+
+    for seed in range(3):
+        first, *others = (steps(ranks, seed) for ranks in all_ranks)
+        assert sorted(row for step in first for row in step) == list(range(103))
+        assert all(other == first for other in others)
