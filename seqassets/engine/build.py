@@ -22,6 +22,7 @@ from seqassets.engine.execution.stage_run import ShardsFailed, StageRun
 from seqassets.engine.failures import Failure
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.ingest.quiet_period import wait_until_quiet
+from seqassets.engine.look_ahead import check_ahead, routes_ahead
 from seqassets.engine.planning.due_shards import failed_shards
 from seqassets.engine.planning.planner import Planner
 from seqassets.engine.progress import Reporter
@@ -83,6 +84,7 @@ class Build:
         self._workers = SharedWorkers(self._compute, reporter)
         self.planner = Planner(graph, self._lease)
         self.states: dict[str, AssetState] = defaultdict(AssetState)
+        self._selected: list[str] = []
         self.run_id = str(uuid.uuid4())
         """The id under which its work is logged. A Dagster run sets its own."""
 
@@ -147,7 +149,7 @@ class Build:
         """The assets that a selection needs, in order. It fails now on what would fail later."""
         if self._compute.scheduler:
             check_reachable(self._compute.scheduler)
-        assets = self.graph.select(*selection)
+        assets = self._selected = self.graph.select(*selection)
         self.pin(assets, update=update)
         self.planner.look_ahead(assets)
         # Shard numbers mean nothing to another pipeline, so it needs its inputs whole.
@@ -217,6 +219,7 @@ class Build:
         for input in job.inputs.values():
             check_input(node, job.context, input)
         self.planner.forget_after(node.asset)
+        self._check_later_stages(node)
         with self._timed(node.asset):
             with (
                 StageRun(job, self._workers, self.reporter) as run,
@@ -230,6 +233,14 @@ class Build:
                 run.build(plan, self._buildable_shards(node.asset, plan.ready, shards), state.built)
             state.seconds -= run.start_up
         self.planner.assemble_if_complete(plan)
+
+    def _check_later_stages(self, node: StageNode) -> None:
+        """Stop before this stage's work, if a stage after it is sure to refuse the result."""
+        # Under a schedule, one stage's error does not hold back the assets before it.
+        start = None if self._schedule else self.planner.plan(node.row_input).version
+        for route in routes_ahead(self.planner, self._selected):
+            if start and route[0] is node and len(route) > 1:
+                check_ahead(self.graph.store, start, route)
 
     def _buildable_shards(
         self, asset: str, numbers: list[int], shards: Container[int] | None

@@ -7,6 +7,7 @@ from seqassets.columns.kinds import Holds
 from seqassets.columns.splits import is_held_out, split_precedence
 from seqassets.errors import SeqassetsError, UsageError, import_extra, suggest
 from seqassets.settings import Settings
+from seqassets.stage_api.ahead import Ahead
 from seqassets.stage_api.check_settings import MIN_COSINE, CheckSettings
 from seqassets.stage_api.context import (
     find_tokenizer,
@@ -47,6 +48,7 @@ __all__ = [
     "FILE_NUMBER",
     "MIN_COSINE",
     "SPLIT_NAME",
+    "Ahead",
     "Batch",
     "CheckSettings",
     "Column",

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from seqassets.columns.batches import BATCH_ROWS
 from seqassets.settings import Settings
+from seqassets.stage_api.ahead import Ahead
 from seqassets.stage_api.check_settings import ValueCheck
 from seqassets.stage_api.resources import usual_files
 from seqassets.stage_api.setting_types import Role, named_columns, settings_in_role
@@ -41,6 +42,12 @@ class StageHooks(Settings):
     def needs_every_record(self) -> bool:
         """True refuses a source that set any record aside, for rows whose numbers matter."""
         return False
+
+    def check_ahead(self, ahead: Ahead) -> None:
+        """Refuse what `check` or `build` is sure to refuse later. It cannot call `locate`.
+
+        `plan` calls it, and so does a build before each stage that leads to this one.
+        """
 
     def select_files(self, setting: str, names: Sequence[str]) -> Sequence[str]:
         """Which files of the folder or repository that `setting` names the stage needs.

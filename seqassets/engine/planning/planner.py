@@ -72,6 +72,10 @@ class Planner:
             self._plans[asset] = self._plan(self.graph.stage_node(asset))
         return self._plans[asset]
 
+    def has_version(self, asset: str) -> bool:
+        """Whether the asset has been planned already, and found complete."""
+        return asset in self._plans and self._plans[asset].version is not None
+
     def replan(self, asset: str) -> AssetPlan:
         del self._plans[asset]
         return self.plan(asset)

@@ -1,13 +1,15 @@
 """The report of `seqassets plan`: the due shards, why each is due, and what they will cost."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqassets.engine.build import Build
 from seqassets.engine.ingest.ingest import Ingest
+from seqassets.engine.look_ahead import check_ahead, routes_ahead
 from seqassets.engine.planning.planner import Planner, in_few_requests
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.engine.planning.reasons import due_reasons
@@ -24,6 +26,7 @@ START_UP_SECONDS = 0.5
 
 # A manifest's time leaves out planning, syncing and publishing its shard.
 _BOOKKEEPING_SECONDS = 0.002
+_ROWS_TO_CHECK_AHEAD = 1000
 
 
 @in_few_requests
@@ -35,6 +38,7 @@ def plan_report(
     sources = {n.asset: Ingest(graph, n, reporter).dry_run() for n in graph.sources(assets)}
     for version in sources.values():
         planner.start_from(version)
+    _check_due_stages_ahead(planner, [asset for asset in assets if planner.plan(asset).due])
     sampled = {}
     if sample_rows and (due := [asset for asset in assets if planner.plan(asset).due]):
         sampled = _costs_from_sample(
@@ -49,6 +53,35 @@ def plan_report(
             **estimate(plan, sampled.get(asset) or _cost_from_past(plan, current)),
         }
     return report
+
+
+def _check_due_stages_ahead(planner: Planner, due: Sequence[str]) -> None:
+    """A source that is not built gives its first rows for this."""
+    for route in routes_ahead(planner, due):
+        if start := planner.plan(first := route[0].row_input).version:
+            check_ahead(planner.store, start, route)
+            continue
+        with _first_rows(planner.graph, [first], _ROWS_TO_CHECK_AHEAD, shards=1) as build:
+            # An error in these rows alone, such as too many bad lines, says nothing of the whole.
+            build.try_step(first)
+            if not build.states[first].errors and (start := build.result(first).version):
+                check_ahead(build.graph.store, start, route)
+
+
+@contextmanager
+def _first_rows(
+    graph: AssetGraph, assets: Sequence[str], rows: int, shards: int
+) -> Iterator[Build]:
+    """A build in a store that is then thrown away, whose sources have only their first rows."""
+    limits = {"shard_rows": -(-rows // shards), "max_shards": shards}
+    short = {
+        n.asset: replace(n, source=n.source.model_copy(update=limits))
+        for n in graph.sources(assets)
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        small = replace(graph, store=Store(Path(folder).resolve()), nodes={**graph.nodes, **short})
+        with Build(small, Reporter(lambda line: None), compute=Compute(workers=1)) as build:
+            yield build
 
 
 class Cost(NamedTuple):
@@ -85,33 +118,23 @@ def _costs_from_sample(
     rows: int,
     reporter: Reporter,
 ) -> dict[str, Cost]:
-    """Build the sources' first rows, in two shards a split, in a store that is then thrown away."""
-    graph = planner.graph
-    limits = {"shard_rows": -(-rows // 2), "max_shards": 2}
-    short = {
-        n.asset: replace(n, source=n.source.model_copy(update=limits))
-        for n in graph.sources(assets)
-    }
-    costs = {}
-    with tempfile.TemporaryDirectory() as folder:
-        small = replace(graph, store=Store(Path(folder).resolve()), nodes={**graph.nodes, **short})
-        with Build(small, Reporter(lambda line: None), compute=Compute(workers=1)) as build:
-            build.run(*short)
-            for asset in assets:
-                try:
-                    made = list(build.run(asset)[asset].finished.values())
-                except SeqassetsError as error:
-                    reporter.warn(
-                        f"{asset} cannot be estimated from a sample of this size: {error}"
-                    )
-                    continue
-                behind = _sources_behind(graph, asset)
-                sizes = [m.rows for name in behind for m in build.result(name).finished.values()]
-                rows_a_shard = sum(sources[name].rows for name in behind) / len(
-                    planner.plan(asset).shards
-                )
-                if made:
-                    costs[asset] = _scaled(made, sizes, rows_a_shard)
+    """Build the sources' first rows, in two shards a split."""
+    graph, costs = planner.graph, {}
+    with _first_rows(graph, assets, rows, shards=2) as build:
+        build.run(*(node.asset for node in graph.sources(assets)))
+        for asset in assets:
+            try:
+                made = list(build.run(asset)[asset].finished.values())
+            except SeqassetsError as error:
+                reporter.warn(f"{asset} cannot be estimated from a sample of this size: {error}")
+                continue
+            behind = _sources_behind(graph, asset)
+            sizes = [m.rows for name in behind for m in build.result(name).finished.values()]
+            rows_a_shard = sum(sources[name].rows for name in behind) / len(
+                planner.plan(asset).shards
+            )
+            if made:
+                costs[asset] = _scaled(made, sizes, rows_a_shard)
     return costs
 
 

@@ -1,7 +1,8 @@
 """CSV files, whose text stays text in a spreadsheet."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,11 +22,13 @@ def write_csv(
     """`escape` is the setting `escape_formulas`."""
     import pyarrow.csv
 
-    names = _without_formulas(pa.array(schema.names), None, escape, out).to_pylist()
+    names = _escaped(pa.array(schema.names), out).to_pylist() if escape else schema.names
     options = pyarrow.csv.WriteOptions(include_header=False)
     with pa.OSFile(str(path), "wb") as file:
         pyarrow.csv.write_csv(pa.schema((name, pa.string()) for name in names).empty_table(), file)
         for batch in batches:
+            if escape is None:
+                refuse_formulas(batch, out.refuse)
             columns = [_cells(batch, name, escape, out) for name in schema.names]
             # Readers pass over an empty line, which is what a null alone would give.
             if len(columns) == 1 and columns[0].null_count:
@@ -34,37 +37,48 @@ def write_csv(
 
 
 def _cells(batch: Batch, name: str, escape: bool | None, out: Output) -> pa.Array:
-    values = batch.rows[name]
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
+    values = _decoded(batch.rows[name])
     if pa.types.is_nested(values.type) or values.type == pa.json_():
         return as_json(values, name, out)
     if values.type == pa.float16():
         return floats_as_text(values)
-    return _without_formulas(values, batch, escape, out) if is_text(values.type) else values
+    return _escaped(values, out) if escape and is_text(values.type) else values
 
 
-def _without_formulas(
-    text: pa.Array, batch: Batch | None, escape: bool | None, out: Output
-) -> pa.Array:
-    """`text` is a column of `batch`, or else the header."""
-    if escape is False:
-        return text
-    is_formula = pc.and_not(
+def refuse_formulas(batch: Batch, refuse: Callable[[Any, str], NoReturn]) -> None:
+    """For an export that does not set `escape_formulas`."""
+    for values in map(_decoded, batch.rows.columns):
+        if is_text(values.type) and (found := _first_formula(values)):
+            refuse(batch.origins[found[0]], found[1])
+
+
+def refuse_formula_names(names: list[str]) -> None:
+    if found := _first_formula(pa.array(names, pa.string())):
+        raise SeqassetsError(f"In the header: {found[1]}")
+
+
+def _first_formula(text: pa.Array) -> tuple[int, str] | None:
+    if (first := pc.index(_are_formulas(text), True).as_py()) < 0:
+        return None
+    return first, (
+        f"A spreadsheet would run the cell {text[first].as_py()[:40]!r} as a formula. Add "
+        "`escape_formulas: true` to put ' before such cells, or `escape_formulas: false` to "
+        "write them as they are, for a file that only programs will read."
+    )
+
+
+def _are_formulas(text: pa.Array) -> pa.Array:
+    return pc.and_not(
         pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
     )
-    if not is_formula.true_count:
+
+
+def _decoded(values: pa.Array) -> pa.Array:
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+
+def _escaped(text: pa.Array, out: Output) -> pa.Array:
+    if not (is_formula := _are_formulas(text)).true_count:
         return text
-    if escape is None:
-        first = pc.index(is_formula, True).as_py()
-        problem = (
-            f"A spreadsheet would run the cell {text[first].as_py()[:40]!r} as a formula. Add "
-            "`escape_formulas: true` to put ' before such cells, or `escape_formulas: false` to "
-            "write them as they are, for a file that only programs will read."
-        )
-        if batch is None:
-            raise SeqassetsError(f"In the header: {problem}")
-        out.refuse(batch.origins[first], problem)
     out.count("escaped", is_formula.true_count)
-    marked = pc.binary_replace_slice(text, 0, 0, "'")
-    return pc.if_else(is_formula, marked, text)
+    return pc.if_else(is_formula, pc.binary_replace_slice(text, 0, 0, "'"), text)

@@ -30,14 +30,8 @@ def write_megatron(
     with out.file(f"{rows.split}.bin").open("wb") as file:
         for _, batch, origins in batches:
             ids, offsets = real_tokens(batch)
-            for column in () if drops_labels else ("labels", *LOSS_MASKS):
-                if (row := _first_row_that_hides_ids(batch, column)) is not None:
-                    out.refuse(
-                        origins[row],
-                        f'"{column}" says which ids to learn from, and Megatron\'s files hold no '
-                        "labels, so it would learn from every id. Add `columns: [input_ids]` if "
-                        "that is meant, or use `format: parquet`.",
-                    )
+            if not drops_labels and (found := label_problem(batch)):
+                out.refuse(origins[found[0]], loses_labels(found[1]))
             if len(ids) and not 0 <= int(ids.min()) <= int(ids.max()) < limit:
                 place = np.flatnonzero((ids < 0) | (ids >= limit))[0]
                 out.refuse(
@@ -57,6 +51,22 @@ def write_megatron(
         for array in (lengths, starts, np.arange(count + 1, dtype="<i8")):
             file.write(array.data)
     out.count("tokens", lengths.sum())
+
+
+def label_problem(batch: pa.RecordBatch) -> tuple[int, str] | None:
+    """A row, and the column that says which of its ids to learn from."""
+    for column in ("labels", *LOSS_MASKS):
+        if (row := _first_row_that_hides_ids(batch, column)) is not None:
+            return row, column
+    return None
+
+
+def loses_labels(column: str) -> str:
+    return (
+        f'"{column}" says which ids to learn from, and Megatron\'s files hold no labels, so it '
+        "would learn from every id. Add `columns: [input_ids]` if that is meant, or use "
+        "`format: parquet`."
+    )
 
 
 def _first_row_that_hides_ids(batch: pa.RecordBatch, column: str) -> int | None:

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -136,3 +137,30 @@ def test_megatron_asks_before_it_learns_from_masked_ids(lab, tmp_path, column, h
         export_records(lab, records, format="megatron")
     folder = export_records(lab, records, format="megatron", columns=["input_ids"])
     assert_as_datatrove_writes(folder, "train", [[5, 6]] * 2, 4, tmp_path)
+
+
+def test_npy_has_nan_for_missing_labels_and_one_type_in_every_split(lab):
+    columns = {
+        "active": pa.array([1, None, 0], pa.int8()),
+        "toxic": [True, False, None],
+        "logp": pa.array([None, 1.5, 2], pa.float32()),
+        "tasks": [None, [1, None], [0, 1]],
+        "count": [1, 2, 3],
+    }
+    pq.write_table(pa.table(columns), lab.folder / "train.parquet")
+    pq.write_table(pa.table(columns)[:1], lab.folder / "test.parquet")
+    source = {"path": {name: f"{name}.parquet" for name in ("train", "test")}, "shard_rows": 1}
+    lab.define(source, files={"use": "export", "format": "npy"}).build()
+    folder, nan = lab.asset("files").path, np.nan
+    expected = {
+        "active": np.array([1, nan, 0]),
+        "toxic": np.array([1, 0, nan]),
+        "logp": np.array([nan, 1.5, 2], np.float32),
+        "tasks": np.array([[nan, nan], [1, nan], [0, 1]]),
+        "count": np.array([1, 2, 3]),
+    }
+    for name, array in expected.items():
+        np.testing.assert_array_equal(np.load(folder / f"train/{name}.npy"), array, strict=True)
+        np.testing.assert_array_equal(np.load(folder / f"test/{name}.npy"), array[:1], strict=True)
+    with pytest.raises(SeqassetsError, match=rf"line 2: .*would round {2**53 + 1}"):
+        export_records(lab, [{"id": None}, {"id": 2**53 + 1}], format="npy")

@@ -1,4 +1,7 @@
+import json
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from rdkit import Chem, DataStructs
 from rdkit.Chem import Descriptors, rdFingerprintGenerator
@@ -34,3 +37,17 @@ def test_a_descriptor_that_rdkit_cannot_compute_is_null_and_an_unknown_one_is_re
     assert result.rows["BCUT2D_MWHI"].is_null().to_pylist() == [True, False]
     with pytest.raises(UsageError, match=r'no descriptor "MolWeight".*MolWt'):
         run_stage("fingerprint", rows, column="smiles", descriptors=["MolWeight"])
+
+
+def test_the_loader_and_the_exports_unpack_the_bits(lab):
+    lab.write_rows("a.jsonl", [{"smiles": each} for each in SMILES])
+    exports = {kind: {"use": "export", "format": kind} for kind in ("npy", "parquet", "jsonl")}
+    prints = {"use": "fingerprint", "column": "smiles"}
+    lab.define({"path": "a.jsonl", "shard_rows": 3}, prints=prints, **exports).build()
+    expected = [list(each) for each in rdkit_prints(SMILES)]
+    (batch,) = lab.asset("prints").loader(batch_size=5, shuffle=False)
+    assert batch["fingerprint"].tolist() == expected
+    assert np.load(lab.asset("npy").path / "train/fingerprint.npy").tolist() == expected
+    assert pq.read_table(lab.asset("parquet").path / "train")["fingerprint"].to_pylist() == expected
+    lines = (lab.asset("jsonl").path / "train.jsonl").read_text().splitlines()
+    assert [json.loads(line)["fingerprint"] for line in lines] == expected
