@@ -5,11 +5,14 @@ tests fails on a new Dagster, use the public way and delete the code here.
 """
 
 import logging
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import dagster as dg
 from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.events import AssetMaterializationPlannedData
 from dagster._core.execution.api import execute_run
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.remote_origin import (
     RegisteredCodeLocationOrigin,
     RemoteJobOrigin,
@@ -17,6 +20,8 @@ from dagster._core.remote_origin import (
 )
 
 from seqassets.engine.checks.checker import DESCRIPTIONS
+
+_BACKFILL_ID_TAG = "dagster/backfill"
 
 NO_OUTPUT_CAPTURE = {
     "module": "dagster._core.storage.noop_compute_log_manager",
@@ -72,7 +77,61 @@ def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, message: str) -> 
 
 def assets_of_run(context: dg.AssetExecutionContext) -> set[dg.AssetKey]:
     """The assets that the run builds. Its own record names them only for part of a job."""
-    return set(context.job_def.asset_layer.executable_asset_keys)
+    layer, steps = context.job_def.asset_layer, context.run.step_keys_to_execute
+    keys = layer.executable_asset_keys
+    # A run that is executed again from its failure has the whole job, and only some of its steps.
+    return {k for k in keys if not steps or str(layer.get_op_output_handle(k).node_handle) in steps}
+
+
+def add_to_plan(context: dg.AssetExecutionContext, asset: dg.AssetKey, keys: Iterable[str]) -> None:
+    """Record that the run means to build these partitions too, which lie beyond its range.
+
+    A partition turns red, with a link to the run, only if a run that failed had planned it.
+    """
+    for key in keys:
+        planned = AssetMaterializationPlannedData(asset, partition=key)
+        event = dg.DagsterEvent.build_asset_materialization_planned_event(
+            context.run.job_name, asset.to_python_identifier(), planned
+        )
+        context.instance.report_dagster_event(event, context.run.run_id, logging.DEBUG)
+
+
+def targets_of_unfinished_backfills(
+    instance: dg.DagsterInstance,
+) -> tuple[set[str | None], set[dg.AssetKey]]:
+    """The jobs and the assets of the backfills that the daemon will look at again."""
+    statuses = [BulkActionStatus.REQUESTED, BulkActionStatus.CANCELING, BulkActionStatus.FAILING]
+    backfills = instance.get_backfills(BulkActionsFilter(statuses=statuses))
+    assets = {key for backfill in backfills for key in backfill.asset_selection or ()}
+    return {backfill.job_name for backfill in backfills}, assets
+
+
+def launch_time(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float:
+    """When somebody asked for the run. A backfill starts its runs up to minutes later."""
+    backfill = instance.get_backfill(run.tags.get(_BACKFILL_ID_TAG, ""))
+    if backfill and not run.parent_run_id:
+        return backfill.backfill_timestamp
+    (record,) = instance.get_run_records(dg.RunsFilter(run_ids=[run.run_id]))
+    return record.create_timestamp.timestamp()
+
+
+def runs_of_same_launch(run: dg.DagsterRun, tags: Mapping[str, str]) -> dg.RunsFilter:
+    """Selects, if they have these tags, the runs of this one's backfill, or else just this one."""
+    if backfill_id := run.tags.get(_BACKFILL_ID_TAG):
+        return dg.RunsFilter(tags={**tags, _BACKFILL_ID_TAG: backfill_id})
+    return dg.RunsFilter(run_ids=[run.run_id], tags=tags)
+
+
+def tag_job_backfill(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, tags: Mapping[str, str]
+) -> None:
+    """The list of runs shows a backfill in the place of its runs, with only its own tags.
+
+    A backfill of assets is left alone: the daemon keeps its progress in the same record.
+    """
+    backfill = instance.get_backfill(run.tags.get(_BACKFILL_ID_TAG, ""))
+    if backfill and not backfill.is_asset_backfill:
+        instance.update_backfill(backfill._replace(tags={**backfill.tags, **tags}))
 
 
 def latest_check_event(

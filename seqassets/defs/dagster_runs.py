@@ -11,11 +11,19 @@ import dagster as dg
 from seqassets.defs.assets import GPU_POOL, pipeline_definitions
 from seqassets.defs.compat import execute_here, has_default_launcher, job_origin, waits_for_pool
 from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
-from seqassets.defs.metadata import asset_key
-from seqassets.defs.partitions import job_name, key_of, keys_needed, sync_keys, tags_for_shards
+from seqassets.defs.live_project import LiveProject
+from seqassets.defs.partitions import (
+    asset_key,
+    job_name,
+    key_of,
+    keys_needed,
+    sync_keys,
+    tags_for_shards,
+)
 from seqassets.defs.run_ranges import Run
 from seqassets.engine.build import Build
 from seqassets.engine.progress import Reporter, in_background
+from seqassets.graph.asset_graph import AssetGraph
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
@@ -43,12 +51,13 @@ def execute_runs(
             counts = {asset: len(build.planner.plan(asset).shards) for asset in needed}
             sync_keys(instance, pipeline, keys_needed(build.graph, pipeline, counts))
         keys = list(map(key_of, range(run.shards.stop)))
-        definitions = pipeline_definitions(build.graph, pipeline, build, keys)
+        definitions = pipeline_definitions(LiveProject(build.graph), pipeline, build, keys)
         job = definitions.resolve_job_def(job_name(pipeline))
         tags = claim_tags(run_id) | ({BACKFILL_TAG: parent.run_id} if parent else {})
         try:
             with _watched(instance, run_id, build.reporter):
-                execute_here(instance, job, create_run(instance, job, run, run_id, parent, tags))
+                created = create_run(instance, build.graph, job, run, run_id, parent, tags)
+                execute_here(instance, job, created)
         except dg.DagsterExecutionInterruptedError as interruption:
             raise KeyboardInterrupt from interruption
         except dg.Failure:
@@ -61,6 +70,7 @@ def execute_runs(
 
 def create_run(
     instance: dg.DagsterInstance,
+    graph: AssetGraph,
     job: dg.JobDefinition,
     run: Run,
     run_id: str,
@@ -72,8 +82,8 @@ def create_run(
         job,
         run_id=run_id,
         run_config=_QUIET,
-        asset_selection=set(map(asset_key, run.assets)),
-        tags={**tags, **tags_for_shards(run.shards)},
+        asset_selection={asset_key(graph, asset) for asset in run.assets},
+        tags={**job.run_tags, **tags, **tags_for_shards(run.shards)},
         remote_job_origin=job_origin(LOCATION_NAME, job.name, beside),
     )
 

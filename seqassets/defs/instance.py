@@ -13,7 +13,7 @@ from seqassets.defs.compat import NO_OUTPUT_CAPTURE, fail_run
 from seqassets.defs.partitions import unfinished_runs
 from seqassets.errors import SeqassetsError
 from seqassets.paths import expand_home
-from seqassets.store.durable import publish_folder
+from seqassets.store.durable import publish_folder, write_file
 from seqassets.store.layout import Store, has_ended, process_name
 
 LOCATION_NAME = "seqassets"
@@ -27,12 +27,18 @@ _CLAIMED_RUN_TAG = "seqassets/process_of_run"
 _SHORT_ID = slice(-12, None)
 
 _SETTINGS = """\
+# seqassets writes this file again. For settings of your own, set DAGSTER_HOME.
 telemetry:
   enabled: false
 nux:
   enabled: false
 concurrency:
   pools: {default_limit: 1, granularity: op}
+run_queue:
+  dequeue_interval_seconds: 1
+  # The code location cannot be reached for a moment when it is loaded again.
+  max_user_code_failure_retries: 5
+  user_code_failure_retry_delay: 2
 run_monitoring:
   enabled: true
   free_slots_after_run_end_seconds: 1
@@ -55,8 +61,8 @@ def open_instance(store: Store, home: Path | None = None) -> Iterator[dg.Dagster
         store.private.mkdir(parents=True, exist_ok=True)
         # Two processes that create the instance's tables at once would trip over each other.
         with FileLock(store.private / "dagster.lock"):
-            if home == store.dagster_home and not (home / "dagster.yaml").exists():
-                _create_home(store, home)
+            if home == store.dagster_home:
+                _prepare_home(store, home)
             instance = _instance_at(home)
         with instance:
             yield instance
@@ -67,8 +73,13 @@ def open_instance(store: Store, home: Path | None = None) -> Iterator[dg.Dagster
         ) from error
 
 
-def _create_home(store: Store, home: Path) -> None:
-    """Make it in a scratch folder, since Dagster cannot open a database with half its tables."""
+def _prepare_home(store: Store, home: Path) -> None:
+    if (settings := home / "dagster.yaml").exists():
+        # A home that an earlier release made gets this one's settings.
+        if settings.read_text() != _SETTINGS:
+            write_file(settings, _SETTINGS)
+        return
+    # Make it in a scratch folder, since Dagster cannot open a database with half its tables.
     with store.scratch() as draft:
         (draft / "dagster.yaml").write_text(_SETTINGS)
         _instance_at(draft).dispose()

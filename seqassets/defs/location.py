@@ -1,7 +1,8 @@
 """The code location that `seqassets ui` and a clone's `workspace.yaml` load.
 
-While the project cannot be loaded, it shows the error on the page of every job and asset. A
-location that merely failed would leave those pages saying "not found".
+While the project file is broken, `seqassets ui` has it load the last one that was valid, with the
+error in every description. A location that failed would stop the runs that are under way, and
+leave the pages of jobs and assets saying "not found".
 """
 
 import os
@@ -9,63 +10,48 @@ from pathlib import Path
 
 import dagster as dg
 
-from seqassets.defs.definitions import definitions
-from seqassets.defs.metadata import asset_key, plain_text
-from seqassets.defs.partitions import job_name
+from seqassets.defs.definitions import definitions_of
+from seqassets.defs.live_project import BrokenFile, LiveProject
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.yaml_file import YamlFile
 from seqassets.starters import write_demo
-from seqassets.store.records import Record
 
 PROJECT_VARIABLE = "SEQASSETS_PROJECT"
-OUTLINE_VARIABLE = "SEQASSETS_UI_OUTLINE"
-"""The file in which `seqassets ui` keeps the `Outline`."""
+LAST_VALID_VARIABLE = "SEQASSETS_UI_LAST_VALID"
+"""The copy that `seqassets ui` keeps of the project file, as it last was while it was valid."""
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
     """The project that the environment names, or else the demo."""
-    project_file = os.environ.get(PROJECT_VARIABLE) or write_demo(Path("demo/seqassets.yaml"))
-    try:
-        project = definitions(project_file)
-    except SeqassetsError as error:
-        if not (outline := os.environ.get(OUTLINE_VARIABLE)):
-            raise
-        return error_definitions(error, Path(outline))
+    named = os.environ.get(PROJECT_VARIABLE) or write_demo(Path("demo/seqassets.yaml"))
+    project = definitions_of(_load(Path(named).absolute()))
+    sensors = []
+    if any(spec.automation_condition for spec in project.resolve_all_asset_specs()):
+        # The sensor that Dagster would add is off until someone turns it on.
+        running = dg.DefaultSensorStatus.RUNNING
+        sensors.append(
+            dg.AutomationConditionSensorDefinition(
+                "automation_conditions", target=dg.AssetSelection.all(), default_status=running
+            )
+        )
     # The executor is for runs that the asset graph launches, which belong to no job of ours.
-    return dg.Definitions.merge(project, dg.Definitions(executor=dg.in_process_executor))
+    own = dg.Definitions(executor=dg.in_process_executor, sensors=sensors)
+    return dg.Definitions.merge(project, own)
 
 
-_TITLE = "the_project_cannot_be_loaded"
+def load_copy(copy: Path, project_file: Path) -> AssetGraph:
+    """The project, as if its file held what `copy` does."""
+    return AssetGraph.of(YamlFile(copy), project_file.parent, project_file)
 
 
-class Outline(Record):
-    """The names of the last project that was valid, which are the pages that people have open."""
-
-    jobs: list[str]
-    assets: list[str]
-
-    @staticmethod
-    def of(graph: AssetGraph) -> "Outline":
-        return Outline(jobs=list(map(job_name, graph.pipelines.values())), assets=list(graph.nodes))
-
-
-def error_definitions(error: SeqassetsError, outline_file: Path) -> dg.Definitions:
-    outline = Outline.model_validate_json(outline_file.read_bytes())
-    message = "\n\n".join(map(plain_text, str(error).splitlines()))
-
-    @dg.op(name=_TITLE, description="The description of this job has the error.")
-    def fail() -> None:
-        raise dg.Failure(str(error), allow_retries=False)
-
-    about = f"**The project cannot be loaded.**\n\n{message}"
-    return dg.Definitions(
-        assets=[
-            dg.AssetSpec(asset_key(asset), description=about, group_name=_TITLE)
-            for asset in outline.assets
-        ],
-        jobs=[
-            dg.GraphDefinition(name, description=about, node_defs=[fail]).to_job(description=about)
-            for name in outline.jobs
-        ],
-    )
+def _load(project_file: Path) -> LiveProject:
+    try:
+        return LiveProject(AssetGraph.load(project_file))
+    except SeqassetsError as error:
+        if not (last_valid := os.environ.get(LAST_VALID_VARIABLE)):
+            raise
+        saved_at = project_file.stat().st_mtime if project_file.exists() else 0
+        broken = BrokenFile(str(error), saved_at)
+    return LiveProject(load_copy(Path(last_valid), project_file), broken)

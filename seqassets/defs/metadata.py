@@ -2,6 +2,7 @@
 
 import base64
 import inspect
+import json
 import re
 from typing import Any
 
@@ -13,11 +14,13 @@ from seqassets.catalog.matches import KINDS, Kind, Match, Side, matches_of
 from seqassets.columns.tokens import TokenInfo
 from seqassets.defs.partitions import key_of
 from seqassets.engine.checks.checker import CheckResult
+from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Node, StageNode
 from seqassets.report.preview import picture_of
 from seqassets.store.layout import Store
 from seqassets.store.records import Manifest, Version
 from seqassets.store.snapshot import Snapshot
+from seqassets.store.versions import Versions
 from seqassets.wording import abridged, printable, size
 
 UP_TO_DATE = "up_to_date"
@@ -25,21 +28,21 @@ PUBLISHED_VERSION = "published version"
 
 _PREVIEW_ROWS = 3
 _LISTED_FILES = 20
+# An underscore inside a word marks nothing up.
+_MARKUP = re.compile(r"[*\[<`~|$\\]|&\S*;|://|www\.|(?<![^\W_])_|_(?![^\W_])")
 
 
-def asset_key(asset: str) -> dg.AssetKey:
-    return dg.AssetKey(asset.split("/"))
-
-
-def description(node: Node) -> str:
-    """What one row is, and the code that loads it."""
+def description(graph: AssetGraph, node: Node) -> str:
+    """What one row is, and the code that loads it, from any folder."""
     about = "One record of the source, as it was read."
     use = "rows = asset.dataset(asset.splits[0])  # or .arrow, .pandas, .loader"
     if isinstance(node, StageNode):
         about = inspect.cleandoc(type(node.stage).__doc__ or "")
         use = use if node.stage.holds_rows else "files = list(asset.path.iterdir())"
-    code = f'import seqassets\n\nasset = seqassets.open().asset("{node.asset}")\n{use}'
-    return f"{about}\n\n```python\n{code}\n```".strip()
+    # A project that is defined in Python has no file, and its store opens without one.
+    opened = json.dumps(str(graph.path or graph.store.location), ensure_ascii=False)
+    code = f'project = seqassets.open({opened})\nasset = project.asset("{node.asset}")\n{use}'
+    return f"{about}\n\n```python\nimport seqassets\n\n{code}\n```".strip()
 
 
 def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) -> dict[str, Any]:
@@ -56,9 +59,11 @@ def shard_metadata(manifest: Manifest, version: Version | None, *, built: bool) 
     }
 
 
-def shard_event(asset: str, shard: int | None, metadata: dict[str, Any]) -> dg.AssetMaterialization:
+def shard_event(
+    key: dg.AssetKey, shard: int | None, metadata: dict[str, Any]
+) -> dg.AssetMaterialization:
     partition = None if shard is None else key_of(shard)
-    return dg.AssetMaterialization(asset_key(asset), partition=partition, metadata=metadata)
+    return dg.AssetMaterialization(key, partition=partition, metadata=metadata)
 
 
 def overview(store: Store, version: Version) -> dict[str, Any]:
@@ -90,18 +95,23 @@ def overview(store: Store, version: Version) -> dict[str, Any]:
     return found
 
 
-def up_to_date_check(stale_reason: str | None) -> CheckResult:
+def up_to_date_check(store: Store, asset: str, stale_reason: str | None) -> CheckResult:
+    """It fails as an error, since the graph colours an asset for nothing less.
+
+    For an asset that was never built it only warns, so that the asset stays grey.
+    """
+    is_error = bool(stale_reason and Versions(store, asset).current_id())
     message = stale_reason or "The published version is what a build would give now."
-    return CheckResult(UP_TO_DATE, passed=not stale_reason, blocking=False, message=message)
+    return CheckResult(UP_TO_DATE, passed=not stale_reason, blocking=is_error, message=message)
 
 
-def check_fields(asset: str, result: CheckResult) -> dict[str, Any]:
+def check_fields(key: dg.AssetKey, result: CheckResult) -> dict[str, Any]:
     return {
-        "asset_key": asset_key(asset),
+        "asset_key": key,
         "check_name": result.name,
         "passed": result.passed,
         "severity": dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
-        "description": result.message,
+        "description": readable_text(result.message),
         # Dagster's results are passed or failed, so a skipped check says so here.
         "metadata": {"outcome": result.outcome},
     }
@@ -150,3 +160,21 @@ def _pairs(matches: list[Match], kind: Kind) -> dg.MarkdownMetadataValue:
 def plain_text(text: str) -> str:
     """Data is never read as Markdown, which could make the browser fetch an image."""
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", printable(text))
+
+
+def readable_text(message: str) -> str:
+    """A message for a description, which some pages read as Markdown and others show as it is.
+
+    Those would show the backslashes of `plain_text`, so a word that has markup becomes code.
+    """
+
+    def word(match: re.Match[str]) -> str:
+        if match["code"] or not _MARKUP.search(text := match[0]):
+            return match[0]
+        if "`" not in text:
+            return f"`{text}`"
+        fence = "`" * (text.count("`") + 1)
+        return f"{fence} {text} {fence}"
+
+    words = re.compile(r"(?P<code>`[^`]+`[.,]?(?!\S))|\S+")
+    return "\n\n".join(words.sub(word, printable(line)) for line in message.splitlines())

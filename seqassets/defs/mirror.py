@@ -12,10 +12,10 @@ from seqassets.defs.assets import pipeline_definitions
 from seqassets.defs.compat import latest_check_event
 from seqassets.defs.dagster_runs import create_run
 from seqassets.defs.instance import close_dead_runs
+from seqassets.defs.live_project import CANNOT_BE_LOADED, LiveProject
 from seqassets.defs.metadata import (
     PUBLISHED_VERSION,
     UP_TO_DATE,
-    asset_key,
     check_fields,
     overview,
     shard_event,
@@ -23,6 +23,7 @@ from seqassets.defs.metadata import (
     up_to_date_check,
 )
 from seqassets.defs.partitions import (
+    asset_key,
     job_name,
     key_count,
     key_of,
@@ -38,7 +39,6 @@ from seqassets.engine.planning.planner import Planner
 from seqassets.engine.reports.status import stale_reasons
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import Pipeline
 from seqassets.store.records import Manifest, Version
 from seqassets.store.versions import Versions
 
@@ -66,9 +66,9 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
         if not runs_in_flight(instance, pipeline, backfills_too=True):
             idle += pipeline.assets
     failures = {asset: found for asset in idle if (found := Failure.of(graph.store, asset))}
-    for asset, failure in failures.items():
-        _show_failure(instance, graph, asset, failure)
     reasons = stale_reasons(graph, idle)
+    for asset, failure in failures.items():
+        _show_failure(instance, graph, asset, failure, is_stale=bool(reasons[asset]))
     sound = {asset for asset in idle if not reasons[asset] and asset not in failures}
     deadline = time.monotonic() + _SECONDS_AT_ONCE
     with graph.store.remembering(idle):
@@ -80,56 +80,70 @@ def mirror(instance: dg.DagsterInstance, graph: AssetGraph) -> None:
         # If no check blocked it, results that all pass would make the version look published.
         if any(check.blocks_publishing for check in failure.checks):
             for check in failure.checks:
-                _show_check(instance, asset, check)
+                _DagsterAssetState(instance, graph, asset).show_check(check)
     for asset, reason in reasons.items():
-        _show_check(instance, asset, up_to_date_check(reason))
+        check = up_to_date_check(graph.store, asset, reason)
+        _DagsterAssetState(instance, graph, asset).show_check(check)
 
 
 def _show_failure(
-    instance: dg.DagsterInstance, graph: AssetGraph, asset: str, failure: Failure
+    instance: dg.DagsterInstance, graph: AssetGraph, asset: str, failure: Failure, *, is_stale: bool
 ) -> None:
-    """Only a failed run turns partitions red, so add one, unless the failure came in a run.
+    """Add a failed run, once, unless the job's page leads to a failed one already.
 
-    It has the error, and can be executed again. The backlog then makes its sound shards green.
+    Only a failed run turns partitions red, and the job's header shows only the latest run. The
+    run has the error, and can be executed again. The backlog then makes its sound shards green.
     """
-    run_id = str(uuid.uuid5(uuid.UUID(failure.run_id), asset))
-    if instance.has_run(failure.run_id) or instance.has_run(run_id):
+    run_id = str(uuid.uuid5(uuid.UUID(failure.run_id), asset_key(graph, asset).to_user_string()))
+    if instance.has_run(run_id):
         return
     pipeline, affected = graph.pipeline_of(asset), [asset, *graph.descendants(asset)]
+    latest = next(
+        iter(instance.get_runs(dg.RunsFilter(job_name=job_name(pipeline)), limit=1)), None
+    )
+    shown, failed_run = (
+        _DagsterAssetState(instance, graph, asset),
+        instance.get_run_by_id(failure.run_id),
+    )
+    error = failure.error
+    # The command knows of no key prefix, so its own runs may have been about other keys.
+    if failed_run and not (pipeline.key_prefix and failed_run.job_name == pipeline.name):
+        is_hidden = latest and latest.is_success
+        if not (is_hidden and is_stale and shown.is_red(failure.shards)):
+            return
+        error = f"Later runs succeeded, but the failure of run {failure.run_id[:8]} stands. {error}"
     assets = [name for name in pipeline.assets if name in affected]
     shards = range(key_count(instance, pipeline))
     if failure.shards and graph.nodes[asset].is_partitioned:
         shards = shards[failure.shards[0] : failure.shards[-1] + 1] or shards
     if not any(graph.nodes[name].is_partitioned for name in assets):
         shards = range(0)
-    job = pipeline_definitions(graph, pipeline).resolve_job_def(job_name(pipeline))
-    run = create_run(instance, job, Run(shards, assets), run_id)
-    instance.report_run_failed(run, failure.error)
+    job = pipeline_definitions(LiveProject(graph), pipeline).resolve_job_def(job_name(pipeline))
+    run = create_run(instance, graph, job, Run(shards, assets), run_id, beside=latest)
+    instance.report_run_failed(run, error)
 
 
 def show_broken_project(
     instance: dg.DagsterInstance, last_valid: AssetGraph, error: SeqassetsError
 ) -> None:
     """Turn every asset red with the error, since its definition may no longer hold."""
-    result = CheckResult(UP_TO_DATE, False, True, f"The project cannot be loaded. {error}")
+    result = CheckResult(UP_TO_DATE, False, True, f"{CANNOT_BE_LOADED} {error}")
     for asset in last_valid.nodes:
-        _show_check(instance, asset, result)
-
-
-def _show_check(instance: dg.DagsterInstance, asset: str, result: CheckResult) -> None:
-    if not _DagsterAssetState(instance, asset).has_check(result):
-        instance.report_runless_asset_event(dg.AssetCheckEvaluation(**check_fields(asset, result)))
+        _DagsterAssetState(instance, last_valid, asset).show_check(result)
 
 
 class _DagsterAssetState:
     """One asset as the UI has it, for the sensor to compare with the store."""
 
-    def __init__(self, instance: dg.DagsterInstance, asset: str) -> None:
-        self._instance, self._key = instance, asset_key(asset)
+    def __init__(self, instance: dg.DagsterInstance, graph: AssetGraph, asset: str) -> None:
+        self._instance, self._key = instance, asset_key(graph, asset)
+        self._pipeline = graph.pipeline_of(asset)
+        self._is_partitioned = graph.nodes[asset].is_partitioned
         self._latest = instance.get_latest_materialization_event(self._key)
 
-    def shards(self, pipeline: Pipeline) -> dict[int, str | None]:
+    def shards(self) -> dict[int, str | None]:
         """By shard, the fingerprint of a green partition, and None for a red one."""
+        pipeline = self._pipeline
         keys = [key_of(number) for number in range(key_count(self._instance, pipeline))]
         found = self._instance.get_status_by_partition(self._key, keys, partitions_of(pipeline))
         states = {key: status.name for key, status in (found or {}).items() if status}
@@ -147,12 +161,25 @@ class _DagsterAssetState:
         """Whether the check has no result, or none since a run that planned it."""
         return not latest_check_event(self._instance, dg.AssetCheckKey(self._key, name))
 
-    def has_check(self, result: CheckResult) -> bool:
-        found = latest_check_event(self._instance, dg.AssetCheckKey(self._key, result.name))
-        if not found or found[1].description != result.message:
+    def is_red(self, shards: list[int]) -> bool:
+        """Whether any of these partitions is red, or with none given, any at all."""
+        if not self._is_partitioned:
+            return True
+        red = {number for number, fingerprint in self.shards().items() if fingerprint is None}
+        return bool(red.intersection(shards) if shards else red)
+
+    def show_check(self, result: CheckResult) -> None:
+        evaluation = dg.AssetCheckEvaluation(**check_fields(self._key, result))
+        if not self._has_check(evaluation):
+            self._instance.report_runless_asset_event(evaluation)
+
+    def _has_check(self, wanted: dg.AssetCheckEvaluation) -> bool:
+        if not (found := latest_check_event(self._instance, wanted.asset_check_key)):
+            return False
+        (event, shown), latest = found, self._latest
+        if (shown.description, shown.severity) != (wanted.description, wanted.severity):
             return False
         # Dagster's graph hides a result once another run has materialized the asset after it.
-        event, latest = found[0], self._latest
         return not latest or event.run_id == latest.run_id or event.timestamp > latest.timestamp
 
     def _fingerprints(self, keys: set[str]) -> dict[str | None, str]:
@@ -196,7 +223,8 @@ class _Backlog:
     def _unreported(
         self, asset: str, version: Version | None, has_current_inputs: bool
     ) -> Iterator[Event]:
-        shown = _DagsterAssetState(self._instance, asset)
+        key = asset_key(self._graph, asset)
+        shown = _DagsterAssetState(self._instance, self._graph, asset)
         is_partitioned = self._graph.nodes[asset].is_partitioned
         published = dict(enumerate(shard.manifest for shard in version.shards)) if version else {}
         right = published if has_current_inputs else {}
@@ -208,7 +236,7 @@ class _Backlog:
             manifest, other = right[number], published.get(number)
             is_published = other and other.fingerprint == manifest.fingerprint
             own = shard_metadata(manifest, version if is_published else None, built=False)
-            return shard_event(asset, number if is_partitioned else None, more | own)
+            return shard_event(key, number if is_partitioned else None, more | own)
 
         yield from (made(number, {}) for number in (wrong[1:] if version else wrong))
         # An asset with no partitions has no red one to show that a run failed, as under a setting
@@ -218,7 +246,7 @@ class _Backlog:
             about, declared = overview(self._store, version), checks_of(self._graph, asset)
             for result in Checker(self._graph, version).run():
                 if result.name in declared:
-                    yield dg.AssetCheckEvaluation(**check_fields(asset, result))
+                    yield dg.AssetCheckEvaluation(**check_fields(key, result))
             yield made(min(wrong or right), about)
 
     def _compare(
@@ -230,7 +258,7 @@ class _Backlog:
         moved there, or been planned by a run that failed. A due one stays as it is, unless empty.
         """
         pipeline = self._graph.pipeline_of(asset)
-        now, keys = shown.shards(pipeline), key_count(self._instance, pipeline)
+        now, keys = shown.shards(), key_count(self._instance, pipeline)
         right = {n: m for n, m in published.items() if now.get(n, m.fingerprint) == m.fingerprint}
         # Another asset of the pipeline may have more shards. Here those keys have nothing to build.
         if published:

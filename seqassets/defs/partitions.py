@@ -1,10 +1,10 @@
-"""A pipeline's shards as Dagster partitions, with the keys 00000, 00001, ..."""
+"""A pipeline's names in Dagster, and its shards as partitions: 00000, 00001, ..."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import dagster as dg
 
-from seqassets.defs.compat import range_tags
+from seqassets.defs.compat import range_tags, targets_of_unfinished_backfills
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import Pipeline
@@ -12,6 +12,15 @@ from seqassets.store.versions import Versions
 
 # Each key is a parameter of one SQL statement, and SQLite allows 32,766 of those.
 _KEYS_AT_ONCE = 10_000
+
+
+def asset_key(graph: AssetGraph, asset: str) -> dg.AssetKey:
+    return dg.AssetKey([*graph.pipeline_of(asset).key_prefix, *asset.split("/")])
+
+
+def group_name(pipeline: Pipeline) -> str:
+    """Its other names start with this, so projects with different prefixes never share one."""
+    return "_".join([*pipeline.key_prefix, pipeline.name])
 
 
 def partitions_of(pipeline: Pipeline) -> dg.DynamicPartitionsDefinition:
@@ -47,12 +56,23 @@ def sync_keys(instance: dg.DagsterInstance, pipeline: Pipeline, shard_count: int
     # The UI lets people add keys of their own, which would break the order.
     pairs = enumerate(zip(known, wanted, strict=False))
     agreed = next((n for n, (a, b) in pairs if a != b), min(len(known), shard_count))
-    # A run fails if a key of its range disappears under it.
-    if known[agreed:] and not runs_in_flight(instance, pipeline):
+    if known[agreed:] and not _are_keys_in_use(instance, pipeline):
         for key in reversed(known[agreed:]):
             instance.delete_dynamic_partition(name, key)
     for start in range(agreed, shard_count, _KEYS_AT_ONCE):
         instance.add_dynamic_partitions(name, wanted[start : start + _KEYS_AT_ONCE])
+
+
+def _are_keys_in_use(instance: dg.DagsterInstance, pipeline: Pipeline) -> bool:
+    """A run fails if a key of its range disappears. So does a backfill, even after its last run."""
+    if runs_in_flight(instance, pipeline):
+        return True
+    jobs, keys = targets_of_unfinished_backfills(instance)
+    return job_name(pipeline) in jobs or _has_any(pipeline, keys)
+
+
+def _has_any(pipeline: Pipeline, keys: Iterable[dg.AssetKey]) -> bool:
+    return any(key.has_prefix([*pipeline.key_prefix, pipeline.name]) for key in keys)
 
 
 def shard_of(key: str) -> int:
@@ -74,26 +94,26 @@ def runs_in_flight(
     return [
         run
         for run in unfinished_runs(instance)
-        if run.job_name in jobs
-        or any(key.path[0] == pipeline.name for key in run.asset_selection or ())
+        if run.job_name in jobs or _has_any(pipeline, run.asset_selection or ())
     ]
 
 
 def backfill_name(pipeline: Pipeline) -> str:
-    return f"{pipeline.name}__backfill"
+    return f"{group_name(pipeline)}__backfill"
 
 
 def job_name(pipeline: Pipeline) -> str:
     """The pipeline's name, unless Dagster keeps that for itself."""
+    name = group_name(pipeline)
     try:
-        dg.GraphDefinition(name=pipeline.name)
+        dg.GraphDefinition(name=name)
     except dg.DagsterInvalidDefinitionError:
-        return f"{pipeline.name}_job"
-    return pipeline.name
+        return f"{name}_job"
+    return name
 
 
 def _name(pipeline: Pipeline) -> str:
-    return f"{pipeline.name}_shards"
+    return f"{group_name(pipeline)}_shards"
 
 
 def tags_for_shards(shards: range) -> dict[str, str]:

@@ -8,7 +8,14 @@ import dagster as dg
 
 from seqassets.defs.dagster_runs import execute_runs
 from seqassets.defs.instance import claim_run, close_dead_runs
-from seqassets.defs.partitions import backfill_name, keys_needed, runs_in_flight, sync_keys
+from seqassets.defs.live_project import LiveProject
+from seqassets.defs.partitions import (
+    backfill_name,
+    group_name,
+    keys_needed,
+    runs_in_flight,
+    sync_keys,
+)
 from seqassets.defs.run_ranges import runs_to_start
 from seqassets.engine.build import Build, is_being_built
 from seqassets.engine.progress import Reporter
@@ -24,11 +31,12 @@ Tick = dg.RunRequest | dg.SkipReason
 _STATE_TAG = "seqassets/state"
 
 
-def schedule_definitions(graph: AssetGraph, pipeline: Pipeline) -> dg.Definitions:
+def schedule_definitions(project: LiveProject, pipeline: Pipeline) -> dg.Definitions:
     if not (schedule := pipeline.schedule):
         return dg.Definitions()
-    job, name = _backfill_job(graph, pipeline), f"{pipeline.name}_schedule"
-    about = f"Builds the missing and stale shards of {pipeline.name}."
+    graph, job = project.graph, _backfill_job(project, pipeline)
+    name = f"{group_name(pipeline)}_schedule"
+    about = project.described(f"Builds the missing and stale shards of {pipeline.name}.")
     if schedule.cron:
 
         @dg.schedule(
@@ -90,18 +98,21 @@ def _failures(instance: dg.DagsterInstance, pipeline: Pipeline, state: str) -> i
     return instance.get_runs_count(runs)
 
 
-def _backfill_job(graph: AssetGraph, pipeline: Pipeline) -> dg.JobDefinition:
-    @dg.op(name=f"{pipeline.name}_due_shards")
+def _backfill_job(project: LiveProject, pipeline: Pipeline) -> dg.JobDefinition:
+    @dg.op(name=f"{group_name(pipeline)}_due_shards")
     def due_shards_op(context: dg.OpExecutionContext) -> None:
         claim_run(context.instance, context.run)
         try:
-            _backfill(context, graph.reload(), pipeline.name)
+            _backfill(context, project.graph_for(context, pipeline.assets[:1]), pipeline.name)
         except SeqassetsError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
 
+    about = f"Reads the source of {pipeline.name}, and starts runs over what is then due."
+
     @dg.job(
         name=backfill_name(pipeline),
-        description=f"Reads the source of {pipeline.name}, and starts runs over what is then due.",
+        description=project.described(about),
+        tags=pipeline.dagster.job_tags,
         executor_def=dg.in_process_executor,
     )
     def backfill() -> None:

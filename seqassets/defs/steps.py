@@ -7,21 +7,30 @@ from typing import Any
 
 import dagster as dg
 
-from seqassets.defs.compat import assets_of_run
+from seqassets.defs.compat import add_to_plan, assets_of_run, runs_of_same_launch, tag_job_backfill
 from seqassets.defs.instance import claim_run
 from seqassets.defs.metadata import (
     UP_TO_DATE,
-    asset_key,
     check_fields,
     overview,
     shard_event,
     shard_metadata,
     up_to_date_check,
 )
-from seqassets.defs.partitions import key_count, key_of, keys_needed, shard_of, sync_keys
+from seqassets.defs.partitions import (
+    asset_key,
+    job_name,
+    key_count,
+    key_of,
+    keys_needed,
+    shard_of,
+    sync_keys,
+)
 from seqassets.engine.build import Build
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.execution.stage_run import ShardsFailed
+from seqassets.engine.ingest.ingest import Ingest
+from seqassets.engine.progress import Reporter
 from seqassets.engine.reports.status import stale_reason, stale_reasons
 from seqassets.engine.results import AssetResult
 from seqassets.errors import SeqassetsError, without_secrets
@@ -32,7 +41,11 @@ from seqassets.wording import spans
 Events = Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any] | dg.AssetCheckResult]
 
 # Set on a run whose range reached the last key, when its first step found more shards than keys.
+# It holds for the runs of the same backfill whose ranges end at that key.
 _TO_THE_END = "seqassets/includes_new_shards"
+# Names the stages that a run left out, since Dagster calls such a run a success.
+SKIPPED_TAG = "seqassets/skipped"
+_NONE_SKIPPED = "nothing"
 # `add_asset_metadata` reads all of a pipeline's dynamic keys at each call. With more than this, it
 # is quicker to give each shard a second event.
 _MOST_KEYS_FOR_METADATA = 2000
@@ -40,10 +53,14 @@ _MOST_KEYS_FOR_METADATA = 2000
 
 def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> Events:
     # Under any other executor, a run outlives the process of each step.
-    if context.job_def.executor_def.name == dg.in_process_executor.name:
+    if _is_in_one_process(context):
         claim_run(context.instance, context.run)
     step = _Step(context, build, asset)
     return step.materialize() if context.selected_asset_keys else step.check_published()
+
+
+def _is_in_one_process(context: dg.AssetExecutionContext) -> bool:
+    return context.job_def.executor_def.name == dg.in_process_executor.name
 
 
 class _Step:
@@ -53,6 +70,9 @@ class _Step:
         self._pipeline = build.graph.pipeline_of(asset)
         self._is_partitioned = build.graph.nodes[asset].is_partitioned
         self._versions = Versions(build.graph.store, asset)
+        self._key = asset_key(build.graph, asset)
+        keys = assets_of_run(context)
+        self._in_run = [name for name in build.graph.nodes if asset_key(build.graph, name) in keys]
 
     def materialize(self) -> Events:
         context, build, asset = self._context, self._build, self._asset
@@ -64,11 +84,15 @@ class _Step:
                 is_done = self._is_done(shards)
         except BaseException as error:  # Cancelling a run raises no ordinary exception.
             with suppress(Exception):
+                self._plan_new_shards(shards)
                 yield from self._failure_events(shards)
             if isinstance(error, ShardsFailed):
                 context.log.error(str(error))
                 yield from self._go_on_without_failed_shards(shards)
+                if advice := self._changed_source_advice():
+                    raise SeqassetsError(f"{error}\n{advice}") from None
             raise
+        self._tag_skipped(is_done)
         result = build.result(asset)
         if not is_done:
             yield from self._check_events(result.checks)
@@ -76,7 +100,7 @@ class _Step:
             yield from self._range_events(result, shards)
         else:
             metadata = self._overview() | _metadata(result, 0)
-            yield dg.MaterializeResult(asset_key=asset_key(asset), metadata=metadata)
+            yield dg.MaterializeResult(asset_key=self._key, metadata=metadata)
             yield from self._check_events(result.checks)
 
     def check_published(self) -> Events:
@@ -95,11 +119,16 @@ class _Step:
         if not self._is_partitioned:
             return range(1)
         selected = list(map(shard_of, self._context.partition_keys))
-        stop, may_grow = max(selected) + 1, self._asset in self._pipeline.deciding_assets
-        run = self._instance.get_run_by_id(self._context.run.run_id)
-        if (may_grow and stop == self._key_count()) or (run and _TO_THE_END in run.tags):
+        stop, run = max(selected) + 1, self._context.run
+        may_grow = self._asset in self._pipeline.deciding_assets or run.parent_run_id
+        has_grown = self._instance.get_runs_count(runs_of_same_launch(run, self._growth_tag()))
+        if (may_grow and stop == self._key_count()) or has_grown:
             stop = sys.maxsize
         return range(min(selected), stop)
+
+    def _growth_tag(self) -> dict[str, str]:
+        last = self._context.partition_key_range.end
+        return {_TO_THE_END: f"{self._pipeline.name} after {last}"}
 
     def _build_shards(self, shards: range) -> None:
         """The asset's ancestors get a step first, since the run may not have selected them."""
@@ -111,13 +140,80 @@ class _Step:
         for other in ancestors:
             if other in elsewhere:
                 build.step(other)
+            elif self._must_catch_up(other):
+                is_ranged = self._is_partitioned and graph.nodes[other].is_partitioned
+                self._build_one(other, shards if is_ranged else None)
             elif not isinstance(graph.nodes[other], SourceNode):
                 # This builds no shard. It publishes an input that is complete, or refuses it.
                 build.step(other, ())
             # A later step of a run keeps to the rows that its first step read.
             elif not build.planner.start_from_published(other):
                 build.step(other)
-        build.step(asset, shards if self._is_partitioned else None)
+        self._build_one(asset, shards if self._is_partitioned else None)
+
+    def _must_catch_up(self, ancestor: str) -> bool:
+        """A run that is executed again leaves out the steps that succeeded, such as the source's.
+
+        What mends a failure is often an edit to that source, so the run builds those assets too.
+        """
+        if not self._context.run.parent_run_id or ancestor in self._in_run:
+            return False
+        *ancestors, _ = self._graph.with_ancestors(self._asset)
+        is_first_step = set(ancestors).isdisjoint(self._in_run)
+        return is_first_step or not isinstance(self._graph.nodes[ancestor], SourceNode)
+
+    def _build_one(self, asset: str, shards: range | None) -> None:
+        """Do one step of the build. If that decides a number of shards, the keys follow it."""
+        try:
+            self._build.step(asset, shards)
+        except ShardsFailed:
+            self._sync_keys(asset, shards)
+            raise
+        self._sync_keys(asset, shards)
+
+    def _sync_keys(self, asset: str, shards: range | None) -> None:
+        if shards is not None and asset in self._pipeline.deciding_assets:
+            count = len(self._build.planner.plan(asset).shards)
+            if self._key_count() < count <= shards.stop:
+                self._instance.add_run_tags(self._context.run.run_id, self._growth_tag())
+            needed = keys_needed(self._graph, self._pipeline, {asset: count})
+            sync_keys(self._instance, self._pipeline, needed)
+
+    def _plan_new_shards(self, shards: range) -> None:
+        """The run's range was fixed before its source grew, and only what it plans can turn red."""
+        if not self._is_partitioned:
+            return
+        first = 1 + shard_of(self._context.partition_key_range.end)
+        keys = list(map(key_of, range(first, min(shards.stop, self._key_count()))))
+        for asset in [self._asset, *self._later_in_run()]:
+            if self._graph.nodes[asset].is_partitioned and asset in self._pipeline.assets:
+                add_to_plan(self._context, asset_key(self._graph, asset), keys)
+
+    def _changed_source_advice(self) -> str | None:
+        """A run without the source's step reads its old rows, and may fail on a mended one."""
+        for source in self._graph.sources(self._graph.with_ancestors(self._asset)):
+            if source.asset not in self._in_run:
+                with suppress(SeqassetsError):
+                    if not Ingest(self._graph, source, Reporter()).cached_version():
+                        return (
+                            f"The source of {source.asset} has changed since it was read, and this "
+                            f"run used its old rows. Launch the job {job_name(self._pipeline)}."
+                        )
+        return None
+
+    def _tag_skipped(self, is_done: bool) -> None:
+        """A run that is executed again inherits the tag, so a finished stage leaves it."""
+        run = self._instance.get_run_by_id(self._context.run.run_id) or self._context.run
+        before = set(run.tags.get(SKIPPED_TAG, _NONE_SKIPPED).split(", ")) - {_NONE_SKIPPED}
+        # Dagster does not start the steps after one that gave nothing.
+        now = before - {self._asset} if is_done else {*before, self._asset, *self._later_in_run()}
+        if now != before:
+            tags = {SKIPPED_TAG: ", ".join(sorted(now)) or _NONE_SKIPPED}
+            self._instance.add_run_tags(run.run_id, tags)
+            tag_job_backfill(self._instance, run, tags)
+
+    def _later_in_run(self) -> list[str]:
+        return [asset for asset in self._graph.descendants(self._asset) if asset in self._in_run]
 
     def _is_done(self, shards: range) -> bool:
         """False if the step was skipped, because it waits for the rest of an input.
@@ -133,7 +229,7 @@ class _Step:
         if node.row_input not in node.whole_inputs and missing & set(waiting[node.row_input]):
             raise SeqassetsError(
                 f"{asset} needs shards {spans(missing)} of {node.row_input}, which are not "
-                f"built. Materialize those first, or launch the job {node.pipeline}."
+                f"built. Materialize those first, or launch the job {job_name(self._pipeline)}."
             )
         needs = "; ".join(f"shards {spans(due)} of {name}" for name, due in waiting.items() if due)
         self._build.reporter.warn(f"{asset} was skipped. It needs {needs}.")
@@ -141,10 +237,14 @@ class _Step:
 
     def _go_on_without_failed_shards(self, shards: range) -> Events:
         """Dagster drops every step after one that fails, so this step builds their good shards."""
-        graph, planned = self._graph, assets_of_run(self._context)
-        later = [asset for asset in graph.descendants(self._asset) if asset_key(asset) in planned]
-        needed = [asset for asset in graph.with_ancestors(*later) if asset_key(asset) in planned]
+        graph, later = self._graph, self._later_in_run()
+        needed = [asset for asset in graph.with_ancestors(*later) if asset in self._in_run]
+        own_tags = graph.dagster_settings(self._asset).op_tags
         for node in graph.stages(asset for asset in needed if asset in self._pipeline.assets):
+            # Other op tags may ask for another machine, as one with a GPU.
+            is_for_elsewhere = graph.dagster_settings(node.asset).op_tags != own_tags
+            if is_for_elsewhere and not _is_in_one_process(self._context):
+                continue
             step = _Step(self._context, self._build, node.asset)
             if self._build.may_go_on(node.asset):
                 with suppress(SeqassetsError):
@@ -154,12 +254,7 @@ class _Step:
                     yield from step._shard_events(shards)
 
     def _range_events(self, result: AssetResult, shards: range) -> Events:
-        context, key = self._context, asset_key(self._asset)
-        if self._asset in self._pipeline.deciding_assets:
-            if self._key_count() < len(result.manifests) <= shards.stop:
-                self._instance.add_run_tags(context.run.run_id, {_TO_THE_END: "true"})
-            needed = keys_needed(self._graph, self._pipeline, {self._asset: len(result.manifests)})
-            sync_keys(self._instance, self._pipeline, needed)
+        context, key = self._context, self._key
         recorded: set[int] = set()
         is_static = isinstance(context.assets_def.partitions_def, dg.StaticPartitionsDefinition)
         if is_static or self._key_count() <= _MOST_KEYS_FOR_METADATA:
@@ -189,18 +284,18 @@ class _Step:
         finished = [number for number in result.finished if number in shards and number < keys]
         for number in finished[1:]:
             if number not in recorded:
-                yield shard_event(self._asset, number, _metadata(result, number))
+                yield shard_event(self._key, number, _metadata(result, number))
         # The overview must come last, since the asset's page shows only the latest event.
         for number in finished[:1]:
-            yield shard_event(self._asset, number, self._overview() | _metadata(result, number))
+            yield shard_event(self._key, number, self._overview() | _metadata(result, number))
 
     def _check_events(self, checks: list[CheckResult]) -> Events:
         wanted = {key.name for key in self._context.selected_asset_check_keys}
         if UP_TO_DATE in wanted:
-            checks = [*checks, up_to_date_check(self._why_stale())]
+            checks = [*checks, up_to_date_check(self._graph.store, self._asset, self._why_stale())]
         for check in checks:
             if check.name in wanted:
-                yield dg.AssetCheckResult(**check_fields(self._asset, check))
+                yield dg.AssetCheckResult(**check_fields(self._key, check))
 
     def _why_stale(self) -> str | None:
         sources = self._graph.sources(self._graph.with_ancestors(self._asset))

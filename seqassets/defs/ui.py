@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import yaml
 
-from seqassets.defs import location
+from seqassets.defs import error_location, location
 from seqassets.defs.instance import LOCATION_NAME, dagster_home, open_instance
-from seqassets.defs.location import Outline
 from seqassets.defs.mirror import mirror
 from seqassets.defs.partitions import job_name
 from seqassets.engine.build import Build
@@ -28,7 +28,6 @@ from seqassets.store.durable import write_file
 
 _HOST = "127.0.0.1"
 _SECONDS_TO_STOP = 10
-_OUTLINE = "outline.json"
 
 
 def serve(graph: AssetGraph, port: int) -> None:
@@ -41,16 +40,23 @@ def serve(graph: AssetGraph, port: int) -> None:
     with reporter.working("Showing the store in Dagster"), open_instance(graph.store) as instance:
         mirror(instance, graph)
     assert graph.path, "the command serves a project file"
-    # The file is read before Dagster starts, so that an edit during those seconds is noticed.
-    loaded, log = graph.path.read_bytes(), graph.store.private / "ui.log"
-    with suppress(KeyboardInterrupt), _dagster(graph, port, log) as server:
-        with reporter.working("Starting the web server"):
-            while server.poll() is None and not _is_listening(port):
-                time.sleep(0.2)
-        if server.poll() is None:
-            reporter.say(_welcome(graph, port))
-        _follow_edits(graph, loaded, server, port, reporter)
-        raise SeqassetsError(f"Dagster stopped with status {server.returncode}. See {log}.")
+    log = graph.store.private / "ui.log"
+    # The project file may hold keys, so its copy lies in a private folder and not in the store.
+    with TemporaryDirectory(prefix="seqassets-ui-") as folder, suppress(KeyboardInterrupt):
+        # The file is read before Dagster starts, so that an edit during those seconds is noticed.
+        edits = _Edits(graph.path, Path(folder))
+        with _dagster(graph, port, log, edits.environment) as server:
+            with reporter.working("Starting the web server"):
+                while server.poll() is None and not _is_listening(port):
+                    time.sleep(0.2)
+            if server.poll() is None:
+                reporter.say(_welcome(graph, port))
+            while server.poll() is None:
+                time.sleep(2 if edits.error else 0.5)
+                # An editor may be replacing the file just now. The next look will find it.
+                with suppress(OSError):
+                    edits.follow(port, reporter)
+            raise SeqassetsError(f"Dagster stopped with status {server.returncode}. See {log}.")
 
 
 def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
@@ -65,48 +71,51 @@ def _read_sources(graph: AssetGraph, reporter: Reporter) -> None:
                 reporter.warn(str(error))
 
 
-def _follow_edits(
-    graph: AssetGraph,
-    loaded: bytes,
-    server: "subprocess.Popen[bytes]",
-    port: int,
-    reporter: Reporter,
-) -> None:
-    """Until the server stops, have it load the project again whenever the file changes.
+class _Edits:
+    """Has the server load the project again whenever its file changes, also when that breaks it."""
 
-    A broken file is loaded too, so that its error takes the place of the old graph.
-    """
-    assert graph.path
-    problem = None
-    while server.poll() is None:
-        time.sleep(2 if problem else 0.5)
-        # An editor may be replacing the file just now. The next look will find it.
-        with suppress(OSError):
-            # After an error, load an unchanged file too: the fix may be in a stage's module.
-            if (content := graph.path.read_bytes()) == loaded and not problem:
-                continue
-            if (found := _try_to_load(graph)) is None or found != problem:
-                _reload(port)
-                reporter.say(found or f"Loaded {graph.path.name} again.")
-            loaded, problem = content, found
+    def __init__(self, project_file: Path, folder: Path) -> None:
+        self._file, self._content = project_file, project_file.read_bytes()
+        self._last_valid, self._error_file = folder / "last_valid.yaml", folder / "error.txt"
+        # Errors name the file that was read, so this copy has the name of the real one.
+        self._latest = folder / "latest" / project_file.name
+        self._latest.parent.mkdir()
+        self._last_valid.write_bytes(self._content)
+        self._error_file.touch()
+        self.error = ""
+        self.environment = {
+            location.PROJECT_VARIABLE: str(project_file),
+            location.LAST_VALID_VARIABLE: str(self._last_valid),
+            error_location.ERROR_VARIABLE: str(self._error_file),
+        }
+
+    def follow(self, port: int, reporter: Reporter) -> None:
+        # After an error, load an unchanged file too: the fix may be in a stage's module.
+        if (content := self._file.read_bytes()) == self._content and not self.error:
+            return
+        self._latest.write_bytes(content)
+        if not (error := self._error_of(self._latest)):
+            self._latest.replace(self._last_valid)
+        # A broken stage breaks the last valid file too. The server then keeps what it has loaded.
+        if not error or (error != self.error and not self._error_of(self._last_valid)):
+            _reload(port, LOCATION_NAME)
+        if error != self.error:
+            write_file(self._error_file, error)
+            _reload(port, error_location.NAME)
+        if not error or error != self.error:
+            reporter.say(error or f"Loaded {self._file.name} again.")
+        self._content, self.error = content, error
+
+    def _error_of(self, copy: Path) -> str:
+        try:
+            location.load_copy(copy, self._file)
+        except SeqassetsError as error:
+            return str(error)
+        return ""
 
 
-def _try_to_load(graph: AssetGraph) -> str | None:
-    """Load the project again, and give the error if it is broken."""
-    try:
-        _save_outline(graph, graph.reload())
-    except SeqassetsError as error:
-        return str(error)
-    return None
-
-
-def _save_outline(served: AssetGraph, now: AssetGraph) -> Path:
-    write_file(path := served.store.private / _OUTLINE, Outline.of(now).model_dump_json())
-    return path
-
-
-def _reload(port: int) -> None:
-    location = f'repositoryLocationName: "{LOCATION_NAME}"'
+def _reload(port: int, name: str) -> None:
+    location = f'repositoryLocationName: "{name}"'
     query = f"mutation {{ reloadRepositoryLocation({location}) {{ __typename }} }}"
     # Avoid urllib, which would send this through the user's proxy.
     with closing(HTTPConnection(_HOST, port)) as connection:
@@ -124,17 +133,22 @@ def _welcome(graph: AssetGraph, port: int) -> str:
 
 
 @contextmanager
-def _dagster(graph: AssetGraph, port: int, log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _dagster(
+    graph: AssetGraph, port: int, log: Path, variables: dict[str, str]
+) -> Iterator["subprocess.Popen[bytes]"]:
     workspace = graph.store.private / "workspace.yaml"
-    module = {"module_name": location.__name__, "location_name": LOCATION_NAME}
-    write_file(workspace, yaml.safe_dump({"load_from": [{"python_module": module}]}))
+    modules = {LOCATION_NAME: location, error_location.NAME: error_location}
+    locations = [
+        {"python_module": {"module_name": module.__name__, "location_name": name}}
+        for name, module in modules.items()
+    ]
+    write_file(workspace, yaml.safe_dump({"load_from": locations}))
     command = ["dagster", "dev", "--host", _HOST, "--port", str(port), "-w", str(workspace)]
     environment = {
         **os.environ,
         "DAGSTER_HOME": str(dagster_home(graph.store)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
-        location.PROJECT_VARIABLE: str(graph.path),
-        location.OUTLINE_VARIABLE: str(_save_outline(graph, graph)),
+        **variables,
     }
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)

@@ -1,11 +1,12 @@
 """The assets of a project, and which reads which."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from seqassets.errors import UsageError, suggest
+from seqassets.graph.asset_settings import DagsterAssetSettings
 from seqassets.graph.document import Document
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute
@@ -52,10 +53,18 @@ class AssetGraph:
 
     def reload(self) -> "AssetGraph":
         """What the file and the stages' code say now, for a process that outlives an edit."""
-        return self.load(self.path) if self.path else self.of(Document(self.content), self.folder)
+        now = self.load(self.path) if self.path else self.of(Document(self.content), self.folder)
+        return now.with_key_prefix(next(iter(self.pipelines.values())).key_prefix)
+
+    def with_key_prefix(self, prefix: tuple[str, ...]) -> "AssetGraph":
+        pipelines = {name: replace(p, key_prefix=prefix) for name, p in self.pipelines.items()}
+        return replace(self, pipelines=pipelines)
 
     def pipeline_of(self, asset: str) -> Pipeline:
         return self.pipelines[self.nodes[asset].pipeline]
+
+    def dagster_settings(self, asset: str) -> DagsterAssetSettings:
+        return self.nodes[asset].dagster.over(self.pipeline_of(asset).dagster)
 
     def stage_node(self, asset: str) -> StageNode:
         node = self.nodes[asset]

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
+from seqassets.graph.asset_settings import DagsterAssetSettings, DagsterPipelineSettings
 from seqassets.graph.project_file import PipelineSettings, ProjectSettings
 from seqassets.graph.stage_classes import find_stage
 from seqassets.sources.settings import Source
@@ -21,6 +22,7 @@ class _WithoutTitles(GenerateJsonSchema):
 def project_schema() -> dict[str, Any]:
     stages = {use: find_stage(use, Path()) for use in BUILT_IN}
     models: list[type[BaseModel]] = [ProjectSettings, PipelineSettings, Source, *stages.values()]
+    models.append(DagsterAssetSettings)
     _, found = models_json_schema(
         [(m, "validation") for m in models], schema_generator=_WithoutTitles
     )
@@ -32,6 +34,8 @@ def project_schema() -> dict[str, Any]:
     for use, kind in stages.items():
         named[kind.__name__]["properties"]["use"] = {"const": use}
         named[kind.__name__]["properties"]["folder"] = {"default": False, "type": "boolean"}
+    for kind_name in (Source.__name__, *(kind.__name__ for kind in stages.values())):
+        named[kind_name]["properties"]["dagster"] = reference(DagsterAssetSettings.__name__)
     stage = {
         "type": "object",
         "required": ["use"],
@@ -47,6 +51,7 @@ def project_schema() -> dict[str, Any]:
         "source": reference(Source.__name__),
         "schedule": {"anyOf": [{"type": ["string", "null"]}, reference("Schedule")]},
         "stages": {"type": ["object", "null"], "additionalProperties": stage},
+        "dagster": reference(DagsterPipelineSettings.__name__),
     }
     project = named.pop(ProjectSettings.__name__)
     project["properties"]["pipelines"]["additionalProperties"] = reference(

@@ -1,9 +1,10 @@
 """The parts of an asset graph: a node for each asset, and the pipelines that group them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from seqassets.graph.asset_settings import DagsterAssetSettings, DagsterPipelineSettings
 from seqassets.graph.operation import Schedule
 from seqassets.graph.recorded_settings import full_settings
 from seqassets.sources.settings import Source
@@ -19,6 +20,8 @@ class Node:
     """Where the project file defines it, as in `pipelines.zinc.stages.tokens`."""
     settings: dict[str, Any]
     """As written. A stage's may hold keys, so show `public_settings` instead."""
+    dagster: DagsterAssetSettings = field(default_factory=DagsterAssetSettings, kw_only=True)
+    """Its own `dagster:`, without the pipeline's."""
 
     @property
     def public_settings(self) -> dict[str, Any]:
@@ -117,3 +120,6 @@ class Pipeline:
     They are its source or first partitioned stage, and each stage that merges assets. The pipeline
     has as many shard numbers as the largest of them.
     """
+    dagster: DagsterPipelineSettings
+    key_prefix: tuple[str, ...] = ()
+    """What comes before its name in Dagster. The store knows nothing of it."""

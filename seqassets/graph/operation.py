@@ -30,31 +30,12 @@ class Schedule(Settings):
     @field_validator("cron")
     @classmethod
     def _is_cron(cls, cron: str | None) -> str | None:
-        from croniter import CroniterBadDateError, croniter
-
-        if cron is not None and (not croniter.is_valid(cron) or len(cron.split()) > 5):
-            raise ValueError(
-                f'expected five cron fields, as in "0 2 * * *" for 02:00 daily, or {ON_CHANGE}'
-            )
-        try:
-            croniter(cron or "* * * * *").get_next()
-        except CroniterBadDateError:
-            raise ValueError(
-                f'"{cron}" names a date that never comes. The fields are the minute, the hour, the '
-                "day of the month, the month and the day of the week"
-            ) from None
-        return cron
+        return cron if cron is None else checked_cron(cron, f", or {ON_CHANGE}")
 
     @field_validator("timezone")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            nearest = suggest(name, available_timezones())
-            hint = nearest if nearest.endswith("?") else "Use a name such as Europe/Berlin."
-            raise ValueError(f'there is no time zone "{name}". {hint}') from None
-        return name
+        return checked_timezone(name)
 
     @model_validator(mode="after")
     def _has_one_trigger(self) -> Self:
@@ -63,6 +44,33 @@ class Schedule(Settings):
         if self.on_change and self.timezone != "UTC":
             raise ValueError("timezone: applies only to cron:. Remove it")
         return self
+
+
+def checked_cron(cron: str, alternative: str = "") -> str:
+    from croniter import CroniterBadDateError, croniter
+
+    if not croniter.is_valid(cron) or len(cron.split()) > 5:
+        raise ValueError(
+            f'expected five cron fields, as in "0 2 * * *" for 02:00 daily{alternative}'
+        )
+    try:
+        croniter(cron).get_next()
+    except CroniterBadDateError:
+        raise ValueError(
+            f'"{cron}" names a date that never comes. The fields are the minute, the hour, the '
+            "day of the month, the month and the day of the week"
+        ) from None
+    return cron
+
+
+def checked_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        nearest = suggest(name, available_timezones())
+        hint = nearest if nearest.endswith("?") else "Use a name such as Europe/Berlin."
+        raise ValueError(f'there is no time zone "{name}". {hint}') from None
+    return name
 
 
 class Compute(Settings):

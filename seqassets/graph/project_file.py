@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from seqassets.errors import UsageError, remember_secret, suggest
+from seqassets.graph.asset_settings import DagsterAssetSettings, DagsterPipelineSettings
 from seqassets.graph.document import Document, Place
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
@@ -42,6 +43,7 @@ class PipelineSettings(Settings):
     schedule: Schedule | None = None
     source: dict[str, Any] | None = None
     stages: dict[str, Any] | None = None
+    dagster: DagsterPipelineSettings = DagsterPipelineSettings()
 
 
 class ProjectSettings(Settings):
@@ -80,9 +82,7 @@ class ProjectReader:
         settings = self._document.validate(PipelineSettings, self.settings.pipelines[name], place)
         own: list[Node] = []
         if settings.source is not None:
-            source = self._document.validate(Source, settings.source, (*place, "source"))
-            shown = redacted(settings.source)
-            own.append(SourceNode(f"{name}/{RAW}", f"pipelines.{name}.source", shown, source))
+            own.append(self._source(name, dict(settings.source)))
         elif not settings.stages:
             raise self._document.error((*place, "source"), "this setting is needed. Add it.")
         self.nodes |= {node.asset: node for node in own}
@@ -91,7 +91,18 @@ class ProjectReader:
             self.nodes[node.asset] = node
         assets = [node.asset for node in own]
         deciding = [node.asset for node in own if _shards_decided_by(node) == node.asset]
-        return Pipeline(name, settings.schedule, assets, deciding or assets[:1])
+        return Pipeline(name, settings.schedule, assets, deciding or assets[:1], settings.dagster)
+
+    def _source(self, pipeline: str, settings: dict[str, Any]) -> SourceNode:
+        place = ("pipelines", pipeline, "source")
+        dagster = self._dagster_settings(place, settings.pop("dagster", {}))
+        source = self._document.validate(Source, settings, place)
+        return SourceNode(
+            f"{pipeline}/{RAW}", ".".join(place), redacted(settings), source, dagster=dagster
+        )
+
+    def _dagster_settings(self, place: Place, written: Any) -> DagsterAssetSettings:
+        return self._document.validate(DagsterAssetSettings, written, (*place, "dagster"))
 
     def _stage(self, place: Place, content: Any, earlier: list[Node]) -> StageNode:
         error, (_, pipeline, _, name) = self._document.error, place
@@ -105,10 +116,11 @@ class ProjectReader:
         except ValueError as failure:
             raise error((*place, "use"), str(failure)) from failure
         settings = {key: value for key, value in content.items() if key != "use"}
-        # A user's stage may have a setting of this name, and then keeps it.
+        # A user's stage may have a setting named `folder` or `dagster`, and then keeps it.
         has_folder = "folder" not in found.kind.model_fields and settings.pop("folder", False)
         if not isinstance(has_folder, bool):
             raise error((*place, "folder"), "write true for a plain folder, or leave this out.")
+        dagster = {} if "dagster" in found.kind.model_fields else settings.pop("dagster", {})
         # Its author may have given a key to a service the type of ordinary text.
         for value in self._document.environment_values(place) if ":" in found.name else ():
             remember_secret(value)
@@ -130,6 +142,7 @@ class ProjectReader:
             place=".".join(map(str, place)),
             settings=settings,
             has_folder=has_folder,
+            dagster=self._dagster_settings(place, dagster),
             use=found.name,
             stage=stage,
             code=found.code,

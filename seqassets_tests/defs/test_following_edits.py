@@ -22,7 +22,7 @@ def test_an_edit_while_the_server_starts_is_loaded(lab, monkeypatch):
 
     monkeypatch.setattr(ui, "_dagster", edit_and_start)
     monkeypatch.setattr(ui, "_is_listening", lambda port: next(listening))
-    monkeypatch.setattr(ui, "_reload", reloads.append)
+    monkeypatch.setattr(ui, "_reload", lambda *asked: reloads.append(asked))
     with pytest.raises(SeqassetsError, match="Dagster stopped"):
         ui.serve(lab.graph, 3000)
-    assert reloads == [3000]
+    assert reloads == [(3000, "seqassets")]
