@@ -5,6 +5,8 @@ from seqassets_tests.lab import Lab
 def test_real_pages_are_cleaned_on_a_cluster_as_in_one_process(tmp_path, data):
     def define(name, shard_rows):
         stages = {
+            "masked": {"use": "mask", "column": "text", "patterns": {"year": r"\b19\d\d\b"}},
+            "lines": {"use": "dedupe_lines", "column": "text", "max_copies": 4},
             "prose": {"use": "quality", "column": "text"},
             "distinct": {"use": "near_dedupe", "column": "text"},
             "clean": {"use": "decontaminate", "column": "text", "other": "bench/raw"},

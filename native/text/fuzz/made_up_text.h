@@ -32,7 +32,9 @@ inline std::string made_up_text(std::size_t most_pieces) {
                                           "≠",          "\u0301",     "\u0323",
                                           "\u1100",     "\u1161",     "\u11a8",
                                           "\u00ad",     "ﬁ",          "Ａ",
-                                          "ก",          "。",         "×"};
+                                          "ก",          "。",         "×",
+                                          "Sign-in",    " likes",     "Read more...",
+                                          "items in cart"};
   std::string text;
   for (std::size_t left = fuzz::between(0, most_pieces); left > 0; --left) {
     if (fuzz::one_in(25)) {

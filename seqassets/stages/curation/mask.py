@@ -19,8 +19,11 @@ EMAIL, IPV4, IPV6 = "email@example.com", "192.0.2.1", "2001:db8::1"
 _CUT = b"\xff"
 # Scripts without spaces are left out, or an address would take its whole sentence with it.
 _LETTERS = r"\p{Latin}\p{Greek}\p{Cyrillic}\x{300}-\x{36f}"
-_VERSION_WORDS = "v|ver|version|versions|release|build|revision|firmware|kernel|section|chapter"
-_BEFORE_VERSION = rf"(?i:{_VERSION_WORDS})[.:]? ?|[A-Z][a-z][A-Za-z]*/"
+# In a log, an address may follow "kernel:", so only the first words take a colon.
+_BEFORE_VERSION = (
+    r"(?i:v|ver|versions?)[.:]? ?|(?i:release|build|revision|firmware|kernel|section|chapter) "
+    r"|[A-Z][a-z][A-Za-z]*/"
+)
 _VERSION_START = re.compile(rf"({_BEFORE_VERSION})\d")
 _IPV4 = re.compile(r"(?<!\d)(?<!\d\.)\d+(\.\d+){3}(?!\.?\d|-?(?i:alpha|beta|rc|dev)(?![a-z]))")
 _IMAGE_NAME = re.compile(r"@[\d.]+x\.(png|jpe?g|gif|svg|webp|avif)$")
@@ -66,14 +69,15 @@ _RULES = [
     Rule(
         "email",
         "@",
-        rf"[{_LETTERS}0-9_][{_LETTERS}0-9_.%+'-]*@([{_LETTERS}0-9][{_LETTERS}0-9-]*\.)+"
+        rf"[{_LETTERS}0-9_][{_LETTERS}0-9_.%+'\x{{2019}}-]*@([{_LETTERS}0-9][{_LETTERS}0-9-]*\.)+"
         rf"(xn--[a-z0-9-]+|[{_LETTERS}]{{2,}})",
         _masked_email,
     ),
     Rule(
         "ip",
         r"\.\d+\.\d+\.\d",
-        rf"(\b({_BEFORE_VERSION}))?\d+(\.\d+){{3,}}(-?[A-Za-z]+)?",
+        # A name that follows a slash is part of a URL, and no product with its version.
+        rf"(/?\b({_BEFORE_VERSION}))?\d+(\.\d+){{3,}}(-?[A-Za-z]+)?",
         _masked_ipv4,
     ),
     # Every public IPv6 address starts with 2 or 3.

@@ -57,6 +57,7 @@ AS_IN_DATATROVE = {
     "<o'neil@x.ie>,b@y.org": f"<{EMAIL}>,{EMAIL}",
     "From 8.8.8.8. Or http://1.1.1.1:80/a": f"From {IP}. Or http://{IP}:80/a",
     "8.8.4.4-8.8.8.8, 服务器9.9.9.9上": f"{IP}-{IP}, 服务器{IP}上",
+    "kernel: 8.8.8.8 at x.org/Whois/9.9.9.9": f"kernel: {IP} at x.org/Whois/{IP}",
     "10.0.0.1 192.168.1.1 127.0.0.1 255.255.255.0 100.64.0.1": None,
     "@handle, a@b, 3.14, 1.2.3, std::vector, 12:30:45, 2020:01:02, fe80::1, ::1": None,
     f"{EMAIL} {IP} {IP6}": None,
@@ -76,7 +77,7 @@ UNLIKE_DATATROVE = {
 
 def test_addresses_are_masked_and_what_only_looks_like_one_stays():
     cases = {text: after or text for text, after in (AS_IN_DATATROVE | UNLIKE_DATATROVE).items()}
-    counts = {"edited": 8, "edits_email": 7, "edits_ip": 7}
+    counts = {"edited": 9, "edits_email": 7, "edits_ip": 9}
     assert masked([*cases, None, ""]) == ([*cases.values(), None, ""], counts)
     assert [text for text in cases if datatrove(text) != cases[text]] == list(UNLIKE_DATATROVE)
     assert masked(["a@b.org 8.8.8.8"], kinds=["ip"])[0] == [f"a@b.org {IP}"]
