@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 # The codes of three letters that corpora such as FineWeb 2 use, and the two kinds of Norwegian.
-_OTHER_CODES = dict(
+_OTHER_CODES: dict[str, str] = dict(
     re.findall(
         r"(\w+):(\w+)",
         """afr:af ara:ar arb:ar ben:bn bre:br bul:bg cat:ca ces:cs cmn:zh dan:da deu:de ekk:et
@@ -21,7 +21,7 @@ _UNFIT = {"ku"}
 
 def main_code(language: str) -> str:
     """`de` for `de`, `de-AT` and `deu_Latn`. A page of no known language counts as English."""
-    code = re.split("[-_]", language.lower())[0]
+    code = language.lower().replace("_", "-").partition("-")[0]
     return "en" if code in ("", "eng", "english") else _OTHER_CODES.get(code, code)
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from seqassets.encoder.base import Floats
+from seqassets.encoder.batches import TokenRows
 from seqassets.stage_api import SeqassetsError, UsageError, suggest
 from seqassets.stages.embeddings.model_stage import ModelStage, Results, Verdict
 
@@ -32,7 +33,7 @@ class Classify(ModelStage):
             problem = f'{self.model} has no label "{self.label}". {suggest(self.label, known)}'
             raise UsageError(problem, setting="label")
 
-    def _key_mark(self) -> int:
+    def _key_mark(self, tokens: TokenRows) -> int:
         """The score of one label must never be copied as that of another."""
         return 0 if self.label is None else (self._facts.labels.index(self.label) + 1) << 40
 

@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import json
 import random
@@ -140,6 +141,26 @@ def test_dclm_removes_lines_and_phrases_and_the_pages_that_lose_too_much(lab):
     loose = {"max_removed_words": None}
     found = judged(lab, [short, "Menu", FOREIGN["zh"]], rules=["dclm"], dclm=loose, language="zh")
     assert found == [("kept", words(18)), ("empty", None), ("kept", FOREIGN["zh"])]
+
+
+def dclm_plainly(text):
+    nouns = "likes|shares|comments|retweets|reposts|quotes|bookmarks|(up|down)votes|downloads|views"
+    counter = rf"(?i)\W*\d[\d,.]*[kmb]?\s+({nouns}|followers)\W*"
+    phrases = r"(?i) ?items in cart| ?read more(\.\.\.|…)$|^sign-in ?"
+    kept = []
+    for line in re.sub("\n{3,}", "\n\n", text.replace("\r\n", "\n")).split("\n"):
+        length, is_shouted = len(line.split()), 2 * sum(map(str.isupper, line)) > len(line)
+        left = re.sub(phrases, "", line) if length <= 10 else line
+        goes = is_shouted or length < 2 or re.fullmatch(counter, line) or not left.strip()
+        kept += [] if line and goes else [left]
+    return "\n".join(kept).strip()
+
+
+def test_dclm_edits_real_pages_as_a_plain_loop_does(lab, data):
+    with gzip.open(data / "text/web/pages.jsonl.gz") as file:
+        texts = [json.loads(line)["text"] for line in file]
+    found = judged(lab, texts, rules=["dclm"], dclm={"max_removed_words": None})
+    assert [text or "" for _, text in found] == list(map(dclm_plainly, texts))
 
 
 def test_the_value_is_the_figure_that_broke_the_rule_or_else_the_line(lab):
