@@ -22,6 +22,7 @@ if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
 
+add_subdirectory(bits)
 add_subdirectory(encoder)
 add_subdirectory(fasttext)
 add_subdirectory(midi)

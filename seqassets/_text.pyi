@@ -24,6 +24,13 @@ def kept_matches(
     similarity; and whether it was kept after only some of its comparisons.
     """
 
+def nearest_matches(
+    rows: Column, ngram: int, band_size: int, is_query: NDArray[np.bool_], /
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """For each query: the most similar earlier row that is no query and shares a band with it,
+    and their similarity. Any other row gets itself.
+    """
+
 def cluster_firsts(
     rows: Column, ngram: int, band_size: int, threshold: float, /
 ) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:

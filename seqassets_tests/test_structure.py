@@ -29,7 +29,7 @@ LAYERS = [
     "store",
     "columns",
     "starters",
-    "encoder midi _fasttext _rows _text _tokens",
+    "encoder midi _bits _fasttext _rows _text _tokens",
     "paths settings wording",
     "errors",
 ]
@@ -46,7 +46,7 @@ FIELD_CODE = {
     "embeddings": ["encoder"],
     "words": ["encoder"],
     "midi": ["midi"],
-    "curation": ["_fasttext", "_text"],
+    "curation": ["_bits", "_fasttext", "_text"],
 }
 
 

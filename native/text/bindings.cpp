@@ -79,6 +79,24 @@ py::tuple kept_matches(const PythonColumn& rows, std::size_t ngram, std::size_t 
   return py::make_tuple(to_array(kept_rows), to_array(similarities), to_array(is_partial));
 }
 
+py::tuple nearest_matches(const PythonColumn& rows, std::size_t ngram, std::size_t band_size,
+                          const Array<bool>& is_query_array) {
+  const std::span<const bool> is_query = view(is_query_array);
+  if (is_query.size() != rows.size()) throw std::invalid_argument("each row needs a flag");
+  std::vector<std::int64_t> nearest;
+  std::vector<double> similarities;
+  without_gil([&] {
+    NearDuplicateFinder finder(rows, ngram, band_size, 0);
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      if (!is_query[row]) finder.keep_next();
+      const Match match = is_query[row] ? finder.nearest_next() : Match{};
+      nearest.push_back(static_cast<std::int64_t>(match.kept_row.value_or(row)));
+      similarities.push_back(match.similarity);
+    }
+  });
+  return py::make_tuple(to_array(nearest), to_array(similarities));
+}
+
 py::tuple cluster_firsts(const PythonColumn& rows, std::size_t ngram, std::size_t band_size,
                          double threshold) {
   std::vector<std::int64_t> firsts(rows.size());
@@ -98,6 +116,7 @@ void bind_near_duplicates(py::module_& module) {
     return to_array(without_gil([&] { return sign(rows, ngram, band_size); }));
   });
   module.def("kept_matches", kept_matches);
+  module.def("nearest_matches", nearest_matches);
   module.def("cluster_firsts", cluster_firsts);
 }
 

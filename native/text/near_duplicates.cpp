@@ -65,6 +65,20 @@ Match NearDuplicateFinder::judge_next() {
 
 void NearDuplicateFinder::keep_next() { start_row(); }
 
+Match NearDuplicateFinder::nearest_next() {
+  const std::size_t row = start_row();
+  is_kept_[row] = false;
+  start_chains(row, kClusterRounds);
+  for (std::size_t round = 0; round < kClusterRounds; ++round) propose();
+  rank_by_sketch(row, kMostVerified);
+  Match best;
+  for (std::size_t n = 0; n < std::min(candidates_.size(), kMostVerified); ++n) {
+    const double similarity = exact_similarity(row, candidates_[n].row);
+    if (similarity > best.similarity) best = {candidates_[n].row, similarity};
+  }
+  return best;
+}
+
 bool NearDuplicateFinder::join_next() {
   const std::size_t row = start_row();
   parents_.push_back(static_cast<std::uint32_t>(row));

@@ -24,6 +24,8 @@ class NearDuplicateFinder {
   Match judge_next();
   // Keeps the next row whatever it is like, so that later rows are compared with it.
   void keep_next();
+  // The most similar kept row among those that the next row's bands propose. The row is not kept.
+  Match nearest_next();
 
   // In place of those two, joins the next row's cluster with that of every row that is like it.
   // False if it was not compared with every row that its bands proposed.

@@ -19,12 +19,15 @@ _SEEDING_ROWS_A_CENTRE, _FEWEST_SEEDING_ROWS = 16, 4096
 _SETTLED = 0.001
 
 
-def k_means(units: Units, k: int, seed: int = 0, rounds: int = 50) -> Units:
+def k_means(
+    units: Units, k: int, seed: int = 0, rounds: int = 50, starts: Units | None = None
+) -> Units:
     """Centres of length 1 for vectors of length 1, that of the largest cluster first.
 
-    There are fewer than `k` if the vectors have fewer distinct directions.
+    There are fewer than `k` if the vectors have fewer distinct directions. For thousands of
+    centres, give the first ones as `starts`, since choosing them well takes longer than the rest.
     """
-    centres = _seeds(units, k, np.random.default_rng(seed))
+    centres = _seeds(units, k, np.random.default_rng(seed)) if starts is None else starts.copy()
     labels = np.full(len(units), -1)
     for _ in range(rounds):
         earlier, (labels, _) = labels, nearest_centres(units, centres)

@@ -18,6 +18,7 @@ from seqassets.stage_api.context import (
 from seqassets.stage_api.dropping import DroppingStage
 from seqassets.stage_api.exchange import Decisions, Exchange, RowDecisions
 from seqassets.stage_api.helpers import common_type, convert, read_lines, require_splits
+from seqassets.stage_api.measuring import Compared, MeasuringStage, Similarity
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
 from seqassets.stage_api.per_row import SetAside, per_row
@@ -52,6 +53,7 @@ __all__ = [
     "Batch",
     "CheckSettings",
     "Column",
+    "Compared",
     "Decisions",
     "DroppingStage",
     "Exchange",
@@ -59,6 +61,7 @@ __all__ = [
     "Holds",
     "Input",
     "InputAsset",
+    "MeasuringStage",
     "OnlyFor",
     "Other",
     "OtherRows",
@@ -72,6 +75,7 @@ __all__ = [
     "SeqassetsError",
     "SetAside",
     "Settings",
+    "Similarity",
     "Stage",
     "StoredTokenizer",
     "Task",

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ def _as_json(value: Any) -> Any:
         return [value.dtype.str, value.shape, xxhash.xxh3_128_hexdigest(data)]
     if isinstance(value, pa.Table | pa.RecordBatch):
         return content_hash(pa.table(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return [type(value).__qualname__, {f.name: getattr(value, f.name) for f in fields(value)}]
     raise TypeError(
         f"a {type(value).__name__} cannot be fingerprinted; "
         "use JSON values, numpy arrays or Arrow tables"

@@ -17,6 +17,7 @@ NATIVE = Path(__file__).parents[2] / "native"
 RUNS = {
     "midi": 2000,
     "tokens": 300,
+    "bits": 500,
     "jagged": 2000,
     "corpus": 2000,
     "rows": 500,
@@ -91,7 +92,7 @@ def test_mutated_input_does_no_harm(native, target, songs, tmp_path):
     assert output_of(done) == f"Done {RUNS[target]} runs\n"
 
 
-@pytest.mark.parametrize("target", ["rows", "text", "tokens", "fasttext", "avx2", "avx512"])
+@pytest.mark.parametrize("target", ["rows", "text", "tokens", "bits", "fasttext", "avx2", "avx512"])
 def test_odd_shapes_stay_in_bounds_and_match_the_reference(native, target):
     assert output_of(fuzz(native, target)) == f"Done {RUNS[target]} runs\n"
 

@@ -56,7 +56,7 @@ def test_the_wheel_holds_the_package_and_its_compiled_modules(dist):
     names = {name for name in entries if ".dist-info/" not in name}
     compiled = {name for name in names if name.endswith(".so")}
     assert names - compiled == source_files("seqassets")
-    modules = ["_fasttext", "_rows", "_text", "_tokens", "midi/_core"]
+    modules = ["_bits", "_fasttext", "_rows", "_text", "_tokens", "midi/_core"]
     modules += ["encoder/_avx2", "encoder/_avx512"] if IS_X86 else []
     assert {name.partition(".")[0] for name in compiled} == {f"seqassets/{m}" for m in modules}
 

@@ -123,6 +123,13 @@ void check_near_duplicates(const Column& rows) {
       kept.insert(row);
       continue;
     }
+    if (one_in(8)) {
+      const auto [nearest, similarity, is_partial] = finder.nearest_next();
+      require(!nearest || kept.contains(*nearest), "the nearest row is a kept row");
+      require(!nearest || similarity == jaccard(rows[row], rows[*nearest], ngram),
+              "the nearest row's similarity is exact");
+      continue;
+    }
     const Match match = finder.judge_next();
     for (const std::size_t earlier : kept) {
       const double exact = jaccard(rows[row], rows[earlier], ngram);

@@ -29,7 +29,7 @@ DESCRIPTIONS = {
 }
 NOT_RECORDED = "Its result is not on record. The next build runs it."
 # Raise it when a check changes, so that the findings that older releases cached are not used.
-_FINDINGS_VERSION = 2
+_FINDINGS_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ class Finding(Record):
     skipped: bool = False
     """True if there was nothing to look at."""
     came_with_data: bool = False
-    """True for a failure that no stage of the project caused."""
+    """True for a failure that no stage of the project is known to have caused."""
 
 
 def skipped(reason: str) -> Finding:

@@ -24,12 +24,14 @@ from seqassets.engine.checks.shared_rows import (
     hashes_at,
     split_files,
 )
+from seqassets.engine.checks.similar_rows import SimilarRows, measuring_stages
 from seqassets.engine.exchange.rounds import Run
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.check_settings import Action
 from seqassets.stage_api.dropping import DroppingStage
 from seqassets.stage_api.hooks import overrides
+from seqassets.stage_api.measuring import Similarity
 from seqassets.stage_api.setting_types import names_in, setting_notes
 from seqassets.stage_api.stage import Stage
 from seqassets.store.hashing import digest
@@ -78,18 +80,72 @@ class LeakageCheck:
     @property
     def cache_name(self) -> str:
         """The finding depends on other stages too, which the version's id does not cover."""
-        return f"leakage-{digest([self._text_columns, self._is_joined])[:16]}"
+        return f"leakage-{digest([self._text_columns, self._is_joined, self._measures])[:16]}"
 
     def run(self) -> Finding:
+        found = [self._equal_rows(), *(self._similar_rows(*each) for each in self._measures)]
+        failed = [each for each in found if not each.passed]
+        return Finding(
+            passed=not failed,
+            message=" ".join(each.message for each in sorted(found, key=lambda each: each.passed)),
+            came_with_data=bool(failed) and all(each.came_with_data for each in failed),
+        )
+
+    @cached_property
+    def _measures(self) -> list[tuple[Similarity, str | None]]:
+        """How earlier stages compare rows, each with the column of its clusters."""
+        schema, stages = self._version.row_schema, measuring_stages(self._graph, self._node.asset)
+        found = [(stage.similarity(schema), stage.cluster_column()) for stage in stages]
+        return [(measure, clusters) for measure, clusters in found if measure]
+
+    def _similar_rows(self, measure: Similarity, clusters: str | None) -> Finding:
+        version = self._version
+        columns = [name for name in measure.columns if name in version.row_schema.names]
+        content = self._comparison(version, columns).content()
+        similar = SimilarRows(self._store, version, self._run, measure, content)
+        compared = f"It compared {json.dumps(columns[0])} by {measure.description}."
+        if not (leaks := list(similar.leaks())):
+            message = f"{compared} {similar.highest()} The threshold is {measure.threshold}."
+            return Finding(passed=True, message=message)
+        # A pair that an approximate search missed is reported, since no setting would mend it.
+        parted = (self._within_clusters(leak, clusters) for leak in leaks)
+        made = next(
+            (each for each in parted if each and self._is_made_by_a_stage(each, True)), None
+        )
+        leak = made or leaks[0]
+        message = (
+            f"{len(leak.rows):,} of the {version.split_rows[leak.split]:,} rows of {leak.split} "
+            f"are at least {measure.threshold} similar to a row of {leak.other}. {compared} "
+            f"{similar.highest()}"
+        )
+        if made:
+            message += f" A stage parted a cluster. Make the splits with group_by: {clusters}."
+        return Finding(passed=False, message=message, came_with_data=not made)
+
+    def _within_clusters(self, leak: Leak, column: str | None) -> Leak | None:
+        """Those of its pairs whose rows share a cluster."""
+        if column is None or column not in self._version.row_schema.names:
+            return None
+        positions = Lineage(self._store, self._version).positions
+        own, other = (
+            hashes_at(self._store, self._version, column, positions.of_rows(split, rows))
+            for split, rows in ((leak.split, leak.rows), (leak.other, leak.other_rows))
+        )
+        if not (is_shared := own == other).any():
+            return None
+        return Leak(leak.split, leak.rows[is_shared], leak.other, leak.other_rows[is_shared])
+
+    def _equal_rows(self) -> Finding:
         columns = self._content_of(self._version)
         leaks = self._comparison(self._version, columns).leaks()
         compared = f"the column{'s' * (len(columns) > 1)} {', '.join(map(json.dumps, columns))}"
+        how = "It looked for equal values."
         found = [(leak, False) for leak in leaks]
         if isinstance(self._node, StageNode) and self._has_groups(self._node.stage):
             groups = Comparison.of_groups(self._store, self._version, self._run, self._node.stage)
             found += [(leak, True) for leak in groups.leaks()]
         if not found:
-            message = f"No held-out row is in another split too, by {compared}."
+            message = f"No held-out row is in another split too, by {compared}. {how}"
             return Finding(passed=True, message=message)
         made = next((each for each in found if self._is_made_by_a_stage(*each)), None)
         leak, is_by_group = made or found[0]
@@ -99,8 +155,7 @@ class LeakageCheck:
             f"{leak.split} {what} {leak.other}. The first is row {leak.rows[0]}, and there row "
             f"{leak.other_rows[0]}. "
         )
-        if not is_by_group:
-            message += f"It compared {compared}. "
+        message += f"It compared {'groups, and ' * is_by_group}{compared}. {how} "
         message += "A stage of this project caused that." if made else "That came with the data."
         if not is_by_group:
             named = _as_yaml(columns)

@@ -59,11 +59,7 @@ class Comparison:
         self._rows = version.split_rows
         self._splits = split_precedence(split for split, rows in self._rows.items() if rows)
         self._starts = np.cumsum([0, *map(self._rows.__getitem__, self._splits)])
-        parts = [
-            _as_rows(version, files)
-            for split in self._splits
-            for files in in_runs(split_files(store, version, split), _work_of_file)
-        ]
+        parts = [part for split in self._splits for part in split_parts(store, version, split)]
         work = sum(work_of(len(rows), rows.size) for rows in parts)
         # What makes a group depends on the stage's settings.
         name = version.recipe.identity if stage else "leakage"
@@ -90,6 +86,11 @@ class Comparison:
         distinct, filled = (pc.sum(counts[name]).as_py() for name in ("distinct", "filled"))
         return int(distinct + (filled < self._rows[split]))
 
+    def content(self) -> str:
+        """A hash of each split's compared values, in their order."""
+        sums = self._keys.decide(_sum_of_hashes).collect()["sum"].to_numpy()
+        return digest([self._splits, self._starts, sums.sum()])
+
     def leaks(self) -> Iterator[Leak]:
         """Compare each held-out split with those that follow it in precedence."""
         if not pc.sum(self._counts["leaks"]).as_py():
@@ -110,7 +111,7 @@ class Comparison:
 def hashes_at(store: Store, version: Version, column: str, positions: Numbers) -> Hashes:
     """The hash of one column of these rows, which count through the version's splits."""
     files = [file for split in version.splits for file in split_files(store, version, split)]
-    batches = _as_rows(version, files).select([column]).take(positions)
+    batches = as_rows(version, files).select([column]).take(positions)
     return np.concatenate([_batch_hashes(rows, [column]) for rows in batches])
 
 
@@ -128,7 +129,12 @@ def split_files(store: Store, version: Version, split: str) -> Iterator[PartFile
         yield from (file for file in part_files(store, shard) if file.part.split == split)
 
 
-def _as_rows(version: Version, files: Sequence[PartFile]) -> Rows:
+def split_parts(store: Store, version: Version, split: str) -> list[Rows]:
+    runs = in_runs(split_files(store, version, split), _work_of_file)
+    return [as_rows(version, files) for files in runs]
+
+
+def as_rows(version: Version, files: Sequence[PartFile]) -> Rows:
     return Rows(Span(asset=version.asset, split=files[0].part.split, first=0, stop=0), files)
 
 
@@ -172,6 +178,11 @@ def _group_keys(part: Rows, stage: Stage) -> pa.Table:
 def _keys(pieces: list[Hashes]) -> pa.Table:
     filled = np.flatnonzero(hashes := np.concatenate(pieces))
     return pa.table({"key": hashes[filled], "position": filled})
+
+
+def _sum_of_hashes(bucket: pa.Table) -> pa.Table:
+    rows = pa.record_batch({name: bucket[name].to_numpy() for name in ("key", "position")})
+    return pa.table({"sum": row_hashes(rows, rows.schema.names)[:, 0].sum(keepdims=True)})
 
 
 def _count(bucket: pa.Table, starts: Numbers, pairs: list[list[int]]) -> pa.Table:

@@ -1,55 +1,118 @@
-"""How `near_dedupe` compares words: MinHash bands propose pairs, and exact Jaccard decides.
+"""The measure `words`: MinHash bands propose pairs, and exact Jaccard similarity decides.
 
 The native side is `native/text/signatures.h` and `near_duplicates.h`.
 """
 
-from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import IO, NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets import _text
-from seqassets.stage_api import Exchange, Input, Rows
-from seqassets.stages.curation.native_columns import mapped_column, native_column, read_columns
+from seqassets.stage_api import Compared, Exchange, Holds, Rows, SeqassetsError
+from seqassets.stage_api.columns import Numbers, is_text
+from seqassets.stages.curation.components import JUDGED_ROWS, components
+from seqassets.stages.curation.measure import Measure, Members, Pairs, Proposal, Scores, take
+from seqassets.stages.curation.native_columns import (
+    TEXT_OR_IDS,
+    Chunk,
+    chunk_of,
+    mapped_column,
+    read_columns,
+)
+
+# The share of the pairs just at the threshold that bands must propose. A pair that `mark` misses
+# can end up on two sides of a split, so it takes the slower search.
+_RECALL = {"drop": 0.99, "mark": 0.999}
+# A name, a sequence, or a SMILES with any CXSMILES block. A URL or a path has many words.
+_ONE_WORD = r"^\s*[A-Za-z0-9@+\-\[\]()=#$%/\\.:*]+( \|.*\|)?\s*$"
+_PATH = r"://|[a-z]{3}[/.][a-z]{3}"
+# A file of molecules has some rows that are none.
+_ONE_WORD_SHARE = 0.99
+_SAMPLE_ROWS = 1000
 
 
-class Words(NamedTuple):
-    """The measure of text and ids. These three methods are all that `near_dedupe` asks of one."""
+@dataclass(frozen=True)
+class Shingles(Measure):
+    """The Jaccard similarity of rows' sets of shingles, which are runs of the items of `chunk`."""
 
-    column: str
+    default_threshold: ClassVar[float] = 0.8
+    scores_at_once: ClassVar[bool] = False
+
     ngram: int
-    threshold: float
-    recall: float
-    """The share of the pairs just at the threshold that must be proposed."""
 
-    def propose(self, input: Input, parts: list[Rows]) -> Exchange:
-        """Pairs of a `position` and an `other`, which connect all rows that may be alike."""
-        keys = partial(_band_keys, column=self.column, ngram=self.ngram, size=self._band_size)
-        return input.exchange(keys, parts).decide(_pairs_with_first, with_first=True)
+    def chunk(self, rows: pa.RecordBatch) -> Chunk:
+        raise NotImplementedError
 
-    def kept_matches(
-        self, rows: Iterable[pa.RecordBatch], may_go: NDArray[np.bool_], room: IO[bytes]
-    ) -> pa.Table:
-        """For each row, the kept one that it is `like`, or itself, and their `similarity`."""
-        like, similarity, is_partial = _text.kept_matches(*self._search(rows, room), may_go)
-        return pa.table({"like": like, "similarity": similarity, "is_partial": is_partial > 0})
+    def propose(self, compared: Compared) -> Proposal:
+        keys = compared.exchange(partial(_band_keys, measure=self))
+        return Proposal(keys.decide(_pairs_with_first, with_first=True))
 
-    def cluster_firsts(self, rows: Iterable[pa.RecordBatch], room: IO[bytes]) -> pa.Table:
-        """For each row, as `like`, the first that a chain of near-duplicates leads to."""
-        like, is_partial = _text.cluster_firsts(*self._search(rows, room))
-        return pa.table({"like": like, "is_partial": is_partial > 0})
+    def score(self, members: Members) -> Scores:
+        """A crowd has too many pairs to list, so the search passes over rows that need no more."""
+        search = (*self.search(members.splits, members.positions, members.room), self.threshold)
+        if self.action == "mark":
+            like, is_partial = _text.cluster_firsts(*search)
+            pairs = Pairs.unscored(np.arange(len(like)), like)
+        else:
+            like, similarities, is_partial = _text.kept_matches(*search, members.may_go)
+            pairs = Pairs(np.arange(len(like)), like, similarities)
+        return Scores(pairs.at(pairs.rows != like), is_partial > 0)
+
+    def nearest(self, compared: Compared, first: int) -> Exchange:
+        find = partial(_nearest, measure=self, splits=compared.splits, first=first)
+        groups = components(Shingles.propose(self, compared).pairs)
+        return groups.decide(find, bucket_rows=JUDGED_ROWS)
+
+    def search(
+        self, splits: list[Rows], positions: Numbers, room: IO[bytes]
+    ) -> tuple[_text.Column, int, int]:
+        """The first arguments of the native searches."""
+        chunks = map(self.chunk, take(splits, positions, self.columns))
+        return mapped_column(chunks, room), self.shingle_items, self.band_size
 
     @property
-    def _band_size(self) -> int:
-        return band_size(self.threshold, self.recall)
+    def shingle_items(self) -> int:
+        return self.ngram
 
-    def _search(
-        self, rows: Iterable[pa.RecordBatch], room: IO[bytes]
-    ) -> tuple[_text.Column, int, int, float]:
-        return mapped_column(rows, self.column, room), self.ngram, self._band_size, self.threshold
+    @property
+    def band_size(self) -> int:
+        return band_size(self.threshold, _RECALL[self.action])
+
+
+@dataclass(frozen=True)
+class Words(Shingles):
+    name: ClassVar[str] = "words"
+    holds: ClassVar[Holds] = TEXT_OR_IDS
+
+    @property
+    def columns(self) -> list[str]:
+        return read_columns(self.column)
+
+    @property
+    def description(self) -> str:
+        return f"the Jaccard similarity of runs of {self.ngram} words, in pairs that MinHash finds"
+
+    def chunk(self, rows: pa.RecordBatch) -> Chunk:
+        return chunk_of(rows, self.column)
+
+    def propose(self, compared: Compared) -> Proposal:
+        count = partial(_count_single_words, column=self.column)
+        # The first rows clear most columns. Only if they do not are all rows read.
+        sample = compared.start(partial(count, limit=_SAMPLE_ROWS), compared.parts[:1])
+        if _are_single_words(sample) and _are_single_words(compared.exchange(count)):
+            raise SeqassetsError(
+                f'Each row of "{self.column}" is one word, so measure: words would find only exact '
+                "copies. Set measure: tanimoto for SMILES, or measure: identity for proteins. "
+                f"For exact copies, write {{use: dedupe, column: {self.column}}}.",
+                setting="measure",
+            )
+        return super().propose(compared)
 
 
 @cache
@@ -59,14 +122,15 @@ def band_size(threshold: float, recall: float = 0.99) -> int:
     return max(n for n in sizes if 1 - (1 - threshold**n) ** (_text.MIN_HASHES // n) >= recall)
 
 
-def bands(rows: pa.RecordBatch, column: str, ngram: int, size: int) -> NDArray[np.uint64]:
-    """For each band of `size` hashes, its value in every row. That is 0 in a row with no word."""
-    return _text.bands(native_column([rows], column), ngram, size).reshape(-1, len(rows))
+def bands(rows: pa.RecordBatch, measure: Shingles) -> NDArray[np.uint64]:
+    """For each band, its value in every row. That is 0 in a row with no word."""
+    column = _text.Column([measure.chunk(rows)])
+    return _text.bands(column, measure.shingle_items, measure.band_size).reshape(-1, len(rows))
 
 
-def _band_keys(part: Rows, column: str, ngram: int, size: int) -> pa.Table:
-    batches = part.select(read_columns(column)).batches()
-    values = np.concatenate([bands(rows, column, ngram, size) for rows in batches], axis=1)
+def _band_keys(part: Rows, measure: Shingles) -> pa.Table:
+    batches = part.select(measure.columns).batches()
+    values = np.concatenate([bands(rows, measure) for rows in batches], axis=1)
     positions = np.flatnonzero(values[0])
     keys = values.take(positions, axis=1)
     return pa.table({"key": keys.ravel(), "position": np.tile(positions, len(keys))})
@@ -78,3 +142,33 @@ def _pairs_with_first(bucket: pa.Table) -> pa.Table:
     later = np.flatnonzero(keys[1:] == keys[:-1]) + 1
     first = keys.searchsorted(keys[later])
     return pa.table({"position": positions[later], "other": positions[first]})
+
+
+def _nearest(groups: pa.Table, measure: Shingles, splits: list[Rows], first: int) -> pa.Table:
+    firsts, positions = groups["key"].to_numpy(), groups["position"].to_numpy()
+    is_mixed = (firsts < first) & np.isin(firsts, firsts[positions >= first])
+    if not len(positions := np.sort(positions[is_mixed])):
+        return Pairs.joined([]).table()
+    with TemporaryFile() as room:
+        search = measure.search(splits, positions, room)
+        like, similarities = _text.nearest_matches(*search, positions >= first)
+    return Pairs(positions, positions[like], similarities).at(similarities > 0).table()
+
+
+def _count_single_words(part: Rows, column: str, limit: int | None = None) -> pa.Table:
+    single = filled = 0
+    for rows in part.select([column]).batches():
+        if is_text((values := rows[column][:limit]).type):
+            is_word = pc.match_substring_regex(values, _ONE_WORD)
+            is_word = pc.and_not(is_word, pc.match_substring_regex(values, _PATH))
+            single += is_word.true_count
+            filled += pc.greater(pc.binary_length(values), 0).true_count
+        if limit:
+            break
+    return pa.table({"single": [single], "filled": [filled]})
+
+
+def _are_single_words(counts: Exchange) -> bool:
+    table = counts.collect()
+    single, filled = (pc.sum(table[name]).as_py() for name in ("single", "filled"))
+    return bool(filled and single >= _ONE_WORD_SHARE * filled)

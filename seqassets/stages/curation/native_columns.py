@@ -70,10 +70,10 @@ def native_column(batches: Iterable[pa.RecordBatch], column: str) -> _text.Colum
     return _text.Column([chunk_of(rows, column) for rows in batches])
 
 
-def mapped_column(batches: Iterable[pa.RecordBatch], column: str, file: IO[bytes]) -> _text.Column:
+def mapped_column(chunks: Iterable[Chunk], file: IO[bytes]) -> _text.Column:
     """`native_column` for copies of rows, which may not fit in memory. The file holds them."""
     written = []
-    for chunk in (chunk_of(rows, column) for rows in batches):
+    for chunk in chunks:
         place = slice(file.tell(), file.tell() + chunk.items.nbytes)
         written.append((place, chunk.items.dtype, chunk[1:]))
         file.write(chunk.items.data)

@@ -9,9 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.sparse.csgraph import connected_components
 
+from seqassets import _text
 from seqassets.engine.exchange import buckets
 from seqassets.errors import SeqassetsError
 from seqassets.stages.curation import minhash, near_dedupe
+from seqassets.stages.curation.native_columns import native_column
 from seqassets.store import sorted_files
 from seqassets_tests.stages.curation import plain
 
@@ -77,7 +79,7 @@ def test_rows_and_reasons_are_the_same_for_any_shards_and_workers(lab):
 def test_groups_that_are_judged_apart_give_what_one_search_of_all_rows_gives(lab, monkeypatch):
     monkeypatch.setattr(buckets, "BUCKET_BYTES", 40_000)
     monkeypatch.setattr(sorted_files, "BLOCK_BYTES", 1024)
-    monkeypatch.setattr(near_dedupe, "_JUDGED_ROWS", 100)
+    monkeypatch.setattr(near_dedupe, "JUDGED_ROWS", 100)
     chance = random.Random(0)
     rows = [page(n, 400)[start : start + 104] for n in range(12) for start in range(0, 80, 4)]
     rows += [page(20)] * 3000 + [edited(page(21), n, n % 4) for n in range(200)]
@@ -86,11 +88,10 @@ def test_groups_that_are_judged_apart_give_what_one_search_of_all_rows_gives(lab
     write(lab, "a.jsonl", texts)
     lab.define({"path": "a.jsonl", "shard_rows": 1500}, once=STAGE).build(workers=1)
     batch, may_go = pa.record_batch({"text": texts}), np.ones(len(texts), np.bool_)
-    with (lab.folder / "room").open("w+b") as room:
-        whole = minhash.Words("text", 5, 0.8, 0.99).kept_matches([batch], may_go, room).to_pydict()
-    expected = {row: kept for row, kept in enumerate(whole["like"]) if kept != row}
+    like, _, is_partial = _text.kept_matches(native_column([batch], "text"), 5, 6, 0.8, may_go)
+    expected = {row: kept for row, kept in enumerate(like) if kept != row}
     assert {row: found[2] for row, found in matches(lab).items()} == expected
-    assert lab.version("once").counts["partly_compared"] == sum(whole["is_partial"]) > 0
+    assert lab.version("once").counts["partly_compared"] == np.count_nonzero(is_partial) > 0
 
 
 @pytest.mark.parametrize("action", ["drop", "mark"])
@@ -246,7 +247,9 @@ def test_bands_propose_nearly_every_pair_that_is_just_at_the_threshold(threshold
     shared, pairs = round(100 * threshold), 3000
     own = (100 + shared) // 2
     rows = [[*range(n, n + own)] for k in range(pairs) for n in (100 * k, 100 * k + 100 - own)]
-    bands = minhash.bands(pa.record_batch({"ids": rows}), "ids", 1, minhash.band_size(threshold)).T
+    bands = minhash.bands(
+        pa.record_batch({"ids": rows}), minhash.Words("ids", threshold, "drop", 1)
+    ).T
     assert (bands[::2] == bands[1::2]).any(axis=1).mean() > 0.987
     assert minhash.band_size(0.8) == 6
 

@@ -13,7 +13,8 @@ from seqassets.testing import run_stage
 
 def bands(texts):
     """Equal for texts that have the same words in the same order."""
-    return minhash.bands(pa.record_batch({"text": texts}), "text", 1000, 8)[0].tolist()
+    words = minhash.Words("text", threshold=0.9, action="drop", ngram=1000)
+    return minhash.bands(pa.record_batch({"text": texts}), words)[0].tolist()
 
 
 SAME = [

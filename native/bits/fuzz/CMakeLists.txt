@@ -1,0 +1,5 @@
+target_link_libraries(seqassets_bits PUBLIC seqassets_sanitizers)
+
+add_executable(fuzz_bits target.cpp)
+target_link_libraries(fuzz_bits PRIVATE seqassets_bits seqassets_seeded)
+set_target_properties(fuzz_bits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
