@@ -39,6 +39,7 @@ from seqassets.columns.kinds import (
     WORDS,
     with_cx_block,
 )
+from seqassets.columns.music import first_row_notes
 from seqassets.columns.numbering import features_of, numbering_clash, with_features
 from seqassets.columns.ranges import Numbers, grouped, joined_ranges, sort_order
 from seqassets.columns.residues import is_residue_vocabulary, plain_residues
@@ -97,6 +98,7 @@ __all__ = [
     "exploded",
     "features_of",
     "fingerprint_field",
+    "first_row_notes",
     "flat_rows",
     "flatten",
     "grouped",

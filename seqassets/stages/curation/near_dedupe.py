@@ -30,6 +30,7 @@ from seqassets.stage_api.columns import row_hashes
 from seqassets.stages.curation.components import JUDGED_ROWS, by_group, components, connected
 from seqassets.stages.curation.cosine import Cosine
 from seqassets.stages.curation.drop_rule import kept_matches
+from seqassets.stages.curation.identity import Identity
 from seqassets.stages.curation.measure import (
     Measure,
     Members,
@@ -39,12 +40,15 @@ from seqassets.stages.curation.measure import (
     split_starts,
     take,
 )
-from seqassets.stages.curation.minhash import Shingles, Words
+from seqassets.stages.curation.melodies import Melodies
+from seqassets.stages.curation.minhash import Words
 from seqassets.stages.curation.notes import notes, two_decimals
 from seqassets.stages.curation.tanimoto import Tanimoto
 
-_NGRAM = 5
-MEASURES: dict[str, type[Measure]] = {kind.name: kind for kind in (Words, Cosine, Tanimoto)}
+_NGRAM, _COVERAGE = 5, 0.8
+MEASURES: dict[str, type[Measure]] = {
+    kind.name: kind for kind in (Words, Cosine, Tanimoto, Identity, Melodies)
+}
 
 
 class NearDedupe(DroppingStage, MeasuringStage):
@@ -53,12 +57,14 @@ class NearDedupe(DroppingStage, MeasuringStage):
     version = 3
 
     column: Column
-    measure: Literal["words", "cosine", "tanimoto"] | None = None
-    """By default cosine for vectors, tanimoto for fingerprints, and otherwise words."""
+    measure: Literal["words", "cosine", "tanimoto", "identity", "notes"] | None = None
+    """By default cosine for vectors, tanimoto for fingerprints, notes for MIDI, or else words."""
     threshold: Annotated[float, Field(ge=0.1, le=1)] | None = None
     """The least similarity at which two rows are alike. Each measure has its own default."""
     ngram: int = Field(_NGRAM, ge=1, le=1000)
-    """The words in a shingle."""
+    """The words in a shingle, or the intervals in a run of notes."""
+    coverage: float = Field(_COVERAGE, ge=0, le=1)
+    """For identity, the share of both proteins that their alignment must cover."""
     action: Literal["drop", "mark"] = "drop"
     """`mark` keeps every row, and adds a `cluster` that a whole chain of near-duplicates shares."""
     prefer: list[str] | None = None
@@ -69,17 +75,23 @@ class NearDedupe(DroppingStage, MeasuringStage):
         require_splits("prefer", self.prefer or [], splits)
         measure = self._measure_of(schema)
         measure.holds.check(schema, self.column)
-        if self.ngram != _NGRAM and not isinstance(measure, Shingles):
+        if missing := _missing_columns(measure, schema):
             raise SeqassetsError(
-                f"It does not apply to measure: {measure.name}. Remove it.",
-                setting="ngram",
+                f"measure: {measure.name} also reads {', '.join(missing)}, which the input lacks. "
+                "Drop them only after this stage."
             )
+        for setting, default in ("ngram", _NGRAM), ("coverage", _COVERAGE):
+            if getattr(self, setting) != default and not hasattr(measure, setting):
+                raise SeqassetsError(
+                    f"It does not apply to measure: {measure.name}. Remove it.", setting=setting
+                )
 
     def similarity(self, schema: pa.Schema) -> Measure | None:
         if self.column not in schema.names:
             return None
         measure = self._measure_of(schema)
-        return measure if measure.holds.accepts(schema.field(self.column).type) else None
+        fits = measure.holds.accepts(schema.field(self.column).type)
+        return measure if fits and not _missing_columns(measure, schema) else None
 
     def cluster_column(self) -> str | None:
         return "cluster" if self.action == "mark" else None
@@ -218,6 +230,11 @@ class NearDedupe(DroppingStage, MeasuringStage):
         words = [two_decimals(found["similarity"]), " similar to ", found["like"].combine_chunks()]
         values = notes(words, batch.rows[self.column].take(found["row"].to_numpy()))
         return _without(batch, found, "near_duplicate", values, out)
+
+
+def _missing_columns(measure: Measure, schema: pa.Schema) -> list[str]:
+    """Ids that are not padded need no mask."""
+    return [name for name in measure.columns if name not in (*schema.names, "attention_mask")]
 
 
 def _decided(task: Task, name: str, batch: Batch) -> pa.Table:
