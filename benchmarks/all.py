@@ -13,6 +13,7 @@ import harness
 BENCHMARKS = (
     "ingest",
     "embed",
+    "search",
     "subset",
     "tables",
     "combine",

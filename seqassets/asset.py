@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
@@ -27,8 +27,8 @@ class Asset:
         asset = seqassets.open("seqassets.yaml").asset("zinc/tokens")
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, project_folder: Path | None = None) -> None:
+        self._snapshot, self._project_folder = snapshot, project_folder
 
     def __repr__(self) -> str:
         return f"<Asset {self.name} {self.version or '(partial)'}>"
@@ -102,6 +102,34 @@ class Asset:
         """
         table = self.arrow(split)
         return table.to_pandas(integer_object_nulls=any(map(_floats_would_round, table.columns)))
+
+    def search(
+        self,
+        query: Any,
+        k: int = 5,
+        split: str = "train",
+        *,
+        column: str | None = None,
+        columns: Sequence[str] = (),
+        prompt: str | None = None,
+    ) -> pa.Table:
+        """The `k` rows nearest to a text or a vector, best first, as their `row` and `score`.
+
+        The search is exact: by cosine, or for fingerprints by Tanimoto, with a SMILES as the text.
+        For a list of queries, a first column `query` has each one's number. `columns` adds the
+        rows' own. `prompt` goes before a text, in place of the model's prefix for queries.
+
+            hits = asset.search("a storm at sea", k=5, columns=["text"])
+        """
+        from seqassets.search.nearest import nearest, values_at
+
+        found = nearest(self._snapshot, self._project_folder, query, k, split, column, prompt)
+        if names := [columns] if isinstance(columns, str) else list(dict.fromkeys(columns)):
+            values = values_at(self._snapshot, split, found["row"].to_numpy(), names)
+            for field, own in zip(values.schema, values.columns, strict=True):
+                name = f"{field.name}_1" if field.name in found.schema.names else field.name
+                found = found.append_column(field.with_name(name), own)
+        return found
 
     def loader(
         self,

@@ -152,9 +152,10 @@ class Project:
         """
         if partial and version:
             raise UsageError("A version is always whole. Give version or partial, not both.")
+        folder = self._graph.folder if self._graph else None
         if partial and (draft := Snapshot.of_draft(self._store, name)):
-            return Asset(draft)
-        return Asset(Snapshot.of_version(self._store, self._version(name, version)))
+            return Asset(draft, folder)
+        return Asset(Snapshot.of_version(self._store, self._version(name, version)), folder)
 
     def report(self, *selection: str) -> "Report":
         """A page that shows these pipelines and assets, by default all, from samples of their rows.

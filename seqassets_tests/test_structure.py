@@ -20,6 +20,7 @@ LAYERS = [
     "defs",
     "project",
     "asset push report",
+    "search",
     "engine",
     "catalog loaders",
     "graph",

@@ -32,6 +32,7 @@ _COMMANDS: dict[Callable[..., None], str | None] = {
     inspecting.show: "Reading the rows",
     inspecting.report: "Making the report",
     querying.sql: "Running the query",
+    querying.search: "Searching",
     querying.trace: "Tracing",
     versioning.diff: "Comparing",
     versioning.pin: "Pinning",

@@ -1,12 +1,19 @@
-"""The commands `sql` and `trace`."""
+"""The commands `sql`, `search` and `trace`."""
 
 from itertools import groupby
 from typing import Annotated, Any
 
 import typer
 
-from seqassets.cli.options import DEFAULT_FILE, File, Json, VersionId, open_project
-from seqassets.cli.output import print_json, print_json_list, print_line, print_table
+from seqassets.cli.options import DEFAULT_FILE, AssetName, File, Json, VersionId, open_project
+from seqassets.cli.output import (
+    print_json,
+    print_json_list,
+    print_line,
+    print_table,
+    stray_output_diverted,
+)
+from seqassets.errors import UsageError
 from seqassets.wording import abridged, counted, spans
 
 _SHOWN_ROWS = 1000
@@ -41,6 +48,57 @@ def sql(
     print_table(names, shown)
     if count > _SHOWN_ROWS:
         print_line(f"The first {_SHOWN_ROWS:,} of {counted(count, 'row')}. --json gives all.")
+
+
+def search(
+    name: AssetName,
+    text: Annotated[str | None, typer.Argument(help="Or a SMILES, for fingerprints.")] = None,
+    k: Annotated[int, typer.Option("-k", min=1, help="How many rows to give.")] = 5,
+    row: Annotated[int | None, typer.Option(min=0, help="Take this row as the query.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="The split to search. By default, train.")
+    ] = None,
+    row_split: Annotated[str | None, typer.Option(help="The split of --row, if another.")] = None,
+    column: Annotated[str | None, typer.Option(help="The vectors, if there are several.")] = None,
+    prompt: Annotated[str | None, typer.Option(help="A prefix in place of the model's.")] = None,
+    version: VersionId = None,
+    file: File = DEFAULT_FILE,
+    json: Json = False,
+) -> None:
+    """Find the rows that are nearest to a text, a molecule or another row."""
+    import numpy as np
+
+    from seqassets.columns.tokens import is_list
+    from seqassets.search.nearest import searched_field, values_at
+
+    if (text is None) == (row is None) or (row_split and row is None):
+        raise UsageError("Give either a text to search for, or --row with any --row-split.")
+    asset = open_project(file).asset(name, version=version)
+    snapshot = asset._snapshot
+    split = split or (asset.splits[0] if len(asset.splits) == 1 else "train")
+    snapshot.files_of(split)
+    assert snapshot.schema
+    column, query = searched_field(snapshot, column).name, text
+    if row is not None:
+        query = values_at(snapshot, row_split or split, np.array([row]), [column])[0][0].as_py()
+        if not query:
+            raise UsageError(f'Row {row:,} has nothing in "{column}". Choose another.')
+    with stray_output_diverted():
+        found = asset.search(query, k, split, column=column, prompt=prompt)
+    shown = [f.name for f in snapshot.schema if f.name != column and (json or not is_list(f.type))]
+    rows = (
+        values_at(snapshot, split, found["row"].to_numpy(), shown).to_pylist(
+            maps_as_pydicts="lossy"
+        )
+        if shown
+        else [{}] * len(found)
+    )
+    hits = [hit | {"values": own} for hit, own in zip(found.to_pylist(), rows, strict=True)]
+    if json:
+        print_json({"asset": name, "split": split, "column": column, "rows": hits})
+        return
+    lines = [[h["row"], f"{h['score']:.3f}", *map(abridged, h["values"].values())] for h in hits]
+    print_table(["row", "score", *shown], lines)
 
 
 def trace(

@@ -8,6 +8,7 @@ BUILT_IN = {
     "aggregate": "rows",
     "cell_qc": "genes",
     "classify": "embeddings",
+    "cluster": "embeddings",
     "concat": "merging",
     "decontaminate": "curation",
     "dedupe": "rows",

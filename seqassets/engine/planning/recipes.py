@@ -22,9 +22,10 @@ from seqassets.stage_api.resources import (
     list_files,
 )
 from seqassets.stage_api.setting_types import Role, asset_references, settings_in_role
+from seqassets.stage_api.stage import Stage
 from seqassets.store.file_names import public_names
 from seqassets.store.hashing import checksum, digest
-from seqassets.store.layout import cached_record
+from seqassets.store.layout import Store, cached_record
 from seqassets.store.records import Recipe, Record, Version
 from seqassets.store.shards.rows import AssetFiles
 from seqassets.store.versions import Versions
@@ -88,7 +89,9 @@ class ResourceResolver:
             resources[setting] = HubResource(name, commit, self._store.local_cache("hub"))
         for setting, name in settings_in_role(node.stage, Role.FILE, Role.PRETRAINED).items():
             if setting not in resources and setting not in node.file_inputs:
-                resources[setting] = self._local(node, setting, self._path(name))
+                resources[setting] = local_resource(
+                    self._store, node.stage, setting, self._path(name)
+                )
         for setting, asset in {**node.file_inputs, **node.lookups}.items():
             resources[setting] = self._asset(node, setting, upstream[asset])
         lookups = {
@@ -140,23 +143,25 @@ class ResourceResolver:
             raise UsageError(f"{node.place}.revision: a local folder has none. Remove this.")
         return on_hub
 
-    def _local(self, node: StageNode, setting: str, path: Path) -> LocalResource:
-        if path.is_file():
-            file = self._hashed(path)
-            return LocalResource(f"file:{file.checksum}", path, (file,))
-        names = sorted(node.stage.select_files(setting, list_files(path)))
-        files = {name: self._hashed(path / name) for name in names}
-        content = digest([[name, file.checksum] for name, file in files.items()])
-        return LocalResource(f"folder:{content}", path, tuple(files.values()))
 
-    def _hashed(self, path: Path) -> HashedFile:
-        """A model can be many gigabytes, so it is hashed once for each state it is seen in."""
-        state = file_state(path)
-        if not (state and self._store.exists):
-            return HashedFile(path, state, checksum(path))
-        cached = self._store.local_cache("checksums") / f"{digest(state)}.json"
-        found = cached_record(_FileChecksum, cached, lambda: _FileChecksum(checksum=checksum(path)))
-        return HashedFile(path, state, found.checksum)
+def local_resource(store: Store, stage: Stage, setting: str, path: Path) -> LocalResource:
+    if path.is_file():
+        file = _hashed(store, path)
+        return LocalResource(f"file:{file.checksum}", path, (file,))
+    names = sorted(stage.select_files(setting, list_files(path)))
+    files = {name: _hashed(store, path / name) for name in names}
+    content = digest([[name, file.checksum] for name, file in files.items()])
+    return LocalResource(f"folder:{content}", path, tuple(files.values()))
+
+
+def _hashed(store: Store, path: Path) -> HashedFile:
+    """A model can be many gigabytes, so it is hashed once for each state it is seen in."""
+    state = file_state(path)
+    if not (state and store.exists):
+        return HashedFile(path, state, checksum(path))
+    cached = store.local_cache("checksums") / f"{digest(state)}.json"
+    found = cached_record(_FileChecksum, cached, lambda: _FileChecksum(checksum=checksum(path)))
+    return HashedFile(path, state, found.checksum)
 
 
 def _revision(node: StageNode) -> str | None:
