@@ -48,11 +48,11 @@ def morgan(molecules: Sequence[Any], radius: int = 2, bits: int = 2048) -> Packe
 
 def tanimoto(first: Packed, second: Packed) -> NDArray[np.float64]:
     """The similarity of each of `first` to each of `second`. With no bit set in either, it is 0."""
-    first, second = (np.ascontiguousarray(each).view(np.uint64) for each in (first, second))
-    counts = _bit_counts(second)
+    asked, stored = (np.ascontiguousarray(each).view(np.uint64) for each in (first, second))
+    counts = _bit_counts(stored)
     scores = np.empty((len(first), len(second)))
-    for row, (words, count) in enumerate(zip(first, _bit_counts(first), strict=True)):
-        shared = _bit_counts(second & words)
+    for row, (words, count) in enumerate(zip(asked, _bit_counts(asked), strict=True)):
+        shared = _bit_counts(stored & words)
         scores[row] = shared / np.maximum(counts + count - shared, 1)
     return scores
 

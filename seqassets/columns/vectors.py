@@ -51,4 +51,6 @@ def unit_vectors(vectors: pa.Array | pa.ChunkedArray | NDArray[Any]) -> NDArray[
     # In float64, the squares of any float32 neither overflow nor vanish.
     lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64))[:, None]
     has_direction = np.isfinite(lengths) & (lengths > 0)
-    return np.divide(matrix, lengths, out=np.zeros(matrix.shape, np.float32), where=has_direction)
+    units = np.zeros(matrix.shape, np.float32)
+    np.divide(matrix, lengths, out=units, where=has_direction)
+    return units

@@ -28,9 +28,9 @@ _MOST_SPECIAL_TOKENS = 3
 # The columns that a stage adds or replaces, if it keeps all others as they are.
 _MAKES: dict[str, Callable[[Any], Types]] = {
     **dict.fromkeys(("filter", "dedupe", "exclude", "sample", "shuffle"), lambda stage: {}),
-    **dict.fromkeys(("sort", "split", "top"), lambda stage: {}),
+    **dict.fromkeys(("sort", "split", "top", "decontaminate", "quality"), lambda stage: {}),
     "classify": lambda stage: {
-        f"{stage.output}label": pa.string(),
+        **({f"{stage.output}label": pa.string()} if stage.label is None else {}),
         f"{stage.output}score": pa.float32(),
     },
     "cluster": lambda stage: dict(
@@ -45,6 +45,7 @@ _MAKES: dict[str, Callable[[Any], Types]] = {
         stage.output: pa.list_(pa.uint8()),
         **dict.fromkeys(stage.descriptors, pa.float64()),
     },
+    "language": lambda stage: dict.fromkeys(("language", "language_score"), _UNKNOWN),
     "near_dedupe": lambda stage: {"cluster": _UNKNOWN} if stage.action == "mark" else {},
     "prompt": lambda stage: {
         **_TOKENS,
@@ -60,7 +61,7 @@ _MAKES: dict[str, Callable[[Any], Types]] = {
     "tokenize": lambda stage: {**_TOKENS, "token_type_ids": _UNKNOWN},
 }
 # These may add columns that are not listed.
-_MAY_ADD_MORE = ("near_dedupe", "rank_genes")
+_MAY_ADD_MORE = ("decontaminate", "language", "near_dedupe", "quality", "rank_genes")
 # These pass on every row that they can read.
 _KEEP_ROWS = ("classify", "cluster", "derive", "embed", "fingerprint", "sort", "tokenize")
 # Reading all the rows ahead pays only before a stage that takes far longer.
