@@ -24,6 +24,7 @@ BENCHMARKS = (
     "text",
     "prompts",
     "chat",
+    "generate",
     "crawl",
     "curation",
     "classifier",

@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from seqassets.defs.definitions import ProjectComponent, ProjectResource, definitions
     from seqassets.errors import SeqassetsError, UsageError
     from seqassets.project import Project, define, open
+    from seqassets.stage_api.asker import SetAside
     from seqassets.stage_api.output import Output
-    from seqassets.stage_api.per_row import SetAside, per_row
+    from seqassets.stage_api.per_row import per_row
     from seqassets.stage_api.setting_types import (
         Column,
         File,
@@ -55,7 +56,8 @@ _HOMES = {
     "defs.definitions": ["ProjectComponent", "ProjectResource", "definitions"],
     "errors": ["SeqassetsError", "UsageError"],
     "project": ["Project", "define", "open"],
-    "stage_api.per_row": ["SetAside", "per_row"],
+    "stage_api.asker": ["SetAside"],
+    "stage_api.per_row": ["per_row"],
     "stage_api.stage": ["Stage"],
     "stage_api.output": ["Output"],
     "stage_api.setting_types": [

@@ -19,7 +19,7 @@ from seqassets.cli.output import (
     stray_output_diverted,
 )
 from seqassets.errors import UsageError
-from seqassets.wording import duration, printable, size, spans, tally
+from seqassets.wording import counted, duration, printable, size, spans, tally
 
 if TYPE_CHECKING:
     from seqassets.project import Project
@@ -29,7 +29,9 @@ def plan(
     selection: Selection = None,
     sample: Annotated[
         int | None,
-        typer.Option(min=1, metavar="ROWS", help="Estimate by timing a build of this many rows."),
+        typer.Option(
+            min=1, metavar="ROWS", help="Estimate by a build of this many rows. It asks any model."
+        ),
     ] = None,
     file: File = DEFAULT_FILE,
     json: Json = False,
@@ -45,6 +47,9 @@ def plan(
     elif any(asset["due"] for asset in assets.values()):
         rows = [_plan_row(name, asset) for name, asset in assets.items()]
         print_table(["Asset", "Due", "Shards", "Estimate", "Why"], rows)
+        for name, asset in assets.items():
+            if "requests" in asset:
+                _print_requests(name, asset["requests"])
         due = [asset for asset in assets.values() if asset["due"]]
         if all(asset["seconds"] is not None for asset in due):
             seconds, disk = (sum(asset[key] for asset in due) for key in ("seconds", "bytes"))
@@ -53,10 +58,30 @@ def plan(
                 f"In all, about {total} with one worker ({start_up} of it to start), "
                 f"and {size(disk)}."
             )
+        elif not sample and any("requests" in asset for asset in due):
+            print_line("To see a few answers and an estimate, add --sample 5. They are kept.")
         elif not sample:
             print_line("For an estimate of what was never built, add --sample 1000.")
     else:
         print_line("Nothing is due.")
+
+
+def _print_requests(name: str, requests: dict[str, Any]) -> None:
+    line = (
+        f"{name}: {'about ' if requests['waits_for'] else ''}{counted(requests['due'], 'request')}"
+    )
+    line += " due"
+    if requests["tokens"]:
+        line += f", with about {counted(requests['tokens'], 'prompt token')}"
+    if requests["kept"]:
+        line += f", and {counted(requests['kept'], 'answer')} kept"
+    if requests["waits_for"]:
+        line += f". For the exact number, less kept answers, build {requests['waits_for']} first"
+    print_line(f"{line}.")
+    for answer in requests["answers"]:
+        for column, value in answer.items():
+            print_line(f"  {column}: {printable(value)}")
+        print_line("")
 
 
 def _plan_row(name: str, asset: dict[str, Any]) -> list[Any]:

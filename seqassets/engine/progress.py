@@ -33,6 +33,8 @@ class _Work:
     title: str
     total: int | None = None
     unit: str = ""
+    detail: Callable[[], str] = str
+    """Gives more to show after the pace, such as the tokens used."""
     done: float = 0
     started: float = field(default_factory=time.monotonic)
 
@@ -40,6 +42,9 @@ class _Work:
         self.done = done
 
     def pace(self) -> str:
+        return "; ".join(filter(None, [self._pace(), self.detail()]))
+
+    def _pace(self) -> str:
         seconds = time.monotonic() - self.started
         if self.total is None:
             return f"{duration(seconds)} so far"
@@ -66,6 +71,7 @@ class Reporter:
         self._copies: list[tuple[Callable[[str], None], Callable[[str], None]]] = []
         self._warned: set[str] = set()
         self._open: list[_Work] = []
+        self._detail: Callable[[], str] = str
 
     def say(self, message: str) -> None:
         self._say(message)
@@ -87,7 +93,16 @@ class Reporter:
             self._copies = []
 
     def progress(self, title: str, total: int, unit: str) -> AbstractContextManager[Update]:
-        return self._showing(_Work(title, total, unit))
+        return self._showing(_Work(title, total, unit, self._detail))
+
+    @contextmanager
+    def detailing(self, detail: Callable[[], str]) -> Iterator[None]:
+        """Progress that begins inside the block also shows what `detail` gives."""
+        self._detail = detail
+        try:
+            yield
+        finally:
+            self._detail = str
 
     def working(self, title: str) -> AbstractContextManager[object]:
         """For work of unknown length. It shows the time since the outermost work began."""

@@ -86,7 +86,7 @@ def _relevant_source(stage: type[Stage], name: str) -> str:
     tree.body = [
         node
         for node in tree.body
-        if not isinstance(node, ast.ClassDef | ast.FunctionDef)
+        if not isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)
         or node.name in named
         or not stage_class(getattr(module, node.name, None))
     ]
@@ -112,7 +112,7 @@ def _default_expressions(tree: ast.Module, stage: str) -> Iterator[tuple[str, as
         if isinstance(node, ast.ClassDef) and node.name == stage:
             fields = (line for line in node.body if isinstance(line, ast.AnnAssign))
             yield from ((ast.unparse(line.target), line.value) for line in fields if line.value)
-        elif isinstance(node, ast.FunctionDef) and node.name == stage:
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == stage:
             pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
             yield from ((parameter.arg, value) for parameter, value in pairs if value)
 

@@ -8,6 +8,8 @@ from seqassets.columns.splits import is_held_out, split_precedence
 from seqassets.errors import SeqassetsError, UsageError, import_extra, suggest
 from seqassets.settings import Settings
 from seqassets.stage_api.ahead import Ahead
+from seqassets.stage_api.asker import SetAside
+from seqassets.stage_api.asking import AskingStage, record_set_aside
 from seqassets.stage_api.check_settings import MIN_COSINE, CheckSettings
 from seqassets.stage_api.context import (
     find_tokenizer,
@@ -21,7 +23,7 @@ from seqassets.stage_api.helpers import common_type, convert, read_lines, requir
 from seqassets.stage_api.measuring import Compared, MeasuringStage, Similarity
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
-from seqassets.stage_api.per_row import SetAside, per_row
+from seqassets.stage_api.per_row import per_row
 from seqassets.stage_api.pretrained_tokenizer import PretrainedTokenizer, load_auto_tokenizer
 from seqassets.stage_api.published import Published, resource_identity
 from seqassets.stage_api.resources import list_files, usual_files
@@ -50,6 +52,7 @@ __all__ = [
     "MIN_COSINE",
     "SPLIT_NAME",
     "Ahead",
+    "AskingStage",
     "Batch",
     "CheckSettings",
     "Column",
@@ -97,6 +100,7 @@ __all__ = [
     "numbered_name",
     "per_row",
     "read_lines",
+    "record_set_aside",
     "require_splits",
     "resource_identity",
     "save_tokenizer",

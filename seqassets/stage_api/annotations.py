@@ -36,11 +36,13 @@ _KINDS = {
 
 def arrow_type(annotation: Any) -> pa.DataType:
     """Raises TypeError. `Annotated[float, pa.float32()]` states the type outright."""
-    annotation = _without_none(annotation)
+    annotation = _without_alias(_without_none(annotation))
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         stated = (note for note in arguments if isinstance(note, pa.DataType))
         return next(stated, None) or arrow_type(arguments[0])
+    if origin is np.ndarray and _is_numpy_scalar(item := _item_of(annotation)):
+        return pa.list_(arrow_type(item))
     if origin in (list, Sequence) and arguments:
         return pa.list_(arrow_type(arguments[0]))
     if (
@@ -50,13 +52,14 @@ def arrow_type(annotation: Any) -> pa.DataType:
     ):
         members = get_type_hints(annotation, include_extras=True)
         return pa.struct({name: arrow_type(member) for name, member in members.items()})
-    if isinstance(annotation, type) and issubclass(annotation, np.number):
+    if _is_numpy_scalar(annotation):
         return pa.from_numpy_dtype(annotation)
     if annotation in _SCALARS:
         return _SCALARS[annotation]
     raise TypeError(
-        f"{annotation} is no type of a column. Use str, int, float, bool, bytes, a list of one, "
-        "a TypedDict, or Annotated[..., an Arrow type]"
+        f"{annotation} is no type of a column. Use str, int, float, bool, bytes, a NumPy type "
+        "such as np.float32, a list or NDArray of one, a TypedDict, or "
+        "Annotated[..., an Arrow type]"
     )
 
 
@@ -78,7 +81,38 @@ def is_optional(annotation: Any) -> bool:
 def exact_array(values: list[Any], kind: pa.DataType) -> pa.Array:
     """`pa.array`, which by itself would cut 1.5 to 1, spell out a string, and ignore extra keys."""
     _check_values([value for value in values if value is not None], kind)
-    return pa.array(values, kind)
+    try:
+        return pa.array(values, kind)
+    except (pa.ArrowException, TypeError):
+        # Arrow takes NumPy's values only if they have the column's very type.
+        values = list(map(_without_numpy, values))
+        _check_values([value for value in values if value is not None], kind)
+        return pa.array(values, kind)
+
+
+def _without_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {name: _without_numpy(member) for name, member in value.items()}
+    return list(map(_without_numpy, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_numpy_scalar(annotation: Any) -> bool:
+    """An abstract type such as `np.floating` has no width, and Arrow has no complex numbers."""
+    codes = "?efd" + np.typecodes["AllInteger"]
+    return any(annotation is np.dtype(code).type for code in codes)
+
+
+def _item_of(array: Any) -> Any:
+    """The `T` of `np.ndarray[Shape, np.dtype[T]]`."""
+    return next(iter(get_args(get_args(array)[-1])), None)
+
+
+def _without_alias(annotation: Any) -> Any:
+    """Later releases of NumPy define `NDArray` with a `type` statement."""
+    origin = get_origin(annotation)
+    return origin.__value__[get_args(annotation)] if hasattr(origin, "__value__") else annotation
 
 
 def _check_values(values: list[Any], kind: pa.DataType) -> None:
@@ -93,7 +127,8 @@ def _check_values(values: list[Any], kind: pa.DataType) -> None:
         if any(isinstance(value, str | bytes | dict | set) for value in values):
             raise TypeError
         if not pa.types.is_floating(kind.value_type):
-            _check_values([n for items in values for n in items if n is not None], kind.value_type)
+            lists = (v for v in values if not (isinstance(v, np.ndarray) and v.dtype.kind in "biu"))
+            _check_values([n for items in lists for n in items if n is not None], kind.value_type)
     elif pa.types.is_integer(kind) and set(map(type, values)) != {int}:
         floats = (value for value in values if isinstance(value, float | np.floating))
         if any(np.isfinite(value) and value != int(value) for value in floats):

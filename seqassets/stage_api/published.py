@@ -41,7 +41,9 @@ class Published:
     def keyed_rows(self, is_sound: Callable[[Manifest], bool]) -> KeyedRows:
         """Like `task.previous`, of the shards whose manifests `is_sound` accepts."""
         shards = [shard for shard in self._version.shards if is_sound(shard.manifest)]
-        return KeyedRows(self._store, self._version.model_copy(update={"shards": shards}))
+        return KeyedRows.of_version(
+            self._store, self._version.model_copy(update={"shards": shards})
+        )
 
 
 def resource_identity(stage: "Stage", setting: str, select: Select) -> str:

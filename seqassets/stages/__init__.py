@@ -22,6 +22,7 @@ BUILT_IN = {
     "fasttext": "curation",
     "filter": "rows",
     "fingerprint": "molecules",
+    "generate": "prompts",
     "join": "rows",
     "language": "curation",
     "lengths": "exports",

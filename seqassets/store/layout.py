@@ -65,6 +65,8 @@ class Store:
     """None for a store in a folder."""
     opened_at: int = field(default_factory=time.time_ns, compare=False, repr=False)
     """In Unix nanoseconds. A file that was last checked before this is checked again."""
+    answers_in: "Store | None" = field(default=None, compare=False, repr=False)
+    """For a store that will be thrown away: the one that keeps the answers which it pays for."""
 
     @staticmethod
     def at(location: str | os.PathLike[str], start: Path = Path()) -> "Store":

@@ -25,6 +25,8 @@ from seqassets.engine.planning.summaries import Summaries
 from seqassets.errors import SeqassetsError, adopt_secrets, known_secrets, remember_secret
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
+from seqassets.stage_api.asker import Asker
+from seqassets.stage_api.asking import AskingStage
 from seqassets.stage_api.context import Context, bind
 from seqassets.stage_api.exchange import Decisions
 from seqassets.stage_api.output import Output
@@ -33,9 +35,9 @@ from seqassets.stage_api.resources import HubResource
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Task
 from seqassets.store.durable import drop_from_page_cache
-from seqassets.store.layout import process_name
+from seqassets.store.layout import Store, process_name
 from seqassets.store.objects import local_file
-from seqassets.store.records import Manifest, Part, Span
+from seqassets.store.records import Manifest, Part, Recipe, Span
 from seqassets.store.shards.in_place import SourceWatch
 from seqassets.store.shards.keyed_rows import KeyedRows
 from seqassets.store.shards.parts import PartFile, watch_sources
@@ -71,6 +73,8 @@ class Job:
     inputs: dict[str, AssetFiles]
     """The assets whose rows the stage takes."""
     source_lines: SourceLines
+    recipe: Recipe
+    answer_store: Store
     previous: KeyedRows
     published: Published | None
     counts_attempts: bool
@@ -104,7 +108,9 @@ class Job:
             inputs=inputs,
             source_lines=SourceLines(planner, node.asset),
             source_watch=watch_sources(file for each in read for file in each.files),
-            previous=KeyedRows(planner.store, planner.with_same_recipe(plan)),
+            recipe=plan.recipe,
+            answer_store=planner.store.answers_in or planner.store,
+            previous=KeyedRows.of_version(planner.store, planner.with_same_recipe(plan)),
             published=Published(planner.store, current) if current else None,
             counts_attempts=counts_attempts,
             checks_leakage=len(plan.splits) > 1 and node.stage.checks.leakage != "skip",
@@ -170,6 +176,8 @@ def load_job(saved: SavedJob) -> tuple[Job, Stage]:
         stage = bind(job.stage.load().model_validate(saved.settings), job.context)
         started = time.time() - _download_seconds(job)
         stage.prepare()
+        if isinstance(stage, AskingStage):
+            stage._asker = Asker(stage, job.answer_store, job.recipe)
     return replace(job, prepare_seconds=time.time() - _download_seconds(job) - started), stage
 
 

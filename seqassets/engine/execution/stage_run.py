@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -21,14 +22,15 @@ from seqassets.engine.execution.job import (
 )
 from seqassets.engine.execution.named_files import SentFiles, are_here, hashed_files, send_files
 from seqassets.engine.execution.shared_workers import SharedWorkers
-from seqassets.engine.execution.workers import ThisProcess, Workers, core_count
+from seqassets.engine.execution.workers import ThisProcess, Threads, Workers, core_count
 from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
+from seqassets.stage_api.asking import AskingStage
 from seqassets.store.records import Manifest, Span
 from seqassets.store.versions import Draft, Versions
-from seqassets.wording import spans
+from seqassets.wording import spans, tally
 
 T = TypeVar("T")
 
@@ -36,6 +38,8 @@ T = TypeVar("T")
 _SLOW_SECONDS = 4
 # If this many shards fail before any succeeds, the stage is at fault, so no more are tried.
 _FIRST_FAILURES = 3
+# A stage that asks keeps up to this many shards open, to have enough requests at once.
+_MOST_OPEN_SHARDS = 64
 
 
 class ShardsFailed(SeqassetsError):
@@ -128,6 +132,7 @@ class StageRun:
         failures: dict[int, SeqassetsError] = {}
         said: set[str] = set()
         with (
+            self._reporter.detailing(self._spent),
             self._reporter.progress(self._job.asset, total, "rows") as update,
             # This shows progress within shards too, since embedding one can take many minutes.
             followed(self._saved.board, weights, update) as shares,
@@ -150,8 +155,21 @@ class StageRun:
                     is_hopeless and not self._job.counts_attempts
                 ):
                     break
+        if spent := self._spent():
+            self._reporter.say(f"{plan.asset}: {spent}")
         if failures:
             raise _joined(failures)
+
+    def _spent(self) -> str:
+        """The requests and tokens so far, if this process makes all of the stage's requests."""
+        stage = self._shared_asking_stage
+        return tally(stage._asker.counts()) if stage else ""
+
+    @cached_property
+    def _shared_asking_stage(self) -> AskingStage | None:
+        """The stage, if its shards share a limit on how many requests are made at once."""
+        _, stage = load_job(self._saved)
+        return stage if isinstance(stage, AskingStage) and stage.concurrency else None
 
     def _outcomes(
         self, calls: Sequence[tuple[int, PlannedShard]], rows: int
@@ -203,6 +221,13 @@ class StageRun:
                 return
 
     def _choose_workers(self, tasks: int, rows: int) -> Workers:
+        # One process must see every request to hold the limit, to slow all of them for a busy
+        # server, and to send equal ones only once. So the build's own does, whatever the workers.
+        if asking := self._shared_asking_stage:
+            shards = 2 + (asking.concurrency or 1) * tasks // max(rows, 1)
+            threads = Threads(min(shards, _MOST_OPEN_SHARDS), asking._asker.stop)
+            self._cleanup.callback(threads.close)
+            return threads
         if self._shared.compute.scheduler:
             return self._take(tasks)
         _, stage = load_job(self._saved)

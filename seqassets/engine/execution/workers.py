@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar, cast
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Workers(Protocol):
-    """Where tasks run: `ThisProcess`, a `ProcessPool` or a `Cluster`."""
+    """Where tasks run: `ThisProcess`, `Threads`, a `ProcessPool` or a `Cluster`."""
 
     @property
     def count(self) -> int:
@@ -62,6 +62,25 @@ class ThisProcess:
         pass
 
 
+class Threads:
+    """Threads of this process, for tasks that mostly wait. `stop` makes the running ones end."""
+
+    def __init__(self, count: int, stop: Callable[[], None]) -> None:
+        self.count, self._stop, self._executor = count, stop, ThreadPoolExecutor(count)
+
+    def start(self, work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+        return self._executor.submit(work, *arguments).result
+
+    def run(
+        self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, T]]:
+        return _as_finished(self._executor, work, calls)
+
+    def close(self) -> None:
+        self._stop()
+        self._executor.shutdown(cancel_futures=True)
+
+
 class ProcessPool:
     """Local workers, from loky, since multiprocessing would run the caller's script again."""
 
@@ -93,12 +112,18 @@ class ProcessPool:
         self, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
         with _explaining_deaths():
-            futures = {self._executor.submit(work, *call): i for i, call in enumerate(calls)}
-            for future in as_completed(futures):
-                yield futures[future], future.result()
+            yield from _as_finished(self._executor, work, calls)
 
     def close(self) -> None:
         self._executor.shutdown(kill_workers=True)
+
+
+def _as_finished(
+    executor: Executor, work: Callable[..., T], calls: Sequence[tuple[Any, ...]]
+) -> Iterator[tuple[int, T]]:
+    futures = {executor.submit(work, *call): index for index, call in enumerate(calls)}
+    for future in as_completed(futures):
+        yield futures[future], future.result()
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """The report of `seqassets plan`: the due shards, why each is due, and what they will cost."""
 
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqassets.engine.build import Build
@@ -14,10 +12,11 @@ from seqassets.engine.planning.planner import Planner, in_few_requests
 from seqassets.engine.planning.plans import AssetPlan
 from seqassets.engine.planning.reasons import due_reasons
 from seqassets.engine.progress import Reporter
+from seqassets.engine.reports.requests import Sampled, requests_report, sampled_answers
+from seqassets.engine.reports.throwaway import throwaway_build
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.operation import Compute
-from seqassets.store.layout import Store
+from seqassets.stage_api.asking import AskingStage
 from seqassets.store.records import Manifest, Version
 from seqassets.store.versions import Versions
 
@@ -34,14 +33,16 @@ def plan_report(
     graph: AssetGraph, selection: list[str], reporter: Reporter, sample_rows: int | None = None
 ) -> dict[str, Any]:
     """By asset, the due shards and their reasons. It reads changed files, and writes no data."""
-    planner, assets, report = Planner(graph), graph.select(*selection), {}
+    planner, assets = Planner(graph), graph.select(*selection)
+    report: dict[str, Any] = {}
     sources = {n.asset: Ingest(graph, n, reporter).dry_run() for n in graph.sources(assets)}
     for version in sources.values():
         planner.start_from(version)
     _check_due_stages_ahead(planner, [asset for asset in assets if planner.plan(asset).due])
-    sampled = {}
+    sampled: dict[str, Cost] = {}
+    answers: dict[str, Sampled] = {}
     if sample_rows and (due := [asset for asset in assets if planner.plan(asset).due]):
-        sampled = _costs_from_sample(
+        sampled, answers = _build_sample(
             planner, graph.with_ancestors(*due), sources, sample_rows, reporter
         )
     for asset in assets:
@@ -52,6 +53,13 @@ def plan_report(
             "due": [{"shard": number, "reason": reasons[number]} for number in plan.due],
             **estimate(plan, sampled.get(asset) or _cost_from_past(plan, current)),
         }
+    for node in graph.stages(assets):
+        if isinstance(node.stage, AskingStage) and (own := report[node.asset])["due"]:
+            requests = requests_report(planner, node, sources, answers.get(node.asset), reporter)
+            # The time goes by the requests, since kept answers take next to none.
+            if (seconds := requests.pop("seconds")) is not None and own["bytes"] is not None:
+                own["seconds"] = seconds
+            own["requests"] = requests
     return report
 
 
@@ -68,20 +76,16 @@ def _check_due_stages_ahead(planner: Planner, due: Sequence[str]) -> None:
                 check_ahead(build.graph.store, start, route)
 
 
-@contextmanager
 def _first_rows(
     graph: AssetGraph, assets: Sequence[str], rows: int, shards: int
-) -> Iterator[Build]:
+) -> AbstractContextManager[Build]:
     """A build in a store that is then thrown away, whose sources have only their first rows."""
     limits = {"shard_rows": -(-rows // shards), "max_shards": shards}
     short = {
         n.asset: replace(n, source=n.source.model_copy(update=limits))
         for n in graph.sources(assets)
     }
-    with tempfile.TemporaryDirectory() as folder:
-        small = replace(graph, store=Store(Path(folder).resolve()), nodes={**graph.nodes, **short})
-        with Build(small, Reporter(lambda line: None), compute=Compute(workers=1)) as build:
-            yield build
+    return throwaway_build(replace(graph, nodes={**graph.nodes, **short}))
 
 
 class Cost(NamedTuple):
@@ -111,15 +115,15 @@ def _cost_from_past(plan: AssetPlan, current: Version | None) -> Cost | None:
     return Cost(seconds / len(manifests), size / len(manifests), _load_seconds(manifests))
 
 
-def _costs_from_sample(
+def _build_sample(
     planner: Planner,
     assets: Sequence[str],
     sources: Mapping[str, Version],
     rows: int,
     reporter: Reporter,
-) -> dict[str, Cost]:
+) -> tuple[dict[str, Cost], dict[str, Sampled]]:
     """Build the sources' first rows, in two shards a split."""
-    graph, costs = planner.graph, {}
+    graph, costs, answers = planner.graph, {}, {}
     with _first_rows(graph, assets, rows, shards=2) as build:
         build.run(*(node.asset for node in graph.sources(assets)))
         for asset in assets:
@@ -135,7 +139,10 @@ def _costs_from_sample(
             )
             if made:
                 costs[asset] = _scaled(made, sizes, rows_a_shard)
-    return costs
+        for node in graph.stages(list(costs)):
+            if isinstance(node.stage, AskingStage) and build.result(node.asset).version:
+                answers[node.asset] = sampled_answers(build.planner, node)
+    return costs, answers
 
 
 def _sources_behind(graph: AssetGraph, asset: str) -> list[str]:

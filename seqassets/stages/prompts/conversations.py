@@ -83,12 +83,12 @@ def as_turns(value: Any) -> list[Any] | None:
 
 
 @dataclass(frozen=True)
-class ConversationReader:
+class MessageReader:
     """Reads messages, and the columns that go with them, from a batch of rows."""
 
     fields: Fields
     escaped: Callable[[str], str]
-    rejector: RowRejector
+    warn: Callable[[str], None]
 
     def values(self, rows: pa.RecordBatch, name: str) -> list[Any]:
         """A field as Python values, which are all None if the input lacks it."""
@@ -96,7 +96,7 @@ class ConversationReader:
             return [None] * rows.num_rows
         column = self.fields.values(rows, name)
         if key := _merged_keys(column.type):
-            self.rejector.out.warn(
+            self.warn(
                 f'"{key}" in "{name}" is one struct for all rows, so a tool\'s keys may have '
                 "changed their order or type, and null values are left out. Build from the "
                 "original JSON file, or store them as JSON text."
@@ -160,7 +160,7 @@ class ConversationReader:
             first = self._message({"role": "system", "content": system})
             if prompt[0] != first:
                 if prompt[0]["role"] == "system":
-                    self.rejector.out.warn(
+                    self.warn(
                         'Some rows have a "system" column and another system message, and get '
                         "both. To go without the column, set fields: {system: null}."
                     )
@@ -201,6 +201,16 @@ class ConversationReader:
         if type(value) is list:
             return list(map(self._plain, value))
         return self.escaped(value) if type(value) is str else value
+
+
+class ConversationReader(MessageReader):
+    """The same within a task, whose `rejector` deals with the rows that are unfit."""
+
+    def __init__(
+        self, fields: Fields, escaped: Callable[[str], str], rejector: RowRejector
+    ) -> None:
+        super().__init__(fields, escaped, rejector.out.warn)
+        self.rejector = rejector
 
 
 def _from_sharegpt(turn: Message) -> Message:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from seqassets.errors import SeqassetsError, UsageError
+from seqassets.store.answers import copy_answers
 from seqassets.store.history import Publication
 from seqassets.store.layout import PRIVATE, Store, manifest_key
 from seqassets.store.objects import checked_file, put_object
@@ -88,6 +89,7 @@ class StoreCopy:
         with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
             list(threads.map(send, self._files))
         each(self._copy_key, self._keys)
+        copy_answers(source, target)
         for asset in self._assets:
             self._add_versions(asset)
         for asset in self._assets:

@@ -172,6 +172,8 @@ class _Finder:
             garbage.others += _stale_results(store, "parts", contents, cutoff)
             garbage.others += _stale_results(store, "checked", {f.checksum for f in needed}, cutoff)
             garbage.others += _stale_results(store, "sent", set(), cutoff)
+            # These are only indexes. The kept answers themselves are never freed.
+            garbage.others += _stale_results(store, "answers", set(), cutoff)
         return garbage
 
 
