@@ -27,6 +27,7 @@ BENCHMARKS = (
     "generate",
     "crawl",
     "curation",
+    "similarity",
     "classifier",
     "edits",
     "midi",

@@ -52,7 +52,7 @@ def nearest_centres(units: Units, centres: Units) -> tuple[Numbers, NDArray[np.f
 
 
 def _whole(units: Units) -> NDArray[np.float64]:
-    return np.rint(units * np.float32(_SCALE)).astype(np.float64)
+    return np.asarray(np.rint(units * np.float32(_SCALE)), np.float64)
 
 
 def _seeds(units: Units, k: int, random: np.random.Generator) -> Units:

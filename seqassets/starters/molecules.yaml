@@ -37,3 +37,7 @@ pipelines:
         pooling: mean
         # bfloat16 is faster where the hardware has it. Each shard is checked against float32.
         precision: float32
+      # An honest split: no test molecule has a Tanimoto similarity of 0.6 or more to a training
+      # one. A scaffold split does not promise that. This needs the extra `molecules` too.
+      # groups: {use: near_dedupe, column: smiles, measure: tanimoto, threshold: 0.6, action: mark}
+      # splits: {use: split, group_by: cluster, method: balanced, splits: {train: 0.8, test: 0.2}}

@@ -2,11 +2,15 @@
 
 import csv
 import gzip
+import re
 import subprocess
 import sys
 
 import datasets
 import pytest
+
+from seqassets.starters import write_starters
+from seqassets_tests.stages.curation.test_measures import rdkit_scores
 
 
 def define(lab, model, source):
@@ -42,6 +46,16 @@ def test_a_file_without_a_header_is_pointed_to_names(lab, data, tiny_model):
     define(lab, tiny_model("roberta"), data / "molecules/rdkit/wehi_mols.csv")
     error = lab.run("build", status=1).stderr
     assert 'has no column "smiles"' in error and "names:" in error
+
+
+def test_the_starter_s_split_keeps_similar_molecules_together(lab, tiny_model):
+    write_starters(lab.file, ["molecules"])
+    text = re.sub(r"# (groups|splits):", r"\1:", lab.file.read_text())
+    lab.file.write_text(text.replace("sentence-transformers/all-MiniLM-L6-v2", tiny_model("bert")))
+    lab.build_all(workers=1)
+    train, test = (lab.rows("molecules/splits", split) for split in ("train", "test"))
+    scores = rdkit_scores([row["smiles"] for row in train + test])
+    assert len(test) > 150 and scores[len(train) :, : len(train)].max() < 0.6
 
 
 def test_the_starter_builds_and_a_second_build_does_nothing(lab):

@@ -98,9 +98,13 @@ class LeakageCheck:
         found = [(stage.similarity(schema), stage.cluster_column()) for stage in stages]
         return [(measure, clusters) for measure, clusters in found if measure]
 
+    @cached_property
+    def _column_names(self) -> list[str]:
+        return [field.name for field in self._version.row_schema or []]
+
     def _similar_rows(self, measure: Similarity, clusters: str | None) -> Finding:
         version = self._version
-        columns = [name for name in measure.columns if name in version.row_schema.names]
+        columns = [name for name in measure.columns if name in self._column_names]
         content = self._comparison(version, columns).content()
         similar = SimilarRows(self._store, version, self._run, measure, content)
         compared = f"It compared {json.dumps(columns[0])} by {measure.description}."
@@ -124,7 +128,7 @@ class LeakageCheck:
 
     def _within_clusters(self, leak: Leak, column: str | None) -> Leak | None:
         """Those of its pairs whose rows share a cluster."""
-        if column is None or column not in self._version.row_schema.names:
+        if column is None or column not in self._column_names:
             return None
         positions = Lineage(self._store, self._version).positions
         own, other = (

@@ -8,7 +8,7 @@ Two rows are compared if either visits the other's cell.
 from dataclasses import dataclass
 from functools import partial
 from math import sqrt
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -92,7 +92,7 @@ class Cosine(TiledMeasure):
         """None if no index would be quicker than all pairs."""
         cells = min(round(2 * sqrt(len(compared))), _MOST_CELLS)
         share = (cells * _TRAINING_ROWS_A_CELL + _TUNING_ROWS) / len(compared)
-        reading = {"measure": self, "splits": compared.splits}
+        reading: dict[str, Any] = {"measure": self, "splits": compared.splits}
         sample = entries.decide(partial(_sample, share=share))
         if not len(index := sample.decide(partial(_train, cells=cells, **reading)).collect()):
             return None
@@ -153,10 +153,10 @@ def _train(sample: pa.Table, cells: int, measure: Cosine, splits: list[Rows]) ->
         _visits_needed(units[tuning], centres, measure.threshold, chance) for _ in range(2)
     )
     visits = int(np.quantile(tuned, _TUNED_RECALL[measure.action], method="higher"))
-    queries = tuning[:_RECALL_ROWS]
-    arrays = {"centres": centres, "queries": units[queries], "positions": positions[queries]}
-    lists = {name: pa.array([values.ravel()]) for name, values in arrays.items()}
-    return pa.table(lists | {"visits": [visits], "recall": [np.mean(tested <= visits)]})
+    matrices = {"centres": centres, "queries": units[tuning[:_RECALL_ROWS]]}
+    lists = {name: pa.array([matrix.ravel()]) for name, matrix in matrices.items()}
+    figures = {"width": [units.shape[1]], "visits": [visits], "recall": [np.mean(tested <= visits)]}
+    return pa.table(lists | figures)
 
 
 def _visits_needed(
@@ -177,12 +177,8 @@ def _visits_needed(
     return np.concatenate(needed)
 
 
-def _unpacked(index: pa.Table) -> tuple[Matrix, Matrix, Numbers]:
-    centres, queries, positions = (
-        matrix_of(index[name])[0] for name in ("centres", "queries", "positions")
-    )
-    queries = queries.reshape(len(positions), -1)
-    return centres.reshape(-1, queries.shape[1]), queries, positions
+def _matrix_in(index: pa.Table, name: str) -> Matrix:
+    return matrix_of(index[name]).reshape(-1, index["width"][0].as_py())
 
 
 def _nearest_cells(units: Matrix, centres: Matrix, visits: int) -> NDArray[np.int16]:
@@ -199,7 +195,7 @@ def _nearest_cells(units: Matrix, centres: Matrix, visits: int) -> NDArray[np.in
 def _place(
     entries: pa.Table, index: pa.Table, visits: int, measure: Cosine, splits: list[Rows]
 ) -> pa.Table:
-    centres, cells = _unpacked(index)[0], [np.empty((0, visits), np.int16)]
+    centres, cells = _matrix_in(index, "centres"), [np.empty((0, visits), np.int16)]
     for positions in in_steps(entries["position"].to_numpy()):
         cells.append(_nearest_cells(measure.matrix_at(splits, positions), centres, visits))
     lists = pa.FixedSizeListArray.from_arrays(np.concatenate(cells).ravel(), visits)
@@ -210,7 +206,7 @@ def _count_found(
     placed: pa.Table, index: pa.Table, visits: int, measure: Cosine, splits: list[Rows]
 ) -> pa.Table:
     """How many pairs these rows have with the sample, by brute force, and how many will meet."""
-    centres, queries, query_positions = _unpacked(index)
+    centres, queries = _matrix_in(index, "centres"), _matrix_in(index, "queries")
     theirs, cells = _nearest_cells(queries, centres, visits), matrix_of(placed["cells"])
     positions, least = placed["position"].to_numpy(), np.full(len(queries), measure.threshold)
     pairs = found = 0
@@ -218,7 +214,8 @@ def _count_found(
         met = measure.similar_pairs(
             queries, measure.matrix_at(splits, positions[rows]), least, False
         )
-        met = met.at(query_positions[met.rows] != positions[rows[met.others]])
+        # A row always meets itself and its copies, which would flatter the index.
+        met = met.at(met.similarities < 1 - 5 * _ROUNDING)
         pairs += len(met.rows)
         found += int(_meet(theirs[met.rows], cells[rows[met.others]]).sum())
     return pa.table({"pairs": [pairs], "found": [found]})

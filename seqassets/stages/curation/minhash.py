@@ -23,17 +23,15 @@ from seqassets.stages.curation.native_columns import (
     Chunk,
     chunk_of,
     mapped_column,
+    native_column,
     read_columns,
 )
 
 # The share of the pairs just at the threshold that bands must propose. A pair that `mark` misses
 # can end up on two sides of a split, so it takes the slower search.
 _RECALL = {"drop": 0.99, "mark": 0.999}
-# A name, a sequence, or a SMILES with any CXSMILES block. A URL or a path has many words.
-_ONE_WORD = r"^\s*[A-Za-z0-9@+\-\[\]()=#$%/\\.:*]+( \|.*\|)?\s*$"
-_PATH = r"://|[a-z]{3}[/.][a-z]{3}"
 # A file of molecules has some rows that are none.
-_ONE_WORD_SHARE = 0.99
+_ONE_WORD_SHARE = 0.95
 _SAMPLE_ROWS = 1000
 
 
@@ -158,11 +156,12 @@ def _nearest(groups: pa.Table, measure: Shingles, splits: list[Rows], first: int
 def _count_single_words(part: Rows, column: str, limit: int | None = None) -> pa.Table:
     single = filled = 0
     for rows in part.select([column]).batches():
-        if is_text((values := rows[column][:limit]).type):
-            is_word = pc.match_substring_regex(values, _ONE_WORD)
-            is_word = pc.and_not(is_word, pc.match_substring_regex(values, _PATH))
-            single += is_word.true_count
-            filled += pc.greater(pc.binary_length(values), 0).true_count
+        if is_text(rows[column].type):
+            texts = native_column([rows[:limit]], column)
+            # Only a row of one word has the same shingles whatever their length.
+            words, runs = (_text.bands(texts, ngram, _text.MIN_HASHES) for ngram in (1, 2))
+            single += int(np.count_nonzero((words == runs) & (words != 0)))
+            filled += int(np.count_nonzero(words))
         if limit:
             break
     return pa.table({"single": [single], "filled": [filled]})

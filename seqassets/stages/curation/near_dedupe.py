@@ -154,7 +154,8 @@ class NearDedupe(DroppingStage, MeasuringStage):
         # A column of nulls has no kind, and no pairs by any measure.
         kind = MEASURES[self.measure] if self.measure and field.type != pa.null() else usual
         settings = {each.name: getattr(self, each.name) for each in fields(kind) if each.init}
-        return kind(**settings | {"threshold": self.threshold or kind.default_threshold})
+        settings["threshold"] = self.threshold or kind.default_threshold
+        return kind(**settings)
 
     def _is_compared(self, split: str) -> bool:
         """A held-out split that may lose no rows is still compared, so that its copies go."""
@@ -181,7 +182,9 @@ class NearDedupe(DroppingStage, MeasuringStage):
         proposed = Pairs.unscored(own, firsts)
         if listed:
             rows, others, similarities = Pairs.of_table(listed[0])
-            proposed = Pairs(*positions.searchsorted([rows, others]), similarities)
+            proposed = Pairs(
+                positions.searchsorted(rows), positions.searchsorted(others), similarities
+            )
         may_lose = np.array([self.applies_to(each.split) for each in splits])
         may_go = may_lose[split_starts(splits).searchsorted(positions, "right") - 1]
         with temporary_file(self) as room:

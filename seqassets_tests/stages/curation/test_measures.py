@@ -152,6 +152,7 @@ def test_vectors_without_a_direction_stay_and_copies_go_at_a_threshold_of_1(lab)
     assert lab.column("once", "id") == [*range(40), 80, 81]
 
 
+@pytest.mark.usefixtures("either_store")
 def test_no_test_vector_is_like_a_training_one(lab, small_tiles, monkeypatch):
     monkeypatch.setattr(for_checks, "_IN_MEMORY_ROWS", 2000)
     write_vectors(lab, "a.parquet", vectors := families(100, [1, 2, 12, 5], 0.33))
@@ -172,7 +173,7 @@ def test_an_index_finds_as_many_pairs_as_it_reports(lab, monkeypatch):
     source = {"path": "a.parquet", "shard_rows": 2500}
     lab.define(source, marked=VECTORS | {"action": "mark"}, parts=halves).build(workers=1)
     scores, clusters = cosines(vectors), np.array(lab.column("marked", "cluster"))
-    rows, others = np.nonzero(np.triu(scores >= 0.9, 1))
+    rows, others = np.nonzero(np.triu((scores >= 0.9) & (scores < 0.99999)))
     recall = np.mean(clusters[rows] == clusters[others])
     figures = lab.version("marked").shards[0].manifest.measures
     assert recall >= 0.995 and figures["recall"] == pytest.approx(recall, abs=0.004)
@@ -181,6 +182,20 @@ def test_an_index_finds_as_many_pairs_as_it_reports(lab, monkeypatch):
     across = scores[np.ix_(lab.column("parts", "id", "test"), lab.column("parts", "id"))]
     said = re.search(r"([\d,]+) of the [\d,]+ rows of test are at", leakage(lab, "parts").message)
     assert 0.99 <= int(said[1].replace(",", "")) / (across.max(axis=1) >= 0.9).sum() <= 1
+
+
+def test_columns_with_nothing_to_compare_build(lab):
+    rows = [{"smiles": "?", "vector": [0.0, 0.0], "none": None}] * 2
+    paths = {split: str(lab.write_rows(f"{split}.jsonl", rows)) for split in ("train", "test")}
+    marking = {"action": "mark", "input": "raw"}
+    lab.define(
+        {"path": paths},
+        molecules=SMILES | {"only_splits": ["test"]},
+        vectors=VECTORS | marking,
+        nulls=VECTORS | marking | {"column": "none"},
+    ).build(workers=1)
+    assert [lab.version(stage).rows for stage in ("molecules", "vectors", "nulls")] == [2, 4, 4]
+    assert "found no similar pair" in leakage(lab, "vectors").message
 
 
 def test_a_split_that_parts_clusters_is_not_published(lab):
@@ -229,8 +244,10 @@ def test_a_column_that_does_not_fit_the_measure_is_refused(lab, values, settings
 
 def test_rows_without_spaces_that_have_several_words_are_compared(lab):
     urls = ["https://a.example/one/two", "https://a.example/one/two/", "https://b.example/"]
-    for name, rows in [("urls", urls), ("mixed", ["one", "One", "two words"])]:
+    genes = ["".join(np.random.default_rng(seed).choice([*"ACGT"], 400)) for seed in (0, 0, 1)]
+    genes[1] += "A"
+    for name, rows in [("urls", urls), ("genes", genes), ("mixed", ["one", "One", "two words"])]:
         write(lab, f"{name}.jsonl", rows)
         source = {"path": f"{name}.jsonl", "shard_rows": 2}
         lab.define(source, once={"use": "near_dedupe", "column": "text"}).build(workers=1)
-        assert lab.column("once", "id")[0] == 0 and lab.column("once", "id")[-1] == 2
+        assert lab.column("once", "id") == [0, 2]
