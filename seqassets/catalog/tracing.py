@@ -13,7 +13,8 @@ from seqassets.catalog.fates import FATES, fates_of
 from seqassets.columns.ranges import Numbers, grouped
 from seqassets.errors import SeqassetsError, UsageError, suggest
 from seqassets.store.layout import Store
-from seqassets.store.lineage.lineage import NOWHERE, Lineage
+from seqassets.store.lineage.line_ranges import LineRanges, line_counts
+from seqassets.store.lineage.lineage import NOWHERE, Lineage, Place
 from seqassets.store.records import Version
 from seqassets.store.versions import Versions
 from seqassets.wording import counted
@@ -34,22 +35,37 @@ def trace_row(store: Store, version: Version, split: str | None, row: int) -> di
     lineage = Lineage(store, version)
     reached = {lineage.key: lineage.positions.of_rows(split, np.array([row]))}
     path: list[dict[str, Any]] = []
-    places: list[dict[str, Any]] = []
+    records: list[Place] = []
     for step in reversed(lineage.ancestry()):
         if (positions := reached.get(step.key)) is None:
             continue
         path.append({**_named(step.version), "rows": _rows(step, positions)})
         if not step.parents:
             # Sources are met last first, and a joined row's own record should lead.
-            places[:0] = step.sources(positions).sort_by("index").drop_columns("index").to_pylist()
+            found = step.sources(positions).sort_by("index").to_pylist()
+            records[:0] = [(each["file"], each["line"]) for each in found]
             continue
         links = step.step_back(positions)
         for number, here in grouped(links.parent):
             key = step.parents[number].key
             reached[key] = np.union1d(reached.get(key, links.position[:0]), links.position[here])
+    parts = _lines_of_parts(lineage, reached[lineage.key])
     # Rows that were exploded from one record share its line.
-    sources = list({tuple(place.values()): place for place in places}.values())
+    sources = [
+        {"file": file, "line": line}
+        for file, first in dict.fromkeys(records)
+        for line in sorted(parts.get((file, first), [first]))
+    ]
     return {**_named(version), "split": split, "row": row, "sources": sources, "path": path}
+
+
+def _lines_of_parts(lineage: Lineage, positions: Numbers) -> dict[Place, set[int]]:
+    """For each record of which these rows hold only parts, the lines of those parts."""
+    places, lines = lineage.sources(positions), dict[Place, set[int]]()
+    for part in places.filter(places["is_part"]).to_pylist():
+        own = lines.setdefault((part["file"], part["record_line"]), set())
+        own.update(range(part["line"], part["line"] + part["line_count"]))
+    return lines
 
 
 def trace_line(
@@ -81,6 +97,8 @@ def trace_line(
                 rows = fates.filter(fates["row"].is_valid()).select(["split", "row"]).to_pylist()
                 at = [step.positions.start(each["split"]) + each["row"] for each in rows]
                 reached[step.key] = np.unique(np.array(at, np.int64))
+                if LineRanges.of(fates["value"]).total.any():
+                    reached[step.key] = _with_line(step, reached[step.key], name, line)
                 found[step.version.asset] = _outcome(step, reached[step.key], fates)
     drops = ({"asset": a, **drop} for a, outcome in found.items() for drop in outcome["set_aside"])
     return {
@@ -90,6 +108,13 @@ def trace_line(
         "dropped": next(drops, None),
         "stale": stale,
     }
+
+
+def _with_line(lineage: Lineage, positions: Numbers, file: str, line: int) -> Numbers:
+    """Of these rows, which are parts of their records, those that have the line."""
+    first, count = pc.field("line"), pc.field("line_count")
+    has_line = (pc.field("file") == file) & (first <= line) & (first + count > line)
+    return np.unique(positions[lineage.sources(positions).filter(has_line)["index"].to_numpy()])
 
 
 def _source_of(
@@ -139,6 +164,10 @@ def _entries_of_line(raw: Lineage, file: str, line: int) -> pa.Table:
         return pa.concat_tables(exact)
     earlier = (pc.max(lines["line"]).as_py() for lines in lines_where(pc.field("line") < line))
     before = max(earlier, default=None)
+    if before:
+        entries = pa.concat_tables(lines_where(pc.field("line") == before, "line", [before]))
+        if line < before + line_counts(entries["value"]).max():
+            return entries
     hint = f" The last one before it starts on line {before:,}." if before else ""
     raise SeqassetsError(
         f"No record starts on line {line:,} of {file} as it was last built: that is a header, a "

@@ -65,7 +65,7 @@ class Request:
     def asked(self) -> dict[str, str]:
         """As `needed`, but with the columns that the file's `key=value` folders give."""
         settings = self.file.settings
-        made = {*settings.concat, *settings.constants, *(new for new, _ in self.selection)}
+        made = {*settings.added_columns, *(new for new, _ in self.selection)}
         asked = {name: f"column: in {place}" for name, place in self.required.items()}
         for key in ("explode", "split_column"):
             if name := getattr(settings, key):
@@ -73,7 +73,7 @@ class Request:
         asked = dict.fromkeys(settings.types, f"types: in {self.place}") | asked
         asked = {name: setting for name, setting in asked.items() if name not in made}
         for _, column in self.selection:
-            if isinstance(column, str) and column not in {*settings.concat, *settings.constants}:
+            if isinstance(column, str) and column not in settings.added_columns:
                 asked[column] = f"columns: in {self.place}"
         for parts in settings.concat.values():
             asked |= {part: f"concat: in {self.place}" for part in parts if isinstance(part, str)}

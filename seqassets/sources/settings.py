@@ -75,6 +75,7 @@ class ReadSettings(Settings):
     decimal: Literal["point", "comma"] | None = None
     concat: dict[str, Annotated[list[Column], Field(min_length=1)]] = Field(default_factory=dict)
     constants: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    file_column: str | None = Field(None, min_length=1)
     explode: str | None = None
     split_column: str | None = None
     # The name `copy` belongs to a method of pydantic's models.
@@ -137,6 +138,11 @@ class ReadSettings(Settings):
         """The given settings that not every format has. `quotes: true` suits any."""
         given = self.model_dump(exclude_defaults=True, exclude={"quotes"} if self.quotes else None)
         return given.keys() & {key for format in FORMATS.values() for key in format.settings}
+
+    @property
+    def added_columns(self) -> list[str]:
+        """The columns that these settings give every file."""
+        return [*self.concat, *self.constants, *filter(None, [self.file_column])]
 
     @model_validator(mode="after")
     def _settings_fit_format(self) -> Self:

@@ -56,11 +56,11 @@ class LostText:
         definition = json.loads(tokenizer.definition)
         model, steps = definition["model"], steps_of(definition["pre_tokenizer"])
         # GPT-2 calls its end token unknown, so only the model can say which id is.
-        self._unknown_id: int | None = model.get("unk_id")
+        self.unknown_id: int | None = model.get("unk_id")
         if model.get("unk_token"):
-            self._unknown_id = model["vocab"].get(model["unk_token"])
+            self.unknown_id = model["vocab"].get(model["unk_token"])
         if not tokenizer.encodes:
-            self._unknown_id = tokenizer.unknown_id
+            self.unknown_id = tokenizer.unknown_id
         self._drops_unknown = model["type"] == "BPE" and not model.get("unk_token")
         if self._drops_unknown and any(step["type"] == "ByteLevel" for step in steps):
             from tokenizers.pre_tokenizers import ByteLevel
@@ -75,7 +75,7 @@ class LostText:
     def lost_characters(self, column: pa.Array, rows: Flat) -> Flags:
         """Which texts have a character that no id stands for, not even the unknown one."""
         lost, sizes = np.zeros(len(column), np.bool_), np.diff(rows[1])
-        if self._stored.encodes and self._unknown_id is None and not self._drops_unknown:
+        if self._stored.encodes and self.unknown_id is None and not self._drops_unknown:
             for row in np.flatnonzero(sizes == 0).tolist():
                 lost[row] = ids_unless_refused(self._with_marker, column[row].as_py()) is None
         if not (self._drops_unknown or self._drops_unmatched or self._python_tokenizer):
@@ -95,9 +95,9 @@ class LostText:
     def unknown_tokens(self, texts: pa.Array, rows: Flat, max_share: float | None) -> Flags:
         """Which texts have more of their characters behind unknown tokens than `max_share`."""
         (ids, offsets), found = rows, np.zeros(len(texts), np.bool_)
-        if self._unknown_id is None or max_share == 1:
+        if self.unknown_id is None or max_share == 1:
             return found
-        places = np.flatnonzero(ids == self._unknown_id)
+        places = np.flatnonzero(ids == self.unknown_id)
         suspects, sizes = np.unique(np.searchsorted(offsets, places, "right") - 1), np.diff(offsets)
         if len(suspects) and self._words_of and (words := self._words_of(texts.take(suspects))):
             share = _MAX_UNKNOWN_IN_PROSE if max_share is None else max_share
@@ -119,7 +119,7 @@ class LostText:
         sizes, firsts = pc.utf8_length(words.words).to_numpy(), words.offsets[:-1]
         # The first and last words that have an id are left out, as the ids may cover only a part.
         covered = np.add.reduceat(sizes * ((starts > 0) & (stops < kept)), firsts)
-        places = np.flatnonzero(ids == self._unknown_id)
+        places = np.flatnonzero(ids == self.unknown_id)
         hidden = np.unique(np.searchsorted(edges, places, "right") - 1)
         hidden = hidden[starts[hidden] < kept[hidden] + len(self._stored.prefix)]
         texts = np.searchsorted(firsts, hidden, "right") - 1
@@ -130,7 +130,7 @@ class LostText:
     def _unknown_size_of(self, word: str) -> int:
         encoding = self._with_marker.encode(word, add_special_tokens=False)
         spans = zip(encoding.ids, encoding.offsets, strict=True)
-        return sum(stop - start for number, (start, stop) in spans if number == self._unknown_id)
+        return sum(stop - start for number, (start, stop) in spans if number == self.unknown_id)
 
     def _loses(self, text: str, id_count: int) -> bool:
         if self._python_tokenizer:
@@ -155,14 +155,14 @@ class LostText:
         if python := self._python_tokenizer:
             # Such a tokenizer has no offsets, so the known tokens are struck out of the text.
             ids = python.encode(text, add_special_tokens=False, verbose=False)
-            known = python.convert_ids_to_tokens([n for n in ids if n != self._unknown_id])
+            known = python.convert_ids_to_tokens([n for n in ids if n != self.unknown_id])
             characters = Counter(text.replace(python.unk_token, "").lower())
             characters -= Counter(python.convert_tokens_to_string(known).lower())
             return text, _SPACE.sub("", "".join(characters.elements()))
         encoding = self._with_marker.encode(text, add_special_tokens=False)
         kept = self._kept(len(encoding), id_count)
-        spans, spelling = encoding.offsets[kept], self._with_marker.id_to_token(self._unknown_id)
-        places = np.flatnonzero(np.array(encoding.ids[kept]) == self._unknown_id)
+        spans, spelling = encoding.offsets[kept], self._with_marker.id_to_token(self.unknown_id)
+        places = np.flatnonzero(np.array(encoding.ids[kept]) == self.unknown_id)
         unknown = (text[slice(*spans[place])].strip() for place in places)
         # Some corpora spell the unknown token themselves, and that loses nothing.
         return text[spans[0][0] : spans[-1][1]], "".join(u for u in unknown if u != spelling)

@@ -24,6 +24,7 @@ from seqassets.errors import (
 )
 from seqassets.stage_api.task import Batch, PartialBatch
 from seqassets.store.lineage.ledger import LEDGER, ORIGINS, LedgerWriter
+from seqassets.store.lineage.line_ranges import LineRanges
 from seqassets.store.lineage.row_names import stored_values
 from seqassets.store.records import OWN_FILES, SPLIT_NAME
 from seqassets.store.shards.keyed_rows import keys_file
@@ -78,12 +79,20 @@ class Output:
         self._write(split, rows.schema, rows, origins)
 
     def write_with(
-        self, batch: Batch, added: pa.RecordBatch | None = None, *, without: Sequence[str] = ()
+        self,
+        batch: Batch,
+        added: pa.RecordBatch | None = None,
+        *,
+        without: Sequence[str] = (),
+        lines: tuple[Numbers, Numbers, Numbers] | None = None,
     ) -> None:
         """Append the rows of `batch` with the columns of `added`, which replace their namesakes.
 
         The columns that `task.batches` was not asked for come along, and are not read. Those
         of the input that `without` names are left out.
+
+        Rows that are parts of their origins' texts trace to their own lines, if `lines` gives each
+        one's first and last line in that text, from 1, and how many lines the text has.
 
         >>> for batch in task.batches(columns=["score"]):
         ...     out.write_with(out.keep(batch, pc.greater(batch.rows["score"], 3), "low_score"))
@@ -94,7 +103,8 @@ class Output:
             rows = rows.select(_without(rows.schema, added.schema.names).names)
             for field, column in zip(added.schema, added.columns, strict=True):
                 rows = rows.append_column(field, column)
-        self._write(batch.split, schema, rows, batch.origins)
+        values = None if lines is None else LineRanges(*lines).as_values()
+        self._write(batch.split, schema, rows, batch.origins, values)
 
     def add_columns(
         self, batch: Batch, columns: pa.RecordBatch, *, without: Sequence[str] = ()
@@ -202,7 +212,12 @@ class Output:
         return _overlaid(self._inputs.schema_at(origin), own).with_metadata(own.metadata or {})
 
     def _write(
-        self, split: str, schema: pa.Schema, rows: pa.RecordBatch | pa.Table, origins: Any
+        self,
+        split: str,
+        schema: pa.Schema,
+        rows: pa.RecordBatch | pa.Table,
+        origins: Any,
+        values: pa.Array | None = None,
     ) -> None:
         """The columns of `schema` that `rows` lacks are the input's, at each row's first origin."""
         if len(origins) != rows.num_rows:
@@ -217,7 +232,9 @@ class Output:
         positions, sources = _links(origins)
         sources = self._checked(sources, self._lookup_rows)
         self._used.append(sources[sources < self._input_rows] if self._lookup_rows else sources)
-        self._ledger.add(len(sources), origin=sources, split=split, row=positions + part.rows)
+        values = None if values is None else values.take(positions)
+        numbers = positions + part.rows
+        self._ledger.add(len(sources), origin=sources, split=split, row=numbers, value=values)
         firsts = sources
         if len(sources) != len(rows) or not isinstance(origins, np.ndarray):
             firsts = sources[np.diff(positions, prepend=-1) > 0]

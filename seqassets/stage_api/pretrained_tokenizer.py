@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from seqassets.columns.residues import is_residue_vocabulary, plain_residues
@@ -16,6 +18,7 @@ from seqassets.stage_api.fast_tokenizer import FastTokenizer
 from seqassets.stage_api.lost_characters import Flags, LostText
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.tokenizer_files import NO_LIMIT, read_tokenizer
+from seqassets.stage_api.tokenizer_steps import with_special_tokens_as_text
 from seqassets.store.hashing import digest
 from seqassets.store.layout import cached_record
 from seqassets.store.tokenizers import StoredTokenizer
@@ -28,10 +31,11 @@ _SMALL_LETTER = re.compile('"[a-z]"')
 class PretrainedTokenizer:
     """The tokenizer that a stage's `tokenizer` setting names. Make it in `prepare`.
 
-    `info` describes a column of its ids, and `facts` has its special tokens and limits.
+    `info` describes a column of its ids, and `facts` has its special tokens and limits. With
+    `parses_special_tokens=False`, a text that spells one, such as `<s>`, is encoded as plain text.
     """
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, *, parses_special_tokens: bool = True) -> None:
         store, name = stage._context.store, stage._context.resources["tokenizer"].identity
         self._auto: Any = None
         stored = StoredTokenizer.load(store, name)
@@ -40,6 +44,10 @@ class PretrainedTokenizer:
             stored.save(store)
         if not stored.encodes and self._auto is None:
             self._auto = load_auto_tokenizer(stage)
+        self.special_tokens: dict[int, str] = {}
+        """By id, the spellings that are taken for plain text."""
+        if not parses_special_tokens:
+            stored, self.special_tokens = _as_plain_text(stored, self._auto)
         self.facts = stored
         self.info = TokenInfo(name, stored.vocab_size, stored.pad_id)
         self._fast = FastTokenizer(stored, store) if stored.encodes else None
@@ -76,10 +84,22 @@ class PretrainedTokenizer:
                 out.count(reason, is_lost.sum())
         """
         column = self._column(texts)
-        return {
+        found = {
             "lost_characters": self._lost.lost_characters(column, rows),
             "unknown_tokens": self._lost.unknown_tokens(column, rows, max_unknown),
         }
+        if self._forged_ids:
+            places = np.flatnonzero(np.isin(rows[0], self._forged_ids))
+            found["special_token"] = np.diff(places.searchsorted(rows[1])) > 0
+        return found
+
+    @cached_property
+    def _forged_ids(self) -> list[int]:
+        """The special tokens that it makes even of plain text, as a vocabulary of words does."""
+        made = self.encode([f"a {spelling} a" for spelling in self.special_tokens.values()])[0]
+        # One character, such as a line break that ends a text, has no other way to be encoded.
+        controls = {number for number, spelling in self.special_tokens.items() if len(spelling) > 1}
+        return sorted(controls.intersection(made.tolist()) - {self._lost.unknown_id})
 
     @property
     def warnings(self) -> list[str]:
@@ -129,6 +149,17 @@ def load_auto_tokenizer(stage: Stage) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise SeqassetsError(f"{named} holds no tokenizer's vocabulary.", setting="tokenizer")
     return tokenizer
+
+
+def _as_plain_text(stored: StoredTokenizer, auto: Any) -> tuple[StoredTokenizer, dict[int, str]]:
+    """The tokenizer with no eye for its special tokens, and their spellings by id."""
+    if not stored.encodes:
+        # A tokenizer in Python cannot be changed, so `losses` names the texts that spell one.
+        return stored, dict(zip(auto.all_special_ids, auto.all_special_tokens, strict=True))
+    definition = json.loads(stored.definition)
+    special = {t["id"]: t["content"] for t in definition["added_tokens"] if t["special"]}
+    plain = json.dumps(with_special_tokens_as_text(definition))
+    return stored.model_copy(update={"definition": plain}), special
 
 
 def _with_lower_casing(stored: StoredTokenizer, folder: Path) -> str:

@@ -96,6 +96,33 @@ def word_cuts(definition: dict[str, Any], backend: Any) -> WordCuts | None:
     return WordCuts(ends_word, at_line_breaks and normalize("a\na")[1:2].isspace())
 
 
+def with_special_tokens_as_text(definition: dict[str, Any]) -> dict[str, Any]:
+    """The same tokenizer, except that it does not look for its special tokens in a text."""
+    model, added = definition["model"], definition["added_tokens"]
+    special = {token["id"] for token in added if token["special"]}
+    if model["type"] == "Unigram":
+        # It lists special tokens among its pieces, where SentencePiece never matches them.
+        pieces = list(model["vocab"])
+        for number in special & set(range(len(pieces))):
+            pieces[number] = [_unspellable(number), pieces[number][1]]
+        model, in_model = model | {"vocab": pieces}, set(range(len(pieces)))
+    else:
+        in_model = set(model["vocab"].values())
+    # The added tokens that the model lacks are numbered in order, so each must keep its place.
+    hidden = {"normalized": False, "lstrip": False, "rstrip": False, "single_word": False}
+    added = [
+        token | hidden | {"content": _unspellable(token["id"])} if token["special"] else token
+        for token in added
+        if not (token["special"] and token["id"] in in_model)
+    ]
+    return definition | {"model": model, "added_tokens": added}
+
+
+def _unspellable(number: int) -> str:
+    """Unicode keeps these two code points out of all text."""
+    return f"\ufdd0{number}\ufdd1"
+
+
 def _can_overlap(added: list[Step]) -> bool:
     """Whether two added tokens can claim the same text, so that libraries differ on which wins."""
     strips = any(token["lstrip"] or token["rstrip"] for token in added)

@@ -7,6 +7,7 @@ and changed. `use: split_words` is the class `SplitWords` in `<field>/split_word
 BUILT_IN = {
     "aggregate": "rows",
     "cell_qc": "genes",
+    "chunk": "tokens",
     "classify": "embeddings",
     "cluster": "embeddings",
     "concat": "merging",
@@ -17,6 +18,7 @@ BUILT_IN = {
     "embed": "embeddings",
     "encode_words": "words",
     "exclude": "rows",
+    "explode": "rows",
     "export": "exports",
     "extract": "crawl",
     "fasttext": "curation",

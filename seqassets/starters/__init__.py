@@ -9,7 +9,7 @@ from pathlib import Path
 from seqassets.errors import UsageError, suggest
 
 DEMO_KINDS = ("molecules", "genes", "text", "prompts", "midi")
-KINDS = (*DEMO_KINDS, "chat", "web", "proteins")
+KINDS = (*DEMO_KINDS, "chat", "web", "passages", "proteins")
 
 _HEAD = """\
 # `seqassets plan` says what is due, `seqassets build` builds it, and `seqassets ui` shows it.

@@ -36,9 +36,9 @@ class Spy:
 
 def check(lab, texts, name=GPT2):
     lab.write("a.jsonl", "\n".join(json.dumps({"text": text}) for text in texts))
-    stage = {"use": "tokenize", "column": "text", "tokenizer": name, "special_tokens": False}
+    stage = {"use": "tokenize", "column": "text", "tokenizer": name, "special_tokens": "parse"}
     lab.define({"path": "a.jsonl", "shard_rows": 500}, tokens=stage).build()
-    expected = AutoTokenizer.from_pretrained(name)(texts, add_special_tokens=False)["input_ids"]
+    expected = AutoTokenizer.from_pretrained(name)(texts)["input_ids"]
     assert lab.column("tokens", "input_ids") == expected
 
 

@@ -22,7 +22,7 @@ from seqassets.engine.progress import Update
 from seqassets.errors import SeqassetsError
 from seqassets.sources import ranges
 from seqassets.sources.chunk import Chunk, Skipped
-from seqassets.sources.files.source_file import SourceFile
+from seqassets.sources.files.source_file import SourceFile, has_lines_in_rows
 from seqassets.sources.files.stamps import stamp
 from seqassets.sources.ranges import FileRange, NotDivisible
 from seqassets.sources.reading import file_ranges, read_file
@@ -279,6 +279,7 @@ class ReadTask:
                 self.max_shards,
                 self.shards_before,
                 self._in_place_locator(),
+                counts_lines=all(map(has_lines_in_rows, self.files)),
                 created=self.created,
             )
             try:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
 from seqassets.store.lineage.ledger import LedgerWriter
+from seqassets.store.lineage.line_ranges import line_count_values
 from seqassets.store.records import InPlace, Manifest, Part, Shard
 from seqassets.store.shards.writer import PartWriter, publish_shard
 
@@ -68,6 +69,8 @@ class ShardCutter:
     """By split, the shards that earlier files gave."""
     place_of: Callable[[int, pa.Schema], InPlace] | None = None
     """For a file that is read in place: where the rows from this one on lie."""
+    counts_lines: bool = False
+    """Whether the line breaks in a row's text are those of its file."""
     rows: Counter[str] = field(default_factory=Counter)
     created: set[str] = field(default_factory=set)
     _rows_closed: int = 0
@@ -92,7 +95,10 @@ class ShardCutter:
                 self._close(split)
         if self.lines and start:
             numbers = np.arange(self.rows[split], self.rows[split] + start)
-            self.lines.add(start, file=file, line=lines[:start], split=split, row=numbers)
+            values = line_count_values(batch[:start]) if self.counts_lines else None
+            self.lines.add(
+                start, file=file, line=lines[:start], split=split, row=numbers, value=values
+            )
         self.rows[split] += start
         return start
 

@@ -74,6 +74,11 @@ def one_row_a_file(file: SourceFile) -> bool:
     return FORMATS[name].one_row_a_file or suffix_of(file.path) in FORMATS[name].one_row_suffixes
 
 
+def has_lines_in_rows(file: SourceFile) -> bool:
+    """Whether a row is several lines of the file, just as they stand there."""
+    return format_by_name(file) == "text" and file.settings.unit != "line"
+
+
 def with_own_splits(file: SourceFile) -> SourceFile:
     """The file with `split_column` set, if its format names each row's split."""
     name = format_by_name(file)

@@ -43,8 +43,8 @@ def _cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 def columns_in_place(request: Request) -> list[int] | None:
     """The file's columns that its rows consist of, if they can be read in place, uncopied."""
     settings = request.file.settings
-    is_reshaped = settings.types or settings.concat or settings.explode or settings.split_column
-    if is_reshaped or settings.constants or request.file.partition:
+    is_reshaped = settings.types or settings.explode or settings.split_column
+    if is_reshaped or settings.added_columns or request.file.partition:
         return None
     with _opened(request) as (source, schema, batches):
         if not isinstance(source, pa.MemoryMappedFile) or not _lies_in_file(next(batches, None)):

@@ -1,4 +1,4 @@
-"""Applies `concat`, `constants`, `columns`, `explode` and `types`, in that order, to chunks."""
+"""Applies `concat`, `constants`, `file_column`, `columns`, `explode` and `types`, in that order."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -105,17 +105,19 @@ class Shaper:
             name: _join([columns[name_of(part, "concat")] for part in parts])
             for name, parts in settings.concat.items()
         }
-        if taken := settings.constants.keys() & columns.keys():
-            raise SeqassetsError(
-                f'{request.file.name} already has a column "{min(taken)}". Give it another name '
-                f"under constants: in {request.place}."
-            )
-        columns |= {name: pa.repeat(value, len(rows)) for name, value in settings.constants.items()}
+        file_name = {settings.file_column: request.file.name} if settings.file_column else {}
+        for setting, values in {"constants": settings.constants, "file_column": file_name}.items():
+            if taken := values.keys() & columns.keys():
+                raise SeqassetsError(
+                    f'{request.file.name} already has a column "{min(taken)}". Give it another '
+                    f"name under {setting}: in {request.place}."
+                )
+            columns |= {name: pa.repeat(value, len(rows)) for name, value in values.items()}
         if not request.selection:
             return columns
         chosen = [(new, name_of(old, "columns")) for new, old in request.selection]
         kept = {new or old: columns[old] for new, old in chosen}
-        made = (*settings.concat, *settings.constants)
+        made = settings.added_columns
         for name in (*made, self._new_name(settings.explode), settings.split_column):
             if name and name not in kept:
                 kept[name] = columns[name]

@@ -1,10 +1,11 @@
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from seqassets.stage_api import (
     Batch,
@@ -22,6 +23,7 @@ from seqassets.stage_api.columns import (
     LOSS_MASKS,
     Flat,
     Numbers,
+    TokenInfo,
     holds_ids,
     is_list,
     joined_ranges,
@@ -34,12 +36,14 @@ from seqassets.stages.tokens.long_texts import LongTexts
 
 _TYPES = "token_type_ids"
 _ALONG_IDS = ("labels", "position_ids", "special_tokens_mask", *LOSS_MASKS)
+# So many texts of a batch are looked at for special tokens, for so many characters at each end.
+_SAMPLE, _ENDS = 16, 64
 
 
 class Tokenize(Stage):
     """One row of the input, with its text as token ids in `input_ids`, and their `length`."""
 
-    version = 2
+    version = 3
     value_checks = ("vocabulary", "truncation")
     multithreaded = True
     batch_rows = 8192
@@ -49,7 +53,10 @@ class Tokenize(Stage):
     tokenizer: Pretrained
     revision: RunOnly[str | None] = None
     max_length: PositiveInt | None = None
-    special_tokens: bool = True
+    prefix: str | Annotated[list[str], Field(min_length=2, max_length=2)] = ""
+    """What to put before each text, as in `"passage: "`. A pair's first gets it, or give two."""
+    special_tokens: bool | Literal["parse"] = True
+    """Whether to add the tokenizer's own around a text. `parse` also takes those that it spells."""
     append_eos: bool = False
     max_unknown: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of a text's characters that unknown tokens may stand for."""
@@ -63,13 +70,31 @@ class Tokenize(Stage):
     _room: int | None = None
     _long_texts: LongTexts | None = None
 
+    @model_validator(mode="after")
+    def _has_a_text_for_each_prefix(self) -> Self:
+        if isinstance(self.prefix, list) and isinstance(self.column, str):
+            raise ValueError("prefix: has two texts, but column: is not a pair. Give one text")
+        return self
+
+    @property
+    def _prefixes(self) -> list[str]:
+        return [self.prefix, ""] if isinstance(self.prefix, str) else self.prefix
+
     def prepare(self) -> None:
-        self._tokenizer = PretrainedTokenizer(self)
+        parses = self.special_tokens == "parse"
+        self._tokenizer = PretrainedTokenizer(self, parses_special_tokens=parses)
         facts = self._tokenizer.facts
+        for spelling in self._tokenizer.special_tokens.values():
+            if len(spelling) > 1 and any(spelling in prefix for prefix in self._prefixes):
+                raise SeqassetsError(
+                    f"It spells the special token {spelling}, which would stay plain text. Set "
+                    "this on the stage:\n  special_tokens: parse",
+                    setting="prefix",
+                )
         if isinstance(self.column, str):
             self._around = [(facts.prefix, facts.suffix) if self.special_tokens else ([], [])]
         else:
-            self._pair = pair = PairLayout.of(self, self.special_tokens)
+            self._pair = pair = PairLayout.of(self, bool(self.special_tokens))
             self._around = [(pair.prefix, pair.middle), ([], pair.suffix)]
         if self.append_eos:
             if facts.eos_id is None:
@@ -82,8 +107,10 @@ class Tokenize(Stage):
         if self.max_length:
             specials = sum(len(before + after) for before, after in self._around)
             self._room = self.max_length - specials
-            if self._room < len(self._around):
-                cause = f"The {specials} special tokens leave no room within {self.max_length} ids."
+            opening = max(len(self._prefix_ids(prefix)) for prefix in self._prefixes)
+            if self._room < len(self._around) * (1 + opening):
+                taken = f"The {specials} special tokens{' and the prefix' if opening else ''}"
+                cause = f"{taken} leave no room within {self.max_length} ids."
                 raise SeqassetsError(cause, setting="max_length")
             if not self._pair:
                 # An excerpt has ids to spare for the special tokens that the text spells itself.
@@ -96,6 +123,7 @@ class Tokenize(Stage):
         read = [*columns, "input_ids", *_ALONG_IDS] if has_ids else columns
         for batch in task.batches(self.batch_rows, read):
             self._refuse_stale_columns(batch.rows)
+            self._warn_of_rendered_texts(batch.rows[columns[0]], out)
             batch = out.keep_filled(batch, *columns)
             if batch.rows.num_rows:
                 self._add_ids(batch, columns, out)
@@ -120,9 +148,21 @@ class Tokenize(Stage):
                 f"ones. Set this on the stage:\n  drop: [{', '.join([*self.drop, *stale])}]"
             )
 
+    def _warn_of_rendered_texts(self, texts: pa.Array, out: Output) -> None:
+        """One page may quote a special token, but most rows do only if a template wrote them."""
+        spellings = [own for own in self._tokenizer.special_tokens.values() if len(own) > 1]
+        sample = [text[:_ENDS] + text[-_ENDS:] for text in texts[:_SAMPLE].drop_null().to_pylist()]
+        found = [next((own for own in spellings if own in text), None) for text in sample]
+        if 2 * found.count(None) < len(found):
+            out.warn(
+                f"Most texts spell a special token, such as {next(filter(None, found))}, and it "
+                "stays plain text. If a template wrote it, set special_tokens: parse."
+            )
+
     def _add_ids(self, batch: Batch, columns: list[str], out: Output) -> None:
         tokenizer, facts = self._tokenizer, self._tokenizer.facts
-        texts = [self._texts(batch.rows[name]) for name in columns]
+        prefixes = self._prefixes[: len(columns)]
+        texts = list(map(self._texts, batch.rows.select(columns).columns, prefixes))
         bodies = [
             without_special_tokens(tokenizer.encode(own), *around)
             for own, around in zip(texts, self._around, strict=True)
@@ -137,6 +177,8 @@ class Tokenize(Stage):
                 if (is_lost & kept).any():
                     batch = out.keep(batch, ~is_lost[kept], reason, rows[name].filter(kept))
                     kept &= ~is_lost
+        if facts.truncates_left:
+            bodies = list(map(self._with_prefix_again, bodies, whole, prefixes))
         bodies = [_cut(body, size * kept, False) for body, size in zip(bodies, sizes, strict=True)]
         out.count("truncated", np.count_nonzero((sum(sizes) < sum(whole)) & kept))
         unknown_id = -1 if facts.unknown_id is None else facts.unknown_id
@@ -144,11 +186,26 @@ class Tokenize(Stage):
 
         added = self._columns(bodies) if kept.all() else self._columns(bodies).filter(kept)
         out.count("tokens", len(added["input_ids"].flatten()))
-        # Token types of the input belong to the ids that are replaced.
-        out.add_columns(batch, added, without=[_TYPES])
+        # Earlier ids, as for a model that scored the rows, give way with all that describes them.
+        earlier = ["input_ids", "length"] if _has_own_ids(rows.schema) else []
+        out.add_columns(batch, added, without=[_TYPES, *earlier])
 
-    def _texts(self, column: pa.Array) -> pa.Array:
+    def _texts(self, column: pa.Array, prefix: str) -> pa.Array:
+        if prefix:
+            start, nothing = (pa.scalar(text, column.type) for text in (prefix, ""))
+            column = pc.binary_join_element_wise(start, column, nothing)
         return self._long_texts.shortened(column) if self._long_texts else column
+
+    def _prefix_ids(self, prefix: str) -> NDArray[np.int32]:
+        """A space at its end belongs to the text's first word."""
+        return self._tokenizer.encode([prefix.rstrip()] if prefix else [])[0]
+
+    def _with_prefix_again(self, body: Flat, whole: Numbers, prefix: str) -> Flat:
+        """Rows that were cut from the left lost the prefix. It takes their first ids' place."""
+        (ids, offsets), opening = body, self._prefix_ids(prefix)
+        starts, ids = offsets[:-1][np.diff(offsets) < whole], ids.copy()
+        ids[starts[:, None] + np.arange(len(opening))] = opening
+        return ids, offsets
 
     def _sizes_that_fit(self, sizes: list[Numbers]) -> list[Numbers]:
         if self._room is None:
@@ -223,6 +280,11 @@ class PairLayout:
         share = (room + ((first > second) | self.favours_first)) // 2
         kept = np.minimum(first, np.maximum(share, room - second))
         return [kept, np.minimum(second, room - kept)]
+
+
+def _has_own_ids(schema: pa.Schema) -> bool:
+    """Whether a stage made the input's ids. A source's own are not replaced without a word."""
+    return "input_ids" in schema.names and bool(TokenInfo.of(schema.field("input_ids")).tokenizer)
 
 
 def _cut(rows: Flat, sizes: Numbers, from_left: bool) -> Flat:

@@ -17,6 +17,7 @@ from seqassets.store.records import Manifest, Reading
 LEDGER = "ledger.parquet"
 
 # An entry has a `split` and `row` if it went into the output, and a `reason` if it was set aside.
+# The `value` of one that gave a row is described in line_ranges.py.
 _OUTCOME = [
     ("split", pa.string()),
     ("row", pa.int64()),

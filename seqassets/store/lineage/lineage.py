@@ -20,6 +20,7 @@ from seqassets.store.lineage.ledger import (
     read_ledger,
     row_groups,
 )
+from seqassets.store.lineage.line_ranges import LineRanges, line_counts
 from seqassets.store.lineage.positions import InputPositions, Positions
 from seqassets.store.lineage.row_names import RowNamer
 from seqassets.store.records import Version
@@ -28,7 +29,16 @@ from seqassets.store.versions import Versions
 NOWHERE = -1
 """The `position` of a ledger entry that gave no row."""
 
-_SOURCES = pa.schema([("index", pa.int64()), ("file", pa.string()), ("line", pa.int64())])
+_SOURCES = pa.schema(
+    {
+        "index": pa.int64(),
+        "file": pa.string(),
+        "line": pa.int64(),
+        "record_line": pa.int64(),
+        "line_count": pa.int64(),
+        "is_part": pa.bool_(),
+    }
+)
 
 
 class Links(NamedTuple):
@@ -126,7 +136,10 @@ class Lineage:
 
     def step_back(self, positions: Numbers) -> Links:
         """The input rows that these rows were made from."""
-        found = [Links(*np.empty((3, 0), np.int64))]
+        return self._links_and_values(positions)[0]
+
+    def _links_and_values(self, positions: Numbers) -> tuple[Links, pa.ChunkedArray]:
+        found, values = [Links(*np.empty((3, 0), np.int64))], []
         for shard, asked in grouped(self.positions.shards_of(positions)):
             rows = _relative(positions[asked], self._part_starts(shard).values())
             groups = row_groups(self._ledger_file(shard), "row", rows)
@@ -134,20 +147,29 @@ class Lineage:
             index, entries = _join(positions[asked], ledger["position"].to_numpy())
             targets = (ledger[name].to_numpy()[entries] for name in ("parent", "input"))
             found.append(Links(asked[index], *targets))
-        return Links(*map(np.concatenate, zip(*found, strict=True)))
+            values += ledger["value"].take(entries).chunks
+        links = Links(*map(np.concatenate, zip(*found, strict=True)))
+        return links, pa.chunked_array(values, pa.string())
 
     def sources(
         self, positions: Numbers, *, first_only: bool = False, lookups: bool = True
     ) -> pa.Table:
         """The `file` and `line` of each record behind these rows, by `index` into `positions`.
 
-        Without `lookups`, the records of rows that were only looked up are left out.
+        A row that `is_part` of its record, as a passage is of a book, has the `line_count` lines
+        from `line` on. `record_line` is where the record starts. Without `lookups`, the records of
+        rows that were only looked up are left out.
         """
         if self.parents:
-            links = self.step_back(positions)
+            links, values = self._links_and_values(positions)
             kept = np.unique(links.asked, return_index=True)[1] if first_only else slice(None)
             links = Links(*(numbers[kept] for numbers in links))
-            return self.sources_of_inputs(links, first_only=first_only, lookups=lookups)
+            numbered = links._replace(asked=np.arange(len(links.asked)))
+            places = self.sources_of_inputs(numbered, first_only=first_only, lookups=lookups)
+            own = places["index"].to_numpy()
+            if values.null_count < len(values):
+                places = _narrowed(places, values.take(np.arange(len(values))[kept][own]))
+            return places.set_column(0, "index", [links.asked[own]])
         counts = [reading.shard_count for reading in self.version.readings]
         readings = np.repeat(np.arange(len(counts)), counts)
         found = [_SOURCES.empty_table()]
@@ -157,8 +179,11 @@ class Lineage:
             rows = _relative(wanted, self._reading_starts[number].values())
             for lines in self.lines(number, "row", rows):
                 entries, matched = _join_sorted(lines["position"].to_numpy(), wanted)
-                places = lines.select(["file", "line"]).take(entries)
-                found.append(pa.table([asked[matched], *places.columns], schema=_SOURCES))
+                file, line, values = lines.select(["file", "line", "value"]).take(entries).columns
+                extents = [line_counts(values), np.zeros(len(line), np.bool_)]
+                found.append(
+                    pa.table([asked[matched], file, line, line, *extents], schema=_SOURCES)
+                )
         return pa.concat_tables(found)
 
     def sources_of_inputs(
@@ -210,6 +235,18 @@ class Lineage:
             starts.append({s: self.positions.start(s) + before[s] for s in reading.rows})
             before.update(reading.rows)
         return starts
+
+
+def _narrowed(places: pa.Table, values: pa.ChunkedArray) -> pa.Table:
+    """The places of some input rows, narrowed to the parts of them that a ledger's values name."""
+    ranges, counts = LineRanges.of(values), places["line_count"].to_numpy()
+    fits = ranges.total == counts
+    changed = {
+        "line": places["line"].to_numpy() + fits * (ranges.first - 1),
+        "line_count": np.where(fits, ranges.last - ranges.first + 1, counts),
+        "is_part": places["is_part"].to_numpy() | (ranges.total > 0),
+    }
+    return pa.table([changed.get(name, places[name]) for name in _SOURCES.names], schema=_SOURCES)
 
 
 def _with_positions(ledger: pa.Table, starts: dict[str, int]) -> pa.Table:

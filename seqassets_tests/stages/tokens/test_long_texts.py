@@ -66,7 +66,7 @@ def test_a_long_text_gives_the_references_ids_from_an_excerpt(lab, monkeypatch, 
     given, encode = [], PretrainedTokenizer.encode
     monkeypatch.setattr(PretrainedTokenizer, "encode", lambda s, t: given.extend(t) or encode(s, t))
     stage = {"use": "tokenize", "column": "text", "tokenizer": "tokenizer", "max_length": ROOM}
-    lab.define("a.jsonl", tokens=stage | {"max_unknown": 1}).build()
+    lab.define("a.jsonl", tokens=stage | {"max_unknown": 1, "special_tokens": "parse"}).build()
     expected = auto(texts, truncation=True, max_length=ROOM)["input_ids"]
     assert lab.column("tokens", "input_ids") == expected
     whole = auto(texts)["input_ids"]

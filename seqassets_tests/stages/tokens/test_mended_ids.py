@@ -9,7 +9,7 @@ from transformers import EsmTokenizer, PreTrainedTokenizerFast
 
 from seqassets import SeqassetsError
 from seqassets.testing import run_stage
-from seqassets_tests.stages.prompts.building import ROBERTA, T5, auto
+from seqassets_tests.stages.prompts.building import GPT2, ROBERTA, T5, auto
 
 BERT = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -26,12 +26,14 @@ def kept(lab, texts, **stage):
 def test_a_special_token_that_a_text_spells_is_not_added_again(lab):
     texts = ["One", "<s>One", "One</s>", "<s><s>One</s>"]
     right = auto(ROBERTA).encode("One")
-    assert kept(lab, texts, tokenizer=ROBERTA, max_length=3) == dict.fromkeys(texts, right)
+    parsing = {"tokenizer": ROBERTA, "special_tokens": "parse"}
+    assert kept(lab, texts, **parsing, max_length=3) == dict.fromkeys(texts, right)
     assert lab.version("ids").counts["truncated"] == 0
-    ended = kept(lab, texts, tokenizer=ROBERTA, special_tokens=False, append_eos=True)
-    assert list(ended.values()) == [right[1:], right, right[1:], [0, *right]]
+    ended = ["One", "One<|endoftext|>"]
+    found = kept(lab, ended, tokenizer=GPT2, special_tokens="parse", append_eos=True)
+    assert found == dict.fromkeys(ended, auto(GPT2).encode(ended[1]))
     within = "One <s> two"
-    assert kept(lab, [within], tokenizer=ROBERTA) == {within: auto(ROBERTA).encode(within)}
+    assert kept(lab, [within], **parsing) == {within: auto(ROBERTA).encode(within)}
 
 
 def test_a_special_token_that_a_template_or_a_pair_spells_is_not_added_again(lab):
@@ -108,12 +110,13 @@ def test_only_the_text_before_a_cut_can_be_lost_and_prompts_lose_none(lab):
 def test_prose_survives_an_unknown_token_and_a_sequence_does_not(lab):
     usable = ["So good 🙂", "Lovely!🙂", "It is [UNK]", "The word 𓀀 is the sign for a seated man."]
     spoilt = ["🙂🙂", "ሰላም ለዓለም", "See " + "acgt" * 30, "CC(=O)" * 20 + "C" * 101]
-    found = kept(lab, usable + spoilt, tokenizer=BERT)
+    found = kept(lab, usable + spoilt, tokenizer=BERT, special_tokens="parse")
     assert found == {text: auto(BERT).encode(text) for text in usable}
     assert lab.version("ids").set_aside == {"unknown_tokens": 4}
     assert lab.version("ids").counts["unknown"] == 4
     assert list(kept(lab, usable + spoilt, tokenizer=BERT, max_unknown=1)) == usable + spoilt
-    assert list(kept(lab, usable + spoilt, tokenizer=BERT, max_unknown=0)) == ["It is [UNK]"]
+    strict = kept(lab, usable + spoilt, tokenizer=BERT, special_tokens="parse", max_unknown=0)
+    assert list(strict) == ["It is [UNK]"]
 
 
 def test_unknown_tokens_of_other_kinds_of_tokenizer(lab):

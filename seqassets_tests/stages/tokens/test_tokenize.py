@@ -30,7 +30,7 @@ def tokenize(lab, tokenizer, **settings):
 
 @pytest.mark.parametrize("name", [BERT, ROBERTA, GPT2])
 def test_ids_equal_those_of_auto_tokenizer(lab, name):
-    auto = AutoTokenizer.from_pretrained(name)
+    auto = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
     for special in (True, False):
         whole = auto(TEXTS, add_special_tokens=special)["input_ids"]
         assert tokenize(lab, name, special_tokens=special) == whole
@@ -86,7 +86,8 @@ def test_a_folder_with_only_vocab_and_merges(lab):
     (folder := lab.folder / "bpe").mkdir()
     for name in ("vocab.json", "merges.txt", "config.json"):
         shutil.copy(hf_hub_download(ROBERTA, name), folder)
-    assert tokenize(lab, "bpe") == AutoTokenizer.from_pretrained(ROBERTA)(TEXTS)["input_ids"]
+    expected = AutoTokenizer.from_pretrained(ROBERTA)(TEXTS)["input_ids"]
+    assert tokenize(lab, "bpe", special_tokens="parse") == expected
 
 
 def test_a_tokenizer_written_in_python_that_cuts_on_the_left(lab):
