@@ -185,7 +185,7 @@ def _built(stage: Stage, file: PartFile) -> PartFile:
     """What a stage makes of one part, in that part's store."""
     store = file.store
     task = Task([Rows(Span(asset="query/text", split="train", first=0, stop=1), [file])])
-    task.previous = KeyedRows(store, None)
+    task.previous = KeyedRows.of_version(store, None)
     with store.scratch() as scratch:
         out = Output(scratch, task.inputs, 0, [], may_share=False)
         stage.build(task, out)
