@@ -27,7 +27,9 @@ py::tuple find_pairs(const Words& queries, const Words& targets, const Doubles& 
     py::gil_scoped_release unlocked;
     found = similar_pairs(own, others, thresholds, only_best);
   }
-  const auto copied = [](const auto& values) { return py::array(std::ssize(values), values.data()); };
+  const auto copied = [](const auto& values) {
+    return py::array(std::ssize(values), values.data());
+  };
   return py::make_tuple(copied(found.queries), copied(found.targets), copied(found.similarities));
 }
 

@@ -47,7 +47,8 @@ void check_pairs() {
     for (std::size_t target = 0; target < targets.size(); ++target) {
       scores.insert(tanimoto(queries[query], targets[target]));
     }
-    while (!scores.empty() && (*scores.begin() < least[query] || (only_best && scores.size() > 1))) {
+    while (!scores.empty() &&
+           (*scores.begin() < least[query] || (only_best && scores.size() > 1))) {
       scores.erase(scores.begin());
     }
     for (const double score : scores) expected.emplace(query, score);
