@@ -82,7 +82,7 @@ def signatures(corpus: Path, out: Path) -> dict[str, float]:
 
     def ours() -> None:
         for batch in table.to_batches():
-            minhash.bands(batch, "text", 5, minhash.band_size(0.8))
+            minhash.bands(batch, minhash.Words("text", threshold=0.8, action="drop", ngram=5))
 
     found = {"seqassets": min(seconds_of(ours, time.process_time) for _ in range(2))}
     if find_spec("daft"):

@@ -43,14 +43,17 @@ def guessed_columns(
     files: Iterable[PartFile],
     read_as_text: Collection[str] = (),
     tell_rows_apart: Callable[[list[str]], bool] = lambda columns: True,
+    file_columns: Collection[str] = (),
 ) -> list[str]:
     """The fewest columns that hold a row's content, judged by the first rows of `files`.
 
     Columns with a usual name, and those that a stage `read_as_text`, are tried first. Where a
     passage has many questions, the passage does not `tell_rows_apart`, and more columns are added.
     """
-    # A row is the same row whichever input of a `concat` or `mix` it came from.
-    every = [name for name in schema.names if name != FROM_ASSET] or schema.names
+    # A row is the same row whichever file, or input of a `concat` or `mix`, it came from.
+    every = [
+        name for name in schema.names if name not in (FROM_ASSET, *file_columns)
+    ] or schema.names
     features = [name for name in every if not _IDENTIFIER_OR_LABEL.search(name)]
     usual = [name for name in every if name in read_as_text or name.casefold() in _USUAL_NAMES]
     usual = with_cx_block([name for name in usual if _may_be_content(schema, name)], schema)

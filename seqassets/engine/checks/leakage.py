@@ -27,7 +27,7 @@ from seqassets.engine.checks.shared_rows import (
 from seqassets.engine.checks.similar_rows import SimilarRows, measuring_stages
 from seqassets.engine.exchange.rounds import Run
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import StageNode
+from seqassets.graph.nodes import SourceNode, StageNode
 from seqassets.stage_api.check_settings import Action
 from seqassets.stage_api.dropping import DroppingStage
 from seqassets.stage_api.hooks import overrides
@@ -192,7 +192,15 @@ class LeakageCheck:
         schema, files = version.row_schema, split_files(self._store, version, largest)
         tokenized, read = self._text_columns
         known = known_columns(schema, tokenized)
-        return known or guessed_columns(schema, files, read, tell_rows_apart)
+        return known or guessed_columns(schema, files, read, tell_rows_apart, self._file_columns)
+
+    @cached_property
+    def _file_columns(self) -> set[str]:
+        """Those in which a source names each row's file."""
+        nodes = map(self._graph.nodes.__getitem__, self._graph.with_ancestors(self._node.asset))
+        sources = (node.source for node in nodes if isinstance(node, SourceNode))
+        names = (entry.settings.file_column for source in sources for entry in source.entries())
+        return set(filter(None, names))
 
     @cached_property
     def _text_columns(self) -> tuple[list[str], list[str]]:

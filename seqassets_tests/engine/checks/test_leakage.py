@@ -222,3 +222,12 @@ def test_a_finding_that_an_older_release_cached_is_not_trusted(lab):
         path.unlink()
     (folder / "leakage.json").write_text(json.dumps({"passed": True, "message": "Nothing."}))
     assert leakage(lab, "raw").outcome == "failed"
+
+
+def test_the_name_of_a_row_s_file_hides_no_copy(lab):
+    lab.write("train.csv", "x,y\n1,2\n3,4\n")
+    lab.write("test.csv", "x,y\n5,6\n3,4\n")
+    paths = {"train": "train.csv", "test": "test.csv"}
+    lab.define({"path": paths, "file_column": "origin"}).build()
+    [found] = Checker(lab.graph, lab.version("raw")).run()
+    assert "1 of the 2 rows of test also occur in train" in found.message
