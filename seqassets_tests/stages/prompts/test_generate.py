@@ -334,18 +334,20 @@ def test_a_kill_repeats_no_more_than_was_in_flight(either_store, lab, server):
         return await echo(prompt, request)
 
     define(lab, server, rows, shard_rows=50, concurrency=5)
-    server.answer, repeated = until_the_kill, 0
+    server.answer, runs = until_the_kill, []
     for _ in range(kills):
-        limit = len(server.bodies) + chance.randrange(10, 50)
+        limit = chance.randrange(10, 50)
         process = lab.start("build")
         _, errors = process.communicate(timeout=300)
         assert process.returncode == -9, errors
         wait_until(lambda: not server.active)
-        before, repeated = repeated, len(server.prompts) - len(set(server.prompts))
-        assert repeated - before <= 5
+        runs.append(server.take())
     server.answer = echo
     lab.build()
-    assert len(server.bodies) <= rows + 5 * kills
+    runs.append(server.take())
+    for number, sent in enumerate(runs):
+        later = {prompt for run in runs[number + 1 :] for prompt in run}
+        assert len(sent) == len(set(sent)) and len(later.intersection(sent)) <= 5
     assert lab.column("asked", "reply") == [f"WORD{number}" for number in range(rows)]
 
 
