@@ -33,8 +33,8 @@ SENTENCE_MODELS = [
 def build(lab, name, texts, **stages):
     lab.write_rows("a.jsonl", [{"text": text} for text in texts])
     stages = {key: {"model": name, "input": "ids"} | stage for key, stage in stages.items()}
-    lab.define("a.jsonl", ids={"use": "tokenize", "column": "text", "tokenizer": name}, **stages)
-    lab.build()
+    ids = {"use": "tokenize", "column": "text", "tokenizer": name, "special_tokens": "parse"}
+    lab.define("a.jsonl", ids=ids, **stages).build()
     assert not [line for line in lab.said if "Warning" in line]
     return lab.column("ids", "input_ids")
 

@@ -106,7 +106,7 @@ class Embed(ModelStage):
             return mark
         # A model's own pooling may equal the mean on whole rows, but it joins windows otherwise.
         flag = 1 << 61 if self._pooling == "model" else 1 << 60
-        return mark + tokens.per_token(is_long) * flag
+        return np.where(tokens.per_token(is_long), mark + flag, mark)
 
     def _is_per_token(self) -> bool:
         return self._pooling == "none"
@@ -155,13 +155,16 @@ class Embed(ModelStage):
                 f"of them. Set this on the tokenize stage:\n  max_length: {self._window}"
             )
         if with_ends and not is_long.any():
-            ends = (np.zeros_like(tokens.lengths),) * 2
+            openings = closings = np.zeros_like(tokens.lengths)
         else:
-            ends = self._inputs.special_counts(tokens)
+            openings, closings = self._inputs.special_counts(tokens)
+        if self._prompt:
+            # Every window gets the prompt.
+            openings = openings + is_long * len(self._inputs.prompt_ids(self._prompt))
         limit = int(tokens.lengths.max())
         if self._window and is_long.any():
             limit = self._window
-        return in_windows(tokens, limit, *ends, with_ends=with_ends)
+        return in_windows(tokens, limit, openings, closings, with_ends=with_ends)
 
     def _model_rows(self, tokens: TokenRows) -> int:
         if not self._is_windowed(tokens).any():

@@ -34,6 +34,10 @@ class SentenceInputs:
         ids = self._prefix + self._encode([self._cased(prompt)])[0] + self._suffix
         return len(ids) - (ids[-1] in self._tokenizer.loaded.all_special_ids)
 
+    def prompt_ids(self, prompt: str) -> list[int]:
+        """Without its last space, which in many tokenizers belongs to the text's first word."""
+        return self._encode([self._cased(prompt).rstrip()])[0]
+
     def special_counts(self, tokens: TokenRows) -> tuple[Numbers, Numbers]:
         """How many special tokens each row has before its text, and how many after it."""
         openings = _has_at(tokens, self._prefix, tokens.offsets[:-1])
@@ -46,7 +50,7 @@ class SentenceInputs:
         openings, closings = self.special_counts(tokens)
         starts = tokens.offsets[:-1] + openings
         is_due = tokens.lengths > 0
-        if once and (own := self._encode([prompt.rstrip()])[0]):
+        if once and (own := self.prompt_ids(prompt)):
             is_due &= ~_has_at(tokens, own, starts)
         due = np.flatnonzero(is_due)
         if not len(due):

@@ -50,7 +50,7 @@ def in_windows(model, ids, room):
 def define(lab, name, proteins, shard_rows=100, **stages):
     lab.write_rows("a.jsonl", [{"sequence": protein} for protein in proteins])
     stages = {key: {"use": "embed", "model": name, "input": "ids"} | s for key, s in stages.items()}
-    ids = {"use": "tokenize", "column": "sequence", "tokenizer": name}
+    ids = {"use": "tokenize", "column": "sequence", "tokenizer": name, "special_tokens": "parse"}
     return lab.define({"path": "a.jsonl", "shard_rows": shard_rows}, ids=ids, **stages)
 
 
@@ -130,6 +130,13 @@ def test_a_model_of_text_reads_windows_when_asked(lab, tiny_model):
     ids, model = lab.column("ids", "input_ids")[0], AutoModel.from_pretrained(name)
     states, _ = in_windows(model, ids, tiny_models.POSITIONS - 2)
     np.testing.assert_allclose(lab.column("one", "embedding"), [states.mean(0)], atol=1e-5)
+
+    define(
+        lab, name, [text[:200]], one={"long": "windows", "prompt": "Q:", "pooling": "cls"}
+    ).build()
+    windows = AutoTokenizer.from_pretrained(name)([f"Q:{text[:124]}", f"Q:{text[76:200]}"])
+    firsts = model(torch.tensor(windows["input_ids"]))[0][:, 0]
+    np.testing.assert_allclose(lab.column("one", "embedding"), [firsts.mean(0).tolist()], atol=1e-5)
 
 
 @pytest.mark.slow
