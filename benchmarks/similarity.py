@@ -78,8 +78,10 @@ def marked(folder: Path, smiles: list[str]) -> tuple[harness.Measured, NDArray[A
 def compare_tanimoto(folder: Path, count: int, peer_count: int) -> None:
     smiles = real_smiles(count)
     part = smiles[:peer_count]
+    rdkit_prints(part[:1])  # Its imports must not be scaled up.
     reading, prints = harness.timed(rdkit_prints, part)
     with ProcessPoolExecutor(CORES) as pool:
+        list(pool.map(partial(rdkit_pairs, prints=[]), range(CORES)))
         search = partial(rdkit_pairs, prints=prints)
         comparing, found = harness.timed(lambda: list(pool.map(search, range(CORES))))
     pairs = np.array([pair for piece in found for pair in piece]).T
@@ -158,6 +160,7 @@ def compare_cosine(folder: Path, inputs: Path, count: int, peer_count: int) -> N
     recall = recall_of(opened.sql("select id from p.once")["id"].to_numpy(), count)
     reported = opened._version("p/once").shards[0].manifest.measures.get("recall", 1)
     part = np.concatenate([made_up_vectors(n) for n in range(-(-peer_count // FILE_ROWS))])
+    semhash_kept(part[:COPY_EVERY])  # Its imports must not be scaled up.
     seconds, kept = harness.timed(semhash_kept, part[:peer_count])
     peer = seconds * count / peer_count
     ours = [f"{whole.seconds:.1f}", f"{recall:.4f}", f"{reported:.4f}", size(whole.heap)]
