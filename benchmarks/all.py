@@ -28,6 +28,7 @@ BENCHMARKS = (
     "crawl",
     "curation",
     "similarity",
+    "passages",
     "classifier",
     "edits",
     "midi",

@@ -1,4 +1,4 @@
-"""The token ids of words that were seen before. Built from `native/tokens`."""
+"""The token ids of words that were seen before, and passages. Built from `native/tokens`."""
 
 from collections.abc import Callable
 
@@ -24,6 +24,26 @@ class WordCache:
         offsets: _Offsets,
         encode_words: Callable[[list[str]], _Flat],
         threads: int,
+        by_word: bool = False,
         /,
     ) -> _Flat:
-        """`encode_words` is called once, with the words that are new."""
+        """`encode_words` is called once, with the words that are new.
+
+        With `by_word`, there is a row of ids for each word of `word_offsets`.
+        """
+
+def passages(
+    data: _Bytes,
+    offsets: _Offsets,
+    size: int,
+    overlap: int,
+    word_starts: _Offsets,
+    tokens_before: _Offsets,
+    excess: Callable[[int, int], int] | None,
+    fitting: _Offsets,
+    /,
+) -> tuple[_Offsets, _Bytes, _Offsets]:
+    """The fields of each `Passage` of native/tokens/passages.h, and their bytes with offsets.
+
+    `excess` is not asked about the pairs of offsets in `fitting`.
+    """

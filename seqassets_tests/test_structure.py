@@ -47,6 +47,7 @@ FIELD_CODE = {
     "embeddings": ["encoder"],
     "words": ["encoder"],
     "midi": ["midi"],
+    "tokens": ["_tokens"],
     "curation": ["_bits", "_fasttext", "_text"],
 }
 

@@ -24,13 +24,6 @@ constexpr std::size_t kBytesAThread = 1 << 17;
 // The slots of the words in so many bytes are fetched together.
 constexpr std::size_t kWindow = 512;
 
-void check(Offsets offsets, std::size_t size) {
-  if (offsets.empty() || offsets.front() < 0 || !std::ranges::is_sorted(offsets) ||
-      static_cast<std::size_t>(offsets.back()) > size) {
-    throw std::invalid_argument("the offsets are damaged");
-  }
-}
-
 std::size_t at(Offsets offsets, std::size_t n) { return static_cast<std::size_t>(offsets[n]); }
 
 std::string_view text_at(const Texts& texts, std::size_t n) {
@@ -109,8 +102,15 @@ void in_threads(std::size_t count, const auto& work) {
 
 }  // namespace
 
+void check_offsets(Offsets offsets, std::size_t size) {
+  if (offsets.empty() || offsets.front() < 0 || !std::ranges::is_sorted(offsets) ||
+      static_cast<std::size_t>(offsets.back()) > size) {
+    throw std::invalid_argument("the offsets are damaged");
+  }
+}
+
 std::vector<std::int64_t> Cuts::word_offsets(const Texts& texts) const {
-  check(texts.offsets, texts.bytes.size());
+  check_offsets(texts.offsets, texts.bytes.size());
   std::vector<std::int64_t> offsets{texts.offsets[0]};
   for (std::size_t row = 0; row + 1 < texts.offsets.size(); ++row) {
     cut(*this, text_at(texts, row), [&](std::span<const std::size_t> edges) {
@@ -191,6 +191,7 @@ std::span<const Id> WordCache::ids_of(Number number) const {
 }
 
 // It changes nothing but `share`, so several threads can read at once.
+template <bool kByWord>
 void WordCache::read(const Texts& texts, Share& share) const {
   share.direct_count = 0;
   share.gaps.clear();
@@ -220,19 +221,18 @@ void WordCache::read(const Texts& texts, Share& share) const {
         if (word.size() > kLongestShort) [[unlikely]] {
           const auto found = long_numbers_.find(word);
           share.gaps.push_back({place, word, found == long_numbers_.end() ? kNew : found->second});
-          continue;
-        }
-        const Slot& slot = slots_[slot_of(keys[n], homes[n])];
-        if (!slot.key.high || slot.count == kByNumber) [[unlikely]] {
+        } else if (const Slot& slot = slots_[slot_of(keys[n], homes[n])];
+                   !slot.key.high || slot.count == kByNumber) [[unlikely]] {
           share.gaps.push_back({place, word, slot.key.high ? slot.number : kNew});
-          continue;
+        } else {
+          std::memcpy(direct + place, slot.ids, sizeof slot.ids);
+          place += slot.count;
         }
-        std::memcpy(direct + place, slot.ids, sizeof slot.ids);
-        place += slot.count;
+        if constexpr (kByWord) share.ends.emplace_back(place, share.gaps.size());
       }
       share.direct_count = place;
     });
-    share.ends.emplace_back(share.direct_count, share.gaps.size());
+    if constexpr (!kByWord) share.ends.emplace_back(share.direct_count, share.gaps.size());
   }
 }
 
@@ -257,8 +257,9 @@ WordCache::Number WordCache::number_of(std::string_view word) {
   return next;
 }
 
-std::vector<std::string_view> WordCache::look_up(const Texts& texts, std::size_t threads) {
-  check(texts.offsets, texts.bytes.size());
+std::vector<std::string_view> WordCache::look_up(const Texts& texts, std::size_t threads,
+                                                 bool by_word) {
+  check_offsets(texts.offsets, texts.bytes.size());
   const std::size_t bytes = short_count_ * 2 * sizeof(Slot) + long_bytes_ +
                             ids_.size() * sizeof(Id) + starts_.size() * sizeof(std::size_t);
   // Words without ids are left over from a batch that failed.
@@ -273,7 +274,8 @@ std::vector<std::string_view> WordCache::look_up(const Texts& texts, std::size_t
     return std::ranges::lower_bound(offsets, offsets.front() + start);
   };
   in_threads(shares_.size(), [&](std::size_t n) {
-    read({texts.bytes, Offsets(first_row(n), first_row(n + 1) + 1)}, shares_[n]);
+    const Texts own{texts.bytes, Offsets(first_row(n), first_row(n + 1) + 1)};
+    by_word ? read<true>(own, shares_[n]) : read<false>(own, shares_[n]);
   });
   for (Share& share : shares_) {
     for (Gap& gap : share.gaps) {
@@ -284,7 +286,7 @@ std::vector<std::string_view> WordCache::look_up(const Texts& texts, std::size_t
 }
 
 std::vector<std::int64_t> WordCache::learn(std::span<const Id> ids, Offsets offsets) {
-  check(offsets, ids.size());
+  check_offsets(offsets, ids.size());
   if (offsets.size() != new_words_.size() + 1) {
     throw std::invalid_argument("each new word needs one row of ids");
   }
@@ -301,13 +303,16 @@ std::vector<std::int64_t> WordCache::learn(std::span<const Id> ids, Offsets offs
   }
   new_words_.clear();
 
-  std::vector<std::int64_t> text_offsets{0};
+  std::size_t row = 0;
+  for (const Share& share : shares_) row += share.ends.size();
+  std::vector<std::int64_t> text_offsets(row + 1);
+  row = 0;
   for (Share& share : shares_) {
-    share.first_id = static_cast<std::size_t>(text_offsets.back());
+    share.first_id = static_cast<std::size_t>(text_offsets[row]);
     std::size_t gap = 0, in_gaps = 0;
     for (const auto& [direct_end, gap_end] : share.ends) {
       for (; gap < gap_end; ++gap) in_gaps += ids_of(share.gaps[gap].number).size();
-      text_offsets.push_back(static_cast<std::int64_t>(share.first_id + direct_end + in_gaps));
+      text_offsets[++row] = static_cast<std::int64_t>(share.first_id + direct_end + in_gaps);
     }
   }
   return text_offsets;

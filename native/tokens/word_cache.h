@@ -21,6 +21,9 @@ struct Texts {
   Offsets offsets;
 };
 
+// Throws unless they rise, and lie within so many items.
+void check_offsets(Offsets offsets, std::size_t size);
+
 // A word starts with the space or line break before it, so the words of a text add up to the text.
 struct Cuts {
   // By code point, whether a text is cut where a space follows that character.
@@ -40,8 +43,10 @@ class WordCache {
 
   const Cuts& cuts() const { return cuts_; }
 
-  // Gives each new word once. They point into the texts.
-  std::vector<std::string_view> look_up(const Texts& texts, std::size_t threads);
+  // Gives each new word once. They point into the texts. With `by_word`, `learn` will give the
+  // offsets of each word's ids, and not of each text's.
+  std::vector<std::string_view> look_up(const Texts& texts, std::size_t threads,
+                                        bool by_word = false);
 
   // Takes the ids of the new words, end to end, and gives the offsets of the texts' ids.
   std::vector<std::int64_t> learn(std::span<const Id> ids, Offsets offsets);
@@ -81,7 +86,7 @@ class WordCache {
     std::vector<Id> direct;
     std::size_t direct_count = 0;
     std::vector<Gap> gaps;
-    // For each text, how many direct ids and how many gaps lie before its end.
+    // For each text or word, how many direct ids and how many gaps lie before its end.
     std::vector<std::pair<std::size_t, std::size_t>> ends;
     std::size_t first_id = 0;
   };
@@ -90,6 +95,7 @@ class WordCache {
   std::size_t home_of(Key key) const;
   std::size_t slot_of(Key key, std::size_t home) const;
   std::span<const Id> ids_of(Number number) const;
+  template <bool kByWord>
   void read(const Texts& texts, Share& share) const;
   Number number_of(std::string_view word);
   void resize(std::size_t slot_count);

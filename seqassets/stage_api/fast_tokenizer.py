@@ -58,15 +58,18 @@ class FastTokenizer:
         self._cuts = word_cuts(definition, self._reference)
         self._cache, self._cache_lock = self._empty_cache(), threading.Lock()
 
-    def encode(self, texts: pa.Array) -> Flat:
+    def encode(self, texts: pa.Array, *, by_word: bool = False) -> Flat:
+        """`by_word` is for `words`, which has made sure that there is a cache."""
         if self._fast and self._is_disabled():
             self._stop_fastokens()
         if not (cache := self._cache):
             return self._encode_anew(texts.to_pylist())
         with self._cache_lock:
-            rows = cache.encode(*_bytes_and_offsets(texts), self._encode_anew, pa.cpu_count())
+            rows = cache.encode(
+                *_bytes_and_offsets(texts), self._encode_anew, pa.cpu_count(), by_word
+            )
         # If fastokens was stopped meanwhile, these rows hold words that it had encoded before.
-        return rows if cache is self._cache else self.encode(texts)
+        return rows if cache is self._cache else self.encode(texts, by_word=by_word)
 
     def words(self, texts: pa.Array) -> Words | None:
         """None if the ids of a word can depend on the other words."""
@@ -75,7 +78,7 @@ class FastTokenizer:
         data, offsets = _bytes_and_offsets(texts)
         edges = self._cache.word_offsets(data, offsets)
         words = pa.LargeStringArray.from_buffers(len(edges) - 1, *map(pa.py_buffer, (edges, data)))
-        return Words(words, np.searchsorted(edges, offsets), self.encode(words))
+        return Words(words, np.searchsorted(edges, offsets), self.encode(texts, by_word=True))
 
     def _empty_cache(self) -> _tokens.WordCache | None:
         return _tokens.WordCache(*self._cuts, _CACHE_BYTES) if self._cuts else None

@@ -15,7 +15,7 @@ from seqassets.columns.tokens import Flat, TokenInfo, flat_rows
 from seqassets.errors import SeqassetsError
 from seqassets.paths import user_cache
 from seqassets.stage_api.fast_tokenizer import FastTokenizer
-from seqassets.stage_api.lost_characters import Flags, LostText
+from seqassets.stage_api.lost_characters import Flags, LostText, Words
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.tokenizer_files import NO_LIMIT, read_tokenizer
 from seqassets.stage_api.tokenizer_steps import with_special_tokens_as_text
@@ -71,6 +71,10 @@ class PretrainedTokenizer:
             return self._fast.encode(column)
         strings = column.to_pylist()
         return flat_rows(self._auto(strings, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def words(self, texts: pa.Array) -> Words | None:
+        """The texts' words with their ids, if the tokenizer encodes each word by itself."""
+        return self._fast.words(texts) if self._fast and not self._reads_residues else None
 
     def losses(
         self, texts: Sequence[str] | pa.Array, rows: Flat, max_unknown: float | None = None

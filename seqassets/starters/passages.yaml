@@ -20,6 +20,7 @@ pipelines:
         tokenizer: sentence-transformers/all-MiniLM-L6-v2
         # A model such as intfloat/e5-small-v2 expects this before each passage.
         # prefix: "passage: "
+      # Try: seqassets search books/vectors "a ship that sank" -k 3
       # Where a row is in its book: seqassets trace books/vectors --row 7
       vectors:
         use: embed

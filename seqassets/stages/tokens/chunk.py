@@ -1,11 +1,11 @@
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise, repeat
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from seqassets.stage_api import (
     Batch,
@@ -17,9 +17,8 @@ from seqassets.stage_api import (
     Task,
     TextColumn,
 )
-from seqassets.stage_api.columns import Numbers, exploded
-from seqassets.stages.tokens.passage_cuts import CharacterTooLarge, Cutter, Span
-from seqassets.stages.tokens.passage_sizes import Ruler, TokenCounter
+from seqassets.stage_api.columns import exploded
+from seqassets.stages.tokens.passages import Cutter
 
 # The arrays that describe the words of so much text stay in the processor's cache.
 _BYTES_AT_ONCE = 1 << 19
@@ -32,7 +31,7 @@ class Chunk(Stage):
     version = 1
 
     column: TextColumn
-    size: PositiveInt
+    size: int = Field(ge=1, le=1 << 30)
     """The most tokens in a passage, special ones aside. Without a tokenizer, characters."""
     overlap: NonNegativeInt = 0
     """How much of its end the next passage may repeat."""
@@ -41,7 +40,7 @@ class Chunk(Stage):
     trust_remote_code: bool = False
 
     _tokenizer: PretrainedTokenizer | None = None
-    _counter: TokenCounter | None = None
+    _cutter: Cutter
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
@@ -54,7 +53,7 @@ class Chunk(Stage):
     def prepare(self) -> None:
         if self.tokenizer:
             self._tokenizer = PretrainedTokenizer(self, parses_special_tokens=False)
-            self._counter = TokenCounter(self._tokenizer)
+        self._cutter = Cutter(self._tokenizer, self.size, self.overlap)
 
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches():
@@ -72,49 +71,22 @@ class Chunk(Stage):
             yield Batch(batch.split, rows[start:stop], batch.origins[start:stop])
 
     def _write_passages(self, batch: Batch, out: Output) -> None:
-        column = batch.rows[self.column]
-        texts = column.to_pylist()
-        rulers = self._counter.rulers(column) if self._counter else repeat(Ruler())
-        cutters = list(map(Cutter, texts, rulers, repeat(self.size), repeat(self.overlap)))
-        spans = [list(cutter.spans()) for cutter in cutters]
-        out.set_aside(batch.origins[[not own for own in spans]], "empty")
-        passages = _passages(texts, spans, column.type)
-        if self._counter:
-            counts, offsets = self._counter.counts(passages.values), passages.offsets.to_numpy()
-            too_long = np.unique(pc.list_parent_indices(passages).filter(counts > self.size))
-            for row in too_long.tolist():
-                known = dict(zip(spans[row], counts[offsets[row] :].data, strict=False))
-                try:
-                    spans[row] = self._cut_exactly(texts[row], cutters[row], known)
-                except CharacterTooLarge as error:
-                    spans[row] = []
-                    cause = f'"{error}" has more than {self.size} tokens'
-                    out.set_aside(batch.origins[row : row + 1], "size_too_small", [cause])
-            if len(too_long):
-                passages = _passages(texts, spans, column.type)
+        texts = batch.rows[self.column]
+        found = self._cutter.cut(texts)
+        offsets = found.rows.searchsorted(np.arange(len(texts) + 1))
+        for row in np.flatnonzero(np.diff(offsets) == 0).tolist():
+            origin, text = batch.origins[row : row + 1], texts[row].as_py()
+            out.set_aside(origin, "empty" if text.isspace() else "size_too_small", [text])
 
-        starts, ends = np.array(list(chain(*spans)), np.int64).reshape(-1, 2).T
-        lines, done = _lines(texts, spans), 0
-        place = batch.rows.schema.get_field_index(self.column)
-        for rows, parents in exploded(
-            batch.rows.set_column(place, self.column, passages), self.column
-        ):
-            own, done = slice(done, done + len(rows)), done + len(rows)
-            out.write_with(
-                Batch(batch.split, rows, batch.origins[parents]),
-                pa.record_batch({"start": starts[own], "end": ends[own]}),
-                lines=(lines[own, 0], lines[own, 1], lines[own, 2]),
-            )
-
-    def _cut_exactly(self, text: str, cutter: Cutter, known: dict[Span, int]) -> list[Span]:
-        """Cut again, since an estimate was too low. Most passages stay, so their size is known."""
-
-        def excess(span: Span) -> int:
-            assert self._counter
-            count = known.get(span) or self._counter.counts([text[slice(*span)]])[0]
-            return int(count) - self.size
-
-        return list(cutter.spans(excess))
+        lists = pa.ListArray.from_arrays(offsets, found.texts.cast(texts.type))
+        place, done = batch.rows.schema.get_field_index(self.column), 0
+        with_lists = batch.rows.set_column(place, self.column, lists)
+        for rows, parents in exploded(with_lists, self.column):
+            own = slice(done, done + len(rows))
+            places = pa.record_batch({"start": found.starts[own], "end": found.ends[own]})
+            lines = found.first_lines[own], found.last_lines[own], found.text_lines[own]
+            out.write_with(Batch(batch.split, rows, batch.origins[parents]), places, lines=lines)
+            done = own.stop
 
 
 def _with_room_for_places(rows: pa.RecordBatch, column: str) -> pa.RecordBatch:
@@ -128,19 +100,3 @@ def _with_room_for_places(rows: pa.RecordBatch, column: str) -> pa.RecordBatch:
             free = f"input_{free}"
         rows = rows.rename_columns({name: free})
     return rows
-
-
-def _passages(texts: list[str], spans: Sequence[list[Span]], kind: pa.DataType) -> pa.Array:
-    pieces = [text[start:end] for text, own in zip(texts, spans, strict=True) for start, end in own]
-    return pa.ListArray.from_arrays([0, *accumulate(map(len, spans))], pa.array(pieces, kind))
-
-
-def _lines(texts: list[str], spans: Sequence[list[Span]]) -> Numbers:
-    """For each passage: its first and last line, and how many lines its text has."""
-    found = []
-    for text, own in zip(texts, spans, strict=True):
-        line, place, total = 1, 0, 1 + text.count("\n")
-        for start, end in own:
-            line, place = line + text.count("\n", place, start), start
-            found.append((line, line + text.count("\n", start, end), total))
-    return np.array(found, np.int64).reshape(-1, 3)

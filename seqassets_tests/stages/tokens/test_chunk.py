@@ -48,8 +48,8 @@ def like_llama_2(folder):
     steps = [normalizers.Prepend("\u2581"), normalizers.Replace(" ", "\u2581")]
     backend.normalizer = normalizers.Sequence(steps)
     trainer = trainers.BpeTrainer(vocab_size=120, special_tokens=["<unk>"], show_progress=False)
-    # As in Llama 2, no token reaches over a space.
-    backend.train_from_iterator(" ".join(made_up(5)).split(" "), trainer)
+    # As in Llama 2, no token reaches from a word over a space, and runs of spaces have their own.
+    backend.train_from_iterator([*" ".join(made_up(5)).split(" "), *[" " * 15] * 99], trainer)
     PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
     return str(folder)
 
