@@ -91,13 +91,20 @@ class _Encoder:
         model = self._resource(embed, stage, "model")
         if model.identity != embed.recipe.resources["model"]:
             raise _has_changed(embed, "model")
-        self._prompt = _query_prompt(self._bound(stage, model=model)) if prompt is None else prompt
+        earlier = (v for v in _with_ancestors(store, embed) if v.recipe.use == "tokenize")
+        tokens = next(earlier, None)
+        prefix = tokens.settings.get("prefix", "") if tokens else ""
+        prefix = prefix if isinstance(prefix, str) else prefix[0]
+        self._prompt = (
+            _query_prompt(self._bound(stage, model=model), prefix) if prompt is None else prompt
+        )
         own = {} if self._prompt is None else {"prompt": self._prompt}
         self._embed = self._bound(self._stage("embed", embed.settings | own), model=model)
         self._output = embed.settings["output"]
-        earlier = (v for v in _with_ancestors(store, embed) if v.recipe.use == "tokenize")
-        if tokens := next(earlier, None):
-            stage = self._stage("tokenize", tokens.settings | {"column": "text"})
+        if tokens:
+            # A query's own prompt takes the place of the rows' prefix.
+            of_query = {"column": "text", "prefix": prefix if self._prompt is None else ""}
+            stage = self._stage("tokenize", tokens.settings | of_query)
             tokenizer = self._resource(tokens, stage, "tokenizer")
             if tokenizer.identity != tokens.recipe.resources["tokenizer"]:
                 raise _has_changed(tokens, "tokenizer")
@@ -160,7 +167,7 @@ def _has_changed(version: Version, setting: str) -> SeqassetsError:
     )
 
 
-def _query_prompt(embed: Any) -> str | None:
+def _query_prompt(embed: Any, prefix: str) -> str | None:
     """What the model wants before a query. With None, a query gets what the rows got."""
     folder = embed.locate(
         "model", lambda names: [n for n in names if n.endswith((_PROMPTS_FILE, "config.json"))]
@@ -168,11 +175,12 @@ def _query_prompt(embed: Any) -> str | None:
     file = folder / (embed.subfolder or "") / _PROMPTS_FILE
     stated = (json.loads(file.read_bytes()).get("prompts") or {}) if file.exists() else {}
     for_documents = [stated.get(name) for name in ("document", "passage", "corpus")]
-    if embed.prompt and embed.prompt not in (*for_documents, *_QUERY_PROMPTS):
+    of_rows = embed.prompt or prefix
+    if of_rows and of_rows not in (*for_documents, *_QUERY_PROMPTS):
         # The rows have the prompt of another task, such as clustering, and so must a query.
         return None
     named = (p for pattern, p in _NAMED_PROMPTS.items() if re.search(pattern, embed.model.lower()))
-    return stated.get("query") or _QUERY_PROMPTS.get(embed.prompt) or next(named, None)
+    return stated.get("query") or _QUERY_PROMPTS.get(of_rows) or next(named, None)
 
 
 def _new_store(folder: str) -> Store:

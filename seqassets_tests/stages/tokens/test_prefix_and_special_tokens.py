@@ -68,6 +68,21 @@ def test_a_prefix_is_encoded_with_its_text_and_survives_a_cut(tmp_path):
         ids(["a"], BERT, prefix="q: ", max_length=4)
 
 
+def test_a_query_gets_its_own_prefix_in_the_place_of_the_passages(lab):
+    lab.write_rows("a.jsonl", [{"text": "Rivers run"}])
+    lab.define(
+        "a.jsonl",
+        tokens={"use": "tokenize", "column": "text", "tokenizer": BERT, "prefix": "passage: "},
+        vectors={"use": "embed", "model": BERT},
+    ).build()
+
+    def score(**options):
+        return lab.asset("vectors").search("Rivers run", **options)["score"][0].as_py()
+
+    assert score(prompt="passage: ") == pytest.approx(1, abs=1e-4)
+    assert score() == score(prompt="query: ") < 0.99
+
+
 def test_scoring_with_one_tokenizer_and_training_with_another_gives_no_warning(lab):
     scorer = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     texts = ["A fine and moving film.", "Dull, and far too long.", "I loved every minute of it."]
