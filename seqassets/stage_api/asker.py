@@ -246,8 +246,8 @@ class Asker:
             try:
                 # Requests that start in one turn of the loop return as a crowd, in which each
                 # waits while all the others are handled. So only one starts in each turn.
-                async with self._starting:
-                    await asyncio.sleep(0)
+                await self._starting.acquire()
+                self._loop.call_soon(self._starting.release)
                 if not (self._error or shard.failure or shard.has_ended):
                     queued.answer.set_result(await self._answer(queued))
             except BadRow as bad:

@@ -138,12 +138,16 @@ class ChatServer:
         self, body: dict[str, Any], timeout: float, counts: Counter[str]
     ) -> dict[str, Any]:
         """One attempt, which gives the completion's first choice."""
-        self._client = self._client or self._connect()
+        client = self._client = self._client or self._connect()
+        # The client's own `post` would merge the URL, the headers and the cookies each time.
+        request = self._httpx.Request(
+            "POST", self._url, headers=client.headers, content=json.dumps(body)
+        )
         self._active += 1
         try:
             # The client's own timeout starts again with every byte that arrives.
             async with asyncio.timeout(timeout):
-                response = await self._client.post(self._url, content=json.dumps(body))
+                response = await client.send(request)
         except TimeoutError:
             raise _Failure("timeout", f"no answer came in {timeout:g} s.") from None
         except self._broken as error:

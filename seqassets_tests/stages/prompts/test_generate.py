@@ -90,6 +90,23 @@ def test_a_conversation_is_answered_anew_or_continued(server):
     ]
 
 
+def test_calls_of_tools_are_sent_as_the_protocol_spells_them(lab, server):
+    call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": {"a": 1}}}
+    turns = [
+        {"role": "user", "content": [{"type": "text", "text": "Add."}]},
+        {"role": "assistant", "content": None, "tool_calls": [call], "weight": 0},
+        {"role": "tool", "content": "2", "tool_call_id": "1"},
+    ]
+    lab.write_rows("a.jsonl", [{"messages": turns}])
+    lab.define("a.jsonl", asked=asking(server, messages="messages", prompt=None)).build()
+    call["function"]["arguments"] = '{"a": 1}'
+    assert server.bodies[0]["messages"] == [
+        {"role": "user", "content": "Add."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        turns[2],
+    ]
+
+
 def test_a_schema_gives_typed_columns_and_every_answer_is_held_to_it(server):
     async def repeat(prompt, request):
         return completion(prompt)
@@ -171,7 +188,9 @@ def test_every_row_ends_with_an_answer_or_a_reason_and_the_key_is_nowhere(lab, s
             fault = "none"
         if fault == "hang":
             await asyncio.Event().wait()
-        if fault == "drop":
+        if fault == "half":
+            request.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{")
+        if fault in ("drop", "half"):
             request.transport.abort()
         return {
             "throttle": error(429, told, **{"retry-after-ms": "1"}),
@@ -186,7 +205,7 @@ def test_every_row_ends_with_an_answer_or_a_reason_and_the_key_is_nowhere(lab, s
 
     server.answer = misbehave
     passing = {"throttle": "throttled", "hang": "timeout"}
-    passing |= dict.fromkeys(("html", "drop", "crash"), "server_error")
+    passing |= dict.fromkeys(("html", "drop", "half", "crash"), "server_error")
     final = {"long": "bad_request", "refuse": "refused", "mute": "empty_answer"}
     final |= dict.fromkeys(("ramble", "leak"), "invalid_answer")
     good = [f"{fault} once" for fault in passing]
