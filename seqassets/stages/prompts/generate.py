@@ -240,7 +240,7 @@ class Generate(AskingStage):
         """What all requests have in common."""
         body = {"model": self.model, "temperature": self.temperature, "max_tokens": self.max_tokens}
         named = {"name": "answer", "schema": self.answer_schema}
-        form = self.answer_schema and {"type": "json_schema", "json_schema": named}
+        form = {"type": "json_schema", "json_schema": named} if self.answer_schema else None
         whole: dict[str, Any] = {**body, "response_format": form, **self.options}
         return {name: value for name, value in sorted(whole.items()) if value is not None}
 
