@@ -40,7 +40,7 @@ def conversation_text(column: pa.Array, without: Collection[str] = ()) -> pa.Arr
     """
     if not holds_conversations(column.type):
         return column
-    turns = column.flatten()
+    turns = _items(column)
     if isinstance(turns.type, pa.JsonType):
         turns = _as_messages(turns)
     names = [name for name in _SPEAKERS if name in turns.type.names]
@@ -48,6 +48,11 @@ def conversation_text(column: pa.Array, without: Collection[str] = ()) -> pa.Arr
     unwanted = [name for role in without for name in (role, *_SHAREGPT_ROLES.get(role, ()))]
     said = pc.if_else(pc.is_in(roles, pa.array(unwanted, _TEXT)), None, _said(turns))
     return _joined(said, column).fill_null("")
+
+
+def _items(lists: pa.Array) -> pa.Array:
+    """Arrow cannot flatten lists that are all null or empty if their items would hold JSON."""
+    return lists.flatten() if pc.max(pc.list_value_length(lists)).as_py() else lists.values[:0]
 
 
 def _said(values: pa.Array) -> pa.Array:
@@ -58,7 +63,7 @@ def _said(values: pa.Array) -> pa.Array:
     if isinstance(kind, pa.JsonType):
         return pa.array(map(_said_in_json, _decoded(values)), _TEXT)
     if is_list(kind):
-        return _joined(_said(values.flatten()), values)
+        return _joined(_said(_items(values)), values)
     said = pa.nulls(len(values), _TEXT)
     for name in kind.names if pa.types.is_struct(kind) else ():
         if name not in _LABELS:

@@ -63,3 +63,14 @@ def test_a_question_is_found_in_any_message_and_a_shared_system_message_joins_no
     ).build_all()
     assert lab.column("by_chat", "n") == lab.column("by_text", "n") == [0, 3, 4]
     assert lab.column("unique", "n") == [0, 3]
+
+
+def test_a_batch_in_which_no_message_calls_a_tool():
+    def column(calls):
+        return pa.list_(pa.struct({"role": pa.string(), "content": pa.string(), "calls": calls}))
+
+    turns = [[{"role": "user", "content": "Hi", "calls": None}] * 2, None]
+    plain = pa.array(turns, column(pa.list_(pa.struct({"arguments": pa.string()}))))
+    typed = plain.cast(column(pa.list_(pa.struct({"arguments": pa.json_()}))))
+    assert conversation_text(typed).to_pylist() == ["Hi\n\nHi", ""]
+    assert conversation_text(typed[1:]).to_pylist() == [""]
