@@ -20,6 +20,7 @@ from seqassets.stage_api.context import (
 from seqassets.stage_api.dropping import DroppingStage
 from seqassets.stage_api.exchange import Decisions, Exchange, RowDecisions
 from seqassets.stage_api.helpers import common_type, convert, read_lines, require_splits
+from seqassets.stage_api.limits import Limit
 from seqassets.stage_api.measuring import Compared, MeasuringStage, Similarity
 from seqassets.stage_api.other_rows import OtherRows
 from seqassets.stage_api.output import Output
@@ -38,7 +39,7 @@ from seqassets.stage_api.setting_types import (
     TextColumn,
     Upstream,
 )
-from seqassets.stage_api.sql import aggregate_sql, check_sql, evaluate_sql, sql_columns
+from seqassets.stage_api.sql import aggregate_sql, check_sql, evaluate_sql, sql_columns, sql_limits
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Batch, Input, Task
 from seqassets.store.file_names import FILE_NUMBER, numbered_name
@@ -64,6 +65,7 @@ __all__ = [
     "Holds",
     "Input",
     "InputAsset",
+    "Limit",
     "MeasuringStage",
     "OnlyFor",
     "Other",
@@ -106,6 +108,7 @@ __all__ = [
     "save_tokenizer",
     "split_precedence",
     "sql_columns",
+    "sql_limits",
     "suggest",
     "temporary_file",
     "usual_files",

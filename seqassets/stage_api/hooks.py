@@ -9,6 +9,7 @@ from seqassets.columns.batches import BATCH_ROWS
 from seqassets.settings import Settings
 from seqassets.stage_api.ahead import Ahead
 from seqassets.stage_api.check_settings import ValueCheck
+from seqassets.stage_api.limits import Limit
 from seqassets.stage_api.resources import usual_files
 from seqassets.stage_api.setting_types import Role, named_columns, settings_in_role
 
@@ -69,6 +70,16 @@ class StageHooks(Settings):
     def joins_rows(self) -> bool:
         """For the leakage check: true if it lays rows end to end, so no model sees one alone."""
         return False
+
+    # These serve the report.
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        """The thresholds by which it sets rows aside, given the input's schema."""
+        return []
+
+    def concealed(self, texts: pa.Array) -> pa.Array:
+        """These texts without what the stage hides. The report shows no others from before it."""
+        return texts
 
     # These change only the speed.
 

@@ -4,13 +4,14 @@ import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from seqassets.errors import UsageError
+from seqassets.stage_api.limits import Limit
 from seqassets.store.sql import LazyTable, connect, first_line
 
 _ORDERINGS = {
@@ -144,6 +145,49 @@ def sql_columns(schema: pa.Schema, *expressions: str) -> list[str]:
     return [name for name in schema.names if name.casefold() in folded] or schema.names[:1]
 
 
+def sql_limits(schema: pa.Schema, condition: str, reason: str, setting: str) -> list[Limit]:
+    """For `reject_limits`: each comparison with a number that a row must meet, as `score > 3`."""
+    found, waiting = [], [_substituted(condition)]
+    while waiting:
+        node = waiting.pop(0)
+        if node["type"] == "CONJUNCTION_AND":
+            waiting[:0] = node["children"]
+        elif node["class"] == "BETWEEN":
+            ends = (("x >= y", node["lower"]), ("x <= y", node["upper"]))
+            waiting[:0] = [_substituted(form, x=node["input"], y=end) for form, end in ends]
+        elif node["class"] == "COMPARISON" and node["type"] in _ORDERINGS:
+            is_minimum, figure, bound = "GREATER" in node["type"], node["left"], node["right"]
+            if figure["class"] == "CONSTANT":
+                is_minimum, figure, bound = not is_minimum, bound, figure
+            if not re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", number := _as_sql(bound)):
+                continue
+            measured, comparison = _as_sql(figure), _as_sql(node)
+            figures = f"case when not {comparison} then try_cast({measured} as double) end"
+            limit = Limit(
+                reason,
+                setting,
+                float(number),
+                measured,
+                is_minimum=is_minimum,
+                figure=partial(evaluate_sql, expression=figures, setting=setting),
+                columns=sql_columns(schema, comparison),
+            )
+            found.append(limit)
+    return found
+
+
+def _as_sql(node: dict[str, Any]) -> str:
+    statement = json.loads(_syntax_tree("1"))
+    statement["statements"][0]["node"]["select_list"] = [node]
+    return _deserialized(statement)
+
+
+def _deserialized(statement: dict[str, Any]) -> str:
+    query = "select json_deserialize_sql(?::json)"
+    (text,) = _connection().execute(query, [json.dumps(statement)]).fetchall()[0]
+    return str(text).removeprefix("SELECT ")
+
+
 @cache
 def _nodes(expression: str) -> list[dict[str, Any]]:
     nodes: list[dict[str, Any]] = []
@@ -207,18 +251,15 @@ def _with_nan_unordered(expression: str) -> str:
                     node = _substituted(_UNLESS_NAN, x=operand, y=node)
         return node
 
-    statement = json.dumps(json.loads(_syntax_tree(expression), object_hook=guarded))
-    (text,) = (
-        _connection().execute("select json_deserialize_sql(?::json)", [statement]).fetchall()[0]
-    )
-    return str(text).removeprefix("SELECT ")
+    return _deserialized(json.loads(_syntax_tree(expression), object_hook=guarded))
 
 
 def _substituted(template: str, **parts: dict[str, Any]) -> dict[str, Any]:
     """The syntax tree of an expression, with these trees in the place of its columns."""
 
     def replace(node: dict[str, Any]) -> dict[str, Any]:
-        return parts[node["column_names"][0]] if node.get("class") == "COLUMN_REF" else node
+        is_column = node.get("class") == "COLUMN_REF"
+        return parts.get(node["column_names"][0], node) if is_column else node
 
     tree = json.loads(_syntax_tree(template), object_hook=replace)
     return dict(tree["statements"][0]["node"]["select_list"][0])

@@ -1,6 +1,6 @@
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Literal
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from seqassets.stage_api import Output, Stage, Task, TextColumn, import_extra
+from seqassets.stage_api import Limit, Output, Stage, Task, TextColumn, import_extra
 
 # libxml2 stops at this depth, and trafilatura then gives the text so far as if it were all.
 _MAX_DEPTH = 256
@@ -51,6 +51,12 @@ class Extract(Stage):
             found = pa.record_batch({self.output: pa.array(filter(None, texts), pa.string())})
             kept = batch.filter(pa.array(map(bool, texts), pa.bool_()))
             out.add_columns(kept, found, without=[self.column])
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        return [
+            Limit("too_large", f"max_{unit}", most, f"the page's {unit}", figure=rf"(\S+) {unit}")
+            for unit, most in (("bytes", self.max_bytes), ("tags", self.max_tags))
+        ]
 
     def _text_of(self, page: pa.StringScalar) -> str:
         data = np.frombuffer(page.as_buffer(), np.uint8)

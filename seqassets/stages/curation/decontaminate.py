@@ -5,7 +5,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from seqassets import _text
-from seqassets.stage_api import Batch, DroppingStage, Other, Output, SeqassetsError, Task
+from seqassets.stage_api import Batch, DroppingStage, Limit, Other, Output, SeqassetsError, Task
 from seqassets.stage_api.columns import Numbers, conversation_text, holds_conversations, is_text
 from seqassets.stages.curation.native_columns import TextOrIds, native_column, read_columns
 from seqassets.stages.curation.notes import notes, two_decimals
@@ -39,6 +39,10 @@ class Decontaminate(DroppingStage):
     def build(self, task: Task, out: Output) -> None:
         for batch in task.batches(columns=read_columns(self.column)):
             out.write_with(self._clean_rows(batch, out) if self.applies_to(batch.split) else batch)
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        measures = "the share of a benchmark's item that a row holds"
+        return [Limit("contaminated", "coverage", self.coverage, measures, figure=r"^covers (\S+)")]
 
     @property
     def _item_column(self) -> str:

@@ -11,6 +11,7 @@ from seqassets.stage_api import (
     Batch,
     DroppingStage,
     Input,
+    Limit,
     Output,
     Rows,
     Task,
@@ -69,6 +70,11 @@ class DedupeLines(DroppingStage):
             else:
                 out.count("edited", 0)
                 out.write_with(batch.without_columns())
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        reason, measures = f"only_repeated_{self.unit}s", f"the copies of a {self.unit}"
+        note = f"A row's value is the number of its {self.unit}s, which were all past that limit."
+        return [Limit(reason, "max_copies", self.max_copies, measures, figure=None, note=note)]
 
     def _keys(self, part: Rows) -> pa.Table:
         """For each unit that may go: 96 bits of its hash, its row, and its number in that row."""

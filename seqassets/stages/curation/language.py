@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from seqassets.stage_api import (
     Batch,
     DroppingStage,
+    Limit,
     Output,
     Task,
     TextColumn,
@@ -81,6 +82,14 @@ class Language(DroppingStage):
             if may_drop:
                 batch, found = self._wanted(batch, found, out)
             out.add_columns(batch, found)
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        # A page in another language goes whatever its score.
+        figure = rf"^(?:{'|'.join(self.keep or ['[a-z]+'])}) with score ([\d.]+)"
+        measures = "how sure the model is of a wanted language"
+        return [
+            Limit("language", "min_score", self.min_score, measures, is_minimum=True, figure=figure)
+        ]
 
     def _detect(self, texts: pa.Array) -> pa.RecordBatch:
         has_letter = pc.match_substring_regex(texts, _LETTER).fill_null(False)

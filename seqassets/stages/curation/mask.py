@@ -137,20 +137,26 @@ class Mask(Stage):
         return self
 
     def build(self, task: Task, out: Output) -> None:
+        for batch in task.batches(columns=[self.column]):
+            write_edited(out, batch, self.column, *self._with_edits(batch.rows[self.column]))
+
+    def concealed(self, texts: pa.Array) -> pa.Array:
+        return self._with_edits(texts)[0]
+
+    def _with_edits(self, texts: pa.Array) -> tuple[pa.Array, Counter[str]]:
         rules = [rule for rule in _RULES if rule.kind in self.kinds]
         for name, own in self.patterns.items():
             assert isinstance(own, Pattern)
             replacement = f"[{name}]" if own.replace is None else own.replace
             rules.append(Rule(name, own.find, own.find, replacement))
-        for batch in task.batches(columns=[self.column]):
-            texts, edits = batch.rows[self.column].cast(pa.large_string()), Counter[str]()
-            for rule in rules:
-                has_sign = pc.match_substring_regex(texts, rule.sign).fill_null(False)
-                if has_sign.true_count:
-                    masked, count = _masked(texts.filter(has_sign), rule)
-                    texts = pc.replace_with_mask(texts, has_sign, masked) if count else texts
-                    edits[rule.kind] += count
-            write_edited(out, batch, self.column, texts, edits)
+        texts, edits = texts.cast(pa.large_string()), Counter[str]()
+        for rule in rules:
+            has_sign = pc.match_substring_regex(texts, rule.sign).fill_null(False)
+            if has_sign.true_count:
+                masked, count = _masked(texts.filter(has_sign), rule)
+                texts = pc.replace_with_mask(texts, has_sign, masked) if count else texts
+                edits[rule.kind] += count
+        return texts, edits
 
 
 def _masked(texts: pa.Array, rule: Rule) -> tuple[pa.Array, int]:

@@ -16,6 +16,7 @@ from seqassets.stage_api import (
     DroppingStage,
     Exchange,
     Input,
+    Limit,
     MeasuringStage,
     Output,
     Rows,
@@ -92,6 +93,12 @@ class NearDedupe(DroppingStage, MeasuringStage):
         measure = self._measure_of(schema)
         fits = measure.holds.accepts(schema.field(self.column).type)
         return measure if fits and not _missing_columns(measure, schema) else None
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        measure = self._measure_of(schema)
+        measures = f"the similarity to a kept row, by {measure.name}"
+        note = "A row at the limit goes too."
+        return [Limit("near_duplicate", "threshold", measure.threshold, measures, note=note)]
 
     def cluster_column(self) -> str | None:
         return "cluster" if self.action == "mark" else None

@@ -13,6 +13,7 @@ from seqassets.stage_api import (
     Batch,
     DroppingStage,
     Input,
+    Limit,
     Output,
     SeqassetsError,
     Task,
@@ -31,6 +32,7 @@ from seqassets.stages.curation.quality_rules import (
     Writing,
     writings_of,
 )
+from seqassets.stages.curation.rule_limits import limits_of
 
 RuleSet = Literal["gopher_repetition", "gopher", "c4", "fineweb", "dclm"]
 
@@ -89,6 +91,9 @@ class Quality(DroppingStage):
                 write_edited(out, batch.filter(passed), self.column, texts.filter(passed), edits)
             else:
                 out.write_with(batch.filter(self._judged(batch, out)[0]))
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        return [limit for name in self.rules for limit in limits_of(name, getattr(self, name))]
 
     def _languages(self, rows: pa.RecordBatch) -> pa.Array | None:
         if self.language:

@@ -78,7 +78,7 @@ class ChatLayout:
             Fault("chat_template", "its labels cannot be placed once it is shortened", unplaced),
             *self._encoder.faults(texts, ids),
             Fault("empty", "its prompt has no token", prompt_lengths == 0),
-            Fault("too_long", problem, too_long),
+            Fault("too_long", problem, too_long, lengths),
         ]
         if (lengths > limit).any():
             cuts[lengths > limit] = limit

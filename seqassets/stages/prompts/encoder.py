@@ -32,6 +32,8 @@ class Fault(NamedTuple):
     reason: str
     problem: str
     rows: NDArray[np.bool_]
+    lengths: NDArray[np.int64] | None = None
+    """Each row's tokens, where the problem is that they are too many."""
 
 
 class Tokens(NamedTuple):

@@ -197,12 +197,13 @@ class Preference(TemplateStage):
         # The answers start where either text's ids first differ from the prompt's, as in TRL.
         starts = np.minimum(*(shared_starts(asked, whole) for whole in wholes))
         stops = [np.minimum(lengths_of(whole), limit) for whole in wholes]
-        is_cut = np.maximum(*map(lengths_of, wholes)) > limit
+        lengths = np.maximum(*map(lengths_of, wholes))
+        is_cut = lengths > limit
         too_long = starts >= limit if self.truncation == "tail" else is_cut
         is_same = shared_starts(*wholes) >= np.maximum(*stops)
         faults += [
             Fault("empty", "its prompt has no token", starts == 0),
-            Fault("too_long", f"it does not fit in {limit:,} tokens", too_long),
+            Fault("too_long", f"it does not fit in {limit:,} tokens", too_long, lengths),
             Fault("same_answers", "its two answers have the same ids", is_same),
         ]
         starts = np.minimum(starts, limit)

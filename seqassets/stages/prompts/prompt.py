@@ -128,10 +128,11 @@ class Prompt(TemplateStage):
         # Only the user's own `truncation: tail` keeps a row with a part of its answer.
         too_long = is_prompt_cut & (truncation != "tail")
         too_long |= is_answer_cut & (self.truncation != "tail")
+        lengths = lengths_of(bodies) + specials + lengths_of(answers)
         faults = [
             *encoder.faults(prompts, bodies),
             Fault("empty", "its prompt has no token", lengths_of(bodies) == 0),
-            Fault("too_long", f"it does not fit in {limit:,} tokens", too_long),
+            Fault("too_long", f"it does not fit in {limit:,} tokens", too_long, lengths),
         ]
         labels = None
         if self.labels:

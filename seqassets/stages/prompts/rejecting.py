@@ -67,7 +67,10 @@ class RowRejector:
     ) -> tuple[Batch, pa.RecordBatch]:
         """The rows that have no fault, and their new columns. A row's first fault is its reason."""
         wanted = np.ones(added.num_rows, np.bool_)
-        for reason, problem, is_bad in faults:
-            batch = self.keep(batch, ~is_bad[wanted], reason, problem)
+        for reason, problem, is_bad, lengths in faults:
+            problems: str | list[str] = problem
+            if lengths is not None and is_bad.any():
+                problems = [f"{problem} (it has {length:,})" for length in lengths[wanted].tolist()]
+            batch = self.keep(batch, ~is_bad[wanted], reason, problems)
             wanted &= ~is_bad
         return batch, added if wanted.all() else added.filter(wanted)

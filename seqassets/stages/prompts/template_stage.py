@@ -1,12 +1,15 @@
 """The settings and tools that `prompt` and `preference` share."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+import pyarrow as pa
 from pydantic import AfterValidator, NonNegativeInt, PositiveInt
 
 from seqassets.stage_api import (
     File,
+    Limit,
     Pretrained,
     PretrainedTokenizer,
     RunOnly,
@@ -43,6 +46,13 @@ class TemplateStage(Stage):
     _tokenizer: PretrainedTokenizer
     _encoder: PromptEncoder
     _info: TokenInfo
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        note = "" if self.max_length else "It is the tokenizer's own limit."
+        measures, figure = "the number of tokens", r"it has ([\d,]*\d)"
+        return [
+            Limit("too_long", "max_length", self.max_length, measures, figure=figure, note=note)
+        ]
 
     def _load_tokenizer(self, *, escapes: bool = True) -> None:
         self._tokenizer = tokenizer = PretrainedTokenizer(self)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,14 +10,16 @@ from seqassets.stage_api import (
     Batch,
     Column,
     DroppingStage,
+    Limit,
     Output,
     Task,
     UsageError,
     check_sql,
     evaluate_sql,
     sql_columns,
+    sql_limits,
 )
-from seqassets.stage_api.columns import TEXT_OR_LISTS, real_lengths
+from seqassets.stage_api.columns import TEXT_OR_LISTS, is_text, real_lengths
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
 
 
@@ -58,6 +61,23 @@ class Filter(DroppingStage):
         for batch in task.batches(columns=columns):
             kept = self._kept(batch, out) if self.applies_to(batch.split) else batch
             out.write_with(kept.without_columns())
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        limits = sql_limits(schema, self.where, "where", "where") if self.where else []
+        for reason, setting in (("too_short", "min_length"), ("too_long", "max_length")):
+            if self.column and (value := getattr(self, setting)) is not None:
+                unit = "characters" if is_text(schema.field(self.column).type) else "items"
+                limit = Limit(
+                    reason,
+                    setting,
+                    value,
+                    f"the number of {unit} in {self.column}",
+                    is_minimum=reason == "too_short",
+                    figure=partial(real_lengths, name=self.column),
+                    columns=[self.column, "attention_mask"],
+                )
+                limits.append(limit)
+        return limits
 
     @property
     def _is_bounded(self) -> bool:

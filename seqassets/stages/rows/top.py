@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from seqassets.stage_api import Batch, Column, Exchange, Input, Output, Rows, SeqassetsError
+from seqassets.stage_api import Batch, Column, Exchange, Input, Limit, Output, Rows, SeqassetsError
 from seqassets.stages.rows.choosing import ChoosingStage, listed
 from seqassets.stages.rows.ranking import comparable, has_key, table_of
 
@@ -27,6 +27,14 @@ class Top(ChoosingStage):
                 f"{{{self.by}: float64}} to the source, or make a number with a derive stage.",
                 setting="by",
             )
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        if pa.types.is_temporal(schema.field(self.by).type):
+            return []
+        setting, kept = ("rows", f"{self.rows:,}") if self.rows else ("share", f"{self.share:.1%}")
+        note = f"The {self.order} {kept} of each {'group' if self.per else 'split'} stay."
+        is_minimum = self.order == "highest"
+        return [Limit("not_top", setting, None, self.by, is_minimum=is_minimum, note=note)]
 
     def _candidates(self, input: Input, parts: list[Rows]) -> tuple[Exchange, tuple[str, str]]:
         direction = "descending" if self.order == "highest" else "ascending"

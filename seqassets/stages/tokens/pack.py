@@ -10,6 +10,7 @@ from seqassets.stage_api import (
     Batch,
     Holds,
     Input,
+    Limit,
     OnlyFor,
     Output,
     Rows,
@@ -158,6 +159,13 @@ class Pack(Stage):
             for batch in task.batches(max(1, _PADDED_IDS_AT_ONCE // length), used):
                 batch = keep_fitting(batch, out, length, self.too_long, along, self.keep_end)
                 self._pad(batch, out, tokens, task.params.get("source_length"))
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        measures, columns = "the number of tokens", ["input_ids", "attention_mask"]
+        return [
+            Limit(reason, "length", self.length, measures, figure=token_counts, columns=columns)
+            for reason in ("too_long", "no_labels")
+        ]
 
     def _mode(self, schema: pa.Schema) -> str:
         is_labelled = any(

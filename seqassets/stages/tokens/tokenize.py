@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
@@ -9,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from seqassets.stage_api import (
     Batch,
+    Limit,
     Output,
     Pretrained,
     PretrainedTokenizer,
@@ -115,6 +117,18 @@ class Tokenize(Stage):
             if not self._pair:
                 # An excerpt has ids to spare for the special tokens that the text spells itself.
                 self._long_texts = LongTexts(self._tokenizer, self.max_length)
+
+    def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        measures = "the share of characters that unknown tokens stand for"
+        usual = (
+            "Unless set, it is a tenth for prose, and nothing for a sequence such as a molecule."
+        )
+        note = usual if self.max_unknown is None else ""
+        return [
+            Limit(
+                "unknown_tokens", "max_unknown", self.max_unknown, measures, figure=None, note=note
+            )
+        ]
 
     def build(self, task: Task, out: Output) -> None:
         columns = [self.column] if isinstance(self.column, str) else self.column
