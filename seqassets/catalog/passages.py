@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from seqassets.catalog.scores import NO_MUSIC, summary
 from seqassets.columns.music import first_row_notes, music_column
-from seqassets.columns.tokens import IGNORED_LABEL, cut_column, holds_ids, is_padded
+from seqassets.columns.tokens import IGNORED_LABEL, LOSS_MASKS, cut_column, holds_ids, is_padded
 
 
 class Passage(TypedDict):
@@ -30,6 +30,9 @@ def passages(
     has_labels = "labels" in schema.names and holds_ids(schema.field("labels").type)
     if column == "input_ids" and has_labels and len(row["labels"] or []) == len(ids):
         labelled = np.array(row["labels"] or []) != IGNORED_LABEL
+    for mask in LOSS_MASKS if column == "input_ids" and not has_labels else ():
+        if isinstance(row.get(mask), list) and len(row[mask]) == len(ids):
+            labelled = np.array(row[mask], np.bool_)
     cut = row.get(cut_column(schema, column) or "")
     tokens, labelled = ids[real].tolist(), labelled[real]
 

@@ -26,6 +26,8 @@ class Projection(NamedTuple):
     y: NDArray[np.float64]
     shares: NDArray[np.float64]
     """Of the variance, by component."""
+    rows: NDArray[np.int64]
+    """The places of the vectors that it holds, which are the finite ones."""
 
 
 def sample_of(snapshot: Snapshot) -> pa.RecordBatch:
@@ -41,6 +43,13 @@ def sample_of(snapshot: Snapshot) -> pa.RecordBatch:
             ranges.append(range(skipped + first, skipped + stop))
         rows += read_ranges(file, ranges)
     return pa.concat_batches(pa.concat_tables(rows).to_batches())
+
+
+def splits_of_sample(snapshot: Snapshot) -> pa.Array:
+    """The split of each row of `sample_of`."""
+    shares = _rows_to_take(snapshot)
+    splits = [snapshot.files[number].part.split for number in shares]
+    return pa.array(np.repeat(splits, list(shares.values())))
 
 
 def _rows_to_take(snapshot: Snapshot) -> dict[int, int]:
@@ -77,7 +86,11 @@ def is_vector(kind: pa.DataType) -> bool:
 def projection_of(column: pa.Array) -> Projection | None:
     """None for fewer than three finite vectors."""
     vectors = column.flatten().to_numpy(zero_copy_only=False).reshape(-1, column.type.list_size)
-    vectors = vectors[np.isfinite(vectors).all(axis=1)].astype(np.float64)
+    is_finite = np.isfinite(vectors).all(axis=1)
+    rows, vectors = (
+        np.flatnonzero(column.is_valid())[is_finite],
+        vectors[is_finite].astype(np.float64),
+    )
     if len(vectors) < 3:
         return None
     vectors -= vectors.mean(axis=0)
@@ -88,7 +101,7 @@ def projection_of(column: pa.Array) -> Projection | None:
     scores, spread, _ = np.linalg.svd(vectors @ basis, full_matrices=False)
     shares = spread**2 / max((vectors**2).sum(), np.finfo(float).tiny)
     x, y = (scores * spread).T[:2]
-    return Projection(x, y, shares[:2])
+    return Projection(x, y, shares[:2], rows)
 
 
 def list_lengths(rows: pa.RecordBatch, column: str) -> NDArray[Any]:

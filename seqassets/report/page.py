@@ -1,10 +1,13 @@
-"""The report as a whole: one page, with no script, that asks for nothing outside itself."""
+"""The report as a whole: one page that asks for nothing outside itself."""
 
+import base64
+import hashlib
 import html
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +15,11 @@ from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.protected_files import refuse_overwriting, refuse_writing_into_a_store
 from seqassets.paths import expand_home
+from seqassets.report.lookup import MOST_RECORDS
 from seqassets.report.rendering import render
 from seqassets.report.sections import Section, sections_of
 
+_FRAME = 'title="Report" sandbox="allow-scripts"'
 _BOX_WIDTH, _BOX_HEIGHT = 164, 46
 _COLUMN, _LANE, _MARGIN = 204, 62, 14
 
@@ -28,7 +33,12 @@ class Report:
         for section in sections:
             pipelines[section.node.pipeline].append(section)
         self._graph, self._title = graph, graph.folder.resolve().name
+        script = files(__package__).joinpath("templates/report.js").read_text(encoding="utf-8")
         self._content = {
+            "script": script,
+            # The page's policy lets no other script run.
+            "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            "most_records": MOST_RECORDS,
             "title": self._title,
             "written": datetime.now(UTC),
             "sections": sections,
@@ -53,7 +63,7 @@ class Report:
                 refuse_writing_into_a_store(file)
             else:
                 refuse_overwriting(self._graph, self._graph.store, [file])
-            file.write_text(page, encoding="utf-8")
+            file.write_text(page, encoding="utf-8", newline="")
         except OSError as error:
             raise SeqassetsError(
                 f"Cannot write {file}: {error.strerror}. Name a file in a folder that exists and "
@@ -65,7 +75,7 @@ class Report:
         # A frame keeps the page's styles and the notebook's apart.
         page = html.escape(render("page.html", **self._content, is_framed=True))
         style = "width: 100%; height: 720px; border: 0"
-        return f'<iframe title="Report" sandbox style="{style}" srcdoc="{page}"></iframe>'
+        return f'<iframe {_FRAME} style="{style}" srcdoc="{page}"></iframe>'
 
 
 def _is_report(file: Path) -> bool:

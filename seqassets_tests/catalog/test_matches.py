@@ -1,5 +1,5 @@
 from seqassets.catalog.matches import matches_of
-from seqassets.catalog.shared_words import compared
+from seqassets.catalog.shared_words import Piece, compared
 
 PAGE = " ".join(f"word{n}" for n in range(100))
 QUESTION = "Ada has 7 apples and gives 3 of them to Ivo. How many does she keep?"
@@ -40,7 +40,7 @@ def test_each_side_has_its_row_its_line_and_its_marks(lab):
     assert (figure, marked(row.pieces), marked(kept.pieces)) == ("0.96", ["Shared by Hana"], [])
     assert row[:2] == ("p/raw valid row 3", "b.jsonl, line 4")
     assert kept[:2] == ("p/raw train row 1", "a.jsonl, line 2")
-    assert kept.pieces[1] == ("gap", "80 words")
+    assert kept.pieces[1] == Piece("gap", "80 words")
     ((figure, row, item),) = matches(lab, "clean")["contaminated"]
     assert (figure, marked(row.pieces)) == ("1.00", [QUESTION[:-1].upper()])
     assert row[:2] == ("p/distinct valid row 3", "b.jsonl, line 5")
@@ -71,10 +71,15 @@ def test_a_users_own_reason_of_the_same_name_is_left_alone(lab):
 def test_text_without_spaces_is_marked_by_character_and_long_text_is_cut():
     assert marked(compared("今日は雨が降る。", "今日は雪が降る。", 2, marks_shared=False)) == ["雨"]
     pieces = compared("x" * 5000, "y", 5, marks_shared=False)
-    assert pieces == [("marked", "x" * 1200), ("gap", "more")]
+    assert pieces == [Piece("marked", "x" * 1200), Piece("gap", "more")]
 
 
 def test_marks_and_operators_are_marked_and_decomposed_letters_are_not():
     assert marked(compared("12 + 4 is", "12 - 4 is", 1, marks_shared=False)) == ["+"]
     assert marked(compared("वह दिन था", "वह दान था", 1, marks_shared=False)) == ["दिन"]
     assert marked(compared("un cafe\u0301 noir", "un CAFÉ noir", 2, marks_shared=False)) == []
+
+
+def test_proteins_are_marked_by_residue():
+    start, end = "MKTAYIAKQRQISFVKSHFS", "RQLEERLGLIEVQAPILSRV"
+    assert marked(compared(f"{start}W{end}", f"{start}G{end}", 5, marks_shared=False)) == ["W"]

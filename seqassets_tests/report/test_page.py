@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from seqassets.report import lookup
 from seqassets.store.shards import arrow_objects
 from seqassets_tests.graph.corpora import write_corpora, write_pages
 from seqassets_tests.lab import numbered
@@ -15,6 +16,7 @@ from seqassets_tests.midi.handmade import meter, midi_file, play
 from seqassets_tests.stages.genes.handmade import gene, write_dictionaries, write_h5ad
 
 HOSTILE = """"'></td><img src=x.png onerror=alert(1)><script>alert(2)</script>{{ 7 * 7 }}&amp;"""
+FOREIGN = "img, main script:not(.lookup > [type$=json]), [onerror], [src]"
 
 
 def texts(locator):
@@ -30,11 +32,14 @@ def test_users_text_stays_text_and_the_page_makes_no_request(lab, page, look):
     page.on("request", lambda request: requests.append(request.url))
     find = look()
     assert requests == [page.url]
-    assert page.locator("img, script, [onerror], [src]").count() == 0
+    assert page.locator(FOREIGN).count() == 0
+    page.fill(".lookup input", "alert(2)")
+    assert HOSTILE in page.inner_text(".results") and page.locator(FOREIGN).count() == 0
     assert HOSTILE in texts(find("p/raw").locator(".rows thead span"))
     cells = texts(find("p/raw").locator(".rows td"))
     assert {f"{HOSTILE}0", f"C |${HOSTILE}$|", r"a\u202eb"} <= set(cells)
-    assert texts(find("p/short").locator(".examples td"))[:3] == [file, "2", f"{HOSTILE}0"]
+    assert texts(find("p/short").locator(".examples .place"))[0] == f"{file}, line 2"
+    assert texts(find("p/short").locator(".examples .prose"))[0] == f"{HOSTILE}0"
     assert f"column: {HOSTILE}" in texts(find("p/short").locator(".settings span"))
 
 
@@ -48,6 +53,8 @@ def test_a_notebook_keeps_its_styles_and_the_links_stay_in_the_report(lab, page)
     assert page.locator("h1").evaluate(size) == "32px" != frame.locator("h1").evaluate(size)
     frame.locator(".funnel a").click()
     assert texts(frame.locator("article:target .rows td")) == [HOSTILE]
+    frame.locator(".lookup input").fill("1")
+    assert texts(frame.locator(".results .state")) == ["reached p/raw"]
 
 
 def test_it_follows_the_system_into_the_dark(lab, page, look):
@@ -99,9 +106,9 @@ def test_counts_checks_histograms_and_examples(lab, look):
     find = look()
     assert texts(find("p/").locator(".funnel tr"))[1] == "kept from raw 60 rows 40 set aside"
     assert texts(find("p/kept").locator("summary")) == ["too_long 30 rows", "too_short 10 rows"]
-    lines = texts(find("p/kept").locator("details").first.locator("td.number"))
-    assert lines == [str(n + 2) for n in range(100) if n % 10 >= 7][:20]
-    bars = texts(find("p/kept").locator(".histogram title"))
+    lines = texts(find("p/kept").locator("details").first.locator(".place"))
+    assert lines[:6] == [f"a.csv, line {n + 2}" for n in range(7, 60, 10)]
+    bars = texts(find("p/kept").locator(".charts .histogram title"))
     assert bars == [f"{length}: 10 rows" for length in range(2, 8)]
     assert texts(find("p/parts").locator(".splits span")) == ["train 50", "test 10"]
     assert texts(find("p/parts").locator(".checks .state")) == ["passed", "warning"]
@@ -130,6 +137,7 @@ def test_rows_are_drawn_in_their_own_kind(lab, look, tiny_model, monkeypatch):
     assert texts(find("m/raw").locator("td.word")) == ["C1CC"]
     (labelled,) = texts(find("q/ids").locator("mark"))
     assert labelled.startswith("NO")
+    assert texts(find("q/ids").locator(".training > span"))[0] == "In colour: trained on"
     assert texts(find("c/raw").locator(".gene")) == [
         f"{gene(9)} 9",
         f"{gene(12)} 4",
@@ -174,6 +182,8 @@ def test_odd_values_are_shown_and_a_lost_source_is_named(lab, look):
 def test_of_many_shards_only_a_few_are_read(lab, monkeypatch):
     lab.write("a.csv", numbered(60))
     lab.define({"path": "a.csv", "shard_rows": 1}).build()
+    # A source that is small enough to be looked up is read whole.
+    monkeypatch.setattr(lookup, "MOST_RECORDS", 59)
     read, local_file = set(), arrow_objects.local_file
 
     def watched(store, file, *ranges):
