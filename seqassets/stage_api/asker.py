@@ -91,7 +91,7 @@ class Asker:
     def __init__(self, stage: "AskingStage", store: Store, recipe: Recipe) -> None:
         self._stage, self._limit = stage, stage.concurrency or 1
         remembered = stage.remembered_as(recipe)
-        self._kept = KeptAnswers(store, remembered[0]) if remembered else None
+        self._kept = None if remembered is None else KeptAnswers(store, stage.asked_name())
         self._identity, self._loop = digest(remembered), _event_loop(os.getpid())
         self._queue: deque[_Queued] = deque()
         self._unanswered: dict[bytes, _Pending] = {}

@@ -19,7 +19,7 @@ class AskingStage(Stage):
     """Turns rows into requests, and answers into rows. The engine sends them, and keeps answers."""
 
     concurrency: RunOnly[PositiveInt | None] = None
-    """The most requests at once in the whole build. With None, each worker makes one at a time."""
+    """The most requests at once in all builds. With None, each worker makes one at a time."""
 
     _asker: Asker
 
@@ -48,8 +48,12 @@ class AskingStage(Stage):
         """Give each row its fate. The answers are in the order of the requests."""
         raise NotImplementedError
 
-    def remembered_as(self, recipe: Recipe) -> tuple[str, Any] | None:
-        """A name to keep answers under, and all that decides one besides its request; or None."""
+    def asked_name(self) -> str:
+        """Who is asked. Answers are kept under this name, and builds that share it take turns."""
+        return type(self).__name__
+
+    def remembered_as(self, recipe: Recipe) -> Any:
+        """All that decides an answer besides its request, as JSON values. None keeps no answer."""
         return None
 
     def request_tokens(self, request: Any) -> float:

@@ -198,12 +198,12 @@ class AskingFunction(AskingStage, RowFunction):
     def prepare(self) -> None:
         self._call = self._with_settings()
 
-    def remembered_as(self, recipe: Recipe) -> tuple[str, Any] | None:
+    def remembered_as(self, recipe: Recipe) -> Any:
         if not self.signature.remembers:
             return None
         settings = {k: v for k, v in recipe.settings.items() if k not in ("output", "drop")}
         shape = [list(self.signature.columns), str(self.signature.result)]
-        return type(self).__name__, [recipe.use, recipe.code, settings, recipe.resources, shape]
+        return [recipe.use, recipe.code, settings, recipe.resources, shape]
 
     def requests(self, rows: pa.RecordBatch, warn: Callable[[str], None]) -> list[Any]:
         requests: list[Any] = list(self._arguments(rows))

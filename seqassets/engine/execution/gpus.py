@@ -5,12 +5,13 @@ import re
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from itertools import count, takewhile
 from pathlib import Path
 
+from seqassets.engine.execution.turns import taking_turns
 from seqassets.engine.progress import Reporter
 from seqassets.store.layout import Store
 
@@ -26,26 +27,17 @@ def visible_gpus() -> list[str]:
     return list(takewhile(lambda name: not name.startswith("-"), filter(None, names)))
 
 
-@contextmanager
-def reserved_gpus(gpus: Sequence[str], store: Store, reporter: Reporter) -> Iterator[None]:
+def reserved_gpus(
+    gpus: Sequence[str], store: Store, reporter: Reporter
+) -> AbstractContextManager[None]:
     """Wait until no other build is using any of these GPUs, and keep all others from them.
 
-    With no `gpus` in sight, as when they are a cluster's, the builds of one store take turns. The
-    system frees the locks of a build that is killed.
+    With no `gpus` in sight, as when they are a cluster's, the builds of one store take turns.
     """
-    from filelock import FileLock, Timeout
-
     devices = _installed_devices() if gpus else {}
     # Every build takes its locks in the same order, so no two can wait for each other.
     files = sorted({_lock_file(_uuid(gpu, devices), "build") for gpu in gpus})
-    with ExitStack() as held:
-        for lock in map(FileLock, files or [store.private / "gpu.lock"]):
-            try:
-                held.enter_context(lock.acquire(blocking=False))
-            except Timeout:
-                reporter.say("Waiting for another run to finish with the GPU.")
-                held.enter_context(lock.acquire())
-        yield
+    return taking_turns(files or [store.private / "gpu.lock"], "the GPU", reporter)
 
 
 @cache

@@ -75,6 +75,8 @@ class Job:
     source_lines: SourceLines
     recipe: Recipe
     answer_store: Store
+    asked_name: str | None
+    """Set for a stage that asks."""
     previous: KeyedRows
     published: Published | None
     counts_attempts: bool
@@ -110,6 +112,7 @@ class Job:
             source_watch=watch_sources(file for each in read for file in each.files),
             recipe=plan.recipe,
             answer_store=planner.store.answers_in or planner.store,
+            asked_name=node.stage.asked_name() if isinstance(node.stage, AskingStage) else None,
             previous=KeyedRows.of_version(planner.store, planner.with_same_recipe(plan)),
             published=Published(planner.store, current) if current else None,
             counts_attempts=counts_attempts,

@@ -22,12 +22,14 @@ from seqassets.engine.execution.job import (
 )
 from seqassets.engine.execution.named_files import SentFiles, are_here, hashed_files, send_files
 from seqassets.engine.execution.shared_workers import SharedWorkers
+from seqassets.engine.execution.turns import taking_turns
 from seqassets.engine.execution.workers import ThisProcess, Threads, Workers, core_count
 from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.stage_api.asking import AskingStage
+from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest, Span
 from seqassets.store.versions import Draft, Versions
 from seqassets.wording import spans, tally
@@ -63,11 +65,15 @@ class StageRun:
     def __enter__(self) -> Self:
         job, store = self._job, self._job.context.store
         with ExitStack() as cleanup:
+            asked = time.time()
             if job.device != "cpu":
-                asked = time.time()
                 gpus = [] if job.is_on_cluster else visible_gpus()
                 cleanup.enter_context(reserved_gpus(gpus, store, self._reporter))
-                self.start_up += time.time() - asked
+            if job.asked_name:
+                # One build at a time holds the concurrency, and the next finds its answers kept.
+                lock = store.private / f"asking-{digest(job.asked_name)}.lock"
+                cleanup.enter_context(taking_turns([lock], job.asked_name, self._reporter))
+            self.start_up += time.time() - asked
             message = job.message(self._send_files())
             self._saved = job.saved_on(cleanup.enter_context(self._shared.board(store, message)))
             cleanup.callback(unload_job)

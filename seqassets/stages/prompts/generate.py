@@ -156,8 +156,11 @@ class Generate(AskingStage):
             for number in numbers
         ]
 
-    def remembered_as(self, recipe: Any) -> tuple[str, Any]:
-        return self.model, [self._body, self.seed, self.answer_schema]
+    def asked_name(self) -> str:
+        return self.model
+
+    def remembered_as(self, recipe: Any) -> Any:
+        return [self._body, self.seed, self.answer_schema]
 
     def request_tokens(self, request: Any) -> float:
         return sum(len(text_of(message)) for message in request[0]) / _CHARACTERS_A_TOKEN

@@ -342,6 +342,24 @@ def test_the_concurrency_is_reached_and_held_across_shards_and_workers(lab, serv
     assert lab.column("asked", "reply") == [f"WORD{number}" for number in range(60)]
 
 
+def test_two_builds_take_turns_so_neither_adds_to_the_limit_nor_pays_again(lab, server):
+    async def once_the_other_waits(prompt, request):
+        while "Waiting for another run to finish with m." not in lab.said:
+            await asyncio.sleep(0.005)
+        return await echo(prompt, request)
+
+    lab.write("a.csv", numbered(12))
+    stages = {"asked": asking(server, concurrency=3, timeout=120, retries=0)}
+    sources = {"p": {"path": "a.csv"}, "q": {"path": "a.csv", "shard_rows": 5}}
+    lab.define_all(**{name: {"source": each, "stages": stages} for name, each in sources.items()})
+    server.answer, other = once_the_other_waits, lab.start("build", "q")
+    wait_until(lambda: server.active or other.poll() is not None)
+    lab.build_all("p")
+    assert other.communicate(timeout=300) and other.returncode == 0
+    assert server.peak <= 3 and server.take() == words(range(12))
+    assert lab.rows("p/asked") == lab.rows("q/asked")
+
+
 def test_a_kill_repeats_no_more_than_was_in_flight(either_store, lab, server):
     kills, chance = int(os.environ.get("SEQASSETS_TEST_KILLS", 2)), random.Random(0)
     rows, limit = 60 * kills + 20, 0
