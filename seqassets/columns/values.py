@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from seqassets.columns.tokens import is_list, is_padded, is_text, real_tokens
 
@@ -34,6 +35,14 @@ def _is_ascii(text: pa.Array) -> bool:
     ends = np.frombuffer(offsets, np.int32 if text.type == pa.string() else np.int64)
     own = np.frombuffer(data or b"", np.uint8)[ends[text.offset] : ends[text.offset + len(text)]]
     return bool(own.max(initial=0) < 0x80)
+
+
+def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The UTF-8 of just these texts, end to end and not copied, and n + 1 offsets from 0."""
+    texts = texts.cast(pa.large_string())
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return np.frombuffer(data, np.uint8)[edges[0] : edges[-1]], edges - edges[0]
 
 
 def is_empty(column: pa.Array) -> pa.Array:

@@ -64,7 +64,7 @@ from seqassets.columns.tokens import (
     with_special_tokens,
     without_special_tokens,
 )
-from seqassets.columns.values import has_length, is_empty, previews, real_lengths
+from seqassets.columns.values import has_length, is_empty, previews, real_lengths, text_bytes
 from seqassets.columns.vectors import VECTORS, holds_vectors, matrix_of, unit_vectors
 
 __all__ = [
@@ -130,6 +130,7 @@ __all__ = [
     "rows_per_batch",
     "sort_order",
     "tanimoto",
+    "text_bytes",
     "unflatten",
     "unit_vectors",
     "unpacked",

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from seqassets import _tokens
 from seqassets.columns.tokens import Flat, flat_rows
+from seqassets.columns.values import text_bytes
 from seqassets.stage_api.lost_characters import Words, ids_unless_refused
 from seqassets.stage_api.tokenizer_steps import is_plain_byte_bpe, word_cuts
 from seqassets.store.hashing import digest
@@ -65,9 +65,7 @@ class FastTokenizer:
         if not (cache := self._cache):
             return self._encode_anew(texts.to_pylist())
         with self._cache_lock:
-            rows = cache.encode(
-                *_bytes_and_offsets(texts), self._encode_anew, pa.cpu_count(), by_word
-            )
+            rows = cache.encode(*text_bytes(texts), self._encode_anew, pa.cpu_count(), by_word)
         # If fastokens was stopped meanwhile, these rows hold words that it had encoded before.
         return rows if cache is self._cache else self.encode(texts, by_word=by_word)
 
@@ -75,7 +73,7 @@ class FastTokenizer:
         """None if the ids of a word can depend on the other words."""
         if not self._cache:
             return None
-        data, offsets = _bytes_and_offsets(texts)
+        data, offsets = text_bytes(texts)
         edges = self._cache.word_offsets(data, offsets)
         words = pa.LargeStringArray.from_buffers(len(edges) - 1, *map(pa.py_buffer, (edges, data)))
         return Words(words, np.searchsorted(edges, offsets), self.encode(texts, by_word=True))
@@ -154,13 +152,6 @@ def _load(definition: str) -> Any:
         return Tokenizer.from_json_str(definition)
     except ValueError:
         return None
-
-
-def _bytes_and_offsets(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    texts = texts.cast(pa.large_string())
-    _, offsets, data = texts.buffers()
-    edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    return np.frombuffer(data, np.uint8), edges
 
 
 def _equal(first: Flat, second: Flat) -> bool:

@@ -105,8 +105,10 @@ class Shaper:
             name: _join([columns[name_of(part, "concat")] for part in parts])
             for name, parts in settings.concat.items()
         }
-        file_name = {settings.file_column: request.file.name} if settings.file_column else {}
-        for setting, values in {"constants": settings.constants, "file_column": file_name}.items():
+        added: dict[str, Mapping[str, object]] = {"constants": settings.constants}
+        if settings.file_column:
+            added["file_column"] = {settings.file_column: request.file.name}
+        for setting, values in added.items():
             if taken := values.keys() & columns.keys():
                 raise SeqassetsError(
                     f'{request.file.name} already has a column "{min(taken)}". Give it another '

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from seqassets import _tokens
 from seqassets.stage_api import PretrainedTokenizer
-from seqassets.stage_api.columns import Numbers
+from seqassets.stage_api.columns import Numbers, text_bytes
 
 _NONE = np.empty(0, np.int64)
 _NATIVE_FIELDS = 8
@@ -42,7 +42,7 @@ class Cutter:
 
     def cut(self, texts: pa.Array) -> Passages:
         """A blank text gives none, and nor does one with a character that is over the size."""
-        data, offsets = _bytes_and_offsets(texts)
+        data, offsets = text_bytes(texts)
         cut = partial(_tokens.passages, data, offsets, self._size, self._overlap)
         if not self._tokenizer:
             return Passages.of(*cut(_NONE, _NONE, None, _NONE))
@@ -79,14 +79,6 @@ class Cutter:
         first, second, both = self._counts(pa.array(["a", " a", "a a"]))
         counts = np.maximum(self._counts(words.dictionary) - (first + second - both), 0)
         return starts, np.append(0, counts[words.indices.to_numpy()].cumsum())
-
-
-def _bytes_and_offsets(texts: pa.Array) -> tuple[NDArray[np.uint8], Numbers]:
-    """Only the bytes of these texts, even if they are a slice of more."""
-    texts = texts.cast(pa.large_string())
-    _, offsets, data = texts.buffers()
-    edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-    return np.frombuffer(data, np.uint8)[edges[0] : edges[-1]], edges - edges[0]
 
 
 def _as_texts(data: NDArray[np.uint8], offsets: Numbers) -> pa.Array:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from seqassets.columns.ranges import Numbers
 from seqassets.columns.tokens import is_text
+from seqassets.columns.values import text_bytes
 
 _COUNT = r"^(?P<count>\d+) lines$"
 _RANGE = r"^lines (?P<first>\d+)-(?P<last>\d+) of (?P<count>\d+)$"
@@ -39,13 +40,9 @@ class LineRanges(NamedTuple):
 def line_count_values(rows: pa.RecordBatch) -> pa.Array:
     """For a reading's ledger, the lines of each record of plain text. One line needs no value."""
     counts = np.ones(len(rows), np.int64)
-    for texts in (
-        column.cast(pa.large_string()) for column in rows.columns if is_text(column.type)
-    ):
-        _, offsets, data = texts.buffers()
-        edges = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
-        breaks = np.flatnonzero(np.frombuffer(data, np.uint8)[edges[0] : edges[-1]] == ord("\n"))
-        counts = np.maximum(counts, 1 + np.diff(breaks.searchsorted(edges - edges[0])))
+    for data, offsets in (text_bytes(own) for own in rows.columns if is_text(own.type)):
+        breaks = np.flatnonzero(data == ord("\n"))
+        counts = np.maximum(counts, 1 + np.diff(breaks.searchsorted(offsets)))
     spelled = pa.array(counts, mask=counts == 1).cast(pa.string())
     return pc.binary_join_element_wise(spelled, " lines", "")
 
