@@ -1,6 +1,6 @@
 """The general loader: an asset's rows as dicts of tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -34,6 +34,7 @@ _DEFAULT_BATCH_SIZE = 32
 _MEASURED = ["input_ids", *PAIR_MASKS]
 # A streaming loader looks this many times in each window for the runs that it will need next.
 _STRETCHES_IN_A_WINDOW = 4
+_CUT_FOR = "cut_for_ranks"
 
 
 class Loader(SteppedLoader[dict[str, Any]]):
@@ -84,7 +85,9 @@ class Loader(SteppedLoader[dict[str, Any]]):
         if drop_last is None:
             drop_last = not is_held_out(split)
         self._choices = (seed, shuffle, drop_last, group_by_length)
-        self._planned: tuple[tuple[int, int], Epoch] | None = None
+        self._planned: tuple[tuple[int, int, int], Epoch] | None = None
+        # What a loaded state says of `_cut_for`, or 0. Workers that already run must see it too.
+        self._loaded_cut = torch.zeros(1, dtype=torch.int64).share_memory_()
         # `DataLoader` workers share these flags, so that no two check the same batch.
         flags = torch.zeros(RowChecker.flag_count(snapshot.files_of(split)), dtype=torch.bool)
         self._checked_batches = flags.share_memory_()
@@ -101,6 +104,14 @@ class Loader(SteppedLoader[dict[str, Any]]):
         if not 0 <= step < (count := self._step_count(epoch)):
             raise UsageError(f"Epoch {epoch} has the steps 0 to {count - 1}, and not {step}.")
         return list(self._own_rows(epoch, step).tolist())
+
+    def state_dict(self, step: int | None = None) -> dict[str, Any]:
+        return super().state_dict(step) | ({_CUT_FOR: self._cut_for} if self._max_tokens else {})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        # A state of 0.2.0 does not say, and that release cut for the ranks that it ran on.
+        self._loaded_cut[0] = state.get(_CUT_FOR, self.world_size)
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker maps the files for itself.
@@ -125,25 +136,24 @@ class Loader(SteppedLoader[dict[str, Any]]):
         return None
 
     def _order_settings(self) -> dict[str, Any]:
-        order = self._order
-        settings = {"content": self._content, **asdict(order)}
-        # Here the number of steps decides the whole order. In 0.2.0 it depended on the ranks, so
-        # a state of that release must not pass.
-        if self._max_tokens and order.group_by_length and order.shuffle and not order.drop_last:
-            settings["last_rows"] = "the same on any ranks"
-        return settings
+        return {"content": self._content, **asdict(self._order)}
+
+    @property
+    def _cut_for(self) -> int:
+        """The number of ranks for which an epoch's last rows are cut under a token budget."""
+        return int(self._loaded_cut) or Order.cut_for(self.world_size)
 
     def _own_rows(self, epoch: int, step: int) -> Numbers:
         return self._epoch(epoch).own_rows(step, *self._ranks())
 
     def _epoch(self, number: int) -> Epoch:
-        key = (number, self.world_size)
+        key = (number, self.world_size, self._cut_for)
         if self._planned is None or self._planned[0] != key:
             self._planned = (key, self._plan(number))
         return self._planned[1]
 
     def _plan(self, number: int) -> Epoch:
-        return self._order.epoch(number, self._row_count, self._lengths, self.world_size)
+        return self._order.epoch(number, self._row_count, self._lengths, self._cut_for)
 
     @property
     def _order(self) -> Order:
@@ -255,7 +265,7 @@ class StreamingLoader(Loader):
         return settings | {RUNS: self._runs_hash} if settings["shuffle"] else settings
 
     def _plan(self, number: int) -> Epoch:
-        ranks = self.world_size
+        ranks = self._cut_for
         return self._order.epoch(number, self._row_count, self._lengths, ranks, self._run_edges)
 
     def _stored_lengths(self) -> Numbers:

@@ -73,6 +73,11 @@ class Order:
     def multiple_for(world_size: int) -> int:
         return math.lcm(_ROW_MULTIPLE, world_size)
 
+    @staticmethod
+    def cut_for(world_size: int) -> int:
+        """Without its factors of two, the number cuts the last rows alike on 1, 2, 4 and 8."""
+        return world_size // (world_size & -world_size)
+
     def epoch(
         self,
         number: int,
@@ -81,7 +86,10 @@ class Order:
         ranks: int,
         run_edges: Numbers | None = None,
     ) -> Epoch:
-        """Given `run_edges`, where each run starts and the last ends, the order is for a bucket."""
+        """Under a token budget, the last rows are cut into steps that so many `ranks` can share.
+
+        Given `run_edges`, where each run starts and the last ends, the order is for a bucket.
+        """
         random, lanes = np.random.default_rng([self.seed, number]), 1
         if self.shuffle and run_edges is not None:
             lanes = _lane_count(len(run_edges) - 1)
@@ -124,8 +132,6 @@ class Order:
     def _within_budget(self, lengths: Numbers, budget: int, ranks: int) -> Numbers:
         """Cut so that a batch's rows, each padded to its longest, stay within the budget."""
         assert self.row_multiple
-        # Without its factors of two, the number cuts the last rows alike for 1, 2, 4 and 8 ranks.
-        ranks //= ranks & -ranks
         bounds = [0]
         while (start := bounds[-1]) < len(lengths):
             most = min(budget // max(1, int(lengths[start])), self.global_batch_size or budget)

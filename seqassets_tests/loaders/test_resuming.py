@@ -1,7 +1,7 @@
 import json
 import subprocess
 import sys
-from itertools import islice
+from itertools import islice, zip_longest
 
 import pytest
 from hypothesis import given, settings
@@ -167,3 +167,37 @@ def test_the_last_rows_under_a_token_budget_come_alike_on_any_ranks(asset, group
         first, *others = (steps(ranks, seed) for ranks in all_ranks)
         assert sorted(row for step in first for row in step) == list(range(103))
         assert all(other == first for other in others)
+
+
+def test_a_state_of_0_2_0_resumes_with_the_rows_that_it_would_have_given(asset):
+    # Release 0.2.0 saved this on 4 ranks, and then gave steps of these sizes and last rows.
+    order = {
+        "content": "bcf5f069c72f5503",
+        "seed": 0,
+        "shuffle": True,
+        "drop_last": False,
+        "group_by_length": True,
+        "global_batch_size": None,
+        "global_max_tokens": 312,
+        "row_multiple": 8,
+    }
+    rest = [(24, [7, 59, 33]), (8, [54, 41, 39]), (4, [52, 65, 0]), (3, [26, 91, 78])]
+    following = [(8, [15, 93, 0]), (4, [26, 78, 65]), (24, [46, 7, 98]), (40, [17, 82, 67])]
+    following += [(24, [40, 14, 66]), (3, [13, 52, 91])]
+
+    def resumed(state, ranks):
+        options = {"max_tokens": 312 // ranks, "drop_last": False, "group_by_length": True}
+        parts = [asset.loader(rank=n, world_size=ranks, **options) for n in range(ranks)]
+        for one in parts:
+            one.load_state_dict(state)
+        return parts
+
+    def one_epoch(parts):
+        steps = zip_longest(*map(epochs, parts), fillvalue=[])
+        joined = ([row for part in step for row in part] for step in steps)
+        return [(len(rows), rows[-3:]) for rows in joined]
+
+    parts = resumed({"epoch": 0, "step": 2, "order": order}, 4)
+    saved_again = json.loads(json.dumps(parts[0].state_dict()))
+    for each in (parts, resumed(saved_again, 1)):
+        assert [one_epoch(each), one_epoch(each)] == [rest, following]

@@ -13,7 +13,7 @@ def planned(sizes, ranks=1, *, seed=0, epoch=0, rows=None, tokens=None, group=Fa
     edges = np.cumsum([0, *sizes])
     lengths = np.random.default_rng(1).integers(1, 100, edges[-1])
     order = Order(seed, True, drop, group, rows, tokens, tokens and Order.multiple_for(ranks))
-    found = order.epoch(epoch, edges[-1], lengths, ranks, edges)
+    found = order.epoch(epoch, edges[-1], lengths, Order.cut_for(ranks), edges)
     return found, np.repeat(np.arange(len(sizes)), sizes), lengths
 
 
