@@ -145,6 +145,8 @@ def test_a_passage_traces_to_its_own_lines_and_a_line_to_its_passages(lab, unit)
     assert lab.project.trace("p", line=17)["dropped"]["asset"] == "p/kept"
     rejects = lab.project.sql("select line from rejects where asset = 'p/kept'")
     assert rejects["line"].to_pylist() == [16]
+    sides = lab.project.diff("p/raw", "p/small")["assets"]
+    assert [side["only_here"] for side in sides] == [0, 0]
     with pytest.raises(SeqassetsError, match="No record starts on line 31"):
         lab.project.trace("p", line=31)
 
