@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 HIDDEN = "***"
@@ -48,6 +49,8 @@ class SeqassetsError(Exception):
     """
 
     exit_status = 1
+    _build_report: dict[str, Any] | None = None
+    """What the build that it stopped had done, for the command to print."""
 
     def __init__(self, *message: object, setting: str | None = None) -> None:
         super().__init__(*(without_secrets(m) if isinstance(m, str) else m for m in message))

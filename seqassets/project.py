@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -90,6 +91,19 @@ def _build_in_dagster(build: "Build", assets: Sequence[str]) -> list[str]:
         return execute_runs(instance, build, chain([first], runs))
 
 
+def _done_before_failure(build: "Build") -> dict[str, Any]:
+    """The entries of `build --json` for the assets that a failed build published or added to."""
+    done = {}
+    for asset in build.graph.nodes:
+        state = build.states[asset]
+        if state.is_published or state.built:
+            # An asset that cannot be planned any more must not hide the build's own error.
+            with suppress(SeqassetsError, OSError):
+                entry = build.result(asset).as_json()
+                done[asset] = entry if state.is_published else entry | {"version": None}
+    return done
+
+
 class Project:
     """Builds a project, and opens, queries and traces its assets. `open` or `define` gives one."""
 
@@ -137,9 +151,15 @@ class Project:
             Build(graph, reporter, compute=compute, shards=only) as build,
             reporter.working("Building"),
         ):
-            if in_dagster:
-                run_ids = _build_in_dagster(build, build.select(*selection, update=update))
-            results = build.run(*selection, update=update)
+            try:
+                if in_dagster:
+                    run_ids = _build_in_dagster(build, build.select(*selection, update=update))
+                results = build.run(*selection, update=update)
+            except SeqassetsError as error:
+                if done := _done_before_failure(build):
+                    left = [asset for asset in graph.select(*selection) if asset not in done]
+                    error._build_report = {"assets": done, "not_built": left, "runs": run_ids}
+                raise
         assets = {name: result.as_json() for name, result in results.items()}
         return {"assets": assets, "runs": run_ids}
 
@@ -232,24 +252,25 @@ class Project:
         """How a version of an asset, by default the current, differs from the one before.
 
         With `other`, a second asset: the rows that only one has, by `key` or else by their source
-        lines. `against` is then the version of that one.
+        lines. `against` is then the version of that one. With only a `key`: the rows that were
+        added, removed or changed since the version before.
 
         >>> project.diff("zinc/raw", "zinc/filtered", key="smiles")
         """
         from seqassets.catalog.compare import compare
         from seqassets.catalog.diff import diff
 
-        new = self._version(name, version)
-        if other is not None:
-            columns = [key] if isinstance(key, str) else list(key)
+        new, columns = self._version(name, version), [key] if isinstance(key, str) else list(key)
+        if other is not None and other != name:
             return compare(self._store, new, self._version(other, against), columns)
-        if key:
-            raise UsageError("A key compares the rows of two assets. Name the second one too.")
         published = [entry.version for entry in Versions(self._store, name).history()]
         place = len(published) - 1 - published[::-1].index(new.id)
         if against is None and not place:
             raise SeqassetsError(f"{name} has no version before {new.id} to compare it with.")
-        return diff(self._store, self._version(name, against or published[place - 1]), new)
+        old = self._version(name, against or published[place - 1])
+        if other or columns:
+            return compare(self._store, new, old, columns)
+        return diff(self._store, old, new)
 
     def pin(self, name: str, *, version: str | None = None, remove: bool = False) -> str:
         """Mark a version, by default the current, as one to keep; or unmark it. Gives its id.

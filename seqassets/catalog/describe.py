@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from seqassets.catalog.passages import Passage, music_passages, passages
 from seqassets.catalog.scores import readable_cells
+from seqassets.catalog.shares import shares_of
 from seqassets.columns.tokens import TokenInfo, holds_ids, is_list, is_text
 from seqassets.errors import UsageError
 from seqassets.store.file_names import public_names
@@ -42,6 +43,7 @@ def describe(
         "set_aside": version.set_aside,
         "unselected": version.unselected,
         "counts": version.counts,
+        "shares": shares_of(version.counts),
         "measures": _measure_ranges(version),
         "files": {name: file.size for name, _, file in public_names(version)},
         "columns": [_column(field) for field in snapshot.schema or []],
@@ -58,7 +60,7 @@ def describe(
             "split": split,
             "first_rows": head.to_pylist()
             if as_stored
-            else [_readable(head.slice(number, 1)) for number in range(len(head))],
+            else [readable_row(head.slice(number, 1)) for number in range(len(head))],
             "decoded": [
                 {name: "".join(piece["text"] for piece in found) for name, found in row.items()}
                 for row in texts
@@ -91,7 +93,8 @@ def decode(
     return texts
 
 
-def _readable(row: pa.Table) -> dict[str, Any]:
+def readable_row(row: pa.Table) -> dict[str, Any]:
+    """A table's one row, with music in words and huge values cut."""
     values, lengths = _values(row, whole=False)
     cut = {name: abridged(values[name], items=length) for name, length in lengths.items()}
     return values | cut | readable_cells(row)

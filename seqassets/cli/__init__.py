@@ -64,6 +64,10 @@ def main() -> None:
 
 
 def _message(error: Exception) -> str:
+    from seqassets.store.full_disk import describe_full_disk, is_out_of_space
+
+    if is_out_of_space(error):
+        return describe_full_disk(error)
     if isinstance(error, MemoryError):
         return "Out of memory. Ask for fewer rows or columns, or use a larger machine."
     if isinstance(error, OSError) and error.strerror:

@@ -16,9 +16,10 @@ from seqassets.cli.output import (
     print_line,
     print_table,
     reporter,
+    rows_or_files,
     stray_output_diverted,
 )
-from seqassets.errors import UsageError
+from seqassets.errors import SeqassetsError, UsageError
 from seqassets.wording import counted, duration, printable, size, spans, tally
 
 if TYPE_CHECKING:
@@ -116,7 +117,15 @@ def build(
 ) -> None:
     """Build what is due."""
     project, only = open_project(file), None if shards is None else _shard_numbers(shards)
-    print_build(run_build(project, selection or [], workers, scheduler, only, update), json=json)
+    try:
+        report = run_build(project, selection or [], workers, scheduler, only, update)
+    except SeqassetsError as error:
+        if error._build_report:
+            print_build(error._build_report | {"error": str(error)}, json=json)
+            # Where both go to one file, the error should come last.
+            sys.stdout.flush()
+        raise
+    print_build(report, json=json)
 
 
 def run_build(
@@ -134,6 +143,8 @@ def run_build(
 
 
 def print_build(report: dict[str, Any], *, json: bool = False) -> None:
+    from seqassets.catalog.shares import shares_in_words
+
     if json:
         print_json(report)
         for warning in _check_warnings(report):
@@ -144,13 +155,21 @@ def print_build(report: dict[str, Any], *, json: bool = False) -> None:
         (
             [
                 name,
-                *(asset[key] for key in ("built", "reused", "rows")),
-                asset["version"] or f"{asset['missing']:,} still due",
+                asset["built"],
+                asset["reused"],
+                rows_or_files(asset),
+                asset["version"]
+                or (f"{asset['missing']:,} still due" if asset["missing"] else "not published"),
                 tally(asset["set_aside"]),
             ]
             for name, asset in report["assets"].items()
         ),
     )
+    if not_built := report.get("not_built"):
+        print_line(f"Not built: {', '.join(not_built)}.")
+    for name, asset in report["assets"].items():
+        if asset["shares"]:
+            print_line(f"Shares in {name}, {shares_in_words(asset['shares'])}.")
     checks = [check for asset in report["assets"].values() for check in asset["checks"]]
     if passed := Counter(c["name"] for c in checks if c["passed"] and not c["skipped"]):
         print_line(f"Checks passed: {tally(passed)}.")
@@ -160,7 +179,7 @@ def print_build(report: dict[str, Any], *, json: bool = False) -> None:
         print_line(warning)
     if older := [name for name, a in report["assets"].items() if a["warnings"] and a["reused"]]:
         print_line(f"`seqassets status` shows the warnings of {', '.join(older)}.")
-    if not any(asset["built"] for asset in report["assets"].values()):
+    if "error" not in report and not any(asset["built"] for asset in report["assets"].values()):
         print_line("Nothing was due.")
 
 
@@ -169,7 +188,8 @@ def _check_warnings(report: dict[str, Any]) -> Iterator[str]:
     failed = defaultdict(list)
     for name, asset in report["assets"].items():
         for check in asset["checks"]:
-            if not check["passed"]:
+            # A check that blocks is told in the build's error.
+            if not check["passed"] and not check["blocking"]:
                 failed[check["name"], check["message"]].append(name)
     for (check, message), names in failed.items():
         yield f"Warning from the {check} check of {', '.join(names)}: {message}"

@@ -15,7 +15,13 @@ from seqassets.cli.options import (
     VersionId,
     open_project,
 )
-from seqassets.cli.output import print_json, print_line, print_table, stray_output_diverted
+from seqassets.cli.output import (
+    print_json,
+    print_line,
+    print_table,
+    rows_or_files,
+    stray_output_diverted,
+)
 from seqassets.errors import UsageError
 from seqassets.wording import abridged, counted, size, tally
 
@@ -40,10 +46,10 @@ def status(file: File = DEFAULT_FILE, json: Json = False) -> None:
         return
     rows = []
     for name, asset in assets.items():
-        facts = ["", "", "", ""]
+        facts: list[Any] = ["", "", "", ""]
         if asset["version"]:
             sizes = size(asset["bytes"]), size(asset["bytes_added"])
-            facts = [asset["shards"], asset["rows"], *sizes, asset["version"]]
+            facts = [asset["shards"], rows_or_files(asset), *sizes, asset["version"]]
         rows.append([name, asset["state"], *facts])
     print_table(["Asset", "State", "Shards", "Rows", "Size", "Adds", "Version"], rows)
     for name, asset in assets.items():
@@ -118,10 +124,14 @@ def _write_midi(snapshot: "Snapshot", split: str | None, row: int, path: Path) -
 
 
 def print_asset(report: dict[str, Any]) -> None:
+    from seqassets.catalog.shares import shares_in_words
+
     splits = ", ".join(f"{name} {count:,}" for name, count in report["splits"].items())
     facts = {
         "Version": report["version"],
-        "Rows": splits,
+        "Rows": report["columns"] and splits,
+        "Files": report["files"] and f"{len(report['files']):,}",
+        "Shares": shares_in_words(report["shares"]),
         "Size": f"{size(report['bytes'])} in {counted(report['shards'], 'shard')}",
         "Set aside": tally(report["set_aside"]),
         "Unselected": report["unselected"] and f"{report['unselected']:,}",

@@ -10,7 +10,7 @@ from functools import cache, wraps
 from typing import Any
 
 from seqassets.engine.progress import Reporter, default_reporter
-from seqassets.wording import printable
+from seqassets.wording import counted, printable
 
 _PIPE_WIDTH = 10_000
 
@@ -102,6 +102,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         console.print(table)
     end_progress()
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def rows_or_files(asset: dict[str, Any]) -> int | str:
+    """What a table of assets has under Rows."""
+    return int(asset["rows"]) if asset["files"] is None else counted(asset["files"], "file")
 
 
 def _cell(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The commands `sql`, `search` and `trace`."""
 
-from itertools import groupby
+from collections import defaultdict
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import typer
@@ -14,9 +15,11 @@ from seqassets.cli.output import (
     stray_output_diverted,
 )
 from seqassets.errors import UsageError
-from seqassets.wording import abridged, counted, spans
+from seqassets.wording import abridged, consecutive_ranges, counted, spans
 
 _SHOWN_ROWS = 1000
+# One packed or aggregated row may have a million lines behind it.
+_TRACED_GROUPS, _TRACED_RANGES = 5, 10
 
 
 def sql(
@@ -132,16 +135,25 @@ def trace(
 
 def _grouped(places: list[dict[str, Any]], owner: str, unit: str) -> str:
     """As in `train, rows 3-5; test, row 9`."""
-    groups = ((key, [p[unit] for p in group]) for key, group in groupby(places, lambda p: p[owner]))
-    return "; ".join(
-        f"{key}, {unit}{'s' * (len(found) > 1)} {spans(found)}" for key, found in groups
-    )
+    groups = defaultdict(list)
+    for place in places:
+        groups[place[owner]].append(place[unit])
+    said, shown = [], 0
+    for key, found in islice(groups.items(), _TRACED_GROUPS):
+        numbers = list(chain(*consecutive_ranges(found)[:_TRACED_RANGES]))
+        said.append(f"{key}, {unit}{'s' * (len(found) > 1)} {spans(numbers)}")
+        shown += len(numbers)
+    return "; ".join([*said, *_the_rest(len(places) - shown, unit)])
+
+
+def _the_rest(count: int, noun: str) -> list[str]:
+    return [f"and {counted(count, f'more {noun}')} (--json gives all)"] if count > 0 else []
 
 
 def _fate(found: dict[str, Any]) -> str:
     said = [_grouped(found["rows"], "split", "row")] if found["rows"] else []
-    for drop in found["set_aside"]:
-        said.append(
-            f"set aside as {drop['reason']}" + (f": {drop['value']}" if drop["value"] else "")
-        )
+    for drop in found["set_aside"][:_TRACED_GROUPS]:
+        value = f": {abridged(drop['value'])}" if drop["value"] else ""
+        said.append(f"set aside as {drop['reason']}{value}")
+    said += _the_rest(len(found["set_aside"]) - _TRACED_GROUPS, "dropped row")
     return "; ".join(said) or found["fate"] or "not reached"

@@ -10,6 +10,7 @@ from seqassets.cli.output import print_json, print_line, print_table
 from seqassets.wording import abridged, counted, spans
 
 _LISTED = 20
+_CELL_CHARACTERS, _CHARACTERS_BEFORE = 60, 20
 
 
 def diff(
@@ -28,11 +29,11 @@ def diff(
     file: File = DEFAULT_FILE,
     json: Json = False,
 ) -> None:
-    """Show what differs from the version before, or the rows that only one of two assets has."""
+    """Show what differs from the version before. With --key or OTHER, show the rows that differ."""
     report = open_project(file).diff(asset, other, version=version, against=against, key=key or ())
     if json:
         print_json(report)
-    elif other:
+    elif other or key:
         _print_rows(report)
     else:
         _print_versions(report)
@@ -40,11 +41,17 @@ def diff(
 
 def _print_rows(report: dict[str, Any]) -> None:
     print_line(f"Rows are matched by {', '.join(report['key']) or 'their source file and line'}.")
-    for side in report["assets"]:
+    sides = report["assets"]
+    names = [side["asset"] for side in sides]
+    if names[0] == names[1]:
+        ages = zip(("new", "old"), sides, strict=True)
+        names = [f"the {age} {side['asset']} (version {side['version']})" for age, side in ages]
+    for name, side, other in zip(names, sides, sides[::-1], strict=True):
         print_line()
-        print_line(
-            f"Only in {side['asset']}: {side['only_here']:,} of {counted(side['rows'], 'row')}"
-        )
+        print_line(f"Only in {name}: {side['only_here']:,} of {counted(side['rows'], 'row')}")
+        own_columns = [column for column in side["columns"] if column not in other["columns"]]
+        if own_columns and "changed" in report:
+            print_line(f"Columns that only it has: {', '.join(own_columns)}")
         if examples := side["examples"]:
             columns = report["key"] or list(examples[0]["values"])[:3]
             rows = [
@@ -57,6 +64,40 @@ def _print_rows(report: dict[str, Any]) -> None:
                 for e in examples
             ]
             print_table(["Split", "Row", "Source", *columns], rows)
+    if changed := report.get("changed"):
+        print_line()
+        print_line(f"In both, but changed: {counted(changed['keys'], 'key')}")
+        lines = [line for each in changed["examples"] for line in _changes(each, report["key"])]
+        if lines:
+            print_table([*report["key"], "What", "Old", "New"], lines)
+
+
+def _changes(example: dict[str, Any], key: list[str]) -> list[list[Any]]:
+    """A line of the table for each thing that differs in the rows of one key."""
+    new, old = example["rows"]
+    pairs = [(name, old["values"][name], new["values"][name]) for name in example["columns"]]
+    if old["split"] != new["split"]:
+        pairs.append(("(split)", old["split"], new["split"]))
+    if len(set(example["copies"])) > 1:
+        pairs.append(("(rows with this key)", example["copies"][1], example["copies"][0]))
+    keys = [abridged(new["values"][name], _CELL_CHARACTERS) for name in key]
+    return [[*keys, name, *_from_the_difference(a, b)] for name, a, b in pairs]
+
+
+def _from_the_difference(old: Any, new: Any) -> list[str]:
+    """Both values. Long ones start just before they differ, so that they do not look the same."""
+    start = 0
+    if type(old) is type(new) and isinstance(old, str | list):
+        pairs = enumerate(zip(old, new, strict=False))
+        start = next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
+        if isinstance(old, str):
+            start = max(0, start - _CHARACTERS_BEFORE)
+        elif start:
+            return [f"from item {start:,}: {abridged(each[start:])}" for each in (old, new)]
+    elif isinstance(old, float) and isinstance(new, float):
+        return [repr(old), repr(new)]
+    cut = (f"...{each[start:]}" if start else each for each in (old, new))
+    return [abridged(each, _CELL_CHARACTERS) for each in cut]
 
 
 def _print_versions(report: dict[str, Any]) -> None:

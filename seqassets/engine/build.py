@@ -12,6 +12,7 @@ from typing import Self
 
 from seqassets.engine.checks.checker import Checker, CheckResult
 from seqassets.engine.checks.inputs import check_input
+from seqassets.engine.csv_hint import csv_hint
 from seqassets.engine.error_context import error_context, plain_errors
 from seqassets.engine.exchange.rounds import Run
 from seqassets.engine.execution.check_run import run_check
@@ -216,10 +217,12 @@ class Build:
             return
         self._announce_earlier_failures()
         job = Job.of(node, self.planner, self._compute, counts_attempts=bool(self._schedule))
-        for input in job.inputs.values():
-            check_input(node, job.context, input)
-        self.planner.forget_after(node.asset)
-        self._check_later_stages(node)
+        sources = self.graph.sources(self.graph.with_ancestors(node.asset))
+        with csv_hint(self.planner.plan(source.asset).version for source in sources):
+            for input in job.inputs.values():
+                check_input(node, job.context, input)
+            self.planner.forget_after(node.asset)
+            self._check_later_stages(node)
         with self._timed(node.asset):
             with (
                 StageRun(job, self._workers, self.reporter) as run,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from seqassets.errors import SeqassetsError, UsageError, describe_exception
+from seqassets.store.full_disk import describe_full_disk, is_out_of_space
 
 
 @contextmanager
@@ -36,4 +37,5 @@ def plain_errors(work: str) -> Iterator[None]:
     except SeqassetsError:
         raise
     except (Exception, SystemExit) as error:
-        raise SeqassetsError(f"{work}: {describe_exception(error)}") from error
+        problem = describe_full_disk(error) if is_out_of_space(error) else describe_exception(error)
+        raise SeqassetsError(f"{work}: {problem}") from error

@@ -32,15 +32,21 @@ def routes_ahead(planner: Planner, assets: Iterable[str]) -> list[list[StageNode
     return routes
 
 
-def check_ahead(store: Store, start: Version, route: list[StageNode]) -> None:
-    """`start` is a version of the asset whose rows the route's first stage takes."""
+def check_ahead(
+    store: Store, start: Version, route: list[StageNode], whole: Version | None = None
+) -> None:
+    """`start` is a version of the asset whose rows the route's first stage takes.
+
+    If it has only a source's first rows, `whole` is what all of the source would give.
+    """
     input = Input(AssetFiles.of_version(store, start), lambda part: None, None)
     if not (rows := [rows for rows in map(input.split, input.splits) if len(rows)]):
         return
     *between, node = route
     with error_context(node.asset, node.place):
         try:
-            node.stage.check_ahead(Ahead(rows, [(each.use, each.stage) for each in between]))
+            stages = [(each.use, each.stage) for each in between]
+            node.stage.check_ahead(Ahead(rows, stages, (whole or start).row_schema))
         except BadRow as bad:
             problem, origin = bad.args
             # A lineage counts through the splits in this order too.

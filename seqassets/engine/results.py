@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from seqassets.catalog.shares import shares_of
 from seqassets.engine.checks.checker import CheckResult
+from seqassets.store.file_names import file_count
 from seqassets.store.records import Manifest, Version, add_up
 from seqassets.store.run_log import RunRecord
 
@@ -40,6 +42,8 @@ class AssetResult:
             "reused": len(finished.keys() - self.built),
             "missing": len(self.manifests) - len(finished),
             "rows": sum(manifest.rows for manifest in finished.values()),
+            "files": file_count(version),
+            "shares": shares_of(version.counts) if version else {},
             "seconds": round(self.seconds, 3),
             "counts": add_up([finished[number].counts for number in self.built]),
             "set_aside": version.set_aside if version else add_up(tallies),

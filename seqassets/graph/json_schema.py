@@ -52,6 +52,7 @@ def project_schema() -> dict[str, Any]:
         "schedule": {"anyOf": [{"type": ["string", "null"]}, reference("Schedule")]},
         "stages": {"type": ["object", "null"], "additionalProperties": stage},
         "dagster": reference(DagsterPipelineSettings.__name__),
+        "card": reference("CardSettings"),
     }
     project = named.pop(ProjectSettings.__name__)
     project["properties"]["pipelines"]["additionalProperties"] = reference(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqassets.graph.asset_settings import DagsterAssetSettings, DagsterPipelineSettings
+from seqassets.graph.card_settings import CardSettings
 from seqassets.graph.operation import Schedule
 from seqassets.graph.recorded_settings import full_settings
 from seqassets.sources.settings import Source
@@ -121,5 +122,6 @@ class Pipeline:
     has as many shard numbers as the largest of them.
     """
     dagster: DagsterPipelineSettings
+    card: CardSettings
     key_prefix: tuple[str, ...] = ()
     """What comes before its name in Dagster. The store knows nothing of it."""

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from seqassets.errors import UsageError, remember_secret, suggest
 from seqassets.graph.asset_settings import DagsterAssetSettings, DagsterPipelineSettings
+from seqassets.graph.card_settings import CardSettings
 from seqassets.graph.document import Document, Place
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
@@ -44,6 +45,7 @@ class PipelineSettings(Settings):
     source: dict[str, Any] | None = None
     stages: dict[str, Any] | None = None
     dagster: DagsterPipelineSettings = DagsterPipelineSettings()
+    card: CardSettings = CardSettings()
 
 
 class ProjectSettings(Settings):
@@ -91,7 +93,9 @@ class ProjectReader:
             self.nodes[node.asset] = node
         assets = [node.asset for node in own]
         deciding = [node.asset for node in own if _shards_decided_by(node) == node.asset]
-        return Pipeline(name, settings.schedule, assets, deciding or assets[:1], settings.dagster)
+        return Pipeline(
+            name, settings.schedule, assets, deciding or assets[:1], settings.dagster, settings.card
+        )
 
     def _source(self, pipeline: str, settings: dict[str, Any]) -> SourceNode:
         place = ("pipelines", pipeline, "source")

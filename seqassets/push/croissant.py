@@ -9,6 +9,7 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from seqassets.columns.tokens import is_list, is_text
+from seqassets.graph.card_settings import CardSettings
 from seqassets.push.contents import Contents
 from seqassets.push.provenance import Step, publishable
 from seqassets.store.records import Version
@@ -49,7 +50,9 @@ _DATA_TYPES = {
 }
 
 
-def write_croissant(version: Version, contents: Contents, steps: Sequence[Step]) -> str:
+def write_croissant(
+    version: Version, contents: Contents, steps: Sequence[Step], settings: CardSettings
+) -> str:
     in_splits = {name for names in contents.splits.values() for name in names}
     others = {file.name: [file.name] for file in contents.files if file.name not in in_splits}
     file_sets = {f"{split}-files": names for split, names in contents.splits.items()} | others
@@ -64,6 +67,8 @@ def write_croissant(version: Version, contents: Contents, steps: Sequence[Step])
         "datePublished": f"{version.created:%Y-%m-%d}",
         "distribution": [_file_set(*each) for each in file_sets.items()],
     }
+    if settings.license:
+        described["license"] = publishable(settings.license)
     if schema := version.row_schema:
         record_sets = (_record_set(split, schema) for split in contents.splits)
         described["recordSet"] = [each for each in record_sets if each["field"]]

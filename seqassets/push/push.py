@@ -11,6 +11,7 @@ from seqassets.engine.execution.workers import core_count, in_order
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.graph.card_settings import CardSettings
 from seqassets.graph.protected_files import refuse_overwriting
 from seqassets.paths import expand_home
 from seqassets.push.card import write_card
@@ -26,7 +27,9 @@ from seqassets.push.listing import (
     staged_name,
 )
 from seqassets.push.provenance import provenance_of
+from seqassets.push.summary import summary_of
 from seqassets.sources.secrets import scheme_of
+from seqassets.store.full_disk import noting_if_full
 from seqassets.store.layout import PRIVATE, Store
 from seqassets.store.records import Version
 
@@ -73,6 +76,10 @@ class Push:
                 "remove. Push to another place, or pass --replace (replace=True in Python)."
             )
         self._provenance = provenance_of(store, graph, version, reporter)
+        pipeline = graph.pipelines.get(version.asset.partition("/")[0]) if graph else None
+        self._card_settings = pipeline.card if pipeline else CardSettings()
+        with reporter.working("Counting for the card"):
+            self._summary = summary_of(store, self._provenance)
 
         self._due = [file for file in self._files if not there.has(file.name, file.content)]
         replacing = (file for file in self._due if there.may_have_other(file.name, file.content))
@@ -98,7 +105,7 @@ class Push:
         is_settled = self._there.journal == self._final_journal() if not self._due else False
         if is_settled and not self._changed_cards():
             return self._result(dry_run=False)
-        with tempfile.TemporaryDirectory() as name:
+        with tempfile.TemporaryDirectory() as name, noting_if_full(name):
             self._scratch = Path(name)
             interim = self._cards_for(self._staged) if self._staged else {}
             self._write({JOURNAL: self._opening_journal(interim).model_dump_json().encode()})
@@ -139,9 +146,10 @@ class Push:
     def _cards_for(self, places: Mapping[str, str]) -> dict[str, bytes]:
         """The card comes last. `places` has the files that do not yet lie under their names."""
         contents = self._contents.moved(places)
+        described = self._version, contents, self._provenance, self._card_settings
         return {
-            CROISSANT: write_croissant(self._version, contents, self._provenance).encode(),
-            CARD: write_card(self._version, contents, self._provenance).encode(),
+            CROISSANT: write_croissant(*described).encode(),
+            CARD: write_card(*described, self._summary).encode(),
         }
 
     def _changed_cards(self) -> dict[str, bytes]:

@@ -19,6 +19,7 @@ from seqassets.stage_api.context import (
 )
 from seqassets.stage_api.dropping import DroppingStage
 from seqassets.stage_api.exchange import Decisions, Exchange, RowDecisions
+from seqassets.stage_api.forecast import Forecast
 from seqassets.stage_api.helpers import common_type, convert, read_lines, require_splits
 from seqassets.stage_api.limits import Limit
 from seqassets.stage_api.measuring import Compared, MeasuringStage, Similarity
@@ -62,6 +63,7 @@ __all__ = [
     "DroppingStage",
     "Exchange",
     "File",
+    "Forecast",
     "Holds",
     "Input",
     "InputAsset",

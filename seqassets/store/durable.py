@@ -7,6 +7,8 @@ import sys
 import uuid
 from pathlib import Path
 
+from seqassets.store.full_disk import noting_if_full
+
 
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of names, to the disk."""
@@ -38,7 +40,8 @@ def write_file(path: Path, content: str | bytes) -> None:
     """Make `path` hold `content`. A reader sees the old file or the new one."""
     temporary = _temporary_beside(path)
     try:
-        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+        with noting_if_full(path.parent):
+            temporary.write_bytes(content.encode() if isinstance(content, str) else content)
         move_file(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)

@@ -23,6 +23,13 @@ def numbered_name(number: int, count: int) -> str:
     return f"{number // _FILES_IN_A_SUBFOLDER:03d}/{number:06d}"
 
 
+def file_count(version: Version | None) -> int | None:
+    """How many files an asset of files has. None for an asset of rows."""
+    if version is None or version.arrow_schema:
+        return None
+    return sum(len(shard.manifest.own_files) for shard in version.shards)
+
+
 def public_names(version: Version) -> Iterator[tuple[str, Shard, StoredFile]]:
     """Each file that a stage wrote itself: its public name, its shard and its record."""
     counts = Counter(name for shard in version.shards for name in shard.manifest.own_files)

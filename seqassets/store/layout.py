@@ -24,6 +24,8 @@ from pydantic import BaseModel, ValidationError
 from seqassets.errors import SeqassetsError, UsageError
 from seqassets.paths import expand_home, user_cache
 from seqassets.store.durable import write_file
+from seqassets.store.full_disk import PRIVATE as PRIVATE
+from seqassets.store.full_disk import noting_if_full
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest
 from seqassets.store.storage.base import Storage
@@ -31,7 +33,6 @@ from seqassets.store.storage.client import missing_bucket
 from seqassets.store.storage.folder import FolderStorage
 
 FORMAT = 2
-PRIVATE = ".seqassets"
 MANIFEST = "manifest.json"
 REPAIR = "Run seqassets verify --repair, and build again."
 
@@ -247,7 +248,8 @@ class Store:
         folder = self.private / f"scratch/{process_name()}@{uuid.uuid4().hex}"
         folder.mkdir(parents=True)
         try:
-            yield folder
+            with noting_if_full(folder):
+                yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

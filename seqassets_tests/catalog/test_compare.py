@@ -1,8 +1,9 @@
-"""`diff` between two assets."""
+"""`diff` between two assets, and between the rows of two versions."""
 
 import pytest
 
 from seqassets import UsageError
+from seqassets.cli import versioning
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_rows_are_matched_by_a_key(built):
     [
         ("p/typed", "id", "holds string in p/raw, and int32 in p/typed"),
         ("p/long", "txt", 'Did you mean "text"'),
-        (None, "id", "Name the second one too"),
+        ("p/long", ["id", "txt"], 'has no column "txt"'),
     ],
 )
 def test_a_key_that_cannot_match_is_refused(built, other, key, message):
@@ -66,3 +67,33 @@ def test_a_packed_row_stands_for_all_of_its_lines(lab):
     lab.define("a.jsonl", blocks={"use": "pack", "length": 3}).build()
     sides = lab.project.diff("p/raw", "p/blocks")["assets"]
     assert [side["only_here"] for side in sides] == [1, 0]
+
+
+@pytest.mark.usefixtures("either_store")
+def test_a_key_shows_the_rows_that_differ_between_two_versions(lab, capsys):
+    start = "the same long start " * 9
+    old = [(1, "same"), (2, "gone"), (3, f"{start}old end"), (4, "moved"), (5, "twice"), (7, None)]
+    new = [(7, None), (6, "new"), (5, "twice"), (3, f"{start}new end"), (5, "twice"), (1, "same")]
+    versions = []
+    for train, test, more in ((old, [(9, "t")], {}), (new, [(9, "t"), (4, "moved")], {"n": 1})):
+        for name, rows in (("train", train), ("test", test)):
+            lab.write_rows(f"{name}.jsonl", [{"id": i, "text": t, **more} for i, t in rows])
+        lab.define({"path": "*.jsonl", "shard_rows": 4}).build()
+        versions.append(lab.version("raw").id)
+    found = lab.project.diff("p/raw", key="id")
+    assert only_in_each(found) == [
+        (1, [("train.jsonl, line 2", 6)]),
+        (1, [("train.jsonl, line 2", 2)]),
+    ]
+    assert found["changed"]["keys"] == 3
+    assert found == lab.project.diff("p/raw", "p/raw", key="id", against=versions[0])
+    versioning.diff("p/raw", key=["id"], file=lab.file)
+    assert {
+        f"Only in the new p/raw (version {versions[1]}): 1 of 8 rows",
+        "Columns that only it has: n",
+        f"Only in the old p/raw (version {versions[0]}): 1 of 7 rows",
+        "In both, but changed: 3 keys",
+        "3 text ...the same long start old end ...the same long start new end",
+        "4 (split) train test",
+        "5 (rows with this key) 1 2",
+    } <= {" ".join(line.split()) for line in capsys.readouterr().out.splitlines()}

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from seqassets.store.hashing import digest
 from seqassets_tests.faults.project import assert_whole, content, define
-from seqassets_tests.lab import numbered, wait_until
+from seqassets_tests.lab import Lab, numbered, wait_until
 
 SEQASSETS = shlex.join([sys.executable, "-m", "seqassets"])
 
@@ -82,3 +83,31 @@ def test_a_build_keeps_to_the_rows_that_it_read(lab, own_stages):
     assert lab.column("gate", "id") == [str(n) for n in range(10)]
     lab.build()
     assert lab.column("gate", "id") == [str(n) for n in range(50, 60)]
+
+
+def test_a_full_disk_is_named(tmp_path, bucket_url):
+    lab = Lab(tmp_path / "project")
+    lab.write("a.csv", "text\n" + "".join(f"{digest(n) * 4}\n" for n in range(30_000)))
+    lab.define("a.csv")
+    lab.write("bucket.yaml", f"store: {bucket_url}/full\n{lab.file.read_text()}")
+    script = f"""
+        mkdir store small; mount -t tmpfs -o size=256k none store
+        mount -t tmpfs -o size=256k none small
+        if {SEQASSETS} build; then exit 1; fi
+        if SEQASSETS_CACHE=$PWD/small {SEQASSETS} build -f bucket.yaml; then exit 1; fi
+        rm -rf small/*; umount store; {SEQASSETS} build
+        if TMPDIR=$PWD/small {SEQASSETS} push p/raw out; then exit 1; fi
+        if TMPDIR=$PWD/small {SEQASSETS} plan --sample 30000 -f bucket.yaml; then exit 1; fi
+        if {SEQASSETS} push p/raw small/out; then exit 1; fi"""
+    errors = [e for e in with_own_mounts(lab, script).stderr.splitlines() if e.startswith("Error")]
+    store, small = lab.store, lab.folder / "small"
+    temporary = f"the disk at {small}, which holds the temporary folder ({small}), is full"
+    expected = [
+        f"the disk at {store}, which holds the store ({store}), is full",
+        f"the disk at {small}, which holds the cache ({small}), is full",
+        temporary,
+        temporary,
+        f"the disk at {small}, which holds {small}/out",
+    ]
+    for error, wanted in zip(errors, expected, strict=True):
+        assert wanted in error

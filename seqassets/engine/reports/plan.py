@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from seqassets.engine.build import Build
+from seqassets.engine.csv_hint import csv_hint
 from seqassets.engine.ingest.ingest import Ingest
 from seqassets.engine.look_ahead import check_ahead, routes_ahead
 from seqassets.engine.planning.planner import Planner, in_few_requests
@@ -38,7 +39,7 @@ def plan_report(
     sources = {n.asset: Ingest(graph, n, reporter).dry_run() for n in graph.sources(assets)}
     for version in sources.values():
         planner.start_from(version)
-    _check_due_stages_ahead(planner, [asset for asset in assets if planner.plan(asset).due])
+    _check_due_stages_ahead(planner, [a for a in assets if planner.plan(a).due], sources)
     sampled: dict[str, Cost] = {}
     answers: dict[str, Sampled] = {}
     if sample_rows and (due := [asset for asset in assets if planner.plan(asset).due]):
@@ -63,17 +64,21 @@ def plan_report(
     return report
 
 
-def _check_due_stages_ahead(planner: Planner, due: Sequence[str]) -> None:
+def _check_due_stages_ahead(
+    planner: Planner, due: Sequence[str], sources: Mapping[str, Version]
+) -> None:
     """A source that is not built gives its first rows for this."""
     for route in routes_ahead(planner, due):
-        if start := planner.plan(first := route[0].row_input).version:
-            check_ahead(planner.store, start, route)
-            continue
-        with _first_rows(planner.graph, [first], _ROWS_TO_CHECK_AHEAD, shards=1) as build:
-            # An error in these rows alone, such as too many bad lines, says nothing of the whole.
-            build.try_step(first)
-            if not build.states[first].errors and (start := build.result(first).version):
-                check_ahead(build.graph.store, start, route)
+        first = route[0].row_input
+        with csv_hint(map(sources.get, planner.graph.with_ancestors(first))):
+            if start := planner.plan(first).version:
+                check_ahead(planner.store, start, route)
+                continue
+            with _first_rows(planner.graph, [first], _ROWS_TO_CHECK_AHEAD, shards=1) as build:
+                # An error in just these rows, such as too many bad lines, says nothing of the rest.
+                build.try_step(first)
+                if not build.states[first].errors and (start := build.result(first).version):
+                    check_ahead(build.graph.store, start, route, sources.get(first))
 
 
 def _first_rows(

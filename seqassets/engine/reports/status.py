@@ -16,6 +16,7 @@ from seqassets.engine.planning.reasons import due_reasons
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
+from seqassets.store.file_names import file_count
 from seqassets.store.layout import Store
 from seqassets.store.public_folder import is_plain
 from seqassets.store.records import Version
@@ -51,6 +52,7 @@ def status_of(graph: AssetGraph) -> dict[str, dict[str, Any]]:
             "created": current and current.created,
             "shards": len(current.shards) if current else 0,
             "rows": current.rows if current else 0,
+            "files": file_count(current),
             "bytes": current.size if current else 0,
             "bytes_added": _bytes_added(graph.store, current, counted_keys) if current else 0,
             "splits": current.split_rows if current else {},

@@ -13,6 +13,7 @@ from seqassets.stage_api import (
     FILE_NUMBER,
     Ahead,
     Batch,
+    Forecast,
     Holds,
     Input,
     OnlyFor,
@@ -46,9 +47,8 @@ from seqassets.stages.exports.card import (
     write_card,
 )
 from seqassets.stages.exports.csv import refuse_formula_names, refuse_formulas, write_csv
-from seqassets.stages.exports.forecast import Forecast
 from seqassets.stages.exports.jsonl import has_text_form, write_jsonl
-from seqassets.stages.exports.megatron import loses_labels, write_megatron
+from seqassets.stages.exports.megatron import label_problem, loses_labels, write_megatron
 from seqassets.stages.exports.npy import (
     has_nulls,
     holds_numbers,
@@ -97,7 +97,10 @@ class Export(Stage):
             raise SeqassetsError("The input has no numbers to put in .npy files.", setting="input")
 
     def check_ahead(self, ahead: Ahead) -> None:
-        forecast = Forecast(ahead)
+        first = ahead.first_rows
+        has_ids = "input_ids" in first.schema.names and is_list(first["input_ids"].type)
+        found = label_problem(first) if has_ids else None
+        forecast = Forecast(ahead, masking=found[1] if found else None)
         schema = forecast.schema
         for name in self.needed_columns():
             if forecast.is_complete and name not in schema.names:

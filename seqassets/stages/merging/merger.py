@@ -23,7 +23,7 @@ from seqassets.stage_api import (
     is_held_out,
     suggest,
 )
-from seqassets.stage_api.columns import FROM_ASSET, row_hashes
+from seqassets.stage_api.columns import FROM_ASSET, holds_ids, real_lengths, row_hashes
 from seqassets.stages.merging.columns import merged_column, merged_rows, merged_schema
 
 
@@ -113,7 +113,16 @@ def pass_through(task: Task, out: Output) -> None:
             is_new[repeats.on(batch)["row"].to_numpy()] = False
             shown = merged_column(batch.rows, asset, schema.field(0))
             batch = out.keep(batch, is_new, "duplicate", shown)
+        if batch.split == "train":
+            count_share(batch.rows, asset, out)
         out.write(batch.split, merged_rows(batch.rows, asset, schema), batch.origins)
+
+
+def count_share(rows: pa.RecordBatch, asset: str, out: Output) -> None:
+    """Count rows of the training split. The commands and the card show these as shares."""
+    out.count(f"rows_from_{asset}", len(rows))
+    if "input_ids" in rows.schema.names and holds_ids(rows["input_ids"].type):
+        out.count(f"tokens_from_{asset}", pc.sum(real_lengths(rows, "input_ids")).as_py() or 0)
 
 
 def _refuse_relabelled_rows(

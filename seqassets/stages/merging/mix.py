@@ -18,7 +18,13 @@ from seqassets.stage_api.columns import (
     rows_per_batch,
 )
 from seqassets.stages.merging.columns import merged_rows
-from seqassets.stages.merging.merger import Merger, MergingStage, output_schema, pass_through
+from seqassets.stages.merging.merger import (
+    Merger,
+    MergingStage,
+    count_share,
+    output_schema,
+    pass_through,
+)
 from seqassets.stages.merging.shares import (
     apportion,
     interleave,
@@ -88,11 +94,11 @@ class Mix(MergingStage):
         for first in range(0, len(mixed), step):
             origins = mixed[first : first + step]
             turns = list(grouped(np.searchsorted(starts, origins, "right") - 1))
-            pieces = [
-                merged_rows(rows, assets[number], schema)
-                for number, places in turns
-                for rows in trains[number].take(origins[places] - starts[number])
-            ]
+            pieces = []
+            for number, places in turns:
+                for rows in trains[number].take(origins[places] - starts[number]):
+                    pieces.append(merged_rows(rows, assets[number], schema))
+                    count_share(rows, assets[number], out)
             order = np.argsort(np.concatenate([places for _, places in turns]))
             # Arrow's own `take` copies lists item by item.
             (rows,) = Gatherer(pa.Table.from_batches(pieces), step).take(order)

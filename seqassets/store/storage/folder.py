@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqassets.store.durable import sync
+from seqassets.store.full_disk import noting_if_full
 from seqassets.store.hashing import read_blocks
 from seqassets.store.storage.base import Entry, Ranges, Storage
 
@@ -107,7 +108,8 @@ class FolderStorage(Storage):
         try:
             while True:
                 try:
-                    draft.write_bytes(content)
+                    with noting_if_full(path.parent):
+                        draft.write_bytes(content)
                     break
                 except FileNotFoundError:
                     _make_folder(path.parent)

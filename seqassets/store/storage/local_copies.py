@@ -16,6 +16,7 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from seqassets.errors import UsageError
 from seqassets.paths import user_cache
+from seqassets.store.full_disk import noting_if_full
 
 LIMIT_VARIABLE = "SEQASSETS_CACHE_LIMIT"
 DEFAULT_LIMIT = "20GB"
@@ -60,7 +61,8 @@ class LocalCopies:
                     # A new time makes readers check the file again, so it is not set at each use.
                     if time.time() - os.fstat(descriptor).st_mtime > _SECONDS_BETWEEN_TOUCHES:
                         os.utime(descriptor)
-                    yield descriptor
+                    with noting_if_full(self.folder):
+                        yield descriptor
                     return
             finally:
                 # Closing alone would leave the file locked if another thread had forked meanwhile.

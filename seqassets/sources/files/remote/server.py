@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from seqassets.errors import SeqassetsError, UsageError, import_extra
 from seqassets.sources.secrets import HIDDEN, OPTIONS, public_url, redacted, scheme_of
+from seqassets.store.full_disk import describe_full_disk, is_out_of_space
 
 T = TypeVar("T")
 
@@ -149,6 +150,8 @@ class Server:
         status = next(filter(None, map(http_status, chain)), None)
         root, (path, options) = chain[-1], self._settings
         failed = f"Cannot {self._verb} {name}"
+        if is_out_of_space(root):
+            return SeqassetsError(f"{failed}. {describe_full_disk(root)}")
         # The HTTP client calls every failure a missing file, with the real one as its cause.
         told = chain[1] if isinstance(error, FileNotFoundError) and len(chain) > 1 else error
         cause = f"HTTP {status}" if status else self._without_secrets(told)

@@ -1,7 +1,7 @@
-"""What the columns of an export's input will be, worked out before the stages that make it run.
+"""What the columns of a stage's input will be, worked out before the stages that make it run.
 
 A forecast states only what is known. After a stage that is not listed here, such as a user's, it
-knows nothing, and the export checks again once that stage is built.
+knows nothing, and the stage checks again once that stage is built.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqassets.stage_api import Ahead
+from seqassets.stage_api.ahead import Ahead
 from seqassets.stage_api.columns import LOSS_MASKS, is_list, is_text
-from seqassets.stages.exports.megatron import label_problem
 
 Types = dict[str, pa.DataType]
 
@@ -22,13 +21,13 @@ _UNKNOWN = pa.null()
 _IDS = pa.list_(pa.int32())
 _TOKENS = {"input_ids": _IDS, "length": pa.int32(), "attention_mask": _UNKNOWN}
 _ALONG_IDS = ("attention_mask", "labels", "position_ids", "seq_lengths", *LOSS_MASKS)
-_SAMPLE_ROWS = 1000
 _MOST_SPECIAL_TOKENS = 3
 
 # The columns that a stage adds or replaces, if it keeps all others as they are.
 _MAKES: dict[str, Callable[[Any], Types]] = {
     **dict.fromkeys(("filter", "dedupe", "exclude", "sample", "shuffle"), lambda stage: {}),
-    **dict.fromkeys(("sort", "split", "top", "decontaminate", "quality"), lambda stage: {}),
+    **dict.fromkeys(("sort", "split", "top", "decontaminate", "url_filter"), lambda stage: {}),
+    **dict.fromkeys(("dedupe_lines", "mask", "quality"), lambda stage: {stage.column: pa.string()}),
     "classify": lambda stage: {
         **({f"{stage.output}label": pa.string()} if stage.label is None else {}),
         f"{stage.output}score": pa.float32(),
@@ -45,7 +44,7 @@ _MAKES: dict[str, Callable[[Any], Types]] = {
         stage.output: pa.list_(pa.uint8()),
         **dict.fromkeys(stage.descriptors, pa.float64()),
     },
-    "language": lambda stage: dict.fromkeys(("language", "language_score"), _UNKNOWN),
+    "language": lambda stage: {"language": pa.string(), "language_score": pa.float64()},
     "near_dedupe": lambda stage: {"cluster": _UNKNOWN} if stage.action == "mark" else {},
     "prompt": lambda stage: {
         **_TOKENS,
@@ -61,7 +60,7 @@ _MAKES: dict[str, Callable[[Any], Types]] = {
     "tokenize": lambda stage: {**_TOKENS, "token_type_ids": _UNKNOWN},
 }
 # These may add columns that are not listed.
-_MAY_ADD_MORE = ("decontaminate", "language", "near_dedupe", "quality", "rank_genes")
+_MAY_ADD_MORE = ("near_dedupe", "rank_genes")
 # These pass on every row that they can read.
 _KEEP_ROWS = ("classify", "cluster", "derive", "embed", "fingerprint", "sort", "tokenize")
 # Reading all the rows ahead pays only before a stage that takes far longer.
@@ -69,21 +68,24 @@ _SLOW = ("classify", "embed")
 
 
 class Forecast:
-    def __init__(self, ahead: Ahead) -> None:
-        self._first = first = next(ahead.rows[0].batches(_SAMPLE_ROWS))
-        self._fields = {field.name: field for field in first.schema}
+    """The input's columns, as far as the built-in stages on the way let them be known."""
+
+    def __init__(self, ahead: Ahead, masking: str | None = None) -> None:
+        """`masking` is a column of the nearest rows that says which ids to learn from."""
+        self._first = first = ahead.first_rows
+        self._fields = {field.name: field for field in ahead.schema}
         self.is_complete = True
         """Whether the input will have no column that `schema` lacks."""
-        self._unchanged, self._keeps_rows = set(self._fields), True
+        self._unchanged, self._keeps_rows = (
+            {f.name for f in ahead.schema if f in first.schema},
+            True,
+        )
         self._is_slow = not ahead.stages or any(use in _SLOW for use, _ in ahead.stages)
-        lists = (name for name, field in self._fields.items() if is_list(field.type))
+        lists = (field.name for field in first.schema if is_list(field.type))
         self.uneven = {name for name in lists if _vary(pc.list_value_length(first[name]))}
         """The columns whose lists will differ in length."""
-        self.masking: str | None = None
+        self.masking = masking
         """A column that will say which ids to learn from."""
-        has_ids = "input_ids" in self._fields and is_list(first["input_ids"].type)
-        if has_ids and (found := label_problem(first)):
-            self.masking = found[1]
         for use, stage in ahead.stages:
             self._pass_through(use, stage)
 
@@ -96,14 +98,26 @@ class Forecast:
         return [name for name, field in self._fields.items() if field.type != _UNKNOWN]
 
     @property
+    def exact_names(self) -> list[str]:
+        """Those whose type is sure. Of a list that a stage makes, only the kind of item is."""
+        return [
+            name
+            for name in self.certain_names
+            if name in self._unchanged or not is_list(self._fields[name].type)
+        ]
+
+    @property
     def readable(self) -> set[str]:
-        """The columns whose values will all reach the export, if they are worth reading now."""
+        """The columns whose values will all reach the stage, if they are worth reading now."""
         return self._unchanged if self._keeps_rows and self._is_slow else set()
 
     def _pass_through(self, use: str, stage: Any) -> None:
         self._keeps_rows &= use in _KEEP_ROWS
         if use == "pack":
             self._pack(stage)
+        elif use == "extract":
+            self._remove([stage.column])
+            self._replace({stage.output: pa.string()})
         elif use in _MAKES:
             gives_uneven_ids = use == "tokenize" and self._texts_vary(stage)
             self._replace(_MAKES[use](stage))
