@@ -42,6 +42,9 @@ class Similarity(Protocol):
     def description(self) -> str:
         """What it measures, to follow the word "by"."""
 
+    def compares_every_pair(self, rows: int) -> bool:
+        """Whether, among so many rows, `nearest` is sure to find the most similar pair."""
+
     def nearest(self, compared: Compared, first: int) -> Exchange:
         """Pairs of a `position` from `first` on, an `other` before `first`, and their `similarity`.
 

@@ -29,7 +29,7 @@ DESCRIPTIONS = {
 }
 NOT_RECORDED = "Its result is not on record. The next build runs it."
 # Raise it when a check changes, so that the findings that older releases cached are not used.
-_FINDINGS_VERSION = 3
+_FINDINGS_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Checker:
         results, asset, has_splits = [], self._version.asset, len(self._version.splits) > 1
         for name, action in checks_of(self._graph, asset, has_splits=has_splits).items():
             found = finders[name]()
-            blocking, message = action == "block", found.message
+            blocking, message = action == "block" and found.may_block, found.message
             if name == "leakage" and blocking and not self._node.stage.checks.leakage:
                 # Unless `checks:` says block, only a leak that a stage made does.
                 blocking = not found.came_with_data

@@ -11,6 +11,8 @@ class Finding(Record):
     """True if there was nothing to look at."""
     came_with_data: bool = False
     """True for a failure that no stage of the project is known to have caused."""
+    may_block: bool = True
+    """False for a failure that is only reported, whatever `checks:` says."""
 
 
 def skipped(reason: str) -> Finding:

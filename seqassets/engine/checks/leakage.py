@@ -89,20 +89,23 @@ class LeakageCheck:
             passed=not failed,
             message=" ".join(each.message for each in sorted(found, key=lambda each: each.passed)),
             came_with_data=bool(failed) and all(each.came_with_data for each in failed),
+            may_block=not failed or any(each.may_block for each in failed),
         )
 
     @cached_property
-    def _measures(self) -> list[tuple[Similarity, str | None]]:
-        """How earlier stages compare rows, each with the column of its clusters."""
+    def _measures(self) -> list[tuple[Similarity, str, str | None]]:
+        """How earlier stages compare rows, each with its asset and the column of its clusters."""
         schema, stages = self._version.row_schema, measuring_stages(self._graph, self._node.asset)
-        found = [(stage.similarity(schema), stage.cluster_column()) for stage in stages]
-        return [(measure, clusters) for measure, clusters in found if measure]
+        found = [
+            (own.similarity(schema), name, own.cluster_column()) for name, own in stages.items()
+        ]
+        return [(measure, asset, clusters) for measure, asset, clusters in found if measure]
 
     @cached_property
     def _column_names(self) -> list[str]:
         return [field.name for field in self._version.row_schema or []]
 
-    def _similar_rows(self, measure: Similarity, clusters: str | None) -> Finding:
+    def _similar_rows(self, measure: Similarity, asset: str, clusters: str | None) -> Finding:
         version = self._version
         columns = [name for name in measure.columns if name in self._column_names]
         content = self._comparison(version, columns).content()
@@ -111,33 +114,38 @@ class LeakageCheck:
         if not (leaks := list(similar.leaks())):
             message = f"{compared} {similar.highest()} The threshold is {measure.threshold}."
             return Finding(passed=True, message=message)
-        # A pair that an approximate search missed is reported, since no setting would mend it.
-        parted = (self._within_clusters(leak, clusters) for leak in leaks)
-        made = next(
-            (each for each in parted if each and self._is_made_by_a_stage(each, True)), None
-        )
-        leak = made or leaks[0]
+        marked = [self._clustered(leak, asset, clusters) for leak in leaks] if clusters else []
+        parted = next((n for n, (_, was_together) in enumerate(marked) if was_together), None)
+        leak = leaks[parted or 0]
         message = (
             f"{len(leak.rows):,} of the {version.split_rows[leak.split]:,} rows of {leak.split} "
             f"are at least {measure.threshold} similar to a row of {leak.other}. {compared} "
             f"{similar.highest()}"
         )
-        if made:
+        if parted is not None:
             message += f" A stage parted a cluster. Make the splits with group_by: {clusters}."
-        return Finding(passed=False, message=message, came_with_data=not made)
-
-    def _within_clusters(self, leak: Leak, column: str | None) -> Leak | None:
-        """Those of its pairs whose rows share a cluster."""
-        if column is None or column not in self._column_names:
-            return None
-        positions = Lineage(self._store, self._version).positions
-        own, other = (
-            hashes_at(self._store, self._version, column, positions.of_rows(split, rows))
-            for split, rows in ((leak.split, leak.rows), (leak.other, leak.other_rows))
+        # No setting would mend a pair that the stage's own search missed, so that never blocks.
+        may_block = similar.is_exact or any(is_shared for is_shared, _ in marked)
+        return Finding(
+            passed=False, message=message, came_with_data=parted is None, may_block=may_block
         )
-        if not (is_shared := own == other).any():
-            return None
-        return Leak(leak.split, leak.rows[is_shared], leak.other, leak.other_rows[is_shared])
+
+    def _clustered(self, leak: Leak, asset: str, column: str) -> tuple[bool, bool]:
+        """Whether any of its pairs has one cluster in that earlier asset, and also one split.
+
+        Only a later stage can have parted such a pair, and only that one can group by cluster.
+        """
+        lineage = Lineage(self._store, self._version)
+        marked = [each for each in lineage.ancestry() if each.version.asset == asset][:1]
+        if not marked or column not in (field.name for field in marked[0].version.row_schema or []):
+            return False, False
+        (own_source, own), (other_source, other) = _trace_both(lineage, leak, marked)
+        if not (is_traced := (own_source != _UNTRACED) & (other_source != _UNTRACED)).any():
+            return False, False
+        sides, version = (own[is_traced], other[is_traced]), marked[0].version
+        is_shared = np.equal(*(hashes_at(self._store, version, column, rows) for rows in sides))
+        splits, other_splits = (np.asarray(marked[0].positions.as_rows(rows)[0]) for rows in sides)
+        return bool(is_shared.any()), bool((is_shared & (splits == other_splits)).any())
 
     def _equal_rows(self) -> Finding:
         columns = self._content_of(self._version)
@@ -227,11 +235,7 @@ class LeakageCheck:
         if not lineage.parents:
             return False
         sources = [each for each in lineage.ancestry() if not each.parents]
-        sides = ((leak.split, leak.rows), (leak.other, leak.other_rows))
-        (own_source, own), (other_source, other) = (
-            _trace(lineage, lineage.positions.of_rows(split, rows), sources)
-            for split, rows in sides
-        )
+        (own_source, own), (other_source, other) = _trace_both(lineage, leak, sources)
         is_traced = (own_source != _UNTRACED) & (other_source != _UNTRACED)
         for number, source in enumerate(sources):
             # Any long text repeats some lines, and a model sees them only within their context.
@@ -262,6 +266,13 @@ class LeakageCheck:
         return int(np.all(differences, axis=0).sum()) if differences else 0
 
 
+def _trace_both(
+    lineage: Lineage, leak: Leak, sources: list[Lineage]
+) -> Iterator[tuple[Numbers, Numbers]]:
+    for split, rows in ((leak.split, leak.rows), (leak.other, leak.other_rows)):
+        yield _trace(lineage, lineage.positions.of_rows(split, rows), sources)
+
+
 def _trace(
     lineage: Lineage, positions: Numbers, sources: list[Lineage], *, before_split: bool = False
 ) -> tuple[Numbers, Numbers]:
@@ -271,8 +282,10 @@ def _trace(
     documents may well share a sentence, and no stage is to blame for that.
     """
     version, which = lineage.version, np.full(len(positions), _UNTRACED)
+    if lineage.key in (keys := [each.key for each in sources]):
+        return np.full_like(which, keys.index(lineage.key)), positions
     if not lineage.parents:
-        return np.full_like(which, [each.key for each in sources].index(lineage.key)), positions
+        return which, positions
     found = np.zeros_like(positions)
     if len(version.tallies) == 1 and not before_split:
         before_split = not set(version.splits) <= set(lineage.parents[0].version.splits)

@@ -27,13 +27,13 @@ _PAIRS = pa.schema(
 )
 
 
-def measuring_stages(graph: AssetGraph, asset: str) -> list[MeasuringStage]:
-    """Those that the asset's rows came through as they are, without being laid end to end."""
-    reached, found = {asset}, []
+def measuring_stages(graph: AssetGraph, asset: str) -> dict[str, MeasuringStage]:
+    """By their assets, those that this one's rows came through without being laid end to end."""
+    reached, found = {asset}, {}
     for node in reversed(list(graph.stages(graph.with_ancestors(asset)))):
         if node.asset in reached and not node.stage.joins_rows():
             reached.update(node.row_inputs.values())
-            found += [node.stage] if isinstance(node.stage, MeasuringStage) else []
+            found |= {node.asset: node.stage} if isinstance(node.stage, MeasuringStage) else {}
     return found
 
 
@@ -55,6 +55,7 @@ class SimilarRows:
             with suppress(OSError):
                 write_cached_table(store, path, pairs.schema, pairs.to_batches())
         self._pairs = pairs
+        self.is_exact = measure.compares_every_pair(version.rows)
 
     def leaks(self) -> Iterator[Leak]:
         pairs = self._pairs.filter(self._pairs["similarity"].to_numpy() >= self._measure.threshold)
@@ -64,16 +65,18 @@ class SimilarRows:
             yield Leak(split, rows[places], other, other_rows[places])
 
     def highest(self) -> str:
-        """A sentence on the most similar pair across splits."""
+        """What is known of the most similar pair across splits."""
+        caveat = "" if self.is_exact else " The search can miss pairs, most of all distant ones."
         if not len(self._pairs):
-            return "It found no similar pair across splits."
+            return f"It found no similar pair across splits.{caveat}"
         [best] = self._pairs.take([self._pairs["similarity"].to_numpy().argmax()]).to_pylist()
         # It is rounded down, so that a pair under the threshold does not seem to be at it.
         similarity = np.floor(best["similarity"] * 1000 + 1e-9) / 1000
+        opening = "The" if self.is_exact else "Of the pairs that it found, the"
         return (
-            f"The highest similarity across splits is {similarity:.3f}, of "
+            f"{opening} highest similarity across splits is {similarity:.3f}, of "
             f"{self._splits[best['split']]} row {best['row']} to "
-            f"{self._splits[best['other_split']]} row {best['other_row']}."
+            f"{self._splits[best['other_split']]} row {best['other_row']}.{caveat}"
         )
 
     def _nearest(self, split: int) -> pa.Table:

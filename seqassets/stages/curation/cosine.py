@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from seqassets.stage_api import Compared, Exchange, Holds, Rows
@@ -25,7 +24,7 @@ from seqassets.stage_api.columns import (
     row_hashes,
     unit_vectors,
 )
-from seqassets.stages.curation.measure import Flags, Pairs, Proposal
+from seqassets.stages.curation.measure import Pairs, Proposal
 from seqassets.stages.curation.tiles import (
     BUCKET_ROWS,
     Matrix,
@@ -41,7 +40,7 @@ _ROUNDING = 2e-6
 # The share of the pairs just at the threshold that the index is tuned to find. More similar pairs
 # are missed less often. A pair that `mark` misses can end up on two sides of a split.
 _TUNED_RECALL = {"drop": 0.995, "mark": 0.999}
-_LEAST_RECALL = 0.99
+_LEAST_RECALL = {"drop": 0.99, "mark": 0.999}
 _MOST_CELLS = 8192
 _TRAINING_ROWS_A_CELL = 32
 _TRAINING_ROUNDS = 5
@@ -65,6 +64,9 @@ class Cosine(TiledMeasure):
     def description(self) -> str:
         return f"cosine similarity, over all pairs up to {EXACT_ROWS:,} rows and then by an index"
 
+    def compares_every_pair(self, rows: int) -> bool:
+        return rows <= EXACT_ROWS
+
     def matrix(self, values: pa.Array) -> Matrix:
         return unit_vectors(values)
 
@@ -83,7 +85,8 @@ class Cosine(TiledMeasure):
     def tiles(self, compared: Compared, first: int | None) -> Proposal:
         """Tiles carry no vectors. Workers read those from the input, which is mapped."""
         entries = compared.exchange(partial(_entries, column=self.column))
-        indexed = self._in_cells(entries, compared, first) if len(compared) > EXACT_ROWS else None
+        is_small = self.compares_every_pair(len(compared))
+        indexed = None if is_small else self._in_cells(entries, compared, first)
         return indexed or Proposal(in_blocks(entries, len(compared), first))
 
     def _in_cells(
@@ -97,19 +100,18 @@ class Cosine(TiledMeasure):
         if not len(index := sample.decide(partial(_train, cells=cells, **reading)).collect()):
             return None
         visits, recall = index["visits"][0].as_py(), index["recall"][0].as_py()
-        while visits <= _MOST_VISITED * cells:
+        # Where most rows are copies, there are fewer centres than were asked for.
+        while visits <= _MOST_VISITED * len(_matrix_in(index, "centres")):
             using = {"index": index, "visits": visits, **reading}
             placed = entries.decide(partial(_place, **using), bucket_rows=BUCKET_ROWS)
-            counts = placed.decide(
-                partial(_count_found, **using), bucket_rows=BUCKET_ROWS
-            ).collect()
-            pairs, found = (pc.sum(counts[name]).as_py() for name in ("pairs", "found"))
-            if found >= _LEAST_RECALL * pairs:
+            counts = placed.decide(partial(_count_found, **using), bucket_rows=BUCKET_ROWS)
+            pairs, measured = _recall(counts.collect())
+            if measured >= _LEAST_RECALL[self.action]:
                 tiles = placed.decide(partial(_to_cells, first=first), bucket_rows=BUCKET_ROWS)
                 note = f"An index proposed the pairs. Its recall is {recall:.4f} on made-up pairs "
                 note += "just at the threshold"
                 if pairs:
-                    recall = found / pairs
+                    recall = measured
                     note += f", and {recall:.4f} on the {pairs:,} pairs of a sample of rows"
                 return Proposal(tiles, {"recall": recall, "recall_pairs": pairs}, f"{note}.")
             visits *= 2
@@ -205,25 +207,44 @@ def _place(
 def _count_found(
     placed: pa.Table, index: pa.Table, visits: int, measure: Cosine, splits: list[Rows]
 ) -> pa.Table:
-    """How many pairs these rows have with the sample, by brute force, and how many will meet."""
+    """Each sampled row's `pairs` with these rows, by brute force, and how many are `found`."""
     centres, queries = _matrix_in(index, "centres"), _matrix_in(index, "queries")
     theirs, cells = _nearest_cells(queries, centres, visits), matrix_of(placed["cells"])
     positions, least = placed["position"].to_numpy(), np.full(len(queries), measure.threshold)
-    pairs = found = 0
+    they_visit = _visited(theirs, len(centres))
+    pairs, found = np.zeros((2, len(queries)), np.int64)
     for rows in in_steps(np.arange(len(placed))):
         met = measure.similar_pairs(
             queries, measure.matrix_at(splits, positions[rows]), least, False
         )
         # A row always meets itself and its copies, which would flatter the index.
-        met = met.at(met.similarities < 1 - 5 * _ROUNDING)
-        pairs += len(met.rows)
-        found += int(_meet(theirs[met.rows], cells[rows[met.others]]).sum())
-    return pa.table({"pairs": [pairs], "found": [found]})
+        met, own = met.at(met.similarities < 1 - 5 * _ROUNDING), cells[rows]
+        will_meet = they_visit[met.rows, own[met.others, 0]]
+        will_meet |= _visited(own, len(centres))[met.others, theirs[met.rows, 0]]
+        pairs += np.bincount(met.rows, minlength=len(queries))
+        found += np.bincount(met.rows[will_meet], minlength=len(queries))
+    counts = pa.table({"sampled": np.arange(len(queries)), "pairs": pairs, "found": found})
+    return counts.filter(pairs > 0)
 
 
-def _meet(own: NDArray[np.int16], theirs: NDArray[np.int16]) -> Flags:
-    meet: Flags = ((own == theirs[:, :1]) | (theirs == own[:, :1])).any(axis=1)
-    return meet
+def _visited(cells: NDArray[np.int16], count: int) -> NDArray[np.bool_]:
+    """For each row and each cell, whether the row visits it."""
+    visited = np.zeros((len(cells), count), np.bool_)
+    np.put_along_axis(visited, cells, True, axis=1)
+    return visited
+
+
+def _recall(counts: pa.Table) -> tuple[int, float]:
+    """How many pairs the sample has, and the share of them that the index finds.
+
+    The many pairs of one crowd could hide that lone pairs are missed, so the share is no more than
+    the mean of the rows' own shares.
+    """
+    if not len(counts):
+        return 0, 1.0
+    _, rows = np.unique(counts["sampled"].to_numpy(), return_inverse=True)
+    pairs, found = (np.bincount(rows, counts[name].to_numpy()) for name in ("pairs", "found"))
+    return int(pairs.sum()), float(min(found.sum() / pairs.sum(), np.mean(found / pairs)))
 
 
 def _to_cells(placed: pa.Table, first: int | None) -> pa.Table:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import IO, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -112,6 +111,9 @@ class Measure:
     def description(self) -> str:
         raise NotImplementedError
 
+    def compares_every_pair(self, rows: int) -> bool:
+        return False
+
     def propose(self, compared: Compared) -> Proposal:
         raise NotImplementedError
 
@@ -119,8 +121,8 @@ class Measure:
         return Scores(members.proposed)
 
     def nearest(self, compared: Compared, first: int) -> Exchange:
-        """See `Similarity`. This default serves a measure that proposes every pair, scored."""
-        return self.propose(compared).pairs.decide(partial(_across, first=first))
+        """See `Similarity`."""
+        raise NotImplementedError
 
 
 def take(splits: list[Rows], positions: Numbers, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -133,8 +135,3 @@ def take(splits: list[Rows], positions: Numbers, columns: list[str]) -> Iterator
 
 def split_starts(splits: list[Rows]) -> Numbers:
     return np.cumsum([0, *map(len, splits[:-1])])
-
-
-def _across(bucket: pa.Table, first: int) -> pa.Table:
-    pairs = Pairs.of_table(bucket)
-    return pairs.at((pairs.rows >= first) & (pairs.others < first)).table()

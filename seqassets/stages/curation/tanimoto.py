@@ -45,6 +45,9 @@ class Tanimoto(TiledMeasure):
     def description(self) -> str:
         return "the Tanimoto similarity of Morgan fingerprints, over all pairs"
 
+    def compares_every_pair(self, rows: int) -> bool:
+        return True
+
     def matrix(self, values: pa.Array) -> Matrix:
         return _fingerprints(values)[0]
 

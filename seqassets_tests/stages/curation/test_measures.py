@@ -184,6 +184,27 @@ def test_an_index_finds_as_many_pairs_as_it_reports(lab, monkeypatch):
     assert 0.99 <= int(said[1].replace(",", "")) / (across.max(axis=1) >= 0.9).sum() <= 1
 
 
+@pytest.mark.parametrize("most_visited", [0.25, 0.01])
+def test_an_index_that_misses_the_sample_s_pairs_is_widened_or_given_up(
+    lab, monkeypatch, most_visited
+):
+    monkeypatch.setattr(cosine, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(cosine, "_TUNING_ROWS", 1000)
+    monkeypatch.setattr(cosine, "_MOST_VISITED", most_visited)
+    # The tuning errs, and a crowd in one cell has nearly all of the pairs.
+    monkeypatch.setattr(cosine, "_visits_needed", lambda *_: np.ones(1, np.int64))
+    crowd = 1 + np.random.default_rng(1).normal(0, 0.001, (400, 24))
+    crowd[:, 0] += np.linspace(0, 0.3, 400)
+    vectors = np.concatenate([families(1500, [2], 0.3), crowd.astype(np.float32)])
+    write_vectors(lab, "a.parquet", vectors)
+    lab.define("a.parquet", marked=VECTORS | {"action": "mark"}).build(workers=1)
+    clusters = np.array(lab.column("marked", "cluster"))
+    rows, others = np.nonzero(np.triu(cosines(vectors[:-400]) >= 0.9, 1))
+    is_indexed = "recall" in lab.version("marked").shards[0].manifest.measures
+    assert is_indexed == (most_visited == 0.25)
+    assert np.mean(clusters[rows] == clusters[others]) >= (0.995 if is_indexed else 1)
+
+
 def test_columns_with_nothing_to_compare_build(lab):
     rows = [{"smiles": "?", "vector": [0.0, 0.0], "none": None}] * 2
     paths = {split: str(lab.write_rows(f"{split}.jsonl", rows)) for split in ("train", "test")}
@@ -210,6 +231,29 @@ def test_a_split_that_parts_clusters_is_not_published(lab):
     across = np.array([[plain.jaccard(sets[own], sets[other]) for other in train] for own in test])
     check_highest(message := leakage(lab, "parts").message, across)
     assert message.startswith(f"{(across.max(axis=1) >= 0.8).sum()} of the 12 rows of test")
+    assert "Of the pairs that it found" in message
+
+
+def test_similar_rows_block_only_where_a_setting_would_mend_them(lab):
+    rows = [edited(page(n % 20, 200), n, 1) for n in range(60)]
+    write(lab, "train.jsonl", rows[:40])
+    write(lab, "test.jsonl", rows[40:])
+    near = {"use": "near_dedupe", "column": "text"}
+    marked, strict = near | {"action": "mark"}, {"checks": {"leakage": "block"}}
+    lab.define(
+        "train.jsonl",
+        early=SPLIT,
+        late=marked,
+        kept=near | {"input": "early", "only_splits": ["test"], "prefer": ["test"]} | strict,
+    ).build(workers=1)
+    for stage in ("late", "kept"):
+        found = leakage(lab, stage)
+        assert not found.passed and not found.blocking and "group_by" not in found.message
+    with pytest.raises(SeqassetsError, match="with group_by: cluster"):
+        lab.define("train.jsonl", marked=marked, parts=SPLIT | {"drop": ["cluster"]}).build()
+    source = {"path": {"train": "train.jsonl", "test": "test.jsonl"}}
+    with pytest.raises(SeqassetsError, match=r"at least 0\.8 similar"):
+        lab.define(source, marked=marked | strict).build(workers=1)
 
 
 def test_similar_rows_that_came_in_two_splits_are_reported_and_measured_once(lab, monkeypatch):
@@ -222,7 +266,10 @@ def test_similar_rows_that_came_in_two_splits_are_reported_and_measured_once(lab
     lab.define(source, marked=SMILES | {"action": "mark"}, later=later).build(workers=1)
     found = leakage(lab, "later")
     assert not found.passed and not found.blocking
-    assert "is 1.000, of test row 1 to train row 0" in found.message
+    assert (
+        "The highest similarity across splits is 1.000, of test row 1 to train row 0"
+        in found.message
+    )
 
 
 @pytest.mark.parametrize(
