@@ -105,12 +105,10 @@ def _quoted(name: str) -> str:
 
 def _sql_error(error: Exception, schema: pa.Schema, setting: str) -> UsageError:
     fields = (field for field in schema if not field.name.startswith("_seqassets"))
-    return UsageError(
-        f"{first_line(error)}. The columns are: "
-        f"{', '.join(f'{field.name} ({field.type})' for field in fields)}. Cells of a "
-        "CSV file are text unless the source's types: says otherwise.",
-        setting=setting,
-    )
+    # A forecast gives the null type to a column whose type it does not know.
+    columns = (f.name if f.type == pa.null() else f"{f.name} ({f.type})" for f in fields)
+    problem = f"{first_line(error)}. The columns are: {', '.join(columns)}."
+    return UsageError(problem, setting=setting)
 
 
 def check_sql(expression: str, kind: str = "expression", *, repeatable: bool = False) -> str:

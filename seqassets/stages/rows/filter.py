@@ -1,3 +1,4 @@
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Self
@@ -7,9 +8,11 @@ import pyarrow as pa
 from pydantic import NonNegativeInt, field_validator, model_validator
 
 from seqassets.stage_api import (
+    Ahead,
     Batch,
     Column,
     DroppingStage,
+    Forecast,
     Limit,
     Output,
     Task,
@@ -21,6 +24,12 @@ from seqassets.stage_api import (
 )
 from seqassets.stage_api.columns import TEXT_OR_LISTS, is_text, real_lengths
 from seqassets.stages.rows.sql_errors import evaluate_or_refuse
+
+# DuckDB's errors that no further column could put right.
+_WRONG_WITH_ANY_COLUMNS = re.compile(
+    "Cannot compare values|No function matches|Function with name|not true or false"
+)
+_MISSING_COLUMN = re.compile("Referenced column .* not found")
 
 
 class Filter(DroppingStage):
@@ -52,6 +61,21 @@ class Filter(DroppingStage):
             TEXT_OR_LISTS.check(schema, self.column)
         if self.where:
             self._meets_condition(pa.RecordBatch.from_pylist([], schema))
+
+    def check_ahead(self, ahead: Ahead) -> None:
+        if not self.where or not (schema := (forecast := Forecast(ahead)).schema).names:
+            return
+        try:
+            self._meets_condition(pa.RecordBatch.from_pylist([], schema))
+        except UsageError as error:
+            if _MISSING_COLUMN.search(str(error)):
+                is_sure = forecast.is_complete
+            else:
+                is_sure = set(sql_columns(schema, self.where)) <= set(forecast.exact_names) and (
+                    forecast.is_complete or bool(_WRONG_WITH_ANY_COLUMNS.search(str(error)))
+                )
+            if is_sure:
+                raise
 
     def build(self, task: Task, out: Output) -> None:
         schema = task.inputs[0].schema
