@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel
+from xxhash import xxh3_128_hexdigest
 
 from seqassets.store.hashing import checksum
 from seqassets.store.integrity import hash_and_remember, is_sound, keeping_check
@@ -46,6 +47,11 @@ def _has_its_seal(store: Store, path: Path) -> bool:
         size = file.seek(-_SEAL_BYTES, os.SEEK_END)
         return is_sound(store, path, file.read().decode("ascii"), size)
     return False
+
+
+def is_sealed(content: bytes) -> bool:
+    """Whether these are all the bytes of a cached file, as they were written."""
+    return xxh3_128_hexdigest(content[:-_SEAL_BYTES]).encode() == content[-_SEAL_BYTES:]
 
 
 def is_cached(store: Store, key: PurePath) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from seqassets.errors import SeqassetsError, UsageError
-from seqassets.store.answers import copy_answers
+from seqassets.store.answer_files import copy_answers
 from seqassets.store.history import Publication
 from seqassets.store.layout import PRIVATE, Store, manifest_key
 from seqassets.store.objects import checked_file, put_object

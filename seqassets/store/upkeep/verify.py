@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from seqassets.columns.tokens import TokenInfo
 from seqassets.errors import SeqassetsError
+from seqassets.store.answer_files import ANSWERS, check_answers
 from seqassets.store.hashing import checksum, content_hash
 from seqassets.store.layout import DamagedRecord, Store, manifest_key
 from seqassets.store.name_lists import load_name_list
@@ -60,11 +61,11 @@ class Verifier:
         """By key, the checksum of each object that has been fetched, or None if it is missing."""
         self._manifests: dict[str, Manifest | DamagedRecord | None] = {}
         self._counting = threading.Lock()
-        self.bytes = 0
+        self._answer_files = self.bytes = 0
 
     @property
     def files(self) -> int:
-        return len(self._checksums) + sum(map(bool, self._in_bucket.values()))
+        return len(self._checksums) + sum(map(bool, self._in_bucket.values())) + self._answer_files
 
     def run(self) -> list[Damage]:
         store, storage = self._store, self._store.storage
@@ -82,6 +83,7 @@ class Verifier:
             prefixes = ("tokenizers", "runs", "cache/readings", "name_lists")
             keys = [entry.key for prefix in prefixes for entry in storage.list(prefix)]
             found += chain(*storage.each(self._check_other_record, keys))
+            found += self._check_answers()
         # Many shards and versions can name one file. It is reported once, under the first of them.
         by_path: dict[Path | str, list[Damage]] = {}
         for damage in found:
@@ -129,6 +131,14 @@ class Verifier:
         if kind == "tokenizers":
             return self._check_record(read, key, partial(self._remove_tokenizer, key))
         return self._check_record(read, key, partial(store.storage.delete, [key]))
+
+    def _check_answers(self) -> Iterator[Damage]:
+        for key, size, repair in check_answers(self._store):
+            self._count(size)
+            self._answer_files += 1
+            if repair:
+                problem = f"{_UNREADABLE}; a repair keeps the answers in it that are sound"
+                yield Damage(self._place(key), problem, repair, "kept answers")
 
     def _as_damage(self, suspect: Suspect) -> Damage:
         store, version = self._store, suspect.version
@@ -314,7 +324,8 @@ def stored_bytes(store: Store) -> int:
         )
         manifests = [shard.manifest for version in current for shard in version.shards]
         return sum({file.key: file.size for m in manifests for file in m.needed_files}.values())
-    return sum(entry.size for top in (OBJECTS, "shards") for entry in store.storage.list(top))
+    tops = (OBJECTS, "shards", ANSWERS)
+    return sum(entry.size for top in tops for entry in store.storage.list(top))
 
 
 def _current_unless_damaged(versions: Versions) -> Version | None:
