@@ -1,5 +1,6 @@
 """The base of everything that is written in a project file."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
@@ -23,6 +24,7 @@ ENGINE_SETTINGS = ("input", "checks", "revision", "device")
 _CREDENTIALS_IN_URL = re.compile(
     r"(?i)://[^/:@]*:([^/]+)@|[?&][\w-]*(?:key|token|secret|password|sig|signature)=([^&#]+)"
 )
+_LONGEST_WORD = 11
 _NO_BOOLEAN = "true or false does not fit here; if you meant text, quote it"
 _NOT_BOOLEAN_TYPES = {int, float, str, type(None), ...}
 
@@ -71,6 +73,15 @@ def leaf_types(annotation: Any) -> Iterator[Any]:
     for inner in get_args(annotation):
         if isinstance(inner, type) or get_origin(inner) or inner is ...:
             yield from leaf_types(inner)
+
+
+def remember_keys_in_environment() -> None:
+    """A client that a user's function calls takes its key from there, and its errors repeat it."""
+    for name, value in os.environ.items():
+        is_named = CREDENTIAL_NAME.search(name) or name.upper().endswith("_KEY")
+        # A path or a plain word under such a name is no key, and messages may need it.
+        if is_named and len(value) > _LONGEST_WORD and not value.startswith(("/", "~/", "./")):
+            remember_secret(value)
 
 
 def remember_secrets_in(value: Any, *, is_secret: bool = False) -> None:

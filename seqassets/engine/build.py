@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import combinations
 from typing import Self
 
 from seqassets.engine.checks.checker import Checker, CheckResult
@@ -33,6 +34,7 @@ from seqassets.errors import SeqassetsError, UsageError, without_secrets
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.nodes import SourceNode, StageNode
 from seqassets.graph.operation import Compute, Schedule
+from seqassets.stage_api.asking import AskingStage
 from seqassets.store.upkeep.leases import Lease, blocking_gc, read_leases
 from seqassets.store.versions import Versions
 from seqassets.wording import counted, duration
@@ -152,6 +154,7 @@ class Build:
             check_reachable(self._compute.scheduler)
         assets = self._selected = self.graph.select(*selection)
         self.pin(assets, update=update)
+        self._check_asking_stages(assets)
         self.planner.look_ahead(assets)
         # Shard numbers mean nothing to another pipeline, so it needs its inputs whole.
         needed_whole = self.graph.with_ancestors(*self.graph.inputs_from_elsewhere(assets))
@@ -187,6 +190,12 @@ class Build:
                 if number not in state.failed:
                     state.failed.add(number)
                     self.reporter.warn(f"Shard {number} of {asset} is not tried again: {error}")
+
+    def _check_asking_stages(self, assets: list[str]) -> None:
+        for earlier, node in combinations(self.graph.stages(assets), 2):
+            if isinstance(node.stage, AskingStage) and earlier.pipeline == node.pipeline:
+                with error_context(node.asset, node.place):
+                    node.stage.check_beside(earlier.stage)
 
     def _read_source(self, node: SourceNode, until_published: ExitStack) -> Candidate:
         store, state = self.graph.store, self.states[node.asset]

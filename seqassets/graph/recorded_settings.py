@@ -5,6 +5,7 @@ from typing import Any
 from seqassets.graph.code_hashes import computed_defaults
 from seqassets.settings import RUN_ONLY_MARK, leaf_types
 from seqassets.sources.secrets import redacted
+from seqassets.stage_api.per_row import RowFunction
 from seqassets.stage_api.setting_types import (
     OnlyFor,
     Role,
@@ -24,6 +25,9 @@ def fingerprint_settings(stage: Stage) -> dict[str, Any]:
     """
     files = set(settings_in_role(stage, Role.FILE, Role.PRETRAINED, Role.UPSTREAM))
     kept = computed_defaults(type(stage)) | _mistaken_for_defaults(stage)
+    # A function's `version` hides edits to its code, but a new default is a changed setting.
+    if isinstance(stage, RowFunction) and "version" in vars(type(stage)):
+        kept |= set(stage.signature.settings)
     settings = _as_json(stage, files, include=kept) | _as_json(stage, files, exclude_defaults=True)
     return dict(sorted(_without_marked(_comparable(stage, settings)).items()))
 

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xxhash import xxh3_128_digest
 
 from seqassets.errors import SeqassetsError, describe_exception
+from seqassets.settings import remember_keys_in_environment
 from seqassets.stage_api.output import BadRow, Output
 from seqassets.stage_api.task import Batch, Task
 from seqassets.store.answers import KeptAnswers
@@ -38,8 +39,10 @@ _REQUESTS_A_BATCH = 1024
 # A task reads on past a slow request, until it holds this many batches.
 _MOST_BATCHES = 16
 _SECONDS_BETWEEN_LOOKS = 0.1
-# When the last task fails or is stopped, answers that are on their way get this long to arrive.
-_GRACE_SECONDS = 2
+# When a row has failed, the other rows' answers that are on their way get this long to arrive.
+_GRACE_SECONDS = 30
+# If the whole build has ended, they get only this long. Ctrl-C kills a command that lingers.
+_SECONDS_AFTER_STOP = 0.5
 
 
 class SetAside(Exception):
@@ -90,6 +93,7 @@ class Asker:
 
     def __init__(self, stage: "AskingStage", store: Store, recipe: Recipe) -> None:
         self._stage, self._limit = stage, stage.concurrency or 1
+        remember_keys_in_environment()
         remembered = stage.remembered_as(recipe)
         self._kept = None if remembered is None else KeptAnswers(store, stage.asked_name())
         self._identity, self._loop = digest(remembered), _event_loop(os.getpid())
@@ -144,6 +148,9 @@ class Asker:
                 self._kept.tidy()
             task.report((read - shard.queued + shard.finished) / total)
 
+        # With no concurrency the shards are spread over workers, each with an asker of its own.
+        if self._kept and not self._stage.concurrency:
+            self._kept.catch_up()
         with self._serving() as shard:
             for batch in self._batches(task):
                 window.append(self._enqueue(batch, shard, out))
@@ -156,6 +163,8 @@ class Asker:
                     write_first_if_answered()
             while window:
                 write_first_if_answered()
+        if self._kept and self._kept.has_damage and shard.queued:
+            out.note("Some kept answers are damaged, and are asked anew. Run seqassets verify.")
         for name, count in (+shard.counts).items():
             out.count(name, count)
         if shard.finished:
@@ -211,6 +220,11 @@ class Asker:
             self._running[id(shard)] = shard
         try:
             yield shard
+        except BaseException as error:
+            # Ctrl-C and a cancelled run raise no ordinary exception.
+            if not isinstance(error, Exception):
+                self.stop()
+            raise
         finally:
             shard.has_ended = True
             with self._entering:
@@ -227,11 +241,14 @@ class Asker:
             self._slots.add(asyncio.create_task(self._slot()))
 
     async def _close_slots(self) -> None:
-        if self._slots:
-            _, late = await asyncio.wait(self._slots, timeout=_GRACE_SECONDS)
-            for slot in late:
-                slot.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
+        late, deadline = self._slots, time.monotonic() + _GRACE_SECONDS
+        while late and time.monotonic() < deadline:
+            _, late = await asyncio.wait(late, timeout=_SECONDS_BETWEEN_LOOKS)
+            if self._error:
+                deadline = min(deadline, time.monotonic() + _SECONDS_AFTER_STOP)
+        for slot in late:
+            slot.cancel()
+        await asyncio.gather(*late, return_exceptions=True)
         self._queue.clear()
         self._unanswered.clear()
         if self._threads:

@@ -56,6 +56,9 @@ class AskingStage(Stage):
         """All that decides an answer besides its request, as JSON values. None keeps no answer."""
         return None
 
+    def check_beside(self, earlier: Stage) -> None:
+        """Refuse an earlier stage of the pipeline whose answers would be mistaken for its own."""
+
     def request_tokens(self, request: Any) -> float:
         """For `plan`: about how many tokens the request has, if it has any."""
         return 0

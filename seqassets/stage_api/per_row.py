@@ -51,8 +51,8 @@ def per_row(
     gives the new column's type. A `TypedDict` gives several columns.
 
     `remember` keeps each result in the store, so no later build calls it with those values again.
-    `concurrency` is how many calls run at once in the whole build. With a `version`, only another
-    number makes the stage due and its kept results stale, and an edit to the code does not.
+    `concurrency` is how many calls run at once in the whole build. With a `version`, an edit to the
+    code leaves the stage and its kept results up to date. Another number or setting does not.
 
     >>> @seqassets.per_row
     ... def carbons(smiles: str, *, letter: str = "C") -> int:
@@ -107,6 +107,10 @@ class _Signature(NamedTuple):
     result: pa.DataType
     remembers: bool
 
+    @property
+    def settings(self) -> list[str]:
+        return [n for n in inspect.signature(self.function).parameters if n not in self.columns]
+
 
 class RowFunction(Stage):
     """The base of the classes that `per_row` makes."""
@@ -141,9 +145,8 @@ class RowFunction(Stage):
             out.add_columns(batch, self._as_columns(self._array(values, batch)))
 
     def _with_settings(self) -> Callable[..., Any]:
-        parameters = inspect.signature(self.signature.function).parameters
         paths = settings_in_role(self, Role.FILE, Role.PRETRAINED, Role.UPSTREAM)
-        own = parameters.keys() - self.signature.columns.keys()
+        own = self.signature.settings
         # A function has no `self` to ask, so it is given the local paths.
         settings = {n: str(self.locate(n)) if n in paths else getattr(self, n) for n in own}
         return partial(self.signature.function, **settings)

@@ -22,7 +22,7 @@ import seqassets
 {more}
 
 @seqassets.per_row({options})
-{kind} size(text: str, *, scale: int = 1) -> int:
+{kind} size(text: str, *, scale: int = {default}) -> int:
     with Path(__file__).with_name("calls.txt").open("a") as file:
         print(text, file=file)
     if text == "word2":
@@ -32,9 +32,9 @@ import seqassets
 ROWS = [{"n": number} for number in range(12)]
 
 
-def calls(lab, options, kind="def", more="", shard_rows=4, workers=None, **settings):
+def calls(lab, options, kind="def", more="", shard_rows=4, workers=None, default=1, **settings):
     """The values that a build calls the function with."""
-    lab.write("my_stages.py", MODULE.format(options=options, kind=kind, more=more))
+    lab.write("my_stages.py", MODULE.format(options=options, kind=kind, more=more, default=default))
     log = lab.write("calls.txt", "")
     source = {"path": "a.csv", "shard_rows": shard_rows}
     lab.define(source, sized={"use": "my_stages:size", **settings}).build(workers)
@@ -54,6 +54,27 @@ def test_results_are_remembered_until_the_version_or_a_setting_changes(lab, kind
     assert calls(lab, options, kind, scale=2) == words
     assert lab.column("sized", "size") == [10] * 6
     assert calls(lab, options.replace("version=1", "version=2"), kind) == words
+
+
+def test_a_new_default_is_a_changed_setting_under_a_version(lab):
+    options = "remember=True, version=1"
+    lab.write("a.csv", numbered(2))
+    assert len(calls(lab, options)) == 2 and calls(lab, options, scale=1) == []
+    assert len(calls(lab, options, default=3, scale=3)) == 2
+    assert lab.column("sized", "size") == [15, 15]
+    assert calls(lab, options, default=3) == calls(lab, options, default=3, scale=1) == []
+    assert lab.column("sized", "size") == [5, 5]
+
+
+def test_a_key_from_the_environment_is_in_no_error(monkeypatch):
+    monkeypatch.setenv("JUDGE_API_KEY", "dummy-key-of-the-judge")
+
+    @seqassets.per_row(remember=True)
+    def judged(n: int) -> int:
+        raise RuntimeError("Bearer dummy-key-of-the-judge")
+
+    with pytest.raises(SeqassetsError, match=r"RuntimeError: Bearer \*\*\* "):
+        run_stage(judged, ROWS)
 
 
 def test_without_a_version_an_edit_makes_results_stale_and_a_failure_loses_none(lab):

@@ -5,17 +5,22 @@ row's request, or a trivial one. A server that answers neither stops the build.
 """
 
 import asyncio
+import html
 import json
+import logging
 import math
 import os
 import random
+import re
 import time
+from base64 import b64encode
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from itertools import count
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from seqassets.stage_api import SeqassetsError, SetAside, UsageError, import_extra
 
@@ -33,6 +38,10 @@ _LEAST_PROBES, _SECONDS_AT_FIRST, _SECONDS_LATER, _SECONDS_THROTTLED = 3, 5, 20,
 _PROBE_TIMEOUT = 60
 # A shorter key, such as the "ollama" that some local servers take, may be a word of an answer.
 _SHORTEST_REAL_KEY = 12
+# Hiding a stand-in for a key, such as "x", would garble every message.
+_SHORTEST_HIDDEN = 4
+_NAME_OF_A_KEY = re.compile(r"(?i)key|token|secret|passw|sig|auth|code")
+_RANDOM_STEP = re.compile(r"(?=.*\d)[\w-]{20,}")
 
 
 class _Failure(Exception):
@@ -52,9 +61,16 @@ class ChatServer:
         self._broken = (self._httpx.HTTPError, import_extra("aiohttp", "generate").ClientError)
         parts = urlsplit(url)
         path = f"{parts.path.rstrip('/').removesuffix('/chat/completions')}/chat/completions"
-        self._url = self._httpx.URL(parts._replace(path=path).geturl())
-        self._name = f"The server at {parts.netloc.rpartition('@')[2]}"
+        login, _, host = parts.netloc.rpartition("@")
+        self._url = self._httpx.URL(parts._replace(netloc=host, path=path).geturl())
+        self._name = f"The server at {host}"
         self._key_env, self._key = key_env, os.environ.get(key_env, "").strip()
+        user, _, password = map(unquote, login.partition(":"))
+        self._login = login and b64encode(f"{user}:{password}".encode()).decode()
+        self._keys = _spellings([self._key, password or user, self._login, *_keys_in(parts.query)])
+        # A long step of the path may be a key. It may also be a model's name, so answers keep it.
+        steps = filter(_RANDOM_STEP.fullmatch, parts.path.split("/"))
+        self._secrets = [*self._keys, *steps]
         self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
         self._client: Any = None
         self._allowed, self._active = float(concurrency), 0
@@ -87,6 +103,7 @@ class ChatServer:
     async def close(self) -> None:
         if client := self._client:
             self._client = None
+            logging.getLogger(self._httpx.__name__).removeFilter(self._hide_in_log)
             await client.aclose()
 
     async def _wait_for_turn(self) -> None:
@@ -193,7 +210,15 @@ class ChatServer:
             # The headers that describe this machine are left out.
             if isinstance(value, str) and "Stainless" not in name:
                 client.headers[name] = value
+        if self._login:
+            client.headers["Authorization"] = f"Basic {self._login}"
+        # The client logs each request's URL, for a program that has turned logging on.
+        logging.getLogger(self._httpx.__name__).addFilter(self._hide_in_log)
         return client
+
+    def _hide_in_log(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self._hidden(record.getMessage()), ()
+        return True
 
     def _explained(self, response: Any) -> Exception:
         status, text, code = response.status_code, response.text, None
@@ -230,17 +255,37 @@ class ChatServer:
             raise SetAside("cut_off", self._shown(str(text or "")))
         if not (isinstance(text, str) and text.strip()):
             raise SetAside("empty_answer")
-        if len(self._key) >= _SHORTEST_REAL_KEY and self._key in text:
+        if any(len(key) >= _SHORTEST_REAL_KEY and key in text for key in self._keys):
             raise SetAside("invalid_answer", f"it repeats the key: {self._shown(text)}")
         return text
 
     def _shown(self, text: str) -> str:
         """The start of a server's text as a sentence. The key goes before the text is cut."""
-        if self._key:
-            for spelling in (self._key, self._key.replace("/", r"\/")):
-                text = text.replace(spelling, "***")
-        text = " ".join(text.split())[:300].encode(errors="replace").decode()
+        text = " ".join(self._hidden(text).split())[:300].encode(errors="replace").decode()
         return text if text.endswith((".", "!", "?")) else f"{text}."
+
+    def _hidden(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return text
+
+
+def _keys_in(query: str) -> Iterator[str]:
+    """The values of arguments such as `api-key`."""
+    for name, _, value in (argument.partition("=") for argument in query.split("&")):
+        if _NAME_OF_A_KEY.search(name):
+            yield from (value, unquote(value))
+
+
+def _spellings(secrets: list[str]) -> list[str]:
+    """As a server may repeat them: in JSON, a URL or HTML. One may hold a later one."""
+    found = {
+        spelling
+        for secret in secrets
+        if len(secret) >= _SHORTEST_HIDDEN
+        for spelling in (secret, secret.replace("/", r"\/"), quote(secret, ""), html.escape(secret))
+    }
+    return sorted(found, key=len, reverse=True)
 
 
 def _pause(earlier: int) -> float:

@@ -2,6 +2,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
@@ -25,6 +26,7 @@ from seqassets.stage_api import (
     Output,
     RunOnly,
     SetAside,
+    Stage,
     UsageError,
     record_set_aside,
     suggest,
@@ -81,9 +83,12 @@ class Generate(AskingStage):
     @field_validator("url")
     @classmethod
     def _is_a_url(cls, url: str) -> str:
-        if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError("write a URL such as http://127.0.0.1:8000/v1")
-        return url
+        # The library's own error would show a part of the URL, which may hold a key.
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return url
+        raise ValueError("write a URL such as http://127.0.0.1:8000/v1")
 
     @field_validator("key_env")
     @classmethod
@@ -161,6 +166,21 @@ class Generate(AskingStage):
 
     def remembered_as(self, recipe: Any) -> Any:
         return [self._body, self.seed, self.answer_schema]
+
+    def check_beside(self, earlier: Stage) -> None:
+        if not isinstance(earlier, Generate) or earlier.url.rstrip("/") == self.url.rstrip("/"):
+            return
+        own, theirs = (
+            (stage.remembered_as(None), stage.prompt, stage.messages, stage.system)
+            for stage in (self, earlier)
+        )
+        if own == theirs:
+            raise UsageError(
+                f'an earlier stage asks "{self.model}" the same at another url, so this one would '
+                "get its answers. If the servers have two models, give each its own name here, "
+                f"or add seed: {(self.seed or 0) + 1} to this stage. If not, give both one url.",
+                setting="model",
+            )
 
     def request_tokens(self, request: Any) -> float:
         return sum(len(text_of(message)) for message in request[0]) / _CHARACTERS_A_TOKEN

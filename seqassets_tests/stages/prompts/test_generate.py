@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import logging
 import os
 import random
+import signal
 import socket
+from base64 import b64encode
 from collections import Counter
 
 import pyarrow as pa
@@ -144,6 +147,7 @@ def test_a_schema_gives_typed_columns_and_every_answer_is_held_to_it(server):
         ({"prompt": "Hello"}, "names no column"),
         ({"prompt": None}, "add prompt:"),
         ({"url": "127.0.0.1:8000"}, "write a URL"),
+        ({"url": "http://127.0.0.1:80o0/v1"}, "write a URL"),
         ({"schema": {"type": "whole"}}, "no JSON Schema"),
         ({"schema": {"grade": "integer"}}, "allows anything"),
         ({"schema": {"$ref": "http://127.0.0.1:9/a.json"}}, "not in this schema"),
@@ -225,6 +229,48 @@ def test_every_row_ends_with_an_answer_or_a_reason_and_the_key_is_nowhere(lab, s
     server.answer, _ = lambda *_: asyncio.sleep(0, completion('{"grade": 2}')), server.take()
     lab.define({"path": "a.jsonl", "shard_rows": 4}, asked=settings | {"retries": 2}).build()
     assert server.take() == sorted(passing | final)
+
+
+def test_a_key_in_the_url_is_sent_and_shown_nowhere(lab, server, caplog):
+    async def repeat_it(prompt, request):
+        sent.add((request.headers["authorization"], request.query["code"]))
+        told = f"{request.raw_path} {request.headers['authorization']} {request.query['code']}"
+        return error(400, told) if prompt == "word1" else await echo(prompt, request)
+
+    server.answer, sent, login = repeat_it, set(), b64encode(b"me:dummy/password").decode()
+    url = server.url.replace("//", "//me:dummy%2Fpassword@") + "?code=dummy%2Bcode&v=2024-10"
+    with caplog.at_level(logging.INFO):
+        define(lab, server, 3, url=url).build()
+    assert sent == {(f"Basic {login}", "dummy+code")}
+    rejects = command(lab, "sql", "select value from rejects", "--json")
+    assert "completions?code=***&v=2024-10 Basic *** ***" in rejects
+    assert "completions?code=***" in caplog.text and "dummy" not in caplog.text
+
+
+def test_one_name_at_two_servers_is_refused_where_the_answers_would_be_mixed_up(lab, server):
+    lab.write("a.csv", numbered(2))
+    with stand_in() as tuned:
+        with pytest.raises(UsageError, match=r"stages\.b\.model: .* add seed: 1 "):
+            lab.define("a.csv", a=asking(server), b=asking(tuned, output="other")).build()
+        lab.define("a.csv", a=asking(server), b=asking(tuned, output="other", seed=1)).build()
+        assert server.take() == tuned.take() == words(range(2))
+
+
+def test_ctrl_c_keeps_the_answers_that_have_come(lab, server):
+    async def slow_after_five(prompt, request):
+        if len(server.bodies) > 5:
+            await asyncio.Event().wait()
+        return await echo(prompt, request)
+
+    server.answer = slow_after_five
+    process = define(lab, server, 12, concurrency=3).start("build")
+    wait_until(lambda: len(server.bodies) == 8 or process.poll() is not None)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=120)
+    server.answer, answered = echo, server.prompts[:5]
+    server.take()
+    lab.build()
+    assert sorted(server.take() + answered) == words(range(12))
 
 
 @pytest.mark.parametrize(
