@@ -30,6 +30,7 @@ _CHARACTERS = 400
 _OPENED_CHARACTERS = 10_000
 _OPENED_ITEMS = 256
 _TURNS = 4
+_NO_ROLE = "unknown"
 _DECODED_CHARACTERS = 700
 _DECODED_TOKENS = 8192
 _ITEMS = 12
@@ -134,6 +135,9 @@ def _conversation(column: str, conceal: Concealer, row: pa.Table) -> Cell:
         role, text = map(conceal, _turn(message))
         turns.append(Turn(abridged(role, 40), abridged(text, max(room, 80))))
         room -= len(text)
+    # Any list of JSON could be a conversation, but a list of tools has no speakers.
+    if all(turn.role == _NO_ROLE for turn in turns):
+        return _items(messages, conceal)
     start = [Turn(role, abridged(text, _CHARACTERS // 2)) for role, text in turns[:_TURNS]]
     note = _amount(len(messages), _OPENED_ITEMS, "message")
     return Cell("conversation", start, note, None if start == turns else turns)
@@ -143,9 +147,9 @@ def _turn(message: Any) -> Turn:
     """What is said comes first, and then a line for each other field, such as calls of tools."""
     fields = json.loads(message) if isinstance(message, str) else message
     if not isinstance(fields, dict):
-        return Turn("unknown", _spelled(fields))
+        return Turn(_NO_ROLE, _spelled(fields))
     fields = {name: value for name, value in fields.items() if value not in (None, "", [])}
-    role = fields.pop("role", None) or fields.pop("from", "unknown")
+    role = fields.pop("role", None) or fields.pop("from", _NO_ROLE)
     said = [_spelled(fields.pop(name)) for name in ("content", "value") if name in fields]
     said += [f"{name}: {_spelled(value)}" for name, value in fields.items()]
     return Turn(str(role), "\n".join(said))
@@ -220,27 +224,36 @@ class RowSummary(NamedTuple):
     ids: dict[str, str]
     content: Cell | None
 
-    def starts_with(self, value: str) -> bool:
-        """Whether its text shows this value already. A short one may be a figure."""
+    def beyond_its_text(self, value: str) -> str:
+        """A reject's value, less any quotation of the text that is shown beside it."""
         text = self.content and self.content.content
-        return isinstance(text, str) and (
-            text == value or (len(value) > 32 and text.startswith(value))
-        )
+        if not isinstance(text, str):
+            return value
+        for said, quoted in (("", value), value.partition(": ")[::2]):
+            # A short one may be a figure with which the text happens to start.
+            if quoted == text or (len(quoted) > 32 and text.startswith(quoted)):
+                return said
+        return value
 
 
 def summaries_of(
     lineage: Lineage, positions: Sequence[int], conceal: Concealer, column: Any = None
 ) -> dict[int, RowSummary]:
-    """By position. Their content is `column`, unless that is no column or only names the row."""
+    """By position. Their content is `column`, unless that cannot be read or only names the row."""
     if not (rows := rows_at(lineage, positions)):
         return {}
     table = pa.concat_tables(rows.values())
     drawers, text = special_drawers(lineage.store, table.schema, conceal), content_column(table)
     names = id_columns(table, 2, text)
-    if column not in table.column_names or column in names:
+    column = str(column)
+    # A list of numbers, such as a vector, means nothing to a reader.
+    is_readable = column in drawers or (
+        column in table.column_names and not pa.types.is_nested(table[column].type)
+    )
+    if not is_readable or column in names:
         # Token ids only repeat the text that they were made from.
         pictures = (name for name in drawers if not (text and holds_ids(table[name].type)))
-        column = next(pictures, text or table.column_names[0])
+        column = text if text in drawers else next(pictures, text or table.column_names[0])
     names = [name for name in names if name != column]
     places = places_by_index(lineage.sources(np.array(list(rows)), first_only=True))
     found = {}
@@ -271,7 +284,8 @@ def page_of_rows(snapshot: Snapshot, conceal: Concealer) -> RowPage:
     lineage = Lineage(snapshot.store, snapshot.version)
     drawers = special_drawers(snapshot.store, schema, conceal)
     # What is drawn comes first, where it shows without scrolling.
-    names = sorted(schema.names, key=lambda name: name not in drawers)[:_COLUMNS]
+    fields = sorted(schema, key=lambda f: (f.name not in drawers, holds_conversations(f.type)))
+    names = [field.name for field in fields[:_COLUMNS]]
     filled = {file.part.split for file in snapshot.files}
     splits = [split for split in snapshot.splits if split in filled][:_SPLITS]
     rows = []

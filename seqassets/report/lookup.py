@@ -19,6 +19,7 @@ MOST_RECORDS = 20_000
 
 _ID_COLUMNS = 3
 _ID_CHARACTERS, _START_CHARACTERS = 200, 100
+_MARGIN = 10_000
 # The start of each text is worth reading only so much.
 _CONTENT_BYTES = 128 << 20
 # `report.js` knows these, which stand in the place of a row's position.
@@ -84,7 +85,9 @@ def _columns(raw: Lineage, conceal: Concealer) -> list[tuple[str, list[str]]]:
     for batch in batches_at(raw, positions, list(lengths)) if lengths else ():
         for name, length in lengths.items():
             texts = conversation_text(batch[name], without=["system"]).cast(pa.large_string())
-            found[name] += _shown(pc.utf8_slice_codeunits(conceal.all(texts), 0, length))
+            # The margin keeps whole any value to conceal that lies across the cut.
+            texts = conceal.all(pc.utf8_slice_codeunits(texts, 0, length + _MARGIN))
+            found[name] += _shown(pc.utf8_slice_codeunits(texts, 0, length))
     return [(visible(name), values) for name, values in found.items()]
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from seqassets.catalog.matches import KINDS, Match, Side, matches_among
+from seqassets.catalog.matches import KINDS, Match, matches_among
 from seqassets.catalog.picked_rows import batches_at
 from seqassets.catalog.reject_examples import reject_examples
 from seqassets.columns.ranges import grouped
@@ -44,8 +44,8 @@ class Reject(NamedTuple):
 
 class Pair(NamedTuple):
     match: Match
-    drawn: list[Cell | None]
-    """For each side, its row as a picture, where that says more than its words."""
+    cells: list[Cell | None]
+    """Each side's content in its own kind."""
 
 
 @dataclass
@@ -86,12 +86,12 @@ def rejects_of(
         reason: _groups(lineage, entries, [each for each in limits if each.reason == reason])
         for reason, entries in _sampled_entries(lineage).items()
     }
+    column, rows = lineage.version.settings.get("column"), {}
     for reason in KINDS.keys() & found.keys():
         for group in found[reason]:
             matches = matches_among(lineage, reason, group.entries[:_PAIRS], conceal)
-            group.pairs = _pairs(matches, conceal)
+            group.pairs = _pairs(matches, conceal, column)
     listed = [group for groups in found.values() for group in groups if not group.pairs]
-    column, rows = lineage.version.settings.get("column"), {}
     for number, parent in enumerate(lineage.parents):
         inputs = [e["input"] for group in listed for e in group.entries if e["parent"] == number]
         rows[number] = summaries_of(parent, inputs, conceal, column)
@@ -101,7 +101,7 @@ def rejects_of(
             value = _concealed(entry["value"], conceal)
             if "figure" in entry:
                 value = number_text(entry["figure"])
-            group.rejects.append(Reject(row, "" if row.starts_with(value) else value))
+            group.rejects.append(Reject(row, row.beyond_its_text(value)))
     return found
 
 
@@ -213,17 +213,14 @@ def _as_number(text: str | None) -> float:
         return np.nan
 
 
-def _pairs(matches: Sequence[Match], conceal: Concealer) -> list[Pair]:
+def _pairs(matches: Sequence[Match], conceal: Concealer, column: Any) -> list[Pair]:
     sides = [side for match in matches for side in (match.row, match.other)]
     rows = {}
     for key, lineage in {side.lineage.key: side.lineage for side in sides}.items():
         positions = [side.position for side in sides if side.lineage.key == key]
-        rows[key] = summaries_of(lineage, positions, conceal)
+        rows[key] = summaries_of(lineage, positions, conceal, column)
 
-    def drawn(side: Side) -> Cell | None:
-        cell = rows[side.lineage.key][side.position].content
-        return (
-            cell if cell and (cell.kind in ("molecule", "piano_roll") or not side.pieces) else None
-        )
-
-    return [Pair(match, [drawn(match.row), drawn(match.other)]) for match in matches]
+    return [
+        Pair(match, [rows[side.lineage.key][side.position].content for side in match[1:]])
+        for match in matches
+    ]

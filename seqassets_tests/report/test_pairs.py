@@ -14,7 +14,8 @@ def test_a_row_stands_beside_its_match_and_stays_text(lab, page, look):
     assert page.locator(FOREIGN).count() == 0
     _, row, kept = find("p/distinct").locator(".pairs td").all()
     assert row.bounding_box()["y"] == kept.bounding_box()["y"]
-    assert row.inner_text().endswith(HOSTILE) and "a.jsonl, line 2" in kept.inner_text()
+    assert all(text.endswith(HOSTILE) for text in row.locator("div").all_text_contents())
+    assert "a.jsonl, line 2" in kept.inner_text()
     assert (row.locator("mark").count(), kept.locator("mark").count()) == (1, 0)
     assert texts(find("p/clean").locator(".pairs mark")) == [QUESTION[:-1].upper(), QUESTION[:-1]]
 

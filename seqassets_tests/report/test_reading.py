@@ -192,6 +192,9 @@ def test_pairs_tell_moved_text_from_repeated(reader):
 
     assert marks(2, ".repeated") == words("c", 12)
     assert {marks(2, ".moved"), marks(3, ".moved")} <= {words("a", 60), words("b", 60)}
+    reader.click(of("web/distinct", ".pairs summary"))
+    (whole,) = reader.texts(of("web/distinct", ".pairs td:nth-child(2) div"))
+    assert whole == " ".join([*(words(name, 60) for name in "bac"), words("c", 12)])
 
 
 def test_long_values_open_and_ordinary_characters_are_themselves(reader):
@@ -225,6 +228,7 @@ def test_vectors_take_the_colours_of_a_column_and_clusters_show_typical_rows(rep
     sizes = reader.texts(of("v/topics", ".clusters .count"))
     assert sizes == ["30 rows 50.0%", "20 rows 33.3%", "10 rows 16.7%"]
     nearest = sorted(report.rows("v/topics")[:30], key=lambda row: row["distance"])[:3]
+    reader.click(of("v/topics", ".clusters summary"))
     assert reader.texts(of("v/topics", ".clusters td")) == [row["text"] for row in nearest]
 
 
