@@ -56,7 +56,7 @@ class PretrainedTokenizer:
             stored.backend().normalizer
         )
         # Reading a large vocabulary takes time, and this quick search rules out those of text.
-        self._reads_residues = not _SMALL_LETTER.search(stored.definition) and (
+        self.reads_residues = not _SMALL_LETTER.search(stored.definition) and (
             is_residue_vocabulary(stored.backend().get_vocab())
         )
         self._lost = LostText(
@@ -74,7 +74,7 @@ class PretrainedTokenizer:
 
     def words(self, texts: pa.Array) -> Words | None:
         """The texts' words with their ids, if the tokenizer encodes each word by itself."""
-        return self._fast.words(texts) if self._fast and not self._reads_residues else None
+        return self._fast.words(texts) if self._fast and not self.reads_residues else None
 
     def losses(
         self, texts: Sequence[str] | pa.Array, rows: Flat, max_unknown: float | None = None
@@ -116,7 +116,7 @@ class PretrainedTokenizer:
         column = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string())
         if self._lowers_case:
             return pa.array([text.lower() for text in column.to_pylist()], pa.large_string())
-        return plain_residues(column) if self._reads_residues else column
+        return plain_residues(column) if self.reads_residues else column
 
     def _convert(self, stage: Stage, name: str) -> StoredTokenizer:
         """It can take seconds, so the result is kept for all of the user's stores."""
