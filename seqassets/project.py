@@ -198,7 +198,7 @@ class Project:
         from seqassets.graph.protected_files import refuse_overwriting
 
         refuse_overwriting(self._graph, self._store, written_paths(query, parameters))
-        return run_query(self._store, query, parameters, self._defined_assets())
+        return run_query(self._store, query, parameters, self._defined_assets(), self._concealed)
 
     def connect(self) -> "duckdb.DuckDBPyConnection":
         """A DuckDB connection that keeps to the versions current now. It blocks no build.
@@ -207,7 +207,7 @@ class Project:
         """
         from seqassets.catalog.connection import open_catalog
 
-        return open_catalog(self._store, self._defined_assets())
+        return open_catalog(self._store, self._defined_assets(), self._concealed)
 
     def trace(
         self,
@@ -238,7 +238,12 @@ class Project:
         # This holds the pipeline's versions, or says that it has not been built.
         self._version(next(asset for asset in assets if asset.startswith(f"{pipeline}/")))
         folder = self._graph.folder if self._graph else Path.cwd()
-        return trace_line(self._store, pipeline, assets, folder, file, line)
+        found = trace_line(self._store, pipeline, assets, folder, file, line)
+        drops = [(a, drop) for a, own in found["assets"].items() for drop in own["set_aside"]]
+        drops += [(drop["asset"], drop) for drop in filter(None, [found["dropped"]])]
+        for asset, drop in drops:
+            (drop["value"],) = self._concealed(asset, pa.array([drop["value"]], "str")).to_pylist()
+        return found
 
     def diff(
         self,
@@ -334,6 +339,14 @@ class Project:
                 "Open the project file instead."
             )
         return self._graph
+
+    def _concealed(self, asset: str, values: pa.Array) -> pa.Array:
+        """What an asset's ledgers quote, less what a later stage such as `mask` hides."""
+        from seqassets.graph.concealing import concealer_of
+
+        if not self._graph:
+            return values
+        return concealer_of(self._graph, asset).of_previews(values).cast(pa.string())
 
     def _defined_assets(self) -> list[str] | None:
         """Those in the project file, or None for a bare store."""

@@ -22,6 +22,9 @@ from seqassets.store.sql import LazyTable, connect, first_line
 from seqassets.store.upkeep.leases import hold_for_reading, version_entry
 from seqassets.store.versions import Versions
 
+Conceal = Callable[[str, pa.Array], pa.Array]
+"""Given an asset and values that its ledgers quote, gives them without what must stay hidden."""
+
 _STEP_ROWS = 2048
 _LINEAGE = """
     create view lineage as
@@ -29,7 +32,9 @@ _LINEAGE = """
 """
 
 
-def open_catalog(store: Store, defined: Sequence[str] | None = None) -> duckdb.DuckDBPyConnection:
+def open_catalog(
+    store: Store, defined: Sequence[str] | None = None, conceal: Conceal | None = None
+) -> duckdb.DuckDBPyConnection:
     """Each asset's version is chosen now, so no query can see half of one.
 
     An asset that is not `defined` any more keeps its rows and its history, and leaves the tables
@@ -47,13 +52,13 @@ def open_catalog(store: Store, defined: Sequence[str] | None = None) -> duckdb.D
             pipeline, stage = index.asset.split("/")
             _add_view(connection, pipeline, stage, _table_of_rows(index, schema, split))
     rejects = {(i.asset,): partial(rejects_of, i) for i in current if i.totals.set_aside}
-    _add_union(connection, "rejects", ["asset"], REJECTS, rejects)
+    _add_union(connection, "rejects", ["asset"], REJECTS, rejects, conceal)
     fates = {
         (index.asset, parent): partial(_fates, index, number)
         for index in current
         for number, parent in enumerate(index.totals.parents)
     }
-    _add_union(connection, "origins", ["asset", "input_asset"], FATES, fates)
+    _add_union(connection, "origins", ["asset", "input_asset"], FATES, fates, conceal)
     connection.execute(_LINEAGE)
     return connection
 
@@ -75,16 +80,18 @@ def _held_indexes(store: Store) -> list[VersionIndex]:
     return indexes
 
 
-def run_query(store: Store, query: str, parameters: Any, defined: Sequence[str] | None) -> pa.Table:
-    with _result(store, query, parameters, defined) as result:
+def run_query(
+    store: Store, query: str, parameters: Any, defined: Sequence[str] | None, conceal: Conceal
+) -> pa.Table:
+    with _result(store, query, parameters, defined, conceal) as result:
         return pa.table({}) if result is None else result.to_arrow_table()
 
 
 def stream_query(
-    store: Store, query: str, defined: Sequence[str] | None
+    store: Store, query: str, defined: Sequence[str] | None, conceal: Conceal | None = None
 ) -> Iterator[pa.RecordBatch]:
     """The result in batches, as DuckDB makes it. The first has no rows, and names the columns."""
-    with _result(store, query, None, defined) as result:
+    with _result(store, query, None, defined, conceal) as result:
         reader = pa.table({}).to_reader() if result is None else result.to_arrow_reader(_STEP_ROWS)
         yield pa.record_batch([pa.nulls(0, field.type) for field in reader.schema], reader.schema)
         yield from reader
@@ -92,10 +99,14 @@ def stream_query(
 
 @contextmanager
 def _result(
-    store: Store, query: str, parameters: Any, defined: Sequence[str] | None
+    store: Store,
+    query: str,
+    parameters: Any,
+    defined: Sequence[str] | None,
+    conceal: Conceal | None,
 ) -> Iterator[duckdb.DuckDBPyRelation | None]:
     """None for a statement with no result, such as COPY. Errors in the block are explained too."""
-    with open_catalog(store, defined) as connection:
+    with open_catalog(store, defined, conceal) as connection:
         try:
             if not connection.extract_statements(query):
                 raise UsageError("The query is empty. Try: select * from assets")
@@ -119,14 +130,23 @@ def _add_union(
     labels: Sequence[str],
     schema: pa.Schema,
     parts: Mapping[Any, Callable[[], Iterable[pa.RecordBatch]]],
+    conceal: Conceal | None,
 ) -> None:
     """One part an asset, under constant labels, so that `where asset = ...` reads no other."""
     selects = []
     for number, (values, batches) in enumerate((parts or {("",) * len(labels): tuple}).items()):
-        _add_view(connection, "_parts", f"{name}_{number}", LazyTable(schema, batches))
+        shown = partial(_concealed, batches, partial(conceal, values[0])) if conceal else batches
+        _add_view(connection, "_parts", f"{name}_{number}", LazyTable(schema, shown))
         constants = ", ".join(f"'{v}' as {label}" for label, v in zip(labels, values, strict=True))
         selects.append(f"select {constants}, * from _parts.{name}_{number}")
     connection.execute(f"create view {name} as {' union all '.join(selects)}")
+
+
+def _concealed(
+    batches: Callable[[], Iterable[pa.RecordBatch]], conceal: Callable[[pa.Array], pa.Array]
+) -> Iterator[pa.RecordBatch]:
+    for batch in batches():
+        yield batch.set_column(batch.schema.names.index("value"), "value", conceal(batch["value"]))
 
 
 def _fates(index: VersionIndex, parent: int) -> Iterator[pa.RecordBatch]:

@@ -35,7 +35,7 @@ def sql(
     project = open_project(file)
     graph, store = project._graph, project._store
     refuse_overwriting(graph, store, written_paths(query))
-    batches = stream_query(store, query, list(graph.nodes) if graph else None)
+    batches = stream_query(store, query, project._defined_assets(), project._concealed)
     # A query may give two columns one name, and a JSON object can hold only one of them.
     names = next(batches).schema.names
     names = [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]

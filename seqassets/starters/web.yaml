@@ -22,7 +22,7 @@ pipelines:
         use: extract
         column: html
       # E-mail addresses and public IP addresses get fixed replacements. FineWeb does this last.
-      # Here it is early, so that no row that a later stage sets aside shows an address.
+      # Here it is early, so that no later asset holds an address.
       masked:
         use: mask
         column: text

@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 
+import pyarrow.parquet as pq
 import pytest
 from datatrove.pipeline.formatters.pii import PIIFormatter
 
@@ -103,6 +104,38 @@ def test_masked_values_reach_no_later_row_reject_or_card(lab):
     card = (lab.folder / "out/README.md").read_text()
     assert EMAIL in rejects and "phone" in card
     assert not re.search(r"Zelda|secret\.org|555-0199|93\.184", rejects + card)
+
+
+def test_stages_before_the_mask_quote_no_masked_value(lab):
+    text = "Write to zq@secret.org, or call 555-0199"
+    # The quote of this one ends inside the address.
+    long = "word " * 34 + "zq@secret.org.example.net is the address"
+    rows = [{"url": "http://bad.example/?to=zq@secret.org", "text": "a"}]
+    rows += [{"url": "http://good.example", "text": own} for own in (text, text, long, long)]
+    lines = "".join(f"{json.dumps(row)}\n" for row in rows)
+    lab.write("a.jsonl", lines + '{"text": "from 93.184.216.34\n')
+    lab.write("blocked.txt", "bad.example\n")
+    lab.define(
+        "a.jsonl",
+        allowed={"use": "url_filter", "column": "url", "domains": "blocked.txt"},
+        once={"use": "dedupe", "column": "text"},
+        masked={"use": "mask", "column": "text", "patterns": {"phone": r"\d{3}-\d{4}"}},
+    ).build(workers=1)
+    project = lab.project
+    project.push("p/masked", lab.folder / "out")
+    rejects = [row["value"] for row in project.sql("from rejects order by line").to_pylist()]
+    assert rejects[0] == f"http://bad.example/?to={EMAIL}"
+    assert rejects[1].endswith(f"Write to {EMAIL}, or call [phone]")
+    assert len(rejects) == 4 and IP in rejects[3]
+    shown = [
+        rejects,
+        project.connect().sql("from origins").fetchall(),
+        lab.json("sql", "from rejects"),
+        [project.trace("p", line=line) for line in range(1, 7)],
+        [file.read_text() for file in (lab.folder / "out").glob("*.*")],
+        [pq.read_table(file).to_pylist() for file in (lab.folder / "out").rglob("*.parquet")],
+    ]
+    assert not re.search(r"zq@|555-0199|93\.184", str(shown))
 
 
 @pytest.mark.parametrize(
