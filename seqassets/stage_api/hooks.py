@@ -30,6 +30,10 @@ class StageHooks(Settings):
         """The splits that the asset has even if no row lands in them, given the input's."""
         return splits
 
+    def libraries(self) -> Sequence[str]:
+        """The installed packages whose releases give other output. An upgrade makes it due."""
+        return []
+
     # These ask more of the input, or less.
 
     def needed_columns(self) -> list[str]:
@@ -78,7 +82,7 @@ class StageHooks(Settings):
         return []
 
     def concealed(self, texts: pa.Array) -> pa.Array:
-        """These texts without what the stage hides. The report shows no others from before it."""
+        """These texts without what the stage hides. Quotes from before it are shown so."""
         return texts
 
     # These change only the speed.

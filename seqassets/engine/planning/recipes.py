@@ -38,12 +38,24 @@ def recipe_of(node: StageNode, context: Context) -> Recipe:
 
     A setting at its default is left out, so a release that adds one rebuilds nothing.
     """
+    named = {name: found.identity for name, found in sorted(context.resources.items())}
     return Recipe(
         use=node.use,
         code=node.code,
         settings=fingerprint_settings(node.stage),
-        resources={name: found.identity for name, found in sorted(context.resources.items())},
+        resources=named | {name: _release(name, node, context) for name in node.stage.libraries()},
     )
+
+
+def _release(library: str, node: StageNode, context: Context) -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        # A machine without the library can still go on from what another machine built.
+        current = Versions(context.store, node.asset).current()
+        return (current.recipe.resources if current else {}).get(library, "not installed")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,21 +1,13 @@
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Literal
+from typing import Annotated, Literal
 
-import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from seqassets.stage_api import Limit, Output, Stage, Task, TextColumn, import_extra
-
-# libxml2 stops at this depth, and trafilatura then gives the text so far as if it were all.
-_MAX_DEPTH = 256
-# The first two characters of tags that are often left open, such as <br>, <li> and <p>.
-_OFTEN_OPEN = np.frombuffer(b"brhriminlimeoppasop>p ", "<u2")
-_LOWER_CASE = 0x20
-_FORMATTING = re.compile(rb"(?i)<(/?)(?:b|big|code|em|font|i|s|small|strike|strong|tt|u)\b([^<>]*)")
+from seqassets.stage_api import Limit, OnlyFor, Output, Stage, Task, TextColumn, import_extra
+from seqassets.stages.crawl.page_shape import MAX_DEPTH, PageShape
 
 
 class Extract(Stage):
@@ -28,7 +20,11 @@ class Extract(Stage):
     extractor: Literal["trafilatura", "resiliparse"] = "trafilatura"
     max_bytes: int = Field(8 << 20, ge=1)
     max_tags: int = Field(50_000, ge=1)
+    max_steps: Annotated[int, OnlyFor("extractor", "trafilatura")] = Field(10**9, ge=1)
     """These bound the work on a page. A limit on time would give other rows on another machine."""
+
+    def libraries(self) -> Sequence[str]:
+        return [self.extractor]
 
     def prepare(self) -> None:
         import_extra("lxml", "crawl")
@@ -53,20 +49,14 @@ class Extract(Stage):
             out.add_columns(kept, found, without=[self.column])
 
     def reject_limits(self, schema: pa.Schema) -> Sequence[Limit]:
+        limits = {"bytes": self.max_bytes, "tags": self.max_tags, "steps": self.max_steps}
         return [
             Limit("too_large", f"max_{unit}", most, f"the page's {unit}", figure=rf"(\S+) {unit}")
-            for unit, most in (("bytes", self.max_bytes), ("tags", self.max_tags))
+            for unit, most in limits.items()
         ]
 
     def _text_of(self, page: pa.StringScalar) -> str:
-        data = np.frombuffer(page.as_buffer(), np.uint8)
-        if len(data) > self.max_bytes:
-            raise _NoText("too_large", f"{len(data):,} bytes, over max_bytes")
-        tags = np.flatnonzero(data[:-3] == ord("<"))
-        if _may_be_deep(data, tags) and self._is_too_deep(data.tobytes()):
-            raise _NoText("too_deep", f"elements are nested over {_MAX_DEPTH} deep")
-        if len(tags) > self.max_tags:
-            raise _NoText("too_large", f"{len(tags):,} tags, over max_tags")
+        self._require_limits(page.as_buffer())
         html, extract = page.as_py(), self._extract
         try:
             text = extract(html)
@@ -76,18 +66,19 @@ class Extract(Stage):
         except Exception as error:
             raise _NoText("unreadable", f"{type(error).__name__}: {error}"[:200]) from error
         if not text or text.isspace():
-            raise _NoText("no_text", f"{len(data):,} bytes of HTML")
+            raise _NoText("no_text", f"{len(page.as_buffer()):,} bytes of HTML")
         return text
 
-    def _is_too_deep(self, html: bytes) -> bool:
-        from lxml import etree
-
-        # resiliparse nests these again in each later paragraph, which can take gigabytes.
-        if self.extractor == "resiliparse" and _formatting_left_open(html) > _MAX_DEPTH:
-            return True
-        parser = etree.HTMLParser(encoding="utf-8")
-        etree.fromstring(html, parser)
-        return any("Excessive depth" in error.message for error in parser.error_log)
+    def _require_limits(self, html: pa.Buffer) -> None:
+        if len(html) > self.max_bytes:
+            raise _NoText("too_large", f"{len(html):,} bytes, over max_bytes")
+        shape = PageShape(html)
+        if shape.is_too_deep(as_html5=self.extractor == "resiliparse"):
+            raise _NoText("too_deep", f"elements are nested over {MAX_DEPTH} deep")
+        if shape.tag_count > self.max_tags:
+            raise _NoText("too_large", f"{shape.tag_count:,} tags, over max_tags")
+        if self.extractor == "trafilatura" and (steps := shape.steps_over(self.max_steps)):
+            raise _NoText("too_large", f"{steps:,} steps, over max_steps")
 
     @cached_property
     def _extract(self) -> Callable[[str], str | None]:
@@ -107,23 +98,3 @@ class Extract(Stage):
 
 class _NoText(Exception):
     """Its arguments are the reason for setting the page aside, and what to show of it."""
-
-
-def _may_be_deep(data: np.ndarray, tags: np.ndarray) -> bool:
-    """A rough count of open tags, which spares nearly all pages a second parse."""
-    is_end = data[tags + 1] == ord("/")
-    first, second = (data[tags + is_end + place] | _LOWER_CASE for place in (1, 2))
-    names = first + (second.astype(np.uint16) << 8)
-    counts = (first >= ord("a")) & (first <= ord("z")) & ~np.isin(names, _OFTEN_OPEN)
-    steps = np.where(is_end[counts], -1, 1)
-    depths = np.cumsum(np.append(0, steps))
-    # End tags of other names close nothing, so each name is also counted by itself.
-    left_open = np.bincount(np.unique(names[counts], return_inverse=True)[1], steps).clip(0).sum()
-    return bool(max((depths - np.minimum.accumulate(depths)).max(), left_open) > _MAX_DEPTH // 2)
-
-
-def _formatting_left_open(html: bytes) -> int:
-    """Tags such as <b> that are never closed. HTML5 keeps at most three that are alike."""
-    tags = _FORMATTING.findall(html)
-    starts = [attributes for slash, attributes in tags if not slash]
-    return min(2 * len(starts) - len(tags), 3 * len(set(starts)))

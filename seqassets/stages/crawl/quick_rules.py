@@ -12,13 +12,12 @@ from typing import Any
 from lxml.etree import XPath
 from trafilatura import xpaths
 
-# The argument above was checked for these rules, in the release that pyproject.toml names.
-RULE_LISTS = (
-    xpaths.OVERALL_DISCARD_XPATH,
-    xpaths.RAW_TREE_PRUNE_XPATH,
-    xpaths.REMOVE_COMMENTS_AND_LISTS_XPATH,
-    xpaths.REMOVE_COMMENTS_XPATH,
-)
+from seqassets.stage_api import digest
+
+_NAMES = ("OVERALL_DISCARD", "RAW_TREE_PRUNE", "REMOVE_COMMENTS_AND_LISTS", "REMOVE_COMMENTS")
+RULE_LISTS: list[list[Any]] = [getattr(xpaths, f"{name}_XPATH", []) for name in _NAMES]
+# The argument above was checked for the rules with this hash, which are those of release 2.4.0.
+_CHECKED = "84ae39ea7ea9d7424f7764ad2aaa762c"
 # Other attributes are rare, so an element that has one which the rule names is always judged.
 _COMMON = {"class", "id", "style"}
 
@@ -46,6 +45,7 @@ class QuickRule:
 
 
 def install() -> None:
-    rules: list[Any]
-    for rules in RULE_LISTS:
-        rules[:] = [QuickRule(rule) if isinstance(rule, XPath) else rule for rule in rules]
+    """Rules that differ from the checked ones stay as they are, which only costs time."""
+    if digest([getattr(rule, "path", None) for rules in RULE_LISTS for rule in rules]) == _CHECKED:
+        for rules in RULE_LISTS:
+            rules[:] = map(QuickRule, rules)

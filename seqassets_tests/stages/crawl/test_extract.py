@@ -3,12 +3,13 @@ import json
 import random
 import re
 from collections import Counter
+from importlib import metadata
 
 import pytest
 import trafilatura
-from lxml import html
+from lxml import etree, html
 
-from seqassets.stages.crawl.quick_rules import RULE_LISTS, QuickRule
+from seqassets.stages.crawl.quick_rules import RULE_LISTS, QuickRule, install
 
 ARTICLE = "The river rose in the night, and by morning the fields lay under water. " * 5
 PAGE = (
@@ -120,3 +121,52 @@ def test_a_page_on_which_the_library_fails_is_set_aside(lab, monkeypatch):
     lab.build(workers=1)
     assert lab.rows("p/pages") == [{"html": "text"}]
     assert lab.version("pages").set_aside == {"unreadable": 1}
+
+
+def test_a_page_whose_work_grows_with_the_square_is_set_aside_and_a_long_plain_one_is_not(lab):
+    line = ARTICLE[:72]
+    slow = [
+        "<table>" + "<TR><TD ColSpan=1000 RowSpan=1000>a" * 300,
+        "<table><tbody><tr>" + "<td>a" * 40_000,
+        f"<div class=nav>Home</div>{ARTICLE}" * 5_000,
+        "<div>" * 240 + "<p>a" * 40_000,
+        "<p " + " ".join(f"a{n}" for n in range(20_000)) + f">{ARTICLE}",
+    ]
+    plain = [
+        "<p>" + "".join(f"{n} <i>and</i> {line}<br>" for n in range(3_000)),
+        "<table>" + "".join(f"<tr><td colspan=100>{n} {line}" for n in range(100)),
+    ]
+    lab.write_rows("a.jsonl", [{"html": f"<html><body>{page}"} for page in slow + plain])
+    lab.define("a.jsonl", pages={"use": "extract", "column": "html"}).build(workers=1)
+    assert [text.count("river") for text in lab.column("pages", "text")] == [3_000, 100]
+    values = lab.project.sql("select value from rejects")["value"].to_pylist()
+    assert [value.partition(" ")[2] for value in values] == ["steps, over max_steps"] * len(slow)
+
+
+def test_rules_of_another_release_are_left_as_they_are():
+    restore_the_library_s_rules()
+    RULE_LISTS[0].append(etree.XPath(".//*[not(@class)]"))
+    try:
+        install()
+        assert not any(isinstance(rule, QuickRule) for rules in RULE_LISTS for rule in rules)
+    finally:
+        RULE_LISTS[0].pop()
+
+
+def test_another_release_of_the_extractor_makes_the_stage_due(lab, monkeypatch):
+    installed = metadata.version
+
+    def reasons(library, release):
+        def version(name):
+            if name == library and not release:
+                raise metadata.PackageNotFoundError(name)
+            return release if name == library else installed(name)
+
+        monkeypatch.setattr(metadata, "version", version)
+        return lab.reasons()
+
+    lab.write_rows("a.jsonl", [{"html": PAGE}])
+    lab.define("a.jsonl", pages={"use": "extract", "column": "html"}).build(workers=1)
+    assert not reasons("resiliparse", "99")
+    assert not reasons("trafilatura", None)
+    assert "changed: trafilatura" in str(reasons("trafilatura", "2.4.99"))
