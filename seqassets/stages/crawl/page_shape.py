@@ -65,11 +65,20 @@ class PageShape:
         return etree.fromstring(self._data.tobytes(), parser), parser.error_log
 
     def _may_take(self, steps: int) -> bool:
-        html = (self._data | _LOWER_CASE).tobytes()
-        spans = html.count(b"colspan") + html.count(b"rowspan")
-        ends = np.append(np.flatnonzero(self._data == ord(">")), len(html))
-        longest_tag = int((ends[ends.searchsorted(self._tags)] - self._tags).max(initial=0))
-        return steps < max(self.tag_count * len(html), _MAX_SPAN**3 * spans**2, longest_tag**2)
+        """Whether the worst page with these counts would take so many steps of any one kind."""
+        tags, lower, count = self._tags, self._data | _LOWER_CASE, self.tag_count
+        ends = np.append(np.flatnonzero(self._data == ord(">")), len(lower))
+        ends = ends[ends.searchsorted(tags)]
+        # Most of a large page is in its scripts and styles, which hold no text.
+        names = lower[tags[:, None] + np.arange(1, 4)].view("S3")[:, 0]
+        is_code = np.isin(names, [b"scr", b"sty"])
+        texts = (np.append(tags[1:], len(lower)) - ends).clip(0)[~is_code]
+        spans = sum(map(lower.tobytes().count, (b"colspan", b"rowspan")))
+        return steps < max(
+            count * max(_NESTING_STEPS * MAX_DEPTH, _CELL_STEPS * count, int(texts.sum())),
+            _CELL_STEPS * _MAX_SPAN**3 * spans**2,
+            int((ends - tags).max(initial=0)) ** 2,
+        )
 
     def _may_be_deep(self) -> bool:
         data, tags = self._data, self._tags
