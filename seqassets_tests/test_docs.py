@@ -117,10 +117,9 @@ def test_the_examples_of_reading_run(lab, tiny_model, monkeypatch):
     monkeypatch.chdir(lab.folder)
     batches = []
     names = {"dg": dg, "model": lambda **batch: batches.append(batch)}
-    for page in ("README.md", "docs/loading.md", "docs/sql.md", "docs/operating.md"):
+    for page in ("README.md", "docs/loading.md", "docs/sql.md", "docs/dagster.md"):
         for block in blocks(page, "python"):
-            if "SLURMCluster" not in block:
-                exec(block, names)
+            exec(block, names)
     assert (names["table"].num_rows, len(batches)) == (40, 3)
     dg.Definitions.validate_loadable(names["defs"])
     for page in ("docs/sql.md", "docs/store.md"):

@@ -1,5 +1,6 @@
 """One Dagster asset for each stage, with its checks, and one job for each pipeline."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -19,6 +20,7 @@ from seqassets.errors import SeqassetsError
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.graph.asset_settings import DagsterAssetSettings, OnCron
 from seqassets.graph.nodes import Node, Pipeline, SourceNode, StageNode
+from seqassets.stage_api.asking import AskingStage
 
 GPU_POOL = "gpu"
 
@@ -56,6 +58,17 @@ def pipeline_definitions(
     return dg.Definitions(assets=assets, jobs=[job])
 
 
+def pool_of(node: Node) -> str | None:
+    """Steps of one pool take turns, also across machines: on the GPUs, or in asking one model."""
+    if not isinstance(node, StageNode):
+        return None
+    if node.stage.wanted_device() != "cpu":
+        return GPU_POOL
+    if isinstance(node.stage, AskingStage):
+        return "ask_" + re.sub(r"\W", "_", node.stage.asked_name(), flags=re.ASCII)
+    return None
+
+
 def _asset(
     project: LiveProject, asset: str, partitions: dg.PartitionsDefinition[str], build: Build | None
 ) -> dg.AssetsDefinition:
@@ -86,7 +99,6 @@ def _asset(
     ]
     about = "The published version is what a build would give now. If not, it says why."
     checks.append(dg.AssetCheckSpec(UP_TO_DATE, asset=key, description=about))
-    may_use_gpu = isinstance(node, StageNode) and node.stage.wanted_device() != "cpu"
 
     @dg.multi_asset(
         name=key.to_python_identifier(),
@@ -94,7 +106,7 @@ def _asset(
         check_specs=checks,
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.single_run() if node.is_partitioned else None,
-        pool=GPU_POOL if may_use_gpu else None,
+        pool=pool_of(node),
         # This makes the steps go in the order of the project file, as those of `Build.run` do.
         op_tags={"dagster/priority": -pipeline.assets.index(asset), **settings.op_tags},
     )

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from seqassets.defs.assets import GPU_POOL, pipeline_definitions
+from seqassets.defs.assets import pipeline_definitions, pool_of
 from seqassets.defs.compat import execute_here, has_default_launcher, job_origin, waits_for_pool
 from seqassets.defs.instance import BACKFILL_TAG, LOCATION_NAME, claim_tags, close_dead_runs
 from seqassets.defs.live_project import LiveProject
@@ -54,8 +54,9 @@ def execute_runs(
         definitions = pipeline_definitions(LiveProject(build.graph), pipeline, build, keys)
         job = definitions.resolve_job_def(job_name(pipeline))
         tags = claim_tags(run_id) | ({BACKFILL_TAG: parent.run_id} if parent else {})
+        pools = {pool for asset in run.assets if (pool := pool_of(build.graph.nodes[asset]))}
         try:
-            with _watched(instance, run_id, build.reporter):
+            with _watched(instance, run_id, pools, build.reporter):
                 created = create_run(instance, build.graph, job, run, run_id, parent, tags)
                 execute_here(instance, job, created)
         except dg.DagsterExecutionInterruptedError as interruption:
@@ -89,7 +90,9 @@ def create_run(
 
 
 @contextmanager
-def _watched(instance: dg.DagsterInstance, run_id: str, reporter: Reporter) -> Iterator[None]:
+def _watched(
+    instance: dg.DagsterInstance, run_id: str, pools: set[str], reporter: Reporter
+) -> Iterator[None]:
     """No launcher started this run, so it must itself notice that the UI has cancelled it."""
     runner = threading.current_thread()
 
@@ -101,10 +104,10 @@ def _watched(instance: dg.DagsterInstance, run_id: str, reporter: Reporter) -> I
                 is_cancelled = True
                 if runner is threading.main_thread() and runner.ident:
                     signal.pthread_kill(runner.ident, signal.SIGINT)
-            if waits_for_pool(instance, run_id, GPU_POOL):
+            if awaited := [pool for pool in pools if waits_for_pool(instance, run_id, pool)]:
                 close_dead_runs(instance)
                 if not has_waited:
-                    reporter.say("Waiting for another run to finish with the gpu pool.")
+                    reporter.say(f"Waiting for another run to finish with the {awaited[0]} pool.")
                 has_waited = True
 
     with in_background(watch):

@@ -56,7 +56,11 @@ def record_step(context: dg.AssetExecutionContext, build: Build, asset: str) -> 
     if _is_in_one_process(context):
         claim_run(context.instance, context.run)
     step = _Step(context, build, asset)
-    return step.materialize() if context.selected_asset_keys else step.check_published()
+    # "Re-execute from asset failure" selects only the checks of an asset with a green partition.
+    is_unfinished = context.run.parent_run_id and context.has_partition_key_range
+    if context.selected_asset_keys or is_unfinished:
+        return step.materialize()
+    return step.check_published()
 
 
 def _is_in_one_process(context: dg.AssetExecutionContext) -> bool:
@@ -96,6 +100,9 @@ class _Step:
         result = build.result(asset)
         if not is_done:
             yield from self._check_events(result.checks)
+        elif not context.selected_asset_keys:
+            yield from self._check_events(result.checks)
+            yield from self._shard_events(shards) if self._is_partitioned else ()
         elif self._is_partitioned:
             yield from self._range_events(result, shards)
         else:
@@ -118,13 +125,13 @@ class _Step:
         """A range that reaches the last key also takes the shards that the source has gained."""
         if not self._is_partitioned:
             return range(1)
-        selected = list(map(shard_of, self._context.partition_keys))
-        stop, run = max(selected) + 1, self._context.run
+        first, last = map(shard_of, self._context.partition_key_range)
+        stop, run = last + 1, self._context.run
         may_grow = self._asset in self._pipeline.deciding_assets or run.parent_run_id
         has_grown = self._instance.get_runs_count(runs_of_same_launch(run, self._growth_tag()))
         if (may_grow and stop == self._key_count()) or has_grown:
             stop = sys.maxsize
-        return range(min(selected), stop)
+        return range(first, stop)
 
     def _growth_tag(self) -> dict[str, str]:
         last = self._context.partition_key_range.end

@@ -7,7 +7,11 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from seqassets.defs.partitions import tags_for_shards
+from seqassets_tests.lab import wait_until
 from seqassets_tests.sources.files.servers import free_port
+
+REPOSITORY = 'repositoryName: "__repository__", repositoryLocationName: "seqassets"'
 
 
 def graphql(port, query):
@@ -18,9 +22,22 @@ def graphql(port, query):
     return None
 
 
-def run_statuses(port):
-    runs = graphql(port, "{ runsOrError { ... on Runs { results { status } } } }")
-    return [run["status"] for run in runs["runsOrError"]["results"]]
+def partition_keys(port):
+    found = graphql(port, "{ assetNodes { assetKey { path } partitionKeys } }") or {}
+    return {
+        "/".join(n["assetKey"]["path"]): n["partitionKeys"] for n in found.get("assetNodes", [])
+    }
+
+
+def launch_run(port, job, shards):
+    """Ask the web server for the run that a backfill would start up to 30 s later. Gives its id."""
+    tags = [f'{{key: "{key}", value: "{value}"}}' for key, value in tags_for_shards(shards).items()]
+    run = f'selector: {{{REPOSITORY}, jobName: "{job}"}}, '
+    run += f"executionMetadata: {{tags: [{', '.join(tags)}]}}"
+    answer = "__typename ... on LaunchRunSuccess { run { id } } ... on Error { message }"
+    found = graphql(port, f"mutation {{ launchRun(executionParams: {{{run}}}) {{{answer}}} }}")
+    assert "run" in found["launchRun"], found
+    return found["launchRun"]["run"]["id"]
 
 
 @contextmanager
@@ -39,9 +56,11 @@ def stopped_afterwards(server):
 
 @contextmanager
 def ui(lab):
-    """Run `seqassets ui`. Gives its port, and the first job's page as it prints it."""
-    port = free_port()
-    server = lab.start("ui", "--port", port)
+    """Run `seqassets ui`. Gives its port, and the file that has what it prints."""
+    port, printed = free_port(), lab.folder / "printed.txt"
+    with printed.open("w") as output:
+        server = lab.start("ui", "--port", port, stderr=output)
     with stopped_afterwards(server):
-        assert any(f"The UI is at http://127.0.0.1:{port}" in line for line in server.stderr)
-        yield port, server.stderr.readline().strip()
+        wait_until(lambda: "Ctrl-C stops it" in printed.read_text() or server.poll() is not None)
+        assert f"The UI is at http://127.0.0.1:{port}" in printed.read_text()
+        yield port, printed

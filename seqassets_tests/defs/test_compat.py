@@ -122,3 +122,22 @@ def test_a_run_in_process_is_started_like_any_that_monitoring_looks_at(plain):
         plain, lambda context: seen.append(plain.get_run_by_id(context.run.run_id).status)
     )
     assert seen == [dg.DagsterRunStatus.STARTED]
+
+
+def test_a_partition_beyond_a_failed_run_s_range_is_red_only_if_it_is_added_to_the_plan(plain):
+    plain.add_dynamic_partitions("keys", ["d", "e"])
+
+    def fail(context):
+        compat.add_to_plan(context, context.asset_key, ["d"])
+        raise ValueError("no")
+
+    with pytest.raises(ValueError, match="no"):
+        run_over_keys(plain, fail)
+    keys = dg.DynamicPartitionsDefinition(name="keys")
+    found = plain.get_status_by_partition(dg.AssetKey("rows"), ["d", "e"], keys)
+    assert (found["d"].name, found["e"]) == ("FAILED", None)
+
+
+def test_nothing_public_reads_or_tags_a_backfill():
+    methods = [getattr(dg.DagsterInstance, n) for n in dir(dg.DagsterInstance) if "backfill" in n]
+    assert methods and not any(map(is_public, methods))

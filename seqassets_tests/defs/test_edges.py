@@ -7,10 +7,7 @@ import seqassets
 from seqassets.defs.instance import open_instance
 from seqassets.defs.partitions import tags_for_shards
 from seqassets.defs.schedules import tick
-from seqassets_tests.defs.servers import ui
-from seqassets_tests.defs.test_ui import finished, launch, partition_keys
 from seqassets_tests.graph.corpora import PROJECT, write_book, write_corpora, write_pages
-from seqassets_tests.lab import Lab, wait_until
 
 
 @pytest.fixture
@@ -18,12 +15,6 @@ def instance(lab):
     write_corpora(lab).project._store.create()
     with open_instance(lab.project._store) as instance:
         yield instance
-
-
-def blocks_of_a_plain_build(folder):
-    other = write_corpora(Lab(folder))
-    other.build_all()
-    return other.rows("blend/blocks")
 
 
 def test_the_graph_has_the_edges(lab, instance):
@@ -68,17 +59,3 @@ def test_a_schedule_follows_a_change_in_another_pipeline(lab, instance):
     before = run()
     write_book(lab, 0, "edited")
     assert run() != before
-
-
-@pytest.mark.slow
-def test_the_last_pipeline_builds_from_cold_in_the_browser(lab, tmp_path, page):
-    with ui(write_corpora(lab)) as (port, first_job):
-        wait_until(lambda: partition_keys(port).get("blend/blocks"))
-        page.goto(first_job.removesuffix("web") + "blend")
-        page.get_by_role("button", name="Materialize all").click()
-        # Dagster says that the other pipelines were never built. The run builds them.
-        page.get_by_role("button", name="Confirm").click()
-        page.get_by_role("button", name="All", exact=True).click()
-        launch(page)
-        assert finished(port, 1) == ["SUCCESS"]
-    assert lab.rows("blend/blocks") == blocks_of_a_plain_build(tmp_path / "other")

@@ -1,11 +1,6 @@
-"""A musician can read a MIDI asset, in the UI and in `show`."""
-
-import pytest
-from playwright.sync_api import expect
+"""A musician can read a MIDI asset in `show`. `test_ui.py` has the same for the UI."""
 
 from seqassets.catalog.instruments import PROGRAMS
-from seqassets_tests.defs.servers import graphql, ui
-from seqassets_tests.lab import wait_until
 from seqassets_tests.midi.handmade import meter, midi_file, play
 
 VIOLIN = bytes([0, 0xC0, 40])
@@ -15,35 +10,18 @@ OPENING = "Violin, from bar 1: C4+E4 Bb4 | rest | C5"
 SUMMARY = "3 bars, 5 notes in 3/4: Drums (1), Violin (4)"
 
 
-@pytest.fixture
-def songs(lab):
+def write_songs(lab):
     """A file that is not MIDI lies between two that are."""
     for name, content in {"a": WALTZ, "b": b"ID3", "c": WALTZ}.items():
         lab.write(f"songs/{name}.mid", content)
-    return lab.define({"path": "songs", "format": "midi"}, pieces={"use": "parse_midi"})
+    return {
+        "source": {"path": "songs", "format": "midi"},
+        "stages": {"pieces": {"use": "parse_midi"}},
+    }
 
 
-@pytest.mark.slow
-def test_the_preview_names_instruments_meters_and_notes(songs, page):
-    songs.run("build")
-    with ui(songs) as (port, _):
-        wait_until(lambda: (graphql(port, "{ assetNodes { id } }") or {}).get("assetNodes"))
-        for asset, other in (("raw", "No notes can be read"), ("pieces", "3 of 3/4")):
-            page.goto(f"http://127.0.0.1:{port}/assets/p/{asset}")
-            preview = page.get_by_role("row", name="preview")
-            # Dagster shows short Markdown in place, and the rest behind a link.
-            if "Show Markdown" in preview.inner_text():
-                preview.get_by_text("Show Markdown").click()
-                preview = page.get_by_role("dialog")
-            for text in (OPENING, SUMMARY, other):
-                expect(preview).to_contain_text(text, timeout=60_000)
-            assert "onset" not in preview.inner_text()
-            page.reload()
-            page.get_by_role("row", name="piano roll").get_by_text("Markdown").click()
-            expect(page.get_by_role("img", name="piano roll")).to_be_visible(timeout=60_000)
-
-
-def test_show_has_words_and_its_json_keeps_the_numbers(songs):
+def test_show_has_words_and_its_json_keeps_the_numbers(lab):
+    songs = lab.define_all(p=write_songs(lab))
     songs.build()
     for asset in ("p/raw", "p/pieces"):
         rows = songs.run("show", asset).stdout.partition("Row 0")[2]

@@ -209,14 +209,20 @@ def test_checks_run_alone_on_the_published_version(lab, instance):
     assert not result.get_asset_materialization_events()
 
 
-def test_only_a_stage_that_may_use_a_gpu_is_in_the_pool(lab):
+def test_only_a_stage_that_may_use_a_gpu_or_asks_a_model_is_in_a_pool(lab):
     lab.define(
         "a.csv",
         anywhere={"use": "embed", "model": "m"},
         on_cpu={"use": "embed", "model": "m", "device": "cpu"},
+        asked={
+            "use": "generate",
+            "url": "http://127.0.0.1:9/v1",
+            "model": "org/m",
+            "prompt": "{text}",
+        },
     )
     pools = {asset.key.path[1]: asset.op.pool for asset in seqassets.definitions(lab.file).assets}
-    assert pools == {"raw": None, "anywhere": "gpu", "on_cpu": None}
+    assert pools == {"raw": None, "anywhere": "gpu", "on_cpu": None, "asked": "ask_org_m"}
 
 
 def test_the_definitions_merge_into_a_user_s_own(lab, instance):

@@ -1,149 +1,149 @@
-"""The real web server and daemon, driven by a real browser."""
+"""Building and looking at assets through the real web server and daemon, in a real browser."""
 
+import logging
 import os
-import re
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
+import dagster as dg
 import psutil
 import pytest
-from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from seqassets_tests.defs.servers import graphql, run_statuses, stopped_afterwards, ui
-from seqassets_tests.lab import has_ended, numbered, wait_until
-from seqassets_tests.sources.files.servers import free_port
+from seqassets.engine.reports.status import stale_reasons
+from seqassets_tests.defs.servers import partition_keys
+from seqassets_tests.defs.site import GREEN, click_launch
+from seqassets_tests.defs.test_previews import OPENING, SUMMARY
+from seqassets_tests.graph.corpora import write_corpora
+from seqassets_tests.lab import Lab, has_ended, wait_until
 
-CLONE = Path(__file__).parents[2]
-expect.set_options(timeout=120_000)
-
-
-def partition_keys(port):
-    found = graphql(port, "{ assetNodes { assetKey { path } partitionKeys } }") or {}
-    return {
-        "/".join(n["assetKey"]["path"]): n["partitionKeys"] for n in found.get("assetNodes", [])
-    }
+pytestmark = pytest.mark.slow
 
 
-def finished(port, count):
-    def statuses():
-        found = run_statuses(port)
-        return len(found) >= count and set(found) <= {"SUCCESS", "FAILURE", "CANCELED"} and found
+def test_molecules_build_from_the_job_s_page(data, site, page):
+    lab = site.lab
+    assert f":{site.port}/locations/seqassets/jobs/molecules\n" in site.printed.read_text()
+    shutil.copy(data / "molecules/rdkit/wehi_mols.csv", lab.folder / "molecules.csv")
+    (earlier_run,) = lab.project.build("molecules/filtered", shards=[0])["runs"]
+    assert partition_keys(site.port)["molecules/embeddings"] == ["00000", "00001", "00002"]
+    site.open(page, "locations/seqassets/jobs/molecules/runs")
+    expect(page.get_by_text(earlier_run[:8])).to_be_visible()
 
-    return wait_until(statuses)
+    site.open(page, "locations/seqassets/asset-groups/molecules")
+    page.get_by_text("filtered", exact=True).first.click()
+    page.get_by_role("button", name="Materialize selected").click()
+    page.get_by_text("Select a partition").click()
+    page.get_by_text("00002", exact=True).filter(visible=True).last.click()
+    page.get_by_text("Launch runs to materialize").click()
+    click_launch(page)
+    wait_until(lambda: site.colours("molecules/filtered") == [GREEN, None, GREEN])
 
-
-def launch_all(page):
-    page.get_by_role("button", name="Materialize all").click()
-    page.get_by_role("button", name="All", exact=True).click()
-    launch(page)
-
-
-def launch(page):
-    """A click is lost if the dialog is just then swapping its button for another."""
-    button = page.get_by_role("button", name=re.compile("^Launch"))
-    for _ in range(4):
-        button.click()
-        with suppress(PlaywrightTimeout):
-            return page.get_by_text("Launch runs to materialize").wait_for(
-                state="hidden", timeout=20_000
-            )
-    raise AssertionError(page.get_by_role("dialog").inner_text())
-
-
-@pytest.mark.slow
-def test_molecules_build_from_the_job_s_page(lab, data, tiny_model, page):
-    model = tiny_model("roberta")
-    source = {"path": str(data / "molecules/rdkit/wehi_mols.csv"), "names": ["smiles", "id"]}
-    lab.define(
-        {**source, "shard_rows": 4_000},
-        filtered={"use": "filter", "column": "smiles", "min_length": 6, "max_length": 89},
-        tokens={"use": "tokenize", "column": "smiles", "tokenizer": model},
-        embeddings={"use": "embed", "model": model},
-    )
-    (earlier_run,) = lab.project.build("p/filtered", shards=[0])["runs"]
-    with ui(lab) as (port, job_page):
-        keys = wait_until(lambda: partition_keys(port))["p/embeddings"]
-        assert keys == ["00000", "00001", "00002"]
-        page.goto(f"{job_page}/runs")
-        expect(page.get_by_text(earlier_run[:8])).to_be_visible()
-
-        page.goto(f"http://127.0.0.1:{port}/locations/seqassets/asset-groups/p")
-        page.get_by_text("filtered", exact=True).first.click()
-        page.get_by_role("button", name="Materialize selected").click()
-        page.get_by_text("Select a partition").click()
-        page.get_by_text("00002", exact=True).filter(visible=True).last.click()
-        page.get_by_text("Launch runs to materialize").click()
-        launch(page)
-        assert finished(port, 2) == ["SUCCESS"] * 2
-        assert lab.reasons()["filtered"].keys() == {1}
-
-        page.goto(job_page)
-        launch_all(page)
-        assert finished(port, 3) == ["SUCCESS"] * 3
-
-        page.goto(f"http://127.0.0.1:{port}/assets/p/embeddings")
-        for text in ("one vector pooled", 'asset("p/embeddings")', "float32[", "rows in train"):
-            expect(page.get_by_text(text).first).to_be_visible()
-        page.get_by_role("row", name="projection").get_by_text("Markdown").click()
-        expect(page.get_by_role("img", name="projection")).to_be_visible()
-    assert lab.asset("embeddings").dataset().num_rows == 10_000
+    site.materialize_all(page, "molecules")
+    assert site.ended("molecules", 1)[0].is_success
+    site.open(page, "assets/molecules/embeddings")
+    for text in (
+        "One row of the input",
+        'asset("molecules/embeddings")',
+        "float32[",
+        "rows in train",
+    ):
+        expect(page.get_by_text(text).first).to_be_visible()
+    names = {}
+    exec(page.locator("pre", has_text="import seqassets").first.inner_text(), names)
+    assert names["rows"].num_rows == 10_000
+    page.get_by_role("row", name="projection").get_by_text("Markdown").click()
+    expect(page.get_by_role("img", name="projection")).to_be_visible()
 
 
-@pytest.mark.slow
-def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(lab, own_stages, page):
-    lab.write("a.csv", numbered(20))
-    gate = {"use": "my_stages:Gate", "at": "17", "shut": str(lab.write("shut", "wait"))}
-    lab.define({"path": "a.csv", "shard_rows": 5}, gate=gate)
-    lab.file.write_text(lab.file.read_text() + "compute: {workers: 2}\n")
-    pid = lab.folder / "shut.pid"
+def test_the_last_pipeline_builds_from_cold(site, page, tmp_path):
+    # Dagster says that the other pipelines were never built. The run builds them.
+    site.materialize_all(page, "blend", confirm=True)
+    plain = write_corpora(Lab(tmp_path))
+    plain.build_all()
+    assert site.ended("blend", 1)[0].is_success
+    assert site.lab.rows("blend/blocks") == plain.rows("blend/blocks")
 
-    def cancel_at_the_gate(port, earlier_runs):
+
+def test_cancelling_a_run_stops_its_workers_and_keeps_its_shards(site, page):
+    lab, shut = site.lab, site.lab.write("cancelled_shut", "wait")
+    pid = shut.with_suffix(".pid")
+
+    def cancel_at_the_gate():
         worker = psutil.Process(int(wait_until(lambda: pid.exists() and pid.read_text())))
-        wait_until(lambda: len(lab.reasons()["gate"]) == 1)
+        wait_until(lambda: "Due: 1 of" in due())
         pid.unlink()
-        run = graphql(port, "{ runsOrError { ... on Runs { results { id } } } }")
-        page.goto(f"http://127.0.0.1:{port}/runs/{run['runsOrError']['results'][0]['id']}")
+        run_id = site.runs("cancelled")[-1].run_id
+        site.open(page, f"runs/{run_id}")
         page.get_by_role("button", name="Terminate").click()
         page.get_by_role("button", name="Terminate 1 run").click()
-        assert finished(port, earlier_runs + 1) == ["CANCELED"] * (earlier_runs + 1)
+        wait_until(lambda: site.instance.get_run_by_id(run_id).is_finished)
+        assert site.instance.get_run_by_id(run_id).status == dg.DagsterRunStatus.CANCELED
         wait_until(lambda: has_ended(worker.pid))
 
-    with ui(lab) as (port, job_page):
-        wait_until(lambda: partition_keys(port))
-        page.goto(job_page)
-        launch_all(page)
-        cancel_at_the_gate(port, 0)
+    def due():
+        return stale_reasons(lab.graph, ["cancelled/gate"])["cancelled/gate"]
+
+    site.edit("pipelines:", "compute: {workers: 2}\npipelines:")
+    try:
+        site.launch("cancelled")
+        cancel_at_the_gate()
         own_home = {"DAGSTER_HOME": str(lab.project._store.dagster_home)}
-        command = lab.start("build", env=os.environ | own_home)
-        cancel_at_the_gate(port, 1)
+        command = lab.start("build", "cancelled", env=os.environ | own_home)
+        cancel_at_the_gate()
         assert "Traceback" not in command.communicate()[1]
-    (lab.folder / "shut").unlink()
-    assert lab.build()["gate"] == [3]
+    finally:
+        shut.unlink()
+        site.edit("compute: {workers: 2}\n", "")
+    assert lab.build_all("cancelled") == {"cancelled/gate": [1]}
 
 
-def test_a_busy_port_is_named(lab):
-    lab.write("a.csv", numbered(1))
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        error = lab.define("a.csv").run("ui", "--port", port, status=1).stderr
-    assert f"Port {port} is in use" in error
+def test_the_preview_of_music_names_instruments_meters_and_notes(site, page):
+    wait_until(lambda: site.up_to_date("songs/pieces") is True)
+    for asset, other in (("raw", "No notes can be read"), ("pieces", "3 of 3/4")):
+        site.open(page, f"assets/songs/{asset}")
+        preview = page.get_by_role("row", name="preview")
+        # Dagster shows short Markdown in place, and the rest behind a link.
+        if "Show Markdown" in preview.inner_text():
+            preview.get_by_text("Show Markdown").click()
+            preview = page.get_by_role("dialog")
+        for text in (OPENING, SUMMARY, other):
+            expect(preview).to_contain_text(text)
+        assert "onset" not in preview.inner_text()
+        page.reload()
+        page.get_by_role("row", name="piano roll").get_by_text("Markdown").click()
+        expect(page.get_by_role("img", name="piano roll")).to_be_visible()
 
 
-@pytest.mark.slow
-def test_dagster_dev_in_a_clone_shows_the_demo(tmp_path):
-    for name in ("workspace.yaml", "dagster.yaml"):
-        shutil.copy(CLONE / name, tmp_path)
-    port = free_port()
-    command = [sys.executable, "-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port)]
-    # A shell's background job ignores Ctrl-C, and the server would inherit that.
-    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    server = subprocess.Popen(command, cwd=tmp_path, preexec_fn=interruptible)
-    with stopped_afterwards(server):
-        wait_until(lambda: partition_keys(port).get("molecules/embeddings"))
+def test_renumbered_shards_show_their_own_figures(site, page):
+    """`start_slow_scenarios` has put a file before the others."""
+    wait_until(lambda: site.colours("moved/upper") == [GREEN] * 4)
+    # The figures of the first partition are the last to be reported.
+    first = site.lab.project._version("moved/upper").shards[0].manifest.fingerprint
+    latest = partial(
+        site.instance.get_latest_materialization_event, dg.AssetKey(["moved", "upper"])
+    )
+    wait_until(lambda: latest().asset_materialization.metadata["fingerprint"].value == first)
+    for number, shard in enumerate(site.lab.project._version("moved/upper").shards):
+        site.open(page, f"assets/moved/upper?view=partitions&partition={number:05d}")
+        expect(page.get_by_text(shard.manifest.fingerprint).first).to_be_visible()
+
+
+def test_a_run_logs_no_warning_and_part_of_a_range_keeps_the_overview(site, page):
+    site.launch("plain")
+    (run,) = site.ended("plain", 1)
+    log = site.instance.all_logs(run.run_id)
+    assert any("plain/upper: built 3 shards" in entry.message for entry in log)
+    assert [entry.message for entry in log if entry.level >= logging.WARNING] == []
+
+    site.edit("max_length: 201", "max_length: 202")
+    site.lab.run("build", "plain", "--shards", "1-2")
+    site.wait_for_a_tick()
+    site.open(page, "assets/plain/kept")
+    for text in ("rows in train", "published version", "preview"):
+        expect(page.get_by_text(text).first).to_be_visible()
+
+
+def test_only_a_check_that_blocks_is_marked_so(site, page):
+    for check, kind in (("accounting", "blocking"), ("up_to_date", "non-blocking")):
+        site.open(page, f"assets/plain/kept?view=checks&checkDetail={check}")
+        expect(page.get_by_text(f"This is a {kind} asset check.")).to_be_visible()

@@ -14,16 +14,14 @@ import pytest
 import sqlalchemy
 
 from seqassets.defs.instance import BACKFILL_TAG, open_instance
-from seqassets.defs.partitions import tags_for_shards
 from seqassets_tests import my_stages
-from seqassets_tests.defs.servers import graphql, ui
+from seqassets_tests.defs.servers import graphql, launch_run, ui
 from seqassets_tests.engine.execution.servers import dask_cluster
 from seqassets_tests.integration.postgres import postgres_server
 from seqassets_tests.integration.test_gpu_pool import gpu_gate, start_behind_another_run
 from seqassets_tests.lab import Lab, numbered, wait_until
 
 CLONE = Path(__file__).parents[2]
-LOCATION = 'repositoryName: "__repository__", repositoryLocationName: "seqassets"'
 SHARDS = range(3)
 
 
@@ -65,17 +63,6 @@ def team(tmp_path_factory):
         )
 
 
-def launch(team, job):
-    """Ask the web server for a run of all shards, as the job's page does. Gives its id."""
-    tags = [f'{{key: "{key}", value: "{value}"}}' for key, value in tags_for_shards(SHARDS).items()]
-    run = f'selector: {{{LOCATION}, jobName: "{job}"}}, '
-    run += f"executionMetadata: {{tags: [{', '.join(tags)}]}}"
-    answer = "__typename ... on LaunchRunSuccess { run { id } } ... on Error { message }"
-    found = graphql(team.port, f"mutation {{ launchRun(executionParams: {{{run}}}) {{{answer}}} }}")
-    assert "run" in found["launchRun"], found
-    return found["launchRun"]["run"]["id"]
-
-
 def wait_for_success(team, run_id):
     wait_until(lambda: team.instance.get_run_by_id(run_id).is_finished)
     log = team.instance.all_logs(run_id)
@@ -105,7 +92,7 @@ def test_a_command_s_run_is_kept_in_postgresql_and_shown_in_the_ui(team):
 
 
 def test_a_run_from_the_ui_builds_on_the_cluster_s_workers(team):
-    wait_for_success(team, launch(team, "spread"))
+    wait_for_success(team, launch_run(team.port, "spread", SHARDS))
     notes = list(team.lab.folder.glob("*.gpu"))
     assert sorted(note.read_text() for note in notes) == ["test-a", "test-b"]
     for note in notes:
@@ -116,7 +103,7 @@ def test_a_run_from_the_ui_builds_on_the_cluster_s_workers(team):
 
 def test_two_runs_take_turns_in_the_gpu_pool(team):
     """The first run keeps only one Dask worker at its gate, so the other is free for the second."""
-    first = launch(team, "first")
+    first = launch_run(team.port, "first", SHARDS)
     try:
         wait_until((team.lab.folder / "first.pid").exists)
         command = start_behind_another_run(team.lab, "second")
