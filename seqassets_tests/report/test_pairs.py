@@ -47,5 +47,5 @@ def test_molecules_and_songs_are_drawn_and_vectors_show_their_text(lab, look):
     assert find("s/d").locator(".pairs .roll").count() == 2
     assert (
         "sets 0.95 as the upper limit for the similarity to a kept row, by cosine"
-        in texts(find("v/d").locator(".threshold p"))[0]
+        in texts(find("v/d").locator(".bound p"))[0]
     )

@@ -142,16 +142,16 @@ def test_a_threshold_comes_with_its_limit_its_chart_and_the_nearest_rows(reader)
     def shown(selector):
         return reader.texts(of("web/prose", f".reason {selector}"))
 
-    assert shown(".threshold p")[0] == (
+    assert shown(".bound p")[0] == (
         "gopher.min_words sets 30 as the lower limit for the number of words."
     )
     figures = list(map(int, shown(".figure")))
     assert figures[:6] == [29, 28, 27, 26, 25, 24] and figures[-1] < 12
     assert shown(".id")[0] == "url: http://127.0.0.1/20/page"
     assert shown(".prose")[0] == words("p19", 29)
-    bars = reader.each(of("web/prose", ".threshold rect"), "e.textContent")
+    bars = reader.each(of("web/prose", ".bound rect"), "e.textContent")
     assert sum(int(bar.split()[1]) for bar in bars) == 20 and bars[-1] == "29: 1 row"
-    places = reader.each(of("web/prose", ".threshold :is(rect, .limit)"), "e.getBBox().x")
+    places = reader.each(of("web/prose", ".bound :is(rect, .limit)"), "e.getBBox().x")
     assert places[-1] > places[-2]
     settings = reader.texts(of("web/prose", ".settings span"))
     assert {"gopher.min_words: 30", "gopher.max_words: 100000"} <= set(settings)
@@ -165,7 +165,7 @@ def test_stale_and_failed_stages_are_marked_and_keep_the_limits_of_their_build(r
         "last from own stale As last built: 1 shard due. 4 rows 3 set aside",
     ]
     assert "broken on purpose" in reader.texts(of("s/own", ".failure"))[0]
-    assert reader.texts(of("s/own", ":is(.threshold div p, .figure)")) == [
+    assert reader.texts(of("s/own", ":is(.bound div p, .figure)")) == [
         "most sets 8 as the upper limit for the width.",
         "9",
         "10",
