@@ -1,7 +1,7 @@
 """What the columns of a stage's input will be, worked out before the stages that make it run.
 
-A forecast states only what is known. After a stage that is not listed here, such as a user's, it
-knows nothing, and the stage checks again once that stage is built.
+A forecast states only what is known. After a stage that is not listed here, such as a user's
+class, it knows nothing, and the stage checks again once that stage is built.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from seqassets.stage_api.ahead import Ahead
 from seqassets.stage_api.columns import LOSS_MASKS, is_list, is_text
+from seqassets.stage_api.per_row import RowFunction
 
 Types = dict[str, pa.DataType]
 
@@ -118,6 +119,22 @@ class Forecast:
         elif use == "extract":
             self._remove([stage.column])
             self._replace({stage.output: pa.string()})
+        elif isinstance(stage, RowFunction):
+            result = stage.signature.result
+            is_struct = pa.types.is_struct(result)
+            self._replace(
+                {f.name: f.type for f in result} if is_struct else {dict(stage)["output"]: result}
+            )
+            self._forget_lengths()
+        elif use == "generate" and (answers := _answer_columns(stage)):
+            self._replace(answers | ({"sample": pa.int32()} if stage.sample_count else {}))
+            self._forget_lengths()
+        elif use == "explode":
+            self._replace({stage.column: _UNKNOWN})
+            self._forget_lengths()
+        elif use == "chunk" and not self._fields.keys() & {"input_ids", "start", "end"}:
+            self._replace({stage.column: pa.string(), "start": pa.int64(), "end": pa.int64()})
+            self._forget_lengths()
         elif use in _MAKES:
             gives_uneven_ids = use == "tokenize" and self._texts_vary(stage)
             self._replace(_MAKES[use](stage))
@@ -127,11 +144,20 @@ class Forecast:
             if use == "prompt" and stage.labels:
                 self.masking = "labels"
             if use == "filter" and _may_even_out(stage):
+                self._forget_lengths()
+            elif use == "filter" and stage.min_length:
+                # It may keep only the rows that were cut to one length.
                 self.uneven.clear()
         else:
             self._remove(list(self._fields))
+            self._forget_lengths()
             self.is_complete = False
         self._remove(stage.drop)
+
+    def _forget_lengths(self) -> None:
+        """For a stage that may leave lists or texts of only one length."""
+        self.uneven.clear()
+        self._first = self._first.select([])
 
     def _pack(self, stage: Any) -> None:
         masking = self.masking
@@ -179,6 +205,16 @@ class Forecast:
                 self.masking = None
 
 
+def _answer_columns(stage: Any) -> Types:
+    """Those of `generate`. It is empty where its schema does not name them plainly."""
+    if stage.answer_schema is None:
+        return {stage.output or "reply": pa.string()}
+    if stage.output:
+        return {stage.output: _UNKNOWN}
+    is_plain = stage.answer_schema.get("type") == "object" and "$ref" not in stage.answer_schema
+    return dict.fromkeys(stage.answer_schema.get("properties", ()) if is_plain else (), _UNKNOWN)
+
+
 def _vary(lengths: pa.Array) -> bool:
     """Whether no one length is the rule, so that dropping odd rows would not make them equal."""
     _, counts = np.unique(lengths.drop_null().to_numpy(), return_counts=True)
@@ -186,5 +222,5 @@ def _vary(lengths: pa.Array) -> bool:
 
 
 def _may_even_out(stage: Any) -> bool:
-    """A filter may keep only the rows that were cut to one length."""
-    return bool(stage.min_length) or "len" in (stage.where or "").lower()
+    """Whether a filter may keep only the rows of one length."""
+    return bool(stage.min_length and stage.max_length) or "len" in (stage.where or "").lower()

@@ -138,7 +138,7 @@ class Export(Stage):
                         setting="columns",
                     )
         if self.format == "csv" and self.escape_formulas is None:
-            refuse_formula_names(chosen.names)
+            refuse_formula_names(self.columns or chosen.names)
 
     def _check_widths_ahead(
         self, ahead: Ahead, chosen: pa.Schema, readable: list[pa.Field], uneven: set[str]

@@ -54,15 +54,17 @@ def define(lab, name, proteins, shard_rows=100, **stages):
     return lab.define({"path": "a.jsonl", "shard_rows": shard_rows}, ids=ids, **stages)
 
 
-def assert_as_transformers(lab, name, proteins, room):
-    poolings = {pooling: {"pooling": pooling} for pooling in ("residues", "none", "cls")}
-    define(lab, name, proteins, default={}, **poolings).build()
+def assert_as_transformers(lab, name, proteins, room, poolings=("residues", "none", "cls")):
+    stages = {"default": {}} | {pooling: {"pooling": pooling} for pooling in poolings}
+    define(lab, name, proteins, **stages).build()
     model, tokenizer = AutoModel.from_pretrained(name), AutoTokenizer.from_pretrained(name)
-    found = {stage: lab.column(stage, "embedding") for stage in ("default", *poolings)}
+    found = {stage: lab.column(stage, "embedding") for stage in stages}
     for row, protein in enumerate(proteins):
         states, firsts = in_windows(model, tokenizer.encode(protein), room)
-        expected = states.mean(0), states[1:-1].mean(0), states, firsts.mean(0)
-        for (stage, vectors), own in zip(found.items(), expected, strict=True):
+        expected = {"default": states.mean(0), "residues": states[1:-1].mean(0)}
+        expected |= {"none": states, "cls": firsts.mean(0)}
+        for stage, vectors in found.items():
+            own = expected[stage]
             np.testing.assert_allclose(vectors[row], own, atol=1e-4, err_msg=f"{stage} {row}")
     return found
 
@@ -143,5 +145,6 @@ def test_a_model_of_text_reads_windows_when_asked(lab, tiny_model):
 def test_esm_2_itself(lab):
     start = "".join(random.Random(2).choices(LETTERS, k=1030))
     proteins = ["GIVEQCCTSICSLYQLENYCN", start + "WKC" * 9, start + "DEG" * 9]
-    found = assert_as_transformers(lab, "facebook/esm2_t6_8M_UR50D", proteins, 1024)
+    # The small model has every pooling, and each takes seconds here.
+    found = assert_as_transformers(lab, "facebook/esm2_t6_8M_UR50D", proteins, 1024, ["none"])
     assert np.abs(np.subtract(*found["default"][1:])).max() > 1e-3

@@ -13,6 +13,8 @@ SMILES = ["CCO", "CCCCN", "c1ccccc1", "CC", "CCCCCCCCCO", "NCCN"]
 @pytest.fixture
 def define(lab, tiny_model):
     model = tiny_model("roberta")
+    asked = {"url": "http://127.0.0.1:9/v1", "model": "m", "prompt": "{smiles}"}
+    grade = {"type": "object", "properties": {"grade": {"type": "integer"}}}
     known = {
         "tokens": {"use": "tokenize", "column": "smiles", "tokenizer": model, "max_length": 64},
         "cut": {"use": "tokenize", "column": "smiles", "tokenizer": model, "max_length": 3},
@@ -22,6 +24,11 @@ def define(lab, tiny_model):
         "padded": {"use": "pack", "mode": "pad", "length": 16},
         "samples": {"use": "prompt", "template": "{smiles}", "tokenizer": model, "labels": True},
         "own": {"use": "steps:same"},
+        "three": {"use": "filter", "where": "length(smiles) = 3"},
+        "passages": {"use": "chunk", "column": "smiles", "size": 1},
+        "answers": {"use": "generate", **asked},
+        "grades": {"use": "generate", **asked, "schema": grade},
+        "rows": {"use": "aggregate", "by": "smiles", "columns": {"n": "count(*)"}},
     }
     lab.write(
         "steps.py",
@@ -50,6 +57,11 @@ def define(lab, tiny_model):
         ("tokens blocks", "npy", ["seq_lengths"], '"seq_lengths" differ in length'),
         ("samples blocks", "megatron", None, '"labels" says which ids to learn from'),
         ("short", "megatron", None, 'no column "input_ids"'),
+        ("own", "parquet", ["sane"], 'Did you mean "same"'),
+        ("passages", "parquet", ["stard"], 'Did you mean "start"'),
+        ("answers", "npy", ["reply"], 'numbers in the column "reply"'),
+        ("grades", "parquet", ["grade", "reply"], 'no column "reply"'),
+        ("rows", "csv", ["=smiles"], "In the header"),
         ("short", "npy", None, "no numbers"),
         ("tokens", "megatron", ["length"], "hold only input_ids"),
     ],
@@ -88,6 +100,8 @@ def test_one_odd_row_is_found_once_the_ids_exist(lab, define):
     [
         ("tokens", ["CCO", "CCN", "NCN", "OCO", "CCC", "CNC"], 5),
         ("cut", SMILES, 3),
+        ("three tokens", SMILES, 5),
+        ("passages tokens", SMILES, 3),
         ("tokens padded", SMILES, 16),
         ("tokens blocks", SMILES, 16),
     ],
