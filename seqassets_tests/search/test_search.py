@@ -163,4 +163,4 @@ def test_a_prefix_that_only_a_model_s_card_states(tmp_path, model, prompt, expec
     from seqassets.search.text_queries import _query_prompt
 
     stage = SimpleNamespace(model=model, prompt=prompt, subfolder=None, locate=lambda *_: tmp_path)
-    assert _query_prompt(stage) == expected
+    assert _query_prompt(stage, "") == expected

@@ -67,7 +67,7 @@ class NearDedupe(DroppingStage, MeasuringStage):
     coverage: float = Field(_COVERAGE, ge=0, le=1)
     """For identity, the share of both proteins that their alignment must cover."""
     action: Literal["drop", "mark"] = "drop"
-    """`mark` keeps every row, and adds a `cluster` that a whole chain of near-duplicates shares."""
+    """`mark` keeps near-duplicates, and adds a `cluster` that a whole chain of them shares."""
     prefer: list[str] | None = None
     """The splits whose copy wins, the first most. Held-out splits follow, and then training."""
 

@@ -194,7 +194,12 @@ class Tokenize(Stage):
         if facts.truncates_left:
             bodies = list(map(self._with_prefix_again, bodies, whole, prefixes))
         bodies = [_cut(body, size * kept, False) for body, size in zip(bodies, sizes, strict=True)]
-        out.count("truncated", np.count_nonzero((sum(sizes) < sum(whole)) & kept))
+        out.count("truncated", cut := np.count_nonzero((sum(sizes) < sum(whole)) & kept))
+        if cut and tokenizer.reads_residues:
+            out.warn(
+                "max_length cuts some sequences, so those that differ only beyond it, as isoforms "
+                "can, get the same ids. Without it, embed reads a long one whole, in windows."
+            )
         unknown_id = -1 if facts.unknown_id is None else facts.unknown_id
         out.count("unknown", sum(np.count_nonzero(ids == unknown_id) for ids, _ in bodies))
 

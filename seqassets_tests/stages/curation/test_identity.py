@@ -59,7 +59,7 @@ def test_no_real_protein_in_test_has_a_relative_in_train(lab, monkeypatch):
         {"path": "a.jsonl", "shard_rows": 170},
         families=STAGE | {"action": "mark", "threshold": 0.6},
         splits=SPLIT | {"group_by": "cluster"},
-    ).build()
+    ).build(workers=1)
     assert 200 < len(set(lab.column("families", "cluster"))) < len(set(proteins)) - 100
     highest, check = max(own_search(lab, "splits")), leakage(lab, "splits")
     assert 0.5 < highest < 0.6
@@ -80,7 +80,9 @@ def test_a_row_goes_only_for_a_kept_one_and_copies_share_their_fate(lab):
     far = mutated(near, range(12, 82, 5))  # 0.86 with that, and 0.72 with the first.
     rows = [first, near, far, near.lower() + "*", first[:60], other, "MKW", "M-KW", "MK2", None]
     write(lab, rows)
-    lab.define({"path": "a.jsonl", "shard_rows": 3}, distinct=STAGE | {"threshold": 0.8}).build()
+    lab.define({"path": "a.jsonl", "shard_rows": 3}, distinct=STAGE | {"threshold": 0.8}).build(
+        workers=1
+    )
     assert lab.column("distinct", "id") == [0, 2, 4, 5, 6]
     assert lab.version("distinct").set_aside == {
         "near_duplicate": 3,
@@ -97,7 +99,9 @@ def test_the_leakage_check_counts_relatives_and_their_copies(lab):
     write(lab, sequences[:3])
     write(lab, sequences[3:], "b.jsonl")
     source = {"path": {"train": "a.jsonl", "test": "b.jsonl"}}
-    lab.define(source, families=STAGE | {"action": "mark", "checks": {"leakage": "warn"}}).build()
+    lab.define(source, families=STAGE | {"action": "mark", "checks": {"leakage": "warn"}}).build(
+        workers=1
+    )
     check = leakage(lab, "families")
     assert not check.passed and "3 of the 4 rows" in check.message and "is 1.000" in check.message
 
@@ -121,7 +125,7 @@ def test_the_starter_keeps_families_whole_and_isoforms_apart(lab):
 def test_dna_is_refused(lab):
     write(lab, ["ACGTTGCAAGGCTN" * 5, "ttgacca" * 9])
     with pytest.raises(SeqassetsError, match="holds DNA or RNA"):
-        lab.define("a.jsonl", distinct=STAGE).build()
+        lab.define("a.jsonl", distinct=STAGE).build(workers=1)
 
 
 def test_a_missing_program_gets_its_command(lab, monkeypatch):

@@ -56,7 +56,7 @@ def test_copies_of_real_songs_share_a_cluster_and_different_songs_do_not(lab, da
         path for own in ("openmsx", "simutrans") for path in (data / "midi" / own).glob("*.mid")
     ]
     write_songs(lab, paths)
-    lab.define(source(), pieces=PARSE, songs=STAGE | {"action": "mark"}).build()
+    lab.define(source(), pieces=PARSE, songs=STAGE | {"action": "mark"}).build(workers=1)
     clusters = defaultdict(list)
     for file, cluster in zip(*(lab.column("songs", n) for n in ("member", "cluster")), strict=True):
         clusters[cluster].append(file.split("/")[-2])
@@ -75,7 +75,7 @@ def test_the_leakage_check_finds_a_copy_and_shards_change_nothing(lab, data):
     found = []
     for shard_rows in (100, 3):
         shutil.rmtree(lab.store, ignore_errors=True)
-        lab.define(source(shard_rows=shard_rows), **stages).build()
+        lab.define(source(shard_rows=shard_rows), **stages).build(workers=1)
         found.append([lab.column("songs", "cluster"), lab.column("distinct", "member")])
     assert found[0] == found[1] and len(found[0][1]) == len(set(found[0][0])) == 5
     honest, naive = leakage(lab, "honest"), leakage(lab, "naive")

@@ -112,6 +112,16 @@ def test_small_letters_and_a_final_stop_give_the_residues_ids(lab, esm):
     assert lab.version("ids").set_aside == {"unknown_tokens": 2}
 
 
+@pytest.mark.parametrize(("max_length", "cut"), [(72, 2), (76, 0)])
+def test_isoforms_that_max_length_cuts_are_counted_and_warned_of(lab, esm, max_length, cut):
+    proteins = [SHORT] * 98 + [START + "WWKC", START + "DEGA"]
+    lab.write_rows("a.jsonl", [{"sequence": protein} for protein in proteins])
+    ids = {"use": "tokenize", "column": "sequence", "tokenizer": esm, "max_length": max_length}
+    lab.define("a.jsonl", ids=ids).build()
+    assert lab.version("ids").counts["truncated"] == cut
+    assert any("isoforms" in line for line in lab.said) == bool(cut)
+
+
 def test_ids_without_special_tokens_lose_no_residue(lab, esm):
     rows = [([5, 6, 7], [1, 1, 1]), ([0, 2], [1, 1]), ([1, 5, 6, 7], [0, 1, 1, 1])]
     lab.write_rows("a.jsonl", [{"input_ids": ids, "attention_mask": mask} for ids, mask in rows])
