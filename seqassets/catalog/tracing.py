@@ -36,6 +36,7 @@ def trace_row(store: Store, version: Version, split: str | None, row: int) -> di
     reached = {lineage.key: lineage.positions.of_rows(split, np.array([row]))}
     path: list[dict[str, Any]] = []
     records: list[Place] = []
+    has_parts = False
     for step in reversed(lineage.ancestry()):
         if (positions := reached.get(step.key)) is None:
             continue
@@ -45,11 +46,12 @@ def trace_row(store: Store, version: Version, split: str | None, row: int) -> di
             found = step.sources(positions).sort_by("index").to_pylist()
             records[:0] = [(each["file"], each["line"]) for each in found]
             continue
-        links = step.step_back(positions)
+        links, lines = step.links_and_values(positions)
+        has_parts |= lines.null_count < len(lines)
         for number, here in grouped(links.parent):
             key = step.parents[number].key
             reached[key] = np.union1d(reached.get(key, links.position[:0]), links.position[here])
-    parts = _lines_of_parts(lineage, reached[lineage.key])
+    parts = _lines_of_parts(lineage, reached[lineage.key]) if has_parts else {}
     # Rows that were exploded from one record share its line.
     sources = [
         {"file": file, "line": line}

@@ -136,9 +136,10 @@ class Lineage:
 
     def step_back(self, positions: Numbers) -> Links:
         """The input rows that these rows were made from."""
-        return self._links_and_values(positions)[0]
+        return self.links_and_values(positions)[0]
 
-    def _links_and_values(self, positions: Numbers) -> tuple[Links, pa.ChunkedArray]:
+    def links_and_values(self, positions: Numbers) -> tuple[Links, pa.ChunkedArray]:
+        """`step_back`, and for each link the lines of its input that it has, or null for all."""
         found, values = [Links(*np.empty((3, 0), np.int64))], []
         for shard, asked in grouped(self.positions.shards_of(positions)):
             rows = _relative(positions[asked], self._part_starts(shard).values())
@@ -161,7 +162,7 @@ class Lineage:
         rows that were only looked up are left out.
         """
         if self.parents:
-            links, values = self._links_and_values(positions)
+            links, values = self.links_and_values(positions)
             kept = np.unique(links.asked, return_index=True)[1] if first_only else slice(None)
             links = Links(*(numbers[kept] for numbers in links))
             numbered = links._replace(asked=np.arange(len(links.asked)))
