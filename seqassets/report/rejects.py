@@ -73,7 +73,16 @@ def limits_of(node: Node, lineage: Lineage) -> Sequence[Limit]:
             stage = type(stage).model_validate(unrecorded | version.settings)
         except ValidationError:
             return []
-    return stage.reject_limits(lineage.parents[0].version.row_schema or pa.schema([]))
+    limits = stage.reject_limits(lineage.parents[0].version.row_schema or pa.schema([]))
+    if version.has_defaults or node.code == version.recipe.code:
+        return limits
+    # An old version did not record its defaults, and the stage may have others today.
+    return [limit for limit in limits if _is_recorded(limit.setting, version.settings)]
+
+
+def _is_recorded(setting: str, settings: dict[str, Any]) -> bool:
+    name, _, inner = setting.partition(".")
+    return name in settings and (not inner or _is_recorded(inner, settings[name]))
 
 
 def rejects_of(
