@@ -68,7 +68,7 @@ class _Block:
         else:
             lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
         counts = (self.rows >= 0) & np.isfinite(lengths) & (lengths > 0)
-        return 1 / np.where(counts, lengths, np.float32(np.nan))
+        return np.asarray(1 / np.where(counts, lengths, np.float32(np.nan)), np.float32)
 
 
 class Scan:

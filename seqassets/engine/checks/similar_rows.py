@@ -29,7 +29,7 @@ _PAIRS = pa.schema(
 
 def measuring_stages(graph: AssetGraph, asset: str) -> dict[str, MeasuringStage]:
     """By their assets, those that this one's rows came through without being laid end to end."""
-    reached, found = {asset}, {}
+    reached, found = {asset}, dict[str, MeasuringStage]()
     for node in reversed(list(graph.stages(graph.with_ancestors(asset)))):
         if node.asset in reached and not node.stage.joins_rows():
             reached.update(node.row_inputs.values())
