@@ -19,6 +19,7 @@ import seqassets
 from seqassets.engine.planning.planner import Planner
 from seqassets.graph.asset_graph import AssetGraph
 from seqassets.stage_api.asker import Asker
+from seqassets.stage_api.asking import answers_identity
 from seqassets.store.answers import KeptAnswers
 
 LATENCY = 0.1
@@ -76,7 +77,7 @@ def keep_answers(file: Path) -> None:
     graph = AssetGraph.load(file)
     planner, stage = Planner(graph), graph.stage_node("p/asked").stage
     planner.start_from_published("p/raw")
-    asker = Asker(stage, graph.store, planner.plan("p/asked").recipe)
+    asker = Asker(stage, graph.store, answers_identity(stage, planner.plan("p/asked").recipe))
     kept = KeptAnswers(graph.store, stage.model)
     for rows in pq.ParquetFile(file.parent / "rows.parquet").iter_batches(1024):
         keys = asker._keys(stage.requests(rows, print))

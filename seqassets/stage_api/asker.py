@@ -25,9 +25,7 @@ from seqassets.settings import remember_keys_in_environment
 from seqassets.stage_api.output import BadRow, Output
 from seqassets.stage_api.task import Batch, Task
 from seqassets.store.answers import KeptAnswers
-from seqassets.store.hashing import digest
 from seqassets.store.layout import Store
-from seqassets.store.records import Recipe
 
 if TYPE_CHECKING:
     from seqassets.stage_api.asking import AskingStage
@@ -91,12 +89,12 @@ class _Waiting(NamedTuple):
 class Asker:
     """Serves all of one stage's tasks in this process, which may run on several threads."""
 
-    def __init__(self, stage: "AskingStage", store: Store, recipe: Recipe) -> None:
+    def __init__(self, stage: "AskingStage", store: Store, identity: str | None) -> None:
+        """`identity` is what `answers_identity` gives."""
         self._stage, self._limit = stage, stage.concurrency or 1
         remember_keys_in_environment()
-        remembered = stage.remembered_as(recipe)
-        self._kept = None if remembered is None else KeptAnswers(store, stage.asked_name())
-        self._identity, self._loop = digest(remembered), _event_loop(os.getpid())
+        self._kept = None if identity is None else KeptAnswers(store, stage.asked_name())
+        self._identity, self._loop = identity, _event_loop(os.getpid())
         self._queue: deque[_Queued] = deque()
         self._unanswered: dict[bytes, _Pending] = {}
         self._slots: set[asyncio.Task[None]] = set()

@@ -12,6 +12,7 @@ from seqassets.stage_api.output import Output
 from seqassets.stage_api.setting_types import RunOnly
 from seqassets.stage_api.stage import Stage
 from seqassets.stage_api.task import Batch, Task
+from seqassets.store.hashing import digest
 from seqassets.store.records import Recipe
 
 
@@ -65,6 +66,12 @@ class AskingStage(Stage):
 
     def build(self, task: Task, out: Output) -> None:
         self._asker.build(task, out)
+
+
+def answers_identity(stage: Stage, recipe: Recipe) -> str | None:
+    """What a stage's kept answers go by. It is a hash, since the recipe may hold a credential."""
+    remembered = stage.remembered_as(recipe) if isinstance(stage, AskingStage) else None
+    return None if remembered is None else digest(remembered)
 
 
 def record_set_aside(

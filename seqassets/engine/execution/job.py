@@ -26,7 +26,7 @@ from seqassets.errors import SeqassetsError, adopt_secrets, known_secrets, remem
 from seqassets.graph.nodes import StageNode
 from seqassets.graph.operation import Compute
 from seqassets.stage_api.asker import Asker
-from seqassets.stage_api.asking import AskingStage
+from seqassets.stage_api.asking import AskingStage, answers_identity
 from seqassets.stage_api.context import Context, bind
 from seqassets.stage_api.exchange import Decisions
 from seqassets.stage_api.output import Output
@@ -37,7 +37,7 @@ from seqassets.stage_api.task import Task
 from seqassets.store.durable import drop_from_page_cache
 from seqassets.store.layout import Store, process_name
 from seqassets.store.objects import local_file
-from seqassets.store.records import Manifest, Part, Recipe, Span
+from seqassets.store.records import Manifest, Part, Span
 from seqassets.store.shards.in_place import SourceWatch
 from seqassets.store.shards.keyed_rows import KeyedRows
 from seqassets.store.shards.parts import PartFile, watch_sources
@@ -73,7 +73,7 @@ class Job:
     inputs: dict[str, AssetFiles]
     """The assets whose rows the stage takes."""
     source_lines: SourceLines
-    recipe: Recipe
+    answers_identity: str | None
     answer_store: Store
     asked_name: str | None
     """Set for a stage that asks."""
@@ -110,7 +110,7 @@ class Job:
             inputs=inputs,
             source_lines=SourceLines(planner, node.asset),
             source_watch=watch_sources(file for each in read for file in each.files),
-            recipe=plan.recipe,
+            answers_identity=answers_identity(node.stage, plan.recipe),
             answer_store=planner.store.answers_in or planner.store,
             asked_name=node.stage.asked_name() if isinstance(node.stage, AskingStage) else None,
             previous=KeyedRows.of_version(planner.store, planner.with_same_recipe(plan)),
@@ -180,7 +180,7 @@ def load_job(saved: SavedJob) -> tuple[Job, Stage]:
         started = time.time() - _download_seconds(job)
         stage.prepare()
         if isinstance(stage, AskingStage):
-            stage._asker = Asker(stage, job.answer_store, job.recipe)
+            stage._asker = Asker(stage, job.answer_store, job.answers_identity)
     return replace(job, prepare_seconds=time.time() - _download_seconds(job) - started), stage
 
 

@@ -14,7 +14,7 @@ from seqassets.engine.progress import Reporter
 from seqassets.engine.reports.throwaway import throwaway_build
 from seqassets.graph.nodes import StageNode
 from seqassets.stage_api.asker import SECONDS_A_REQUEST, Asker
-from seqassets.stage_api.asking import AskingStage
+from seqassets.stage_api.asking import AskingStage, answers_identity
 from seqassets.stage_api.context import bind
 from seqassets.stage_api.task import Task
 from seqassets.store.records import Manifest, Version
@@ -123,7 +123,8 @@ def _look_up(
     stage, files = bind(node.stage, plan.context), planner.input_files(node)[node.row_input]
     assert isinstance(stage, AskingStage)
     check_input(node, plan.context, files)
-    asker = Asker(stage, planner.store.answers_in or planner.store, plan.recipe)
+    store = planner.store.answers_in or planner.store
+    asker = Asker(stage, store, answers_identity(stage, plan.recipe))
     with error_context(node.asset, node.place):
         for number in shards:
             spans = [span for span in plan.shards[number].inputs if not span.is_lookup]
