@@ -125,7 +125,7 @@ def _asset(
 
 def _automation_condition(
     settings: DagsterAssetSettings,
-) -> dg.AutomationCondition[dg.AssetKey] | None:
+) -> dg.AutomationCondition[Any] | None:
     match settings.automation_condition:
         case "eager":
             return dg.AutomationCondition.eager()

@@ -1,6 +1,6 @@
 """The second code location of `seqassets ui`. It defines nothing, and fails with the project file.
 
-Only a location that fails makes Dagster put a warning on every page, and list it as "Failed".
+Only a location that fails makes Dagster warn on the pages that are open, and list it as "Failed".
 """
 
 import os

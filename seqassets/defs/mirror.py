@@ -218,7 +218,16 @@ class _Backlog:
             # A damaged asset must not keep the others from being shown.
             with suppress(SeqassetsError):
                 if asset in assets:
-                    yield from self._unreported(asset, version, asset in current)
+                    yield from self._unless_running(
+                        asset, self._unreported(asset, version, asset in current)
+                    )
+
+    def _unless_running(self, asset: str, events: Iterator[Event]) -> Iterator[Event]:
+        """A run may have started during this tick. Our events would hide that it fails."""
+        pipeline = self._graph.pipeline_of(asset)
+        if (first := next(events, None)) and not runs_in_flight(self._instance, pipeline):
+            yield first
+            yield from events
 
     def _unreported(
         self, asset: str, version: Version | None, has_current_inputs: bool
