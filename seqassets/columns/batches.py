@@ -23,6 +23,7 @@ def cut_batch(batch: pa.RecordBatch, max_rows: int = BATCH_ROWS) -> Iterator[pa.
 
 
 def rows_per_batch(rows: int, size: int, max_rows: int) -> int:
+    """How many of `rows` rows, `size` bytes in all, fit `BATCH_BYTES`: from 1 to `max_rows`."""
     return max(1, min(max_rows, rows * BATCH_BYTES // max(1, size)))
 
 

@@ -25,6 +25,7 @@ _SHAREGPT_ROLES = {
 
 
 def holds_conversations(kind: pa.DataType) -> bool:
+    """Whether the type is a list of messages: records that name a speaker, or JSON values."""
     if not is_list(kind):
         return False
     turn = kind.value_type

@@ -69,6 +69,7 @@ def fingerprint_field(name: str, radius: int, bits: int) -> pa.Field:
 
 
 def is_fingerprint(field: pa.Field) -> bool:
+    """Whether the field holds packed fingerprints, as one from `fingerprint_field` does."""
     return _RADIUS in (field.metadata or {}) and pa.types.is_fixed_size_list(field.type)
 
 

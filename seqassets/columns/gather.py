@@ -138,6 +138,7 @@ class Gatherer:
         self._columns = list(map(gatherer_for, table.schema.names, table.columns))
 
     def take(self, rows: Numbers) -> Iterator[pa.RecordBatch]:
+        """The rows with these numbers, in the order given."""
         for start in range(0, len(rows), self._step):
             window = rows[start : start + self._step]
             yield pa.record_batch([column.take(window) for column in self._columns], self._schema)

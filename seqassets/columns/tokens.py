@@ -39,14 +39,17 @@ class TokenInfo:
 
     @staticmethod
     def of(field: pa.Field) -> "TokenInfo":
+        """What the field's metadata says. The rest is None."""
         found = {key.decode(): value.decode() for key, value in (field.metadata or {}).items()}
         numbers = {key: int(found[key]) for key in ("vocab_size", "pad_id") if key in found}
         return TokenInfo(found.get("tokenizer"), **numbers)
 
     def known(self) -> dict[str, str | int]:
+        """The facts that are not None, by name."""
         return {key: value for key, value in vars(self).items() if value is not None}
 
     def field(self, name: str, kind: pa.DataType) -> pa.Field:
+        """A field that carries these facts as its metadata."""
         known = {key: str(value) for key, value in self.known().items()}
         return pa.field(name, kind, metadata=known or None)
 
@@ -63,20 +66,24 @@ def cut_column(schema: pa.Schema, column: str) -> str | None:
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Whether the type is a list: plain, large or of fixed size."""
     return bool(
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
     )
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Whether the type is a string, plain or large."""
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def holds_ids(kind: pa.DataType) -> bool:
+    """Whether the type is a list of integers."""
     return is_list(kind) and pa.types.is_integer(kind.value_type)
 
 
 def is_padded(schema: pa.Schema, column: str) -> bool:
+    """Whether the column is `input_ids` and an `attention_mask` marks its padding."""
     return column == "input_ids" and "attention_mask" in schema.names
 
 
@@ -86,12 +93,14 @@ def flatten(lists: pa.Array) -> tuple[NDArray[np.integer], NDArray[np.int64]]:
 
 
 def offsets_of(lists: pa.Array) -> NDArray[np.int64]:
+    """Where each list starts among all the items, and where the last ends. A null is empty."""
     offsets = np.zeros(len(lists) + 1, np.int64)
     np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), out=offsets[1:])
     return offsets
 
 
 def flat_rows(rows: Sequence[Sequence[int]]) -> Flat:
+    """Python lists of ids as one int32 array, and the offsets of its rows."""
     offsets = np.cumsum([0, *map(len, rows)], dtype=np.int64)
     return np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets
 
@@ -113,6 +122,7 @@ def with_special_tokens(rows: Flat, prefix: list[int], suffix: list[int]) -> Fla
 
 
 def unflatten(items: NDArray[np.integer], offsets: NDArray[np.int64]) -> pa.Array:
+    """The lists that the offsets cut the items into: the reverse of `flatten`."""
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(items))
 
 

@@ -14,6 +14,7 @@ _PREVIEW_ITEMS = 16
 
 
 def has_length(kind: pa.DataType) -> bool:
+    """Whether the type is text or a list."""
     return is_text(kind) or is_list(kind)
 
 

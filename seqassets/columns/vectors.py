@@ -13,6 +13,7 @@ from seqassets.errors import SeqassetsError
 
 
 def holds_vectors(kind: pa.DataType) -> bool:
+    """Whether the type is a list of floats."""
     return is_list(kind) and pa.types.is_floating(kind.value_type)
 
 
