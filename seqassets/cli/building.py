@@ -173,8 +173,13 @@ def print_build(report: dict[str, Any], *, json: bool = False) -> None:
     checks = [check for asset in report["assets"].values() for check in asset["checks"]]
     if passed := Counter(c["name"] for c in checks if c["passed"] and not c["skipped"]):
         print_line(f"Checks passed: {tally(passed)}.")
-    if skipped := Counter(check["name"] for check in checks if check["skipped"]):
-        print_line(f"Checks skipped, with nothing to look at: {tally(skipped)}.")
+    skipped = defaultdict(list)
+    for name, asset in report["assets"].items():
+        for check in asset["checks"]:
+            if check["skipped"]:
+                skipped[check["name"]].append(name)
+    if places := [f"{check} of {', '.join(names)}" for check, names in skipped.items()]:
+        print_line(f"Checks skipped, with nothing to look at: {'; '.join(places)}.")
     for warning in _check_warnings(report):
         print_line(warning)
     if older := [name for name, a in report["assets"].items() if a["warnings"] and a["reused"]]:

@@ -14,6 +14,7 @@ from seqassets.cli.options import (
     Selection,
     VersionId,
     open_project,
+    position_option,
 )
 from seqassets.cli.output import (
     print_json,
@@ -27,6 +28,7 @@ from seqassets.wording import abridged, counted, size, tally
 
 if TYPE_CHECKING:
     from seqassets.catalog.passages import Passage
+    from seqassets.graph.asset_graph import AssetGraph
     from seqassets.store.snapshot import Snapshot
 
 REPORT_FILE = Path("report.html")
@@ -63,7 +65,7 @@ def show(
     asset: AssetName,
     split: Annotated[str | None, typer.Option(help="The split to show rows of.")] = None,
     rows: Annotated[int, typer.Option(min=0, help="How many rows to show.")] = 3,
-    row: Annotated[int, typer.Option(min=0, help="The first row to show, from 0.")] = 0,
+    row: Annotated[int, position_option("The first row to show, from 0.")] = 0,
     midi: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write that row as a MIDI file instead.")
     ] = None,
@@ -82,6 +84,7 @@ def show(
         report = _write_midi(snapshot, split, row, midi)
     else:
         report = describe(snapshot, split, rows, row, as_stored=json)
+        report["leakage"] = _leakage(project._graph, snapshot)
     if json:
         print_json(report)
     elif midi:
@@ -104,6 +107,17 @@ def report(
         print_json({"file": str(out)})
     else:
         print_line(f"Wrote {out}. Open it in a browser.")
+
+
+def _leakage(graph: "AssetGraph | None", snapshot: "Snapshot") -> dict[str, Any] | None:
+    """The finding of the leakage check, if it compared the splits and is on record."""
+    from seqassets.engine.checks.checker import NOT_RECORDED, recorded_checks
+
+    if graph and snapshot.version and len(snapshot.splits) > 1:
+        for check in recorded_checks(graph, snapshot.version):
+            if check.name == "leakage" and not check.skipped and check.message != NOT_RECORDED:
+                return {"passed": check.passed, "message": check.message}
+    return None
 
 
 def _write_midi(snapshot: "Snapshot", split: str | None, row: int, path: Path) -> dict[str, Any]:
@@ -141,6 +155,10 @@ def print_asset(report: dict[str, Any]) -> None:
     }
     print_line(report["asset"])
     print_table(["", ""], [(f"  {name}", value) for name, value in facts.items() if value])
+    if leakage := report.get("leakage"):
+        print_line()
+        outcome = "passed" if leakage["passed"] else "failed"
+        print_line(f"The leakage check {outcome}. {leakage['message']}")
     if report["files"]:
         print_line()
         print_table(["File", "Size"], [(name, size(n)) for name, n in report["files"].items()])

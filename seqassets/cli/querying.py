@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from seqassets.cli.options import DEFAULT_FILE, AssetName, File, Json, VersionId, open_project
+from seqassets.cli.options import (
+    DEFAULT_FILE,
+    AssetName,
+    File,
+    Json,
+    VersionId,
+    open_project,
+    position_option,
+)
 from seqassets.cli.output import (
     print_json,
     print_json_list,
@@ -57,7 +65,7 @@ def search(
     name: AssetName,
     text: Annotated[str | None, typer.Argument(help="Or a SMILES, for fingerprints.")] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="How many rows to give.")] = 5,
-    row: Annotated[int | None, typer.Option(min=0, help="Take this row as the query.")] = None,
+    row: Annotated[int | None, position_option("Take this row as the query.")] = None,
     split: Annotated[
         str | None, typer.Option(help="The split to search. By default, train.")
     ] = None,
@@ -108,11 +116,11 @@ def trace(
     name: Annotated[
         str, typer.Argument(metavar="ASSET|PIPELINE", help="An asset with --row, else a pipeline.")
     ],
-    row: Annotated[int | None, typer.Option(help="A row of the asset, counted from 0.")] = None,
+    row: Annotated[int | None, position_option("A row of the asset, counted from 0.")] = None,
     split: Annotated[str | None, typer.Option(help="The row's split. By default, train.")] = None,
     version: VersionId = None,
     source: Annotated[str | None, typer.Option("--file", help="A file of the source.")] = None,
-    line: Annotated[int | None, typer.Option(help="A line of it, counted from 1.")] = None,
+    line: Annotated[int | None, position_option("A line of it, counted from 1.")] = None,
     file: File = DEFAULT_FILE,
     json: Json = False,
 ) -> None:

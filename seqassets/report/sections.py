@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from seqassets.catalog.describe import describe
-from seqassets.engine.checks.checker import NOT_RECORDED, Checker, CheckResult
+from seqassets.engine.checks.checker import NOT_RECORDED, CheckResult, recorded_checks, was_made_by
 from seqassets.engine.failures import Failure
 from seqassets.engine.reports.status import status_of
 from seqassets.errors import SeqassetsError
@@ -140,10 +140,7 @@ def _read_rows(
     graph: AssetGraph, section: Section, lineage: Lineage, status: dict[str, dict[str, Any]]
 ) -> None:
     node, version = section.node, lineage.version
-    # The checks of a stage that has since taken this name say nothing about the old rows.
-    is_same_stage = not isinstance(node, StageNode) or node.use == version.recipe.use
-    if is_same_stage:
-        section.checks = Checker(graph, version, reads_rows=False).run()
+    section.checks = recorded_checks(graph, version)
     snapshot = Snapshot.of_version(graph.store, version)
     if snapshot.schema is None:
         section.files = describe(snapshot, None, 0)["files"]
@@ -153,7 +150,7 @@ def _read_rows(
         section.clusters = clusters_of(lineage, conceal)
         # A stage that has changed since its build may have hidden values that it now lets by.
         has_changed = any(_has_changed(graph, hiding, status) for hiding in section.conceal.nodes)
-        shows_removed = is_same_stage and not conceals(node) and not has_changed
+        shows_removed = was_made_by(version, node) and not conceals(node) and not has_changed
         section.edits = edits_of(lineage, conceal, shows_removed=shows_removed)
     if version.set_aside:
         section.limits = limits_of(node, lineage)

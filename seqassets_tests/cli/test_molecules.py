@@ -79,3 +79,34 @@ def test_the_starter_builds_and_a_second_build_does_nothing(lab):
     assert {asset["state"] for asset in lab.json("status")["assets"].values()} == {"up to date"}
     shown = lab.run("show", "molecules/embeddings").stdout
     assert "float32[384]" in shown and "[CLS]" in shown and "SYNTHETIC-0001" in shown
+
+
+def test_show_gives_the_leakage_finding_and_takes_a_row_as_tables_print_it(lab):
+    chains = [
+        f"{'C' * size}{end}" for size in range(1, 5) for end in ("O", "N", "Cl", "c1ccccc1", "S")
+    ]
+    (lab.folder / "m.csv").write_text("\n".join(["smiles", *chains * 60]) + "\n")
+    lab.define(
+        "m.csv",
+        groups={"use": "near_dedupe", "column": "smiles", "measure": "tanimoto", "action": "mark"},
+        splits={
+            "use": "split",
+            "group_by": "cluster",
+            "method": "balanced",
+            "splits": {"train": 0.7, "test": 0.3},
+        },
+        table={"use": "export", "format": "csv"},
+    )
+    assert "nothing to look at: accounting of p/table" in lab.run("build").stdout
+    train, test = (
+        sorted({r["smiles"] for r in lab.rows("p/splits", s)}) for s in ("train", "test")
+    )
+    highest = rdkit_scores(train + test)[len(train) :, : len(train)].max()
+    shown = lab.run("show", "p/splits").stdout
+    said = re.search(r"leakage check passed\. .* across splits is ([\d.]+),", shown)
+    assert 0 <= highest - float(said[1]) + 1e-6 < 0.001
+
+    raw = lab.json("show", "p/raw", "--row", "1,188")
+    assert (raw["leakage"], raw["first_row"]) == (None, 1188)
+    assert "row 1188" in lab.run("trace", "p", "--file", "m.csv", "--line", "1,190").stdout
+    assert "one whole number" in lab.run("show", "p/raw", "--row", "1,2", status=2).stderr

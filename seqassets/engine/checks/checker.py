@@ -13,7 +13,7 @@ from seqassets.engine.checks.finding import Finding, skipped
 from seqassets.engine.checks.leakage import LeakageCheck, default_leakage_action
 from seqassets.engine.exchange.rounds import Run
 from seqassets.graph.asset_graph import AssetGraph
-from seqassets.graph.nodes import StageNode
+from seqassets.graph.nodes import Node, StageNode
 from seqassets.stage_api.check_settings import MIN_COSINE, Action, CheckSettings
 from seqassets.store.cache import cached_record, read_cached_record
 from seqassets.store.records import Version
@@ -65,6 +65,20 @@ def checks_of(graph: AssetGraph, asset: str, *, has_splits: bool = False) -> dic
         for name in names
     }
     return {name: action for name, action in actions.items() if action != "skip"}
+
+
+def was_made_by(version: Version, node: Node) -> bool:
+    """False if another kind of stage has since taken the asset's name."""
+    return not isinstance(node, StageNode) or node.use == version.recipe.use
+
+
+def recorded_checks(graph: AssetGraph, version: Version) -> list[CheckResult]:
+    """What is known of a version's checks without reading its rows."""
+    node = graph.nodes.get(version.asset)
+    # The checks of a stage that has since taken this name say nothing about the old rows.
+    if node is None or not was_made_by(version, node):
+        return []
+    return Checker(graph, version, reads_rows=False).run()
 
 
 class Checker:
