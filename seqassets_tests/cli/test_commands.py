@@ -21,7 +21,6 @@ def gated(lab, own_stages):
     [
         (["build", "q"], 2, 'no pipeline or asset "q"'),
         (["build", "--shards", "9-2"], 2, "--shards"),
-        (["build", "--shards", "7"], 2, "has the shards 0 to 2"),
         (["build", "--workers", "0"], 2, "--workers"),
         (["plan", "-f", "absent.yaml"], 2, "absent.yaml cannot be read"),
         (["show", "p/gat"], 2, 'Did you mean "p/gate"'),
@@ -32,6 +31,12 @@ def gated(lab, own_stages):
 def test_a_mistake_gets_a_message_and_its_exit_status(gated, arguments, status, message):
     result = gated.run(*arguments, status=status)
     assert message in result.stderr and not result.stdout
+
+
+def test_a_shard_that_is_not_there_is_refused_once_the_source_is_built(gated):
+    result = gated.run("build", "--shards", "7", status=2)
+    assert "has the shards 0 to 2" in result.stderr
+    assert re.search(r"p/raw +3 +0 +12 ", result.stdout) and "Not built: p/gate." in result.stdout
 
 
 def test_json_is_alone_on_standard_output_though_a_stage_prints(gated):
