@@ -22,6 +22,15 @@ if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
 endif()
 
+# Makes the module seqassets._NAME of the library seqassets_NAME and the sources that follow.
+function(seqassets_python_module name)
+  if(SKBUILD)
+    pybind11_add_module(_${name} ${ARGN})
+    target_link_libraries(_${name} PRIVATE seqassets_${name} seqassets_warnings)
+    install(TARGETS _${name} DESTINATION seqassets)
+  endif()
+endfunction()
+
 add_subdirectory(bits)
 add_subdirectory(encoder)
 add_subdirectory(fasttext)

@@ -6,11 +6,7 @@ target_link_libraries(seqassets_fasttext PRIVATE seqassets_warnings)
 target_compile_options(seqassets_fasttext PRIVATE -ffp-contract=off)
 set_target_properties(seqassets_fasttext PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-if(SKBUILD)
-  pybind11_add_module(_fasttext bindings.cpp)
-  target_link_libraries(_fasttext PRIVATE seqassets_fasttext seqassets_warnings)
-  install(TARGETS _fasttext DESTINATION seqassets)
-endif()
+seqassets_python_module(fasttext bindings.cpp)
 
 if(SEQASSETS_FUZZ)
   add_subdirectory(fuzz)

@@ -8,11 +8,7 @@ target_link_libraries(seqassets_text PRIVATE seqassets_warnings)
 # Hidden functions can be inlined in a shared library.
 set_target_properties(seqassets_text PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-if(SKBUILD)
-  pybind11_add_module(_text bindings.cpp)
-  target_link_libraries(_text PRIVATE seqassets_text seqassets_warnings)
-  install(TARGETS _text DESTINATION seqassets)
-endif()
+seqassets_python_module(text bindings.cpp)
 
 if(SEQASSETS_FUZZ)
   add_subdirectory(fuzz)

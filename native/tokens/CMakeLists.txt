@@ -6,11 +6,7 @@ target_link_libraries(seqassets_tokens PRIVATE seqassets_warnings Threads::Threa
 # Hidden functions can be inlined in a shared library.
 set_target_properties(seqassets_tokens PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
-if(SKBUILD)
-  pybind11_add_module(_tokens bindings.cpp)
-  target_link_libraries(_tokens PRIVATE seqassets_tokens seqassets_warnings)
-  install(TARGETS _tokens DESTINATION seqassets)
-endif()
+seqassets_python_module(tokens bindings.cpp)
 
 if(SEQASSETS_FUZZ)
   add_subdirectory(fuzz)
