@@ -13,7 +13,7 @@ import pyarrow as pa
 # libxml2 stops at this depth, and trafilatura then gives the text so far as if it were all.
 MAX_DEPTH = 256
 # The first two characters of tags that are often left open, such as <br>, <li> and <p>.
-_OFTEN_OPEN = np.frombuffer(b"brhriminlimeoppasop>p ", "<u2")
+_OFTEN_OPEN = np.frombuffer(b"brhriminlimeoppasop ", "<u2")
 _LOWER_CASE = 0x20
 _FORMATTING = re.compile(rb"(?i)<(/?)(?:b|big|code|em|font|i|s|small|strike|strong|tt|u)\b([^<>]*)")
 
@@ -84,6 +84,8 @@ class PageShape:
         data, tags = self._data, self._tags
         is_end = data[tags + 1] == ord("/")
         first, second = (data[tags + is_end + place] | _LOWER_CASE for place in (1, 2))
+        # A name of one letter is the same name whether a space or the tag's end follows it.
+        second[second == ord(">")] = ord(" ")
         names = first + (second.astype(np.uint16) << 8)
         counts = (first >= ord("a")) & (first <= ord("z")) & ~np.isin(names, _OFTEN_OPEN)
         steps = np.where(is_end[counts], -1, 1)
