@@ -74,7 +74,7 @@ def test_a_folder_that_transformers_would_change_is_left_to_it(tmp_path, name, s
 def tokenizing(lab, folder):
     lab.write_rows("a.jsonl", [{"text": TEXT}])
     stage = {"use": "tokenize", "column": "text", "tokenizer": str(folder), "max_unknown": 1}
-    return lab.define("a.jsonl", ids=stage)
+    return lab.define("a.jsonl", ids=stage | {"special_tokens": "parse"})
 
 
 def test_a_conversion_serves_every_store(lab, tmp_path, monkeypatch):

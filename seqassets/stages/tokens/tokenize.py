@@ -57,8 +57,9 @@ class Tokenize(Stage):
     max_length: PositiveInt | None = None
     prefix: str | Annotated[list[str], Field(min_length=2, max_length=2)] = ""
     """What to put before each text, as in `"passage: "`. A pair's first gets it, or give two."""
-    special_tokens: bool | Literal["parse"] = True
-    """Whether to add the tokenizer's own around a text. `parse` also takes those that it spells."""
+    special_tokens: bool | Literal["parse", "parse_only"] = True
+    """Whether to add the tokenizer's own around a text. `parse` also takes those that the text
+    spells, and `parse_only` takes those and adds none."""
     append_eos: bool = False
     max_unknown: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of a text's characters that unknown tokens may stand for."""
@@ -83,20 +84,21 @@ class Tokenize(Stage):
         return [self.prefix, ""] if isinstance(self.prefix, str) else self.prefix
 
     def prepare(self) -> None:
-        parses = self.special_tokens == "parse"
+        parses = self.special_tokens in ("parse", "parse_only")
+        adds = self.special_tokens in (True, "parse")
         self._tokenizer = PretrainedTokenizer(self, parses_special_tokens=parses)
         facts = self._tokenizer.facts
         for spelling in self._tokenizer.special_tokens.values():
             if len(spelling) > 1 and any(spelling in prefix for prefix in self._prefixes):
                 raise SeqassetsError(
                     f"It spells the special token {spelling}, which would stay plain text. Set "
-                    "this on the stage:\n  special_tokens: parse",
+                    f"this on the stage:\n  special_tokens: {self._with_parsing}",
                     setting="prefix",
                 )
         if isinstance(self.column, str):
-            self._around = [(facts.prefix, facts.suffix) if self.special_tokens else ([], [])]
+            self._around = [(facts.prefix, facts.suffix) if adds else ([], [])]
         else:
-            self._pair = pair = PairLayout.of(self, bool(self.special_tokens))
+            self._pair = pair = PairLayout.of(self, adds)
             self._around = [(pair.prefix, pair.middle), ([], pair.suffix)]
         if self.append_eos:
             if facts.eos_id is None:
@@ -170,8 +172,13 @@ class Tokenize(Stage):
         if 2 * found.count(None) < len(found):
             out.warn(
                 f"Most texts spell a special token, such as {next(filter(None, found))}, and it "
-                "stays plain text. If a template wrote it, set special_tokens: parse."
+                "stays plain text. If a template wrote it, set special_tokens: "
+                f"{self._with_parsing}."
             )
+
+    @property
+    def _with_parsing(self) -> str:
+        return "parse" if self.special_tokens else "parse_only"
 
     def _add_ids(self, batch: Batch, columns: list[str], out: Output) -> None:
         tokenizer, facts = self._tokenizer, self._tokenizer.facts

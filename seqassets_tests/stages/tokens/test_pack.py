@@ -51,7 +51,8 @@ def test_blocks_leave_out_padding_and_carry_labels(lab):
 
 def blocks_of(lab, tokenizer, shard_rows=2, tokenizing=(), **settings):
     lab.write_rows("a.jsonl", [{"text": text} for text in ("CO", "N", "CCS</s>", "O", "NN")])
-    tokens = {"use": "tokenize", "column": "text", "tokenizer": tokenizer, **dict(tokenizing)}
+    tokens = {"use": "tokenize", "column": "text", "tokenizer": tokenizer}
+    tokens |= {"special_tokens": "parse", **dict(tokenizing)}
     packed = {"use": "pack", "length": 3, **settings}
     lab.define({"path": "a.jsonl", "shard_rows": shard_rows}, tokens=tokens, packed=packed).build()
     return "".join(VOCABULARY[n] for n in chain(*lab.column("packed", "input_ids")))
@@ -62,7 +63,7 @@ def test_one_separator_stands_between_the_texts_of_a_block(lab, tiny_model):
     parted = "CO</s>N</s>CCS</s>O</s>N"
     assert blocks_of(lab, bare) == blocks_of(lab, bare, 1) == blocks_of(lab, bare, 9) == parted
     assert blocks_of(lab, bare, tokenizing={"append_eos": True}) == parted
-    assert blocks_of(lab, wrapping, tokenizing={"special_tokens": False}) == parted
+    assert blocks_of(lab, wrapping, tokenizing={"special_tokens": "parse_only"}) == parted
     assert blocks_of(lab, wrapping) == "<s>CO</s><s>N</s><s>CCS</s><s>O</s><s>NN"
     assert blocks_of(lab, bare, separator=False) == "CONCCS</s>ON"
     assert blocks_of(lab, bare, separator=1) == "CO<pad>N<pad>CCS</s><pad>O<pad>NN<pad>"
