@@ -130,8 +130,9 @@ def test_bad_sql_gets_one_line(built, query, status, message):
 def test_an_asset_that_is_not_built_gets_one_line(lab):
     lab.define("a.csv")
     assert rows(lab, "from rejects") == rows(lab, "from origins") == rows(lab, "from lineage") == []
-    error = lab.run("sql", "from p.raw", status=1).stderr
-    assert error == "Error: p/raw has not been built. Run: seqassets build p/raw\n"
+    said = lab.run("sql", "from p.raw", status=1).stderr.splitlines()
+    (line,) = (line for line in said if not line.endswith(" so far"))
+    assert line == "Error: p/raw has not been built. Run: seqassets build p/raw"
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

@@ -1,27 +1,22 @@
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from seqassets.defs.instance import open_instance
 from seqassets_tests.defs.servers import partition_keys, ui
-from seqassets_tests.defs.site import Site, new_page, prepare, start_slow_scenarios, write_project
+from seqassets_tests.defs.site import (
+    Site,
+    new_page,
+    open_chromium,
+    prepare,
+    start_slow_scenarios,
+    write_project,
+)
 from seqassets_tests.lab import Lab, numbered, wait_until
-
-# Without these, Chromium calls its maker's servers.
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture(scope="package")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        assert not os.environ.get("CI"), "CI installs chromium"
-        pytest.skip("install chromium for the browser test")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+    with open_chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -1,15 +1,18 @@
 """The project that the tests in a browser share, and ways to use its UI."""
 
 import json
+import os
 import re
+import shutil
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import dagster as dg
+import pytest
 import yaml
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 from seqassets_tests.defs.servers import REPOSITORY, graphql, launch_run
 from seqassets_tests.defs.test_previews import write_songs
@@ -107,6 +110,19 @@ def start_slow_scenarios(site, page):
     wait_until(lambda: site.ticks("automation_conditions"))
     lab.write("eager/b.csv", rows_of("again", 12))
     lab.build_all("moved", "eager/raw")
+
+
+@contextmanager
+def open_chromium():
+    if not (chromium := shutil.which("chromium")):
+        assert not os.environ.get("CI"), "CI installs chromium"
+        pytest.skip("install chromium for the browser test")
+    # Without these, Chromium calls its maker's servers.
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=offline)
+        yield browser
+        browser.close()
 
 
 @contextmanager

@@ -6,9 +6,8 @@ import socket
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from seqassets_tests.defs.conftest import OFFLINE
+from seqassets_tests.defs.site import open_chromium
 
 # Marionette turns off telemetry and updates itself. These stop what is left, and send anything
 # that was missed to a local port where nothing listens.
@@ -99,13 +98,10 @@ def _program(*names):
 
 @contextmanager
 def chromium(folder):
-    program = _program("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+    with open_chromium() as browser:
         page = browser.new_page(offline=True)
         page.set_default_timeout(60_000)
         yield Chromium(page)
-        browser.close()
 
 
 @contextmanager

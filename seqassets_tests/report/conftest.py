@@ -1,10 +1,16 @@
 import pytest
 
-from seqassets_tests.defs.conftest import page  # noqa: F401
+from seqassets_tests.defs.site import new_page, open_chromium
 
 
 @pytest.fixture
-def look(lab, page):  # noqa: F811
+def page():
+    with open_chromium() as browser, new_page(browser) as page:
+        yield page
+
+
+@pytest.fixture
+def look(lab, page):
     """Opens the project's report from its file, and gives a function that finds by `id`."""
     page.unroute_all()
 

@@ -77,7 +77,7 @@ def test_equal_smiles_with_different_blocks_are_two_molecules(lab):
     ("columns", "message"),
     [
         ({"n": "count(*)", "y": "y"}, r"(?s)columns\.y.*must appear in the GROUP BY"),
-        ({"m": "avg(y)"}, r"(?s)columns\.m.*types:"),
+        ({"m": "avg(y)"}, r"(?s)columns\.m.*avg\(VARCHAR\).*y \(string\)"),
         ({"m": "avg(z)"}, r'(?s)columns\.m.*"z" not found'),
         ({"m": "count(*) / sum(count(*)) over ()"}, "a window would look beyond"),
         ({"m": "max(random())"}, r"random\(\) can give another value"),
