@@ -19,10 +19,12 @@ def molecules(folder: Path) -> dict[str, Any]:
 
 
 def web(pages: Path) -> dict[str, Any]:
-    """`seqassets init web` from extracted text on, with GSM8K's questions as the benchmark."""
+    """`seqassets init web` from masked text on, with GSM8K's questions as the benchmark."""
     starter = files("seqassets.starters").joinpath("web.yaml").read_text()
     pipelines = dict(yaml.safe_load(starter)["pipelines"])
     pipelines["benchmark"]["source"] = {"path": str(harness.real_data("text/gsm8k/test.jsonl.gz"))}
     pipelines["web"]["source"] = {"path": str(pages / "*.jsonl"), "shard_rows": 10_000}
-    del pipelines["web"]["stages"]["allowed"], pipelines["web"]["stages"]["pages"]
+    stages = pipelines["web"]["stages"]
+    del stages["allowed"], stages["pages"], stages["masked"]
+    stages["distinct"]["threshold"] = 0.8
     return pipelines
