@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -28,6 +27,7 @@ from seqassets.engine.failures import Attempts
 from seqassets.engine.planning.plans import AssetPlan, PlannedShard
 from seqassets.engine.progress import Reporter
 from seqassets.errors import SeqassetsError, UsageError
+from seqassets.stage_api.asker import Asker
 from seqassets.stage_api.asking import AskingStage
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest, Span
@@ -57,6 +57,7 @@ class StageRun:
     def __init__(self, job: Job, shared: SharedWorkers, reporter: Reporter) -> None:
         self._job, self._shared, self._reporter = job, shared, reporter
         self._workers: Workers | None = None
+        self._asker: Asker | None = None
         self._may_spread = False
         """Whether the tasks run here only because their input is small."""
         self.start_up = 0.0
@@ -168,14 +169,7 @@ class StageRun:
 
     def _spent(self) -> str:
         """The requests and tokens so far, if this process makes all of the stage's requests."""
-        stage = self._shared_asking_stage
-        return tally(stage._asker.counts()) if stage else ""
-
-    @cached_property
-    def _shared_asking_stage(self) -> AskingStage | None:
-        """The stage, if its shards share a limit on how many requests are made at once."""
-        _, stage = load_job(self._saved)
-        return stage if isinstance(stage, AskingStage) and stage.concurrency else None
+        return tally(self._asker.counts()) if self._asker else ""
 
     def _outcomes(
         self, calls: Sequence[tuple[int, PlannedShard]], rows: int
@@ -227,16 +221,16 @@ class StageRun:
                 return
 
     def _choose_workers(self, tasks: int, rows: int) -> Workers:
+        _, stage = load_job(self._saved)
         # One process must see every request to hold the limit, to slow all of them for a busy
         # server, and to send equal ones only once. So the build's own does, whatever the workers.
-        if asking := self._shared_asking_stage:
-            shards = 2 + (asking.concurrency or 1) * tasks // max(rows, 1)
-            threads = Threads(min(shards, _MOST_OPEN_SHARDS), asking._asker.stop)
+        if isinstance(stage, AskingStage) and stage.concurrency:
+            self._asker, shards = stage._asker, 2 + stage.concurrency * tasks // max(rows, 1)
+            threads = Threads(min(shards, _MOST_OPEN_SHARDS), stage._asker.stop)
             self._cleanup.callback(threads.close)
             return threads
         if self._shared.compute.scheduler:
             return self._take(tasks)
-        _, stage = load_job(self._saved)
         asked = self._shared.compute.workers
         if self._job.device != "cpu" and (gpus := len(visible_gpus())):
             return self._take(min(asked or gpus, gpus if self._job.device == "cuda" else 1, tasks))
