@@ -1,7 +1,6 @@
 """Where things lie in a store."""
 
 import errno
-import gc
 import json
 import math
 import os
@@ -26,6 +25,7 @@ from seqassets.paths import expand_home, user_cache
 from seqassets.store.durable import write_file
 from seqassets.store.full_disk import PRIVATE as PRIVATE
 from seqassets.store.full_disk import noting_if_full
+from seqassets.store.garbage_collector import collector_paused
 from seqassets.store.hashing import digest
 from seqassets.store.records import Manifest
 from seqassets.store.storage.base import Storage
@@ -291,7 +291,8 @@ def parse_record(model: type[R], content: bytes, name: str) -> R:
         return known
     body, has_seal, seal = content.rpartition(_SEAL)
     if not has_seal or seal == f'{xxhash.xxh3_64_hexdigest(body)}"}}'.encode():
-        with suppress(ValidationError), _collector_paused():
+        # The garbage collector would slow the parsing of a version of many shards.
+        with suppress(ValidationError), collector_paused():
             record = _PARSED_RECORDS[key] = model.model_validate_json(content)
             return record
     raise DamagedRecord(f"{name} is damaged. {REPAIR}")
@@ -312,18 +313,6 @@ def cached_record(model: type[R], path: Path, make: Callable[[], R]) -> R:
     with suppress(OSError):  # A store may be read-only.
         write_file(path, dump_record(record))
     return record
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause the garbage collector, which would slow the parsing of a version of many shards."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @cache

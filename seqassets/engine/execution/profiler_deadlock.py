@@ -5,11 +5,12 @@ a lock of the interpreter's, and may start a garbage collection that needs the s
 releases put off collections during the call, and so does this module.
 """
 
-import gc
 import sys
 import threading
 from functools import cache
 from types import FrameType
+
+from seqassets.store.garbage_collector import collector_paused
 
 
 @cache
@@ -19,13 +20,7 @@ def prevent_profiler_deadlock() -> None:
     current_frames, one_at_a_time = sys._current_frames, threading.Lock()
 
     def without_collection() -> dict[int, FrameType]:
-        with one_at_a_time:
-            was_enabled = gc.isenabled()
-            gc.disable()
-            try:
-                return current_frames()
-            finally:
-                if was_enabled:
-                    gc.enable()
+        with one_at_a_time, collector_paused():
+            return current_frames()
 
     sys._current_frames = without_collection
